@@ -1,0 +1,5 @@
+"""`python -m tilec`."""
+
+from tilec.cli import main
+
+main()

@@ -1,0 +1,91 @@
+"""Finds the C compiler, runs it, and explains its failures."""
+
+import contextlib
+import functools
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilec_runtime import cache
+from tilec_runtime.errors import ToolchainError
+
+_ADVICE = "install GCC or Clang, or set CC to a C compiler with OpenMP"
+_MISSING_OPENMP = re.compile(r"(error|cannot find|unable to find).*(\bomp\.h|-lg?omp|libg?omp|-fopenmp)")
+_MAX_REPORTED_LINES = 30
+
+
+@dataclass(frozen=True)
+class CCompiler:
+    command: tuple[str, ...]
+    version: str
+    """All that `--version` prints."""
+
+    def compile(self, source: Path, output: Path, flags: Sequence[str]) -> None:
+        # Flags come last, as the linker drops a library that precedes its users.
+        status, log = _run([*self.command, str(source), "-o", str(output), *flags], scratch=output.parent)
+        if status != 0 or not output.exists():
+            raise ToolchainError(self._explain(status, log.replace(f"{output.parent}/", "")))
+
+    def _explain(self, status: int, log: str) -> str:
+        name = shlex.join(self.command)
+        if "No space left on device" in log or "Disk quota exceeded" in log:
+            summary = f"the cache in {cache.directory()} is out of space; {cache.ADVICE}"
+        elif _MISSING_OPENMP.search(log):
+            summary = f"{name} lacks OpenMP; install it (libomp-dev for Clang), or set CC to a compiler that has it"
+        else:
+            summary = f"{name} built nothing (exit status {status}); if the compiler is at fault, set CC to another"
+        return "\n".join([summary, *log.splitlines()[:_MAX_REPORTED_LINES]])
+
+
+def find() -> CCompiler:
+    """The compiler that CC names, which may include arguments; by default `cc`."""
+    setting = os.environ.get("CC", "").strip() or "cc"
+    try:
+        name, *arguments = [setting] if shutil.which(setting) else shlex.split(setting)
+    except ValueError as error:
+        raise ToolchainError(f"cannot read CC={setting}: {error}") from error
+    executable = shutil.which(name)
+    if executable is None:
+        raise ToolchainError(f"the C compiler {name!r} was not found; {_ADVICE}")
+    return _identify((executable, *arguments), Path(executable).stat().st_mtime_ns)
+
+
+@functools.cache
+def _identify(command: tuple[str, ...], _modified: int) -> CCompiler:
+    """The time of modification is there so that an upgrade is noticed by a running process."""
+    status, log = _run([*command, "--version"])
+    if status != 0:
+        raise ToolchainError(f"`{shlex.join(command)} --version` failed; {_ADVICE}\n{log}".strip())
+    return CCompiler(command, log.strip())
+
+
+def _run(command: Sequence[str], scratch: Path | None = None) -> tuple[int, str]:
+    environment = os.environ | {"LC_ALL": "C"} | ({"TMPDIR": str(scratch)} if scratch else {})
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            errors="replace",
+            process_group=0,
+        )
+    except OSError as error:
+        raise ToolchainError(f"cannot run the C compiler {command[0]}: {error.strerror}; {_ADVICE}") from error
+    with process:
+        try:
+            log, _ = process.communicate()
+        except BaseException:
+            # The driver's children do the work, so the whole group has to go.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            raise
+    return process.returncode, log

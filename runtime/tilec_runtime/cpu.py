@@ -1,0 +1,66 @@
+"""What Linux reports about this CPU, and how much of it the process may use."""
+
+import functools
+import math
+import os
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+from tilec_runtime.errors import ArgumentError
+
+_CPUINFO = Path("/proc/cpuinfo")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+@functools.cache
+def features() -> frozenset[str]:
+    """The instruction set extensions, spelled as in /proc/cpuinfo: `avx512f`, `fma`, `asimd`."""
+    return frozenset(_cpuinfo("flags", "Features").split())
+
+
+def model_name() -> str:
+    return _cpuinfo("model name") or platform.machine()
+
+
+def default_threads() -> int:
+    """OMP_NUM_THREADS, else the CPUs that the process may run on, capped by its cgroup's quota."""
+    if setting := os.environ.get("OMP_NUM_THREADS", "").strip():
+        outermost = setting.partition(",")[0].strip()
+        if not outermost.isdecimal() or int(outermost) < 1:
+            raise ArgumentError(f"OMP_NUM_THREADS must be a positive integer, not {setting!r}")
+        return int(outermost)
+    return min([len(os.sched_getaffinity(0)), *_cgroup_quotas()])
+
+
+def _cpuinfo(*labels: str) -> str:
+    for line in _read(_CPUINFO).splitlines():
+        label, _, value = line.partition(":")
+        if label.strip() in labels:
+            return value.strip()
+    return ""
+
+
+def _cgroup_quotas() -> Iterator[int]:
+    """The quota, in whole CPUs, of each cgroup that holds this process; those of its ancestors bind it too."""
+    for line in _read(_OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:
+            root, files = _CGROUP_ROOT, ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            root, files = _CGROUP_ROOT / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            match [word for file in files for word in _read(root / group / file).split()]:
+                case [quota, period] if quota.isdecimal():
+                    yield math.ceil(int(quota) / int(period))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
