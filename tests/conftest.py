@@ -6,8 +6,6 @@ import pytest
 
 from tilec_runtime.targets import available_targets
 
-TARGET_NAMES = [target.name for target in available_targets()]
-
 
 def pytest_configure(config):
     """Gives the run an empty cache of its own. Workers and subprocesses inherit it through the environment."""
@@ -20,13 +18,13 @@ def pytest_configure(config):
         os.environ.pop(name, None)
 
 
-@pytest.fixture(params=TARGET_NAMES)
+@pytest.fixture(params=available_targets(), ids=lambda target: target.name)
 def target(request):
-    """The name of each target that this CPU runs."""
+    """Each `Target` that this CPU runs."""
     return request.param
 
 
-@pytest.fixture(params=["interpreter", *TARGET_NAMES])
+@pytest.fixture(params=["interpreter", *(target.name for target in available_targets())])
 def backend(request):
     """Keywords for `kernel.options`: the interpreter, then each target."""
     return {"interpret": True} if request.param == "interpreter" else {"target": request.param}

@@ -1,0 +1,226 @@
+import os
+import select
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+from tilec_runtime import cache, cpu, toolchain
+from tilec_runtime.errors import ToolchainError
+from tilec_runtime.targets import TARGETS
+
+SCALAR = TARGETS["scalar"]
+DECLARATION = "int answer(void);"
+PRELUDE = '// A kernel.\n/* Two\n   lines. */\n#include "tilec/kernel.h"\n'
+IMPORTS = "from tilec_runtime import toolchain, targets; scalar = targets.TARGETS['scalar']\n"
+COMPILERS = [
+    pytest.param(name, marks=pytest.mark.skipif(not shutil.which(name), reason=f"needs {name}"))
+    for name in ("gcc", "clang")
+]
+
+
+@pytest.fixture(autouse=True)
+def header(tmp_path, monkeypatch):
+    """An empty cache and a one-line kernel header, both on paths with spaces."""
+    monkeypatch.setenv("TILEC_CACHE_DIR", str(tmp_path / "the cache"))
+    monkeypatch.setattr(toolchain, "INCLUDE_DIR", tmp_path / "the headers")
+    path = toolchain.INCLUDE_DIR / "tilec" / "kernel.h"
+    path.parent.mkdir(parents=True)
+    path.write_text("#pragma once\nenum { VALUE = 1 };\n")
+    return path
+
+
+@pytest.fixture
+def wrap_compiler(tmp_path, monkeypatch):
+    """Sets CC to a script that runs some shell before each compilation, and gives the file of their arguments."""
+
+    def wrap(shell="", version="1", compiler="cc"):
+        script, log = tmp_path / f"wrapped cc {version}", tmp_path / "compilations"
+        script.write_text(
+            f'#!/bin/sh\n[ "$1" = --version ] && exec echo {version}\n'
+            f'echo "$@" >> {shlex.quote(str(log))}\n{shell}\nexec {compiler} "$@"\n'
+        )
+        script.chmod(0o755)
+        monkeypatch.setenv("CC", str(script.replace(tmp_path / "wrapped cc")))
+        return log
+
+    return wrap
+
+
+def returning(expression):
+    return f"int answer(void) {{ return {expression}; }}"
+
+
+def answer(source, target=SCALAR, **options):
+    library = toolchain.load(source, DECLARATION, target, **options)
+    return library.answer()
+
+
+def mappings():
+    return Path("/proc/self/maps").read_text().count(str(cache.directory()))
+
+
+def test_each_target_defines_its_macro(target):
+    assert answer(f"#ifdef {target.macro}\n{returning(7)}\n#endif", target) == 7
+
+
+def test_loading_prints_nothing(capfd):
+    toolchain.load(returning(1), DECLARATION + "int unseen_elsewhere(void);", SCALAR)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_cc_may_hold_arguments(monkeypatch):
+    for value in (3, 4):
+        monkeypatch.setenv("CC", f"cc '-DVALUE=1 + {value}'")
+        assert answer(returning("VALUE")) == 1 + value
+
+
+def test_whatever_can_change_the_code_gives_a_new_build(header, wrap_compiler, monkeypatch):
+    log = wrap_compiler()
+
+    def compilations(value=1, **options):
+        toolchain.build(returning(value), SCALAR, **options)
+        return len(log.read_text().splitlines())
+
+    assert [compilations(), compilations()] == [1, 1]
+    assert compilations(2) == 2
+    assert compilations(extra_flags=("-O1",)) == 3
+    header.with_name("other.h").write_text("// New.")
+    assert compilations() == 4
+    wrap_compiler(version="2")
+    assert compilations() == 5
+    monkeypatch.setattr(cpu, "features", lambda: frozenset({"other"}))
+    assert compilations() == 6
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_the_kernel_header_is_precompiled_once_and_used(header, wrap_compiler, compiler):
+    log = wrap_compiler(compiler=compiler)
+    assert answer(PRELUDE + returning("VALUE")) == 1
+    # With its text spoilt, the stand-in for the precompiled header builds only if it is never read.
+    (stand_in,) = cache.directory().rglob("prefix.h")
+    stand_in.write_text("#error\n")
+    assert answer(PRELUDE + returning("VALUE + 1")) == 2
+    assert ["-include" in line for line in log.read_text().splitlines()] == [False, True, True]
+
+    header.write_text("#pragma once\nenum { VALUE = 5 };\n")
+    assert answer(PRELUDE + returning("VALUE")) == 5
+
+
+def test_a_rejected_precompiled_header_does_not_fail_the_build(wrap_compiler):
+    wrap_compiler('case "$*" in *-include*) exit 1; esac')
+    assert answer(PRELUDE + returning("VALUE")) == 1
+
+
+def test_text_before_the_include_keeps_its_effect(header):
+    header.write_text("#pragma once\nenum { VALUE = BEFORE };\n")
+    assert answer(f"/* a */ #define BEFORE 2 /* b */\n{PRELUDE}{returning('VALUE')}", extra_flags=("-DBEFORE=1",)) == 2
+
+
+def test_processes_that_start_together_compile_once(wrap_compiler):
+    log = wrap_compiler("sleep 0.2")
+    script = f"{IMPORTS}print(flush=True); input(); print(toolchain.build({returning(9)!r}, scalar).stat().st_size)"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    processes = [subprocess.Popen([sys.executable, "-c", script], **pipes) for _ in range(16)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.write(b"\n")
+    assert len({int(process.communicate()[0]) for process in processes}) == 1
+    assert len(log.read_text().splitlines()) == 1
+
+
+def test_a_truncated_library_is_rebuilt():
+    path = toolchain.build(returning(5), SCALAR)
+    os.truncate(path, path.stat().st_size // 3)
+    assert answer(returning(5)) == 5
+
+
+def test_ctrl_c_kills_the_compiler_and_its_children(tmp_path, wrap_compiler):
+    os.mkfifo(pipe := tmp_path / "held by the compiler")
+    wrap_compiler(f"sleep 60 > {shlex.quote(str(pipe))}")
+    script = (
+        f"{IMPORTS}import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        f"toolchain.build({returning(1)!r}, scalar)"
+    )
+    process = subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True)
+    with pipe.open() as held:
+        process.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
+        assert select.select([held], [], [], 30)[0], "a child of the compiler lives on"
+    assert cache.size() == 0
+
+
+def test_a_dropped_library_is_unmapped():
+    library = toolchain.load(returning(1), DECLARATION, SCALAR)
+    assert library.answer() == 1
+    assert mappings() > 0
+    del library
+    assert mappings() == 0
+
+
+def test_openmp_outlives_the_library_that_loaded_it():
+    source = "int answer(void) { int n = 0;\n#pragma omp parallel num_threads(3) reduction(+:n)\nn++; return n; }"
+    script = f"""{IMPORTS}
+library = toolchain.load({source!r}, {DECLARATION!r}, scalar)
+assert library.answer() == 3
+del library
+maps = open("/proc/self/maps").read()
+assert "kernel.so" not in maps and "omp" in maps
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_shared_symbols_serve_later_libraries_for_good():
+    user = "int test_support(void);" + returning("test_support()")
+    with pytest.raises(ToolchainError, match="undefined symbol: test_support"):
+        answer(user)
+    toolchain.load("int test_support(void) { return 8; }", "", SCALAR, shared_symbols=True)
+    assert answer(user) == 8
+
+
+def test_a_sanitized_library_is_not_loaded_into_a_plain_process():
+    with pytest.raises(ToolchainError, match="LD_PRELOAD"):
+        answer(returning(1), sanitize=True)
+
+
+@pytest.mark.parametrize("setting", ["no-such-compiler", "false", "true", "cc 'unclosed"])
+def test_an_unusable_compiler_is_named(monkeypatch, setting):
+    monkeypatch.setenv("CC", setting)
+    with pytest.raises(ToolchainError, match="CC") as caught:
+        answer(returning(1))
+    assert setting in str(caught.value)
+
+
+def test_a_failed_build_shows_the_compilers_message():
+    with pytest.raises(ToolchainError, match=r"\nkernel\.c:1:.*undeclared"):
+        answer(returning("missing"))
+
+
+@pytest.mark.parametrize(
+    ("complaint", "advice"),
+    [
+        ("kernel.c:1:10: fatal error: omp.h: No such file or directory", "lacks OpenMP"),
+        ("/usr/bin/ld: cannot find -lomp", "lacks OpenMP"),
+        ("clang: error: unsupported option -fopenmp", "lacks OpenMP"),
+        ("ld: final link failed: No space left on device", "out of space; set TILEC_CACHE_DIR"),
+    ],
+)
+def test_a_known_failure_says_what_to_set(wrap_compiler, complaint, advice):
+    wrap_compiler(f"echo '{complaint}' >&2; exit 1")
+    with pytest.raises(ToolchainError, match=advice):
+        answer(returning(1))
+
+
+def test_a_directory_that_forbids_execution_says_what_to_set(monkeypatch):
+    def dlopen(path, mode):
+        raise OSError(f"cannot load library '{path}': failed to map segment from shared object")
+
+    monkeypatch.setattr(toolchain, "ffi_for", lambda declarations: types.SimpleNamespace(dlopen=dlopen))
+    with pytest.raises(ToolchainError, match=r"cannot execute.*TILEC_CACHE_DIR"):
+        answer(returning(1))
