@@ -1,0 +1,33 @@
+"""The `tilec` command. Each subcommand is a module, and imports its tools only once it is chosen."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from tilec.cli import bench, cache, check, emit, info, listing, run
+from tilec.cli.output import report_error
+from tilec_runtime.errors import Error
+
+app = typer.Typer(
+    help="Compile tile programs to threaded SIMD C, and run, check and time them.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(check.check)
+app.command()(bench.bench)
+app.command()(emit.emit)
+app.command("list")(listing.list_programs)
+app.command()(info.info)
+app.command()(cache.cache)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="tilec")
+    except (Error, MemoryError) as error:
+        sys.exit(report_error(error))

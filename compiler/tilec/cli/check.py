@@ -1,0 +1,85 @@
+"""`tilec check`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from tilec.cli.output import Status, counted, report_error, report_verdict, say
+from tilec.cli.parameters import Interpret, Program, Target, Threads, Values
+from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainError
+
+if TYPE_CHECKING:
+    from tilec.tools.backend import Backend
+    from tilec.tools.calls import Arguments
+    from tilec.tools.subjects import Subject
+
+
+def check(
+    program: Program,
+    values: Values = None,
+    target: Target = None,
+    threads: Threads = None,
+    interpret: Interpret = False,
+) -> None:
+    """Compare a kernel, program or folder with its goldens.
+
+    Without a golden file, the compiled code is compared with the interpreter.
+    """
+    from tilec.tools.backend import Backend
+    from tilec.tools.subjects import find_subject, split_reference, subjects_in
+    from tilec.tools.values import parse_assignments
+
+    backend = Backend(target, threads, interpret)
+    if Path(program).is_dir():
+        if values:
+            raise ArgumentError(f"{program} is a folder, and values can only be given to one kernel")
+        statuses = list(_check_folder(Path(program), backend))
+    elif values or split_reference(program)[1]:
+        statuses = list(_check_kernel(find_subject(program), parse_assignments(values or []), backend))
+    elif len(subjects := subjects_in(program)) == 1:
+        statuses = list(_check_kernel(subjects[0], {}, backend))
+    else:
+        statuses = list(_check_listed(subjects, backend))
+
+    if not statuses:
+        raise ArgumentError(f"found no cases to check in {program}; list some in a golden file, or give name=VALUE")
+    say(f"{statuses.count(Status.FINE)} of {counted(len(statuses), 'check')} passed on {backend}")
+    raise typer.Exit(max(statuses))
+
+
+def _check_folder(folder: Path, backend: Backend) -> Iterator[Status]:
+    """One broken program does not hide the verdicts on the others."""
+    from tilec.tools.subjects import programs_in, subjects_in
+
+    for path in programs_in(folder):
+        try:
+            yield from _check_listed(subjects_in(path), backend)
+        except ToolchainError:
+            raise
+        except Error as error:
+            say(("FAIL", "bold red"), f"  {path}")
+            yield report_error(error)
+
+
+def _check_listed(subjects: list[Subject], backend: Backend) -> Iterator[Status]:
+    for subject in subjects:
+        if subject.listed_cases():
+            yield from _check_kernel(subject, {}, backend)
+        else:
+            say(("skip", "yellow"), f"  {subject.name} has no cases")
+
+
+def _check_kernel(subject: Subject, values: Arguments, backend: Backend) -> Iterator[Status]:
+    from tilec.tools.check import check
+
+    for case in subject.cases(values):
+        label = f"{subject.name} [{case.name}] "
+        try:
+            yield report_verdict(check(subject, case.arguments(), backend), label)
+        except KernelError as error:
+            say(("FAIL", "bold red"), f"  {label}stopped")
+            yield report_error(error)

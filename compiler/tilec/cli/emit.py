@@ -1,0 +1,21 @@
+"""`tilec emit`."""
+
+from typing import Annotated
+
+import typer
+
+from tilec.cli.parameters import Program, Target, Values
+
+Stage = Annotated[str, typer.Option(help="c, tile, or the name of a pass for the IR after it.")]
+
+
+def emit(program: Program, values: Values = None, stage: Stage = "c", target: Target = None) -> None:
+    """Print a kernel's C, or its IR. The target need not be one that this CPU runs."""
+    from tilec.tools.calls import bind
+    from tilec.tools.subjects import find_subject
+    from tilec.tools.values import parse_assignments
+
+    subject = find_subject(program)
+    arguments = bind(subject.kernel, subject.cases(parse_assignments(values or []))[0].arguments())
+    # By position, as the kernel may have a parameter called `stage`.
+    typer.echo(subject.kernel.options(target=target).emit(*arguments.values(), stage=stage).rstrip("\n"))

@@ -1,0 +1,63 @@
+"""What the commands print, and the status they exit with."""
+
+from __future__ import annotations
+
+import enum
+import textwrap
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.text import Text
+
+from tilec_runtime.errors import KernelError
+
+if TYPE_CHECKING:
+    from tilec.tools.check import Verdict
+
+
+class Status(enum.IntEnum):
+    FINE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+
+
+def say(*parts: str | tuple[str, str], to_stderr: bool = False) -> None:
+    """Prints a line made of plain strings and (string, style) pairs. Nothing is read as markup, wrapped or cut."""
+    Console(stderr=to_stderr, soft_wrap=True).print(Text.assemble(*parts))
+
+
+def say_rows(rows: Iterable[tuple[str, str]]) -> None:
+    rows = list(rows)
+    width = max((len(label) for label, _ in rows), default=0)
+    for label, text in rows:
+        say((label.ljust(width), "bold"), "  ", text)
+
+
+def report_error(error: Exception) -> Status:
+    message = f"out of memory: {error}" if isinstance(error, MemoryError) else str(error)
+    labelled = "error:" in message.partition("\n")[0]
+    say(("" if labelled else "error: ", "bold red"), message, to_stderr=True)
+    return Status.FAILED if isinstance(error, KernelError) else Status.BAD_INPUT
+
+
+def report_verdict(verdict: Verdict, label: str = "") -> Status:
+    comparison = verdict.comparison
+    if comparison.agrees:
+        figures = f"{counted(comparison.elements, 'element')}, largest error {comparison.largest_error:.2g}"
+        say(("ok", "bold green"), f"    {label}agrees with {verdict.reference} ({figures})")
+        return Status.FINE
+    say(("FAIL", "bold red"), f"  {label}mismatch with {verdict.reference}")
+    for line in filter(None, [*comparison.mismatches, verdict.diagnosis]):
+        say(textwrap.indent(line, " " * 6))
+    return Status.FAILED
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"

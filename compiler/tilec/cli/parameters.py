@@ -1,0 +1,25 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+Program = Annotated[
+    str, typer.Argument(metavar="PROGRAM[:KERNEL]", help="A .tile file, or the name of a bundled program.")
+]
+Values = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="name=VALUE",
+        help="A literal (2.0, [20,24], None), a file (x.npy, data.npz:KEY, model.safetensors:KEY, x.bin:32x32:fp32) "
+        "or generated (random:4096x1024:fp32, zeros:8x8:int32). Without any, the golden file supplies them.",
+        show_default=False,
+    ),
+]
+Target = Annotated[
+    str | None, typer.Option(help="avx512, avx2, neon or scalar. By default TILEC_TARGET, else the CPU's best.")
+]
+Threads = Annotated[int | None, typer.Option(min=1, help="By default OMP_NUM_THREADS, else the CPUs available.")]
+Interpret = Annotated[
+    bool, typer.Option("--interpret", envvar="TILEC_INTERPRET", help="Use the interpreter instead of compiled code.")
+]

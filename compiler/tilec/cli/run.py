@@ -1,0 +1,56 @@
+"""`tilec run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilec.cli.output import Status, counted, duration, report_verdict, say, say_rows
+from tilec.cli.parameters import Interpret, Program, Target, Threads, Values
+
+Output = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="Save the results: .npy or .bin for one, .npz or .safetensors for any."
+    ),
+]
+
+
+def run(
+    program: Program,
+    values: Values = None,
+    output: Output = None,
+    target: Target = None,
+    threads: Threads = None,
+    interpret: Interpret = False,
+) -> None:
+    """Build and run a kernel, and summarise its results."""
+    from tilec.tools import calls, data_files
+    from tilec.tools.arrays import summarise
+    from tilec.tools.backend import Backend
+    from tilec.tools.check import judge
+    from tilec.tools.subjects import find_subject
+    from tilec.tools.timing import measure
+    from tilec.tools.values import parse_assignments
+
+    if output:
+        data_files.check_destination(output)
+    backend = Backend(target, threads, interpret)
+    subject = find_subject(program)
+    kernel = backend.apply(subject.kernel)
+    arguments = calls.bind(kernel, subject.cases(parse_assignments(values or []))[0].arguments())
+
+    say((subject.name, "bold"), f"({calls.describe_arguments(arguments)}) on {backend}")
+    outcome = calls.call(kernel, arguments)
+    say_rows((name, summarise(value)) for name, value in outcome.by_name().items())
+
+    status = Status.FINE
+    if not values and subject.golden and subject.golden.has_function:
+        status = report_verdict(judge(subject, arguments, outcome, backend))
+        own = calls.fresh_copy(arguments)
+        timing = measure(lambda: kernel(**own), seconds=0.2, max_calls=25)
+        say(("time", "bold"), f"  {duration(timing.median)} (median of {counted(timing.calls, 'call')})")
+    if output:
+        data_files.write(output, outcome.by_name())
+        say(f"saved {output}")
+    raise typer.Exit(status)

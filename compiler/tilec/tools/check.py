@@ -1,0 +1,59 @@
+"""Checks a kernel against its golden, or without one against the interpreter."""
+
+from dataclasses import dataclass
+
+from tilec.tools.backend import Backend
+from tilec.tools.calls import Arguments, Outcome, bind, call
+from tilec.tools.compare import Comparison, Tolerance, compare
+from tilec.tools.golden import golden_path
+from tilec.tools.subjects import Subject
+from tilec_runtime.errors import ArgumentError, KernelError
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reference: str
+    """What the kernel was compared with: "the golden" or "the interpreter"."""
+    comparison: Comparison
+    diagnosis: str | None = None
+    """Whose fault a mismatch seems to be."""
+
+
+def check(subject: Subject, given: Arguments, backend: Backend) -> Verdict:
+    arguments = bind(subject.kernel, given)
+    return judge(subject, arguments, call(backend.apply(subject.kernel), arguments), backend)
+
+
+def judge(subject: Subject, arguments: Arguments, outcome: Outcome, backend: Backend) -> Verdict:
+    """The verdict on the `outcome` that `backend` gave for `arguments`."""
+    if not outcome.results and not outcome.written:
+        return Verdict("its reference", Comparison(("the kernel returns and writes nothing",)))
+
+    if subject.golden is None:
+        if backend.interpret:
+            raise ArgumentError(
+                f"the interpreter has nothing to be compared with: {golden_path(subject.path)} is missing"
+            )
+        return Verdict("the interpreter", compare(outcome, _interpret(subject, arguments), arguments))
+
+    tolerance = subject.golden.tolerance(arguments)
+    comparison = compare(outcome, subject.golden.expect(arguments), arguments, tolerance)
+    if comparison.agrees or backend.interpret:
+        return Verdict("the golden", comparison)
+    return Verdict("the golden", comparison, _diagnose(subject, arguments, outcome, tolerance))
+
+
+def _interpret(subject: Subject, arguments: Arguments) -> Outcome:
+    return call(subject.kernel.options(interpret=True), arguments)
+
+
+def _diagnose(subject: Subject, arguments: Arguments, compiled: Outcome, tolerance: Tolerance) -> str:
+    try:
+        interpreted = _interpret(subject, arguments)
+    except KernelError as error:
+        return f"the interpreter finds a fault in the kernel: {error}"
+    if compare(compiled, interpreted, arguments, tolerance).agrees:
+        return "the compiled code agrees with the interpreter, so the kernel or the golden is wrong"
+    if compare(compiled, interpreted, arguments).agrees:
+        return "the compiled code and the interpreter differ by rounding only, which this tolerance does not allow"
+    return "the compiled code and the interpreter disagree, which points to a bug in tilec"

@@ -1,0 +1,89 @@
+"""Resolves `PROGRAM[:KERNEL]` to kernels, each with its golden."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tilec.program import bundled_directory, kernels_of, path_of
+
+import tilec
+from tilec.tools.calls import Arguments, call_form, describe_arguments
+from tilec.tools.golden import Case, Golden, execute_golden_file, golden_path
+from tilec_runtime.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from tilec.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A kernel that a command works on."""
+
+    kernel: Kernel
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.kernel.name if self.kernel.name == self.path.stem else f"{self.path.stem}:{self.kernel.name}"
+
+    @cached_property
+    def golden(self) -> Golden | None:
+        """None without a golden file. The file is Python, so it is run only when something needs it."""
+        path = golden_path(self.path)
+        return Golden(path, self.kernel.name, execute_golden_file(path)) if path.exists() else None
+
+    def listed_cases(self) -> list[Case]:
+        return self.golden.cases() if self.golden else []
+
+    def cases(self, values: Arguments) -> list[Case]:
+        """The one case that `values` make, or without any those of the golden file."""
+        if values:
+            return [Case(describe_arguments(values), lambda: values)]
+        if listed := self.listed_cases():
+            return listed
+        if all(parameter.default is not parameter.empty for parameter in self.kernel.signature.parameters.values()):
+            return [Case("no arguments", dict)]
+        raise ArgumentError(
+            f"{call_form(self.kernel)} needs arguments: give them as name=VALUE, "
+            f"or list {self.kernel.name}_cases in {golden_path(self.path)}"
+        )
+
+
+def bundled_programs() -> list[Path]:
+    return programs_in(bundled_directory())
+
+
+def programs_in(folder: Path) -> list[Path]:
+    """The programs at any depth, apart from those in hidden folders such as a virtual environment."""
+    paths = sorted(folder.rglob("*.tile"))
+    return [path for path in paths if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
+
+
+def split_reference(reference: str) -> tuple[str, str | None]:
+    """The program and the kernel. A colon may also be part of a path."""
+    program, _, kernel = reference.rpartition(":")
+    return (program, kernel) if program and kernel.isidentifier() else (reference, None)
+
+
+def subjects_in(program: str | Path) -> list[Subject]:
+    """Every kernel of a file or a bundled program, in source order."""
+    loaded = tilec.load(program)
+    path = path_of(loaded)
+    assert path is not None
+    return [Subject(kernel, path) for kernel in kernels_of(loaded).values()]
+
+
+def find_subject(reference: str) -> Subject:
+    """The kernel named, else the one named like its file, else the only one."""
+    program, name = split_reference(reference)
+    subjects = subjects_in(program)
+    if not subjects:
+        raise ArgumentError(f"{program} has no kernel; mark one with @jit")
+    for subject in subjects:
+        if subject.kernel.name == (name or subject.path.stem) or (name is None and len(subjects) == 1):
+            return subject
+    problem = f"name a kernel, as in {program}:KERNEL" if name is None else f"{program} has no kernel {name!r}"
+    raise ArgumentError(f"{problem}; its kernels are {', '.join(subject.kernel.name for subject in subjects)}")
