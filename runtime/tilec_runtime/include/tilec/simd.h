@@ -6,7 +6,8 @@
  *
  * A target header defines TC_LANES, TC_REGISTERS, the vector types and the primitives that portable.h spells out most
  * briefly. The files included after it derive the rest. Link with -lm. */
-#pragma once
+#ifndef TILEC_SIMD_H
+#define TILEC_SIMD_H
 
 #if defined(TC_TARGET_AVX512) + defined(TC_TARGET_AVX2) + defined(TC_TARGET_NEON) + defined(TC_TARGET_SCALAR) != 1
 #error "define exactly one of TC_TARGET_AVX512, TC_TARGET_AVX2, TC_TARGET_NEON and TC_TARGET_SCALAR"
@@ -31,4 +32,6 @@
 #include "simd/math_libm.h"
 #else
 #include "simd/math_vector.h"
+#endif
+
 #endif

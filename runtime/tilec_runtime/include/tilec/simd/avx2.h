@@ -133,7 +133,8 @@ TC_OP vi32 vi32_from_f32(vf32 a) {
 }
 
 TC_OP __m128i vi32_from_f64_half(vf64_half a) {
-    return _mm256_cvttpd_epi32(_mm256_min_pd(_mm256_and_pd(a, (vf64_half)vf64_half_eq(a, a)), _mm256_set1_pd(INT32_MAX)));
+    vf64_half without_nan = _mm256_and_pd(a, (vf64_half)vf64_half_eq(a, a));
+    return _mm256_cvttpd_epi32(_mm256_min_pd(without_nan, _mm256_set1_pd(INT32_MAX)));
 }
 TC_CONVERT(vi32, vi32_from_f64, vf64, _mm256_setr_m128i(vi32_from_f64_half(a.lo), vi32_from_f64_half(a.hi)))
 
@@ -154,7 +155,8 @@ TC_OP vi64 vi64_exchange(vi64 v, int distance) {
 TC_OP void vf32_transpose(vf32 rows[TC_LANES]) {
     vf32 blocks[TC_LANES];
     TC_UNROLLED for (int i = 0; i < TC_LANES; i += 4) {
-        vf32 even_front = _mm256_unpacklo_ps(rows[i], rows[i + 2]), even_back = _mm256_unpackhi_ps(rows[i], rows[i + 2]);
+        vf32 even_front = _mm256_unpacklo_ps(rows[i], rows[i + 2]);
+        vf32 even_back = _mm256_unpackhi_ps(rows[i], rows[i + 2]);
         vf32 odd_front = _mm256_unpacklo_ps(rows[i + 1], rows[i + 3]);
         vf32 odd_back = _mm256_unpackhi_ps(rows[i + 1], rows[i + 3]);
         blocks[i] = _mm256_unpacklo_ps(even_front, odd_front);
@@ -170,18 +172,18 @@ TC_OP void vf32_transpose(vf32 rows[TC_LANES]) {
 
 /* Memory. Only 32- and 64-bit elements have masked accesses. */
 
-#define TC_AVX2_MEMORY(S, Element, V, s, whole)                                                        \
+#define TC_AVX2_MEMORY(S, Element, V, s, whole)                                                              \
     TC_LOAD_STORE(S, Element, V, _mm256_loadu_##whole((const void *)p), _mm256_storeu_##whole((void *)p, v)) \
     TC_LOAD_STORE_N(S, Element, V, _mm256_maskload_##s(p, vbool_first(n)), _mm256_maskstore_##s(p, vbool_first(n), v))
 
-#define TC_AVX2_PAIR_MEMORY(S, Element, V, s, whole)                                                   \
-    TC_LOAD_STORE(S, Element, V,                                                                       \
+#define TC_AVX2_PAIR_MEMORY(S, Element, V, s, whole)                                                         \
+    TC_LOAD_STORE(S, Element, V,                                                                             \
                   ((V){_mm256_loadu_##whole((const void *)p), _mm256_loadu_##whole((const void *)(p + 4))}), \
-                  (_mm256_storeu_##whole((void *)p, v.lo), _mm256_storeu_##whole((void *)(p + 4), v.hi))) \
-    TC_LOAD_STORE_N(S, Element, V,                                                                     \
-                    ((V){_mm256_maskload_##s((const void *)p, vbool_lo(vbool_first(n))),               \
-                         _mm256_maskload_##s((const void *)(p + 4), vbool_hi(vbool_first(n)))}),       \
-                    (_mm256_maskstore_##s((void *)p, vbool_lo(vbool_first(n)), v.lo),                  \
+                  (_mm256_storeu_##whole((void *)p, v.lo), _mm256_storeu_##whole((void *)(p + 4), v.hi)))    \
+    TC_LOAD_STORE_N(S, Element, V,                                                                           \
+                    ((V){_mm256_maskload_##s((const void *)p, vbool_lo(vbool_first(n))),                     \
+                         _mm256_maskload_##s((const void *)(p + 4), vbool_hi(vbool_first(n)))}),             \
+                    (_mm256_maskstore_##s((void *)p, vbool_lo(vbool_first(n)), v.lo),                        \
                      _mm256_maskstore_##s((void *)(p + 4), vbool_hi(vbool_first(n)), v.hi)))
 
 /* The pack instructions saturate, so the bits that do not fit are cleared first. */
@@ -191,7 +193,7 @@ TC_OP __m128i vi32_pack_16(vi32 v, int32_t kept_bits) {
 }
 TC_CONVERT(__m128i, vi32_pack_8, vi32, _mm_packus_epi16(vi32_pack_16(a, 0xff), _mm_setzero_si128()))
 
-#define TC_AVX2_NARROW_MEMORY(S, Element, V, size, widen, narrow)                                      \
+#define TC_AVX2_NARROW_MEMORY(S, Element, V, size, widen, narrow)                                                \
     TC_LOAD_STORE(S, Element, V, widen(_mm_loadu_##size((const void *)p)), _mm_storeu_##size((void *)p, narrow)) \
     TC_EMULATED_N(S, Element, V)
 

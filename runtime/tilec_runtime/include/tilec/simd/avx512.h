@@ -33,25 +33,25 @@ TC_OP vbool vbool_join(vbool_half lo, vbool_half hi) { return _mm512_kunpackb(hi
 
 /* Floats. vmaxps and vminps return their second operand if either is NaN, so only a NaN in the first needs care. */
 
-#define TC_AVX512_FLOAT(DEFINE, V, s)                                                                    \
-    DEFINE##_BINARY(V, add, _mm512_add_##s(a, b))                                                        \
-    DEFINE##_BINARY(V, sub, _mm512_sub_##s(a, b))                                                        \
-    DEFINE##_BINARY(V, mul, _mm512_mul_##s(a, b))                                                        \
-    DEFINE##_BINARY(V, div, _mm512_div_##s(a, b))                                                        \
-    DEFINE##_TERNARY(V, fma, _mm512_fmadd_##s(a, b, c))                                                  \
-    DEFINE##_UNARY(V, neg, -a)                                                                           \
-    DEFINE##_UNARY(V, abs, _mm512_abs_##s(a))                                                            \
-    DEFINE##_UNARY(V, sqrt, _mm512_sqrt_##s(a))                                                          \
-    DEFINE##_UNARY(V, floor, _mm512_roundscale_##s(a, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC))        \
-    DEFINE##_UNARY(V, ceil, _mm512_roundscale_##s(a, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC))         \
-    DEFINE##_UNARY(V, trunc, _mm512_roundscale_##s(a, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC))           \
-    DEFINE##_UNARY(V, round, _mm512_roundscale_##s(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC))    \
-    DEFINE##_BINARY(V, maximum, _mm512_mask_max_##s(a, _mm512_cmp_##s##_mask(a, a, _CMP_ORD_Q), a, b))   \
-    DEFINE##_BINARY(V, minimum, _mm512_mask_min_##s(a, _mm512_cmp_##s##_mask(a, a, _CMP_ORD_Q), a, b))   \
-    DEFINE##_COMPARE(V, eq, _mm512_cmp_##s##_mask(a, b, _CMP_EQ_OQ))                                     \
-    DEFINE##_COMPARE(V, ne, _mm512_cmp_##s##_mask(a, b, _CMP_NEQ_UQ))                                    \
-    DEFINE##_COMPARE(V, lt, _mm512_cmp_##s##_mask(a, b, _CMP_LT_OQ))                                     \
-    DEFINE##_COMPARE(V, le, _mm512_cmp_##s##_mask(a, b, _CMP_LE_OQ))                                     \
+#define TC_AVX512_FLOAT(DEFINE, V, s)                                                                  \
+    DEFINE##_BINARY(V, add, _mm512_add_##s(a, b))                                                      \
+    DEFINE##_BINARY(V, sub, _mm512_sub_##s(a, b))                                                      \
+    DEFINE##_BINARY(V, mul, _mm512_mul_##s(a, b))                                                      \
+    DEFINE##_BINARY(V, div, _mm512_div_##s(a, b))                                                      \
+    DEFINE##_TERNARY(V, fma, _mm512_fmadd_##s(a, b, c))                                                \
+    DEFINE##_UNARY(V, neg, -a)                                                                         \
+    DEFINE##_UNARY(V, abs, _mm512_abs_##s(a))                                                          \
+    DEFINE##_UNARY(V, sqrt, _mm512_sqrt_##s(a))                                                        \
+    DEFINE##_UNARY(V, floor, _mm512_roundscale_##s(a, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC))      \
+    DEFINE##_UNARY(V, ceil, _mm512_roundscale_##s(a, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC))       \
+    DEFINE##_UNARY(V, trunc, _mm512_roundscale_##s(a, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC))         \
+    DEFINE##_UNARY(V, round, _mm512_roundscale_##s(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC))  \
+    DEFINE##_BINARY(V, maximum, _mm512_mask_max_##s(a, _mm512_cmp_##s##_mask(a, a, _CMP_ORD_Q), a, b)) \
+    DEFINE##_BINARY(V, minimum, _mm512_mask_min_##s(a, _mm512_cmp_##s##_mask(a, a, _CMP_ORD_Q), a, b)) \
+    DEFINE##_COMPARE(V, eq, _mm512_cmp_##s##_mask(a, b, _CMP_EQ_OQ))                                   \
+    DEFINE##_COMPARE(V, ne, _mm512_cmp_##s##_mask(a, b, _CMP_NEQ_UQ))                                  \
+    DEFINE##_COMPARE(V, lt, _mm512_cmp_##s##_mask(a, b, _CMP_LT_OQ))                                   \
+    DEFINE##_COMPARE(V, le, _mm512_cmp_##s##_mask(a, b, _CMP_LE_OQ))                                   \
     DEFINE##_WHERE(V, _mm512_mask_blend_##s(m, b, a))
 
 TC_AVX512_FLOAT(TC, vf32, ps)
@@ -154,29 +154,29 @@ TC_OP void vf32_transpose(vf32 rows[TC_LANES]) {
 
 /* Memory. Masked-off elements are never touched, and cannot fault. */
 
-#define TC_AVX512_MEMORY(S, Element, V, s, whole)                                                     \
-    TC_LOAD_STORE(S, Element, V, _mm512_loadu_##whole(p), _mm512_storeu_##whole(p, v))                \
-    TC_LOAD_STORE_N(S, Element, V, _mm512_maskz_loadu_##s(vbool_first(n), p),                         \
+#define TC_AVX512_MEMORY(S, Element, V, s, whole)                                      \
+    TC_LOAD_STORE(S, Element, V, _mm512_loadu_##whole(p), _mm512_storeu_##whole(p, v)) \
+    TC_LOAD_STORE_N(S, Element, V, _mm512_maskz_loadu_##s(vbool_first(n), p),          \
                     _mm512_mask_storeu_##s(p, vbool_first(n), v))
 
-#define TC_AVX512_PAIR_MEMORY(S, Element, V, s, whole)                                                \
-    TC_LOAD_STORE(S, Element, V, ((V){_mm512_loadu_##whole(p), _mm512_loadu_##whole(p + 8)}),         \
-                  (_mm512_storeu_##whole(p, v.lo), _mm512_storeu_##whole(p + 8, v.hi)))               \
-    TC_LOAD_STORE_N(S, Element, V,                                                                    \
-                    ((V){_mm512_maskz_loadu_##s(vbool_lo(vbool_first(n)), p),                         \
-                         _mm512_maskz_loadu_##s(vbool_hi(vbool_first(n)), p + 8)}),                   \
-                    (_mm512_mask_storeu_##s(p, vbool_lo(vbool_first(n)), v.lo),                       \
+#define TC_AVX512_PAIR_MEMORY(S, Element, V, s, whole)                                        \
+    TC_LOAD_STORE(S, Element, V, ((V){_mm512_loadu_##whole(p), _mm512_loadu_##whole(p + 8)}), \
+                  (_mm512_storeu_##whole(p, v.lo), _mm512_storeu_##whole(p + 8, v.hi)))       \
+    TC_LOAD_STORE_N(S, Element, V,                                                            \
+                    ((V){_mm512_maskz_loadu_##s(vbool_lo(vbool_first(n)), p),                 \
+                         _mm512_maskz_loadu_##s(vbool_hi(vbool_first(n)), p + 8)}),           \
+                    (_mm512_mask_storeu_##s(p, vbool_lo(vbool_first(n)), v.lo),               \
                      _mm512_mask_storeu_##s(p + 8, vbool_hi(vbool_first(n)), v.hi)))
 
 /* `narrow` is the packed form of v. */
-#define TC_AVX512_8_BIT_MEMORY(S, Element, V, widen, narrow)                                          \
+#define TC_AVX512_8_BIT_MEMORY(S, Element, V, widen, narrow)                                                   \
     TC_LOAD_STORE(S, Element, V, widen(_mm_loadu_si128((const void *)p)), _mm_storeu_si128((void *)p, narrow)) \
-    TC_LOAD_STORE_N(S, Element, V, widen(_mm_maskz_loadu_epi8(vbool_first(n), p)),                    \
+    TC_LOAD_STORE_N(S, Element, V, widen(_mm_maskz_loadu_epi8(vbool_first(n), p)),                             \
                     _mm_mask_storeu_epi8(p, vbool_first(n), narrow))
 
-#define TC_AVX512_16_BIT_MEMORY(S, Element, V, widen, narrow)                                         \
+#define TC_AVX512_16_BIT_MEMORY(S, Element, V, widen, narrow)                                                        \
     TC_LOAD_STORE(S, Element, V, widen(_mm256_loadu_si256((const void *)p)), _mm256_storeu_si256((void *)p, narrow)) \
-    TC_LOAD_STORE_N(S, Element, V, widen(_mm256_maskz_loadu_epi16(vbool_first(n), p)),                \
+    TC_LOAD_STORE_N(S, Element, V, widen(_mm256_maskz_loadu_epi16(vbool_first(n), p)),                               \
                     _mm256_mask_storeu_epi16(p, vbool_first(n), narrow))
 
 TC_AVX512_MEMORY(f32, float, vf32, ps, ps)
@@ -189,11 +189,11 @@ TC_AVX512_16_BIT_MEMORY(i16, int16_t, vi32, _mm512_cvtepi16_epi32, _mm512_cvtepi
 TC_AVX512_16_BIT_MEMORY(u16, uint16_t, vi32, _mm512_cvtepu16_epi32, _mm512_cvtepi32_epi16(v))
 TC_AVX512_16_BIT_MEMORY(f16, uint16_t, vf32, _mm512_cvtph_ps, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT))
 
-#define TC_AVX512_GATHER(S, Element, s, zero, join)                                                   \
-    TC_OP v##S vgather_##S(const Element *p, vi64 offsets, int64_t n) {                               \
-        vbool m = vbool_first(n);                                                                     \
-        return join(_mm512_mask_i64gather_##s(zero, vbool_lo(m), offsets.lo, p, sizeof(Element)),     \
-                    _mm512_mask_i64gather_##s(zero, vbool_hi(m), offsets.hi, p, sizeof(Element)));    \
+#define TC_AVX512_GATHER(S, Element, s, zero, join)                                                \
+    TC_OP v##S vgather_##S(const Element *p, vi64 offsets, int64_t n) {                            \
+        vbool m = vbool_first(n);                                                                  \
+        return join(_mm512_mask_i64gather_##s(zero, vbool_lo(m), offsets.lo, p, sizeof(Element)),  \
+                    _mm512_mask_i64gather_##s(zero, vbool_hi(m), offsets.hi, p, sizeof(Element))); \
     }
 
 TC_OP vf64 vf64_join(vf64_half lo, vf64_half hi) { return (vf64){lo, hi}; }

@@ -20,8 +20,8 @@
 
 /* The same for a pair of registers {lo, hi}, given the expression for one of them, a V_half. Masks are cut and joined
  * by the target's vbool_lo, vbool_hi and vbool_join. */
-#define TC_PAIR_CONVERT(To, name, From, expression)                 \
-    TC_CONVERT(To##_half, name##_half, From##_half, expression)     \
+#define TC_PAIR_CONVERT(To, name, From, expression)             \
+    TC_CONVERT(To##_half, name##_half, From##_half, expression) \
     TC_CONVERT(To, name, From, ((To){name##_half(a.lo), name##_half(a.hi)}))
 #define TC_PAIR_UNARY(V, op, expression) \
     TC_UNARY(V##_half, op, expression)   \
@@ -41,12 +41,12 @@
 
 /* Ops with no vector instruction apply a scalar function to each lane, out of line to keep kernels small. */
 #define TC_LANES_OF(V, Lane) union { V vector; Lane lanes[TC_LANES]; }
-#define TC_LANEWISE_CONVERT(To, ToLane, name, From, FromLane, function)          \
-    TC_OUTLINED To name(From a) {                                                \
-        TC_LANES_OF(From, FromLane) x = {a};                                     \
-        TC_LANES_OF(To, ToLane) result;                                          \
+#define TC_LANEWISE_CONVERT(To, ToLane, name, From, FromLane, function)            \
+    TC_OUTLINED To name(From a) {                                                  \
+        TC_LANES_OF(From, FromLane) x = {a};                                       \
+        TC_LANES_OF(To, ToLane) result;                                            \
         for (int i = 0; i < TC_LANES; i++) result.lanes[i] = function(x.lanes[i]); \
-        return result.vector;                                                    \
+        return result.vector;                                                      \
     }
 #define TC_LANEWISE_UNARY(V, Lane, op, function) TC_LANEWISE_CONVERT(V, Lane, V##_##op, V, Lane, function)
 #define TC_LANEWISE_BINARY(V, Lane, op, function)                                         \
@@ -75,6 +75,6 @@
     vstore_##S(lanes, v);                   \
     for (int i = 0; i < TC_LANES; i++)      \
         if (i < n) p[position] = lanes[i]
-#define TC_EMULATED_N(S, Element, V)                                                     \
+#define TC_EMULATED_N(S, Element, V)                                                    \
     TC_OP V vload_##S##_n(const Element *p, int64_t n) { TC_LOAD_EACH(S, Element, i); } \
     TC_OP void vstore_##S##_n(Element *p, V v, int64_t n) { TC_STORE_EACH(S, Element, i); }

@@ -20,24 +20,24 @@ TC_OP int vbool_find(vbool m) { return __builtin_ctz(vbool_to_bits(m) | 1u << TC
 TC_OP vf32 vf32_exchange(vf32 v, int distance) { return vf32_from_bits(vi32_exchange(vf32_to_bits(v), distance)); }
 TC_OP vf64 vf64_exchange(vf64 v, int distance) { return vf64_from_bits(vi64_exchange(vf64_to_bits(v), distance)); }
 
-#define TC_DERIVE_REDUCTION(V, Lane, op)                         \
-    TC_OP Lane V##_reduce_##op(V v) {                            \
-        if (TC_LANES > 8) v = V##_##op(v, V##_exchange(v, 8));   \
-        if (TC_LANES > 4) v = V##_##op(v, V##_exchange(v, 4));   \
-        if (TC_LANES > 2) v = V##_##op(v, V##_exchange(v, 2));   \
-        if (TC_LANES > 1) v = V##_##op(v, V##_exchange(v, 1));   \
-        return V##_lane(v, 0);                                   \
+#define TC_DERIVE_REDUCTION(V, Lane, op)                       \
+    TC_OP Lane V##_reduce_##op(V v) {                          \
+        if (TC_LANES > 8) v = V##_##op(v, V##_exchange(v, 8)); \
+        if (TC_LANES > 4) v = V##_##op(v, V##_exchange(v, 4)); \
+        if (TC_LANES > 2) v = V##_##op(v, V##_exchange(v, 2)); \
+        if (TC_LANES > 1) v = V##_##op(v, V##_exchange(v, 1)); \
+        return V##_lane(v, 0);                                 \
     }
 
-#define TC_DERIVE_NUMBER(T, V, Lane)                                                   \
-    TC_OP Lane V##_lane(V v, int i) { return (TC_LANES_OF(V, Lane)){v}.lanes[i]; }     \
-    TC_COMPARE(V, gt, V##_lt(b, a))                                                    \
-    TC_COMPARE(V, ge, V##_le(b, a))                                                    \
-    TC_CONVERT(V, V##_from_bool, vbool, V##_where(a, V##_splat(1), V##_splat(0)))      \
-    TC_CONVERT(vbool, vbool_from_##T, V, V##_ne(a, V##_splat(0)))                      \
-    TC_DERIVE_REDUCTION(V, Lane, add)                                                  \
-    TC_DERIVE_REDUCTION(V, Lane, mul)                                                  \
-    TC_DERIVE_REDUCTION(V, Lane, maximum)                                              \
+#define TC_DERIVE_NUMBER(T, V, Lane)                                               \
+    TC_OP Lane V##_lane(V v, int i) { return (TC_LANES_OF(V, Lane)){v}.lanes[i]; } \
+    TC_COMPARE(V, gt, V##_lt(b, a))                                                \
+    TC_COMPARE(V, ge, V##_le(b, a))                                                \
+    TC_CONVERT(V, V##_from_bool, vbool, V##_where(a, V##_splat(1), V##_splat(0)))  \
+    TC_CONVERT(vbool, vbool_from_##T, V, V##_ne(a, V##_splat(0)))                  \
+    TC_DERIVE_REDUCTION(V, Lane, add)                                              \
+    TC_DERIVE_REDUCTION(V, Lane, mul)                                              \
+    TC_DERIVE_REDUCTION(V, Lane, maximum)                                          \
     TC_DERIVE_REDUCTION(V, Lane, minimum)
 
 TC_DERIVE_NUMBER(f32, vf32, float)
@@ -47,17 +47,17 @@ TC_DERIVE_NUMBER(i64, vi64, int64_t)
 
 /* Floats. V_with_sign_of(a, b) ORs the sign bit of b into a. */
 
-#define TC_DERIVE_FLOAT(T, V, Lane, Bits)                                                                \
-    TC_UNARY(V, reciprocal, V##_div(V##_splat(1), a))                                                    \
-    TC_UNARY(V, rsqrt, V##_reciprocal(V##_sqrt(a)))                                                      \
-    TC_CONVERT(vbool, V##_isnan, V, V##_ne(a, a))                                                        \
-    TC_CONVERT(vbool, V##_isfinite, V, V##_lt(V##_abs(a), V##_splat(INFINITY)))                          \
-    TC_OP V V##_with_sign_of(V a, V b) {                                                                 \
-        Bits sign = Bits##_and(V##_to_bits(b), V##_to_bits(V##_splat(-0.0f)));                           \
-        return V##_from_bits(Bits##_or(V##_to_bits(a), sign));                                           \
-    }                                                                                                    \
+#define TC_DERIVE_FLOAT(T, V, Lane, Bits)                                                                         \
+    TC_UNARY(V, reciprocal, V##_div(V##_splat(1), a))                                                             \
+    TC_UNARY(V, rsqrt, V##_reciprocal(V##_sqrt(a)))                                                               \
+    TC_CONVERT(vbool, V##_isnan, V, V##_ne(a, a))                                                                 \
+    TC_CONVERT(vbool, V##_isfinite, V, V##_lt(V##_abs(a), V##_splat(INFINITY)))                                   \
+    TC_OP V V##_with_sign_of(V a, V b) {                                                                          \
+        Bits sign = Bits##_and(V##_to_bits(b), V##_to_bits(V##_splat(-0.0f)));                                    \
+        return V##_from_bits(Bits##_or(V##_to_bits(a), sign));                                                    \
+    }                                                                                                             \
     TC_UNARY(V, sign, V##_where(V##_gt(V##_abs(a), V##_splat(0)), V##_with_sign_of(V##_splat(1), a), V##_abs(a))) \
-    TC_LANEWISE_BINARY(V, Lane, floor_div, T##_floor_div)                                                \
+    TC_LANEWISE_BINARY(V, Lane, floor_div, T##_floor_div)                                                         \
     TC_LANEWISE_BINARY(V, Lane, remainder, T##_remainder)
 
 TC_DERIVE_FLOAT(f32, vf32, float, vi32)
@@ -65,20 +65,20 @@ TC_DERIVE_FLOAT(f64, vf64, double, vi64)
 
 /* Integers. */
 
-#define TC_DERIVE_INTEGER(T, V, Lane)                                                                    \
-    TC_OP V V##_iota(void) {                                                                             \
-        static const Lane ramp[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};             \
-        return vload_##T(ramp);                                                                          \
-    }                                                                                                    \
-    TC_UNARY(V, not, V##_xor(a, V##_splat(-1)))                                                          \
-    TC_UNARY(V, sign, V##_maximum(V##_minimum(a, V##_splat(1)), V##_splat(-1)))                          \
-    TC_OP V V##_pow(V base, V exponent) {                                                                \
-        V zero = V##_splat(0), one = V##_splat(1), result = V##_from_bool(V##_ge(exponent, zero));       \
-        for (; vbool_any(V##_gt(exponent, zero)); exponent = V##_shr(exponent, one)) {                   \
-            result = V##_where(V##_eq(V##_and(exponent, one), one), V##_mul(result, base), result);      \
-            base = V##_mul(base, base);                                                                  \
-        }                                                                                                \
-        return result;                                                                                   \
+#define TC_DERIVE_INTEGER(T, V, Lane)                                                               \
+    TC_OP V V##_iota(void) {                                                                        \
+        static const Lane ramp[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};        \
+        return vload_##T(ramp);                                                                     \
+    }                                                                                               \
+    TC_UNARY(V, not, V##_xor(a, V##_splat(-1)))                                                     \
+    TC_UNARY(V, sign, V##_maximum(V##_minimum(a, V##_splat(1)), V##_splat(-1)))                     \
+    TC_OP V V##_pow(V base, V exponent) {                                                           \
+        V zero = V##_splat(0), one = V##_splat(1), result = V##_from_bool(V##_ge(exponent, zero));  \
+        for (; vbool_any(V##_gt(exponent, zero)); exponent = V##_shr(exponent, one)) {              \
+            result = V##_where(V##_eq(V##_and(exponent, one), one), V##_mul(result, base), result); \
+            base = V##_mul(base, base);                                                             \
+        }                                                                                           \
+        return result;                                                                              \
     }
 
 TC_DERIVE_INTEGER(i32, vi32, int32_t)

@@ -1,5 +1,5 @@
-/* f32 maths functions. Polynomials are minimax fits of the result's relative error, lowest degree first. The bound in
- * ulp beside each function is the worst over all 2^32 inputs. */
+/* f32 maths functions. Polynomials are minimax fits of the result's relative error, lowest degree first. Error bounds
+ * are measured, on every float where a function bends and on one in 211 elsewhere. */
 #pragma once
 
 #include "derived.h"
@@ -37,7 +37,7 @@ TC_OP vf32 vf32_exp_bounded(vf32 x) {
     return vf32_scale_or_zero(normal, TC_POLYNOMIAL(vf32, vf32_less_ln_2(x, n), exp_r), n);
 }
 
-/* Within 4 ulp. */
+/* Within 2.0 ulp. */
 TC_OP vf32 vf32_exp(vf32 x) {
 #ifdef TC_HAS_SCALE
     return vf32_exp_bounded(vf32_at_most(x, vf32_splat(89)));
@@ -46,7 +46,7 @@ TC_OP vf32 vf32_exp(vf32 x) {
 #endif
 }
 
-/* Within 4 ulp. exp(-|x|) cannot overflow, and the quotient is normal whenever it is. */
+/* Within 3.5 ulp. exp(-|x|) cannot overflow, and the quotient is normal whenever it is. */
 TC_OP vf32 vf32_sigmoid(vf32 x) {
     vf32 one = vf32_splat(1), small = vf32_exp_bounded(vf32_with_sign_of(x, vf32_splat(-1)));
     return vf32_div(vf32_where(vf32_lt(x, vf32_splat(0)), small, one), vf32_add(one, small));
@@ -58,7 +58,7 @@ TC_OP vf32 vf32_exp2_slope(vf32 r) {
     return TC_POLYNOMIAL(vf32, r, slope);
 }
 
-/* Within 4 ulp. */
+/* Within 0.9 ulp. */
 TC_OP vf32 vf32_exp2(vf32 x) {
     vf32 n = vf32_round(x), r = vf32_sub(x, n);
     vbool in_range = vbool_not(vbool_or(vf32_lt(x, vf32_splat(-126)), vf32_ge(x, vf32_splat(128))));
@@ -66,7 +66,7 @@ TC_OP vf32 vf32_exp2(vf32 x) {
     return vf32_where(vf32_ge(x, vf32_splat(128)), vf32_splat(INFINITY), result);
 }
 
-/* Within 4 ulp. Computes half the result, since 2^n alone overflows a little before it does. */
+/* Within 1.6 ulp. Computes half the result, since 2^n alone overflows a little before it does. */
 TC_OP vf32 vf32_expm1(vf32 x) {
     static const float curve[] = {0.49999997f, 0.16666546f, 0.041667435f, 0.008366258f, 0.0013870646f};
     vf32 clamped = vf32_at_least(vf32_at_most(x, vf32_splat(89)), vf32_splat(-20));
@@ -83,13 +83,13 @@ TC_OP vf32 vf32_one_minus_exp2(vf32 a, vf32 b) {
     return vf32_fma(vf32_neg(scale), vf32_mul(vf32_exp2_slope(r), r), vf32_sub(vf32_splat(1), scale));
 }
 
-/* Within 4 ulp. tanh |x| = u / (2 - u) with u = 1 - exp(-2 |x|). */
+/* Within 3.3 ulp. tanh |x| = u / (2 - u) with u = 1 - exp(-2 |x|). */
 TC_OP vf32 vf32_tanh(vf32 x) {
     vf32 u = vf32_one_minus_exp2(vf32_at_most(vf32_abs(x), vf32_splat(10)), vf32_splat(-2 * TC_F32_LOG2_E));
     return vf32_with_sign_of(vf32_div(u, vf32_sub(vf32_splat(2), u)), x);
 }
 
-/* Within 4 ulp. log2(erfc a) / a is smooth enough that one polynomial serves until erf rounds to 1. */
+/* Within 3.1 ulp. log2(erfc a) / a is smooth enough that one polynomial serves until erf rounds to 1. */
 TC_OP vf32 vf32_erf(vf32 x) {
     static const float decay[] = {-1.627907f,      -0.9184447f,   -0.14832157f,   0.02785221f,
                                   -0.00026511127f, -0.001828167f, 0.00055735366f, -5.9753806e-05f};
@@ -112,26 +112,26 @@ TC_OP vf32 vf32_log_mantissa(vf32 x, vf32 *exponent) {
 }
 
 /* Replaces `result`, a logarithm of x, wherever x is not finite and positive. */
-#define TC_LOG_SPECIALS(V)                                                                        \
-    TC_OP V V##_log_specials(V x, V result) {                                                     \
-        V special = V##_where(V##_eq(x, V##_splat(0)), V##_splat(-INFINITY), V##_splat(NAN));     \
+#define TC_LOG_SPECIALS(V)                                                                                        \
+    TC_OP V V##_log_specials(V x, V result) {                                                                     \
+        V special = V##_where(V##_eq(x, V##_splat(0)), V##_splat(-INFINITY), V##_splat(NAN));                     \
         return V##_where(V##_gt(x, V##_splat(0)), V##_where(V##_lt(x, V##_splat(INFINITY)), result, x), special); \
     }
 TC_LOG_SPECIALS(vf32)
 
-/* Within 4 ulp. */
+/* Within 1.2 ulp. */
 TC_OP vf32 vf32_log(vf32 x) {
     vf32 exponent, log_mantissa = vf32_log_mantissa(x, &exponent);
     return vf32_log_specials(x, vf32_fma(exponent, vf32_splat(TC_F32_LN_2), log_mantissa));
 }
 
-/* Within 4 ulp, and exact on powers of two. */
+/* Within 2.2 ulp, and exact on powers of two. */
 TC_OP vf32 vf32_log2(vf32 x) {
     vf32 exponent, log_mantissa = vf32_log_mantissa(x, &exponent);
     return vf32_log_specials(x, vf32_fma(log_mantissa, vf32_splat(TC_F32_LOG2_E), exponent));
 }
 
-/* Within 4 ulp. What rounding 1 + x loses is put back through the derivative. */
+/* Within 1.7 ulp. What rounding 1 + x loses is put back through the derivative. */
 TC_OP vf32 vf32_log1p(vf32 x) {
     vf32 one = vf32_splat(1), sum = vf32_add(one, x), lost = vf32_sub(x, vf32_sub(sum, one));
     vf32 exponent, log_mantissa = vf32_log_mantissa(sum, &exponent);
@@ -156,20 +156,21 @@ TC_OP vf32 vf32_turned_sin(vf32 x, int32_t quarter_turns) {
     r = vf32_fma(n, vf32_splat(1.7151245e-15f), vf32_fma(n, vf32_splat(4.371139e-08f), r));
     vf32 square = vf32_mul(r, r);
     vf32 sine = vf32_fma(vf32_mul(TC_POLYNOMIAL(vf32, square, sin_curve), square), r, r);
+    vf32 cosine = TC_POLYNOMIAL(vf32, square, cos_r);
 
     vi32 quadrant = vi32_add(vf32_to_bits(vf32_add(n, vf32_splat(0x1.8p23f))), vi32_splat(quarter_turns));
-    vf32 result = vf32_where(vbool_from_i32(vi32_and(quadrant, vi32_splat(1))), TC_POLYNOMIAL(vf32, square, cos_r), sine);
+    vf32 result = vf32_where(vbool_from_i32(vi32_and(quadrant, vi32_splat(1))), cosine, sine);
     return vf32_where(vbool_from_i32(vi32_and(quadrant, vi32_splat(2))), vf32_neg(result), result);
 }
 
-/* Within 4 ulp. */
+/* Within 1.6 ulp. */
 TC_OP vf32 vf32_sin(vf32 x) {
     vf32 result = vf32_where(vf32_eq(x, vf32_splat(0)), x, vf32_turned_sin(x, 0));
     vbool huge = vf32_is_huge_angle(x);
     return __builtin_expect(vbool_any(huge), 0) ? vf32_where(huge, vf32_libm_sin(x), result) : result;
 }
 
-/* Within 4 ulp. */
+/* Within 1.6 ulp. */
 TC_OP vf32 vf32_cos(vf32 x) {
     vf32 result = vf32_turned_sin(x, 1);
     vbool huge = vf32_is_huge_angle(x);

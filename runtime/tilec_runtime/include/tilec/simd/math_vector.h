@@ -11,7 +11,7 @@
 #include "math_f32.h"
 #include "math_f64.h"
 
-/* Through f64, whose 29 extra bits absorb the error that the exponent magnifies. 0.5 ulp. */
+/* Through f64, whose 29 extra bits absorb the error that the exponent magnifies. Within 0.51 ulp. */
 TC_OUTLINED vf32 vf32_pow(vf32 base, vf32 exponent) {
     vf32 zero = vf32_splat(0), magnitude = vf32_abs(base), half_exponent = vf32_mul(exponent, vf32_splat(0.5f));
     vf32 result = vf32_from_f64(vf64_exp(vf64_mul(vf64_from_f32(exponent), vf64_log(vf64_from_f32(magnitude)))));

@@ -7,14 +7,14 @@
 #include "derived.h"
 
 /* Storage types that are another type, Raw, in memory. `decode` converts a loaded `a`, and `encode` an `a` to store. */
-#define TC_ENCODED_MEMORY(S, Element, V, Raw, RawElement, decode, encode)                                        \
-    TC_CONVERT(V, tc_decode_##S, vi32, decode)                                                                   \
-    TC_CONVERT(vi32, tc_encode_##S, V, encode)                                                                   \
-    TC_OP V vload_##S(const Element *p) { return tc_decode_##S(vload_##Raw((const RawElement *)p)); }            \
-    TC_OP void vstore_##S(Element *p, V v) { vstore_##Raw((RawElement *)p, tc_encode_##S(v)); }                  \
-    TC_OP V vload_##S##_n(const Element *p, int64_t n) {                                                         \
-        return tc_decode_##S(vload_##Raw##_n((const RawElement *)p, n));                                         \
-    }                                                                                                            \
+#define TC_ENCODED_MEMORY(S, Element, V, Raw, RawElement, decode, encode)                             \
+    TC_CONVERT(V, tc_decode_##S, vi32, decode)                                                        \
+    TC_CONVERT(vi32, tc_encode_##S, V, encode)                                                        \
+    TC_OP V vload_##S(const Element *p) { return tc_decode_##S(vload_##Raw((const RawElement *)p)); } \
+    TC_OP void vstore_##S(Element *p, V v) { vstore_##Raw((RawElement *)p, tc_encode_##S(v)); }       \
+    TC_OP V vload_##S##_n(const Element *p, int64_t n) {                                              \
+        return tc_decode_##S(vload_##Raw##_n((const RawElement *)p, n));                              \
+    }                                                                                                 \
     TC_OP void vstore_##S##_n(Element *p, V v, int64_t n) { vstore_##Raw##_n((RawElement *)p, tc_encode_##S(v), n); }
 
 TC_ENCODED_MEMORY(bf16, uint16_t, vf32, u16, uint16_t, vf32_from_bits(vi32_shl(a, vi32_splat(16))),
@@ -27,12 +27,12 @@ TC_ENCODED_MEMORY(bool, uint8_t, vbool, u8, uint8_t, vbool_from_i32(a), vi32_fro
         TC_STORE_EACH(S, Element, i * stride);                                    \
     }
 
-#define TC_SCATTERED_BY_LANES(S, Element, V)                                                                     \
-    TC_OP V vgather_##S(const Element *p, vi64 offsets, int64_t n) {                                             \
-        int64_t positions[TC_LANES];                                                                             \
-        vstore_i64(positions, offsets);                                                                          \
-        TC_LOAD_EACH(S, Element, positions[i]);                                                                  \
-    }                                                                                                            \
+#define TC_SCATTERED_BY_LANES(S, Element, V)                                                                           \
+    TC_OP V vgather_##S(const Element *p, vi64 offsets, int64_t n) {                                                   \
+        int64_t positions[TC_LANES];                                                                                   \
+        vstore_i64(positions, offsets);                                                                                \
+        TC_LOAD_EACH(S, Element, positions[i]);                                                                        \
+    }                                                                                                                  \
     TC_OP V vload_##S##_strided(const Element *p, int64_t stride, int64_t n) { TC_LOAD_EACH(S, Element, i * stride); } \
     TC_STRIDED_STORE(S, Element, V)
 

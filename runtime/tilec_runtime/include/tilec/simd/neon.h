@@ -29,11 +29,11 @@ TC_CONVERT(vbool_half, vbool_lo, vbool, (vbool_half)vzip1q_u32(a, a))
 TC_CONVERT(vbool_half, vbool_hi, vbool, (vbool_half)vzip2q_u32(a, a))
 TC_OP vbool vbool_join(vbool_half lo, vbool_half hi) { return vuzp1q_u32((vbool)lo, (vbool)hi); }
 
-#define TC_NEON_MASK_OPS(DEFINE, V, s)          \
-    DEFINE##_COMPARE(V, eq, vceqq_##s(a, b))    \
-    DEFINE##_COMPARE(V, ne, ~vceqq_##s(a, b))   \
-    DEFINE##_COMPARE(V, lt, vcltq_##s(a, b))    \
-    DEFINE##_COMPARE(V, le, vcleq_##s(a, b))    \
+#define TC_NEON_MASK_OPS(DEFINE, V, s)        \
+    DEFINE##_COMPARE(V, eq, vceqq_##s(a, b))  \
+    DEFINE##_COMPARE(V, ne, ~vceqq_##s(a, b)) \
+    DEFINE##_COMPARE(V, lt, vcltq_##s(a, b))  \
+    DEFINE##_COMPARE(V, le, vcleq_##s(a, b))  \
     DEFINE##_WHERE(V, vbslq_##s(m, a, b))
 
 /* Floats. fmax and fmin propagate NaN by themselves. */
@@ -67,20 +67,20 @@ TC_OP vf32 vf32_scale_or_zero(vbool keep, vf32 x, vf32 n) {
     return (vf32)vandq_u32(keep, vaddq_u32((uint32x4_t)x, vshlq_n_u32((uint32x4_t)vcvtq_s32_f32(n), 23)));
 }
 
-/* Integers. GCC spells the signed intrinsics as C operators, whose overflow is undefined, so arithmetic goes through the
+/* Integers. GCC spells the signed intrinsics as C operators, whose overflow is undefined, so arithmetic uses the
  * unsigned type U. A shift reads only its count's low byte, as a signed number, so counts are clamped to the width. */
 
-#define TC_NEON_INTEGER(DEFINE, V, Signed, U, s)                                         \
-    TC_NEON_MASK_OPS(DEFINE, V, s)                                                       \
-    DEFINE##_BINARY(V, add, (Signed)((U)a + (U)b))                                       \
-    DEFINE##_BINARY(V, sub, (Signed)((U)a - (U)b))                                       \
-    DEFINE##_BINARY(V, mul, (Signed)((U)a * (U)b))                                       \
-    DEFINE##_UNARY(V, neg, (Signed)(-(U)a))                                              \
-    DEFINE##_UNARY(V, abs, vabsq_##s(a))                                                 \
-    DEFINE##_BINARY(V, and, vandq_##s(a, b))                                             \
-    DEFINE##_BINARY(V, or, vorrq_##s(a, b))                                              \
-    DEFINE##_BINARY(V, xor, veorq_##s(a, b))                                             \
-    DEFINE##_BINARY(V, shl, vshlq_##s(a, Signed##_shift_count(b)))                       \
+#define TC_NEON_INTEGER(DEFINE, V, Signed, U, s)                   \
+    TC_NEON_MASK_OPS(DEFINE, V, s)                                 \
+    DEFINE##_BINARY(V, add, (Signed)((U)a + (U)b))                 \
+    DEFINE##_BINARY(V, sub, (Signed)((U)a - (U)b))                 \
+    DEFINE##_BINARY(V, mul, (Signed)((U)a * (U)b))                 \
+    DEFINE##_UNARY(V, neg, (Signed)(-(U)a))                        \
+    DEFINE##_UNARY(V, abs, vabsq_##s(a))                           \
+    DEFINE##_BINARY(V, and, vandq_##s(a, b))                       \
+    DEFINE##_BINARY(V, or, vorrq_##s(a, b))                        \
+    DEFINE##_BINARY(V, xor, veorq_##s(a, b))                       \
+    DEFINE##_BINARY(V, shl, vshlq_##s(a, Signed##_shift_count(b))) \
     DEFINE##_BINARY(V, shr, vshlq_##s(a, vnegq_##s(Signed##_shift_count(b))))
 
 TC_UNARY(vi32, shift_count, (vi32)vminq_u32((uint32x4_t)a, vdupq_n_u32(32)))
@@ -108,7 +108,7 @@ TC_PAIR_CONVERT(vi64, vi64_from_f64, vf64, vcvtq_s64_f64(a))
 TC_CONVERT(vi64, vi64_from_i32, vi32, ((vi64){vmovl_s32(vget_low_s32(a)), vmovl_high_s32(a)}))
 TC_CONVERT(vf32, vf32_from_f64, vf64, vcvt_high_f32_f64(vcvt_f32_f64(a.lo), a.hi))
 TC_CONVERT(vf32, vf32_from_i32, vi32, vcvtq_f32_s32(a))
-TC_CONVERT(vf32, vf32_from_i64, vi64, ((vf32){(float)a.lo[0], (float)a.lo[1], (float)a.hi[0], (float)a.hi[1]}))
+TC_LANEWISE_CONVERT(vf32, float, vf32_from_i64, vi64, int64_t, f32_from_i64)
 TC_CONVERT(vf64, vf64_from_f32, vf32, ((vf64){vcvt_f64_f32(vget_low_f32(a)), vcvt_high_f64_f32(a)}))
 TC_PAIR_CONVERT(vf64, vf64_from_i64, vi64, vcvtq_f64_s64(a))
 TC_CONVERT(vf64, vf64_from_i32, vi32, vf64_from_i64(vi64_from_i32(a)))

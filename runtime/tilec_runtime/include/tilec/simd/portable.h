@@ -24,19 +24,19 @@ TC_CONVERT(vbool, vbool_first, int64_t, a > 0)
 
 /* Arithmetic. */
 
-#define TC_PORTABLE_NUMBER(T)                       \
-    TC_UNARY(v##T, splat, a)                        \
-    TC_BINARY(v##T, add, T##_add(a, b))             \
-    TC_BINARY(v##T, sub, T##_sub(a, b))             \
-    TC_BINARY(v##T, mul, T##_mul(a, b))             \
-    TC_UNARY(v##T, neg, T##_neg(a))                 \
-    TC_UNARY(v##T, abs, T##_abs(a))                 \
-    TC_BINARY(v##T, maximum, T##_maximum(a, b))     \
-    TC_BINARY(v##T, minimum, T##_minimum(a, b))     \
-    TC_COMPARE(v##T, eq, a == b)                    \
-    TC_COMPARE(v##T, ne, a != b)                    \
-    TC_COMPARE(v##T, lt, a < b)                     \
-    TC_COMPARE(v##T, le, a <= b)                    \
+#define TC_PORTABLE_NUMBER(T)                   \
+    TC_UNARY(v##T, splat, a)                    \
+    TC_BINARY(v##T, add, T##_add(a, b))         \
+    TC_BINARY(v##T, sub, T##_sub(a, b))         \
+    TC_BINARY(v##T, mul, T##_mul(a, b))         \
+    TC_UNARY(v##T, neg, T##_neg(a))             \
+    TC_UNARY(v##T, abs, T##_abs(a))             \
+    TC_BINARY(v##T, maximum, T##_maximum(a, b)) \
+    TC_BINARY(v##T, minimum, T##_minimum(a, b)) \
+    TC_COMPARE(v##T, eq, a == b)                \
+    TC_COMPARE(v##T, ne, a != b)                \
+    TC_COMPARE(v##T, lt, a < b)                 \
+    TC_COMPARE(v##T, le, a <= b)                \
     TC_WHERE(v##T, m ? a : b)
 
 #define TC_PORTABLE_FLOAT(T)                \

@@ -7,85 +7,85 @@
 #include <immintrin.h>
 #endif
 
-#define TC_SCALAR_COMMON(T, C)                                  \
-    TC_OP bool T##_eq(C a, C b) { return a == b; }              \
-    TC_OP bool T##_ne(C a, C b) { return a != b; }              \
-    TC_OP bool T##_lt(C a, C b) { return a < b; }               \
-    TC_OP bool T##_le(C a, C b) { return a <= b; }              \
-    TC_OP bool T##_gt(C a, C b) { return a > b; }               \
-    TC_OP bool T##_ge(C a, C b) { return a >= b; }              \
-    TC_OP C T##_where(bool m, C a, C b) { return m ? a : b; }   \
-    TC_OP C T##_from_bool(bool a) { return a; }                 \
+#define TC_SCALAR_COMMON(T, C)                                \
+    TC_OP bool T##_eq(C a, C b) { return a == b; }            \
+    TC_OP bool T##_ne(C a, C b) { return a != b; }            \
+    TC_OP bool T##_lt(C a, C b) { return a < b; }             \
+    TC_OP bool T##_le(C a, C b) { return a <= b; }            \
+    TC_OP bool T##_gt(C a, C b) { return a > b; }             \
+    TC_OP bool T##_ge(C a, C b) { return a >= b; }            \
+    TC_OP C T##_where(bool m, C a, C b) { return m ? a : b; } \
+    TC_OP C T##_from_bool(bool a) { return a; }               \
     TC_OP bool bool_from_##T(C a) { return a != 0; }
 
 /* `f` is the suffix of libm's names. Division follows Python: the remainder is exact and has the divisor's sign, and
  * the quotient is the whole number nearest to (a - remainder) / b. */
-#define TC_SCALAR_FLOAT(T, C, f)                                                  \
-    TC_SCALAR_COMMON(T, C)                                                        \
-    TC_OP C T##_add(C a, C b) { return a + b; }                                   \
-    TC_OP C T##_sub(C a, C b) { return a - b; }                                   \
-    TC_OP C T##_mul(C a, C b) { return a * b; }                                   \
-    TC_OP C T##_div(C a, C b) { return a / b; }                                   \
-    TC_OP C T##_fma(C a, C b, C c) { return fma##f(a, b, c); }                    \
-    TC_OP C T##_neg(C a) { return -a; }                                           \
-    TC_OP C T##_abs(C a) { return fabs##f(a); }                                   \
-    TC_OP C T##_sign(C a) { return a != a ? a : (C)((a > 0) - (a < 0)); }         \
-    TC_OP C T##_maximum(C a, C b) { return a != a ? a : a > b ? a : b; }          \
-    TC_OP C T##_minimum(C a, C b) { return a != a ? a : a < b ? a : b; }          \
-    TC_OP C T##_floor(C a) { return floor##f(a); }                                \
-    TC_OP C T##_ceil(C a) { return ceil##f(a); }                                  \
-    TC_OP C T##_trunc(C a) { return trunc##f(a); }                                \
-    TC_OP C T##_round(C a) { return rint##f(a); }                                 \
-    TC_OP C T##_reciprocal(C a) { return 1 / a; }                                 \
-    TC_OP C T##_sqrt(C a) { return sqrt##f(a); }                                  \
-    TC_OP C T##_rsqrt(C a) { return 1 / sqrt##f(a); }                             \
-    TC_OP bool T##_isnan(C a) { return a != a; }                                  \
-    TC_OP bool T##_isfinite(C a) { return fabs##f(a) < (C)INFINITY; }             \
-    TC_OP C T##_remainder(C a, C b) {                                             \
-        C rest = fmod##f(a, b);                                                   \
-        if (rest == 0) return copysign##f(0, b);                                  \
-        return (rest < 0) != (b < 0) ? rest + b : rest;                           \
-    }                                                                             \
-    TC_OP C T##_floor_div(C a, C b) {                                             \
-        if (b == 0) return a / b;                                                 \
-        C rest = fmod##f(a, b);                                                   \
-        C quotient = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));       \
-        if (quotient == 0) return copysign##f(0, a / b);                          \
-        C whole = floor##f(quotient);                                             \
-        return quotient - whole > (C)0.5 ? whole + 1 : whole;                     \
+#define TC_SCALAR_FLOAT(T, C, f)                                            \
+    TC_SCALAR_COMMON(T, C)                                                  \
+    TC_OP C T##_add(C a, C b) { return a + b; }                             \
+    TC_OP C T##_sub(C a, C b) { return a - b; }                             \
+    TC_OP C T##_mul(C a, C b) { return a * b; }                             \
+    TC_OP C T##_div(C a, C b) { return a / b; }                             \
+    TC_OP C T##_fma(C a, C b, C c) { return fma##f(a, b, c); }              \
+    TC_OP C T##_neg(C a) { return -a; }                                     \
+    TC_OP C T##_abs(C a) { return fabs##f(a); }                             \
+    TC_OP C T##_sign(C a) { return a != a ? a : (C)((a > 0) - (a < 0)); }   \
+    TC_OP C T##_maximum(C a, C b) { return a != a ? a : a > b ? a : b; }    \
+    TC_OP C T##_minimum(C a, C b) { return a != a ? a : a < b ? a : b; }    \
+    TC_OP C T##_floor(C a) { return floor##f(a); }                          \
+    TC_OP C T##_ceil(C a) { return ceil##f(a); }                            \
+    TC_OP C T##_trunc(C a) { return trunc##f(a); }                          \
+    TC_OP C T##_round(C a) { return rint##f(a); }                           \
+    TC_OP C T##_reciprocal(C a) { return 1 / a; }                           \
+    TC_OP C T##_sqrt(C a) { return sqrt##f(a); }                            \
+    TC_OP C T##_rsqrt(C a) { return 1 / sqrt##f(a); }                       \
+    TC_OP bool T##_isnan(C a) { return a != a; }                            \
+    TC_OP bool T##_isfinite(C a) { return fabs##f(a) < (C)INFINITY; }       \
+    TC_OP C T##_remainder(C a, C b) {                                       \
+        C rest = fmod##f(a, b);                                             \
+        if (rest == 0) return copysign##f(0, b);                            \
+        return (rest < 0) != (b < 0) ? rest + b : rest;                     \
+    }                                                                       \
+    TC_OP C T##_floor_div(C a, C b) {                                       \
+        if (b == 0) return a / b;                                           \
+        C rest = fmod##f(a, b);                                             \
+        C quotient = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0)); \
+        if (quotient == 0) return copysign##f(0, a / b);                    \
+        C whole = floor##f(quotient);                                       \
+        return quotient - whole > (C)0.5 ? whole + 1 : whole;               \
     }
 
 /* Arithmetic wraps by way of the unsigned type U. Divisors 0 and -1 are set aside because they can trap. */
-#define TC_SCALAR_INTEGER(T, C, U, width)                                             \
-    TC_SCALAR_COMMON(T, C)                                                            \
-    TC_OP C T##_add(C a, C b) { return (C)((U)a + (U)b); }                            \
-    TC_OP C T##_sub(C a, C b) { return (C)((U)a - (U)b); }                            \
-    TC_OP C T##_mul(C a, C b) { return (C)((U)a * (U)b); }                            \
-    TC_OP C T##_neg(C a) { return (C)(0 - (U)a); }                                    \
-    TC_OP C T##_abs(C a) { return a < 0 ? T##_neg(a) : a; }                           \
-    TC_OP C T##_sign(C a) { return (a > 0) - (a < 0); }                               \
-    TC_OP C T##_maximum(C a, C b) { return a > b ? a : b; }                           \
-    TC_OP C T##_minimum(C a, C b) { return a < b ? a : b; }                           \
-    TC_OP C T##_and(C a, C b) { return a & b; }                                       \
-    TC_OP C T##_or(C a, C b) { return a | b; }                                        \
-    TC_OP C T##_xor(C a, C b) { return a ^ b; }                                       \
-    TC_OP C T##_not(C a) { return ~a; }                                               \
-    TC_OP C T##_shl(C a, C b) { return (U)b < width ? (C)((U)a << b) : 0; }           \
-    TC_OP C T##_shr(C a, C b) { return a >> ((U)b < width ? b : width - 1); }         \
-    TC_OP C T##_floor_div(C a, C b) {                                                 \
-        if (b == 0 || b == -1) return T##_mul(a, b);                                  \
-        return a / b - (a % b != 0 && (a < 0) != (b < 0));                            \
-    }                                                                                 \
-    TC_OP C T##_remainder(C a, C b) {                                                 \
-        if (b == 0 || b == -1) return 0;                                              \
-        C rest = a % b;                                                               \
-        return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;                  \
-    }                                                                                 \
-    TC_OP C T##_pow(C base, C exponent) {                                             \
-        C result = exponent >= 0;                                                     \
-        for (; exponent > 0; exponent >>= 1, base = T##_mul(base, base))              \
-            if (exponent & 1) result = T##_mul(result, base);                         \
-        return result;                                                                \
+#define TC_SCALAR_INTEGER(T, C, U, width)                                     \
+    TC_SCALAR_COMMON(T, C)                                                    \
+    TC_OP C T##_add(C a, C b) { return (C)((U)a + (U)b); }                    \
+    TC_OP C T##_sub(C a, C b) { return (C)((U)a - (U)b); }                    \
+    TC_OP C T##_mul(C a, C b) { return (C)((U)a * (U)b); }                    \
+    TC_OP C T##_neg(C a) { return (C)(0 - (U)a); }                            \
+    TC_OP C T##_abs(C a) { return a < 0 ? T##_neg(a) : a; }                   \
+    TC_OP C T##_sign(C a) { return (a > 0) - (a < 0); }                       \
+    TC_OP C T##_maximum(C a, C b) { return a > b ? a : b; }                   \
+    TC_OP C T##_minimum(C a, C b) { return a < b ? a : b; }                   \
+    TC_OP C T##_and(C a, C b) { return a & b; }                               \
+    TC_OP C T##_or(C a, C b) { return a | b; }                                \
+    TC_OP C T##_xor(C a, C b) { return a ^ b; }                               \
+    TC_OP C T##_not(C a) { return ~a; }                                       \
+    TC_OP C T##_shl(C a, C b) { return (U)b < width ? (C)((U)a << b) : 0; }   \
+    TC_OP C T##_shr(C a, C b) { return a >> ((U)b < width ? b : width - 1); } \
+    TC_OP C T##_floor_div(C a, C b) {                                         \
+        if (b == 0 || b == -1) return T##_mul(a, b);                          \
+        return a / b - (a % b != 0 && (a < 0) != (b < 0));                    \
+    }                                                                         \
+    TC_OP C T##_remainder(C a, C b) {                                         \
+        if (b == 0 || b == -1) return 0;                                      \
+        C rest = a % b;                                                       \
+        return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;          \
+    }                                                                         \
+    TC_OP C T##_pow(C base, C exponent) {                                     \
+        C result = exponent >= 0;                                             \
+        for (; exponent > 0; exponent >>= 1, base = T##_mul(base, base))      \
+            if (exponent & 1) result = T##_mul(result, base);                 \
+        return result;                                                        \
     }
 
 TC_SCALAR_FLOAT(f32, float, f)
@@ -111,7 +111,6 @@ TC_CONVERT(double, f64_from_bits, int64_t, TC_BIT_CAST(double, int64_t, a))
 
 TC_CONVERT(float, f32_from_f64, double, (float)a)
 TC_CONVERT(float, f32_from_i32, int32_t, (float)a)
-TC_CONVERT(float, f32_from_i64, int64_t, (float)a)
 TC_CONVERT(double, f64_from_f32, float, a)
 TC_CONVERT(double, f64_from_i32, int32_t, a)
 TC_CONVERT(double, f64_from_i64, int64_t, (double)a)
@@ -121,6 +120,15 @@ TC_CONVERT(int32_t, i32_from_i64, int64_t, (int32_t)a)
 TC_CONVERT(int64_t, i64_from_f64, double, fabs(a) < 0x1p63 ? (int64_t)a : a > 0 ? INT64_MAX : a < 0 ? INT64_MIN : 0)
 TC_CONVERT(int64_t, i64_from_f32, float, i64_from_f64(a))
 TC_CONVERT(int64_t, i64_from_i32, int32_t, a)
+
+/* Clang vectorises this conversion on AArch64 by way of f64, which would round twice. Folding the low 11 bits of a
+ * large value into the next one up makes the first step exact without changing the result. */
+TC_OP float f32_from_i64(int64_t a) {
+#if defined(__aarch64__) && defined(__clang__)
+    if (a > INT64_C(1) << 53 || a < -(INT64_C(1) << 53)) a = (a | ((a & 0x7ff) + 0x7ff)) & ~0x7ff;
+#endif
+    return (float)a;
+}
 
 /* Narrowing in place. */
 

@@ -1,0 +1,71 @@
+"""The C kernels that driver.c runs: a thin wrapper around each name in the vocabulary."""
+
+from .vocabulary import LANE_TYPES, NUMBERS, OPS, REDUCTIONS, STORAGE
+
+EACH_ELEMENT = "for (int64_t i = 0; i < r->n; i++)"
+EACH_VECTOR = "for (int64_t i = 0; i < r->n; i += TC_LANES)"
+FAR_STRIDE = 2**31 + 2**16
+FAR_STORAGE = ("u8", "f32")
+
+
+def kernel(types, body):
+    """A function body whose arrays, of the given storage types, are named a0, a1 and so on."""
+    return "".join(f"{STORAGE[t].element} *a{i} = arrays[{i}]; " for i, t in enumerate(types)) + body
+
+
+def elementwise_kernels():
+    for name, op in OPS.items():
+        for v, loop in (("", EACH_ELEMENT), ("v", EACH_VECTOR)):
+            operands = ", ".join(f"{v}load_{t}(a{i + 1} + i)" for i, t in enumerate(op.operands))
+            body = f"{loop} {v}store_{op.result}(a0 + i, {v}{name}({operands}));"
+            yield v + name, kernel((op.result, *op.operands), body)
+
+
+def memory_kernels():
+    """Array 0 is the result, so it is the memory for a store and the lanes for a load."""
+    for s, storage in STORAGE.items():
+        t = storage.lane
+        for v, loop in (("", EACH_ELEMENT), ("v", EACH_VECTOR)):
+            yield f"{v}load_{s}", kernel((t, s), f"{loop} {v}store_{t}(a0 + i, {v}load_{s}(a1 + i));")
+            yield f"{v}store_{s}", kernel((s, t), f"{loop} {v}store_{s}(a0 + i, {v}load_{t}(a1 + i));")
+        for form, arguments in (("n", ""), ("strided", " + r->origin, r->stride")):
+            yield f"vload_{s}_{form}", kernel((t, s), f"vstore_{t}(a0, vload_{s}_{form}(a1{arguments}, r->n));")
+            yield f"vstore_{s}_{form}", kernel((s, t), f"vstore_{s}_{form}(a0{arguments}, vload_{t}(a1), r->n);")
+        gather = f"vstore_{t}(a0, vgather_{s}(a1 + r->origin, vload_i64(a2), r->n));"
+        yield f"vgather_{s}", kernel((t, s, "i64"), gather)
+    for s in FAR_STORAGE:
+        body = f"""
+            __typeof__(a0) far = map_islands(r->n, r->stride * (int64_t)sizeof *a0, GUARD_BYTES);
+            vstore_{s}_strided(far, r->stride, vload_{s}(a1), r->n);
+            vstore_{s}(a0, vload_{s}_strided(far + (r->n - 1) * r->stride, -r->stride, r->n));"""
+        yield f"reverse_far_apart_{s}", kernel((s, s), body)
+    stream = "tc_prefetch(a1 + r->n); tc_prefetch_write(a0 + r->n); vstream_f32(a0 + i, vload_f32(a1 + i));"
+    yield "vstream_f32", kernel(("f32", "f32"), f"{EACH_VECTOR} {{ {stream} }} tc_stream_fence();")
+
+
+def cross_lane_kernels():
+    def per_vector(result, t, function):
+        return function, kernel((result, t), f"{EACH_VECTOR} a0[i / TC_LANES] = {function}(vload_{t}(a1 + i));")
+
+    for t in NUMBERS:
+        yield from (per_vector(t, t, f"v{t}_reduce_{op}") for op in REDUCTIONS)
+    yield per_vector("bool", "bool", "vbool_any")
+    yield per_vector("bool", "bool", "vbool_all")
+    yield per_vector("i32", "bool", "vbool_find")
+    for t in LANE_TYPES:
+        body = f"vstore_{t}(a0, v{t}_splat(v{t}_lane(vload_{t}(a1), (int)r->n)));"
+        yield f"splat_lane_{t}", kernel((t, t), body)
+    yield "iota", kernel(("i32", "i64"), "vstore_i32(a0, vi32_iota()); vstore_i64(a1, vi64_iota());")
+    yield "vbool_first", kernel(("bool",), "vstore_bool(a0, vbool_first(r->n));")
+    yield "vf32_transpose", kernel(("f32",), "vf32_transpose((vf32 *)a0);")
+    yield "sizes", kernel(("i32",), "a0[0] = TC_LANES; a0[1] = TC_REGISTERS;")
+
+
+KERNELS = dict([*elementwise_kernels(), *memory_kernels(), *cross_lane_kernels()])
+
+
+def source():
+    signature = "(const Request *r, void **arrays)"
+    functions = [f"static void run_{name}{signature} {{ (void)r; {body} }}" for name, body in KERNELS.items()]
+    table = f"static void (*const kernels[]){signature} = {{{', '.join(f'run_{name}' for name in KERNELS)}}};"
+    return "\n".join([*functions, table, ""])
