@@ -1,0 +1,78 @@
+"""Source positions, and the error that points at one."""
+
+from __future__ import annotations
+
+import unicodedata
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tilec_runtime.errors import Error
+
+_EXCERPT_WIDTH = 160
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Program text with `\\n` line ends. `first_line` places an excerpt, such as one function, in its file."""
+
+    name: str
+    text: str = field(repr=False)
+    first_line: int = 1
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of one line. Lines count from 1, as in the file, and columns from 0."""
+
+    source: Source
+    line: int
+    column: int
+    end_column: int
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column + 1}"
+
+    @property
+    def text(self) -> str:
+        row = self.line - self.source.first_line
+        return self.source.lines[row] if 0 <= row < len(self.source.lines) else ""
+
+    def excerpt(self) -> str:
+        """The line, with carets under the span."""
+        start = max(0, self.column - _EXCERPT_WIDTH // 2) if len(self.text) > _EXCERPT_WIDTH else 0
+        text = "".join(c if c.isprintable() or c == "\t" else "?" for c in self.text[start : start + _EXCERPT_WIDTH])
+        before, through = _width(text[: self.column - start]), _width(text[: self.end_column - start])
+        return f"    {text.expandtabs(4)}\n    {' ' * before}{'^' * max(1, through - before)}"
+
+    def describe(self, message: str) -> str:
+        return f"{self}: {message}\n{self.excerpt()}"
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text.expandtabs(4))
+
+
+class CompileError(Error):
+    """A mistake in a tile program: file:line:column, the line, a caret and a hint."""
+
+    def __init__(self, message: str, hint: str | None = None, span: Span | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.span = span
+        self.callers: list[Span] = []
+
+    def __str__(self) -> str:
+        lines = [self.span.describe(self.message) if self.span else self.message]
+        if self.hint:
+            lines.append(f"hint: {self.hint}")
+        lines += [f"called from {caller}: {caller.text.strip()}" for caller in list(dict.fromkeys(self.callers))[:5]]
+        return "\n".join(lines)
+
+
+class InternalError(Error):
+    """A bug in tilec itself, never in the user's program."""

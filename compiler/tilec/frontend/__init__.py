@@ -1,0 +1,1 @@
+"""From text to tile IR: the parser, and the evaluator that runs the compile-time part of a program."""

@@ -1,0 +1,162 @@
+"""The names that need no import: the language's, and the part of Python's that works while compiling."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+from tilec import language
+from tilec.diagnostics import CompileError
+from tilec.frontend import messages
+from tilec.frontend.objects import Function, Namespace
+from tilec.frontend.operators import (
+    all_of,
+    any_of,
+    binary,
+    bounded,
+    check_bits,
+    constant,
+    elements,
+    python_rules,
+    truth,
+)
+from tilec.ir.dtypes import FP64, INT64, DType
+from tilec.ops.operands import describe, is_run_time, is_tensor, public_index
+
+
+def jit(function: Any = None) -> Any:
+    if function is None:
+        return jit
+    if not isinstance(function, Function):
+        raise CompileError(f"@jit decorates a function, not {describe(function)}")
+    function.is_kernel = True
+    return function
+
+
+def _on_constants(function: Callable[..., Any], otherwise: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if otherwise and not keywords and len(arguments) == 1 and is_run_time(arguments[0]):
+            return otherwise(*arguments)
+        constant([arguments, keywords], f"the argument of {function.__name__}()")
+        listed = [elements(argument) if isinstance(argument, range) else argument for argument in arguments]
+        with python_rules():
+            return bounded(function(*listed, **keywords))
+
+    call.__name__ = function.__name__
+    return call
+
+
+def _converter(dtype: DType, first: Callable[[Any], Any] = lambda scalar: scalar) -> Callable[[Any], Any]:
+    def convert(scalar: Any) -> Any:
+        if is_tensor(scalar):
+            raise CompileError(f"expected a number, not {describe(scalar)}", "cast(t, dtype) converts a tensor")
+        return language.cast(first(scalar), dtype)
+
+    return convert
+
+
+def _extreme(python: Callable[..., Any], op: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        name = python.__name__
+        if any(map(is_tensor, arguments)):
+            raise CompileError(f"`{name}` takes numbers", f"on tensors use a{name}(t, dim) or {name}imum(a, b)")
+        items = elements(arguments[0]) if len(arguments) == 1 else arguments
+        return reduce(op, items) if any(map(is_run_time, items)) else _on_constants(python)(items)
+
+    call.__name__ = python.__name__
+    return call
+
+
+def _len(thing: Any) -> Any:
+    return public_index(thing.shape[0]) if is_tensor(thing) else len(elements(thing))
+
+
+def _range(*bounds: Any) -> Any:
+    if any(map(is_run_time, bounds)) and len(bounds) <= 3:
+        return language.loop(*bounds)
+    with python_rules():
+        return range(*bounds)
+
+
+def _sum(t: Any, *arguments: Any, **keywords: Any) -> Any:
+    if is_tensor(t):
+        return call_builtin(language.sum, t, *arguments, **keywords)
+    return call_builtin(lambda start=0: reduce(partial(binary, ast.Add()), elements(t), start), *arguments, **keywords)
+
+
+def _round(t: Any, digits: Any = None) -> Any:
+    if not is_run_time(t) or digits is not None:
+        check_bits(abs(digits) if isinstance(digits, int) else 0)
+        return _on_constants(round)(t, digits)
+    return language.round(t) if is_tensor(t) else language.cast(language.round(t), INT64)
+
+
+def _zip(*sequences: Any, strict: Any = False) -> Any:
+    with python_rules():
+        return list(zip(*map(elements, sequences), strict=constant(strict, "strict")))
+
+
+def _enumerate(sequence: Any, start: Any = 0) -> Any:
+    with python_rules():
+        return list(enumerate(elements(sequence), start))
+
+
+def call_builtin(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return function(*arguments, **keywords)
+    except TypeError:
+        signature = inspect.signature(function)
+        try:
+            signature.bind(*arguments, **keywords)
+        except TypeError as mismatch:
+            shown = (p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in signature.parameters.values())
+            raise CompileError(str(mismatch), f"the parameters are ({', '.join(shown)})") from None
+        raise
+
+
+def _math_member(name: str) -> Any:
+    member = getattr(math, name)
+    if not callable(member):
+        return member
+    if name == "prod":
+        return lambda items, start=1: reduce(partial(binary, ast.Mult()), elements(items), start)
+    if name in ("factorial", "comb", "perm", "lcm"):
+
+        def small(*numbers: Any) -> Any:
+            check_bits(len(numbers) * 64 if name == "lcm" else max([n for n in numbers if isinstance(n, int)] or [0]))
+            return _on_constants(member)(*numbers)
+
+        return small
+    op = getattr(language, name) if name in language.__all__ else None
+    return _on_constants(member, _converter(INT64, op) if op and name in ("floor", "ceil", "trunc") else op)
+
+
+PYTHON: dict[str, Any] = {
+    "abs": _on_constants(abs, language.abs),
+    "all": lambda tests: all_of(elements(tests)),
+    "any": lambda tests: any_of(elements(tests)),
+    "bool": lambda thing=False: truth(thing),
+    "enumerate": _enumerate,
+    "float": _on_constants(float, _converter(FP64)),
+    "int": _on_constants(int, _converter(INT64)),
+    "len": _len,
+    "list": lambda items=(): elements(items),
+    "max": _extreme(max, language.maximum),
+    "min": _extreme(min, language.minimum),
+    "pow": lambda a, b: binary(ast.Pow(), a, b),
+    "print": messages.print_,
+    "range": _range,
+    "reversed": lambda items: elements(items)[::-1],
+    "round": _round,
+    "sum": _sum,
+    "tuple": lambda items=(): tuple(elements(items)),
+    "zip": _zip,
+}
+BUILTINS: dict[str, Any] = {**{name: getattr(language, name) for name in language.__all__}, **PYTHON, "jit": jit}
+TILEC = Namespace.of("tilec", BUILTINS)
+MATH = Namespace.of("math", {name: _math_member(name) for name in dir(math) if not name.startswith("_")})
+MODULES = {"tilec": TILEC, "pypto": TILEC, "math": MATH}

@@ -1,0 +1,328 @@
+"""Loops and branches: run now if they are on constants, and otherwise staged into the IR."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tilec.diagnostics import CompileError
+from tilec.frontend.loops import loop
+from tilec.frontend.objects import Ended, LoopRange
+from tilec.frontend.operators import elements, truth
+from tilec.frontend.state import Exit, OpenLoop
+from tilec.frontend.variables import Form, ScalarForm, Variable, form_of, form_outside, join
+from tilec.ir import tile
+from tilec.ir.dtypes import BOOL
+from tilec.ir.index import ONE, ZERO, Index, at_most, counter, index, maximum
+from tilec.ir.memory import Buffer
+from tilec.ops.arithmetic import ne
+from tilec.ops.checks import check
+from tilec.ops.operands import as_scalar, is_run_time
+
+if TYPE_CHECKING:
+    from tilec.frontend.evaluator import Evaluator
+
+Body = Callable[[], Exit | None]
+_JUMPED = Exit("jump")
+_UNBOUND = object()
+
+
+@dataclass
+class _NeedsRunTimeError(Exception):
+    """An unrolled loop turned out to end on a run-time condition."""
+
+    loop: OpenLoop
+
+
+@dataclass
+class _OutgrownError(Exception):
+    """A loop's body gave a carried name a value that its variable cannot hold."""
+
+    loop: OpenLoop
+    forms: dict[str, Form | Ended]
+
+
+class ControlFlow:
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
+        self._state = evaluator.state
+        self._builder = evaluator.state.builder
+
+    @property
+    def _names(self) -> dict[str, Any]:
+        return self._state.frame.scope.names
+
+    def _bound(self, name: str) -> Any:
+        try:
+            return self._state.frame.scope[name]
+        except KeyError:
+            return _UNBOUND
+
+    def run_if(self, node: ast.If) -> Exit | None:
+        test = truth(self._evaluator.evaluate(node.test))
+        if not is_run_time(test):
+            return self._evaluator.run_block(node.body if test else node.orelse)
+        return self._branch(test, lambda: self._evaluator.run_block(node.body), lambda: self._evaluator.run_block(node.orelse))
+
+    def choose(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        """`then() if test else otherwise()`. Only the chosen side runs, so the test can guard a subscript."""
+        if not is_run_time(test):
+            return then() if test else otherwise()
+        name = "the choice"  # not an identifier, so it hides nothing
+        self._branch(
+            test, lambda: self._names.update({name: then()}), lambda: self._names.update({name: otherwise()})
+        )
+        return self._evaluator.usable(self._names.pop(name))
+
+    def _branch(self, test: tile.Value, *bodies: Body) -> Exit | None:
+        span, before = self._builder.span, dict(self._names)
+        blocks: list[list[tile.Statement]] = [[], []]
+        arrivals = []
+        for body, block in zip(bodies, blocks, strict=True):
+            self._state.frame.scope.names = dict(before)
+            with self._builder.inside(block):
+                if body() is None:
+                    arrivals.append((block, self._names))
+        self._state.frame.scope.names = dict(before)
+        self._builder.span = span
+        merged = {}
+        inner_symbols = {s.symbol for block in blocks for s in block if isinstance(s, tile.Let)}
+        for name in dict.fromkeys(name for _, names in arrivals for name in names):
+            values = [names[name] if name in names else self._bound(name) for _, names in arrivals]
+            if all(_same(value, before.get(name, _UNBOUND)) for value in values):
+                continue
+            if all(_same(value, values[0]) for value in values) and _is_plain_constant(values[0]):
+                self._names[name] = values[0]
+            elif isinstance(form := _merged_form(name, values), Ended):
+                self._names[name] = form
+            else:
+                merged[name] = self._variable_for(name, form_outside(form, inner_symbols)), values
+        for side, (block, _) in enumerate(arrivals):
+            with self._builder.inside(block):
+                for variable, values in merged.values():
+                    variable.store(values[side])
+        self._builder.emit(tile.If(test, tuple(blocks[0]), tuple(blocks[1]), span))
+        self._names.update({name: variable.load() for name, (variable, _) in merged.items()})
+        return None if arrivals else _JUMPED
+
+    def _variable_for(self, name: str, form: Form) -> Variable:
+        """Sharing the enclosing loop's variable saves a copy, and keeps a guarded `+=` an accumulation."""
+        home = self._state.frame.homes.get(name)
+        return home if home and home.form == form and not home.varies_in_extent else Variable(name, form)
+
+    def run_jump(self, kind: str) -> Exit:
+        if not self._state.frame.loops:
+            raise CompileError(f"`{kind}` is outside a loop")
+        innermost = self._state.frame.loops[-1]
+        if innermost.carry is None:
+            if self._builder.depth > innermost.depth:
+                raise _NeedsRunTimeError(innermost)
+            return Exit(kind)
+        innermost.carry()
+        self._builder.emit(tile.Jump("break" if kind == "break" else "continue", self._builder.span))
+        return _JUMPED
+
+    @contextlib.contextmanager
+    def _open(self, opened: OpenLoop) -> Iterator[None]:
+        self._state.frame.loops.append(opened)
+        try:
+            yield
+        finally:
+            self._state.frame.loops.pop()
+
+    def _unroll(self, node: ast.For | ast.While, next_iteration: Callable[[], Any]) -> Exit | bool | None:
+        """Runs a loop while compiling. If it cannot be, this takes everything back and returns False."""
+        roll_back, opened = self._state.checkpoint(), OpenLoop(node, self._builder.depth)
+        try:
+            with self._open(opened):
+                while not is_run_time(going_on := next_iteration()):
+                    ending = self._evaluator.run_block(node.body) if going_on else Exit("break")
+                    if ending and ending.kind != "continue":
+                        return None if ending.kind == "break" else ending
+        except _NeedsRunTimeError as need:
+            if need.loop is not opened:
+                raise
+        roll_back()
+        return False
+
+    def run_for(self, node: ast.For) -> Exit | None:
+        iterable = self._evaluator.evaluate(node.iter)
+        if not isinstance(iterable, LoopRange):
+            items = iter(iterable if isinstance(iterable, range) else elements(iterable))
+
+            def next_item() -> bool:
+                item = next(items, _UNBOUND)
+                if item is not _UNBOUND:
+                    self._evaluator.assign(node.target, item)
+                return item is not _UNBOUND
+
+            ending = self._unroll(node, next_item)
+            if not isinstance(ending, bool):
+                return ending
+            if not isinstance(iterable, range):
+                raise CompileError("a loop over a list cannot `break` or `continue` at run time", "use loop(...)")
+            iterable = loop(iterable.start, iterable.stop, iterable.step)
+        self._stage_for(node, iterable)
+        return None
+
+    def _stage_for(self, node: ast.For, bounds: LoopRange) -> None:
+        if not isinstance(node.target, ast.Name):
+            raise CompileError("a run-time loop has one index, which cannot be unpacked")
+        name, span = node.target.id, self._builder.span
+        start, stop, step = bounds.start, bounds.stop, bounds.step
+        if at_most(1, step):
+            length = (stop - start).constant
+            last = start + (length - 1) // step.constant * step + 1 if length and step.constant else stop
+            variable = counter(name, last, start)
+            position = index(variable)
+        else:  # count the iterations instead
+            check(as_scalar(ne(step if step.symbols else step.constant, 0), "the test"), "the step of the loop is zero")
+            start, stop, step = ZERO, maximum(0, -((start - stop) // step)), ONE
+            variable = counter(f"{name}_count", stop)
+            position = bounds.start + bounds.step * variable
+
+        def body() -> Exit | None:
+            self._names[name] = position if position.symbols else position.constant
+            return self._evaluator.run_block(node.body)
+
+        self._builder.loop_ends[position] = (index(variable), start, stop, step)
+        self._stage_loop(node, body, lambda block: tile.Loop(variable, start, stop, step, block, span, bounds.promised))
+        self._names[name] = Ended(f"`{name}` is the index of a run-time loop, and ends with it", "carry it in another name")
+
+    def run_while(self, node: ast.While) -> Exit | None:
+        ending = self._unroll(node, lambda: truth(self._evaluator.evaluate(node.test)))
+        if not isinstance(ending, bool):
+            return ending
+        span = self._builder.span
+
+        def body() -> Exit | None:
+            test = truth(self._evaluator.evaluate(node.test))
+            if is_run_time(test):
+                self._branch(test, lambda: None, lambda: self.run_jump("break"))
+            return self._evaluator.run_block(node.body) if is_run_time(test) or test else self.run_jump("break")
+
+        self._stage_loop(node, body, lambda block: tile.Forever(block, span))
+        return None
+
+    def _stage_loop(self, node: ast.For | ast.While, body: Body, close: Callable[[tile.Block], tile.Statement]) -> None:
+        """Stages the body, and again whenever a carried name outgrows its form. Forms only widen, so this ends."""
+        own = node.target.id if isinstance(node, ast.For) and isinstance(node.target, ast.Name) else None
+        initial = {name: self._bound(name) for name in self._rebound(node.body) if name != own}
+        forms = {name: form_of(v) for name, v in initial.items() if v is not _UNBOUND and not isinstance(v, Ended)}
+        ended: dict[str, Ended] = {}
+        roll_back, homes = self._state.checkpoint(), self._state.frame.homes
+        while True:
+            opened = OpenLoop(node, self._builder.depth)
+            try:
+                self._names.update(ended)
+                variables = {name: self._variable_for(name, form) for name, form in forms.items()}
+                for name, variable in variables.items():
+                    variable.store(initial[name])
+                self._state.frame.homes = homes | variables
+                self._stage_body(opened, variables, body, close)
+                return
+            except _OutgrownError as outgrown:
+                if outgrown.loop is not opened:
+                    raise
+                roll_back()
+                ended |= {name: form for name, form in outgrown.forms.items() if isinstance(form, Ended)}
+                forms = {name: f for name, f in (forms | outgrown.forms).items() if not isinstance(f, Ended)}
+            finally:
+                self._state.frame.homes = homes
+
+    def _stage_body(
+        self, opened: OpenLoop, variables: dict[str, Variable], body: Body, close: Callable[[tile.Block], tile.Statement]
+    ) -> None:
+        span, before = self._builder.span, dict(self._names)
+        first = Variable("first", ScalarForm(BOOL)) if any(v.varies_in_extent for v in variables.values()) else None
+
+        def carry() -> None:
+            needed = {name: _widened(variable, self._names[name]) for name, variable in variables.items()}
+            if any(needed[name] != variable.form for name, variable in variables.items()):
+                raise _OutgrownError(opened, needed)
+            if first:
+                for name, variable in variables.items():
+                    variable.check_extents_kept(self._names[name], first.load())
+                first.store(False)
+            for name, variable in variables.items():
+                variable.store(self._names[name])
+
+        if first:
+            first.store(True)
+        opened.carry = carry
+        block: list[tile.Statement] = []
+        with self._builder.inside(block), self._open(opened):
+            self._names.update({name: variable.load() for name, variable in variables.items()})
+            if body() is None:
+                self._builder.span = span
+                carry()
+        self._builder.span = span
+        self._builder.emit(close(tuple(block)))
+        for name in self._names.keys() - before.keys():
+            before[name] = Ended(f"`{name}` is first bound in a run-time loop, and ends with it", "bind it before the loop")
+        self._state.frame.scope.names = before | {name: variable.load() for name, variable in variables.items()}
+
+    def _rebound(self, body: Sequence[ast.stmt]) -> list[str]:
+        """The names that a loop's body may rebind, leaving out branches that constants rule out."""
+        possible = set(self._targets(body, lambda test: None))
+
+        def decide(test: ast.expr) -> bool | None:
+            parts = list(ast.walk(test))
+            if any(isinstance(p, ast.Call) or (isinstance(p, ast.Name) and p.id in possible) for p in parts):
+                return None
+            roll_back = self._state.checkpoint()
+            try:
+                outcome = truth(self._evaluator.evaluate(test))
+            except CompileError:  # the body proper reports it, if it gets there
+                outcome = None
+            roll_back()
+            return outcome if isinstance(outcome, bool) else None
+
+        return list(dict.fromkeys(self._targets(body, decide)))
+
+    def _targets(self, body: Sequence[ast.stmt], decide: Callable[[ast.expr], bool | None]) -> Iterator[str]:
+        for statement in body:
+            match statement:
+                case ast.If(test, then, otherwise):
+                    outcome = decide(test)
+                    yield from self._targets(then + otherwise if outcome is None else then if outcome else otherwise, decide)
+                case ast.For(target, _, inner):
+                    yield from _names_in(target)
+                    yield from self._targets(inner, decide)
+                case ast.While(_, inner):
+                    yield from self._targets(inner, decide)
+                case ast.Assign(targets):
+                    yield from (name for target in targets for name in _names_in(target))
+                case ast.AnnAssign(target):
+                    yield from _names_in(target)
+                case ast.AugAssign(ast.Name(name)) if not isinstance(self._bound(name), Buffer):
+                    yield name
+                case ast.FunctionDef(name):
+                    yield name
+
+
+def _names_in(target: ast.expr) -> Iterator[str]:
+    return (node.id for node in ast.walk(target) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | str | Index) and a == b)
+
+
+def _is_plain_constant(thing: Any) -> bool:
+    return thing is None or isinstance(thing, int | float | str)
+
+
+def _merged_form(name: str, values: list[Any]) -> Form | Ended:
+    if any(value is _UNBOUND for value in values):
+        return Ended(f"`{name}` is bound in just one branch of a run-time `if`", "bind it before the `if`, or in both")
+    if ended := next((value for value in values if isinstance(value, Ended)), None):
+        return ended
+    return join(name, form_of(values[0]), form_of(values[-1]))
+
+
+def _widened(variable: Variable, thing: Any) -> Form | Ended:
+    return thing if isinstance(thing, Ended) else join(variable.name, variable.form, form_of(thing))

@@ -1,0 +1,71 @@
+"""Defining a function, and binding the arguments of a call that is inlined."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Any
+
+from tilec.diagnostics import CompileError
+from tilec.frontend.objects import Function, Scalar, Tensor, annotation_from
+from tilec.frontend.state import Frame
+from tilec.ir.builder import current
+from tilec.ir.index import Index, index
+from tilec.ops.elementwise import cast
+from tilec.ops.operands import as_scalar, as_storage, describe
+
+Evaluate = Callable[[ast.expr], Any]
+
+
+def evaluate_annotation(node: ast.expr | None, evaluate: Evaluate) -> Tensor | Scalar | None:
+    """Anything but `Tensor` and `Scalar`, such as `list[int]`, marks a constant and is not looked into."""
+    match node:
+        case ast.BinOp(left, ast.BitOr(), right):
+            return evaluate_annotation(left, evaluate) or evaluate_annotation(right, evaluate)
+        case ast.Call() | ast.Name() | ast.Attribute() if getattr(node, "id", "") not in ("str", "dict", "object"):
+            return annotation_from(evaluate(node))
+    return None
+
+
+def define(node: ast.FunctionDef | ast.Lambda, frame: Frame, evaluate: Evaluate) -> Function:
+    def parameter(arg: ast.arg, kind: Any, default: ast.expr | None) -> Parameter:
+        annotation = evaluate_annotation(arg.annotation, evaluate) or Parameter.empty
+        return Parameter(arg.arg, kind, default=evaluate(default) if default else Parameter.empty, annotation=annotation)
+
+    args = node.args
+    defaults = [None] * (len(args.args) - len(args.defaults)) + args.defaults
+    parameters = [parameter(a, Parameter.POSITIONAL_OR_KEYWORD, d) for a, d in zip(args.args, defaults, strict=True)]
+    parameters += [parameter(args.vararg, Parameter.VAR_POSITIONAL, None)] if args.vararg else []
+    parameters += [parameter(a, Parameter.KEYWORD_ONLY, d) for a, d in zip(args.kwonlyargs, args.kw_defaults, strict=True)]
+    return Function(getattr(node, "name", "lambda"), node, frame.source, frame.scope, Signature(parameters))
+
+
+def bind(function: Function, arguments: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    """Annotations hold for an inlined call as they do for a launch."""
+    try:
+        bound = function.signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        hint = f"the parameters are ({', '.join(function.signature.parameters)})"
+        raise CompileError(f"{function.name}(): {error}", hint) from None
+    bound.apply_defaults()
+    named_sizes: dict[str, Index] = {}
+    for name, value in bound.arguments.items():
+        annotation, what = function.signature.parameters[name].annotation, f"`{name}` of {function.name}()"
+        if isinstance(annotation, Scalar) and value is not None:
+            as_scalar(value, what)
+            bound.arguments[name] = cast(value, annotation.dtype) if annotation.dtype else value
+        elif isinstance(annotation, Tensor) and value is not None:
+            _check_tensor(value, annotation, named_sizes, what)
+    return dict(bound.arguments)
+
+
+def _check_tensor(value: Any, annotation: Tensor, named_sizes: dict[str, Index], what: str) -> None:
+    tensor = as_storage(value, what)
+    reason = f"{describe(tensor)} does not fit the annotation on {what}"
+    if annotation.dtype not in (None, tensor.dtype) or not annotation.accepts_rank(tensor.rank):
+        raise CompileError(reason)
+    for axis, size in zip(annotation.axes, tensor.shape, strict=False):
+        if isinstance(axis, int | str):
+            wanted = index(axis) if isinstance(axis, int) else named_sizes.setdefault(axis, size)
+            current().require(size, "==", wanted, reason)

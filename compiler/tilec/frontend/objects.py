@@ -1,0 +1,142 @@
+"""Compile-time values other than Python's own numbers, strings and collections."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilec import limits
+from tilec.diagnostics import CompileError, Source
+from tilec.ir.dtypes import DType
+from tilec.ir.index import Index
+from tilec.ops.operands import as_dtype, describe
+
+
+class Axis(enum.Enum):
+    STATIC = "STATIC"
+    DYNAMIC = "DYNAMIC"
+
+
+class Tensor:
+    """Annotates a tensor parameter.
+
+    Each axis is a size that it must have, `STATIC` (compiled in), `DYNAMIC`, or a name that stands for one dynamic
+    size wherever it appears. A last `...` leaves the remaining axes undeclared.
+    """
+
+    def __init__(self, shape: Any = None, dtype: Any = None) -> None:
+        axes = [...] if shape is None else shape
+        if not isinstance(axes, list | tuple):
+            raise CompileError(f"the shape of a Tensor is a list, not {describe(shape)}")
+        self.open_ended = bool(axes) and axes[-1] is ...
+        self.axes = tuple(axes[: len(axes) - self.open_ended])
+        self.dtype: DType | None = None if dtype is None else as_dtype(dtype)
+        for axis in self.axes:
+            if not isinstance(axis, str | Axis) and not (type(axis) is int and 0 <= axis < 1 << 62):
+                raise CompileError(f"{describe(axis)} is not an axis", 'write a size, STATIC, DYNAMIC or a name: "M"')
+        if not (axes and len(self.axes) <= limits.RANK):
+            raise CompileError(f"a Tensor has 1 to {limits.RANK} axes")
+
+    def __or__(self, other: None) -> Tensor:
+        return self
+
+    def accepts_rank(self, rank: int) -> bool:
+        return rank == len(self.axes) or (self.open_ended and rank > len(self.axes))
+
+    def axis(self, position: int) -> int | str | Axis | None:
+        return self.axes[position] if position < len(self.axes) else None
+
+
+class Scalar:
+    """Annotates a number that is passed at run time, so another value needs no other build."""
+
+    def __init__(self, dtype: Any = None) -> None:
+        self.dtype: DType | None = None if dtype is None else as_dtype(dtype)
+
+    def __or__(self, other: None) -> Scalar:
+        return self
+
+
+def annotation_from(thing: Any) -> Tensor | Scalar | None:
+    return thing() if thing is Tensor or thing is Scalar else thing if isinstance(thing, Tensor | Scalar) else None
+
+
+class Sizes(tuple[Any, ...]):
+    """A shape. Authors write shapes as lists and as tuples, so it joins and compares with either."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    """Stands for a name that has no single value after a run-time loop or branch.
+
+    If `unless_equal` is given, it would have one were those sizes equal, which a call can be made to ensure.
+    """
+
+    reason: str
+    hint: str
+    unless_equal: tuple[tuple[Index, Index], ...] = ()
+
+
+class Scope:
+    def __init__(self, parent: Scope | None = None, outside: Callable[[str], Any] | None = None) -> None:
+        self.names: dict[str, Any] = {}
+        self.parent = parent
+        self._outside = outside  # a Python function's globals; raises KeyError
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.names:
+            return self.names[name]
+        if self.parent is not None:
+            return self.parent[name]
+        if self._outside is None:
+            raise KeyError(name)
+        return self._outside(name)
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self.names
+        yield from self.parent or ()
+
+
+@dataclass(eq=False)
+class Function:
+    """A helper or a kernel. The defaults and annotations in its signature are already evaluated."""
+
+    name: str
+    node: ast.FunctionDef | ast.Lambda
+    source: Source
+    scope: Scope
+    signature: inspect.Signature
+    is_kernel: bool = False
+
+
+@dataclass(frozen=True)
+class Namespace:
+    """A module or a configuration object: attributes, and nothing else. `find` raises KeyError."""
+
+    name: str
+    find: Callable[[str], Any] = field(compare=False)
+    identity: Any = None
+    members: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    @staticmethod
+    def of(name: str, members: Mapping[str, Any]) -> Namespace:
+        return Namespace(name, members.__getitem__, id(members), members)
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    function: Callable[..., Any]
+    receiver: Any
+    mutates: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class LoopRange:
+    start: Index
+    stop: Index
+    step: Index
+    promised: bool = False

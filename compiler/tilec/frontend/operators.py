@@ -1,0 +1,251 @@
+"""Operators, subscripts and attributes: Python's meaning on constants, within limits, and the ops' on the rest."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+from tilec import language, limits
+from tilec.diagnostics import CompileError
+from tilec.frontend.objects import LoopRange, Method, Namespace, Sizes
+from tilec.ir.dtypes import BOOL
+from tilec.ir.index import Index
+from tilec.ops import elementwise as ew
+from tilec.ops.operands import describe, is_run_time, is_tensor, public_index, scalar_kind, valid_of
+from tilec.ops.slicing import get_item
+
+_Operation = Callable[[Any, Any], Any]
+BINARY: dict[type[ast.AST], tuple[str, _Operation, _Operation]] = {
+    ast.Add: ("+", operator.add, language.add),
+    ast.Sub: ("-", operator.sub, language.sub),
+    ast.Mult: ("*", operator.mul, language.mul),
+    ast.Div: ("/", operator.truediv, language.div),
+    ast.FloorDiv: ("//", operator.floordiv, language.floor_div),
+    ast.Mod: ("%", operator.mod, language.remainder),
+    ast.Pow: ("**", operator.pow, language.pow),
+    ast.MatMult: ("@", operator.matmul, language.matmul),
+    ast.BitAnd: ("&", operator.and_, ew.AND),
+    ast.BitOr: ("|", operator.or_, ew.OR),
+    ast.BitXor: ("^", operator.xor, ew.XOR),
+    ast.LShift: ("<<", operator.lshift, ew.SHL),
+    ast.RShift: (">>", operator.rshift, ew.SHR),
+}
+_ORDERINGS: dict[type[ast.AST], tuple[_Operation, _Operation]] = {
+    ast.Lt: (operator.lt, language.lt),
+    ast.LtE: (operator.le, language.le),
+    ast.Gt: (operator.gt, language.gt),
+    ast.GtE: (operator.ge, language.ge),
+}
+_TORCH_HABITS = {
+    "T": "transpose(t, 0, 1)", "to": "cast(t, dtype)", "astype": "cast(t, dtype)", "float": "cast(t, DT_FP32)",
+    "max": "amax(t) or maximum(a, b)", "min": "amin(t) or minimum(a, b)", "clamp": "clip(t, low, high)",
+    "size": "t.shape", "cat": "concat(ts, dim)", "empty": "tensor(shape, dtype)", "inf": "math.inf",
+}  # fmt: skip
+
+
+def suggestion(name: str, known: Iterable[str]) -> str | None:
+    if name in _TORCH_HABITS:
+        return f"use {_TORCH_HABITS[name]}"
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f"did you mean `{close[0]}`?" if close else None
+
+
+@contextmanager
+def python_rules() -> Iterator[None]:
+    """Reports what Python refuses to do with constants as the author's mistake."""
+    try:
+        yield
+    except (ArithmeticError, ValueError, TypeError, LookupError) as error:
+        raise CompileError(f"no entry {error}" if isinstance(error, KeyError) else str(error.args[-1])) from None
+
+
+def leaves(thing: Any) -> Iterator[Any]:
+    """Everything inside nested collections, which may share parts and so be far larger than they look."""
+    pending, seen = [thing], 0
+    while pending:
+        item = pending.pop()
+        seen += 1 + (len(item) // 16 if isinstance(item, str) else 0)
+        check_length(seen)
+        if isinstance(item, list | tuple | dict):
+            pending += [*item.items()] if isinstance(item, dict) else item
+        else:
+            yield item
+
+
+def constant(thing: Any, what: str) -> Any:
+    for leaf in leaves(thing):
+        if is_run_time(leaf):
+            raise CompileError(f"{what} must be known while compiling, but this is {describe(leaf)}")
+    return thing
+
+
+def check_length(length: int) -> None:
+    if length > limits.COLLECTION_LENGTH:
+        raise CompileError(f"a compile-time value is longer than the limit of {limits.COLLECTION_LENGTH} items")
+
+
+def check_bits(bits: float) -> None:
+    if bits > limits.INTEGER_BITS:
+        raise CompileError(f"a compile-time integer is larger than the limit of {limits.INTEGER_BITS} bits")
+
+
+def bounded(result: Any) -> Any:
+    if isinstance(result, complex):
+        raise CompileError("the result is a complex number")
+    if isinstance(result, int):
+        check_bits(result.bit_length())
+    elif isinstance(result, list | tuple | dict | str):
+        check_length(len(result))
+    return result
+
+
+def elements(thing: Any) -> list[Any]:
+    if isinstance(thing, range):
+        check_length(len(thing[: limits.COLLECTION_LENGTH + 1]))
+    elif not isinstance(thing, list | tuple | dict | str):
+        what = "a run-time range" if isinstance(thing, LoopRange) else describe(thing)
+        raise CompileError(f"cannot go through {what} while compiling", "use `for i in loop(n)`, and index with i")
+    return list(thing)
+
+
+def binary(op: ast.operator, a: Any, b: Any) -> Any:
+    symbol, on_constants, at_run_time = BINARY[type(op)]
+    if is_run_time(a) or is_run_time(b):
+        return at_run_time(a, b)
+    if scalar_kind(a) and scalar_kind(b):
+        if isinstance(a, int) and isinstance(b, int) and a and symbol in ("**", "<<"):
+            check_bits(b * (a.bit_length() - 1) if symbol == "**" else b)
+    elif symbol == "+" and Sizes in (type(a), type(b)) and all(isinstance(x, list | tuple) for x in (a, b)):
+        return bounded(Sizes((*a, *b)))
+    elif symbol == "*" and any(isinstance(x, int) for x in (a, b)):
+        count, items = (a, b) if isinstance(a, int) else (b, a)
+        check_length(count * len(items) if isinstance(items, list | tuple | str) else 0)
+    elif symbol != "+":
+        raise CompileError(f"`{symbol}` does not take {describe(a)} and {describe(b)}")
+    with python_rules():
+        return bounded(on_constants(a, b))
+
+
+def unary(op: ast.unaryop, a: Any) -> Any:
+    if isinstance(op, ast.Not):
+        test = truth(a)
+        return ew.NOT(test) if is_run_time(test) else not test
+    if is_run_time(a):
+        return ew.NEG(a) if isinstance(op, ast.USub) else ew.NOT(a) if isinstance(op, ast.Invert) else a
+    with python_rules():
+        return -a if isinstance(op, ast.USub) else ~a if isinstance(op, ast.Invert) else +a
+
+
+def truth(thing: Any) -> Any:
+    """A bool, constant or run-time."""
+    if is_tensor(thing):
+        raise CompileError(
+            f"{describe(thing)} is neither true nor false",
+            "reduce it with amax() or amin(), combine masks with & | ~, or choose elements with where()",
+        )
+    return language.cast(thing, BOOL) if is_run_time(thing) else bool(thing)
+
+
+def _equal(a: Any, b: Any) -> Any:
+    if isinstance(a, Index) and scalar_kind(b) == "int" and (a - b).constant is not None:
+        return a == b
+    if is_run_time(a) or is_run_time(b):
+        return False if a is None or b is None else language.eq(a, b)
+    both_sequences = isinstance(a, list | tuple) and isinstance(b, list | tuple)
+    if both_sequences and (type(a) is type(b) or Sizes in (type(a), type(b))):
+        if not any(map(is_run_time, [*leaves(a), *leaves(b)])):
+            return list(a) == list(b)
+        return len(a) == len(b) and _combined(language.logical_and, map(_equal, a, b), decisive=False)
+    return constant(a, "what is compared") == constant(b, "what is compared")
+
+
+def _combined(combine: _Operation, tests: Iterable[Any], *, decisive: bool) -> Any:
+    results = [truth(test) for test in tests]
+    if any(result is decisive for result in results):
+        return decisive
+    return reduce(combine, filter(is_run_time, results), not decisive)
+
+
+def any_of(tests: Iterable[Any]) -> Any:
+    return _combined(language.logical_or, tests, decisive=True)
+
+
+def all_of(tests: Iterable[Any]) -> Any:
+    return _combined(language.logical_and, tests, decisive=False)
+
+
+def compare(op: ast.cmpop, a: Any, b: Any) -> Any:
+    match op:
+        case ast.Eq():
+            return _equal(a, b)
+        case ast.NotEq() if is_tensor(a) or is_tensor(b):
+            return a is None or b is None or language.ne(a, b)
+        case ast.Is() if any(isinstance(x, bool) for x in (a, b)) and any(map(is_run_time, (a, b))):
+            raise CompileError("`is` cannot test a run-time value", "use ==, or the value itself")
+        case ast.Is():
+            return a is b or (type(a) is type(b) and isinstance(a, int | str | Namespace) and a == b)
+        case ast.In() if isinstance(b, list | tuple) and any(map(is_run_time, [*leaves(a), *leaves(b)])):
+            return any_of(_equal(a, item) for item in b)
+        case ast.In():
+            with python_rules():
+                return constant(a, "what is looked for") in (b if isinstance(b, dict | str) else elements(b))
+        case ast.NotEq() | ast.IsNot() | ast.NotIn():
+            opposite = {ast.NotEq: ast.Eq, ast.IsNot: ast.Is, ast.NotIn: ast.In}[type(op)]
+            return unary(ast.Not(), compare(opposite(), a, b))
+    on_constants, at_run_time = _ORDERINGS[type(op)]
+    if is_run_time(a) or is_run_time(b):
+        return at_run_time(a, b)
+    with python_rules():
+        return on_constants(constant(a, "what is compared"), constant(b, "what is compared"))
+
+
+def checked_key(key: Any) -> Any:
+    constant([key.start, key.stop, key.step] if isinstance(key, slice) else key, "the subscript of a list or dict")
+    return key
+
+
+def subscript(container: Any, key: Any) -> Any:
+    if is_tensor(container):
+        return get_item(container, key)
+    if not isinstance(container, list | tuple | dict | str | range):
+        raise CompileError(f"{describe(container)} takes no subscript")
+    with python_rules():
+        item = container[checked_key(key)]
+    return Sizes(item) if isinstance(container, Sizes) and isinstance(key, slice) else item
+
+
+_COLLECTION_METHODS: dict[tuple[type, str], tuple[Callable[..., Any], bool]] = {
+    (list, "append"): (lambda items, item: items.append(item), True),
+    (list, "extend"): (lambda items, more: items.extend(elements(more)), True),
+    (dict, "get"): (lambda entries, key, default=None: entries.get(checked_key(key), default), False),
+    (dict, "keys"): (lambda entries: list(entries), False),
+    (dict, "values"): (lambda entries: list(entries.values()), False),
+    (dict, "items"): (lambda entries: list(entries.items()), False),
+}
+
+
+def attribute(thing: Any, name: str) -> Any:
+    if isinstance(thing, Namespace):
+        try:
+            return thing.find(name)
+        except KeyError:
+            raise CompileError(f"{thing.name} has no `{name}`", suggestion(name, thing.members)) from None
+    if is_tensor(thing):
+        properties = {"shape": thing.shape, "valid_shape": valid_of(thing), "dtype": thing.dtype, "ndim": thing.rank}
+        if name in properties:
+            found = properties[name]
+            return Sizes(map(public_index, found)) if isinstance(found, tuple) else found
+    if (is_tensor(thing) or scalar_kind(thing)) and name in language.__all__ and callable(getattr(language, name)):
+        return Method(getattr(language, name), thing)
+    if (type(thing), name) in _COLLECTION_METHODS:
+        function, mutates = _COLLECTION_METHODS[type(thing), name]
+        return Method(function, thing, mutates)
+    if isinstance(thing, tuple) and name in getattr(thing, "_fields", ()):
+        return getattr(thing, name)
+    known = [*language.__all__, "shape", "valid_shape", "dtype", "ndim"] if is_tensor(thing) else []
+    raise CompileError(f"{describe(thing)} has no attribute `{name}`", suggestion(name, known))

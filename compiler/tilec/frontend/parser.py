@@ -1,0 +1,141 @@
+"""Text to syntax tree, with syntax errors that say what to change."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from lark import Lark, Token
+from lark.exceptions import UnexpectedCharacters, UnexpectedToken, VisitError
+from lark.indenter import DedentError, Indenter
+
+from tilec import limits
+from tilec.diagnostics import CompileError, Source, Span
+from tilec.frontend import syntax
+
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_UNSUPPORTED = set(keyword.kwlist)  # the grammar's own keywords never arrive as names
+
+
+class _SyntaxProblemError(Exception):
+    def __init__(self, message: str, hint: str, token: Token) -> None:
+        self.message, self.hint, self.token = message, hint, token
+
+
+class _Layout(Indenter):
+    """Indentation and brackets for one text."""
+
+    NL_type = "_NEWLINE"
+    OPEN_PAREN_types = ["LPAR", "LSQB", "LBRACE"]  # noqa: RUF012
+    CLOSE_PAREN_types = ["RPAR", "RSQB", "RBRACE"]  # noqa: RUF012
+    INDENT_type = "_INDENT"
+    DEDENT_type = "_DEDENT"
+    tab_len = 8
+
+    def process(self, stream: Iterator[Token]) -> Iterator[Token]:
+        return super().process(self._checked(stream))
+
+    def _checked(self, stream: Iterator[Token]) -> Iterator[Token]:
+        brackets: list[Token] = []
+        margins = [""]
+        for token in stream:
+            if token.type == "NAME" and token in _UNSUPPORTED:
+                hint = "the language has functions, assignments, if, for, while, assert and return"
+                raise _SyntaxProblemError(f"`{token}` is not part of the tile language", hint, token)
+            if token.type in self.OPEN_PAREN_types:
+                brackets.append(token)
+                if len(brackets) > limits.SYNTAX_DEPTH:
+                    message = f"brackets nest deeper than the limit of {limits.SYNTAX_DEPTH}"
+                    raise _SyntaxProblemError(message, "name some of the inner parts", token)
+            elif token.type in self.CLOSE_PAREN_types and (not brackets or _CLOSERS[brackets.pop()] != token):
+                raise _SyntaxProblemError(f"`{token}` closes nothing", "check the brackets before it", token)
+            elif token.type == self.NL_type and not brackets:
+                self._follow_margin(margins, token)
+            self.unclosed = brackets[-1] if brackets else None
+            yield token
+
+    def _follow_margin(self, margins: list[str], newline: Token) -> None:
+        """Compares margins as text, so that a mix of tabs and spaces cannot be read two ways."""
+        margin = newline.rpartition("\n")[2].replace("\f", "")
+        if margin.startswith(margins[-1]):
+            margins += [margin] * (margin != margins[-1])
+        elif margin in margins:
+            del margins[margins.index(margin) + 1 :]
+        else:
+            where = Token("", " ", line=newline.end_line, column=len(margin) + 1)
+            raise _SyntaxProblemError("the indentation matches no outer line", "do not mix tabs and spaces", where)
+
+
+@cache
+def _grammar() -> Lark:
+    text = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
+    return Lark(text, start="module", parser="lalr", lexer="basic", propagate_positions=True)
+
+
+def read_source(name: str, text: str, first_line: int = 1) -> Source:
+    if len(text) > limits.SOURCE_BYTES:
+        raise CompileError(f"{name} is larger than the limit of {limits.SOURCE_BYTES} bytes")
+    return Source(name, re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")), first_line)
+
+
+def parse(source: Source) -> ast.Module:
+    layout = _Layout()
+    try:
+        parser = _grammar().parse_interactive()
+        last = None
+        for token in layout.process(_grammar().lex(source.text + "\n")):
+            parser.feed_token(last := token)
+        return syntax.build(parser.feed_eof(last), source, _parse_field)
+    except _SyntaxProblemError as problem:
+        raise CompileError(problem.message, problem.hint, _span(source, problem.token)) from None
+    except UnexpectedCharacters as error:
+        where = Token("", error.char, line=error.line, column=error.column)
+        if error.char in "'\"":
+            raise CompileError("the string is not closed", "add the closing quote", _span(source, where)) from None
+        hint = "outside strings and comments, punctuation is ASCII" if not error.char.isascii() else "remove it"
+        raise CompileError(f"unexpected character {error.char!r}", hint, _span(source, where)) from None
+    except UnexpectedToken as error:
+        raise _unexpected(source, error, layout.unclosed) from None
+    except DedentError:
+        raise CompileError("inconsistent indentation", span=Span(source, source.first_line, 0, 1)) from None
+    except VisitError as error:
+        raise error.orig_exc from None
+
+
+def _parse_field(text: str) -> ast.expr:
+    try:
+        match parse(Source("", f"({text})")).body:
+            case [ast.Expr(value)] if text.strip():
+                return value
+    except CompileError:
+        pass
+    raise CompileError(f"the f-string field {{{text}}} is not an expression")
+
+
+def _span(source: Source, token: Token) -> Span:
+    column = (token.column or 1) - 1
+    return Span(source, (token.line or 1) + source.first_line - 1, column, column + len(token))
+
+
+def _unexpected(source: Source, error: UnexpectedToken, unclosed: Token | None) -> CompileError:
+    token, expected = error.token, error.expected
+    if unclosed is not None and (token.type in ("$END", "_DEDENT") or token.line != unclosed.line):
+        hint = f"add a comma or `{_CLOSERS[unclosed]}` before line {(token.line or 1) + source.first_line - 1}"
+        return CompileError(f"`{unclosed}` is not closed", hint, _span(source, unclosed))
+    if token.type == "_INDENT":
+        where = Token("", " ", line=token.end_line, column=len(token) + 1)
+        return CompileError("unexpected indentation", "line it up with the statement before it", _span(source, where))
+    if "_INDENT" in expected:
+        return CompileError("expected an indented block", "indent the body, or write `pass`", _span(source, token))
+    found = {"_NEWLINE": "end of line", "$END": "end of file", "_DEDENT": "end of block"}.get(token.type, f"`{token}`")
+    if "NAME" in expected:
+        hint = "a name or a value belongs here"
+    elif token.type == "_NEWLINE" and "COLON" in expected:
+        hint = "a `:` belongs at the end of the line"
+    else:
+        hint = "an operator, a comma or a bracket may be missing before it"
+    return CompileError(f"unexpected {found[:60]}", hint, _span(source, token))

@@ -1,0 +1,164 @@
+"""Stages a kernel for one kind of arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tilec.diagnostics import CompileError
+from tilec.frontend.evaluator import Evaluator
+from tilec.frontend.objects import Function
+from tilec.frontend.state import Frame
+from tilec.frontend.syntax import span_of
+from tilec.ir import tile
+from tilec.ir.builder import Builder
+from tilec.ir.dtypes import INT64, SCALAR_TYPES, DType
+from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, index
+from tilec.ir.memory import Buffer, Window
+from tilec.ops.elementwise import cast
+from tilec.ops.operands import as_scalar, as_tensor, describe, is_tensor, scalar_kind
+from tilec.ops.primitives import from_index, read_whole
+from tilec.ops.tiles import write
+
+
+@dataclass(frozen=True)
+class TensorKind:
+    """An axis is a size that is compiled in, the name of a dynamic size, or None for a dynamic size of its own."""
+
+    dtype: DType
+    axes: tuple[int | str | None, ...]
+    unit_stride: bool
+
+
+@dataclass(frozen=True)
+class ScalarKind:
+    dtype: DType
+
+
+def stage(function: Function, arguments: Mapping[str, Any], world_size: Callable[[], int]) -> tile.Function:
+    """`arguments` holds a kind for each run-time parameter, and the value of each constant one.
+
+    Ops find out that two dynamic sizes must be equal only when they meet. Staging then starts over with one symbol
+    for both, so that every later proof knows it.
+    """
+    span = span_of(function.node, function.source)
+    parameters = _declare(arguments)
+    axes = {size.atom for p in parameters for size in p.axes if isinstance(size.atom, Symbol)}
+    equal: dict[Symbol, Index] = {}
+    requirements: list[tile.Requirement] = []
+    while True:
+        builder = Builder(span, world_size)
+        try:
+            unified = [_with_sizes(parameter, equal) for parameter in parameters]
+            staged = _run(function, arguments, unified, builder)
+        except CompileError:
+            if not _learn(builder.requirements, axes, equal):
+                raise
+        else:
+            if not _learn(builder.requirements, axes, equal):
+                known = tuple(dict.fromkeys(requirements + builder.requirements))
+                return replace(staged, signature=replace(staged.signature, requirements=known))
+        requirements += builder.requirements
+
+
+def _learn(requirements: list[tile.Requirement], axes: set[Any], equal: dict[Symbol, Index]) -> bool:
+    known = len(equal)
+    for requirement in requirements:
+        left, right = requirement.left.substitute(equal), requirement.right.substitute(equal)
+        for size, value in sorted([(left, right), (right, left)], key=lambda pair: pair[0].key, reverse=True):
+            symbol = size.atom
+            if requirement.relation == "==" and isinstance(symbol, Symbol) and symbol in axes - value.symbols:
+                equal.update({other: old.substitute({symbol: value}) for other, old in equal.items()} | {symbol: value})
+                break
+    return len(equal) > known
+
+
+def _strides(name: str, shape: Shape, unit_stride: bool) -> Shape:
+    def stride(axis: int) -> Index:
+        if axis == len(shape) - 1 and unit_stride:
+            return ONE
+        return ZERO if shape[axis] == 1 else index(Symbol(f"{name}_stride{axis}", at_launch=True))
+
+    return tuple(map(stride, range(len(shape))))
+
+
+def _declare(arguments: Mapping[str, Any]) -> list[tile.Parameter]:
+    named: dict[str, Symbol] = {}
+
+    def size(name: str, position: int, axis: int | str | None) -> Index:
+        if isinstance(axis, str):
+            return index(named.setdefault(axis, Symbol(axis, 0, at_launch=True)))
+        return index(Symbol(f"{name}_size{position}", 0, at_launch=True) if axis is None else axis)
+
+    parameters = []
+    for name, kind in arguments.items():
+        if isinstance(kind, TensorKind):
+            shape = tuple(size(name, position, axis) for position, axis in enumerate(kind.axes))
+            buffer = Buffer(name, kind.dtype, shape, "parameter", _strides(name, shape, kind.unit_stride))
+            parameters.append(tile.Parameter(name, buffer, shape))
+        elif isinstance(kind, ScalarKind):
+            buffer = Buffer(name, SCALAR_TYPES[kind.dtype.kind], (), "parameter")
+            symbol = Symbol(name, at_launch=True) if buffer.dtype is INT64 else None
+            parameters.append(tile.Parameter(name, buffer, (), symbol))
+    return parameters
+
+
+def _with_sizes(parameter: tile.Parameter, equal: dict[Symbol, Index]) -> tile.Parameter:
+    shape = tuple(size.substitute(equal) for size in parameter.axes)
+    return replace(parameter, buffer=replace(parameter.buffer, shape=shape))
+
+
+def _run(
+    function: Function, arguments: Mapping[str, Any], parameters: list[tile.Parameter], builder: Builder
+) -> tile.Function:
+    span = builder.span
+    evaluator = Evaluator(builder, Frame(function.source, function.scope, 0))
+    with builder.active():
+        bound = dict(arguments)
+        for parameter in parameters:
+            if parameter.symbol or parameter.buffer.rank:
+                bound[parameter.name] = index(parameter.symbol) if parameter.symbol else parameter.buffer
+            else:
+                bound[parameter.name] = cast(read_whole(parameter.buffer), arguments[parameter.name].dtype)
+        try:
+            returned = evaluator.run_function(function, bound)
+            several = isinstance(returned, tuple | list)
+            builder.span = evaluator.returned_at or span
+            results = _results(returned if several else [] if returned is None else [returned], builder)
+        except CompileError as error:
+            error.span = error.span or builder.span
+            raise
+        finally:
+            evaluator.state.undo_changes()  # the module's lists and dicts outlive this build
+    body = tuple(s for s in builder.block if not (isinstance(s, tile.Alloc) and s.buffer.role == "result"))
+    written = frozenset(buffer for buffer in tile.buffers_written(body) if buffer.is_argument)
+    signature = tile.Signature(function.name, span, tuple(parameters), results, several, (), written, builder.rank_symbol)
+    return tile.Function(signature, body)
+
+
+def _results(things: Any, builder: Builder) -> tuple[tile.Result, ...]:
+    results = []
+    for thing in things:
+        name = f"result{len(results)}" if len(things) > 1 else "result"
+        if isinstance(thing, Buffer) and thing.role == "local":  # built in place, in the caller's memory
+            thing.role, thing.name = "result", thing.name or name
+            thing.given_strides = _strides(thing.name, thing.shape, True)
+            results.append(tile.Result(thing))
+        elif is_tensor(thing):
+            value = as_tensor(thing, name)
+            buffer = Buffer(name, value.dtype, value.shape, "result", _strides(name, value.shape, True))
+            builder.emit(tile.Write(Window.at(buffer), value, value.valid, builder.span, value.tiles))
+            extents = (_scalar_result(f"{name}_valid{k}", from_index(extent)) for k, extent in enumerate(value.valid))
+            results.append(tile.Result(buffer, None if value.valid == value.shape else tuple(extents)))
+        elif scalar_kind(thing):
+            results.append(tile.Result(_scalar_result(name, as_scalar(thing, "the result"))))
+        else:
+            raise CompileError(f"a kernel returns tensors and numbers, not {describe(thing)}")
+    return tuple(results)
+
+
+def _scalar_result(name: str, value: tile.Value) -> Buffer:
+    buffer = Buffer(name, value.dtype, (), "result")
+    write(Window.at(buffer), value)
+    return buffer

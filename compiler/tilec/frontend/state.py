@@ -1,0 +1,98 @@
+"""What the evaluator keeps while it runs: frames, a step budget, and a way back to an earlier point."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilec import limits
+from tilec.diagnostics import CompileError, Source
+from tilec.frontend.objects import Scope
+from tilec.frontend.variables import Variable
+from tilec.ir.builder import Builder
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a block ended early. After "jump" the rest of the block is out of reach at run time."""
+
+    kind: str  # "break", "continue", "return" or "jump"
+    value: Any = None
+
+
+@dataclass(eq=False)
+class OpenLoop:
+    """A loop being evaluated. `carry` ends an iteration of a run-time one; an unrolled one has none."""
+
+    node: ast.For | ast.While
+    depth: int
+    carry: Callable[[], None] | None = None
+
+
+@dataclass(eq=False)
+class Frame:
+    source: Source
+    scope: Scope
+    depth: int
+    is_module: bool = False
+    loops: list[OpenLoop] = field(default_factory=list)
+    homes: dict[str, Variable] = field(default_factory=dict)  # where the enclosing run-time loops keep each name
+
+
+class State:
+    def __init__(self, builder: Builder, frame: Frame) -> None:
+        self.builder = builder
+        self.frame = frame
+        self._steps = 0
+        self._births: dict[int, tuple[Any, object]] = {}
+        self._undo: list[Callable[[], Any]] = []
+
+    def spend(self, steps: int = 1) -> None:
+        self._steps += steps
+        if self._steps > limits.STEPS:
+            raise CompileError(
+                f"compiling takes more than the limit of {limits.STEPS} steps",
+                "`for` and `while` on constants run while compiling; write loop(...) for a run-time loop",
+            )
+
+    def fresh(self, thing: Any) -> Any:
+        """Notes a newly made value: its size counts as work, and a list or dict may change in this block."""
+        if isinstance(thing, list | tuple | dict | str):
+            self.spend(len(thing) // 4)
+        if isinstance(thing, list | dict) and self.builder.depth:
+            self._births[id(thing)] = (thing, self.builder.block)
+        return thing
+
+    def before_change(self, container: list[Any] | dict[Any, Any], *, only_grows: bool = False) -> None:
+        if self.builder.depth and self._births.get(id(container), (None, None))[1] is not self.builder.block:
+            raise CompileError(
+                f"a {type(container).__name__} from outside cannot change under run-time control flow",
+                "lists and dicts exist only while compiling; write into a tensor instead",
+            )
+        if isinstance(container, dict):
+            entries = self.fresh(dict(container))
+            self._undo += [lambda: container.update(entries), container.clear]
+        else:
+            tail = slice(len(container) if only_grows else 0, None)
+            items = self.fresh(container[tail])
+            self._undo.append(lambda: container.__setitem__(tail, items))
+
+    def undo_changes(self, keep: int = 0) -> None:
+        while len(self._undo) > keep:
+            self._undo.pop()()
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Returns a function that takes back everything evaluated from here on."""
+        scope, block, tiles = self.frame.scope, self.builder.block, self.builder.tiles
+        names, emitted, changes = dict(scope.names), len(block), len(self._undo)
+        self.spend(len(names) // 16)
+
+        def roll_back() -> None:
+            scope.names = dict(names)
+            del block[emitted:]
+            self.builder.tiles = tiles
+            self.undo_changes(changes)
+
+        return roll_back

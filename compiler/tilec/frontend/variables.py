@@ -1,0 +1,166 @@
+"""Names that are rebound under run-time control flow. Each lives in a variable: a few buffers of a fixed form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tilec.frontend.objects import Ended
+from tilec.frontend.operators import leaves
+from tilec.ir.builder import current
+from tilec.ir.dtypes import BOOL, FP64, INT64, SCALAR_TYPES, DType
+from tilec.ir.index import Index, Shape, Symbol, index
+from tilec.ir.memory import Buffer, Window
+from tilec.ir.tile import Let, Value
+from tilec.ops import arithmetic
+from tilec.ops.checks import check, literal
+from tilec.ops.operands import as_scalar, as_tensor, describe, is_tensor, public, scalar_kind, valid_of
+from tilec.ops.primitives import converted, from_index, read_whole
+from tilec.ops.tiles import allocate, write
+
+
+@dataclass(frozen=True)
+class ScalarForm:
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class TensorForm:
+    dtype: DType
+    shape: Shape
+    valid: tuple[Index | None, ...]  # None where the extent varies, and so is stored too
+
+
+@dataclass(frozen=True)
+class SequenceForm:
+    kind: type
+    items: tuple[Form, ...]
+
+
+@dataclass(frozen=True)
+class FixedForm:
+    """A compile-time value, which must stay what it is."""
+
+    value: Any
+
+
+Form = ScalarForm | TensorForm | SequenceForm | FixedForm
+_WIDENING = (BOOL, INT64, FP64)
+
+
+def form_of(thing: Any) -> Form:
+    if is_tensor(thing):
+        return TensorForm(thing.dtype, thing.shape, valid_of(thing))
+    if kind := scalar_kind(thing):
+        return ScalarForm(SCALAR_TYPES[kind])
+    if isinstance(thing, list | tuple) and any(is_tensor(leaf) or scalar_kind(leaf) for leaf in leaves(thing)):
+        return SequenceForm(list if isinstance(thing, list) else tuple, tuple(map(form_of, thing)))
+    return FixedForm(thing)
+
+
+def join(name: str, a: Form, b: Form) -> Form | Ended:
+    """The form that holds values of either, or why there is none."""
+    unless_equal: tuple[tuple[Index, Index], ...] = ()
+    match a, b:
+        case ScalarForm(), ScalarForm():
+            return ScalarForm(max(a.dtype, b.dtype, key=_WIDENING.index))
+        case TensorForm(), TensorForm() if a.dtype is b.dtype and len(a.shape) == len(b.shape):
+            if a.shape == b.shape:
+                return replace(a, valid=tuple(x if x == y else None for x, y in zip(a.valid, b.valid, strict=True)))
+            unless_equal = tuple(zip(a.shape, b.shape, strict=True))
+        case SequenceForm(), SequenceForm() if len(a.items) == len(b.items):
+            items = [join(name, x, y) for x, y in zip(a.items, b.items, strict=True)]
+            forms = tuple(item for item in items if not isinstance(item, Ended))
+            return next((item for item in items if isinstance(item, Ended)), SequenceForm(a.kind, forms))
+        case FixedForm(), FixedForm() if a.value is b.value or (isinstance(a.value, str) and a.value == b.value):
+            return a
+    return Ended(
+        f"`{name}` changes from {_describe(a)} to {_describe(b)} under run-time control flow",
+        "a carried tensor keeps its dtype and shape, and a number stays a number; start from zeros() or full()",
+        unless_equal,
+    )
+
+
+def form_outside(form: Form, inner_symbols: set[Symbol]) -> Form:
+    """The form once `inner_symbols` are out of scope."""
+    match form:
+        case TensorForm():
+            return replace(form, valid=tuple(None if e and e.symbols & inner_symbols else e for e in form.valid))
+        case SequenceForm():
+            return replace(form, items=tuple(form_outside(item, inner_symbols) for item in form.items))
+    return form
+
+
+def _describe(form: Form) -> str:
+    match form:
+        case ScalarForm():
+            return "a number"
+        case TensorForm():
+            return f"a tensor of {form.dtype} {list(form.shape)}"
+        case SequenceForm():
+            return f"a {form.kind.__name__} of {len(form.items)}"
+    return describe(form.value)
+
+
+class Variable:
+    def __init__(self, name: str, form: Form) -> None:
+        self.name, self.form = name, form
+        self._items = [Variable(name, item) for item in form.items] if isinstance(form, SequenceForm) else []
+        self._extents: dict[int, Buffer] = {}
+        if isinstance(form, ScalarForm):
+            self._buffer = allocate(name, form.dtype, (), "variable")
+        elif isinstance(form, TensorForm):
+            self._buffer = allocate(name, form.dtype.held, form.shape, "variable")
+            varying = [axis for axis, extent in enumerate(form.valid) if extent is None]
+            self._extents = {axis: allocate(f"{name}_valid{axis}", INT64, (), "variable") for axis in varying}
+
+    @property
+    def varies_in_extent(self) -> bool:
+        return bool(self._extents) or any(item.varies_in_extent for item in self._items)
+
+    def load(self) -> Any:
+        match self.form:
+            case ScalarForm():
+                value = public(read_whole(self._buffer))
+                give_name(value, self.name)
+                return value
+            case TensorForm(dtype, shape, valid):
+                extents = (self._extent(axis, shape[axis]) if e is None else e for axis, e in enumerate(valid))
+                return read_whole(self._buffer, dtype, tuple(extents))
+            case SequenceForm(kind):
+                return kind(item.load() for item in self._items)
+        return self.form.value
+
+    def _extent(self, axis: int, size: Index) -> Index:
+        symbol = Symbol(f"{self.name}_extent{axis}", 0, size)
+        current().emit(Let(symbol, read_whole(self._extents[axis]), current().span))
+        return index(symbol)
+
+    def store(self, thing: Any) -> None:
+        if isinstance(self.form, ScalarForm):
+            write(Window.at(self._buffer), converted(as_scalar(thing, self.name), self.form.dtype))
+        elif isinstance(self.form, TensorForm):
+            write(Window.at(self._buffer), as_tensor(thing, self.name))
+            for axis, buffer in self._extents.items():
+                write(Window.at(buffer), from_index(valid_of(thing)[axis]))
+        for item, part in zip(self._items, thing if self._items else (), strict=True):
+            item.store(part)
+
+    def check_extents_kept(self, thing: Any, first_iteration: Value) -> None:
+        for item, part in zip(self._items, thing if self._items else (), strict=True):
+            item.check_extents_kept(part, first_iteration)
+        for axis, buffer in self._extents.items():
+            old, new = read_whole(buffer), from_index(valid_of(thing)[axis])
+            kept = arithmetic.logical_or(first_iteration, arithmetic.eq(old, new))
+            problem = (
+                f"the valid extent of `{literal(self.name)}` on axis {axis} changes from {{}} to {{}} after the first "
+                "iteration, which would drop data; accumulate with +=, or fillpad() the ragged tile"
+            )
+            check(kept, problem, old, new)
+
+
+def give_name(thing: Any, name: str) -> None:
+    """The first name that the author binds to something is its name in the IR and in the C."""
+    named = thing.atom if isinstance(thing, Index) else thing
+    if isinstance(named, Value | Buffer | Symbol) and not named.name:
+        named.name = name

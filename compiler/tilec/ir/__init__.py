@@ -1,0 +1,1 @@
+"""Types, index expressions and the two intermediate representations."""

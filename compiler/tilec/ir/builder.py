@@ -1,0 +1,88 @@
+"""The tile IR under construction. Ops find it through `current()`, so they read like the functions that authors call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal
+
+from tilec import limits
+from tilec.diagnostics import CompileError, Span
+from tilec.ir.dtypes import DType
+from tilec.ir.index import Index, Shape, Symbol, at_most
+from tilec.ir.tile import Op, Requirement, Statement, Tiles, Value
+
+_current: ContextVar[Builder] = ContextVar("builder")
+
+
+def current() -> Builder:
+    builder = _current.get(None)
+    if builder is None:
+        raise CompileError("tile operations work only inside a kernel", "decorate the function with @tilec.jit")
+    return builder
+
+
+class Builder:
+    def __init__(self, span: Span, world_size: Callable[[], int]) -> None:
+        self.span = span
+        self.world_size = world_size  # asked only when needed, as the answer may start MPI
+        self.rank_symbol: Symbol | None = None
+        self.tiles = Tiles()
+        self.block: list[Statement] = []
+        self.requirements: list[Requirement] = []
+        self.depth = 0
+        self.loop_ends: dict[Index, tuple[Index, Index, Index, Index]] = {}  # by index: variable, start, stop, step
+        self._emitted = 0
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    @contextmanager
+    def inside(self, block: list[Statement]) -> Iterator[None]:
+        """Emits into the body of a run-time loop or branch."""
+        if self.depth >= limits.RUN_TIME_NESTING:
+            raise CompileError(f"run-time control flow nests deeper than the limit of {limits.RUN_TIME_NESTING}")
+        outer, self.block = self.block, block
+        self.depth += 1
+        try:
+            yield
+        finally:
+            self.block = outer
+            self.depth -= 1
+
+    def rank(self) -> Symbol:
+        self.rank_symbol = self.rank_symbol or Symbol("rank", 0, self.world_size() - 1, at_launch=True)
+        return self.rank_symbol
+
+    def emit(self, statement: Statement) -> None:
+        self._emitted += 1
+        if self._emitted > limits.OPERATIONS:
+            raise CompileError(
+                f"the kernel unrolls past the limit of {limits.OPERATIONS} operations",
+                "`for` over a constant range is unrolled; write loop(...) for a run-time loop",
+            )
+        self.block.append(statement)
+
+    def value(
+        self, op: Op, operands: tuple[Value, ...], dtype: DType, shape: Shape, valid: Shape, **attributes: Any
+    ) -> Value:
+        value = Value(op, operands, attributes, dtype, shape, valid, self.span, self.tiles)
+        self.emit(value)
+        return value
+
+    def require(self, left: Index, relation: Literal["==", ">="], right: Index, reason: str, hint: str = "") -> None:
+        """Proves a fact about shapes now, refutes it now, or leaves it to be checked at each call."""
+        if left == right or (relation == ">=" and at_most(right, left)):
+            return
+        if at_most(left + 1, right) or (relation == "==" and at_most(right + 1, left)):
+            raise CompileError(reason, hint or None)
+        self.requirements.append(Requirement(left, relation, right, reason, self.span))
+        symbol = left.atom
+        if relation == ">=" and isinstance(symbol, Symbol) and symbol.lower is None and right.constant is not None:
+            symbol.lower = right  # checked before the kernel starts, so it holds everywhere in it

@@ -1,0 +1,77 @@
+"""Element types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+
+Number = bool | int | float
+
+
+@dataclass(frozen=True, eq=False)
+class DType:
+    """An element type, such as `DT_FP32`."""
+
+    name: str
+    kind: Literal["float", "int", "bool"]
+    numpy: np.dtype[Any]
+    short: str  # its name in the SIMD vocabulary
+    c_type: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return self.name.upper()  # dtypes compare by identity, so a copy must be the original
+
+    @property
+    def size(self) -> int:
+        return self.numpy.itemsize
+
+    @property
+    def held(self) -> DType:
+        """The type whose precision a value has inside a kernel."""
+        return FP32 if self in (FP16, BF16) else self
+
+    @property
+    def lane(self) -> DType:
+        """The register type that carries it."""
+        if self.kind == "int":
+            return INT64 if self in (INT64, UINT32) else INT32
+        return self.held
+
+    @property
+    def lowest(self) -> Number:
+        return int(np.iinfo(self.numpy).min) if self.kind == "int" else False if self is BOOL else -np.inf
+
+    @property
+    def highest(self) -> Number:
+        return int(np.iinfo(self.numpy).max) if self.kind == "int" else True if self is BOOL else np.inf
+
+
+FP64 = DType("fp64", "float", np.dtype(np.float64), "f64", "double")
+FP32 = DType("fp32", "float", np.dtype(np.float32), "f32", "float")
+FP16 = DType("fp16", "float", np.dtype(np.float16), "f16", "uint16_t")
+BF16 = DType("bf16", "float", np.dtype(ml_dtypes.bfloat16), "bf16", "uint16_t")
+INT8 = DType("int8", "int", np.dtype(np.int8), "i8", "int8_t")
+INT16 = DType("int16", "int", np.dtype(np.int16), "i16", "int16_t")
+INT32 = DType("int32", "int", np.dtype(np.int32), "i32", "int32_t")
+INT64 = DType("int64", "int", np.dtype(np.int64), "i64", "int64_t")
+UINT8 = DType("uint8", "int", np.dtype(np.uint8), "u8", "uint8_t")
+UINT16 = DType("uint16", "int", np.dtype(np.uint16), "u16", "uint16_t")
+UINT32 = DType("uint32", "int", np.dtype(np.uint32), "u32", "uint32_t")
+BOOL = DType("bool", "bool", np.dtype(np.bool_), "bool", "uint8_t")
+
+DTYPES = {d.name: d for d in (FP64, FP32, FP16, BF16, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, BOOL)}
+FROM_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values()}
+SCALAR_TYPES = {"float": FP64, "int": INT64, "bool": BOOL}
+
+
+def identity(combine: str, dtype: DType) -> Number:
+    """The value that `combine` leaves any other unchanged with. For a float sum that is -0.0, not 0.0."""
+    if combine == "add":
+        return -0.0 if dtype.kind == "float" else 0
+    return {"mul": 1, "maximum": dtype.lowest, "minimum": dtype.highest}[combine]

@@ -1,0 +1,320 @@
+"""The index algebra: 64-bit polynomials over symbols, minima, maxima and floor quotients.
+
+Shapes, valid shapes, offsets, loop bounds and addresses are all an `Index`. Symbols carry their range, so
+`nonnegative` can prove facts, and `minimum` and `maximum` drop the arguments that cannot win.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, Literal
+
+_PROOF_STEPS = 300
+_creation_order = itertools.count(1)
+
+
+class Symbol:
+    """An unknown integer in [lower, upper]. One that is known at launch may size memory."""
+
+    size = 1
+
+    def __init__(
+        self, name: str, lower: IndexLike | None = None, upper: IndexLike | None = None, *, at_launch: bool = False
+    ) -> None:
+        self.name = name
+        self.lower = None if lower is None else index(lower)
+        self.upper = None if upper is None else index(upper)
+        self.at_launch = at_launch
+        # Bounds mention only older symbols, so eliminating the newest first always ends.
+        self.key: tuple[Any, ...] = (next(_creation_order), 0)
+        self.symbols = frozenset([self])
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Compound:
+    """The minimum or maximum of indices, or the floor quotient of two (0 if the divisor is)."""
+
+    def __init__(self, kind: Literal["min", "max", "div"], args: tuple[Index, ...]) -> None:
+        self.kind = kind
+        self.args = args
+        self.symbols: frozenset[Symbol] = frozenset().union(*(arg.symbols for arg in args))
+        self.size: int = 1 + sum(arg.size for arg in args)
+        newest = max(symbol.key[0] for symbol in self.symbols)
+        self.key: tuple[Any, ...] = (newest, self.size, kind, tuple(arg.key for arg in args))
+        self._hash = hash((kind, args))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Compound) and self.kind == other.kind and self.args == other.args
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({', '.join(map(str, self.args))})"
+
+
+Atom = Symbol | Compound
+Monomial = tuple[Atom, ...]
+
+
+def wrap(value: int) -> int:
+    return (value + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+class Index:
+    """An immutable polynomial in normal form, so `==` compares meaning as far as the ring laws go."""
+
+    __slots__ = ("_hash", "constant", "key", "size", "symbols", "terms")
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        keyed = sorted((tuple(a.key for a in m), wrap(c), m) for m, c in terms.items() if wrap(c))
+        self.terms: dict[Monomial, int] = {m: c for _, c, m in keyed}
+        self.key: tuple[Any, ...] = tuple((k, c) for k, c, _ in keyed)
+        self.symbols: frozenset[Symbol] = frozenset().union(*(a.symbols for m in self.terms for a in m))
+        self.size: int = sum(1 + sum(a.size for a in m) for m in self.terms)
+        self.constant: int | None = None if self.symbols else self.terms.get((), 0)
+        self._hash = hash(tuple(self.terms.items())) if self.constant is None else hash(self.constant)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self.terms == other.terms if isinstance(other, Index) else self.constant == other
+
+    def __add__(self, other: IndexLike) -> Index:
+        terms = dict(self.terms)
+        for monomial, coefficient in index(other).terms.items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+        return Index(terms)
+
+    def __mul__(self, other: IndexLike) -> Index:
+        terms: dict[Monomial, int] = {}
+        for (left, a), (right, b) in itertools.product(self.terms.items(), index(other).terms.items()):
+            monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
+            terms[monomial] = terms.get(monomial, 0) + a * b
+        return Index(terms)
+
+    def __neg__(self) -> Index:
+        return Index({monomial: -coefficient for monomial, coefficient in self.terms.items()})
+
+    def __sub__(self, other: IndexLike) -> Index:
+        return self + -index(other)
+
+    def __rsub__(self, other: IndexLike) -> Index:
+        return -self + other
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: IndexLike) -> Index:
+        divisor = index(other)
+        by = divisor.constant
+        if by == 1:
+            return self
+        if by == 0 or self == 0:
+            return ZERO
+        if by is not None and self.constant is not None:
+            return index(self.constant // by)
+        # Data may wrap around when multiplied, so only ranged symbols are divided through.
+        if by is not None and by > 0 and all(symbol.lower is not None for symbol in self.symbols):
+            whole = Index({m: c // by for m, c in self.terms.items() if c % by == 0})
+            rest = self - whole * by
+            if rest.constant is not None:
+                return whole + rest.constant // by
+            if nonnegative(rest) and at_most(rest, by - 1):
+                return whole
+        return index(Compound("div", (self, divisor)))
+
+    def __mod__(self, other: IndexLike) -> Index:
+        return self - self // other * other
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, coefficient in sorted(self.terms.items(), key=lambda term: (term[1] < 0, not term[0])):
+            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial) + list(map(str, monomial))
+            text += (" - " if coefficient < 0 else " + ") + "*".join(factors)
+        return ("-" if text.startswith(" -") else "") + text[3:] or "0"
+
+    @property
+    def at_launch(self) -> bool:
+        return all(symbol.at_launch for symbol in self.symbols)
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom, if that is all there is."""
+        match list(self.terms.items()):
+            case [((atom,), 1)]:
+                return atom
+        return None
+
+    def split(self, atom: Atom) -> tuple[Index, Index]:
+        """(a, b) such that self = a * atom + b."""
+        factor = {m[: m.index(atom)] + m[m.index(atom) + 1 :]: c for m, c in self.terms.items() if atom in m}
+        return Index(factor), Index({m: c for m, c in self.terms.items() if atom not in m})
+
+    def slope(self, symbol: Symbol) -> Index | None:
+        """The change per unit of `symbol`, or None if it is not linear in it."""
+        if symbol not in self.symbols:
+            return ZERO
+        factor, rest = self.split(symbol)
+        return None if symbol in factor.symbols | rest.symbols else factor
+
+    def divide_exactly(self, divisor: Index) -> Index | None:
+        """The polynomial quotient by a single term, if there is no remainder."""
+        if self == divisor:
+            return ONE
+        if len(divisor.terms) != 1:
+            return None
+        ((monomial, coefficient),) = divisor.terms.items()
+        quotient = Index({m: c // coefficient for m, c in self.terms.items()})
+        for atom in monomial:
+            quotient = quotient.split(atom)[0]
+        return quotient if quotient * divisor == self else None
+
+    def substitute(self, values: Mapping[Symbol, Index]) -> Index:
+        if not any(symbol in values for symbol in self.symbols):
+            return self
+        total = ZERO
+        for monomial, coefficient in self.terms.items():
+            total += product(_substitute_atom(atom, values) for atom in monomial) * coefficient
+        return total
+
+    def evaluate(self, values: Mapping[Symbol, int]) -> int:
+        if self.constant is not None:
+            return self.constant
+        total = 0
+        for monomial, term in self.terms.items():
+            for atom in monomial:
+                term *= values[atom] if isinstance(atom, Symbol) else _evaluate_compound(atom, values)  # noqa: PLW2901
+            total += term
+        return wrap(total)
+
+
+IndexLike = Index | Atom | int
+Shape = tuple[Index, ...]
+
+
+def index(value: IndexLike) -> Index:
+    if isinstance(value, Index):
+        return value
+    return _constant(value) if isinstance(value, int) else Index({(value,): 1})
+
+
+@lru_cache(maxsize=1024)
+def _constant(value: int) -> Index:
+    return Index({(): value})
+
+
+ZERO, ONE = index(0), index(1)
+
+
+def _substitute_atom(atom: Atom, values: Mapping[Symbol, Index]) -> Index:
+    if isinstance(atom, Symbol):
+        return values.get(atom, index(atom))
+    args = [arg.substitute(values) for arg in atom.args]
+    return args[0] // args[1] if atom.kind == "div" else _extreme(atom.kind, tuple(args))
+
+
+def _evaluate_compound(atom: Compound, values: Mapping[Symbol, int]) -> int:
+    args = [arg.evaluate(values) for arg in atom.args]
+    if atom.kind == "div":
+        return wrap(args[0] // args[1]) if args[1] else 0
+    return min(args) if atom.kind == "min" else max(args)
+
+
+def product(factors: Iterable[IndexLike]) -> Index:
+    result = ONE
+    for factor in factors:
+        result *= factor
+    return result
+
+
+def ceildiv(numerator: IndexLike, denominator: IndexLike) -> Index:
+    """For a positive denominator."""
+    return (index(numerator) + denominator - 1) // denominator
+
+
+def minimum(*args: IndexLike) -> Index:
+    return _extreme("min", tuple(map(index, args)))
+
+
+def maximum(*args: IndexLike) -> Index:
+    return _extreme("max", tuple(map(index, args)))
+
+
+@lru_cache(maxsize=4096)
+def _extreme(kind: Literal["min", "max"], args: tuple[Index, ...]) -> Index:
+    def beats(a: Index, b: Index) -> bool:
+        return at_most(a, b) if kind == "min" else at_most(b, a)
+
+    flat: set[Index] = set()
+    for arg in args:
+        atom = arg.atom
+        flat.update(atom.args if isinstance(atom, Compound) and atom.kind == kind else [arg])
+    kept: list[Index] = []
+    for arg in sorted(flat, key=lambda arg: (arg.size, arg.key)):
+        if not any(beats(other, arg) for other in kept):
+            kept = [other for other in kept if not beats(arg, other)] + [arg]
+    return kept[0] if len(kept) == 1 else index(Compound(kind, tuple(kept)))
+
+
+def counter(name: str, stop: Index, start: Index = ZERO) -> Symbol:
+    """The variable of a loop over [start, stop). It exists only where the range is not empty."""
+    atom = stop.atom
+    if isinstance(atom, Compound) and atom.kind == "max":
+        stop = maximum(*([arg for arg in atom.args if not at_most(arg, start)] or [stop]))
+    return Symbol(name, start, stop - 1)
+
+
+def at_most(a: IndexLike, b: IndexLike) -> bool:
+    """Whether a <= b is proven."""
+    return nonnegative(index(b) - a)
+
+
+@lru_cache(maxsize=8192)
+def nonnegative(claim: Index) -> bool:
+    """Whether claim >= 0 is proven. False means only that no proof was found."""
+    return _Proof().holds(claim)
+
+
+class _Proof:
+    """Replaces one atom at a time by its least favourable bound, until a constant is left."""
+
+    def __init__(self) -> None:
+        self.steps = _PROOF_STEPS
+
+    def holds(self, claim: Index) -> bool:
+        if claim.constant is not None:
+            return claim.constant >= 0
+        self.steps -= 1
+        if self.steps < 0:
+            return False
+        # A case split that needs every case loses nothing, so those come first.
+        atom = max(
+            ((a, c) for m, c in claim.terms.items() for a in m),
+            key=lambda pair: (isinstance(pair[0], Compound) and _needs_all(pair[0], pair[1] > 0), pair[0].key),
+        )[0]
+        factor, rest = claim.split(atom)
+        rising = self.holds(factor)
+        if not rising and not self.holds(-factor):
+            return False
+        if isinstance(atom, Symbol):
+            bound = atom.lower if rising else atom.upper
+            return bound is not None and self.holds(factor * bound + rest)
+        if atom.kind != "div":
+            cases = (self.holds(factor * arg + rest) for arg in atom.args)
+            return all(cases) if _needs_all(atom, rising) else any(cases)
+        numerator, divisor = atom.args
+        if divisor.constant is not None and 0 < divisor.constant < 1 << 31:
+            scaled = numerator - divisor + 1 if rising else numerator
+            if self.holds(factor * scaled + divisor * rest + divisor - 1):
+                return True
+        return self.holds(numerator) and self.holds(divisor) and self.holds(rest if rising else factor * numerator + rest)
+
+
+def _needs_all(atom: Compound, rising: bool) -> bool:
+    return atom.kind == ("min" if rising else "max")

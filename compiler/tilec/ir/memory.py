@@ -1,0 +1,84 @@
+"""Memory, as both IRs see it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tilec.ir.dtypes import DType
+from tilec.ir.index import ZERO, Index, Shape, Symbol, product
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A parameter, a result, a tensor that the author made, a carried variable, or a temporary of ours.
+
+    One of rank 0 is a C variable. Only the name may change, when the author binds one.
+    """
+
+    name: str
+    dtype: DType
+    shape: Shape
+    role: Literal["parameter", "result", "local", "variable", "temporary"] = "temporary"
+    given_strides: Shape | None = None
+    vector: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def strides(self) -> Shape:
+        """In elements."""
+        return self.given_strides or tuple(product(self.shape[axis + 1 :]) for axis in range(self.rank))
+
+    @property
+    def is_argument(self) -> bool:
+        return self.role in ("parameter", "result")
+
+    def address(self, position: Sequence[Index]) -> Index:
+        return sum((at * stride for at, stride in zip(position, self.strides, strict=True)), ZERO)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where a tensor lies in a buffer: from `offsets` on, its axis k runs along `axes[k]` in steps of `steps[k]`."""
+
+    buffer: Buffer
+    offsets: Shape
+    axes: tuple[int, ...]
+    steps: tuple[int, ...]
+
+    @staticmethod
+    def at(buffer: Buffer, offsets: Shape | None = None) -> Window:
+        return Window(buffer, offsets or (ZERO,) * buffer.rank, tuple(range(buffer.rank)), (1,) * buffer.rank)
+
+    def __repr__(self) -> str:
+        steps = dict(zip(self.axes, self.steps, strict=True))
+        slices = (
+            f"{offset}" if axis not in steps else f"{offset}:" if steps[axis] == 1 else f"{offset}::{steps[axis]}"
+            for axis, offset in enumerate(self.offsets)
+        )
+        return f"{self.buffer}[{', '.join(slices)}]"
+
+    @property
+    def strides(self) -> Shape:
+        return tuple(self.buffer.strides[axis] * step for axis, step in zip(self.axes, self.steps, strict=True))
+
+    def position(self, element: Sequence[Index]) -> Shape:
+        position = list(self.offsets)
+        for axis, step, at in zip(self.axes, self.steps, element, strict=True):
+            position[axis] += at * step
+        return tuple(position)
+
+    def last_axes(self, count: int, corner: Sequence[Index]) -> Window:
+        """The window of the last `count` axes that starts at the element `corner`."""
+        first = len(self.axes) - count
+        return Window(self.buffer, self.position(corner), self.axes[first:], self.steps[first:])
+
+    def substitute(self, values: Mapping[Symbol, Index]) -> Window:
+        return replace(self, offsets=tuple(offset.substitute(values) for offset in self.offsets))

@@ -1,0 +1,282 @@
+"""Tile IR: immutable values in SSA form, ordered reads and writes of buffers, and structured control flow.
+
+A scalar is a value of rank 0; an integer one becomes an index symbol through `Let`. What a loop carries, or a branch
+hands out, lives in a buffer whose role is "variable", so there are no phi nodes and `break` needs no special care.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tilec.diagnostics import Span
+from tilec.ir.dtypes import DType
+from tilec.ir.index import Index, Shape, Symbol
+from tilec.ir.memory import Buffer, Window
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """The blocking in force. A vector size of None leaves that axis to the compiler."""
+
+    vector: tuple[int | None, ...] = ()
+    cube: tuple[int, int, int] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """A pure operation.
+
+    `meaning(valid, dtype, *operands, **attributes)` defines it on NumPy arrays that hold just the valid boxes.
+    A layout op only moves elements: `source(value, element)` says which one of its operand an element is.
+    """
+
+    name: str
+    kind: Literal["leaf", "elementwise", "layout", "gather", "reduce", "whole"]
+    meaning: Callable[..., Any] = field(repr=False)
+    cost: int = 0
+    source: Callable[[Value, Shape], Shape] | None = field(default=None, repr=False)
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """The result of an op, and the statement that computes it. Only the name may change."""
+
+    op: Op
+    operands: tuple[Value, ...]
+    attributes: Mapping[str, Any]
+    dtype: DType
+    shape: Shape
+    valid: Shape
+    span: Span
+    tiles: Tiles
+    name: str = ""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Alloc:
+    buffer: Buffer
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Write:
+    """Stores the box `extents` of a value, which fits both, or folds it in with the op `combine`."""
+
+    window: Window
+    value: Value
+    extents: Shape
+    span: Span
+    tiles: Tiles
+    combine: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """Stores each element of `value` in order, with its coordinate on `axis` taken from `positions`."""
+
+    buffer: Buffer
+    axis: int
+    positions: Value
+    value: Value
+    extents: Shape
+    span: Span
+    combine: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Let:
+    symbol: Symbol
+    value: Value
+    span: Span
+
+
+@dataclass(frozen=True)
+class Message:
+    """A `str.format` template and the run-time values of its fields."""
+
+    template: str
+    values: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Stops the kernel unless every valid element of `condition` holds. The message's values are read there."""
+
+    condition: Value
+    message: Message
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Print:
+    message: Message
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Collective:
+    kind: str
+    combine: str
+    value: Value
+    result: Buffer
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """The step is positive. `promised` is the author's `parallel=True`."""
+
+    variable: Symbol
+    start: Index
+    stop: Index
+    step: Index
+    body: Block
+    span: Span
+    promised: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    condition: Value
+    then: Block
+    otherwise: Block
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Forever:
+    body: Block
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Jump:
+    kind: Literal["break", "continue"]
+    span: Span
+
+
+Statement = Value | Alloc | Write | Scatter | Let | Check | Print | Collective | Loop | If | Forever | Jump
+Block = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What a call must satisfy: left == right, or left >= right."""
+
+    left: Index
+    relation: Literal["==", ">="]
+    right: Index
+    reason: str
+    span: Span
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A run-time argument: a tensor, or a scalar in a buffer of rank 0. An integer one also has a symbol.
+
+    `axes` is the shape as declared, which the requirements speak of. In the buffer's, equal sizes share a symbol.
+    """
+
+    name: str
+    buffer: Buffer
+    axes: Shape
+    symbol: Symbol | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """A tensor, or a scalar in a buffer of rank 0. `valid` holds the extents of a tensor that may be cut."""
+
+    buffer: Buffer
+    valid: tuple[Buffer, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    span: Span
+    parameters: tuple[Parameter, ...]
+    results: tuple[Result, ...]
+    returns_tuple: bool
+    requirements: tuple[Requirement, ...]
+    written: frozenset[Buffer]
+    rank: Symbol | None = None
+
+
+@dataclass(frozen=True)
+class Function:
+    signature: Signature
+    body: Block
+
+
+def blocks_of(statement: Statement) -> tuple[Block, ...]:
+    match statement:
+        case Loop() | Forever():
+            return (statement.body,)
+        case If():
+            return (statement.then, statement.otherwise)
+    return ()
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        for inner in blocks_of(statement):
+            yield from walk(inner)
+
+
+def operands_of(statement: Statement) -> tuple[Value, ...]:
+    match statement:
+        case Value():
+            return statement.operands
+        case Write() | Let() | Collective():
+            return (statement.value,)
+        case Scatter():
+            return (statement.positions, statement.value)
+        case Check():
+            return (statement.condition, *statement.message.values)
+        case Print():
+            return statement.message.values
+        case If():
+            return (statement.condition,)
+    return ()
+
+
+def indices_of(statement: Statement) -> Iterator[Index]:
+    match statement:
+        case Value():
+            yield from statement.valid
+            for attribute in statement.attributes.values():
+                parts = attribute.offsets if isinstance(attribute, Window) else attribute
+                yield from (p for p in (parts if isinstance(parts, tuple) else [parts]) if isinstance(p, Index))
+        case Write():
+            yield from statement.window.offsets + statement.extents
+        case Scatter():
+            yield from statement.extents
+        case Loop():
+            yield from (statement.start, statement.stop, statement.step)
+
+
+def window_read(statement: Statement) -> Window | None:
+    return statement.attributes.get("window") if isinstance(statement, Value) else None
+
+
+def buffer_written(statement: Statement) -> Buffer | None:
+    match statement:
+        case Write():
+            return statement.window.buffer
+        case Scatter():
+            return statement.buffer
+        case Collective():
+            return statement.result
+    return None
+
+
+def buffers_written(block: Block) -> set[Buffer]:
+    return {buffer for statement in walk(block) if (buffer := buffer_written(statement))}

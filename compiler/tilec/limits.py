@@ -1,0 +1,13 @@
+"""The sizes past which a program is refused. docs/limits.md states each one."""
+
+SOURCE_BYTES = 1 << 20
+SYNTAX_DEPTH = 100  # brackets, blocks and unary operators; a chain such as a + b + c does not nest
+CALL_DEPTH = 64
+RUN_TIME_NESTING = 24
+STEPS = 2_000_000
+OPERATIONS = 50_000
+COLLECTION_LENGTH = 1_000_000
+INTEGER_BITS = 4096
+RANK = 6
+SCRATCH_BYTES = 16 << 30
+BUILDS_BEFORE_WARNING = 16

@@ -1,0 +1,62 @@
+"""Ops across ranks. One process is a world of one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec.diagnostics import CompileError
+from tilec.ir.builder import current
+from tilec.ir.index import ZERO, Index, index
+from tilec.ir.tile import Collective, Value
+from tilec.ops.checks import check_at_most
+from tilec.ops.operands import as_tensor, describe
+from tilec.ops.primitives import read_whole
+from tilec.ops.tiles import allocate
+
+_COMBINES = ("sum", "max", "min")
+
+
+def rank() -> Any:
+    """This process's place among the ranks, from 0. It is a run-time integer, so all ranks share one build."""
+    builder = current()
+    return index(builder.rank()) if builder.world_size() > 1 else 0
+
+
+def world_size() -> int:
+    """The number of ranks: a compile-time constant."""
+    return current().world_size()
+
+
+def _exchange(kind: str, op: Any, value: Value, rows: Index) -> Value:
+    if not isinstance(op, str) or op not in _COMBINES:
+        raise CompileError(f'op must be "sum", "max" or "min", not {describe(op)}')
+    if value.dtype.kind == "bool" and kind != "all_gather" and op == "sum":
+        raise CompileError(f"`{kind}` cannot sum bool", 'cast it to an integer type, or use op="max"')
+    for size, extent in zip(value.shape, value.valid, strict=True):
+        problem = f"`{kind}` got an axis with only {{}} of {{}} elements valid"
+        check_at_most(size, extent, problem, extent, size, hint="call fillpad() first")
+    if world_size() == 1:
+        return value
+    result = allocate(kind, value.dtype.held, (rows, *value.shape[1:]), "variable")
+    current().emit(Collective(kind, op, value, result, current().span))
+    return read_whole(result, value.dtype)
+
+
+def all_reduce(t: Any, op: str = "sum") -> Any:
+    """Combines t over all ranks; every rank gets the result."""
+    value = as_tensor(t, "the operand")
+    return _exchange("all_reduce", op, value, value.shape[0])
+
+
+def reduce_scatter(t: Any, op: str = "sum") -> Any:
+    """Combines t over all ranks, and gives each rank its even share of axis 0."""
+    value = as_tensor(t, "the operand")
+    rows, ranks = value.shape[0], world_size()
+    current().require(rows % ranks, "==", ZERO, f"`reduce_scatter` cannot split {rows} rows evenly over {ranks} ranks")
+    return _exchange("reduce_scatter", op, value, rows // ranks)
+
+
+def all_gather(t: Any) -> Any:
+    """Joins every rank's t along axis 0, in rank order."""
+    value = as_tensor(t, "the operand")
+    return _exchange("all_gather", "sum", value, value.shape[0] * world_size())

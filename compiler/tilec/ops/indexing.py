@@ -1,0 +1,138 @@
+"""Ops whose positions come from data. Every position is checked."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tilec.diagnostics import CompileError
+from tilec.ir.builder import current
+from tilec.ir.dtypes import INT32, INT64, DType
+from tilec.ir.index import Shape, minimum
+from tilec.ir.memory import Buffer
+from tilec.ir.tile import Op, Scatter, Value
+from tilec.ops.elementwise import scalar_like
+from tilec.ops.layout import swapped
+from tilec.ops.operands import as_axis, as_flag, as_shape, as_tensor, as_writable, describe, is_tensor, same_dtype
+from tilec.ops.primitives import Array, Extents, arrange, broadcast, converted
+
+
+def _gathered(valid: Extents, _: DType, source: Array, positions: Array, axis: int) -> Array:
+    if 0 in valid:
+        return np.empty(valid, source.dtype)
+    box = tuple(slice(None if k == axis else extent) for k, extent in enumerate(valid))
+    return np.take_along_axis(source[box], positions[tuple(map(slice, valid))].astype(np.int64), axis)
+
+
+def _ordered(valid: Extents, _: DType, array: Array, descending: bool) -> Array:
+    """NaN is the largest value, and ties keep their order."""
+    if descending:
+        order = array.shape[-1] - 1 - np.argsort(array[..., ::-1], -1, kind="stable")[..., ::-1]
+    else:
+        order = np.argsort(array, -1, kind="stable")
+    return order[..., : valid[-1]]
+
+
+GATHER = Op("gather", "gather", _gathered, cost=6)
+ORDER = Op("order", "whole", _ordered)
+
+
+def _as_positions(index: Any, rank: int) -> Value:
+    positions = as_tensor(index, "the index")
+    if positions.dtype.kind != "int" or positions.rank != rank:
+        raise CompileError(f"the index must be an integer tensor of rank {rank}, not {describe(positions)}")
+    return positions
+
+
+def _replaced(sizes: Shape, axis: int, other: Shape) -> Shape:
+    return (*sizes[:axis], *other, *sizes[axis + 1 :])
+
+
+def _require_fit(positions: Value, other: Value | Buffer, but: int | None = None) -> None:
+    reason = f"the index of shape {list(positions.shape)} does not fit in a tensor of shape {list(other.shape)}"
+    for axis in range(positions.rank):
+        if axis != but:
+            current().require(other.shape[axis], ">=", positions.shape[axis], reason)
+
+
+def _gather(source: Value, axis: int, positions: Value) -> Value:
+    valid = _replaced(tuple(map(minimum, positions.valid, source.valid)), axis, positions.valid[axis : axis + 1])
+    return current().value(GATHER, (source, positions), source.dtype, positions.shape, valid, axis=axis)
+
+
+def gather(t: Any, dim: int, index: Any) -> Any:
+    """For dim 1: result[i, j] = t[i, index[i, j]]."""
+    source = as_tensor(t, "what is gathered")
+    axis, positions = as_axis(dim, source.rank), _as_positions(index, source.rank)
+    _require_fit(positions, source, but=axis)
+    return _gather(source, axis, positions)
+
+
+def index_select(t: Any, dim: int, index: Any) -> Any:
+    """For dim 0: result[i, j] = t[index[i], j]."""
+    source = as_tensor(t, "what is selected from")
+    axis, positions = as_axis(dim, source.rank), _as_positions(index, 1)
+    return _gather(source, axis, arrange(positions, [axis], _replaced(source.shape, axis, positions.shape)))
+
+
+def _as_source(src: Any, target: Buffer, shape: Shape) -> Value:
+    if not is_tensor(src):
+        return broadcast(scalar_like(src, target.dtype), shape)
+    same_dtype([target, src], "a write")
+    if src.rank != target.rank:
+        raise CompileError(f"src is {describe(src)}, but the destination has rank {target.rank}")
+    return as_tensor(src, "src")
+
+
+def _scatter(target: Buffer, axis: int, positions: Value, value: Value, combine: str | None) -> None:
+    extents = tuple(map(minimum, positions.valid, value.valid))
+    current().emit(Scatter(target, axis, positions, value, extents, current().span, combine))
+
+
+def scatter_(t: Any, dim: int, index: Any, src: Any) -> Any:
+    """For dim 1: t[i, index[i, j]] = src[i, j]. Of duplicates the last wins. src may be a number."""
+    target = as_writable(t, "the destination")
+    axis, positions = as_axis(dim, target.rank), _as_positions(index, target.rank)
+    value = _as_source(src, target, positions.shape)
+    _require_fit(positions, target, but=axis)
+    _require_fit(positions, value)
+    _scatter(target, axis, positions, value, None)
+    return target
+
+
+def index_add_(t: Any, dim: int, index: Any, src: Any) -> Any:
+    """For dim 0: t[index[i], j] += src[i, j]. src may be a number."""
+    target = as_writable(t, "the destination")
+    axis, positions = as_axis(dim, target.rank), _as_positions(index, 1)
+    if target.dtype.kind == "bool":
+        raise CompileError("`index_add_` does not take bool", "use scatter_(), or an integer tensor")
+    shape = _replaced(target.shape, axis, positions.shape)
+    value = _as_source(src, target, shape)
+    for size, wanted in zip(value.shape, shape, strict=True):
+        current().require(size, "==", wanted, f"src has shape {list(value.shape)}, but must have {list(shape)}")
+    _scatter(target, axis, arrange(positions, [axis], shape), value, "add")
+    return target
+
+
+def _order(source: Value, axis: int, count: Shape, descending: bool) -> Value:
+    last = source.rank - 1
+    rows = swapped(converted(source, INT32) if source.dtype.kind == "bool" else source, axis, last)
+    shape, valid = _replaced(rows.shape, last, count), (*rows.valid[:last], minimum(rows.valid[last], *count))
+    return swapped(current().value(ORDER, (rows,), INT64, shape, valid, descending=descending), axis, last)
+
+
+def argsort(t: Any, dim: int = -1, descending: bool = False) -> Any:
+    """The positions that sort t along `dim`, as int64. Ties keep their order, and NaN is the largest."""
+    source = as_tensor(t, "what is sorted")
+    axis = as_axis(dim, source.rank)
+    return _order(source, axis, source.shape[axis : axis + 1], as_flag(descending, "descending"))
+
+
+def topk(t: Any, k: Any, dim: int = -1, largest: bool = True) -> Any:
+    """(values, indices) of the k largest or smallest along `dim`, in order. Ties go to the lower index."""
+    source = as_tensor(t, "what is ranked")
+    axis, count = as_axis(dim, source.rank), as_shape([k], "k")
+    current().require(source.shape[axis], ">=", count[0], f"k is {k}, but the axis has size {source.shape[axis]}")
+    positions = _order(source, axis, count, as_flag(largest, "largest"))
+    return _gather(source, axis, positions), positions

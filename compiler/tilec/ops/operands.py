@@ -1,0 +1,179 @@
+"""Turns what an author passes into what an op needs, or says what is wrong with it.
+
+Inside a kernel a run-time integer is an `Index`, a run-time float or bool is a `Value` of rank 0, a tensor that can be
+written is a `Buffer`, and any other tensor is a `Value`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilec import limits
+from tilec.diagnostics import CompileError
+from tilec.ir.builder import current
+from tilec.ir.dtypes import BOOL, FP64, INT64, SCALAR_TYPES, DType
+from tilec.ir.index import ZERO, Index, Shape, Symbol, index
+from tilec.ir.memory import Buffer
+from tilec.ir.tile import Let, Value
+from tilec.ops.primitives import CONSTANT, INDEX, constant, converted, from_index, read_whole
+
+# Past these an integer becomes one opaque symbol: proofs assume no wrap-around, and expressions must stay small.
+_LARGEST_COEFFICIENT = 1 << 40
+_LARGEST_EXPRESSION = 60
+
+
+def is_tensor(thing: object) -> bool:
+    return isinstance(thing, Value | Buffer) and thing.rank > 0
+
+
+def is_run_time(thing: object) -> bool:
+    return isinstance(thing, Value | Buffer | Index)
+
+
+def scalar_kind(thing: object) -> str | None:
+    """ "bool", "int" or "float" for a number, constant or not."""
+    if isinstance(thing, Value):
+        return None if thing.rank else thing.dtype.kind
+    return {bool: "bool", int: "int", Index: "int", float: "float"}.get(type(thing))
+
+
+def describe(thing: object) -> str:
+    if isinstance(thing, Value | Buffer) and thing.rank:
+        return f"a tensor of {thing.dtype} {list(thing.shape)}"
+    if is_run_time(thing):
+        return f"a run-time {scalar_kind(thing)}"
+    if thing is None or isinstance(thing, bool | int | float | DType):
+        return repr(thing)
+    if isinstance(thing, str):
+        return f"the string {thing[:40]!r}"
+    return f"a {type(thing).__name__}" if isinstance(thing, list | tuple | dict | range) else "a function or module"
+
+
+def as_storage(thing: Any, what: str) -> Value | Buffer:
+    if not isinstance(thing, Value | Buffer) or not thing.rank:
+        raise CompileError(f"{what} must be a tensor, not {describe(thing)}")
+    return thing
+
+
+def as_tensor(thing: Any, what: str) -> Value:
+    tensor = as_storage(thing, what)
+    return read_whole(tensor) if isinstance(tensor, Buffer) else tensor
+
+
+def as_writable(thing: Any, what: str) -> Buffer:
+    tensor = as_storage(thing, what)
+    if not isinstance(tensor, Buffer):
+        raise CompileError(
+            f"{what} is a view or a computed value, which cannot be written",
+            "write to a parameter or to a tensor made by tensor(), zeros(), ones() or full(); index it once: y[i, j]",
+        )
+    return tensor
+
+
+def valid_of(tensor: Value | Buffer) -> Shape:
+    return tensor.valid if isinstance(tensor, Value) else tensor.shape
+
+
+def as_scalar(thing: Any, what: str) -> Value:
+    kind = scalar_kind(thing)
+    if kind is None:
+        raise CompileError(f"{what} must be a number, not {describe(thing)}")
+    if isinstance(thing, Value):
+        return thing
+    return from_index(as_index(thing, what)) if kind == "int" else constant(thing, SCALAR_TYPES[kind])
+
+
+def as_index(thing: Any, what: str) -> Index:
+    if isinstance(thing, Index):
+        return thing
+    if type(thing) is not int:
+        hint = "use // for whole division, or int(...)" if scalar_kind(thing) == "float" else None
+        raise CompileError(f"{what} must be an integer, not {describe(thing)}", hint)
+    if not INT64.lowest <= thing <= INT64.highest:
+        raise CompileError(f"{what} does not fit in 64 bits")
+    return index(thing)
+
+
+def as_indices(things: Any, what: str, rank: int | None = None) -> Shape:
+    if not isinstance(things, list | tuple):
+        raise CompileError(f"{what} must be a list of integers, not {describe(things)}")
+    if rank is not None and len(things) != rank:
+        raise CompileError(f"{what} has {len(things)} entries, but the tensor has rank {rank}")
+    return tuple(as_index(thing, f"each entry of {what}") for thing in things)
+
+
+def as_shape(things: Any, what: str = "the shape", rank: int | None = None) -> Shape:
+    shape = as_indices([things] if scalar_kind(things) == "int" else things, what, rank)
+    if not 1 <= len(shape) <= limits.RANK:
+        raise CompileError(f"{what} has {len(shape)} axes, but a tensor has 1 to {limits.RANK}")
+    for size in shape:
+        if not size.at_launch:
+            raise CompileError(
+                f"{what} depends on a loop index or on data ({size}), but memory is sized before the launch",
+                "give the largest size as the shape, and the real extent as valid_shape",
+            )
+        current().require(size, ">=", ZERO, f"{what} has the negative size {size}")
+    return shape
+
+
+def as_constant(thing: Any, kind: type, what: str) -> Any:
+    if type(thing) is not kind:
+        raise CompileError(f"{what} must be a compile-time {kind.__name__}, not {describe(thing)}")
+    return thing
+
+
+def as_flag(thing: Any, what: str) -> bool:
+    return bool(thing if type(thing) is int else as_constant(thing, bool, what))
+
+
+def as_axis(thing: Any, rank: int, what: str = "dim") -> int:
+    axis: int = as_constant(thing, int, what)
+    if not -rank <= axis < rank:
+        raise CompileError(f"{what} is {axis}, but must be in [{-rank}, {rank - 1}]")
+    return axis % rank
+
+
+def as_dtype(thing: Any) -> DType:
+    if not isinstance(thing, DType):
+        raise CompileError(f"expected a dtype, not {describe(thing)}", "write DT_FP32, DT_INT64 and so on, or t.dtype")
+    return thing
+
+
+def same_dtype(values: Sequence[Value | Buffer], what: str) -> DType:
+    first = values[0].dtype
+    for value in values:
+        if value.dtype is not first:
+            raise CompileError(
+                f"{what} needs one dtype, but got {describe(values[0])} and {describe(value)}",
+                f"convert one of them, as in cast(t, DT_{first.name.upper()})",
+            )
+    return first
+
+
+def public_index(value: Index) -> Index | int:
+    """An integer as the author sees it."""
+    if value.constant is not None:
+        return value.constant
+    if value.size > _LARGEST_EXPRESSION or any(abs(c) > _LARGEST_COEFFICIENT for c in value.terms.values()):
+        return _opaque(from_index(value))
+    return value
+
+
+def public(value: Value) -> Any:
+    """A result as the author sees it: a scalar is widened to int64, float64 or bool, and a constant is a number."""
+    if value.rank:
+        return value
+    if value.op is CONSTANT:
+        return value.attributes["number"]
+    if value.op is INDEX:
+        return value.attributes["index"]
+    if value.dtype.kind == "int":
+        return _opaque(converted(value, INT64))
+    return value if value.dtype is BOOL else converted(value, FP64)
+
+
+def _opaque(value: Value) -> Index:
+    symbol = Symbol("")
+    current().emit(Let(symbol, value, current().span))
+    return index(symbol)

@@ -1,0 +1,170 @@
+"""The ops that the others are built from: constants, reads, casts, windows and rearrangements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilec.diagnostics import CompileError
+from tilec.ir.builder import current
+from tilec.ir.dtypes import BF16, FP16, INT64, DType, Number
+from tilec.ir.index import ONE, ZERO, Index, Shape, minimum, product
+from tilec.ir.memory import Buffer, Window
+from tilec.ir.tile import Op, Value
+from tilec import limits
+
+Array = np.ndarray[Any, Any]
+Extents = tuple[int, ...]
+
+
+def convert(array: Array, dtype: DType) -> Array:
+    """What `cast` means."""
+    if dtype.kind == "int" and array.dtype.kind == "f":
+        wide = np.nan_to_num(array.astype(np.float64), nan=0.0, posinf=np.inf, neginf=-np.inf)
+        high, low = wide >= dtype.highest, wide <= dtype.lowest
+        inside = np.where(high | low, 0.0, wide).astype(dtype.numpy)
+        return np.where(high, dtype.numpy.type(dtype.highest), np.where(low, dtype.numpy.type(dtype.lowest), inside))
+    if dtype in (FP16, BF16):
+        return array.astype(np.float64).astype(dtype.numpy).astype(np.float32)
+    return array.astype(dtype.numpy)
+
+
+def window_of(array: Array, valid: Extents, offsets: Extents, axes: Extents, steps: Extents) -> Array:
+    """A NumPy view of the window, so it can be written through."""
+    if 0 in valid:
+        return np.empty(valid, array.dtype)
+    key: list[Any] = list(offsets)
+    for axis, step, extent in zip(axes, steps, valid, strict=True):
+        key[axis] = slice(offsets[axis], offsets[axis] + extent * step, step)
+    return array[(*key, ...)]
+
+
+def _view_source(value: Value, element: Shape) -> Shape:
+    position = list(value.attributes["offsets"])
+    for axis, step, at in zip(value.attributes["axes"], value.attributes["steps"], element, strict=True):
+        position[axis] += at * step
+    return tuple(position)
+
+
+def _arranged(valid: Extents, _: DType, array: Array, axes: tuple[int | None, ...]) -> Array:
+    if 0 in valid:
+        return np.empty(valid, array.dtype)
+    targets = [axis for axis in axes if axis is not None]
+    kept = array[(*(0 if axis is None else slice(None) for axis in axes), ...)].transpose(np.argsort(targets))
+    spread = kept[(*(slice(None) if axis in targets else None for axis in range(len(valid))), ...)]
+    return np.broadcast_to(spread, valid)
+
+
+CONSTANT = Op("constant", "leaf", lambda _, dtype, number: np.array(number, dtype.held.numpy))
+INDEX = Op("index", "leaf", lambda _, __, index: np.array(index, np.int64))
+IOTA = Op("iota", "leaf", lambda valid, _: np.arange(valid[0], dtype=np.int64))
+READ = Op("read", "leaf", lambda _, dtype, window: window.astype(dtype.held.numpy))
+CAST = Op("cast", "elementwise", lambda _, dtype, array: convert(array, dtype), cost=1)
+VIEW = Op("view", "layout", lambda valid, _, array, **where: window_of(array, valid, **where), source=_view_source)
+ARRANGE = Op(
+    "arrange",
+    "layout",
+    _arranged,
+    source=lambda value, element: tuple(ZERO if axis is None else element[axis] for axis in value.attributes["axes"]),
+)
+
+
+def constant(number: Number, dtype: DType) -> Value:
+    with np.errstate(all="ignore"):
+        exact = np.array(number, dtype.held.numpy).item()
+    return current().value(CONSTANT, (), dtype, (), (), number=exact)
+
+
+def from_index(index: Index) -> Value:
+    if index.constant is not None:
+        return constant(index.constant, INT64)
+    return current().value(INDEX, (), INT64, (), (), index=index)
+
+
+def iota(shape: Index, valid: Index) -> Value:
+    return current().value(IOTA, (), INT64, (shape,), (valid,))
+
+
+def read(window: Window, shape: Shape, valid: Shape) -> Value:
+    return current().value(READ, (), window.buffer.dtype, shape, valid, window=window)
+
+
+def read_whole(buffer: Buffer, dtype: DType | None = None, valid: Shape | None = None) -> Value:
+    """A variable keeps a 16-bit value unrounded in fp32, so there the value's `dtype` is not the buffer's."""
+    valid = buffer.shape if valid is None else valid
+    return current().value(READ, (), dtype or buffer.dtype, buffer.shape, valid, window=Window.at(buffer))
+
+
+def compute(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
+    """An elementwise op on operands that are scalars or have one shape. Constants are folded."""
+    if all(operand.op is CONSTANT for operand in operands):
+        arrays = [np.array(operand.attributes["number"], operand.dtype.held.numpy) for operand in operands]
+        with np.errstate(all="ignore"):
+            return constant(np.asarray(op.meaning((), dtype, *arrays)).item(), dtype)
+    tensors = [operand for operand in operands if operand.rank]
+    shape = tensors[0].shape if tensors else ()
+    valid = tuple(common_extent(tensors, axis) for axis in range(len(shape)))
+    return current().value(op, tuple(operands), dtype, shape, valid)
+
+
+def common_extent(values: Sequence[Value], axis: int) -> Index:
+    partial = [value.valid[axis] for value in values if value.valid[axis] != value.shape[axis]]
+    return minimum(*partial) if partial else values[0].shape[axis]
+
+
+def is_rounded(value: Value) -> bool:
+    """Whether the value is known to be exact in its own dtype, which matters for the 16-bit floats."""
+    while value.op.kind in ("layout", "gather"):
+        value = value.operands[0]
+    if value.op is READ:
+        return value.attributes["window"].buffer.dtype is value.dtype
+    return value.dtype.held is value.dtype or value.op is CAST
+
+
+def converted(value: Value, dtype: DType) -> Value:
+    return value if value.dtype is dtype and is_rounded(value) else compute(CAST, [value], dtype)
+
+
+def take(
+    source: Value | Buffer, offsets: Shape, axes: tuple[int, ...], steps: tuple[int, ...], shape: Shape, valid: Shape
+) -> Value:
+    """A window whose valid box lies inside the source's."""
+    if isinstance(source, Buffer):
+        return read(Window(source, offsets, axes, steps), shape, valid)
+    return current().value(VIEW, (source,), source.dtype, shape, valid, offsets=offsets, axes=axes, steps=steps)
+
+
+def crop(value: Value, shape: Shape, valid: Shape) -> Value:
+    if (shape, valid) == (value.shape, value.valid):
+        return value
+    return take(value, (ZERO,) * value.rank, tuple(range(value.rank)), (1,) * value.rank, shape, valid)
+
+
+def arrange(value: Value, axes: Sequence[int | None], shape: Shape) -> Value:
+    """Sends the operand's axis k to `axes[k]`, or drops it (size 1 only), and repeats along the remaining axes."""
+    if list(axes) == list(range(len(shape))):
+        return value
+    if len(shape) > limits.RANK:
+        raise CompileError(f"a tensor of rank {len(shape)} is past the limit of {limits.RANK}")
+    valid = [value.valid[axes.index(axis)] if axis in axes else size for axis, size in enumerate(shape)]
+    # A dropped axis holds one element or none; none leaves nothing to repeat.
+    for source_axis in (k for k, axis in enumerate(axes) if axis is None and shape):
+        aligned = source_axis + len(shape) - value.rank
+        empty_axis = aligned if aligned >= 0 and aligned not in axes else 0
+        valid[empty_axis] = minimum(valid[empty_axis], shape[empty_axis] * value.valid[source_axis])
+    return current().value(ARRANGE, (value,), value.dtype, shape, tuple(valid), axes=tuple(axes))
+
+
+def broadcast(value: Value, shape: Shape) -> Value:
+    """Aligns on the last axis and repeats the axes whose size is the constant 1."""
+    lead = len(shape) - value.rank
+    axes = [None if size == ONE and shape[lead + k] != ONE else lead + k for k, size in enumerate(value.shape)]
+    return arrange(value, axes, shape)
+
+
+def repeats_elements(value: Value) -> bool:
+    if value.op is not ARRANGE:
+        return False
+    return product(size for axis, size in enumerate(value.shape) if axis not in value.attributes["axes"]) != ONE

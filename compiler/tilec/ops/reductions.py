@@ -1,0 +1,127 @@
+"""Reductions and scans. They cover valid elements only."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilec.diagnostics import CompileError
+from tilec.ir.builder import current
+from tilec.ir.dtypes import BOOL, FP32, FP64, INT32, INT64, DType
+from tilec.ir.index import ONE, product
+from tilec.ir.tile import Op, Value
+from tilec.ops import elementwise as ew
+from tilec.ops.operands import as_axis, as_flag, as_tensor, public
+from tilec.ops.primitives import Array, Extents, arrange, broadcast, constant, converted, from_index, iota
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(np.float64) if array.dtype.kind == "f" else array
+
+
+def _reduced(_: Extents, dtype: DType, array: Array, combine: str, axes: Extents) -> Any:
+    match combine:
+        case "add":
+            return _widened(array).sum(axes) + 0
+        case "mul":
+            return _widened(array).prod(axes)
+        case "maximum":
+            return array.max(axes, initial=dtype.lowest)
+    return array.min(axes, initial=dtype.highest)
+
+
+REDUCE = Op("reduce", "reduce", _reduced)
+CUMSUM = Op("cumsum", "whole", lambda _, __, array, axis: np.cumsum(_widened(array), axis))
+
+Axes = tuple[int, ...]
+
+
+def reduce(value: Value, combine: str, axes: Axes) -> Value:
+    if value.dtype is BOOL:
+        return ew.GT.of([reduce(converted(value, INT32), combine, axes), constant(0, INT32)], INT32)
+    kept = [axis for axis in range(value.rank) if axis not in axes]
+    shape, valid = tuple(value.shape[axis] for axis in kept), tuple(value.valid[axis] for axis in kept)
+    return current().value(REDUCE, (value,), value.dtype, shape, valid, combine=combine, axes=axes)
+
+
+def _with_axes_kept(result: Value, source: Value, axes: Axes) -> Value:
+    shape = tuple(ONE if axis in axes else size for axis, size in enumerate(source.shape))
+    return arrange(result, [axis for axis in range(source.rank) if axis not in axes], shape)
+
+
+def _reduction(how: Callable[[Value, Axes], Value], t: Any, dim: Any, keepdim: Any) -> Any:
+    value = as_tensor(t, "what is reduced")
+    dims = range(value.rank) if dim is None else dim if isinstance(dim, list | tuple) else [dim]
+    axes = tuple(sorted(as_axis(axis, value.rank) for axis in dims))
+    if not axes or len(set(axes)) < len(axes):
+        raise CompileError(f"dim must name each axis at most once, and at least one; got {dim}")
+    result = how(value, axes)
+    return _with_axes_kept(result, value, axes) if as_flag(keepdim, "keepdim") else public(result)
+
+
+def _summable(value: Value) -> Value:
+    return value if value.dtype.kind == "float" else converted(value, INT64)
+
+
+def _mean(value: Value, axes: Axes) -> Value:
+    count = from_index(product(value.valid[axis] for axis in axes))
+    if value.dtype.kind == "float":
+        return ew.DIV.of([reduce(value, "add", axes), converted(count, value.dtype.held)], value.dtype)
+    return converted(_mean(converted(value, FP64), axes), FP32)
+
+
+def _position_of(combine: str, value: Value, axes: Axes) -> Value:
+    """The least position that holds the extreme. A NaN is the extreme if there is one."""
+    best = broadcast(_with_axes_kept(reduce(value, combine, axes), value, axes), value.shape)
+    wins = ew.EQ.of([value, best], value.dtype)
+    if value.dtype.kind == "float":
+        wins = ew.OR.of([wins, ew.ISNAN.of([value], value.dtype)], BOOL)
+    position, *inner = (arrange(iota(value.shape[axis], value.valid[axis]), [axis], value.shape) for axis in axes)
+    for axis, along in zip(axes[1:], inner, strict=True):
+        position = ew.ADD.of([ew.MUL.of([position, from_index(value.valid[axis])], INT64), along], INT64)
+    nowhere = constant(INT64.highest, INT64)
+    first = reduce(ew.WHERE.of([wins, position, nowhere], INT64), "minimum", axes)
+    return ew.WHERE.of([ew.EQ.of([first, nowhere], INT64), constant(0, INT64), first], INT64)
+
+
+def sum(t: Any, dim: Any = None, keepdim: bool = False) -> Any:  # noqa: A001
+    """The sum over `dim`: an axis, a tuple of axes, or all. Integers and bools give int64."""
+    return _reduction(lambda value, axes: reduce(_summable(value), "add", axes), t, dim, keepdim)
+
+
+def prod(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The product over `dim`. Integers and bools give int64."""
+    return _reduction(lambda value, axes: reduce(_summable(value), "mul", axes), t, dim, keepdim)
+
+
+def mean(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The mean over `dim`; NaN over nothing. Integers and bools give fp32."""
+    return _reduction(_mean, t, dim, keepdim)
+
+
+def amax(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The largest element over `dim`; NaN if there is one, and the dtype's lowest value over nothing."""
+    return _reduction(lambda value, axes: reduce(value, "maximum", axes), t, dim, keepdim)
+
+
+def amin(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The smallest element over `dim`; NaN if there is one, and the dtype's highest value over nothing."""
+    return _reduction(lambda value, axes: reduce(value, "minimum", axes), t, dim, keepdim)
+
+
+def argmax(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The first position of the largest element, as int64. Over several axes it counts valid elements row by row."""
+    return _reduction(lambda value, axes: _position_of("maximum", value, axes), t, dim, keepdim)
+
+
+def argmin(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The first position of the smallest element, as int64."""
+    return _reduction(lambda value, axes: _position_of("minimum", value, axes), t, dim, keepdim)
+
+
+def cumsum(t: Any, dim: int) -> Any:
+    """Running sums along `dim`. Integers and bools give int64."""
+    value = _summable(as_tensor(t, "what is summed"))
+    return current().value(CUMSUM, (value,), value.dtype, value.shape, value.valid, axis=as_axis(dim, value.rank))

@@ -1,0 +1,139 @@
+"""Subscripts: `t[a:b, i]` as a view, and as the target of a write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilec.diagnostics import CompileError
+from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, maximum, minimum
+from tilec.ir.memory import Buffer, Window
+from tilec.ir.tile import Value
+from tilec.ops.checks import check_at_most, check_position
+from tilec.ops.elementwise import scalar_like
+from tilec.ops.operands import as_index, as_tensor, as_writable, describe, is_tensor, public, same_dtype, valid_of
+from tilec.ops.primitives import arrange, read, take
+from tilec.ops.tiles import write
+
+
+@dataclass
+class _Selection:
+    """`offsets` has an entry per axis of the tensor; the other lists have one per sliced axis."""
+
+    offsets: list[Index] = field(default_factory=list)
+    axes: list[int] = field(default_factory=list)
+    steps: list[int] = field(default_factory=list)
+    shape: list[Index] = field(default_factory=list)
+    valid: list[Index] = field(default_factory=list)
+    open_ended: list[bool] = field(default_factory=list)
+    new_axes: list[int] = field(default_factory=list)
+
+    def add_position(self, item: Any, extent: Index) -> None:
+        if is_tensor(item):
+            raise CompileError("a tensor cannot be a subscript", "use gather(), index_select() or where()")
+        position = as_index(item, "a subscript")
+        if _counts_from_end(position):
+            check_at_most(-position, extent, "index {} is out of range for {} valid elements", position, extent)
+            position += extent
+        else:
+            check_position(position, extent)
+        self.offsets.append(position)
+
+    def add_slice(self, item: slice, size: Index, extent: Index) -> None:
+        step = 1 if item.step is None else item.step
+        if type(step) is not int or not 0 < step < 1 << 31:
+            raise CompileError(f"a step must be a positive constant, not {describe(step)}")
+        start = ZERO if item.start is None else as_index(item.start, "the start of a slice")
+        stop = size if item.stop is None else as_index(item.stop, "the stop of a slice")
+        if _counts_from_end(start):
+            start, stop = extent + start, extent if item.stop is None else stop
+            offset = maximum(0, start)
+        else:
+            check_at_most(0, start, "the offset {} is negative", start)
+            offset = start
+        if _counts_from_end(stop):
+            stop += extent
+        elif not at_most(start, stop):
+            check_at_most(minimum(-stop, extent), 0, "the stop {} is negative; only constants count from the end", stop)
+        length = stop - start
+        shape = ceildiv(maximum(0, length), step) if length.at_launch else size
+        self.axes.append(len(self.offsets))
+        self.offsets.append(offset)
+        self.steps.append(step)
+        self.shape.append(shape)
+        self.valid.append(ceildiv(maximum(0, minimum(stop - offset, extent - offset)), step))
+        self.open_ended.append(item.start is not None and item.stop is None)
+
+
+def _counts_from_end(position: Index) -> bool:
+    return position.constant is not None and position.constant < 0
+
+
+def _select(tensor: Value | Buffer, key: Any) -> _Selection:
+    items = list(key) if isinstance(key, tuple) else [key]
+    given = sum(item is not None and item is not ... for item in items)
+    ellipses = [k for k, item in enumerate(items) if item is ...]
+    if given > tensor.rank or len(ellipses) > 1:
+        raise CompileError(f"too many subscripts for {describe(tensor)}")
+    at = ellipses[0] if ellipses else len(items)
+    items[at : at + 1] = [slice(None)] * (tensor.rank - given)
+    selection = _Selection()
+    for item in items:
+        axis = len(selection.offsets)
+        if item is None:
+            selection.new_axes.append(len(selection.axes) + len(selection.new_axes))
+        elif isinstance(item, slice):
+            selection.add_slice(item, tensor.shape[axis], valid_of(tensor)[axis])
+        else:
+            selection.add_position(item, valid_of(tensor)[axis])
+    return selection
+
+
+def get_item(tensor: Value | Buffer, key: Any) -> Any:
+    s = _select(tensor, key)
+    value = take(tensor, tuple(s.offsets), tuple(s.axes), tuple(s.steps), tuple(s.shape), tuple(s.valid))
+    kept = [axis for axis in range(value.rank + len(s.new_axes)) if axis not in s.new_axes]
+    shape = tuple(s.shape[kept.index(axis)] if axis in kept else ONE for axis in range(len(kept) + len(s.new_axes)))
+    return public(arrange(value, kept, shape))
+
+
+def _fitted(value: Value, selection: _Selection, *, updating: bool) -> Value:
+    """The value with one axis per sliced axis, repeated where it broadcasts."""
+    lead = len(selection.axes) - value.rank
+    if any(size != ONE for size in value.shape[: max(0, -lead)]):
+        raise CompileError(f"cannot write {describe(value)} into a slice of rank {len(selection.axes)}")
+    if not selection.axes:
+        for extent in value.valid:
+            check_position(ZERO, extent)
+    axes: list[int | None] = []
+    shape = list(selection.shape)
+    for axis, size in enumerate(value.shape, lead):
+        repeats = axis < 0 or (size == ONE and shape[axis] != ONE and (updating or not selection.open_ended[axis]))
+        axes.append(None if repeats else axis)
+        if not repeats:
+            shape[axis] = size
+    return arrange(value, axes, tuple(shape))
+
+
+def set_item(target: Any, key: Any, source: Any, operation: Callable[[Any, Any], Any] | None = None) -> None:
+    """`target[key] = source`, or with `operation`, `target[key] += source` and its kin."""
+    buffer = as_writable(target, "the tensor")
+    selection = _select(buffer, key)
+    if selection.new_axes:
+        raise CompileError("None cannot be a subscript of a write")
+    window = Window(buffer, tuple(selection.offsets), tuple(selection.axes), tuple(selection.steps))
+    if operation is not None and not window.axes:
+        # One element is updated as a tile of one, so that it keeps the tensor's arithmetic.
+        window = Window(buffer, window.offsets, (buffer.rank - 1,), (1,))
+        selection = _Selection(axes=[0], shape=[ONE], valid=[ONE], open_ended=[False])
+    if is_tensor(source):
+        same_dtype([buffer, source], "a write")
+        value = _fitted(as_tensor(source, "the value"), selection, updating=operation is not None)
+    else:
+        value = _fitted(scalar_like(source, buffer.dtype), selection, updating=True)
+    extents = tuple(map(minimum, value.valid, selection.valid))
+    if operation is not None:
+        value = operation(read(window, value.shape, extents), value if is_tensor(source) else source)
+        same_dtype([buffer, value], "an update in place")
+    write(window, value, extents)
