@@ -4,9 +4,52 @@ from tilec.frontend.loops import is_loop_begin, is_loop_end, loop
 from tilec.frontend.objects import Axis, Scalar, Tensor
 from tilec.ir import dtypes
 from tilec.ops.arithmetic import (
-    abs, add, ceil, ceildiv, clip, cos, div, eq, erf, exp, exp2, expm1, floor, floor_div, fma, ge, gt, isfinite, isnan,
-    le, log, log1p, log2, logical_and, logical_not, logical_or, lt, maximum, minimum, mul, ne, neg, pow, reciprocal,
-    relu, remainder, round, rsqrt, sigmoid, sign, sin, sqrt, sub, tanh, trunc, where,
+    abs,
+    add,
+    ceil,
+    ceildiv,
+    clip,
+    cos,
+    div,
+    eq,
+    erf,
+    exp,
+    exp2,
+    expm1,
+    floor,
+    floor_div,
+    fma,
+    ge,
+    gt,
+    isfinite,
+    isnan,
+    le,
+    log,
+    log1p,
+    log2,
+    logical_and,
+    logical_not,
+    logical_or,
+    lt,
+    maximum,
+    minimum,
+    mul,
+    ne,
+    neg,
+    pow,
+    reciprocal,
+    relu,
+    remainder,
+    round,
+    rsqrt,
+    sigmoid,
+    sign,
+    sin,
+    sqrt,
+    sub,
+    tanh,
+    trunc,
+    where,
 )  # fmt: skip
 from tilec.ops.collectives import all_gather, all_reduce, rank, reduce_scatter, world_size
 from tilec.ops.elementwise import cast
@@ -15,7 +58,16 @@ from tilec.ops.layout import concat, expand, permute, reshape, squeeze, transpos
 from tilec.ops.matrix import matmul
 from tilec.ops.reductions import amax, amin, argmax, argmin, cumsum, mean, prod, sum
 from tilec.ops.tiles import (
-    arange, assemble, fillpad, full, ones, set_cube_tile_shapes, set_tile_shapes, tensor, view, zeros,
+    arange,
+    assemble,
+    fillpad,
+    full,
+    ones,
+    set_cube_tile_shapes,
+    set_tile_shapes,
+    tensor,
+    view,
+    zeros,
 )  # fmt: skip
 
 set_vec_tile_shapes = set_tile_shapes

@@ -113,7 +113,9 @@ def call_builtin(function: Callable[..., Any], /, *arguments: Any, **keywords: A
         try:
             signature.bind(*arguments, **keywords)
         except TypeError as mismatch:
-            shown = (p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in signature.parameters.values())
+            shown = (
+                p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in signature.parameters.values()
+            )
             raise CompileError(str(mismatch), f"the parameters are ({', '.join(shown)})") from None
         raise
 

@@ -65,16 +65,16 @@ class ControlFlow:
         test = truth(self._evaluator.evaluate(node.test))
         if not is_run_time(test):
             return self._evaluator.run_block(node.body if test else node.orelse)
-        return self._branch(test, lambda: self._evaluator.run_block(node.body), lambda: self._evaluator.run_block(node.orelse))
+        return self._branch(
+            test, lambda: self._evaluator.run_block(node.body), lambda: self._evaluator.run_block(node.orelse)
+        )
 
     def choose(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         """`then() if test else otherwise()`. Only the chosen side runs, so the test can guard a subscript."""
         if not is_run_time(test):
             return then() if test else otherwise()
         name = "the choice"  # not an identifier, so it hides nothing
-        self._branch(
-            test, lambda: self._names.update({name: then()}), lambda: self._names.update({name: otherwise()})
-        )
+        self._branch(test, lambda: self._names.update({name: then()}), lambda: self._names.update({name: otherwise()}))
         return self._evaluator.usable(self._names.pop(name))
 
     def _branch(self, test: tile.Value, *bodies: Body) -> Exit | None:
@@ -190,7 +190,9 @@ class ControlFlow:
 
         self._builder.loop_ends[position] = (index(variable), start, stop, step)
         self._stage_loop(node, body, lambda block: tile.Loop(variable, start, stop, step, block, span, bounds.promised))
-        self._names[name] = Ended(f"`{name}` is the index of a run-time loop, and ends with it", "carry it in another name")
+        self._names[name] = Ended(
+            f"`{name}` is the index of a run-time loop, and ends with it", "carry it in another name"
+        )
 
     def run_while(self, node: ast.While) -> Exit | None:
         ending = self._unroll(node, lambda: truth(self._evaluator.evaluate(node.test)))
@@ -234,7 +236,11 @@ class ControlFlow:
                 self._state.frame.homes = homes
 
     def _stage_body(
-        self, opened: OpenLoop, variables: dict[str, Variable], body: Body, close: Callable[[tile.Block], tile.Statement]
+        self,
+        opened: OpenLoop,
+        variables: dict[str, Variable],
+        body: Body,
+        close: Callable[[tile.Block], tile.Statement],
     ) -> None:
         span, before = self._builder.span, dict(self._names)
         first = Variable("first", ScalarForm(BOOL)) if any(v.varies_in_extent for v in variables.values()) else None
@@ -262,7 +268,9 @@ class ControlFlow:
         self._builder.span = span
         self._builder.emit(close(tuple(block)))
         for name in self._names.keys() - before.keys():
-            before[name] = Ended(f"`{name}` is first bound in a run-time loop, and ends with it", "bind it before the loop")
+            before[name] = Ended(
+                f"`{name}` is first bound in a run-time loop, and ends with it", "bind it before the loop"
+            )
         self._state.frame.scope.names = before | {name: variable.load() for name, variable in variables.items()}
 
     def _rebound(self, body: Sequence[ast.stmt]) -> list[str]:
@@ -288,7 +296,9 @@ class ControlFlow:
             match statement:
                 case ast.If(test, then, otherwise):
                     outcome = decide(test)
-                    yield from self._targets(then + otherwise if outcome is None else then if outcome else otherwise, decide)
+                    yield from self._targets(
+                        then + otherwise if outcome is None else then if outcome else otherwise, decide
+                    )
                 case ast.For(target, _, inner):
                     yield from _names_in(target)
                     yield from self._targets(inner, decide)

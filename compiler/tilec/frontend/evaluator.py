@@ -83,7 +83,9 @@ class Evaluator:
                 if self.state.frame.is_module:
                     raise CompileError("`return` is outside a function")
                 if self._builder.depth > self.state.frame.depth:
-                    raise CompileError("cannot `return` under run-time control flow", "bind a name, and return it after")
+                    raise CompileError(
+                        "cannot `return` under run-time control flow", "bind a name, and return it after"
+                    )
                 ending = Exit("return", self.evaluate(value) if value else None)
                 self.returned_at = self._builder.span
                 return ending
@@ -230,7 +232,9 @@ class Evaluator:
             case ast.List(items):
                 return self._items(items)
             case ast.Dict(keys, values):
-                return self._dict([(self.evaluate(k), self.evaluate(v)) for k, v in zip(keys, values, strict=True) if k])
+                return self._dict(
+                    [(self.evaluate(k), self.evaluate(v)) for k, v in zip(keys, values, strict=True) if k]
+                )
             case ast.ListComp(element, clauses) | ast.GeneratorExp(element, clauses):
                 return fresh(self._comprehend(clauses, partial(self.evaluate, element)))
             case ast.DictComp(key, value, clauses):
@@ -306,7 +310,11 @@ class Evaluator:
     def _items(self, nodes: Sequence[ast.expr], evaluate: Callable[[ast.expr], Any] | None = None) -> Any:
         items: list[Any] = []
         for node in nodes:
-            items += elements(self.evaluate(node.value)) if isinstance(node, ast.Starred) else [(evaluate or self.evaluate)(node)]
+            items += (
+                elements(self.evaluate(node.value))
+                if isinstance(node, ast.Starred)
+                else [(evaluate or self.evaluate)(node)]
+            )
             operators.check_length(len(items))
         return self.state.fresh(items)
 

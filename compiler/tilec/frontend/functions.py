@@ -31,13 +31,17 @@ def evaluate_annotation(node: ast.expr | None, evaluate: Evaluate) -> Tensor | S
 def define(node: ast.FunctionDef | ast.Lambda, frame: Frame, evaluate: Evaluate) -> Function:
     def parameter(arg: ast.arg, kind: Any, default: ast.expr | None) -> Parameter:
         annotation = evaluate_annotation(arg.annotation, evaluate) or Parameter.empty
-        return Parameter(arg.arg, kind, default=evaluate(default) if default else Parameter.empty, annotation=annotation)
+        return Parameter(
+            arg.arg, kind, default=evaluate(default) if default else Parameter.empty, annotation=annotation
+        )
 
     args = node.args
     defaults = [None] * (len(args.args) - len(args.defaults)) + args.defaults
     parameters = [parameter(a, Parameter.POSITIONAL_OR_KEYWORD, d) for a, d in zip(args.args, defaults, strict=True)]
     parameters += [parameter(args.vararg, Parameter.VAR_POSITIONAL, None)] if args.vararg else []
-    parameters += [parameter(a, Parameter.KEYWORD_ONLY, d) for a, d in zip(args.kwonlyargs, args.kw_defaults, strict=True)]
+    parameters += [
+        parameter(a, Parameter.KEYWORD_ONLY, d) for a, d in zip(args.kwonlyargs, args.kw_defaults, strict=True)
+    ]
     return Function(getattr(node, "name", "lambda"), node, frame.source, frame.scope, Signature(parameters))
 
 

@@ -133,7 +133,9 @@ def _run(
             evaluator.state.undo_changes()  # the module's lists and dicts outlive this build
     body = tuple(s for s in builder.block if not (isinstance(s, tile.Alloc) and s.buffer.role == "result"))
     written = frozenset(buffer for buffer in tile.buffers_written(body) if buffer.is_argument)
-    signature = tile.Signature(function.name, span, tuple(parameters), results, several, (), written, builder.rank_symbol)
+    signature = tile.Signature(
+        function.name, span, tuple(parameters), results, several, (), written, builder.rank_symbol
+    )
     return tile.Function(signature, body)
 
 

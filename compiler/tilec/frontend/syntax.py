@@ -114,7 +114,9 @@ class SyntaxBuilder(Transformer_NonRecursive[Token, Any]):
         names = [arg.arg for arg, _ in before + after] + ([rest.arg] if rest else [])
         if len(set(names)) < len(names):
             raise CompileError("two parameters have the same name")
-        return ast.arguments([], [a for a, _ in before], rest, [a for a, _ in after], [d for _, d in after], None, defaults)
+        return ast.arguments(
+            [], [a for a, _ in before], rest, [a for a, _ in after], [d for _, d in after], None, defaults
+        )
 
     def if_statement(self, test: Any, body: Any, otherwise: Any) -> Any:
         return ast.If(test, body, [otherwise] if isinstance(otherwise, ast.If) else otherwise or [])

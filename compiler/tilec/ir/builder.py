@@ -1,4 +1,4 @@
-"""The tile IR under construction. Ops find it through `current()`, so they read like the functions that authors call."""
+"""The tile IR under construction. Ops find it through `current()`, so they read like the functions authors call."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ Shapes, valid shapes, offsets, loop bounds and addresses are all an `Index`. Sym
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -133,9 +133,12 @@ class Index:
         return self - self // other * other
 
     def __repr__(self) -> str:
+        return self.spell(str)
+
+    def spell(self, name: Callable[[Atom], str]) -> str:
         text = ""
         for monomial, coefficient in sorted(self.terms.items(), key=lambda term: (term[1] < 0, not term[0])):
-            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial) + list(map(str, monomial))
+            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial) + list(map(name, monomial))
             text += (" - " if coefficient < 0 else " + ") + "*".join(factors)
         return ("-" if text.startswith(" -") else "") + text[3:] or "0"
 
@@ -189,7 +192,7 @@ class Index:
         total = 0
         for monomial, term in self.terms.items():
             for atom in monomial:
-                term *= values[atom] if isinstance(atom, Symbol) else _evaluate_compound(atom, values)  # noqa: PLW2901
+                term *= values[atom] if isinstance(atom, Symbol) else _evaluate_compound(atom, values)
             total += term
         return wrap(total)
 
@@ -313,7 +316,9 @@ class _Proof:
             scaled = numerator - divisor + 1 if rising else numerator
             if self.holds(factor * scaled + divisor * rest + divisor - 1):
                 return True
-        return self.holds(numerator) and self.holds(divisor) and self.holds(rest if rising else factor * numerator + rest)
+        return (
+            self.holds(numerator) and self.holds(divisor) and self.holds(rest if rising else factor * numerator + rest)
+        )
 
 
 def _needs_all(atom: Compound, rising: bool) -> bool:

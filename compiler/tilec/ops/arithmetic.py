@@ -52,12 +52,12 @@ le = _binary(ew.LE, "a <= b.")
 gt = _binary(ew.GT, "a > b.")
 ge = _binary(ew.GE, "a >= b.")
 neg = _unary(ew.NEG, "-t.")
-abs = _unary(ew.ABS, "The absolute value.")  # noqa: A001
+abs = _unary(ew.ABS, "The absolute value.")
 sign = _unary(ew.SIGN, "-1, 0 or 1; NaN for NaN.")
 floor = _rounding(ew.FLOOR, "Rounds down.")
 ceil = _rounding(ew.CEIL, "Rounds up.")
 trunc = _rounding(ew.TRUNC, "Rounds toward zero.")
-round = _rounding(ew.ROUND, "Rounds to the nearest whole number, and halves to even.")  # noqa: A001
+round = _rounding(ew.ROUND, "Rounds to the nearest whole number, and halves to even.")
 reciprocal = _unary(ew.RECIPROCAL, "1 / t, correctly rounded.")
 sqrt = _unary(ew.SQRT, "The square root, correctly rounded.")
 rsqrt = _unary(ew.RSQRT, "1 / sqrt(t).")
@@ -96,7 +96,7 @@ def ceildiv(a: Any, b: Any) -> Any:
     return add(floor_div(a, b), cast(ne(remainder(a, b), 0), ew.unify("ceildiv", (a, b), ew.NUMBERS)[0]))
 
 
-def pow(a: Any, b: Any) -> Any:  # noqa: A001
+def pow(a: Any, b: Any) -> Any:
     """a ** b. An integer to a negative power stops the kernel."""
     return ew.power(a, b)
 
@@ -116,7 +116,7 @@ def minimum(a: Any, b: Any) -> Any:
     return ew.AND(a, b) if kind_of(a, b) == "bool" else ew.MINIMUM(a, b)
 
 
-def clip(t: Any, min: Any = None, max: Any = None) -> Any:  # noqa: A002
+def clip(t: Any, min: Any = None, max: Any = None) -> Any:
     """Limits t to [min, max]. Either bound may be None."""
     raised = t if min is None else maximum(t, min)
     return raised if max is None else minimum(raised, max)

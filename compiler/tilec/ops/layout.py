@@ -163,7 +163,9 @@ def expand(t: Any, shape: Any) -> Any:
     value = as_tensor(t, "what is expanded")
     sizes = as_indices(shape, "the shape")
     lead = len(sizes) - value.rank
-    target = as_shape([value.shape[k - lead] if size == -1 and 0 <= lead <= k else size for k, size in enumerate(sizes)])
+    target = as_shape(
+        [value.shape[k - lead] if size == -1 and 0 <= lead <= k else size for k, size in enumerate(sizes)]
+    )
     return broadcast_exactly(value, target, "expand")
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tilec import limits
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BF16, FP16, INT64, DType, Number
 from tilec.ir.index import ONE, ZERO, Index, Shape, minimum, product
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Op, Value
-from tilec import limits
 
 Array = np.ndarray[Any, Any]
 Extents = tuple[int, ...]

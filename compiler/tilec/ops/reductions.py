@@ -86,7 +86,7 @@ def _position_of(combine: str, value: Value, axes: Axes) -> Value:
     return ew.WHERE.of([ew.EQ.of([first, nowhere], INT64), constant(0, INT64), first], INT64)
 
 
-def sum(t: Any, dim: Any = None, keepdim: bool = False) -> Any:  # noqa: A001
+def sum(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The sum over `dim`: an axis, a tuple of axes, or all. Integers and bools give int64."""
     return _reduction(lambda value, axes: reduce(_summable(value), "add", axes), t, dim, keepdim)
 
