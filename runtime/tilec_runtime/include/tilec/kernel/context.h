@@ -1,0 +1,144 @@
+/* One call of a kernel: how it fails, prints, talks to other ranks and is interrupted. */
+#ifndef TILEC_KERNEL_CONTEXT_H
+#define TILEC_KERNEL_CONTEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+#define TC_UNLIKELY(test) __builtin_expect(!!(test), 0)
+#define TC_COLD static __attribute__((cold, noinline, unused))
+
+static inline int64_t tc_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t tc_max(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* Floors. Gives 0 for a divisor of 0, and wraps where the instruction would trap. */
+static inline int64_t tc_div(int64_t a, int64_t b) {
+    if (b == 0) return 0;
+    if (b == -1) return (int64_t)(0 - (uint64_t)a);
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+/* Messages */
+
+enum { TC_INT, TC_FLOAT, TC_BOOL };
+typedef struct {
+    int64_t kind;
+    union { int64_t integer; double real; };
+} tc_value;
+
+static inline tc_value tc_int(int64_t i) { return (tc_value){.kind = TC_INT, .integer = i}; }
+static inline tc_value tc_float(double x) { return (tc_value){.kind = TC_FLOAT, .real = x}; }
+static inline tc_value tc_bool(bool b) { return (tc_value){.kind = TC_BOOL, .integer = b}; }
+
+/* `site` numbers a place in the source. `format` is a template for Python's str.format, with a field per value. */
+typedef struct {
+    int site, count;
+    const char *format;
+    const tc_value *values;
+} tc_message;
+
+enum { TC_NO_SITE = -1 };
+
+/* The dummy first value keeps the array from being empty. */
+#define TC_MESSAGE(site, format, ...) \
+    (&(const tc_message){site, sizeof((const tc_value[]){{0}, __VA_ARGS__}) / sizeof(tc_value) - 1, format, \
+                         (const tc_value[]){{0}, __VA_ARGS__} + 1})
+
+/* The context */
+
+/* What the calling program provides. Each is called on the calling thread only, and stops the kernel by returning
+ * non-zero. Any may be NULL. */
+typedef struct {
+    int (*print)(const tc_message *message);
+    int (*interrupted)(void);
+    int (*collective)(const char *kind, const char *combine, const char *dtype, const void *source, void *destination,
+                      int rank, const int64_t *source_shape);
+} tc_host;
+
+enum { TC_OK, TC_FAILED, TC_STOPPED_BY_HOST };
+enum { TC_FAILURE_VALUES = 32 };
+
+typedef struct tc_context {
+    int threads;
+    const tc_host *host;
+    struct tc_block *scratch; /* from malloc, and the caller's to free */
+
+    /* Each further thread has a context of its own, so that counting polls shares no cache line. */
+    struct tc_context *caller;
+    unsigned polls;
+    int64_t next_question; /* when to ask the host about interrupts, in nanoseconds */
+
+    tc_value failure_values[TC_FAILURE_VALUES];
+    tc_message failure; /* set if the status is TC_FAILED */
+    int status;
+} tc_context;
+
+static inline tc_context *tc_caller(tc_context *tc) { return tc->caller ? tc->caller : tc; }
+static inline int tc_status(tc_context *tc) { return __atomic_load_n(&tc_caller(tc)->status, __ATOMIC_RELAXED); }
+
+/* Whether this was the first reason to stop. */
+static inline bool tc_stop(tc_context *tc, int status) {
+    int ok = TC_OK;
+    return __atomic_compare_exchange_n(&tc_caller(tc)->status, &ok, status, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
+
+TC_COLD int tc_fail(tc_context *tc, const tc_message *message) {
+    tc = tc_caller(tc);
+    if (tc_stop(tc, TC_FAILED)) {
+        int count = (int)tc_min(message->count, TC_FAILURE_VALUES);
+        for (int i = 0; i < count; i++) tc->failure_values[i] = message->values[i];
+        tc->failure = (tc_message){message->site, count, message->format, tc->failure_values};
+    }
+    return tc_status(tc);
+}
+
+/* `return TC_FAIL(tc, site, "index {} is out of range", tc_int(i));` on any thread. The first failure wins. */
+#define TC_FAIL(tc, site, format, ...) tc_fail(tc, TC_MESSAGE(site, format, __VA_ARGS__))
+
+#define TC_ASK_HOST(tc, question) \
+    do { \
+        if (question) { \
+            tc_stop(tc, TC_STOPPED_BY_HOST); \
+            return tc_status(tc); \
+        } \
+    } while (0)
+
+#define TC_PRINT(tc, site, format, ...) \
+    TC_ASK_HOST(tc, (tc)->host && (tc)->host->print && (tc)->host->print(TC_MESSAGE(site, format, __VA_ARGS__)))
+
+/* The arguments after `site` are those of tc_host's `collective`. */
+#define TC_COLLECTIVE(tc, site, ...) \
+    do { \
+        if (!(tc)->host || !(tc)->host->collective) return TC_FAIL(tc, site, "there are no other ranks to talk to"); \
+        TC_ASK_HOST(tc, (tc)->host->collective(__VA_ARGS__)); \
+    } while (0)
+
+/* Interrupts. A kernel installs no signal handler: once it has run for a while it asks the host, now and then. */
+
+enum { TC_POLLS_PER_CHECK = 64, TC_NANOSECONDS_PER_QUESTION = 100000000 };
+
+/* The coarse clock is read from memory, with no system call. */
+static inline int64_t tc_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* The status, which is non-zero if the kernel should stop. */
+TC_COLD int tc_check(tc_context *tc) {
+    if (tc->host && tc->host->interrupted && !tc_status(tc) && tc_now() >= tc->next_question) {
+        if (tc->next_question && tc->host->interrupted()) tc_stop(tc, TC_STOPPED_BY_HOST);
+        tc->next_question = tc_now() + TC_NANOSECONDS_PER_QUESTION;
+    }
+    return tc_status(tc);
+}
+
+/* For the body of a loop that may run long, on any thread. */
+#define TC_POLL(tc) \
+    do { \
+        if (TC_UNLIKELY(++(tc)->polls % TC_POLLS_PER_CHECK == 0) && tc_check(tc)) return tc_status(tc); \
+    } while (0)
+
+#endif
