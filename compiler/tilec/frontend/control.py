@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tilec.frontend.evaluator import Evaluator
 
 Body = Callable[[], Exit | None]
+_Arrival = tuple[list[tile.Statement], dict[str, Any]]  # a side of a branch that runs to its end, and its names
 _JUMPED = Exit("jump")
 _UNBOUND = object()
 
@@ -80,7 +81,7 @@ class ControlFlow:
     def _branch(self, test: tile.Value, *bodies: Body) -> Exit | None:
         span, before = self._builder.span, dict(self._names)
         blocks: list[list[tile.Statement]] = [[], []]
-        arrivals = []
+        arrivals: list[_Arrival] = []
         for body, block in zip(bodies, blocks, strict=True):
             self._state.frame.scope.names = dict(before)
             with self._builder.inside(block):
@@ -88,25 +89,35 @@ class ControlFlow:
                     arrivals.append((block, self._names))
         self._state.frame.scope.names = dict(before)
         self._builder.span = span
-        merged = {}
-        inner_symbols = {s.symbol for block in blocks for s in block if isinstance(s, tile.Let)}
+        if len(arrivals) == 1:  # the other side jumps away, so this one is simply what follows
+            ((onward, names),) = arrivals
+            then, otherwise = (() if block is onward else tuple(block) for block in blocks)
+            self._builder.block += [tile.If(test, then, otherwise, span), *onward]
+            self._names.update(names)
+            return None
+        variables = self._merge(arrivals)
+        self._builder.emit(tile.If(test, tuple(blocks[0]), tuple(blocks[1]), span))
+        self._names.update({variable.name: variable.load() for variable in variables})
+        return None if arrivals else _JUMPED
+
+    def _merge(self, arrivals: list[_Arrival]) -> list[Variable]:
+        """Makes both sides of a branch store what they rebound, and returns the variables that hold it."""
+        inner_symbols = {s.symbol for block, _ in arrivals for s in tile.walk(tuple(block)) if isinstance(s, tile.Let)}
+        variables = []
         for name in dict.fromkeys(name for _, names in arrivals for name in names):
             values = [names[name] if name in names else self._bound(name) for _, names in arrivals]
-            if all(_same(value, before.get(name, _UNBOUND)) for value in values):
+            if all(_same(value, self._names.get(name, _UNBOUND)) for value in values):
                 continue
-            if all(_same(value, values[0]) for value in values) and _is_plain_constant(values[0]):
+            if _same(*values) and _is_plain_constant(values[0]):
                 self._names[name] = values[0]
             elif isinstance(form := _merged_form(name, values), Ended):
                 self._names[name] = form
             else:
-                merged[name] = self._variable_for(name, form_outside(form, inner_symbols)), values
-        for side, (block, _) in enumerate(arrivals):
-            with self._builder.inside(block):
-                for variable, values in merged.values():
-                    variable.store(values[side])
-        self._builder.emit(tile.If(test, tuple(blocks[0]), tuple(blocks[1]), span))
-        self._names.update({name: variable.load() for name, (variable, _) in merged.items()})
-        return None if arrivals else _JUMPED
+                variables.append(self._variable_for(name, form_outside(form, inner_symbols)))
+                for (block, _), value in zip(arrivals, values, strict=True):
+                    with self._builder.inside(block):
+                        variables[-1].store(value)
+        return variables
 
     def _variable_for(self, name: str, form: Form) -> Variable:
         """Sharing the enclosing loop's variable saves a copy, and keeps a guarded `+=` an accumulation."""
@@ -212,7 +223,7 @@ class ControlFlow:
     def _stage_loop(self, node: ast.For | ast.While, body: Body, close: Callable[[tile.Block], tile.Statement]) -> None:
         """Stages the body, and again whenever a carried name outgrows its form. Forms only widen, so this ends."""
         own = node.target.id if isinstance(node, ast.For) and isinstance(node.target, ast.Name) else None
-        initial = {name: self._bound(name) for name in self._rebound(node.body) if name != own}
+        initial = {name: self._bound(name) for name in self._rebound(node) if name != own}
         forms = {name: form_of(v) for name, v in initial.items() if v is not _UNBOUND and not isinstance(v, Ended)}
         ended: dict[str, Ended] = {}
         roll_back, homes = self._state.checkpoint(), self._state.frame.homes
@@ -273,9 +284,9 @@ class ControlFlow:
             )
         self._state.frame.scope.names = before | {name: variable.load() for name, variable in variables.items()}
 
-    def _rebound(self, body: Sequence[ast.stmt]) -> list[str]:
+    def _rebound(self, node: ast.For | ast.While) -> list[str]:
         """The names that a loop's body may rebind, leaving out branches that constants rule out."""
-        possible = set(self._targets(body, lambda test: None))
+        possible = set(self._targets([node], lambda test: None))
 
         def decide(test: ast.expr) -> bool | None:
             parts = list(ast.walk(test))
@@ -289,7 +300,7 @@ class ControlFlow:
             roll_back()
             return outcome if isinstance(outcome, bool) else None
 
-        return list(dict.fromkeys(self._targets(body, decide)))
+        return list(dict.fromkeys(self._targets(node.body, decide)))
 
     def _targets(self, body: Sequence[ast.stmt], decide: Callable[[ast.expr], bool | None]) -> Iterator[str]:
         for statement in body:

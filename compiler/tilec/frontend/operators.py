@@ -7,7 +7,7 @@ import difflib
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from tilec import language, limits
@@ -32,8 +32,8 @@ BINARY: dict[type[ast.AST], tuple[str, _Operation, _Operation]] = {
     ast.BitAnd: ("&", operator.and_, ew.AND),
     ast.BitOr: ("|", operator.or_, ew.OR),
     ast.BitXor: ("^", operator.xor, ew.XOR),
-    ast.LShift: ("<<", operator.lshift, ew.SHL),
-    ast.RShift: (">>", operator.rshift, ew.SHR),
+    ast.LShift: ("<<", operator.lshift, partial(ew.shift, ew.SHL)),
+    ast.RShift: (">>", operator.rshift, partial(ew.shift, ew.SHR)),
 }
 _ORDERINGS: dict[type[ast.AST], tuple[_Operation, _Operation]] = {
     ast.Lt: (operator.lt, language.lt),

@@ -146,7 +146,8 @@ def _results(things: Any, builder: Builder) -> tuple[tile.Result, ...]:
         if isinstance(thing, Buffer) and thing.role == "local":  # built in place, in the caller's memory
             thing.role, thing.name = "result", thing.name or name
             thing.given_strides = _strides(thing.name, thing.shape, True)
-            results.append(tile.Result(thing))
+            alloc = next(s for s in builder.block if isinstance(s, tile.Alloc) and s.buffer is thing)
+            results.append(tile.Result(thing, made_at=alloc.span))
         elif is_tensor(thing):
             value = as_tensor(thing, name)
             buffer = Buffer(name, value.dtype, value.shape, "result", _strides(name, value.shape, True))

@@ -29,6 +29,7 @@ class Op:
     """A pure operation.
 
     `meaning(valid, dtype, *operands, **attributes)` defines it on NumPy arrays that hold just the valid boxes.
+    It is never asked for an empty result.
     A layout op only moves elements: `source(value, element)` says which one of its operand an element is.
     """
 
@@ -191,10 +192,14 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Result:
-    """A tensor, or a scalar in a buffer of rank 0. `valid` holds the extents of a tensor that may be cut."""
+    """A tensor, or a scalar in a buffer of rank 0. `valid` holds the extents of a tensor that may be cut.
+
+    `made_at` is where the author made it, if it is a local tensor that is built in place.
+    """
 
     buffer: Buffer
     valid: tuple[Buffer, ...] | None = None
+    made_at: Span | None = None
 
 
 @dataclass(frozen=True)

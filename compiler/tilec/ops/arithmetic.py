@@ -93,6 +93,8 @@ def ceildiv(a: Any, b: Any) -> Any:
     """a / b, rounded up."""
     if scalar_kind(a) == "int" and type(b) is int and b > 0:
         return floor_div(add(a, b - 1), b)
+    if scalar_kind(a) == scalar_kind(b) == "int":  # stays an index expression, so it can size a tensor
+        return neg(floor_div(neg(a), b))
     return add(floor_div(a, b), cast(ne(remainder(a, b), 0), ew.unify("ceildiv", (a, b), ew.NUMBERS)[0]))
 
 

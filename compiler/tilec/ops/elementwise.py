@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -106,7 +106,7 @@ MAXIMUM = _entry("maximum", np.maximum, NUMBERS, on_indices=algebra.maximum)
 MINIMUM = _entry("minimum", np.minimum, NUMBERS, on_indices=algebra.minimum)
 WHERE = _entry("where", np.where, ANY)
 NEG = _entry("neg", np.negative, NUMBERS, on_indices=operator.neg)
-ABS = _entry("abs", np.abs, NUMBERS)
+ABS = _entry("abs", np.abs, NUMBERS, on_indices=lambda a: algebra.maximum(a, -a))
 SIGN = _entry("sign", np.sign, NUMBERS, 2)
 FLOOR = _entry("floor", np.floor, FLOATS)
 CEIL = _entry("ceil", np.ceil, FLOATS)
@@ -160,11 +160,18 @@ def unify(name: str, arguments: Sequence[Any], takes: tuple[str, ...]) -> tuple[
     return dtype, aligned(name, operands)
 
 
+def _as_float(number: int) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        raise CompileError("the integer is too large for a float") from None
+
+
 def scalar_like(scalar: Any, dtype: DType) -> Value:
     """A scalar in the type that a tensor of `dtype` is held in. It must not lose its meaning on the way."""
     kind = scalar_kind(scalar)
     if dtype.kind == "float" and type(scalar) is int:
-        return constant(float(scalar), dtype.held)
+        return constant(_as_float(scalar), dtype.held)
     if dtype.kind != "float" and kind == "float":
         raise CompileError(
             f"{describe(scalar)} is a float, which does not go with {dtype}",
@@ -227,7 +234,9 @@ def divide(a: Any, b: Any) -> Any:
 
 def power(base: Any, exponent: Any) -> Any:
     if scalar_kind(base) == "int" and type(exponent) is int and exponent < 0:
-        exponent = float(exponent)
+        exponent = _as_float(exponent)
+    if isinstance(base, Index) and type(exponent) is int and exponent <= 4:
+        return reduce(MUL, [base] * exponent, 1)
     dtype, (a, b) = unify("pow", (base, exponent), NUMBERS)
     if b.op is CONSTANT and b.attributes["number"] in (2, 3, 4):
         square = MUL.of([a, a], dtype)
@@ -237,6 +246,12 @@ def power(base: Any, exponent: Any) -> Any:
     if dtype.kind == "int":
         check_where_used(GE.of([b, constant(0, dtype)], dtype), result, "an integer to the negative power {}", b)
     return public(result)
+
+
+def shift(entry: Elementwise, a: Any, b: Any) -> Any:
+    if isinstance(a, Index) and type(b) is int and 0 <= b < 63:  # stays an index expression, so it can size a tensor
+        return (MUL if entry is SHL else FLOOR_DIV)(a, 1 << b)
+    return entry(a, b)
 
 
 def compare(entry: Elementwise, a: Any, b: Any) -> Any:
@@ -261,5 +276,5 @@ def cast(t: Any, dtype: Any) -> Any:
     target = as_dtype(dtype)
     if is_tensor(t):
         return converted(as_tensor(t, "cast"), target)
-    value = as_scalar(float(t) if type(t) is int and abs(t) >> 63 and target.kind == "float" else t, "what is cast")
+    value = as_scalar(_as_float(t) if type(t) is int and abs(t) >> 63 and target.kind == "float" else t, "what is cast")
     return t if value.op is INDEX and target is INT64 else public(converted(value, target))

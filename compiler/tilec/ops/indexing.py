@@ -19,8 +19,6 @@ from tilec.ops.primitives import Array, Extents, arrange, broadcast, converted
 
 
 def _gathered(valid: Extents, _: DType, source: Array, positions: Array, axis: int) -> Array:
-    if 0 in valid:
-        return np.empty(valid, source.dtype)
     box = tuple(slice(None if k == axis else extent) for k, extent in enumerate(valid))
     return np.take_along_axis(source[box], positions[tuple(map(slice, valid))].astype(np.int64), axis)
 

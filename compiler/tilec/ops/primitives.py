@@ -17,6 +17,7 @@ from tilec.ir.tile import Op, Value
 
 Array = np.ndarray[Any, Any]
 Extents = tuple[int, ...]
+Key = tuple[Any, ...]
 
 
 def convert(array: Array, dtype: DType) -> Array:
@@ -31,14 +32,12 @@ def convert(array: Array, dtype: DType) -> Array:
     return array.astype(dtype.numpy)
 
 
-def window_of(array: Array, valid: Extents, offsets: Extents, axes: Extents, steps: Extents) -> Array:
-    """A NumPy view of the window, so it can be written through."""
-    if 0 in valid:
-        return np.empty(valid, array.dtype)
+def window_key(valid: Extents, offsets: Extents, axes: Extents, steps: Extents) -> Key:
+    """The NumPy subscript of a window that is not empty."""
     key: list[Any] = list(offsets)
     for axis, step, extent in zip(axes, steps, valid, strict=True):
         key[axis] = slice(offsets[axis], offsets[axis] + extent * step, step)
-    return array[(*key, ...)]
+    return (*key, ...)
 
 
 def _view_source(value: Value, element: Shape) -> Shape:
@@ -49,8 +48,6 @@ def _view_source(value: Value, element: Shape) -> Shape:
 
 
 def _arranged(valid: Extents, _: DType, array: Array, axes: tuple[int | None, ...]) -> Array:
-    if 0 in valid:
-        return np.empty(valid, array.dtype)
     targets = [axis for axis in axes if axis is not None]
     kept = array[(*(0 if axis is None else slice(None) for axis in axes), ...)].transpose(np.argsort(targets))
     spread = kept[(*(slice(None) if axis in targets else None for axis in range(len(valid))), ...)]
@@ -62,7 +59,7 @@ INDEX = Op("index", "leaf", lambda _, __, index: np.array(index, np.int64))
 IOTA = Op("iota", "leaf", lambda valid, _: np.arange(valid[0], dtype=np.int64))
 READ = Op("read", "leaf", lambda _, dtype, window: window.astype(dtype.held.numpy))
 CAST = Op("cast", "elementwise", lambda _, dtype, array: convert(array, dtype), cost=1)
-VIEW = Op("view", "layout", lambda valid, _, array, **where: window_of(array, valid, **where), source=_view_source)
+VIEW = Op("view", "layout", lambda valid, _, array, **where: array[window_key(valid, **where)], source=_view_source)
 ARRANGE = Op(
     "arrange",
     "layout",

@@ -1,0 +1,213 @@
+"""Runs tile IR statement by statement. A value is a NumPy array of its valid box, in the type that it is held in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tilec.diagnostics import InternalError
+from tilec.interpreter.promises import Promise
+from tilec.interpreter.unwritten import Unwritten, box
+from tilec.ir import tile
+from tilec.ir.index import Index, Shape, Symbol
+from tilec.ir.memory import Buffer, Window
+from tilec.ops.checks import OUT_OF_RANGE
+from tilec.ops.primitives import Array, Extents, Key, window_key
+from tilec_runtime.errors import KernelError
+
+Exchange = Callable[[tile.Collective, Array, Array], None]
+_COMBINES: dict[str, np.ufunc] = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum}
+
+
+def run(
+    function: tile.Function,
+    arrays: Mapping[Buffer, Array],
+    symbols: Mapping[Symbol, int],
+    exchange: Exchange | None = None,
+) -> None:
+    """`arrays` holds every parameter and result, and `symbols` every symbol that is known at launch.
+
+    `exchange(statement, source, destination)` performs a collective.
+    """
+    if any(isinstance(statement, tile.Loop) and statement.promised for statement in tile.walk(function.body)):
+        from tilec.passes.simplify import simplify
+
+        function = simplify(function)  # shows accumulators as combining writes
+    with np.errstate(all="ignore"):
+        _Machine(arrays, symbols, exchange).run(function)
+
+
+class _Machine:
+    def __init__(
+        self, arrays: Mapping[Buffer, Array], symbols: Mapping[Symbol, int], exchange: Exchange | None
+    ) -> None:
+        self._arrays = dict(arrays)
+        self._symbols = dict(symbols)
+        self._exchange = exchange
+        self._values: dict[tile.Value, Array] = {}
+        self._unwritten = Unwritten(self._arrays, self._values)
+        self._promises: list[Promise] = []
+
+    def run(self, function: tile.Function) -> None:
+        for result in function.signature.results:
+            if result.made_at:
+                self._unwritten.allocate(result.buffer, result.made_at)
+        self._block(function.body)
+        for buffer in self._arrays:
+            if buffer.is_argument:
+                self._unwritten.check_delivered(buffer)
+
+    def _index(self, index: Index) -> int:
+        return index.evaluate(self._symbols)
+
+    def _indices(self, indices: Shape) -> Extents:
+        return tuple(map(self._index, indices))
+
+    def _block(self, block: tile.Block) -> str | None:
+        """Returns the kind of the jump that ended it, if one did."""
+        for statement in block:
+            if jump := self._statement(statement):
+                return jump
+        return None
+
+    def _statement(self, statement: tile.Statement) -> str | None:
+        match statement:
+            case tile.Value():
+                self._evaluate(statement)
+            case tile.Alloc():
+                self._allocate(statement)
+            case tile.Write():
+                self._write(statement)
+            case tile.Scatter():
+                self._scatter(statement)
+            case tile.Let(symbol, value, span):
+                self._unwritten.check_used(value, span)
+                self._symbols[symbol] = int(self._values[value])
+            case tile.Check():
+                self._check(statement)
+            case tile.Print(message, span):
+                for value in message.values:
+                    self._unwritten.check_used(value, span)
+                print(self._text(message, ()), flush=True)
+            case tile.Collective():
+                self._collective(statement)
+            case tile.Loop():
+                self._loop(statement)
+            case tile.If(condition, then, otherwise, span):
+                self._unwritten.check_used(condition, span)
+                return self._block(then if self._values[condition] else otherwise)
+            case tile.Forever(body):
+                while self._block(body) != "break":
+                    pass
+            case tile.Jump(kind):
+                return kind
+        return None
+
+    def _loop(self, loop: tile.Loop) -> None:
+        outer, promise = self._promises, Promise(loop, self._arrays)
+        self._promises = [*outer, promise] if loop.promised else outer
+        for iteration, position in enumerate(range(*self._indices((loop.start, loop.stop, loop.step)))):
+            self._symbols[loop.variable], promise.iteration = position, iteration
+            if self._block(loop.body) == "break":
+                break
+        self._promises = outer
+
+    def _attribute(self, attribute: Any) -> Any:
+        if isinstance(attribute, tuple):
+            return tuple(map(self._attribute, attribute))
+        return self._index(attribute) if isinstance(attribute, Index) else attribute
+
+    def _evaluate(self, value: tile.Value) -> None:
+        valid, held = self._indices(value.valid), value.dtype.held.numpy
+        if 0 in valid:
+            self._values[value] = np.empty(valid, held)
+            self._unwritten.clear(value)
+            return
+        operands = [self._values[operand] for operand in value.operands]
+        attributes = {name: self._attribute(attribute) for name, attribute in value.attributes.items()}
+        if window := tile.window_read(value):
+            key = self._access(window, valid, "read", value)
+            attributes["window"] = self._arrays[window.buffer][key]
+            self._unwritten.read(value, window.buffer, key)
+        else:
+            if value.op.kind == "elementwise":
+                operands = [box(operand, valid) for operand in operands]
+            elif value.op.kind == "gather":
+                self._positions(value.operands[1], valid, operands[0].shape[attributes["axis"]], value)
+            self._unwritten.compute(value, valid, attributes)
+        result = np.asarray(value.op.meaning(valid, value.dtype, *operands, **attributes))
+        if result.shape != valid and result.ndim:
+            raise InternalError(value.span.describe(f"`{value.op.name}` gives {result.shape}, not {valid}"))
+        self._values[value] = np.broadcast_to(result.astype(held, copy=False), valid)
+
+    def _positions(self, positions: tile.Value, extents: Extents, limit: int, user: tile.Statement) -> Array:
+        self._unwritten.check_used(positions, user.span, extents)
+        array = box(self._values[positions], extents).astype(np.int64)
+        outside = array[(array < 0) | (array >= limit)]
+        if outside.size:
+            raise KernelError(user.span.describe(OUT_OF_RANGE.format(outside[0], limit)))
+        return array
+
+    def _access(self, window: Window, extents: Extents, kind: str, statement: tile.Statement) -> Key:
+        offsets = self._indices(window.offsets)
+        key = window_key(extents, offsets, window.axes, window.steps)
+        array = self._arrays[window.buffer]
+        if (
+            not all(0 <= at < size for at, size in zip(offsets, array.shape, strict=True))
+            or array[key].shape != extents
+        ):
+            raise InternalError(statement.span.describe(f"{extents} at {offsets} lies outside {array.shape}"))
+        self._touch(window.buffer, key, kind, statement)
+        return key
+
+    def _touch(self, buffer: Buffer, key: Key, kind: str, statement: tile.Statement) -> None:
+        for promise in self._promises:
+            promise.touch(buffer, key, kind, statement.span)
+
+    def _allocate(self, alloc: tile.Alloc) -> None:
+        buffer = alloc.buffer
+        self._arrays[buffer] = np.zeros(self._indices(buffer.shape), buffer.dtype.numpy)
+        self._unwritten.allocate(buffer, alloc.span if buffer.role == "local" else None)
+        for promise in self._promises:
+            promise.private.add(buffer)
+
+    def _write(self, write: tile.Write) -> None:
+        extents, buffer = self._indices(write.extents), write.window.buffer
+        if 0 in extents:
+            return
+        key = self._access(write.window, extents, write.combine or "write", write)
+        array, new = self._arrays[buffer], box(self._values[write.value], extents)
+        array[key] = _COMBINES[write.combine](array[key].astype(new.dtype), new) if write.combine else new
+        self._unwritten.write(buffer, key, write.value, extents, combines=bool(write.combine))
+
+    def _scatter(self, scatter: tile.Scatter) -> None:
+        extents, array = self._indices(scatter.extents), self._arrays[scatter.buffer]
+        coordinates = list(np.indices(extents))
+        coordinates[scatter.axis] = self._positions(scatter.positions, extents, array.shape[scatter.axis], scatter)
+        key = tuple(along.ravel() for along in coordinates)  # flat, so that NumPy goes through it in order
+        self._touch(scatter.buffer, key, scatter.combine or "write", scatter)
+        new = box(self._values[scatter.value], extents).ravel()
+        if scatter.combine:
+            _COMBINES[scatter.combine].at(array, key, new)
+        else:
+            array[key] = new
+        self._unwritten.write(scatter.buffer, key, scatter.value, extents, combines=bool(scatter.combine))
+
+    def _collective(self, collective: tile.Collective) -> None:
+        if self._exchange is None:
+            raise InternalError(collective.span.describe("a collective runs without a communicator"))
+        self._unwritten.check_used(collective.value, collective.span)
+        self._exchange(collective, self._values[collective.value].copy(order="C"), self._arrays[collective.result])
+
+    def _check(self, check: tile.Check) -> None:
+        self._unwritten.check_used(check.condition, check.span)
+        holds = self._values[check.condition]
+        if not holds.all():
+            first = np.unravel_index(holds.argmin(), holds.shape)
+            raise KernelError(check.span.describe(self._text(check.message, first)))
+
+    def _text(self, message: tile.Message, element: tuple[Any, ...]) -> str:
+        fields = (self._values[value][element if value.rank else ()].item() for value in message.values)
+        return message.template.format(*fields)
