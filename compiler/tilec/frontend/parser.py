@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from lark import Lark, Token
-from lark.exceptions import UnexpectedCharacters, UnexpectedToken, VisitError
+from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 from lark.indenter import DedentError, Indenter
 
 from tilec import limits
@@ -102,8 +102,6 @@ def parse(source: Source) -> ast.Module:
         raise _unexpected(source, error, layout.unclosed) from None
     except DedentError:
         raise CompileError("inconsistent indentation", span=Span(source, source.first_line, 0, 1)) from None
-    except VisitError as error:
-        raise error.orig_exc from None
 
 
 def _parse_field(text: str) -> ast.expr:

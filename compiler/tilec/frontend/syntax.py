@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lark import Token, Tree
+from lark.exceptions import VisitError
 from lark.visitors import Transformer_NonRecursive, v_args
 
 from tilec import limits
@@ -33,25 +34,17 @@ def span_of(node: Any, source: Source) -> Span:
     return Span(source, node.lineno + source.first_line - 1, node.col_offset, end)
 
 
-def _with_position(method: Callable[..., Any], _: str, children: list[Any], meta: Any) -> Any:
-    def place(node: Any) -> Any:
-        if not meta.empty and not hasattr(node, "lineno"):
-            node.lineno, node.end_lineno = meta.line, meta.end_line
-            node.col_offset, node.end_col_offset = meta.column - 1, meta.end_column - 1
-        return node
-
-    try:
-        node = method(*children)
-    except CompileError as error:
-        error.span = error.span or span_of(place(ast.Pass()), method.__self__.source)  # type: ignore[attr-defined]
-        raise
-    return place(node) if isinstance(node, ast.AST) else node
+def _placed(node: Any, meta: Any) -> Any:
+    if isinstance(node, ast.AST) and not meta.empty and not hasattr(node, "lineno"):
+        vars(node).update(lineno=meta.line, end_lineno=meta.end_line)
+        vars(node).update(col_offset=meta.column - 1, end_col_offset=meta.end_column - 1)
+    return node
 
 
 def _identifier(token: str) -> str:
     if not token.isidentifier():
         raise CompileError(f"{token!s} is not a valid name")
-    return unicodedata.normalize("NFKC", token)
+    return unicodedata.normalize("NFKC", str(token))
 
 
 def _literal(text: str) -> Any:
@@ -62,7 +55,7 @@ def _literal(text: str) -> Any:
         raise CompileError(f"bad literal: {getattr(error, 'msg', error)}") from None
 
 
-@v_args(wrapper=_with_position)
+@v_args(wrapper=lambda method, _, children, meta: _placed(method(*children), meta))
 class SyntaxBuilder(Transformer_NonRecursive[Token, Any]):
     """A method per rule of grammar.lark."""
 
@@ -284,7 +277,13 @@ class SyntaxBuilder(Transformer_NonRecursive[Token, Any]):
 
 
 def build(tree: Tree[Token], source: Source, parse_field: Callable[[str], ast.expr]) -> ast.Module:
-    module: ast.Module = SyntaxBuilder(source, parse_field).transform(tree)
+    try:
+        module: ast.Module = SyntaxBuilder(source, parse_field).transform(tree)
+    except VisitError as visit:
+        error = visit.orig_exc
+        if isinstance(error, CompileError) and isinstance(visit.obj, Tree):
+            error.span = error.span or span_of(_placed(ast.Pass(), visit.obj.meta), source)
+        raise error from None
     pending: list[tuple[ast.AST, int]] = [(module, 0)]
     while pending:
         node, depth = pending.pop()
