@@ -1,0 +1,129 @@
+"""Indices and expressions as C, in the SIMD vocabulary."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from tilec.codegen.text import Names
+from tilec.ir import loops
+from tilec.ir.dtypes import BF16, BOOL, FP16, FP32, FP64, INT32, INT64, DType
+from tilec.ir.index import ONE, Atom, Index, Shape, Symbol, nonnegative
+from tilec.ir.memory import Buffer
+
+_SCALAR_TYPES = {FP32: "float", FP64: "double", INT32: "int32_t", INT64: "int64_t", BOOL: "bool"}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_FIELDS = {"int": "tc_int", "float": "tc_float", "bool": "tc_bool"}
+
+
+def variable_type(buffer: Buffer) -> str:
+    return f"v{buffer.dtype.lane.short}" if buffer.vector else _SCALAR_TYPES[buffer.dtype.lane]
+
+
+def is_variable(buffer: Buffer) -> bool:
+    """Otherwise it is a pointer."""
+    return not buffer.rank and buffer.role != "result"
+
+
+def literal(number: float, dtype: DType) -> str:
+    if dtype is BOOL:
+        return "true" if number else "false"
+    if dtype.kind == "int":
+        return f"INT{8 * dtype.size}_MIN" if number == dtype.lowest else str(int(number))
+    if not math.isfinite(number):
+        return "-" * (math.copysign(1, number) < 0) + ("NAN" if math.isnan(number) else "INFINITY")
+    return repr(float(number)) if dtype is FP64 else f"{np.float32(number)!s}f"
+
+
+class Expressions:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+
+    def index(self, index: Index) -> str:
+        # 2^63 has no literal, and modulo 2^64 it is its own negative.
+        return index.spell(self._atom).replace("*", " * ").replace(str(1 << 63), "INT64_MIN")
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return self._names[atom]
+        first, *others = atom.args
+        if atom.kind == "div" and (others[0].constant or 0) > 0 and nonnegative(first):
+            return f"({self.factor(first)} / {others[0].constant})"
+        text = self.index(first)
+        for other in others:
+            text = f"tc_{atom.kind}({text}, {self.index(other)})"
+        return text
+
+    def factor(self, index: Index) -> str:
+        return self.index(index) if index.atom or index.constant is not None else f"({self.index(index)})"
+
+    def pointer(self, buffer: Buffer, position: Shape) -> str:
+        address = buffer.address(position)
+        return self._names[buffer] + (f" + {self.factor(address)}" if address != 0 else "")
+
+    def fields(self, values: Iterable[loops.Expression]) -> str:
+        return "".join(f", {_FIELDS[value.dtype.kind]}({self.expression(value)})" for value in values)
+
+    def expression(self, expression: loops.Expression) -> str:
+        match expression:
+            case loops.Const():
+                return literal(expression.number, expression.dtype)
+            case loops.IndexValue():
+                return self.index(expression.index)
+            case loops.Load():
+                return self._load(expression)
+        op = "mul" if expression.op == "product" else expression.op
+        arguments = ", ".join(map(self.expression, expression.operands))
+        return f"{'v' * expression.vector}{expression.on.short}_{op}({arguments})"
+
+    def condition(self, expression: loops.Expression) -> str:
+        """Comparisons of indices read better as operators."""
+        match expression:
+            case loops.Apply(op, (loops.IndexValue(a), loops.IndexValue(b)), vector=False) if op in _COMPARISONS:
+                return f"{self.index(a)} {_COMPARISONS[op]} {self.index(b)}"
+        return self.expression(expression)
+
+    def negation(self, expression: loops.Expression) -> str:
+        if isinstance(expression, loops.Apply) and expression.op == "not":
+            return self.condition(expression.operands[0])
+        return f"!{self.expression(expression)}"
+
+    def _load(self, load: loops.Load) -> str:
+        buffer, lanes = load.buffer, load.lanes
+        if is_variable(buffer):
+            return self._names[buffer]
+        if lanes is None and buffer.dtype not in (FP16, BF16, BOOL):
+            return f"{self._names[buffer]}[{self.index(buffer.address(load.position))}]"
+        return self._access("load", buffer, load.position, lanes)
+
+    def store(self, store: loops.Store) -> str:
+        buffer, value = store.buffer, store.value
+        if store.combine:
+            current = loops.Load(buffer, store.position, store.lanes)
+            value = loops.folded(store.combine, current, value, vector=buffer.vector or store.lanes is not None)
+        if is_variable(buffer) or (store.lanes is None and buffer.dtype not in (FP16, BF16, BOOL)):
+            return f"{self._load(loops.Load(buffer, store.position))} = {self.expression(value)}"
+        return self._access("store", buffer, store.position, store.lanes, self.expression(value))
+
+    def _access(self, verb: str, buffer: Buffer, position: Shape, lanes: loops.Lanes | None, *value: str) -> str:
+        name, arguments = f"{verb}_{buffer.dtype.short}", [self.pointer(buffer, position), *value]
+        if lanes is not None:
+            name, count = f"v{name}", self.index(lanes.count) if lanes.count else "TC_LANES"
+            if lanes.offsets:
+                name, arguments = f"vgather_{buffer.dtype.short}", [*arguments, self.expression(lanes.offsets), count]
+            elif lanes.stride != ONE:
+                name, arguments = f"{name}_strided", [arguments[0], self.index(lanes.stride), *value, count]
+            elif lanes.count:
+                name, arguments = f"{name}_n", [*arguments, count]
+        return f"{name}({', '.join(arguments)})"
+
+    def argument(self, argument: Index | loops.Region) -> str:
+        if isinstance(argument, Index):
+            return self.index(argument)
+        pointer = self.pointer(argument.buffer, argument.corner)
+        if argument.strides is None:
+            return pointer
+        element = "PACKED" if argument.packed else argument.buffer.dtype.short.upper()
+        return f"tc_matrix_at({pointer}, TC_{element}, {', '.join(map(self.index, argument.strides))})"

@@ -1,0 +1,240 @@
+"""Loop IR as C functions: the kernel, and a worker for each parallel loop."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from pathlib import PurePath
+
+from tilec.codegen.expressions import Expressions, is_variable, variable_type
+from tilec.codegen.text import Names, comment, identifier, string
+from tilec.diagnostics import Span
+from tilec.ir import loops
+from tilec.ir.index import ONE, Index, Symbol, product
+from tilec.ir.loop_walks import (
+    buffers_declared,
+    buffers_used,
+    indices_used,
+    symbols_defined,
+    walk,
+)
+from tilec.ir.memory import Buffer
+from tilec.ir.tile import Jump, Signature
+
+Argument = Buffer | Symbol
+_INDENT = "    "
+_WIDTH = 120
+
+
+def arguments_of(signature: Signature) -> tuple[Argument, ...]:
+    """Each tensor is followed by those of its sizes and strides that are not known yet."""
+    found: dict[Argument, None] = {}
+    buffers = [buffer for result in signature.results for buffer in (result.buffer, *(result.valid or ()))]
+    for parameter in signature.parameters:
+        found[parameter.symbol or parameter.buffer] = None
+        found |= dict.fromkeys(_layout_symbols(parameter.buffer))
+    for buffer in buffers:
+        found |= dict.fromkeys([buffer, *_layout_symbols(buffer)])
+    return tuple(found | dict.fromkeys([signature.rank] if signature.rank else []))
+
+
+def _layout_symbols(buffer: Buffer) -> Iterator[Symbol]:
+    for size in buffer.shape + buffer.strides:
+        yield from sorted(size.symbols, key=lambda symbol: symbol.key)
+
+
+def wrapped(head: str, items: Iterable[str], tail: str) -> list[str]:
+    """A list of parameters or arguments, broken between items only."""
+    text = head + ", ".join(item.replace(" ", "\0") for item in items) + tail
+    lines = textwrap.wrap(text, _WIDTH, subsequent_indent=_INDENT * 2, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
+
+
+class Functions:
+    def __init__(self, function: loops.Function) -> None:
+        self._function = function
+        self.names = Names()
+        self._c = Expressions(self.names)
+        self._stem = identifier(function.signature.name).rstrip("_")
+        self.name = self.names.declare(self, f"{self._stem}_kernel")
+        self.arguments = arguments_of(function.signature)
+        self.sites: dict[Span, int] = {}
+        self._workers: list[str] = []
+        self._thread_slots = {slot.offset for slot in function.thread_slots}
+        self._last_line: tuple[object, int] | None = None
+
+    def lines(self) -> list[str]:
+        for at, statement in enumerate(s for s in walk(self._function.body) if isinstance(s, loops.Parallel)):
+            self.names.declare(statement, f"{self._stem}_worker{at + 1}")
+        for argument in self.arguments:
+            self.names.declare(argument, argument.name)
+        head = wrapped(f"static int {self.name}(", ["tc_context *tc", *map(self.declaration, self.arguments)], ") {")
+        body = [*self._scratch(), *self._block(self._function.body), "return 0;"]
+        return [*self._workers, *head, *_indented(body), "}"]
+
+    def declaration(self, thing: Argument) -> str:
+        if isinstance(thing, Symbol):
+            return f"int64_t {self.names[thing]}"
+        if is_variable(thing):
+            return f"{variable_type(thing)} {self.names[thing]}"
+        read_only = thing.role == "parameter" and thing not in self._function.signature.written
+        return f"{'const ' * read_only}{thing.dtype.c_type} *{self.names[thing]}"
+
+    def _scratch(self) -> Iterator[str]:
+        function = self._function
+        if not function.shared_slots + function.thread_slots:
+            return
+        for total, slots in (("shared_bytes", function.shared_slots), ("thread_bytes", function.thread_slots)):
+            yield f"int64_t {total} = 0;"
+            for slot in slots:
+                sizes = dict.fromkeys(
+                    f"TC_BYTES({tenant.dtype.size}, {', '.join(map(self._c.index, tenant.shape))})"
+                    for tenant in slot.tenants
+                )
+                largest, *others = sizes
+                for other in others:
+                    largest = f"tc_max({largest}, {other})"
+                yield f"const int64_t {self.names.declare(slot.offset, 'slot')} = {total};"
+                yield f"{total} += {largest};"
+        yield "char *scratch = tc_scratch(tc, shared_bytes, thread_bytes);"
+        yield "if (!scratch) return tc->status;"
+
+    def _site(self, span: Span) -> int:
+        return self.sites.setdefault(span, len(self.sites))
+
+    def _block(self, block: loops.Block) -> list[str]:
+        lines: list[str] = []
+        skip = False
+        for statement, following in zip_longest(block, block[1:]):
+            if skip:
+                skip = False
+                continue
+            if (line := (statement.span.source, statement.span.line)) != self._last_line:
+                self._last_line = line
+                place = f"{PurePath(statement.span.source.name).name}:{statement.span.line}"
+                lines.append(comment(f"{place}: {statement.span.text.strip()}"))
+            if isinstance(statement, loops.Alloc) and is_variable(statement.buffer):
+                buffer = statement.buffer
+                skip = isinstance(following, loops.Store) and following.buffer is buffer and not following.combine
+                zero = "{0}" if buffer.vector else "0"
+                value = self._c.expression(following.value) if skip else zero
+                lines.append(f"{variable_type(buffer)} {self.names.declare(buffer, buffer.name)} = {value};")
+            else:
+                lines += self._statement(statement)
+        return lines
+
+    def _braced(self, block: loops.Block, *first: str) -> list[str]:
+        with self.names.scope():
+            return _indented([*first, *self._block(block)])
+
+    def _statement(self, statement: loops.Statement) -> Iterator[str]:
+        c, names = self._c, self.names
+        match statement:
+            case loops.Alloc(buffer, _, offset):
+                base = "own_scratch" if offset in self._thread_slots else "scratch"
+                names.declare(buffer, buffer.name)
+                yield f"{self.declaration(buffer)} = ({buffer.dtype.c_type} *)({base} + {names[offset]});"
+            case loops.Alias(buffer, choice, first, rest):
+                names.declare(buffer, buffer.name)
+                pointers = " : ".join(c.pointer(window.buffer, window.offsets) for window in (first, rest))
+                yield f"{self.declaration(buffer)} = {c.index(choice)} == 0 ? {pointers};"
+            case loops.Store():
+                yield f"{c.store(statement)};"
+            case loops.Prefetch(buffer, position, for_writing):
+                yield f"tc_prefetch{'_write' * for_writing}({c.pointer(buffer, position)});"
+            case loops.Let(symbol, value):
+                text = c.expression(value)
+                yield f"const int64_t {names.declare(symbol, symbol.name)} = {text};"
+            case loops.Check(condition, template, values, span):
+                yield f"if (TC_UNLIKELY({c.negation(condition)}))"
+                yield f"{_INDENT}return TC_FAIL(tc, {self._site(span)}, {string(template)}{c.fields(values)});"
+            case loops.Print(template, values, span):
+                yield f"TC_PRINT(tc, {self._site(span)}, {string(template)}{c.fields(values)});"
+            case loops.Call(routine, arguments):
+                yield from wrapped(f"{routine}(", map(c.argument, arguments), ");")
+            case loops.Collective(kind, combine, source, result, span):
+                what = map(string, (kind, combine, source.dtype.name))
+                shape = f"(const int64_t[]){{{', '.join(map(c.index, source.shape))}}}"
+                items = ["tc", str(self._site(span)), *what, names[source], names[result], str(source.rank), shape]
+                yield from wrapped("TC_COLLECTIVE(", items, ");")
+            case loops.For():
+                yield from self._for(statement)
+            case loops.Parallel():
+                yield from self._parallel(statement)
+            case loops.If(condition, body, _, otherwise):
+                yield f"if ({c.condition(condition)}) {{"
+                yield from self._braced(body)
+                if otherwise:
+                    yield "} else {"
+                    yield from self._braced(otherwise)
+                yield "}"
+            case loops.Forever(body):
+                yield from ("for (;;) {", *self._braced(body, "TC_POLL(tc);"), "}")
+            case Jump(kind):
+                yield f"{kind};"
+
+    def _for(self, loop: loops.For) -> list[str]:
+        start, stop, step = map(self._c.index, (loop.start, loop.stop, loop.step))
+        with self.names.scope():
+            name = self.names.declare(loop.variable, loop.variable.name)
+            if loop.origin == "author" and _may_wrap(loop):
+                step = f"tc_min({step}, {self._c.index(loop.stop - loop.variable)})"
+            advance = f"{name}++" if loop.step == ONE else f"{name} += {step}"
+            may_run_long = loop.origin == "author" or (loop.origin == "blocks" and _calls_routines(loop))
+            body = self._braced(loop.body, *["TC_POLL(tc);"] * may_run_long)
+        return [f"for (int64_t {name} = {start}; {name} < {stop}; {advance}) {{", *body, "}"]
+
+    def _parallel(self, parallel: loops.Parallel) -> list[str]:
+        inside = list(walk(parallel.body))
+        used: dict[Argument, None] = dict.fromkeys(buffer for s in inside for buffer in buffers_used(s))
+        for index in [*parallel.counts[1:], *(index for s in inside for index in indices_used(s))]:
+            used |= dict.fromkeys(sorted(index.symbols, key=lambda symbol: symbol.key))
+        own = {*symbols_defined([parallel]), *buffers_declared(parallel.body)}
+        captured = [thing for thing in used if thing not in own]
+        parameters = ["tc_context *tc", "tc_team *team", "int worker", *map(self.declaration, captured)]
+        arguments = [self.names[thing] for thing in captured]
+        prologue = []
+        if not self._thread_slots.isdisjoint(captured):
+            parameters += ["char *scratch", "int64_t thread_bytes"]
+            arguments += ["scratch + shared_bytes", "thread_bytes"]
+            prologue.append("char *own_scratch = scratch + worker * thread_bytes;")
+        self._last_line = None
+        with self.names.scope():
+            body = [*prologue, *self._tasks(parallel), "return 0;"]
+        self._last_line = None
+        name = self.names[parallel]
+        self._workers += [*wrapped(f"static int {name}(", parameters, ") {"), *_indented(body), "}", ""]
+        tasks, work = self._c.index(product(parallel.counts)), self._c.index(parallel.work)
+        return wrapped("TC_PARALLEL(", ["tc", tasks, work, name, *arguments], ");")
+
+    def _tasks(self, parallel: loops.Parallel) -> Iterator[str]:
+        """Only the first task of a run is divided into its coordinates; the rest count on from it."""
+        yield "for (int64_t task, task_end; tc_take(team, worker, &task, &task_end);) {"
+        names = [self.names.declare(variable, variable.name) for variable in parallel.variables]
+        advance = f"++{names[0]}"
+        for at, (name, count) in enumerate(zip(names, parallel.counts, strict=True)):
+            later: Index = product(parallel.counts[at + 1 :])
+            divided = "task" + (f" / {self._c.factor(later)}" if later != ONE else "")
+            yield f"{_INDENT}int64_t {name} = {divided}{f' % {self._c.factor(count)}' if at else ''};"
+            if at:
+                advance = f"++{name} < {self._c.index(count)} ? 0 : ({name} = 0, {advance})"
+        yield f"{_INDENT}for (; task < task_end; task++, {advance}) {{"
+        yield from _indented(self._braced(parallel.body))
+        yield from (f"{_INDENT}}}", "}")
+
+
+def _may_wrap(loop: loops.For) -> bool:
+    """A bound or step that is not a size may be close to 2^63."""
+    sizes_only = (
+        all(symbol.lower is not None for symbol in loop.stop.symbols) and abs(loop.stop.constant or 0) < 1 << 62
+    )
+    return loop.step != ONE and not (sizes_only and 0 < (loop.step.constant or 0) < 1 << 32)
+
+
+def _calls_routines(loop: loops.For) -> bool:
+    return any(isinstance(statement, loops.Call) for statement in walk(loop.body))
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [_INDENT + line for line in lines]

@@ -1,0 +1,100 @@
+"""Loop IR as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilec.ir import loops
+from tilec.ir.index import Compound, Index, Symbol
+from tilec.ir.memory import Buffer, Window
+from tilec.ir.tile import Jump
+
+
+def print_loops(function: loops.Function) -> str:
+    lines = [f"kernel {function.signature.name}:", *_Printer().block(function.body)]
+    return "".join(f"{line}\n" for line in lines)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self._names: dict[Buffer | Symbol, str] = {}
+        self._counts: dict[str, int] = {}
+
+    def show(self, thing: object) -> str:
+        match thing:
+            case Buffer() | Symbol():
+                if thing not in self._names:
+                    self._counts[thing.name] = count = self._counts.get(thing.name, 0) + 1
+                    self._names[thing] = thing.name if thing.name and count == 1 else f"{thing.name or 't'}.{count}"
+                return self._names[thing]
+            case Index():
+                return thing.spell(self.show)
+            case Compound():
+                return f"{thing.kind}({self.show(thing.args)})"
+            case loops.Const():
+                return repr(thing.number)
+            case loops.IndexValue():
+                return self.show(thing.index)
+            case loops.Apply():
+                return f"{'v' * thing.vector}{thing.on.short}.{thing.op}({self.show(thing.operands)})"
+            case loops.Load() | loops.Store() | loops.Prefetch():
+                place = self.show(thing.buffer) + (f"[{self.show(thing.position)}]" if thing.position else "")
+                return place + self._lanes(getattr(thing, "lanes", None))
+            case loops.Region():
+                return (
+                    f"{thing.mode} {self.show(thing.buffer)}[{self.show(thing.corner)}] of [{self.show(thing.extents)}]"
+                )
+            case Window():
+                return f"{self.show(thing.buffer)}[{self.show(thing.offsets)}]"
+            case tuple():
+                return ", ".join(map(self.show, thing))
+        return repr(thing)
+
+    def _lanes(self, lanes: loops.Lanes | None) -> str:
+        if lanes is None:
+            return ""
+        spread = f"at {self.show(lanes.offsets)}" if lanes.offsets else f"by {self.show(lanes.stride)}"
+        return f"<{self.show(lanes.count) if lanes.count else 'all'} {spread}>"
+
+    def block(self, block: loops.Block) -> Iterator[str]:
+        return (f"    {line}" for statement in block for line in self._statement(statement))
+
+    def _statement(self, statement: loops.Statement) -> Iterator[str]:
+        show = self.show
+        match statement:
+            case loops.Alloc(buffer, _, offset):
+                shape = f"[{show(buffer.shape)}]" if buffer.rank else " vector" * buffer.vector
+                yield f"alloc {show(buffer)}: {buffer.dtype}{shape}{f' in {show(offset)}' if offset else ''}"
+            case loops.Alias(buffer, choice, first, rest):
+                yield f"alias {show(buffer)} = {show(first)} if {show(choice)} == 0 else {show(rest)}"
+            case loops.Store():
+                yield f"{show(statement)} {statement.combine or ''}= {show(statement.value)}"
+            case loops.Prefetch():
+                yield f"prefetch {show(statement)}"
+            case loops.Let(symbol, value):
+                yield f"let {show(symbol)} = {show(value)}"
+            case loops.Check(condition, template, values):
+                yield f"check {show((condition, template, *values))}"
+            case loops.Print(template, values):
+                yield f"print {show((template, *values))}"
+            case loops.Call(routine, arguments):
+                yield f"{routine}({show(arguments)})"
+            case loops.Collective(kind, combine, source, result):
+                yield f"{show(result)} = {kind}({show(source)}, {combine})"
+            case loops.For(variable, start, stop, step, body):
+                yield f"for {show(variable)} in range({show((start, stop, step))}):"
+                yield from self.block(body)
+            case loops.Parallel(variables, counts, _, body):
+                yield f"parallel {show(variables)} in grid({show(counts)}):"
+                yield from self.block(body)
+            case loops.If(condition, body, _, otherwise):
+                yield f"if {show(condition)}:"
+                yield from self.block(body)
+                if otherwise:
+                    yield "else:"
+                    yield from self.block(otherwise)
+            case loops.Forever(body):
+                yield "forever:"
+                yield from self.block(body)
+            case Jump(kind):
+                yield kind

@@ -1,0 +1,51 @@
+"""The passes, in the order that they run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from tilec.ir import loops, tile
+from tilec.ir.verifier import verify
+from tilec.passes.context import Context
+from tilec.passes.contract import contract
+from tilec.passes.flatten import flatten
+from tilec.passes.in_place import harmless_overlaps
+from tilec.passes.lower import lower
+from tilec.passes.memory import plan_memory
+from tilec.passes.merge_loops import merge_loops
+from tilec.passes.parallelize import parallelize
+from tilec.passes.prefetch import prefetch
+from tilec.passes.simplify import simplify
+from tilec.passes.tiling import tile_loops
+from tilec.passes.vectorize import vectorize
+
+
+def _fuse(function: tile.Function, context: Context) -> loops.Function:
+    fused = contract(merge_loops(lower(function, context), context), context)
+    return replace(fused, in_place=harmless_overlaps(fused))
+
+
+_LOOP_PASSES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {
+    "prefetch": prefetch,
+    "flatten": flatten,
+    "tiling": tile_loops,
+    "parallelize": parallelize,
+    "memory": plan_memory,
+    "vectorize": vectorize,
+}
+
+STAGES = ("tile", "simplify", "fuse", *_LOOP_PASSES, "c")
+
+
+def run_passes(function: tile.Function, context: Context) -> Iterator[tuple[str, tile.Function | loops.Function]]:
+    """Yields each stage but the last, with the function after it."""
+    yield "tile", function
+    function = simplify(function)
+    verify(function)
+    yield "simplify", function
+    lowered = _fuse(function, context)
+    yield "fuse", lowered
+    for name, run in _LOOP_PASSES.items():
+        lowered = run(lowered, context)
+        yield name, lowered

@@ -1,0 +1,144 @@
+"""Which memory statements touch, and whether the iterations of a loop can touch the same."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from tilec.ir import loops
+from tilec.ir.index import Index, Shape, Symbol, at_most, index
+from tilec.ir.loop_walks import (
+    blocks_of,
+    buffers_declared,
+    expressions_of,
+    nodes,
+    regions_of,
+    renamed,
+    symbols_defined,
+    walk,
+)
+from tilec.ir.memory import Buffer
+from tilec.ir.tile import Jump
+
+_PAIRS_EXAMINED = 2000
+
+
+@dataclass(frozen=True)
+class Access:
+    """The box from `first` to `last`. The mode is "read", "write", or the op that folds a value in."""
+
+    buffer: Buffer
+    first: Shape
+    last: Shape
+    mode: str
+
+
+@lru_cache(maxsize=4096)
+def accesses(statement: loops.Statement) -> tuple[Access, ...]:
+    """Of the statement and all inside it, but for the buffers that it declares for itself."""
+    found = list(_own_accesses(statement))
+    for block in blocks_of(statement):
+        private = {inner.buffer for inner in block if isinstance(inner, loops.Alloc)}
+        found += [access for inner in block for access in accesses(inner) if access.buffer not in private]
+    return tuple(dict.fromkeys(found))
+
+
+def _own_accesses(statement: loops.Statement) -> Iterator[Access]:
+    for node in nodes(expressions_of(statement)):
+        if isinstance(node, loops.Load):
+            yield Access(node.buffer, node.position, node.position, "read")
+    match statement:
+        case loops.Store():
+            yield Access(statement.buffer, statement.position, statement.position, statement.combine or "write")
+        case loops.Call():
+            for region in regions_of(statement):
+                last = tuple(start + extent - 1 for start, extent in zip(region.corner, region.extents, strict=True))
+                yield Access(region.buffer, region.corner, last, region.mode)
+        case loops.Collective():
+            for buffer, mode in ((statement.source, "read"), (statement.result, "write")):
+                yield Access(buffer, (index(0),) * buffer.rank, tuple(size - 1 for size in buffer.shape), mode)
+
+
+class Iterations:
+    """Compares an iteration of a loop with any later one."""
+
+    def __init__(self, loop: loops.For) -> None:
+        self._later: dict[Symbol, Index] = {}
+        variable = loop.variable
+        self._later[variable] = index(Symbol(variable.name, loop.step + variable, variable.upper))
+        for symbol in sorted(symbols_defined(loop.body), key=lambda symbol: symbol.key):
+            self._later[symbol] = index(renamed(symbol, self._later))
+
+    def varies(self, access: Access) -> bool:
+        return any(not at.symbols.isdisjoint(self._later) for at in access.first)
+
+    def never_meet(self, writes: Iterable[Access], others: Iterable[Access]) -> bool:
+        pairs = [(write, other) for write in writes for other in others]
+        return len(pairs) <= _PAIRS_EXAMINED and all(self._apart(a, b) and self._apart(b, a) for a, b in pairs)
+
+    def _apart(self, now: Access, later: Access) -> bool:
+        return any(
+            at_most(now.last[axis] + 1, later.first[axis].substitute(self._later))
+            or at_most(later.last[axis].substitute(self._later) + 1, now.first[axis])
+            for axis in range(now.buffer.rank)
+        )
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """If there is no obstacle, the iterations are independent but for folds into the accumulators."""
+
+    accumulators: dict[Buffer, str]
+    obstacle: str | None = None
+    advice: str | None = None
+
+
+def analyse(loop: loops.For) -> Verdict:
+    if effect := _ordered_effect(loop):
+        return Verdict({}, f"{effect} must happen in order", f"move {effect} out of the loop")
+    private = buffers_declared(loop.body)
+    by_buffer: dict[Buffer, list[Access]] = defaultdict(list)
+    for access in accesses(loop):
+        if access.buffer not in private:
+            by_buffer[access.buffer].append(access)
+    iterations, accumulators = Iterations(loop), {}
+    for buffer, touches in by_buffer.items():
+        modes = {access.mode for access in touches}
+        writes = [access for access in touches if access.mode != "read"]
+        if iterations.never_meet(writes, touches):
+            continue
+        if len(modes) == 1 and modes != {"write"}:
+            accumulators[buffer] = modes.pop()
+        elif not (loop.promised and modes <= {"read", "write"} and all(map(iterations.varies, writes))):
+            return Verdict({}, *_conflict(buffer, modes))
+    return Verdict(accumulators)
+
+
+def _conflict(buffer: Buffer, modes: set[str]) -> tuple[str, str]:
+    name = f"`{buffer.name}`" if buffer.name else "a temporary"
+    if buffer.role == "variable" or not buffer.rank:
+        return f"{name} is carried from one iteration to the next", "only +=, maximum and minimum carry across threads"
+    verb = "read what another writes" if "read" in modes else "write the same elements"
+    advice = "make a tensor that is scratch inside the loop; if iterations never overlap, say loop(..., parallel=True)"
+    return f"iterations may {verb} in {name}", advice
+
+
+def _ordered_effect(loop: loops.For) -> str | None:
+    for statement in walk(loop.body):
+        if isinstance(statement, loops.Print):
+            return "`print`"
+        if isinstance(statement, loops.Collective):
+            return f"`{statement.kind}`"
+    return "`break`" if "break" in jumps_out_of(loop.body) else None
+
+
+def jumps_out_of(block: loops.Block) -> set[str]:
+    kinds: set[str] = set()
+    for statement in block:
+        if isinstance(statement, Jump):
+            kinds.add(statement.kind)
+        elif isinstance(statement, loops.If):
+            kinds |= jumps_out_of(statement.body + statement.otherwise)
+    return kinds

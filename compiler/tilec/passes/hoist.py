@@ -1,0 +1,64 @@
+"""Moves values that a loop computes alike in every iteration to before it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tilec.ir import tile
+from tilec.ir.index import Symbol, at_most
+from tilec.ir.memory import Buffer
+from tilec.ir.tile import Block, Statement, Value
+from tilec.ops.primitives import ARRANGE
+
+
+def hoist_invariants(block: Block) -> Block:
+    statements: list[Statement] = []
+    for statement in block:
+        match statement:
+            case tile.Loop() | tile.Forever():
+                body = hoist_invariants(statement.body)
+                invariant = _invariant_values(replace(statement, body=body))
+                statements += invariant
+                statements.append(replace(statement, body=tuple(s for s in body if s not in invariant)))
+            case tile.If():
+                then, otherwise = map(hoist_invariants, tile.blocks_of(statement))
+                statements.append(replace(statement, then=then, otherwise=otherwise))
+            case _:
+                statements.append(statement)
+    return tuple(statements)
+
+
+def _invariant_values(loop: tile.Loop | tile.Forever) -> dict[Value, None]:
+    changing: set[Value | Buffer | Symbol] = set(tile.buffers_written(loop.body))
+    if isinstance(loop, tile.Loop):
+        changing.add(loop.variable)
+    invariant: dict[Value, None] = {}
+    checked = False
+    for statement in loop.body:
+        match statement:
+            case tile.Let():
+                changing.add(statement.symbol)
+            case tile.Alloc():
+                changing.add(statement.buffer)
+            case tile.Check():
+                checked = True
+            case Value():
+                window = tile.window_read(statement)
+                inputs = [*statement.operands, *([window.buffer] if window else [])]
+                symbols = [symbol for index in tile.indices_of(statement) for symbol in index.symbols]
+                if changing.isdisjoint([*inputs, *symbols]) and _cannot_fail(statement, checked):
+                    invariant[statement] = None
+                else:
+                    changing.add(statement)
+    return invariant
+
+
+def _cannot_fail(value: Value, after_check: bool) -> bool:
+    """Whether it is safe to compute even if the loop never runs, and ahead of the loop's checks."""
+    if window := tile.window_read(value):
+        dropped = [axis for axis in range(window.buffer.rank) if axis not in window.axes]
+        inside = all(at_most(window.offsets[axis] + 1, window.buffer.shape[axis]) for axis in dropped)
+        return inside and all(at_most(0, offset) for offset in window.offsets)
+    if value.op.kind in ("layout", "whole"):
+        return not after_check or (value.op is ARRANGE and value.rank > 0)
+    return value.op.kind != "gather"

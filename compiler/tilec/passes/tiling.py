@@ -1,0 +1,98 @@
+"""Cuts loops into tiles: those that the author asks for, and those that accuracy or the caches do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tilec.ir import loops
+from tilec.ir.index import ONE, ZERO, at_most, counter, index, minimum
+from tilec.ir.loop_walks import Rewriter, is_innermost, map_blocks
+from tilec.ir.loops import Block, For, Statement
+from tilec.passes.context import Context
+from tilec.passes.dependence import accesses, analyse
+from tilec.passes.sums import TERMS_PER_LANE, summed_in_a_run, wide_sums
+
+_TRANSPOSE_TILE = (64, 32)
+
+
+def tile_loops(function: loops.Function, context: Context) -> loops.Function:
+    return replace(function, body=_tiled(function.body, context))
+
+
+def _tiled(block: Block, context: Context) -> Block:
+    return tuple(new for statement in block for new in _tile_statement(statement, context))
+
+
+def _tile_statement(statement: Statement, context: Context) -> Iterator[Statement]:
+    if not isinstance(statement, For) or statement.origin != "axis":
+        yield map_blocks(statement, lambda inner: _tiled(inner, context))
+        return
+    band = _band(statement)
+    sizes = _sizes(band, context)
+    if any(sizes):
+        described = " x ".join(str(size or "all") for size in sizes)
+        context.note(statement.span, "tiled", f"{' x '.join(loop.variable.name for loop in band)} by {described}")
+    outer, inner, body = [], [], band[-1].body
+    for loop, size in zip(band, sizes, strict=True):
+        blocks, within = strip_mine(replace(loop, body=body), size) if size else (None, replace(loop, body=body))
+        body = within.body
+        inner.append(within)
+        outer.append(blocks)
+    # An axis that is not cut stays outside the tiles of later ones.
+    uncut = next((at for at, size in enumerate(sizes) if size), len(sizes))
+    runs = [loop for loop in inner if len(band) == 1 and wide_sums(loop)]
+    body = summed_in_a_run(runs[0]) if runs else ()
+    if runs:
+        body = tuple(map_blocks(s, lambda nested: _tiled(nested, context)) for s in body)
+    else:
+        body = _wrapped(inner[uncut:], _tiled(inner[-1].body, context))
+    yield from _wrapped([*inner[: 0 if runs else uncut], *filter(None, outer)], body)
+
+
+def _wrapped(nest: list[For], body: Block) -> Block:
+    for loop in reversed(nest):
+        body = (replace(loop, body=body),)
+    return body
+
+
+def _band(loop: For) -> list[For]:
+    """The loop and those perfectly nested in it, as long as they can change places."""
+    band = [loop]
+    while _is_free(band[-1]) and len(band[-1].body) == 1:
+        (inner,) = band[-1].body
+        if not isinstance(inner, For) or inner.origin != "axis" or not _is_free(inner):
+            break
+        band.append(inner)
+    return band
+
+
+def _is_free(loop: For) -> bool:
+    verdict = analyse(loop)
+    return not verdict.obstacle and not verdict.accumulators
+
+
+def _sizes(band: list[For], context: Context) -> list[int | None]:
+    sizes = [loop.tile for loop in band]
+    if len(band) > 1 and not any(sizes) and _transposes(*band[-2:]):
+        sizes[-2:] = _TRANSPOSE_TILE
+    if len(band) == 1 and wide_sums(band[0]):
+        longest = TERMS_PER_LANE * (context.target.lanes if is_innermost(band[0]) else 1)
+        sizes = [min(sizes[0] or longest, longest)]
+    return [size if size and not at_most(loop.stop, size) else None for loop, size in zip(band, sizes, strict=True)]
+
+
+def _transposes(rows: For, columns: For) -> bool:
+    """Whether some access is contiguous along the rows, and so touches a cache line per column."""
+    addresses = [access.buffer.address(access.first) for access in accesses(rows)]
+    return any(a.slope(rows.variable) == ONE and a.slope(columns.variable) not in (ZERO, ONE) for a in addresses)
+
+
+def strip_mine(loop: For, size: int) -> tuple[For, For]:
+    """The loop over blocks, with no body yet, and the loop within one. The step must be 1."""
+    first = counter(f"{loop.variable.name}_block", loop.stop, loop.start)
+    stop = minimum(loop.stop, index(first) + size)
+    variable = counter(loop.variable.name, stop, index(first))
+    body = Rewriter({loop.variable: index(variable)}).block(loop.body)
+    blocks = For(first, loop.start, loop.stop, index(size), (), loop.span, "blocks")
+    return blocks, replace(loop, variable=variable, start=index(first), stop=stop, body=body, tile=None)

@@ -1,0 +1,48 @@
+"""Estimates of how much work statements are, in cheap operations on single elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilec.ir import loops
+from tilec.ir.index import Index, Symbol, index
+from tilec.ir.loop_walks import expressions_of, nodes
+
+_UNKNOWN = index(256)
+
+
+def cost_of(statements: Iterable[loops.Statement]) -> int:
+    """Of the statements' own expressions."""
+    total = 0
+    for statement in statements:
+        in_memory = isinstance(statement, loops.Store) and statement.buffer.rank
+        total += bool(in_memory or isinstance(statement, loops.Check) or getattr(statement, "combine", None))
+        for node in nodes(expressions_of(statement)):
+            total += (
+                node.cost if isinstance(node, loops.Apply) else isinstance(node, loops.Load) and node.buffer.rank > 0
+            )
+    return total
+
+
+def work_of(block: loops.Block) -> Index:
+    """In terms of the symbols defined outside the block. A loop's first iteration stands for all of them."""
+    total = index(cost_of(block))
+    for statement in reversed(block):
+        match statement:
+            case loops.For():
+                total += statement.trips * work_of(statement.body).substitute({statement.variable: statement.start})
+            case loops.If():
+                total += work_of(statement.body) + work_of(statement.otherwise)
+            case loops.Forever():
+                total += work_of(statement.body) * 16
+            case loops.Call():
+                total += statement.work
+            case loops.Let() if statement.symbol in total.symbols:
+                total = total.substitute({statement.symbol: _typical(statement.symbol, statement.value)})
+    return total
+
+
+def _typical(symbol: Symbol, value: loops.Expression) -> Index:
+    if isinstance(value, loops.IndexValue):
+        return value.index
+    return _UNKNOWN if symbol.upper is None else symbol.upper
