@@ -7,9 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilec.program import bundled_directory, kernels_of, path_of
-
 import tilec
+from tilec.program import bundled_directory, kernels_of, path_of
 from tilec.tools.calls import Arguments, call_form, describe_arguments
 from tilec.tools.golden import Case, Golden, execute_golden_file, golden_path
 from tilec_runtime.errors import ArgumentError

@@ -1,0 +1,173 @@
+"""Sorts a call's arguments into tensors, run-time scalars and constants, and holds them to their annotations."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilec import limits
+from tilec.frontend.objects import Axis, Scalar, Tensor
+from tilec.frontend.staging import ScalarKind, TensorKind
+from tilec.ir.dtypes import BOOL, DTYPES, FP64, FROM_NUMPY, INT64, DType, Number
+from tilec.launch import keys, torch_tensors
+from tilec_runtime.errors import ArgumentError
+
+Array = NDArray[Any]
+_UNDECLARED = Tensor()
+
+
+@dataclass(eq=False)
+class Operand:
+    """A tensor as it was `given`, a NumPy `view` of its memory, and the `array` that the kernel gets."""
+
+    name: str
+    given: Any
+    view: Array
+    array: Array
+    dtype: DType
+
+    @staticmethod
+    def of(name: str, given: Any) -> Operand:
+        if torch_tensors.is_tensor(given):
+            view = torch_tensors.as_array(name, given)
+        elif isinstance(given, np.ma.MaskedArray):
+            raise ArgumentError(
+                f"`{name}` is a masked array, whose mask a kernel would ignore; pass {name}.filled(...)"
+            )
+        elif isinstance(given, np.ndarray):
+            view = np.asarray(given)
+        else:
+            raise ArgumentError(f"`{name}` must be a NumPy array or a torch tensor, not {type(given).__name__}")
+        dtype = FROM_NUMPY.get(view.dtype if view.dtype.isnative else view.dtype.newbyteorder())
+        if dtype is None:
+            raise ArgumentError(f"`{name}` has the dtype {view.dtype}; the dtypes are {', '.join(DTYPES)}")
+        operand = Operand(name, given, view, view, dtype)
+        if not (view.dtype.isnative and view.flags.aligned):
+            operand.use_copy()
+        return operand
+
+    def use_copy(self) -> None:
+        self.array = np.array(self.view, self.dtype.numpy, order="C")
+
+    @property
+    def is_copied(self) -> bool:
+        return self.array is not self.view
+
+    @property
+    def is_torch(self) -> bool:
+        return not isinstance(self.given, np.ndarray)
+
+    @property
+    def has_unit_stride(self) -> bool:
+        array = self.array
+        return array.size == 0 or array.shape[-1] == 1 or array.strides[-1] == array.itemsize
+
+
+@dataclass
+class Arguments:
+    tensors: dict[str, Operand] = field(default_factory=dict)
+    scalars: dict[str, Number] = field(default_factory=dict)
+    kinds: dict[str, Any] = field(default_factory=dict)
+    """For each parameter, its TensorKind or ScalarKind, or its constant value."""
+    keys: dict[str, Hashable] = field(default_factory=dict)
+
+
+def is_array(thing: object) -> bool:
+    return isinstance(thing, np.ndarray) or torch_tensors.is_tensor(thing)
+
+
+def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Arguments:
+    arguments = Arguments()
+    named_sizes: dict[str, tuple[str, int]] = {}
+    for name, value in values.items():
+        annotation = signature.parameters[name].annotation
+        kind: TensorKind | ScalarKind
+        if value is not None and isinstance(annotation, Scalar):
+            kind = ScalarKind(annotation.dtype or _natural_dtype(_as_number(name, value)))
+            arguments.scalars[name] = convert_scalar(name, kind.dtype, value)
+        elif value is not None and (isinstance(annotation, Tensor) or is_array(value)):
+            operand = arguments.tensors[name] = Operand.of(name, value)
+            kind = _tensor_kind(operand, annotation if isinstance(annotation, Tensor) else _UNDECLARED, named_sizes)
+        else:
+            arguments.kinds[name], arguments.keys[name] = value, _constant_key(name, value)
+            continue
+        arguments.kinds[name] = arguments.keys[name] = kind
+    return arguments
+
+
+def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tuple[str, int]]) -> TensorKind:
+    name, shape = operand.name, operand.array.shape
+    if annotation.dtype not in (None, operand.dtype):
+        raise ArgumentError(f"`{name}` must have the dtype {annotation.dtype}, not {operand.dtype}")
+    if not 1 <= len(shape) <= limits.RANK:
+        raise ArgumentError(f"`{name}` has rank {len(shape)}, but a tensor has 1 to {limits.RANK} axes")
+    if not annotation.accepts_rank(len(shape)):
+        wanted = f"{len(annotation.axes)}{' or more' * annotation.open_ended}"
+        raise ArgumentError(f"`{name}` must have rank {wanted}, but its shape is {list(shape)}")
+
+    def axis(position: int, size: int) -> int | str | None:
+        declared = annotation.axis(position)
+        if isinstance(declared, str):
+            owner, wanted = named_sizes.setdefault(declared, (name, size))
+            if size != wanted:
+                raise ArgumentError(
+                    f'axis {position} of `{name}` has size {size}, but "{declared}" is {wanted} in `{owner}`'
+                )
+            return declared
+        if isinstance(declared, int) and size != declared:
+            raise ArgumentError(
+                f"axis {position} of `{name}` must have size {declared}, but its shape is {list(shape)}"
+            )
+        return None if declared is Axis.DYNAMIC or (declared is None and size != 1) else size
+
+    return TensorKind(operand.dtype, tuple(map(axis, range(len(shape)), shape)), operand.has_unit_stride)
+
+
+def _as_number(name: str, value: Any) -> Number:
+    if isinstance(value, np.generic) or (is_array(value) and value.ndim == 0):
+        value = (torch_tensors.as_array(name, value) if torch_tensors.is_tensor(value) else value).item()
+    if not isinstance(value, bool | int | float):
+        raise ArgumentError(f"`{name}` must be a number, not {type(value).__name__}")
+    return value
+
+
+def _natural_dtype(number: Number) -> DType:
+    return BOOL if isinstance(number, bool) else INT64 if isinstance(number, int) else FP64
+
+
+def convert_scalar(name: str, dtype: DType, value: Any) -> Number:
+    """A float is truncated for an integer type. The kernel itself rounds to a narrow float type."""
+    number = value if type(value) is int else _as_number(name, value)
+    if dtype is BOOL:
+        return bool(number)
+    try:
+        if dtype.kind == "float":
+            return float(number)
+        lowest, highest = _INTEGER_RANGES[dtype]
+        if lowest <= (whole := math.trunc(number)) <= highest:
+            return int(whole)
+    except (OverflowError, ValueError):
+        pass
+    shown = f"an integer of {number.bit_length()} bits" if isinstance(number, int) and abs(number) >> 128 else number
+    raise ArgumentError(f"`{name}` is {shown}, which does not fit in {dtype}")
+
+
+_INTEGER_RANGES = {dtype: (dtype.lowest, dtype.highest) for dtype in DTYPES.values() if dtype.kind == "int"}
+
+
+def _constant_key(name: str, value: Any) -> Hashable:
+    try:
+        return keys.key(value)
+    except RecursionError:
+        raise ArgumentError(f"`{name}` contains itself, or nests too deeply") from None
+    except keys.NoKeyError as error:
+        raise ArgumentError(
+            f"`{name}` cannot be a value of type {error}; pass an array, a number, a string, a dtype, a function, "
+            "or a list, tuple, dict or dataclass of constants"
+        ) from None

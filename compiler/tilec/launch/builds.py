@@ -1,0 +1,137 @@
+"""A kernel's builds: one for each kind of arguments, and under it one library for each target and choice of tiles."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import threading
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tilec import limits
+from tilec.diagnostics import CompileError
+from tilec.frontend.python import Translator
+from tilec.frontend.staging import stage
+from tilec.ir import tile
+from tilec.ir.index import Symbol
+from tilec.ir.memory import Buffer
+from tilec.launch.arguments import Arguments
+from tilec.launch.options import Options
+from tilec_runtime import launch
+from tilec_runtime.errors import ArgumentError, KernelError
+
+if TYPE_CHECKING:
+    from tilec.codegen import Emitted
+
+_BUILDS_KEPT = 256
+_PACKAGE = str(Path(__file__).parents[1]) + os.sep
+
+# One lock for all kernels: those of a file share its lists and dicts, which staging changes and then restores.
+compiling = threading.RLock()
+os.register_at_fork(after_in_child=compiling._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True)
+class Compiled:
+    signature: tile.Signature
+    emitted: Emitted
+    entry: launch.Entry
+    planned: tuple[Symbol, ...]
+    """Sizes and strides."""
+    passed: tuple[Buffer, ...]
+    """The other arguments, in the entry's order."""
+
+    def error(self) -> BaseException:
+        """Why the call that this thread just made stopped."""
+        reason = launch.reason_for_stop()
+        if not isinstance(reason, launch.FailureError):
+            return reason
+        span = self.emitted.sites[reason.site] if reason.site >= 0 else self.signature.span
+        return KernelError(span.describe(reason.message))
+
+
+def is_passed_by_value(buffer: Buffer) -> bool:
+    return buffer.role == "parameter" and buffer.rank == 0
+
+
+class Build:
+    def __init__(self, function: tile.Function) -> None:
+        self.function = function
+        self._compiled: dict[Hashable, Compiled] = {}
+
+    def compiled(self, options: Options) -> Compiled:
+        key = options.runnable_target.name, options.tiles
+        if key not in self._compiled:
+            with compiling:
+                if key not in self._compiled:
+                    self._compiled[key] = self._compile(options)
+        return self._compiled[key]
+
+    def _compile(self, options: Options) -> Compiled:
+        from tilec.codegen import generate  # The interpreter can do without.
+
+        signature, target = self.function.signature, options.runnable_target
+        emitted = generate(self.function, target, options.tiles)
+        integers = {parameter.symbol: parameter.buffer for parameter in signature.parameters if parameter.symbol}
+        arguments = [integers.get(a, a) if isinstance(a, Symbol) else a for a in emitted.arguments]
+        passing = [
+            launch.PLANNED if isinstance(a, Symbol) else a.dtype.c_type if is_passed_by_value(a) else launch.POINTER
+            for a in arguments
+        ]
+        return Compiled(
+            signature,
+            emitted,
+            launch.Entry(emitted.text, emitted.function, passing, emitted.libraries, target),
+            tuple(argument for argument in arguments if isinstance(argument, Symbol)),
+            tuple(argument for argument in arguments if isinstance(argument, Buffer)),
+        )
+
+
+class Builds:
+    """Shared by a kernel and all that its `options` makes."""
+
+    def __init__(self, name: str, definition: Any) -> None:
+        self._name = name
+        self._definition = definition
+        self._builds: dict[tuple[Hashable, ...], Build] = {}
+        self._warned: set[str] = set()
+
+    def get(self, arguments: Arguments) -> Build:
+        key = tuple(arguments.keys.values())
+        if build := self._builds.get(key):
+            return build
+        with compiling:
+            if key not in self._builds:
+                if len(self._builds) >= _BUILDS_KEPT:
+                    del self._builds[next(iter(self._builds))]
+                self._builds[key] = Build(self._stage(arguments))
+                self._warn_of_many(arguments)
+            return self._builds[key]
+
+    def _stage(self, arguments: Arguments) -> tile.Function:
+        translator, kinds = Translator(), dict(arguments.kinds)
+        for name in kinds.keys() - arguments.tensors.keys() - arguments.scalars.keys():
+            try:
+                kinds[name] = translator.value(kinds[name], name)
+            except CompileError as error:
+                raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
+        return stage(translator.value(self._definition, self._name), kinds, world_size=lambda: 1)
+
+    def _warn_of_many(self, arguments: Arguments) -> None:
+        for position, name in enumerate(arguments.keys):
+            count = len({key[position] for key in self._builds})
+            if count > limits.BUILDS_BEFORE_WARNING and name not in self._warned:
+                self._warned.add(name)
+                advice = "leave its axes dynamic" if name in arguments.tensors else "a Scalar() is passed at run time"
+                message = f"{self._name}() has been built {count} times for different values of `{name}`; {advice}"
+                warnings.warn(message, RuntimeWarning, stacklevel=_levels_to_user())
+
+
+def _levels_to_user() -> int:
+    frame, levels = inspect.currentframe(), 0
+    while frame and frame.f_code.co_filename.startswith((_PACKAGE, "<tilec")):
+        frame, levels = frame.f_back, levels + 1
+    return levels

@@ -1,0 +1,79 @@
+"""The long way to run a kernel, which takes any arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilec.ir.memory import Buffer
+from tilec.launch import aliasing, results, sizes, torch_tensors
+from tilec.launch.arguments import Arguments, Operand
+from tilec.launch.builds import Build, Compiled, is_passed_by_value
+from tilec.launch.options import Options
+from tilec_runtime import launch
+
+
+class Call:
+    """A call whose arguments have passed every check. Nothing is written before `run`."""
+
+    def __init__(self, build: Build, options: Options, arguments: Arguments, out: Any) -> None:
+        self.function, self.options, self.arguments = build.function, options, arguments
+        self.signature = signature = build.function.signature
+        self.symbols = sizes.bind_sizes(signature, arguments)
+
+        self.outputs = results.given_outputs(signature, self.symbols, out)
+        self.given = {p.buffer: arguments.tensors[p.name] for p in signature.parameters if p.axes} | self.outputs
+        self.written = [buffer for buffer in self.given if buffer in signature.written or buffer in self.outputs]
+        for buffer in self.written:
+            aliasing.check_writable(self.given[buffer])
+
+        self.compiled = None if options.interprets else build.compiled(options)
+        aliasing.separate(self.given, self.written, self.compiled.emitted.in_place if self.compiled else ())
+
+        torch = any(operand.is_torch for operand in self.given.values())
+        self.allocators: dict[Buffer, Callable[[], Any]] = {
+            buffer: results.allocator(results.shape_of(buffer, self.symbols), buffer.dtype, torch=torch)
+            for buffer in results.buffers_of(signature)
+            if buffer not in self.outputs
+        }
+        fresh = {buffer: Operand.of(buffer.name, allocate()) for buffer, allocate in self.allocators.items()}
+        self.operands = self.given | fresh
+        for buffer, operand in self.operands.items():
+            sizes.bind_strides(self.symbols, buffer, operand.array)
+
+    def run(self) -> Any:
+        written = [self.given[buffer] for buffer in self.written]
+        for operand in written:
+            if operand.is_torch:
+                torch_tensors.version_bumper()(operand.given)
+        if self.compiled:
+            self._launch(self.compiled)
+        else:
+            self._interpret()
+        for operand in written:
+            if operand.is_copied:
+                operand.view[...] = operand.array
+        return results.packed(self.signature, {buffer: operand.given for buffer, operand in self.operands.items()})
+
+    def plan(self, compiled: Compiled, operands: list[launch.Operand], pairs: list[launch.Pair]) -> launch.Plan:
+        symbols = [self.symbols[symbol] for symbol in compiled.planned]
+        return launch.Plan(self.options.thread_count, symbols, operands, pairs)
+
+    def _scalars(self) -> dict[Buffer, Any]:
+        return {p.buffer: self.arguments.scalars[p.name] for p in self.signature.parameters if not p.axes}
+
+    def _launch(self, compiled: Compiled) -> None:
+        values = self._scalars() | {buffer: aliasing.address(each.array) for buffer, each in self.operands.items()}
+        unchecked = [launch.Operand() for buffer in compiled.passed if not is_passed_by_value(buffer)]
+        plan = self.plan(compiled, unchecked, [])
+        if compiled.entry.call(plan.pointer, *(values[buffer] for buffer in compiled.passed)):
+            raise compiled.error()
+
+    def _interpret(self) -> None:
+        from tilec import interpreter  # Compiled kernels can do without.
+
+        arrays = {buffer: np.array(number, buffer.dtype.numpy) for buffer, number in self._scalars().items()}
+        arrays |= {buffer: operand.array for buffer, operand in self.operands.items()}
+        interpreter.run(self.function, arrays, self.symbols)

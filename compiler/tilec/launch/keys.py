@@ -1,0 +1,83 @@
+"""Arguments with equal keys are alike in all that a build or a shortcut depends on."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import struct
+import types
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from tilec.frontend.objects import Function, Namespace
+from tilec.frontend.python import Defined
+from tilec.ir.dtypes import DType
+from tilec.launch import torch_tensors
+
+
+class Default:
+    """Stands for an argument that was left out."""
+
+
+DEFAULT = Default()
+OWN_KEYS = frozenset({int, str, type(None), DType, Default})
+"""The types whose values equal none of another type. True and 1.0 equal 1, and -0.0 equals 0.0."""
+
+_BY_IDENTITY = (
+    type, enum.Enum, types.FunctionType, types.BuiltinFunctionType, types.EllipsisType, Function, Namespace, Defined,
+)  # fmt: skip
+_float_bits = struct.Struct("d").pack
+
+
+class NoKeyError(Exception):
+    """A value that may change without its key changing."""
+
+
+def key(thing: Any) -> Hashable:
+    return (_functions.get(type(thing)) or _learn(thing))(thing)
+
+
+def _sequence_key(items: Any) -> Hashable:
+    return (type(items), *[item if type(item) in OWN_KEYS else key(item) for item in items])
+
+
+_functions: dict[type, Callable[[Any], Hashable]] = {
+    **dict.fromkeys(OWN_KEYS, lambda thing: thing),
+    bool: lambda truth: (bool, truth),
+    float: lambda number: (float, _float_bits(number)),
+    list: _sequence_key,
+    tuple: _sequence_key,
+}
+
+
+def _learn(thing: Any) -> Callable[[Any], Hashable]:
+    function = _function_for(thing)
+    if function is None:
+        raise NoKeyError(type(thing).__name__)
+    if len(_functions) < 256:  # classes can be made without end
+        _functions[type(thing)] = function
+    return function
+
+
+def _function_for(thing: Any) -> Callable[[Any], Hashable] | None:
+    kind = type(thing)
+    if torch_tensors.is_tensor(thing):
+        return torch_tensors.key_function(kind)
+    if isinstance(thing, np.ndarray):
+        return None if isinstance(thing, np.ma.MaskedArray) else lambda array: (array.dtype, array.shape, array.strides)
+    if isinstance(thing, np.generic):
+        return lambda number: key(number.item())
+    if isinstance(thing, (*_BY_IDENTITY, np.dtype, range, int, str)) or torch_tensors.dtype_of(thing):
+        return lambda same: (kind, same)
+    if isinstance(thing, list | tuple):
+        return _sequence_key
+    if isinstance(thing, dict):
+        return lambda entries: (dict, _sequence_key(entries.items()))
+    if isinstance(thing, types.SimpleNamespace):
+        return lambda config: (kind, key(vars(config)))
+    if dataclasses.is_dataclass(thing):
+        names = [field.name for field in dataclasses.fields(thing)]
+        return lambda config: (kind, key(getattr(config, "__dict__", None) or [getattr(config, n) for n in names]))
+    return None

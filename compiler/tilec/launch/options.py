@@ -1,0 +1,61 @@
+"""How a kernel is built and run."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from tilec.ir.tile import Tiles
+from tilec_runtime import cpu
+from tilec_runtime.errors import ArgumentError
+from tilec_runtime.targets import Target, resolve_target
+
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    """None leaves a choice to the environment, which is read when it first matters."""
+
+    target: str | None = None
+    threads: int | None = None
+    interpret: bool | None = None
+    tiles: Tiles | Literal["auto"] | None = None
+
+    @cached_property
+    def runnable_target(self) -> Target:
+        return resolve_target(self.target)
+
+    @cached_property
+    def thread_count(self) -> int:
+        return self.threads or min(cpu.default_threads(), MAX_THREADS)
+
+    @cached_property
+    def interprets(self) -> bool:
+        if self.interpret is not None:
+            return self.interpret
+        return os.environ.get("TILEC_INTERPRET", "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def checked_options(target: Any, threads: Any, interpret: Any, tiles: Any, comm: Any) -> dict[str, Any]:
+    """The fields of Options that were given."""
+    if target is not None:
+        resolve_target(str(target), runnable=False)
+    if threads is not None and not (_is_size(threads) and threads <= MAX_THREADS):
+        raise ArgumentError(f"threads must be an integer from 1 to {MAX_THREADS}, not {threads!r}")
+    if interpret not in (None, True, False):
+        raise ArgumentError(f"interpret must be True or False, not {interpret!r}")
+    if isinstance(tiles, list | tuple) and tiles and all(map(_is_size, tiles)):
+        tiles = Tiles(tuple(map(int, tiles)))
+    elif not (tiles is None or isinstance(tiles, Tiles) or (isinstance(tiles, str) and tiles == "auto")):
+        raise ArgumentError(f'tiles must be "auto" or a list of positive sizes, not {tiles!r}')
+    if comm is not None and not (hasattr(comm, "Get_size") and comm.Get_size() == 1):
+        raise ArgumentError("comm must be an mpi4py communicator of one rank, as kernels run in a single process")
+    given = {"target": target, "threads": threads and int(threads), "interpret": interpret, "tiles": tiles}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _is_size(thing: Any) -> bool:
+    return hasattr(thing, "__index__") and not isinstance(thing, bool) and thing >= 1

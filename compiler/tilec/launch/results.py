@@ -1,0 +1,84 @@
+"""The memory that results go into, and the form in which they are returned."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tilec.ir.dtypes import DType
+from tilec.ir.memory import Buffer
+from tilec.ir.tile import Signature
+from tilec.launch import torch_tensors
+from tilec.launch.aliasing import address
+from tilec.launch.arguments import Array, Operand
+from tilec.launch.sizes import Symbols
+from tilec_runtime.errors import ArgumentError
+
+# NumPy aligns to 16 bytes, and a vector store across two cache lines costs double. From this size on that outweighs
+# the cost of aligning.
+_ALIGNED_FROM_BYTES = 1 << 17
+_CACHE_LINE = 64
+
+
+def buffers_of(signature: Signature) -> list[Buffer]:
+    return [buffer for result in signature.results for buffer in (result.buffer, *(result.valid or ()))]
+
+
+def shape_of(buffer: Buffer, symbols: Symbols) -> tuple[int, ...]:
+    shape = tuple(size.evaluate(symbols) for size in buffer.shape)
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) * buffer.dtype.size >= 1 << 62:
+        raise ArgumentError(f"these arguments give a result the impossible shape {list(shape)}")
+    return shape
+
+
+def allocator(shape: tuple[int, ...], dtype: DType, *, torch: bool) -> Callable[[], Any]:
+    if torch and shape:
+        return torch_tensors.allocator(shape, dtype)
+    size = math.prod(shape) * dtype.size
+    if size < _ALIGNED_FROM_BYTES:
+        return partial(np.empty, shape, dtype.numpy)
+    return partial(_aligned_empty, shape, dtype.numpy, size)
+
+
+def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address(memory) % _CACHE_LINE)
+
+
+def given_outputs(signature: Signature, symbols: Symbols, out: Any) -> dict[Buffer, Operand]:
+    """`out` has a tensor for each returned one, and nothing for returned numbers."""
+    if out is None:
+        return {}
+    buffers = [result.buffer for result in signature.results if result.buffer.rank]
+    named = {f"out[{k}]": given for k, given in enumerate(out)} if isinstance(out, tuple | list) else {"out": out}
+    if len(named) != len(buffers):
+        returned = f"{len(buffers)} tensor{'s' * (len(buffers) != 1)}"
+        raise ArgumentError(f"{signature.name}() returns {returned}, but `out` holds {len(named)}")
+    outputs = {}
+    for buffer, (name, given) in zip(buffers, named.items(), strict=True):
+        operand = outputs[buffer] = Operand.of(name, given)
+        shape = shape_of(buffer, symbols)
+        if (operand.dtype, operand.view.shape) != (buffer.dtype, shape):
+            raise ArgumentError(
+                f"`{name}` must be a tensor of {buffer.dtype} {list(shape)}, "
+                f"not of {operand.dtype} {list(operand.view.shape)}"
+            )
+        if not operand.has_unit_stride:
+            operand.use_copy()
+    return outputs
+
+
+def packed(signature: Signature, things: Mapping[Buffer, Any]) -> Any:
+    results = []
+    for result in signature.results:
+        thing = things[result.buffer]
+        if not result.buffer.rank:
+            thing = thing.item()
+        elif result.valid and (valid := [things[extent].item() for extent in result.valid]) != list(thing.shape):
+            thing = thing[tuple(map(slice, valid))]
+        results.append(thing)
+    return tuple(results) if signature.returns_tuple else results[0] if results else None

@@ -1,0 +1,63 @@
+"""Gives the symbols of a signature their values for one call, and checks what the kernel requires of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilec.ir.index import Index, Symbol
+from tilec.ir.memory import Buffer
+from tilec.ir.tile import Requirement, Signature
+from tilec.launch.arguments import Arguments, Array
+from tilec_runtime.errors import ArgumentError
+
+Symbols = dict[Symbol, int]
+
+
+def bind_sizes(signature: Signature, arguments: Arguments) -> Symbols:
+    symbols: Symbols = {signature.rank: 0} if signature.rank else {}
+    for parameter in signature.parameters:
+        if parameter.symbol:
+            symbols[parameter.symbol] = int(arguments.scalars[parameter.name])
+        elif parameter.axes:
+            _bind(symbols, parameter.axes, arguments.tensors[parameter.name].array.shape)
+    for requirement in signature.requirements:
+        left, right = requirement.left.evaluate(symbols), requirement.right.evaluate(symbols)
+        if not (left == right if requirement.relation == "==" else left >= right):
+            raise _unmet(requirement, signature, arguments, symbols)
+    return symbols
+
+
+def bind_strides(symbols: Symbols, buffer: Buffer, array: Array) -> None:
+    _bind(symbols, buffer.strides, element_strides(array))
+
+
+def element_strides(array: Array) -> list[int]:
+    """The stride of an axis with one element can be anything, and is never used."""
+    return [stride // array.itemsize * (size > 1) for size, stride in zip(array.shape, array.strides, strict=True)]
+
+
+def sizing_scalars(signature: Signature) -> frozenset[str]:
+    """The Scalar parameters whose values decide the shape of a result, or whether a call is allowed."""
+    indices = [side for requirement in signature.requirements for side in (requirement.left, requirement.right)]
+    indices += [size for result in signature.results for size in result.buffer.shape]
+    used = {symbol for index in indices for symbol in index.symbols}
+    return frozenset(parameter.name for parameter in signature.parameters if parameter.symbol in used)
+
+
+def _bind(symbols: Symbols, indices: Iterable[Index], values: Iterable[int]) -> None:
+    for index, value in zip(indices, values, strict=True):
+        if isinstance(atom := index.atom, Symbol):
+            symbols[atom] = value
+
+
+def _unmet(requirement: Requirement, signature: Signature, arguments: Arguments, symbols: Symbols) -> ArgumentError:
+    involved = requirement.left.symbols | requirement.right.symbols
+    facts = []
+    for parameter in signature.parameters:
+        if parameter.symbol in involved:
+            facts.append(f"`{parameter.name}` is {arguments.scalars[parameter.name]}")
+        elif any(size.symbols & involved for size in parameter.axes):
+            facts.append(f"`{parameter.name}` has the shape {list(arguments.tensors[parameter.name].array.shape)}")
+    values = ", ".join(sorted(f"{symbol} = {symbols[symbol]}" for symbol in involved))
+    reason = requirement.span.describe(f"{requirement.reason}, where {values}")
+    return ArgumentError(f"{signature.name}() cannot run when {' and '.join(facts)}\n{reason}")

@@ -1,0 +1,93 @@
+"""PyTorch's tensors. Nothing here imports it: whoever has such a tensor has done so."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Hashable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilec.ir.dtypes import DTYPES, DType
+from tilec_runtime.errors import ArgumentError
+
+
+def _torch() -> Any:
+    return sys.modules.get("torch")
+
+
+def is_tensor(thing: object) -> bool:
+    return isinstance(thing, getattr(_torch(), "Tensor", ()))
+
+
+@functools.cache
+def _dtypes() -> dict[Any, DType]:
+    return {getattr(_torch(), dtype.numpy.name): dtype for dtype in DTYPES.values()}
+
+
+def dtype_of(thing: object) -> DType | None:
+    """Ours for a torch dtype."""
+    return _dtypes().get(thing) if isinstance(thing, getattr(_torch(), "dtype", ())) else None
+
+
+def key_function(kind: type) -> Callable[[Any], Hashable] | None:
+    """The key covers all that `as_array` checks, apart from the address. A subclass can hide anything, so has none."""
+    torch = _torch()
+    if kind not in (torch.Tensor, torch.nn.Parameter):
+        return None
+    tracking = torch.is_grad_enabled
+    return lambda t: (t.dtype, t.shape, t.stride(), t.is_cpu, t.is_neg(), t.requires_grad and tracking())
+
+
+def as_array(name: str, tensor: Any) -> NDArray[Any]:
+    """A view of the tensor's memory. `Tensor.numpy` lacks bf16, and forbids resizing the tensor ever after."""
+    if not tensor.is_cpu:
+        raise ArgumentError(f"`{name}` is on the device {tensor.device}, but kernels run on the CPU; pass {name}.cpu()")
+    if tensor.requires_grad and _torch().is_grad_enabled():
+        raise ArgumentError(
+            f"`{name}` requires grad, which a kernel does not record; pass {name}.detach(), call it under "
+            "torch.no_grad(), or register it as a custom op with a backward"
+        )
+    if tensor.layout != _torch().strided or tensor.is_nested:
+        raise ArgumentError(f"`{name}` is a sparse or nested tensor; kernels take dense ones")
+    if (dtype := dtype_of(tensor.dtype)) is None:
+        raise ArgumentError(f"`{name}` has the dtype {tensor.dtype}; the dtypes are {', '.join(DTYPES)}")
+    if tensor.is_neg():
+        raise ArgumentError(f"`{name}` is a lazily negated view; pass {name}.resolve_neg()")
+    if tensor.numel() == 0:
+        return np.empty(tuple(tensor.shape), dtype.numpy)
+    if not _holds_its_elements(tensor):
+        raise ArgumentError(f"`{name}` has no storage that holds its elements")
+    interface = {
+        "version": 3,
+        "data": (tensor.data_ptr(), False),
+        "typestr": f"=u{dtype.size}",
+        "shape": tuple(tensor.shape),
+        "strides": tuple(stride * dtype.size for stride in tensor.stride()),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor)).view(dtype.numpy)
+
+
+def _holds_its_elements(tensor: Any) -> bool:
+    last = tensor.storage_offset() + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    try:
+        storage = tensor.untyped_storage()
+        return bool(storage.device.type == "cpu" and storage.data_ptr() and storage.nbytes() > last * tensor.itemsize)
+    except RuntimeError:
+        return False
+
+
+def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
+    """`empty_like` has the fewest arguments to parse, and ignores the default device. Its model holds one element."""
+    torch = _torch()
+    model = torch.empty((), dtype=getattr(torch, dtype.numpy.name), device="cpu").expand(shape)
+    return functools.partial(torch.empty_like, model)
+
+
+def version_bumper() -> Callable[[Any], None]:
+    """Autograd then notices that a tensor which it saved has been overwritten."""
+    bump: Callable[[Any], None] = _torch().autograd.graph.increment_version
+    return bump

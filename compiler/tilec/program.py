@@ -1,0 +1,92 @@
+"""Loading `.tile` files."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilec.diagnostics import Source
+from tilec.frontend.modules import Loader, read_file
+from tilec.frontend.objects import Function
+from tilec.frontend.parser import read_source
+from tilec.kernel import Kernel
+from tilec.launch.builds import compiling
+from tilec_runtime.errors import ArgumentError
+
+
+class NoKernelError(ArgumentError, AttributeError):
+    """Also an AttributeError, so that `hasattr` works."""
+
+
+@dataclass(frozen=True)
+class _File:
+    source: Source
+    path: Path | None
+    functions: dict[str, Function]
+
+
+class Program:
+    """The kernels of one file, as attributes. It has no methods, which a kernel's name could clash with."""
+
+    __slots__ = ("__dict__", "_tilec_file")
+
+    def __init__(self, source: Source, path: Path | None) -> None:
+        with compiling:
+            names = Loader(path.parent if path else None).evaluate(source).names
+        functions = {name: thing for name, thing in names.items() if isinstance(thing, Function)}
+        self._tilec_file = _File(source, path, functions)
+        vars(self).update({name: Kernel(function) for name, function in functions.items() if function.is_kernel})
+
+    def __getattr__(self, name: str) -> Kernel:
+        if name == "_tilec_file":  # `copy` looks into an instance that is still empty
+            raise AttributeError(name)
+        file = self._tilec_file
+        if name in file.functions:
+            raise NoKernelError(f"`{name}` in {file.source.name} is a helper; mark it with @jit to call it from Python")
+        raise NoKernelError(
+            f"{file.source.name} has no kernel `{name}`; its kernels are: {', '.join(vars(self)) or 'none'}"
+        )
+
+    def __repr__(self) -> str:
+        return f"<tilec program {self._tilec_file.source.name}: {', '.join(vars(self))}>"
+
+
+def load(program: str | os.PathLike[str]) -> Program:
+    """Reads a `.tile` file, or the bundled program of that name."""
+    path = Path(program)
+    is_name = isinstance(program, str) and program.isidentifier()
+    try:
+        if is_name and not path.is_file() and (bundled := bundled_directory() / f"{program}.tile").exists():
+            path = bundled
+        source = read_file(path)
+    except (OSError, ValueError) as error:
+        message = f"cannot read {path}: {getattr(error, 'strerror', error)}"
+        if is_name:
+            names = sorted(file.stem for file in bundled_directory().glob("*.tile"))
+            message += f"; the bundled programs are {', '.join(names)}"
+        raise ArgumentError(message) from None
+    return Program(source, path)
+
+
+def loads(text: str) -> Program:
+    """Reads a program from its text. It cannot import other files."""
+    if not isinstance(text, str):
+        raise ArgumentError(f"loads() takes a program's text, not a value of type {type(text).__name__}")
+    return Program(read_source("<string>", text), None)
+
+
+def bundled_directory() -> Path:
+    """A wheel has the programs inside the package, and a checkout has them at its root."""
+    package = Path(__file__).absolute().parent
+    return package / "programs" if (package / "programs").is_dir() else package.parents[1] / "programs"
+
+
+def kernels_of(program: Program) -> dict[str, Kernel]:
+    """Those that the file itself defines, in its order."""
+    file = program._tilec_file
+    return {name: kernel for name, kernel in vars(program).items() if file.functions[name].source is file.source}
+
+
+def path_of(program: Program) -> Path | None:
+    return program._tilec_file.path

@@ -1,0 +1,203 @@
+"""Calls into compiled kernels, and answers their calls back. include/tilec/launch.h is the other half."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tilec_runtime import toolchain
+from tilec_runtime.targets import Target
+
+DECLINED = -1
+"""The status of a call that did nothing, because of where its operands lie or because one is read-only."""
+
+_DECLARATIONS = """
+typedef struct { int64_t kind; union { int64_t integer; double real; }; } tc_value;
+typedef struct { int site, count; const char *format; const tc_value *values; } tc_message;
+typedef struct { int (*print)(const tc_message *); int (*interrupted)(void); void *collective; } tc_host;
+typedef struct { int64_t low, high; int alignment; bool is_ndarray, written; } tc_operand;
+typedef struct { int first, second; bool may_coincide; } tc_pair;
+typedef struct {
+    const tc_host *host;
+    int (*report)(const tc_message *);
+    unsigned scratch_key;
+    int ndarray_offset, threads, pair_count;
+    const tc_pair *pairs;
+    const tc_operand *operands;
+    const int64_t *symbols;
+} tc_plan;
+void tc_entry(void);
+"""
+_ENTRY = """
+#include "tilec/launch.h"
+
+int tc_entry({parameters}) {{
+    intptr_t tc_data[] = {{{handles}}};
+    if (!tc_locate(tc_p, tc_data, {count})) return TC_DECLINED;
+    tc_context tc_call;
+    tc_begin(&tc_call, tc_p);
+    {function}({arguments});
+    return tc_end(&tc_call, tc_p);
+}}
+"""
+_OMP_PAUSE_HARD = 2
+
+POINTER, PLANNED = "intptr_t", "planned"
+"""How an argument reaches a kernel, other than as a value of some C type: as an operand, or from the plan."""
+
+
+class Operand(NamedTuple):
+    """A tc_operand."""
+
+    low: int = 0
+    high: int = 0
+    alignment: int = 1
+    is_ndarray: bool = False
+    written: bool = False
+
+
+class Pair(NamedTuple):
+    """A tc_pair."""
+
+    first: int
+    second: int
+    may_coincide: bool
+
+
+@dataclass
+class FailureError(Exception):
+    """What a kernel said through TC_FAIL. The site is negative if no one line is at fault."""
+
+    site: int
+    message: str
+
+
+class Entry:
+    """A loaded kernel. `call(plan.pointer, *arguments)` takes all but the planned ones, and returns a status."""
+
+    def __init__(
+        self, source: str, function: str, passing: Sequence[str], libraries: Sequence[str], target: Target
+    ) -> None:
+        for name in libraries:
+            _load_shared(name, target)
+        # The library is unmapped with this object.
+        self._library = toolchain.load(source + _entry_source(function, passing), _DECLARATIONS, target)
+        types = ", ".join(["const tc_plan *", *(way for way in passing if way != PLANNED)])
+        self.call: Callable[..., int] = _ffi().cast(f"int (*)({types})", self._library.tc_entry)
+
+
+class Plan:
+    """A tc_plan, with the memory that it points to."""
+
+    def __init__(
+        self, threads: int, symbols: Sequence[int], operands: Sequence[Operand], pairs: Sequence[Pair] = ()
+    ) -> None:
+        new = _ffi().new
+        self._arrays = new("tc_pair[]", pairs), new("tc_operand[]", operands), new("int64_t[]", symbols)
+        host = _host()
+        fields = host.pointer, host.report, host.scratch_key, object.__basicsize__, threads, len(pairs), *self._arrays
+        self.pointer = new("tc_plan *", fields)
+
+
+def reason_for_stop() -> BaseException:
+    """After a positive status: a FailureError, or what a signal handler or `print` raised."""
+    error: BaseException = vars(_stops).pop("error")
+    return error
+
+
+def _entry_source(function: str, passing: Sequence[str]) -> str:
+    parameters, arguments = ["const tc_plan *tc_p"], ["&tc_call"]
+    for position, way in enumerate(passing):
+        earlier = passing[:position].count(way)
+        if way == PLANNED:
+            arguments.append(f"tc_p->symbols[{earlier}]")
+        else:
+            parameters.append(f"{way} tc_{position}")
+            arguments.append(f"(void *)tc_data[{earlier}]" if way == POINTER else f"tc_{position}")
+    handles = [f"tc_{position}" for position, way in enumerate(passing) if way == POINTER]
+    return _ENTRY.format(
+        parameters=", ".join(parameters),
+        handles=", ".join(handles) or "0",
+        count=len(handles),
+        function=function,
+        arguments=", ".join(arguments),
+    )
+
+
+@functools.cache
+def _load_shared(name: str, target: Target) -> Any:
+    return toolchain.load(f'#include "tilec/kernel.h"\n#include "tilec/{name}.c"\n', "", target, shared_symbols=True)
+
+
+@functools.cache
+def _ffi() -> Any:
+    return toolchain.ffi_for(_DECLARATIONS)
+
+
+# Calls back
+
+
+_stops = threading.local()
+
+
+class _Host:
+    """An exception cannot pass through C, so a callback that raises keeps it for later and stops the kernel."""
+
+    def __init__(self) -> None:
+        ffi = _ffi()
+        callback = functools.partial(
+            ffi.callback, error=1, onerror=lambda _, error, __: setattr(_stops, "error", error)
+        )
+        self.report = callback("int(const tc_message *)", _report)
+        self._callbacks = callback("int(const tc_message *)", _print), callback("int(void)", _run_signal_handlers)
+        self.pointer = ffi.new("tc_host *", self._callbacks)
+
+        libc, key = ctypes.CDLL(None), ctypes.c_uint()
+        if code := libc.pthread_key_create(ctypes.byref(key), libc.free):
+            raise OSError(code, os.strerror(code))
+        self.scratch_key = key.value
+        os.register_at_fork(before=_release_openmp_threads)
+
+
+@functools.cache
+def _host() -> _Host:
+    return _Host()
+
+
+class _Omitted:
+    """Stands for the values that did not fit in a failure's record."""
+
+    def __format__(self, _: str) -> str:
+        return "..."
+
+
+def _text(message: Any) -> str:
+    template: str = _ffi().string(message.format).decode(errors="replace")
+    values = [
+        (value.integer, value.real, bool(value.integer))[value.kind] for value in message.values[0 : message.count]
+    ]
+    return template.format(*values, *[_Omitted()] * template.count("{"))
+
+
+def _report(failure: Any) -> int:
+    raise FailureError(failure.site, _text(failure))
+
+
+def _print(message: Any) -> int:
+    print(_text(message), file=sys.stdout)
+    return 0
+
+
+def _run_signal_handlers() -> int:
+    return int(ctypes.pythonapi.PyErr_CheckSignals())
+
+
+def _release_openmp_threads() -> None:
+    """A forked child would wait for GCC's pool of threads, which it does not inherit. LLVM's runtime sees to itself."""
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_pause_resource_all(_OMP_PAUSE_HARD)
