@@ -133,7 +133,7 @@ def _math_member(name: str) -> Any:
             return _on_constants(member)(*numbers)
 
         return small
-    op = getattr(language, name) if name in language.__all__ else None
+    op = getattr(language, name) if name in language.__all__ and name != "pow" else None
     return _on_constants(member, _converter(INT64, op) if op and name in ("floor", "ceil", "trunc") else op)
 
 

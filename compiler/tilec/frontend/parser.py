@@ -37,7 +37,7 @@ class _Layout(Indenter):
     tab_len = 8
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
-        return super().process(self._checked(stream))
+        yield from super().process(self._checked(stream))  # type: ignore[no-untyped-call]
 
     def _checked(self, stream: Iterator[Token]) -> Iterator[Token]:
         brackets: list[Token] = []
@@ -89,7 +89,7 @@ def parse(source: Source) -> ast.Module:
         last = None
         for token in layout.process(_grammar().lex(source.text + "\n")):
             parser.feed_token(last := token)
-        return syntax.build(parser.feed_eof(last), source, _parse_field)
+        return syntax.build(parser.feed_eof(last), source, _parse_field)  # type: ignore[no-untyped-call]
     except _SyntaxProblemError as problem:
         raise CompileError(problem.message, problem.hint, _span(source, problem.token)) from None
     except UnexpectedCharacters as error:

@@ -140,7 +140,7 @@ def _run(
 
 
 def _results(things: Any, builder: Builder) -> tuple[tile.Result, ...]:
-    results = []
+    results: list[tile.Result] = []
     for thing in things:
         name = f"result{len(results)}" if len(things) > 1 else "result"
         if isinstance(thing, Buffer) and thing.role == "local":  # built in place, in the caller's memory

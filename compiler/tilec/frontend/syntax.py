@@ -126,7 +126,7 @@ class SyntaxBuilder(Transformer_NonRecursive[Token, Any]):
         return ast.Expr(value)
 
     def assignment(self, *sides: Any) -> Any:
-        return ast.Assign([self._stored(target) for target in sides[:-1]], sides[-1])  # type: ignore[call-overload]
+        return ast.Assign([self._stored(target) for target in sides[:-1]], sides[-1])
 
     def annotated_assignment(self, target: Any, annotation: Any, value: Any) -> Any:
         if not isinstance(target, ast.Name):

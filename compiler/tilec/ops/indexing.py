@@ -23,7 +23,7 @@ def _gathered(valid: Extents, _: DType, source: Array, positions: Array, axis: i
     return np.take_along_axis(source[box], positions[tuple(map(slice, valid))].astype(np.int64), axis)
 
 
-def _ordered(valid: Extents, _: DType, array: Array, descending: bool) -> Array:
+def _ordered(valid: Extents, _: DType, array: Array, descending: bool) -> Any:
     """NaN is the largest value, and ties keep their order."""
     if descending:
         order = array.shape[-1] - 1 - np.argsort(array[..., ::-1], -1, kind="stable")[..., ::-1]

@@ -55,7 +55,7 @@ class _Selection:
         if _counts_from_end(stop):
             stop += extent
         elif not at_most(start, stop):
-            check_at_most(minimum(-stop, extent), 0, "the stop {} is negative; only constants count from the end", stop)
+            check_at_most(0, maximum(stop, -extent), "the stop {} is negative; only constants count from the end", stop)
         length = stop - start
         shape = ceildiv(maximum(0, length), step) if length.at_launch else size
         self.axes.append(len(self.offsets))
@@ -67,6 +67,8 @@ class _Selection:
 
 
 def _counts_from_end(position: Index) -> bool:
+    if position.constant is not None and position.constant < -(1 << 62):  # distances from it would wrap around
+        raise CompileError(f"index {position} is out of range for any tensor")
     return position.constant is not None and position.constant < 0
 
 

@@ -1,0 +1,68 @@
+"""Running a few lines of the tile language from a test, and comparing what comes back."""
+
+import textwrap
+from functools import cache
+
+import ml_dtypes
+import numpy as np
+
+import tilec
+
+BF16 = ml_dtypes.bfloat16
+FLOATS = [np.float64, np.float32, np.float16, BF16]
+INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32]
+DTYPES = [*FLOATS, *INTEGERS, np.bool_]
+INTERPRET = {"interpret": True}
+
+
+@cache
+def _load(source):
+    return tilec.loads(textwrap.dedent(source).lstrip("\n"))
+
+
+def kernel(source, backend=INTERPRET):
+    """The kernel named `k`."""
+    return _load(source).k.options(**backend)
+
+
+def returning(parameters, expressions, prelude=""):
+    """The source of a kernel `k` that runs one line and returns a tuple."""
+    return f"@jit\ndef k({parameters}):\n    {prelude}\n    return ({', '.join(expressions)},)\n"
+
+
+def dtype_name(dtype):
+    return np.dtype(dtype).name
+
+
+def is_float(dtype):
+    return np.dtype(dtype).type in FLOATS
+
+
+def sample(shape, dtype=np.float32, seed=0):
+    """Floats are quarters, so that short sums and products of them are exact. Integers span their range."""
+    rng = np.random.default_rng(seed)
+    if is_float(dtype):
+        return (rng.integers(-16, 17, shape) / 4).astype(dtype)
+    low, high = (0, 1) if dtype is np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return rng.integers(low, high, shape, endpoint=True).astype(dtype)
+
+
+def assert_same(actual, expected, what="", ulps=0):
+    """The same dtype, shape and values. NaN equals NaN; with no `ulps`, zeros must agree in sign."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), what
+    if not is_float(expected.dtype):
+        np.testing.assert_array_equal(actual, expected, err_msg=what)
+        return
+    info = ml_dtypes.finfo(expected.dtype)
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    tolerance = {"rtol": ulps * float(info.eps), "atol": float(info.smallest_normal) if ulps else 0}
+    np.testing.assert_allclose(actual, expected, **tolerance, err_msg=what)
+    if not ulps:
+        np.testing.assert_array_equal(np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0]), err_msg=what)
+
+
+def assert_all_same(results, expected):
+    """`expected` maps each returned expression to its value."""
+    for result, (expression, value) in zip(results, expected.items(), strict=True):
+        assert_same(result, value, expression)

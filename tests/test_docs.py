@@ -1,0 +1,61 @@
+"""The manual's examples run, and its references agree with the code."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import tilec
+from tilec import language, limits
+from tilec.ir.dtypes import DType
+
+ROOT = Path(__file__).parents[1]
+PAGES = [page for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    """Blocks run in order. One that opens with a comment such as `# name.tile` is saved under that name instead."""
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(), {"__name__": "example"}
+    for block in re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        if named := re.match(r"# (\w+\.(tile|py))\n", block[1]):
+            Path(named[1]).write_text(block[1])
+            if named[2] == "tile":
+                tilec.load(named[1])
+                continue
+        # Padded, so that tracebacks and @tilec.jit find the lines in the page itself.
+        exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), names)
+
+
+def reference_row(name):
+    def spelt(parameter):
+        if parameter.default is parameter.empty:
+            return "*" * (parameter.kind is parameter.VAR_POSITIONAL) + parameter.name
+        default = parameter.default
+        return f"{parameter.name}={f'DT_{default.name.upper()}' if isinstance(default, DType) else repr(default)}"
+
+    function = getattr(language, name)
+    parameters = ", ".join(map(spelt, inspect.signature(function).parameters.values()))
+    return f"| `{name}({parameters})` | {' '.join(inspect.getdoc(function).split())} |"
+
+
+def test_the_reference_has_each_op_with_its_signature_and_docstring():
+    rows = [line for line in (ROOT / "docs/ops.md").read_text().splitlines() if line.startswith("| `")]
+    ops = [name for name in language.__all__ if inspect.isfunction(getattr(language, name))]
+    assert sorted(rows) == sorted(map(reference_row, ops))
+
+
+def test_the_manual_states_the_limits():
+    stated = re.findall(r"\| ([\d,]+) \|", (ROOT / "docs/language.md").read_text().partition("## Limits")[2])
+    assert [int(number.replace(",", "")) for number in stated] == [
+        limits.SOURCE_BYTES,
+        limits.SYNTAX_DEPTH,
+        limits.CALL_DEPTH,
+        limits.RUN_TIME_NESTING,
+        limits.STEPS,
+        limits.OPERATIONS,
+        limits.COLLECTION_LENGTH,
+        limits.INTEGER_BITS,
+    ]
