@@ -176,6 +176,8 @@ CONTROL_FLOW = [
     ("y = []\nfor i in loop(n):\n    $y.append(i)", "cannot change under run-time", "write into a tensor"),
     ("$for a in [1, 2]:\n    if n: break", "loop over a list", "loop(...)"),
     ("$for a, b in loop(n): pass", "one index", None),
+    ("y = x if n else x * 2\n$y += 1", "parameter on some paths only", "a = a + b"),
+    ("for i in loop(n):\n    $x += 1\n    x = x * 2", "parameter on some paths only", "never rebound"),
     ("y = $is_loop_end(n)", "enclosing loop", None),
     ("for i in $loop(1.5): pass", "must be an integer", "int(...)"),
     ("if n:\n    $import math", "cannot import under", None),

@@ -95,15 +95,15 @@ class ControlFlow:
             self._builder.block += [tile.If(test, then, otherwise, span), *onward]
             self._names.update(names)
             return None
-        variables = self._merge(arrivals)
+        merged = self._merge(arrivals)
         self._builder.emit(tile.If(test, tuple(blocks[0]), tuple(blocks[1]), span))
-        self._names.update({variable.name: variable.load() for variable in variables})
+        self._names.update({variable.name: self._state.load(variable, values) for variable, values in merged})
         return None if arrivals else _JUMPED
 
-    def _merge(self, arrivals: list[_Arrival]) -> list[Variable]:
-        """Makes both sides of a branch store what they rebound, and returns the variables that hold it."""
+    def _merge(self, arrivals: list[_Arrival]) -> list[tuple[Variable, list[Any]]]:
+        """Makes both sides of a branch store what they rebound, and returns each variable with what was stored."""
         inner_symbols = {s.symbol for block, _ in arrivals for s in tile.walk(tuple(block)) if isinstance(s, tile.Let)}
-        variables = []
+        merged = []
         for name in dict.fromkeys(name for _, names in arrivals for name in names):
             values = [names[name] if name in names else self._bound(name) for _, names in arrivals]
             if all(_same(value, self._names.get(name, _UNBOUND)) for value in values):
@@ -113,11 +113,12 @@ class ControlFlow:
             elif isinstance(form := _merged_form(name, values), Ended):
                 self._names[name] = form
             else:
-                variables.append(self._variable_for(name, form_outside(form, inner_symbols)))
+                variable = self._variable_for(name, form_outside(form, inner_symbols))
+                merged.append((variable, values))
                 for (block, _), value in zip(arrivals, values, strict=True):
                     with self._builder.inside(block):
-                        variables[-1].store(value)
-        return variables
+                        variable.store(value)
+        return merged
 
     def _variable_for(self, name: str, form: Form) -> Variable:
         """Sharing the enclosing loop's variable saves a copy, and keeps a guarded `+=` an accumulation."""
@@ -256,6 +257,11 @@ class ControlFlow:
         span, before = self._builder.span, dict(self._names)
         first = Variable("first", ScalarForm(BOOL)) if any(v.varies_in_extent for v in variables.values()) else None
 
+        initial = {name: self._bound(name) for name in variables}
+
+        def loaded() -> dict[str, Any]:
+            return {name: self._state.load(variable, [initial[name]]) for name, variable in variables.items()}
+
         def carry() -> None:
             needed = {name: _widened(variable, self._names[name]) for name, variable in variables.items()}
             if any(needed[name] != variable.form for name, variable in variables.items()):
@@ -272,7 +278,7 @@ class ControlFlow:
         opened.carry = carry
         block: list[tile.Statement] = []
         with self._builder.inside(block), self._open(opened):
-            self._names.update({name: variable.load() for name, variable in variables.items()})
+            self._names.update(loaded())
             if body() is None:
                 self._builder.span = span
                 carry()
@@ -282,7 +288,7 @@ class ControlFlow:
             before[name] = Ended(
                 f"`{name}` is first bound in a run-time loop, and ends with it", "bind it before the loop"
             )
-        self._state.frame.scope.names = before | {name: variable.load() for name, variable in variables.items()}
+        self._state.frame.scope.names = before | loaded()
 
     def _rebound(self, node: ast.For | ast.While) -> list[str]:
         """The names that a loop's body may rebind, leaving out branches that constants rule out."""

@@ -145,6 +145,7 @@ class Evaluator:
     def _updated(self, old: Any, node: ast.AugAssign) -> Any:
         operand = self.evaluate(node.value)
         if is_tensor(old):
+            self.state.before_update(old)
             return tiles.update(old, self._in_place(node.op), operand)
         if isinstance(old, list) and isinstance(node.op, ast.Add):
             self.call(operators.attribute(old, "extend"), [operand], {})

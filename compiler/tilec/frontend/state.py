@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,8 @@ from tilec.diagnostics import CompileError, Source
 from tilec.frontend.objects import Scope
 from tilec.frontend.variables import Variable
 from tilec.ir.builder import Builder
+from tilec.ir.memory import Buffer
+from tilec.ir.tile import Value
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class State:
     def __init__(self, builder: Builder, frame: Frame) -> None:
         self.builder = builder
         self.frame = frame
+        self._parameter_copies: set[Value] = set()
         self._steps = 0
         self._births: dict[int, tuple[Any, object]] = {}
         self._undo: list[Callable[[], Any]] = []
@@ -64,6 +67,23 @@ class State:
         if isinstance(thing, list | dict) and self.builder.depth:
             self._births[id(thing)] = (thing, self.builder.block)
         return thing
+
+    def load(self, variable: Variable, sources: Iterable[Any]) -> Any:
+        """The variable's value. It is a copy, even on the paths where the author's name stands for a parameter."""
+        thing = variable.load()
+        if isinstance(thing, Value) and any(map(self._may_be_parameter, sources)):
+            self._parameter_copies.add(thing)
+        return thing
+
+    def _may_be_parameter(self, thing: Any) -> bool:
+        return thing.role == "parameter" if isinstance(thing, Buffer) else thing in self._parameter_copies
+
+    def before_update(self, tensor: Value | Buffer) -> None:
+        if tensor in self._parameter_copies:
+            raise CompileError(
+                "this is a parameter on some paths only, so it cannot be updated in place",
+                "write a = a + b for a new value, or update the parameter under a name that is never rebound",
+            )
 
     def before_change(self, container: list[Any] | dict[Any, Any], *, only_grows: bool = False) -> None:
         if self.builder.depth and self._births.get(id(container), (None, None))[1] is not self.builder.block:

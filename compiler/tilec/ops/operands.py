@@ -47,7 +47,8 @@ def describe(thing: object) -> str:
         return repr(thing)
     if isinstance(thing, str):
         return f"the string {thing[:40]!r}"
-    return f"a {type(thing).__name__}" if isinstance(thing, list | tuple | dict | range) else "a function or module"
+    kinds = (f"a {kind.__name__}" for kind in (list, tuple, dict, range) if isinstance(thing, kind))
+    return next(kinds, "a function or module")
 
 
 def as_storage(thing: Any, what: str) -> Value | Buffer:
