@@ -39,7 +39,7 @@ class Kernel(Defined):
         options: Options | None = None,
         builds: Builds | None = None,
     ) -> None:
-        self.definition = definition
+        super().__init__(definition)
         if isinstance(definition, Function):
             self.name, self.signature = definition.name, definition.signature
         else:

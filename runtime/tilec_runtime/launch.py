@@ -99,7 +99,7 @@ class Plan:
     ) -> None:
         new = _ffi().new
         self._arrays = new("tc_pair[]", pairs), new("tc_operand[]", operands), new("int64_t[]", symbols)
-        host = _host()
+        self._host = host = _host()
         fields = host.pointer, host.report, host.scratch_key, object.__basicsize__, threads, len(pairs), *self._arrays
         self.pointer = new("tc_plan *", fields)
 
@@ -153,8 +153,11 @@ class _Host:
         callback = functools.partial(
             ffi.callback, error=1, onerror=lambda _, error, __: setattr(_stops, "error", error)
         )
-        self.report = callback("int(const tc_message *)", _report)
-        self._callbacks = callback("int(const tc_message *)", _print), callback("int(void)", _run_signal_handlers)
+        self.report = callback("int (*)(const tc_message *)", _report)
+        self._callbacks = (
+            callback("int (*)(const tc_message *)", _print),
+            callback("int (*)(void)", _run_signal_handlers),
+        )
         self.pointer = ffi.new("tc_host *", self._callbacks)
 
         libc, key = ctypes.CDLL(None), ctypes.c_uint()

@@ -17,5 +17,7 @@ def emit(program: Program, values: Values = None, stage: Stage = "c", target: Ta
 
     subject = find_subject(program)
     arguments = bind(subject.kernel, subject.cases(parse_assignments(values or []))[0].arguments())
-    # By position, as the kernel may have a parameter called `stage`.
-    typer.echo(subject.kernel.options(target=target).emit(*arguments.values(), stage=stage).rstrip("\n"))
+    # By position where possible, as the kernel may have a parameter called `stage`.
+    bound = subject.kernel.signature.bind_partial()
+    bound.arguments.update(arguments)
+    typer.echo(subject.kernel.options(target=target).emit(*bound.args, **bound.kwargs, stage=stage).rstrip("\n"))

@@ -33,7 +33,8 @@ _COUNTERPARTS: dict[int, Any] = {
 class Defined:
     """Something that a kernel may call, and that stands for a function of either kind."""
 
-    definition: Function | types.FunctionType
+    def __init__(self, definition: Function | types.FunctionType) -> None:
+        self.definition = definition
 
 
 _sources: weakref.WeakKeyDictionary[types.FunctionType, Source] = weakref.WeakKeyDictionary()

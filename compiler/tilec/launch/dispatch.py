@@ -58,7 +58,9 @@ class Dispatcher:
             "Exception": Exception, "type": type, "ndarray": np.ndarray, "own": keys.OWN_KEYS, "key_of": keys.key,
             "shortcuts": self._shortcuts, "sizing": self._sizing, "miss": self._miss, "refusal": self._refusal,
         }  # fmt: skip
-        positional, named, parts = [], [], []
+        positional: list[str] = []
+        named: list[str] = []
+        parts = []
         for position, (name, parameter) in enumerate(parameters.items()):
             namespace[f"default{position}"] = _default(parameter)
             (named if parameter.kind is parameter.KEYWORD_ONLY else positional).append(f"{name}=$default{position}")

@@ -6,7 +6,7 @@ import dataclasses
 import enum
 import struct
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from tilec.frontend.objects import Function, Namespace
 from tilec.frontend.python import Defined
 from tilec.ir.dtypes import DType
 from tilec.launch import torch_tensors
+
+Key = Any
 
 
 class Default:
@@ -35,15 +37,15 @@ class NoKeyError(Exception):
     """A value that may change without its key changing."""
 
 
-def key(thing: Any) -> Hashable:
+def key(thing: Any) -> Key:
     return (_functions.get(type(thing)) or _learn(thing))(thing)
 
 
-def _sequence_key(items: Any) -> Hashable:
+def _sequence_key(items: Any) -> Key:
     return (type(items), *[item if type(item) in OWN_KEYS else key(item) for item in items])
 
 
-_functions: dict[type, Callable[[Any], Hashable]] = {
+_functions: dict[type, Callable[[Any], Key]] = {
     **dict.fromkeys(OWN_KEYS, lambda thing: thing),
     bool: lambda truth: (bool, truth),
     float: lambda number: (float, _float_bits(number)),
@@ -52,7 +54,7 @@ _functions: dict[type, Callable[[Any], Hashable]] = {
 }
 
 
-def _learn(thing: Any) -> Callable[[Any], Hashable]:
+def _learn(thing: Any) -> Callable[[Any], Key]:
     function = _function_for(thing)
     if function is None:
         raise NoKeyError(type(thing).__name__)
@@ -61,7 +63,7 @@ def _learn(thing: Any) -> Callable[[Any], Hashable]:
     return function
 
 
-def _function_for(thing: Any) -> Callable[[Any], Hashable] | None:
+def _function_for(thing: Any) -> Callable[[Any], Key] | None:
     kind = type(thing)
     if torch_tensors.is_tensor(thing):
         return torch_tensors.key_function(kind)
