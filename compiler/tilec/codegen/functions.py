@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from tilec.codegen.expressions import Expressions, is_variable, variable_type
 from tilec.codegen.text import Names, comment, identifier, string
-from tilec.diagnostics import Span
+from tilec.diagnostics import Source, Span
 from tilec.ir import loops
 from tilec.ir.index import ONE, Index, Symbol, product
 from tilec.ir.loop_walks import (
@@ -62,7 +62,7 @@ class Functions:
         self.sites: dict[Span, int] = {}
         self._workers: list[str] = []
         self._thread_slots = {slot.offset for slot in function.thread_slots}
-        self._last_line: tuple[object, int] | None = None
+        self._quoted: set[tuple[Source, int]] = set()
 
     def lines(self) -> list[str]:
         for at, statement in enumerate(s for s in walk(self._function.body) if isinstance(s, loops.Parallel)):
@@ -110,13 +110,15 @@ class Functions:
             if skip:
                 skip = False
                 continue
-            if (line := (statement.span.source, statement.span.line)) != self._last_line:
-                self._last_line = line
+            declares = isinstance(statement, loops.Alloc) and is_variable(statement.buffer)
+            skip = declares and _initializes(following, statement)
+            line = (statement.span.source, statement.span.line)
+            if line not in self._quoted and (skip or not isinstance(statement, loops.Alloc)):
+                self._quoted.add(line)
                 place = f"{PurePath(statement.span.source.name).name}:{statement.span.line}"
                 lines.append(comment(f"{place}: {statement.span.text.strip()}"))
-            if isinstance(statement, loops.Alloc) and is_variable(statement.buffer):
+            if declares:
                 buffer = statement.buffer
-                skip = isinstance(following, loops.Store) and following.buffer is buffer and not following.combine
                 zero = "{0}" if buffer.vector else "0"
                 value = self._c.expression(following.value) if skip else zero
                 lines.append(f"{variable_type(buffer)} {self.names.declare(buffer, buffer.name)} = {value};")
@@ -199,10 +201,10 @@ class Functions:
             parameters += ["char *scratch", "int64_t thread_bytes"]
             arguments += ["scratch + shared_bytes", "thread_bytes"]
             prologue.append("char *own_scratch = scratch + worker * thread_bytes;")
-        self._last_line = None
+        quoted, self._quoted = self._quoted, set()
         with self.names.scope():
             body = [*prologue, *self._tasks(parallel), "return 0;"]
-        self._last_line = None
+        self._quoted = quoted
         name = self.names[parallel]
         self._workers += [*wrapped(f"static int {name}(", parameters, ") {"), *_indented(body), "}", ""]
         tasks, work = self._c.index(product(parallel.counts)), self._c.index(parallel.work)
@@ -222,6 +224,10 @@ class Functions:
         yield f"{_INDENT}for (; task < task_end; task++, {advance}) {{"
         yield from _indented(self._braced(parallel.body))
         yield from (f"{_INDENT}}}", "}")
+
+
+def _initializes(store: loops.Statement | None, alloc: loops.Alloc) -> bool:
+    return isinstance(store, loops.Store) and store.buffer is alloc.buffer and not store.combine
 
 
 def _may_wrap(loop: loops.For) -> bool:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tilec.ir import loops
-from tilec.ir.index import Shape, index
+from tilec.ir.index import ONE, ZERO, Shape, index, product
 from tilec.ir.loop_walks import Relocation, Rewriter, map_blocks, regions_of, walk
 from tilec.ir.loops import Block, For, Statement
 from tilec.ir.memory import Buffer
@@ -36,15 +36,21 @@ def _contracted(block: Block) -> Block:
 
 def _own_axis(loop: For, buffer: Buffer) -> int | None:
     """The axis on which each iteration keeps to its own index."""
-    calls = (statement for statement in walk(loop.body) if isinstance(statement, loops.Call))
-    if any(region.buffer is buffer and region.strides for call in calls for region in regions_of(call)):
-        return None
+    # A matrix's strides are worked out already, and stay right only if the axis that goes is the first.
+    axes = range(1 if any(region.strides for region in _regions(loop, buffer)) else buffer.rank)
     touches, own = [access for access in accesses(loop) if access.buffer is buffer], index(loop.variable)
-    return next((k for k in range(buffer.rank) if all(a.first[k] == own == a.last[k] for a in touches)), None)
+    return next((k for k in axes if all(a.first[k] == own == a.last[k] for a in touches)), None)
+
+
+def _regions(loop: For, buffer: Buffer) -> list[loops.Region]:
+    calls = (statement for statement in walk(loop.body) if isinstance(statement, loops.Call))
+    return [region for call in calls for region in regions_of(call) if region.buffer is buffer]
 
 
 def _holding(loop: For, allocs: dict[loops.Alloc, int]) -> For:
-    slices = {alloc: _slice_of(alloc.buffer, axis) for alloc, axis in allocs.items()}
+    slices = {
+        alloc: _slice_of(alloc.buffer, axis, bool(_regions(loop, alloc.buffer))) for alloc, axis in allocs.items()
+    }
     moves = {alloc.buffer: _dropping(axis, slices[alloc]) for alloc, axis in allocs.items()}
     declarations = tuple(replace(alloc, buffer=buffer) for alloc, buffer in slices.items())
     return replace(loop, body=declarations + Rewriter(moves=moves).block(loop.body))
@@ -54,9 +60,13 @@ def _without(axis: int, sizes: Shape) -> Shape:
     return sizes[:axis] + sizes[axis + 1 :]
 
 
-def _slice_of(buffer: Buffer, axis: int) -> Buffer:
-    return Buffer(buffer.name, buffer.dtype if buffer.rank > 1 else buffer.dtype.lane, _without(axis, buffer.shape))
+def _slice_of(buffer: Buffer, axis: int, passed: bool) -> Buffer:
+    """A single element becomes a variable, unless a routine needs its address."""
+    shape = _without(axis, buffer.shape)
+    if product(shape) == 1 and not passed:
+        return Buffer(buffer.name, buffer.dtype.lane, ())
+    return Buffer(buffer.name, buffer.dtype, shape or (ONE,))
 
 
 def _dropping(axis: int, smaller: Buffer) -> Relocation:
-    return lambda position: (smaller, _without(axis, position))
+    return lambda position: (smaller, (_without(axis, position) or (ZERO,))[: smaller.rank])

@@ -21,6 +21,7 @@ from tilec.passes.placement import Placement
 
 _DEEPEST_C_EXPRESSION = 4
 _AXIS_NAMES = ("column", "row", "plane", "axis3", "axis4", "axis5")
+_NOUNS = {"add": "sum", "sub": "difference", "mul": "product", "div": "quotient", "maximum": "max", "minimum": "min"}
 _CANNOT_OVERFLOW = {"maximum", "minimum", "where", "and", "or", "xor", "shr", "remainder", "sign"}
 
 
@@ -92,7 +93,7 @@ class Nests:
             expression = self.compute(value, position)
             shared = len(self.placement.users[value]) > 1
             if isinstance(expression, Apply) and (value.name or shared or _depth(expression) > _DEEPEST_C_EXPRESSION):
-                expression = self.variable(value.name, expression, value.span)
+                expression = self.variable(name_of(value), expression, value.span)
             self._computed[value, position] = expression
         return self._computed[value, position]
 
@@ -127,6 +128,11 @@ class Nests:
         if combine is None and isinstance(value, Apply) and value.op == f"round_{buffer.dtype.short}":
             value = value.operands[0]  # the store rounds
         self.emit(loops.Store(buffer, position, value, span, combine))
+
+
+def name_of(value: Value) -> str:
+    """The author's name, or else one that says what it is."""
+    return value.name or _NOUNS.get(value.attributes.get("combine") or value.op.name, value.op.name)
 
 
 def _depth(expression: Expression) -> int:

@@ -68,8 +68,14 @@ class VectorStep:
     """The iterations from `first` on: a whole vector of them, or just `count`."""
 
     def __init__(
-        self, variation: Variation, first: Index, count: Index | None, accumulators: Mapping[Store, Buffer]
+        self,
+        variation: Variation,
+        first: Index,
+        count: Index | None,
+        accumulators: Mapping[Store, Buffer],
+        splats: dict[Expression, Buffer],
     ) -> None:
+        self._splats = splats  # made before the loop, as C cannot know that its stores leave their memory alone
         self._variation, self._first, self._count, self._accumulators = variation, first, count, accumulators
         self._scalar = Rewriter({variation.loop.variable: first})
         self._vectors: dict[Buffer | Symbol, Buffer] = {}
@@ -126,7 +132,10 @@ class VectorStep:
 
     def _vector(self, expression: Expression) -> Expression:
         if not self._variation.of(expression):
-            return apply("splat", expression, vector=True)
+            if not any(isinstance(node, Load) and node.buffer.rank for node in nodes([expression])):
+                return apply("splat", expression, vector=True)
+            name = f"{expression.buffer.name}_lanes" if isinstance(expression, Load) else "uniform"
+            return Load(self._splats.setdefault(expression, Buffer(name, expression.dtype, (), vector=True)))
         match expression:
             case Apply("from_i64", (IndexValue(at),)) if expression.dtype is INT32 and self._counts_up(at):
                 # Positions are often cast to int32, and then never need wide lanes.

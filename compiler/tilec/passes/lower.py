@@ -17,7 +17,7 @@ from tilec.ops.layout import CONCAT
 from tilec.ops.reductions import CUMSUM, REDUCE
 from tilec.ops.tiles import OVERLAY
 from tilec.passes.context import Context
-from tilec.passes.elements import Nests
+from tilec.passes.elements import Nests, name_of
 from tilec.passes.lower_matmul import Products
 from tilec.passes.placement import Placement
 from tilec.passes.sums import TERMS_PER_LANE
@@ -76,7 +76,7 @@ class _Lowering:
                 nests.emit(statement)
 
     def _materialize(self, value: Value) -> None:
-        buffer = self._nests.allocate(value.name, value.dtype.held, value.shape, value.span)
+        buffer = self._nests.allocate(name_of(value), value.dtype.held, value.shape, value.span)
         if value.op is REDUCE:
             self._reduce(value, buffer)
         elif value.op is CUMSUM:
@@ -156,7 +156,7 @@ class _Lowering:
         lane = FP64 if wide else value.dtype.lane
         start = Const(0 if combine == "add" else identity(combine, value.dtype), lane)
         with nests.over(value.valid[:first], span, value.tiles, source.rank - first) as outer:
-            total = nests.allocate(f"{value.name}_total" if value.name else "total", lane, value.shape[first:], span)
+            total = nests.allocate(f"running_{name_of(value)}", lane, value.shape[first:], span)
             with nests.over(value.valid[first:], span) as at:
                 nests.store(total, at, start, span)
             with nests.over(source.valid[first:], span, value.tiles) as inner:
@@ -212,4 +212,4 @@ def _ordering(keys: Buffer, arguments: tuple[Index | loops.Region, ...], length:
 
 
 def _label(value: Value) -> str:
-    return f"`{value.name}`" if value.name else f"the {value.op.name}"
+    return f"`{value.name}`" if value.name else f"the {name_of(value)}"

@@ -46,7 +46,7 @@ class Products:
         if value.rank != 2 or not any(u.operands[1] is value and not _has_few_rows(u) for u in reusing):
             return
         (depth, columns), dtype = value.valid, value.dtype.held
-        shape = (ceildiv(value.shape[1], _PANEL), (value.shape[0] + _PANEL_EXTRA_DEPTH) * _PANEL * dtype.size)
+        shape = (ceildiv(value.shape[1], _PANEL), (value.shape[0] + _PANEL_EXTRA_DEPTH) * _PANEL * max(2, dtype.size))
         packed = self._packed[value] = nests.allocate(f"{value.name}_packed".lstrip("_"), INT8, shape, span)
         with self._blocks("panel", ceildiv(columns, _PANEL), ONE, span) as (panel, _):
             width = minimum(_PANEL, columns - panel * _PANEL)

@@ -17,6 +17,7 @@ from tilec.passes.lanes import Variation, VectorStep
 from tilec.passes.work import cost_of
 
 _CACHE_LINE = 64
+_LONGEST_INLINE_BOUND = 4
 
 
 def vectorize(function: loops.Function, context: Context) -> loops.Function:
@@ -75,6 +76,7 @@ class _VectorLoop:
         self._loop, self._variation, self._lanes = loop, variation, context.target.lanes
         self._varying = [statement for statement in loop.body if variation.of_statement(statement)]
         self._folds = [s for s in self._varying if isinstance(s, Store) and variation.is_reduction(s)]
+        self._splats: dict[loops.Expression, Buffer] = {}
         cost = cost_of(self._varying)
         # A cheap body cannot hide the latency of an accumulator, or the loop's own overhead.
         copies = (4 if cost <= 8 else 2 if cost <= 16 else 1) if self._folds else 2 if cost <= 8 else 1
@@ -86,34 +88,45 @@ class _VectorLoop:
         ]
 
     def statements(self) -> Iterator[Statement]:
-        loop, span = self._loop, self._loop.span
-        yield from (statement for statement in loop.body if not self._variation.of_statement(statement))
+        span = self._loop.span
+        steps = list(self._steps())
+        yield from (statement for statement in self._loop.body if not self._variation.of_statement(statement))
+        for scalar, vector in self._splats.items():
+            yield from (loops.Alloc(vector, span), Store(vector, (), apply("splat", scalar, vector=True), span))
         for copy in self._accumulators:
             for fold, lanes in copy.items():
                 start = Const(identity(fold.combine or "", lanes.dtype), lanes.dtype)
                 yield from (loops.Alloc(lanes, span), Store(lanes, (), apply("splat", start, vector=True), span))
-        start = loop.start
-        for copies in dict.fromkeys([len(self._accumulators), 1]):
-            width = copies * self._lanes
-            if at_most(loop.stop - start, width - 1):
-                continue
-            stop = start + (loop.stop - start) // width * width
-            if stop.constant is None and stop != loop.stop:
-                end = Symbol(f"{loop.variable.name}_end", loop.stop - width + 1, loop.stop)
-                yield loops.Let(end, loops.IndexValue(stop), span)
-                stop = index(end)
-            variable = counter(loop.variable.name, stop, start)
-            body = [s for copy in range(copies) for s in self._step(index(variable) + copy * self._lanes, copy, None)]
-            yield For(variable, start, stop, index(width), tuple(body), span, "vector")
-            start = stop
-        if start != loop.stop:
-            tail = tuple(self._step(start, 0, loop.stop - start))
-            yield from tail if at_most(start + 1, loop.stop) else [loops.If(loops.less(start, loop.stop), tail, span)]
+        yield from steps
         for fold in self._folds:
             yield replace(fold, value=self._total(fold))
 
+    def _steps(self) -> Iterator[Statement]:
+        span, name = self._loop.span, self._loop.variable.name
+        start, end = self._loop.start, self._loop.stop
+        if end.size > _LONGEST_INLINE_BOUND:
+            named = Symbol(f"{name}_stop", start, end)
+            yield loops.Let(named, loops.IndexValue(end), span)
+            end = index(named)
+        for copies in dict.fromkeys([len(self._accumulators), 1]):
+            width = copies * self._lanes
+            if at_most(end - start, width - 1):
+                continue
+            stop = start + (end - start) // width * width
+            if stop.constant is None and stop != end:
+                rest = Symbol(f"{name}_{'tail' if copies == 1 else 'rest'}", end - width + 1, end)
+                yield loops.Let(rest, loops.IndexValue(stop), span)
+                stop = index(rest)
+            variable = counter(name, stop, start)
+            body = [s for copy in range(copies) for s in self._step(index(variable) + copy * self._lanes, copy, None)]
+            yield For(variable, start, stop, index(width), tuple(body), span, "vector")
+            start = stop
+        if start != end:
+            tail = tuple(self._step(start, 0, end - start))
+            yield from tail if at_most(start + 1, end) else [loops.If(loops.less(start, end), tail, span)]
+
     def _step(self, first: Index, copy: int, count: Index | None) -> Iterator[Statement]:
-        step = VectorStep(self._variation, first, count, self._accumulators[copy])
+        step = VectorStep(self._variation, first, count, self._accumulators[copy], self._splats)
         for statement in self._varying:
             if isinstance(statement, loops.Prefetch):
                 new_line = copy * self._lanes * statement.buffer.dtype.size % _CACHE_LINE == 0

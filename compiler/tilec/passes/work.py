@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tilec.ir import loops
-from tilec.ir.index import Index, Symbol, index
+from tilec.ir.index import Index, Symbol, index, minimum
 from tilec.ir.loop_walks import expressions_of, nodes
 
 _UNKNOWN = index(256)
@@ -30,7 +30,7 @@ def work_of(block: loops.Block) -> Index:
     for statement in reversed(block):
         match statement:
             case loops.For():
-                total += statement.trips * work_of(statement.body).substitute({statement.variable: statement.start})
+                total += _over_all_trips(statement)
             case loops.If():
                 total += work_of(statement.body) + work_of(statement.otherwise)
             case loops.Forever():
@@ -40,6 +40,14 @@ def work_of(block: loops.Block) -> Index:
             case loops.Let() if statement.symbol in total.symbols:
                 total = total.substitute({statement.symbol: _typical(statement.symbol, statement.value)})
     return total
+
+
+def _over_all_trips(loop: loops.For) -> Index:
+    first, length = work_of(loop.body).substitute({loop.variable: loop.start}), loop.stop - loop.start
+    # The extents of a loop's tiles add up to its length.
+    if (extent := minimum(loop.step, length).atom) and (per_element := first.split(extent)[0]) != 0 and loop.step != 1:
+        return per_element * length
+    return first * loop.trips
 
 
 def _typical(symbol: Symbol, value: loops.Expression) -> Index:

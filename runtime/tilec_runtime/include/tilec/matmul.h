@@ -1,0 +1,32 @@
+/* One block of a matrix product, on one thread. Generated code cuts products into blocks and spreads them. */
+#pragma once
+
+#include "library.h"
+
+enum { TC_PANEL = 64, TC_MATMUL_SCRATCH_BYTES = 1 << 20 };
+
+typedef enum { TC_F32, TC_F64, TC_F16, TC_BF16, TC_I8, TC_I32, TC_PACKED } tc_format;
+
+/* Strides count elements. A packed matrix is panels of TC_PANEL columns, which lie `row_stride` bytes apart. */
+typedef struct {
+    void *data;
+    tc_format format;
+    int64_t row_stride, column_stride;
+} tc_matrix;
+
+static inline tc_matrix tc_matrix_at(const void *data, tc_format format, int64_t row_stride, int64_t column_stride) {
+    return (tc_matrix){(void *)data, format, row_stride, column_stride};
+}
+
+/* tc_matmul: c = a b, or c += a b. The rows of c are contiguous. `depth_block` is 0 to let the routine choose.
+ * tc_pack: one panel of b, for use by many products. It takes (depth + 8) * TC_PANEL elements of at least 2 bytes.
+ *
+ * For f32 the operands may be f32, f16, bf16 or i8. For i8 the result is i32. */
+#define TC_DECLARE_MATMUL(S)                                                                                \
+    void tc_matmul_##S(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, tc_matrix b, tc_matrix c, \
+                       bool accumulate, int64_t depth_block, void *scratch) TC_ROUTINE(tc_matmul_##S);      \
+    void tc_pack_##S(int64_t depth, int64_t columns, tc_matrix b, void *panel) TC_ROUTINE(tc_pack_##S);
+
+TC_DECLARE_MATMUL(f32)
+TC_DECLARE_MATMUL(f64)
+TC_DECLARE_MATMUL(i8)

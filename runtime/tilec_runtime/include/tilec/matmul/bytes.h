@@ -1,0 +1,113 @@
+/* Packing for products of int8. A word holds GROUP neighbours along the depth, which one instruction multiplies and
+ * sums exactly. vpdpbusd wants one side unsigned, so there b is offset by 128 and each row's sums start lower. */
+
+#define TILE_COLUMNS (VECTORS * TC_LANES)
+
+#if defined(TC_TARGET_AVX512) && defined(__AVX512VNNI__)
+enum { BYTES_PER_WORD = 4, OFFSET = 128 };
+TC_OP vi32 multiply_words_i8(vi32 a, vi32 b, vi32 sum) {
+    /* GCC 12 copies the accumulator around the intrinsic, and runs out of registers. */
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(b), "v"(a));
+    return sum;
+}
+#elif defined(TC_TARGET_AVX2) && defined(__AVXVNNI__)
+enum { BYTES_PER_WORD = 4, OFFSET = 128 };
+TC_OP vi32 multiply_words_i8(vi32 a, vi32 b, vi32 sum) { return _mm256_dpbusd_avx_epi32(sum, b, a); }
+#elif defined(TC_TARGET_NEON) && defined(__ARM_FEATURE_DOTPROD)
+enum { BYTES_PER_WORD = 4, OFFSET = 0 };
+TC_OP vi32 multiply_words_i8(vi32 a, vi32 b, vi32 sum) {
+    return vdotq_s32(sum, vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(b));
+}
+#elif defined(TC_TARGET_SCALAR)
+/* What vpdpbusd does, so that machines without it still test the packing for it. */
+enum { BYTES_PER_WORD = 4, OFFSET = 128 };
+TC_OP vi32 multiply_words_i8(vi32 a, vi32 b, vi32 sum) {
+    int32_t left = vi32_lane(a, 0), right = vi32_lane(b, 0), dot = 0;
+    TC_UNROLLED for (int shift = 0; shift < 32; shift += 8) dot += (int8_t)(left >> shift) * (uint8_t)(right >> shift);
+    return vi32_add(sum, vi32_splat(dot));
+}
+#else
+enum { BYTES_PER_WORD = 2, OFFSET = 0 };
+TC_OP vi32 multiply_words_i8(vi32 a, vi32 b, vi32 sum) {
+#if defined(TC_TARGET_AVX512)
+    vi32 product = _mm512_madd_epi16(a, b);
+    __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(product)); /* in place, for the same reason */
+    return sum;
+#elif defined(TC_TARGET_AVX2)
+    vi32 product = _mm256_madd_epi16(a, b);
+    __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(product));
+    return sum;
+#else
+    return vpadalq_s16(sum, vmulq_s16(vreinterpretq_s16_s32(a), vreinterpretq_s16_s32(b)));
+#endif
+}
+#endif
+
+#define GROUP BYTES_PER_WORD
+
+TC_OP vi32 multiply_add_i8(vi32 a, vi32 b, vi32 sum) { return vi32_add(vi32_mul(a, b), sum); }
+
+/* Row k of a strip, from GROUP rows of sign-extended bytes. */
+TC_OP void store_words(int32_t *to, const vi32 *rows) {
+    enum { BITS = 32 / GROUP };
+    vi32 words = vi32_splat(0);
+    TC_UNROLLED for (int g = 0; g < GROUP; g++) {
+        vi32 field = vi32_and(vi32_add(rows[g], vi32_splat(OFFSET)), vi32_splat((1 << BITS) - 1));
+        words = vi32_or(words, vi32_shl(field, vi32_splat(g * BITS)));
+    }
+    vstore_i32(to, words);
+}
+
+/* Four bytes of a column move as one word, so a transposed square covers 4 * TC_LANES of the depth. */
+TC_OP void pack_square_i8(const char *corner, int64_t column_stride, int32_t *to) {
+    vf32 square[TC_LANES];
+    TC_UNROLLED for (int i = 0; i < TC_LANES; i++) {
+        int32_t words[TC_LANES];
+        memcpy(words, corner + i * column_stride, sizeof words);
+        square[i] = vf32_from_bits(vload_i32(words));
+    }
+    vf32_transpose(square);
+    for (int i = 0; i < TC_LANES; i++) {
+        vi32 rows[4];
+        TC_UNROLLED for (int g = 0; g < 4; g++)
+            rows[g] = vi32_shr(vi32_shl(vf32_to_bits(square[i]), vi32_splat(24 - 8 * g)), vi32_splat(24));
+        TC_UNROLLED for (int g = 0; g < 4; g += GROUP) store_words(to + (4 * i + g) / GROUP * TILE_COLUMNS, rows + g);
+    }
+}
+
+static void pack_right_i8(int64_t depth, int64_t columns, tc_matrix b, int32_t *packed) {
+    int64_t words = round_up(depth, GROUP) / GROUP;
+    for (int64_t j = 0; j < columns; j += TC_LANES) {
+        int32_t *to = packed + j / TILE_COLUMNS * words * TILE_COLUMNS + j % TILE_COLUMNS;
+        int64_t k = 0;
+        if (b.row_stride == 1 && j + TC_LANES <= columns)
+            for (; k + 4 * TC_LANES <= depth; k += 4 * TC_LANES)
+                pack_square_i8(element_at(b, TC_I8, k, j), b.column_stride, to + k / GROUP * TILE_COLUMNS);
+        for (; k < depth; k += GROUP) {
+            vi32 rows[GROUP];
+            TC_UNROLLED for (int g = 0; g < GROUP; g++)
+                rows[g] = read_i8(element_at(b, TC_I8, k + g, j), TC_I8, b.column_stride, k + g < depth ? columns - j : 0);
+            store_words(to + k / GROUP * TILE_COLUMNS, rows);
+        }
+    }
+}
+
+static void widen_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *to, int64_t stride) {
+    for (int64_t i = 0; i < rows; i++)
+        for (int64_t k = 0; k < depth; k += TC_LANES)
+            vstore_i32(to + i * stride + k, read_i8(element_at(a, TC_I8, i, k), TC_I8, a.column_stride, depth - k));
+}
+
+static tc_matrix pack_left_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *room, int64_t stride, int32_t *starts) {
+    for (int64_t i = 0; i < rows; i++) {
+        vi32 sum = vi32_splat(0);
+        for (int64_t k = 0; k < round_up(depth, GROUP); k += TC_LANES) {
+            vi32 part = read_i8(element_at(a, TC_I8, i, k), TC_I8, a.column_stride, depth - k);
+            if (GROUP == 4) vstore_i8((int8_t *)(room + i * stride) + k, part);
+            else vstore_i16((int16_t *)(room + i * stride) + k, part);
+            sum = vi32_add(sum, part);
+        }
+        starts[i] = -OFFSET * vi32_reduce_add(sum);
+    }
+    return tc_matrix_at(room, TC_I32, stride, 1);
+}

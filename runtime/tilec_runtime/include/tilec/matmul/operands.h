@@ -1,0 +1,54 @@
+/* Reading a matrix of any format and strides. A constant `format` makes each of these a single load. */
+#pragma once
+
+enum { TILE_ROWS = 6, FEW_ROWS = 4 };
+
+TC_OP int64_t element_bytes(tc_format format) {
+    return format == TC_I8 ? 1 : format == TC_F16 || format == TC_BF16 ? 2 : format == TC_F64 ? 8 : 4;
+}
+
+TC_OP char *element_at(tc_matrix m, tc_format format, int64_t row, int64_t column) {
+    return (char *)m.data + (row * m.row_stride + column * m.column_stride) * element_bytes(format);
+}
+
+TC_OP tc_matrix from_corner(tc_matrix m, int64_t row, int64_t column) {
+    m.data = element_at(m, m.format, row, column);
+    return m;
+}
+
+TC_OP int64_t round_up(int64_t size, int64_t multiple) { return (size + multiple - 1) / multiple * multiple; }
+
+/* The first n lanes, for any n: none if it is not positive, all if it is large. */
+#define READ(S, Element, zero)                                                                   \
+    (n <= 0          ? zero                                                                      \
+     : stride != 1   ? vload_##S##_strided((const Element *)p, stride, tc_min(n, TC_LANES))      \
+     : n >= TC_LANES ? vload_##S((const Element *)p)                                             \
+                     : vload_##S##_n((const Element *)p, n))
+
+TC_OP vi32 read_i8(const void *p, tc_format format, int64_t stride, int64_t n) {
+    (void)format;
+    return READ(i8, int8_t, vi32_splat(0));
+}
+
+TC_OP vf64 read_f64(const void *p, tc_format format, int64_t stride, int64_t n) {
+    (void)format;
+    return READ(f64, double, vf64_splat(0));
+}
+
+TC_OP vf32 read_f32(const void *p, tc_format format, int64_t stride, int64_t n) {
+    switch (format) {
+    case TC_F16: return READ(f16, uint16_t, vf32_splat(0));
+    case TC_BF16: return READ(bf16, uint16_t, vf32_splat(0));
+    case TC_I8: return vf32_from_i32(read_i8(p, format, stride, n));
+    default: return READ(f32, float, vf32_splat(0));
+    }
+}
+
+/* Calls function(format, ...) with the format as a constant. */
+#define WITH_FORMAT_f32(format, function, ...)                        \
+    ((format) == TC_F32    ? function(TC_F32, __VA_ARGS__)            \
+     : (format) == TC_BF16 ? function(TC_BF16, __VA_ARGS__)           \
+     : (format) == TC_F16  ? function(TC_F16, __VA_ARGS__)            \
+                           : function(TC_I8, __VA_ARGS__))
+#define WITH_FORMAT_f64(format, function, ...) function(TC_F64, __VA_ARGS__)
+#define WITH_FORMAT_i8(format, function, ...) function(TC_I8, __VA_ARGS__)
