@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import math
+import mmap
 import sys
 from collections.abc import Callable, Hashable
 from types import SimpleNamespace
@@ -13,6 +16,11 @@ from numpy.typing import NDArray
 
 from tilec.ir.dtypes import DTYPES, DType
 from tilec_runtime.errors import ArgumentError
+
+_HUGE_PAGES_FROM_BYTES = 4 << 20
+_madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+    ("madvise", ctypes.CDLL(None))
+)
 
 
 def _torch() -> Any:
@@ -81,10 +89,20 @@ def _holds_its_elements(tensor: Any) -> bool:
 
 
 def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
-    """`empty_like` has the fewest arguments to parse, and ignores the default device. Its model holds one element."""
+    """`empty_like` has the fewest arguments to parse, but needs a model, which only a small result is worth."""
     torch = _torch()
-    model = torch.empty((), dtype=getattr(torch, dtype.numpy.name), device="cpu").expand(shape)
-    return functools.partial(torch.empty_like, model)
+    empty = functools.partial(torch.empty, shape, dtype=getattr(torch, dtype.numpy.name), device="cpu")
+    size = math.prod(shape) * dtype.size
+    if size <= mmap.PAGESIZE:
+        return functools.partial(torch.empty_like, empty())
+    return empty if size < _HUGE_PAGES_FROM_BYTES else lambda: _on_huge_pages(empty())
+
+
+def _on_huge_pages(tensor: Any) -> Any:
+    """As NumPy does. Faulting a fresh result in by small pages takes several times as long as writing it."""
+    skipped = -tensor.data_ptr() % mmap.PAGESIZE
+    _madvise(tensor.data_ptr() + skipped, tensor.nbytes - skipped, mmap.MADV_HUGEPAGE)
+    return tensor
 
 
 def version_bumper() -> Callable[[Any], None]:

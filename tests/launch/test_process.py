@@ -1,0 +1,188 @@
+"""Kernels among a process's threads, signals, children and memory."""
+
+import concurrent.futures
+import gc
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilec
+from tilec import limits
+
+SOURCE = """
+@jit
+def twice(x):
+    return x * 2
+
+@jit
+def checked(x):
+    y = tensor(x.shape, x.dtype)
+    for i in loop(x.shape[0]):
+        assert x[i, 0] >= 0, f"row {i} starts with {x[i, 0]:.1f}"
+        y[i] = exp(x[i])
+    return y
+
+@jit
+def talk(n: Scalar()):
+    print("é {}", n, n > 1, n / 4)
+
+@jit
+def spin(rounds, y):
+    for i in loop(rounds.shape[0]):
+        k = 0
+        while k != rounds[i]:
+            k = (k + 1) % 1000000007
+        y[i] = exp(y[i]) + k
+
+@jit
+def through_scratch(x, n: Scalar()):
+    t = zeros([n, n], DT_FP32)
+    t[0, 0:4] = x[0:4]
+    return sum(t)
+"""
+program = tilec.loads(SOURCE)
+
+
+def run_script(text, **environment):
+    script = f"import os, numpy as np, tilec\nprogram = tilec.loads({SOURCE!r})\n{textwrap.dedent(text)}"
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | environment, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@pytest.fixture
+def signal_soon():
+    """Sends SIGINT from another thread, which can run only if the kernel has released the GIL."""
+    previous = signal.getsignal(signal.SIGINT)
+    finished = threading.Event()
+
+    def send():
+        while not finished.wait(0.2):
+            signal.raise_signal(signal.SIGINT)
+
+    sender = threading.Thread(target=send)
+
+    def start(handler):
+        signal.signal(signal.SIGINT, handler)
+        sender.start()
+
+    yield start
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    finished.set()
+    sender.join()
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.parametrize(("threads", "endless_row"), [(1, 0), (2, 0), (2, 63)])
+def test_a_handler_runs_during_an_endless_kernel_and_may_stop_it(signal_soon, threads, endless_row):
+    spin, rounds, y = program.spin.options(threads=threads), np.full(64, 100_000), np.zeros((64, 8192), np.float32)
+    spin(rounds, y)
+    signals = []
+
+    def interrupt_at_the_second(number, frame):
+        signals.append(number)
+        if len(signals) == 2:
+            signal.default_int_handler(number, frame)
+
+    rounds[endless_row] = -1
+    signal_soon(interrupt_at_the_second)
+    with pytest.raises(KeyboardInterrupt):
+        spin(rounds, y)
+    y[:] = 0
+    spin(np.full(64, 5), y)
+    assert (y == 6).all()
+
+
+def test_a_failure_on_any_thread_names_its_line_and_values():
+    checked, x = program.checked.options(threads=3), np.zeros((64, 8192), np.float32)
+    for row in [0, 63, 30]:
+        x[row, 0] = -2.5
+        with pytest.raises(tilec.KernelError, match=rf"<string>:10:9: row {row} starts with -2.5"):
+            checked(x)
+        x[row, 0] = 0
+        assert (checked(x) == 1).all()
+
+
+def test_print_goes_to_pythons_stdout(capsys, monkeypatch):
+    program.talk(3)
+    assert capsys.readouterr().out == "é {} 3 True 0.75\n"
+    monkeypatch.setattr(sys, "stdout", Path(__file__).open())  # noqa: SIM115
+    with sys.stdout, pytest.raises(OSError, match="not writable"):
+        program.talk(3)
+
+
+def test_threads_may_make_the_first_call_together():
+    kernel, start = tilec.loads(SOURCE).through_scratch, threading.Barrier(8)
+
+    def work(k):
+        start.wait()
+        return {kernel(np.full(4, k, np.float32), 300) for _ in range(50)}
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, range(8))) == [{4.0 * k} for k in range(8)]
+
+
+def test_large_temporaries_are_not_on_the_stack():
+    previous = threading.stack_size(256 << 10)
+    try:
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            assert pool.submit(program.through_scratch, np.ones(4, np.float32), 2048).result() == 4
+    finally:
+        threading.stack_size(previous)
+
+
+@pytest.mark.parametrize("n", [1 << 17, 1 << 40])
+def test_too_much_scratch_is_an_error_that_states_the_limit(n):
+    with pytest.raises(tilec.KernelError, match=rf"\d+ bytes of scratch .* limit of {limits.SCRATCH_BYTES}"):
+        program.through_scratch(np.ones(4, np.float32), n)
+
+
+def test_subnormals_survive_on_every_thread():
+    tiny = np.full((512, 1024), 1e-40, np.float32)
+    assert (program.twice.options(threads=4)(tiny).view(np.int32) == 2 * tiny.view(np.int32)).all()
+    assert np.float32(1e-38) * np.float32(0.01) != 0
+
+
+def test_dropped_kernels_are_unmapped():
+    def mapped():
+        gc.collect()
+        return Path("/proc/self/maps").read_text().count("kernel.so")
+
+    before = mapped()
+    kernel = tilec.loads("@jit\ndef k(x):\n    return x + 12345").k
+    assert kernel(np.zeros(2))[0] == 12345 and mapped() > before
+    del kernel
+    assert mapped() == before
+
+
+def test_thread_counts_take_effect_and_a_forked_child_runs():
+    printed = run_script(
+        """
+        import signal, sys
+        x = np.ones((1024, 1024), np.float32)
+        before = len(os.listdir("/proc/self/task"))
+        for kernel, size in [(program.twice, 8), (program.twice, 1024), (program.twice.options(threads=5), 1024)]:
+            kernel(x[:size, :size])
+            print(len(os.listdir("/proc/self/task")) - before + 1)
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(int(program.twice(x).min()))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), program.twice(x).min(), "torch" in sys.modules)
+        """,
+        OMP_NUM_THREADS="3",
+    )
+    assert printed == ["1", "3", "5", "2", "2.0", "False"]
+
+
+def test_all_is_computed_when_openmp_grants_fewer_threads():
+    script = "print(program.twice.options(threads=6)(np.ones((1024, 1024), np.float32)).min())"
+    assert run_script(script, OMP_THREAD_LIMIT="2") == ["2.0"]
