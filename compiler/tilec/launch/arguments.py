@@ -161,7 +161,7 @@ def convert_scalar(name: str, dtype: DType, value: Any) -> Number:
 _INTEGER_RANGES = {dtype: (dtype.lowest, dtype.highest) for dtype in DTYPES.values() if dtype.kind == "int"}
 
 
-def _constant_key(name: str, value: Any) -> Hashable:
+def _constant_key(name: str, value: Any) -> keys.Key:
     try:
         return keys.key(value)
     except RecursionError:
