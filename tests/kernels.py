@@ -1,17 +1,21 @@
 """Running a few lines of the tile language from a test, and comparing what comes back."""
 
+import itertools
 import textwrap
 from functools import cache
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 import tilec
+from tilec_runtime.targets import available_targets
 
 BF16 = ml_dtypes.bfloat16
 FLOATS = [np.float64, np.float32, np.float16, BF16]
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32]
 DTYPES = [*FLOATS, *INTEGERS, np.bool_]
+ONE_OF_EACH_KIND = [np.float64, np.float32, BF16, np.int8, np.uint32, np.bool_]
 INTERPRET = {"interpret": True}
 
 
@@ -32,6 +36,18 @@ def returning(parameters, expressions, prelude=""):
 
 def dtype_name(dtype):
     return np.dtype(dtype).name
+
+
+def for_dtypes(dtypes, compiled=DTYPES):
+    """Parametrises `dtype` and `backend`. Builds are slow, so only fp32 meets every target; the rest take turns."""
+    targets = [target.name for target in available_targets()]
+    turns = itertools.cycle([name for name in targets if name != "scalar"] or targets)
+    cases = []
+    for dtype in dtypes:
+        cases.append(pytest.param(dtype, INTERPRET, id=f"interpreter-{dtype_name(dtype)}"))
+        for name in targets if dtype is np.float32 else [next(turns)] if dtype in compiled else []:
+            cases.append(pytest.param(dtype, {"target": name}, id=f"{name}-{dtype_name(dtype)}"))
+    return pytest.mark.parametrize(("dtype", "backend"), cases)
 
 
 def is_float(dtype):

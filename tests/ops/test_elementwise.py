@@ -4,9 +4,19 @@ import math
 from fractions import Fraction
 
 import numpy as np
-import pytest
 
-from kernels import DTYPES, FLOATS, INTEGERS, assert_same, dtype_name, is_float, kernel, returning, sample
+from kernels import (
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    assert_same,
+    dtype_name,
+    for_dtypes,
+    is_float,
+    kernel,
+    returning,
+    sample,
+)
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 0.5, 1.5, 2.5, -2.5, 1.0]
 LENGTH = 83
@@ -102,17 +112,17 @@ def check(table, dtype, backend, ulps=0):
                 )
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=dtype_name)
+@for_dtypes(FLOATS)
 def test_floats(dtype, backend):
     check(COMMON | ARITHMETIC | ON_FLOATS | UNSIGNED_ZEROS, dtype, backend)
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=dtype_name)
+@for_dtypes(FLOATS)
 def test_maths_functions(dtype, backend):
     check(MATHS, dtype, backend, ulps=4 if np.dtype(dtype).itemsize > 2 else 1)
 
 
-@pytest.mark.parametrize("dtype", INTEGERS, ids=dtype_name)
+@for_dtypes(INTEGERS)
 def test_integers(dtype, backend):
     check(COMMON | ARITHMETIC | BITWISE | EXTREMES | ON_INTEGERS, dtype, backend)
 
@@ -136,7 +146,7 @@ def converted(x, dtype):
         return x.astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=dtype_name)
+@for_dtypes(DTYPES)
 def test_casts_to_every_dtype(dtype, backend):
     names = [dtype_name(target).upper().replace("BFLOAT", "BF").replace("FLOAT", "FP") for target in DTYPES]
     x, _ = operands(dtype)

@@ -2,19 +2,30 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import DTYPES, INTEGERS, assert_all_same, assert_same, dtype_name, is_float, kernel, returning, sample
+from kernels import (
+    DTYPES,
+    INTEGERS,
+    ONE_OF_EACH_KIND,
+    assert_all_same,
+    assert_same,
+    for_dtypes,
+    is_float,
+    kernel,
+    returning,
+    sample,
+)
 
 
-@pytest.mark.parametrize(("dtype", "index_dtype"), [*zip(DTYPES, INTEGERS * 2, strict=False)], ids=dtype_name)
-def test_gathers_scatters_and_sorts(dtype, index_dtype, backend):
-    x = sample((5, 21), dtype)
+@for_dtypes(DTYPES, compiled=ONE_OF_EACH_KIND)
+def test_gathers_scatters_and_sorts(dtype, backend):
+    x, index_dtype = sample((5, 21), dtype), INTEGERS[DTYPES.index(dtype) % len(INTEGERS)]
     for rows, columns in [(5, 21), (3, 9)]:
         index = np.random.default_rng(0).integers(0, columns, (5, 21)).astype(index_dtype)
         t, at = x[:rows, :columns], index[0]
         scattered, added = np.zeros_like(x), np.zeros_like(x)
         for i, j in np.ndindex(t.shape):
             scattered[i, index[i, j]] = t[i, j]
-            added[i, at[j]] += t[i, j]
+            added[i, at[j], None] += t[i, j]  # arrays wrap without a warning
         descending = np.array([sorted(range(columns), key=row.tolist().__getitem__, reverse=True) for row in t])
         expected = {
             "gather(t, 1, index)": np.take_along_axis(t, index[:rows], 1),

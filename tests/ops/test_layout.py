@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import DTYPES, assert_all_same, dtype_name, kernel, returning, sample
+from kernels import DTYPES, ONE_OF_EACH_KIND, assert_all_same, for_dtypes, kernel, returning, sample
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=dtype_name)
+@for_dtypes(DTYPES, compiled=ONE_OF_EACH_KIND)
 def test_layout_ops_carry_the_valid_shape(dtype, backend):
     x = sample((6, 20), dtype)
     for rows in (6, 4, 0):

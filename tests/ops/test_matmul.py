@@ -1,10 +1,17 @@
 import numpy as np
-import pytest
 
-from kernels import FLOATS, assert_all_same, assert_same, dtype_name, kernel, returning, sample
+from kernels import (
+    FLOATS,
+    assert_all_same,
+    assert_same,
+    for_dtypes,
+    kernel,
+    returning,
+    sample,
+)
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS, np.int8], ids=dtype_name)
+@for_dtypes([*FLOATS, np.int8])
 def test_products_use_valid_elements_only(dtype, backend):
     x, y = sample((2, 7, 21), dtype), sample((21, 19), dtype, seed=1)
     natural = np.int32 if dtype is np.int8 else dtype

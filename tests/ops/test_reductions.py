@@ -1,9 +1,18 @@
 """Reductions and scans, on a tile of which `rows` by `columns` elements are valid."""
 
 import numpy as np
-import pytest
 
-from kernels import DTYPES, assert_all_same, assert_same, dtype_name, is_float, kernel, returning, sample
+from kernels import (
+    DTYPES,
+    ONE_OF_EACH_KIND,
+    assert_all_same,
+    assert_same,
+    for_dtypes,
+    is_float,
+    kernel,
+    returning,
+    sample,
+)
 
 
 def expectations(t):
@@ -32,7 +41,7 @@ def expectations(t):
     }
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=dtype_name)
+@for_dtypes(DTYPES, compiled=ONE_OF_EACH_KIND)
 def test_reductions_cover_valid_elements_only(dtype, backend):
     x = sample((7, 37), dtype)
     for rows, columns in [(7, 37), (5, 19), (3, 0), (0, 5)]:
