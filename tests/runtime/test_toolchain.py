@@ -143,8 +143,8 @@ def test_a_truncated_library_is_rebuilt():
 
 def test_ctrl_c_kills_the_compiler_and_its_children(tmp_path, wrap_compiler):
     os.mkfifo(pipe := tmp_path / "held by the compiler")
-    # More output than a pipe holds, so that the signal comes only once the build is waiting for the compiler.
-    wrap_compiler(f"head -c 200000 /dev/zero; sleep 60 > {shlex.quote(str(pipe))}")
+    # The signal has to come while the build is waiting for the compiler, not while it is still starting it.
+    wrap_compiler(f"sleep 1; sleep 60 > {shlex.quote(str(pipe))}")
     script = (
         f"{IMPORTS}import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         f"toolchain.build({returning(1)!r}, scalar)"
