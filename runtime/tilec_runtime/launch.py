@@ -131,7 +131,9 @@ def _entry_source(function: str, passing: Sequence[str]) -> str:
 
 @functools.cache
 def _load_shared(name: str, target: Target) -> Any:
-    return toolchain.load(f'#include "tilec/kernel.h"\n#include "tilec/{name}.c"\n', "", target, shared_symbols=True)
+    source = f'#include "tilec/kernel.h"\n#include "tilec/{name}.c"\n'
+    extra_flags = target.dot_product_flags if name == "matmul_i8" else ()
+    return toolchain.load(source, "", target, extra_flags=extra_flags, shared_symbols=True)
 
 
 @functools.cache

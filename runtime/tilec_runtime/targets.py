@@ -7,6 +7,13 @@ from tilec_runtime import cpu
 from tilec_runtime.errors import ArgumentError
 
 
+_DOT_PRODUCTS = {
+    "avx512": ("avx512_vnni", "-mavx512vnni"),
+    "avx2": ("avx_vnni", "-mavxvnni"),
+    "neon": ("asimddp", "-march=armv8.2-a+dotprod"),
+}
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -18,6 +25,12 @@ class Target:
     """What the C compiler needs to accept the target's intrinsics."""
     features: frozenset[str] = frozenset()
     """What the CPU needs to run them, as `cpu.features` spells it."""
+
+    @property
+    def dot_product_flags(self) -> tuple[str, ...]:
+        """What enables this CPU's int8 dot product, if it has one. Results are the same without it."""
+        feature, flag = _DOT_PRODUCTS.get(self.name, ("", ""))
+        return (flag,) if feature in cpu.features() else ()
 
     @property
     def macro(self) -> str:

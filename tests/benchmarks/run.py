@@ -27,9 +27,8 @@ def race(row):
     notes = [f"{name} {times[name] * 1e3:.2f}" for name in contest.peers]
     notes += [f"{times[name] / ours:.0%} of {name}" for name in contest.limits]
     notes += [f"{contest.flops / ours / 1e9:.0f} GFLOP/s"] * bool(contest.flops)
-    print(
-        f"{row.name:30}{ours * 1e3:8.2f}{ratio:7.2f}x  {verdict(ratio >= (row.must or 0), row.must):12}{', '.join(notes)}"
-    )
+    outcome = verdict(ratio >= (row.must or 0), row.must)
+    print(f"{row.name:30}{ours * 1e3:8.2f}{ratio:7.2f}x  {outcome:12}{', '.join(notes)}")
     return ratio
 
 

@@ -105,26 +105,26 @@ class Functions:
 
     def _block(self, block: loops.Block) -> list[str]:
         lines: list[str] = []
-        skip = False
+        declaring: Buffer | None = None  # a variable whose declaration waits for its first value
         for statement, following in zip_longest(block, block[1:]):
-            if skip:
-                skip = False
-                continue
-            declares = isinstance(statement, loops.Alloc) and is_variable(statement.buffer)
-            skip = declares and _initializes(following, statement)
-            line = (statement.span.source, statement.span.line)
-            if line not in self._quoted and (skip or not isinstance(statement, loops.Alloc)):
-                self._quoted.add(line)
-                place = f"{PurePath(statement.span.source.name).name}:{statement.span.line}"
-                lines.append(comment(f"{place}: {statement.span.text.strip()}"))
-            if declares:
-                buffer = statement.buffer
-                zero = "{0}" if buffer.vector else "0"
-                value = self._c.expression(following.value) if skip else zero
-                lines.append(f"{variable_type(buffer)} {self.names.declare(buffer, buffer.name)} = {value};")
+            if not isinstance(statement, loops.Alloc):
+                lines += self._quote(statement.span)
+            if isinstance(statement, loops.Alloc) and _initializes(following, statement):
+                declaring = statement.buffer
+            elif declaring and isinstance(statement, loops.Store):
+                lines.append(self._variable(declaring, self._c.expression(statement.value)))
+                declaring = None
             else:
                 lines += self._statement(statement)
         return lines
+
+    def _quote(self, span: Span) -> Iterator[str]:
+        if (span.source, span.line) not in self._quoted:
+            self._quoted.add((span.source, span.line))
+            yield comment(f"{PurePath(span.source.name).name}:{span.line}: {span.text.strip()}")
+
+    def _variable(self, buffer: Buffer, value: str) -> str:
+        return f"{variable_type(buffer)} {self.names.declare(buffer, buffer.name)} = {value};"
 
     def _braced(self, block: loops.Block, *first: str) -> list[str]:
         with self.names.scope():
@@ -133,6 +133,8 @@ class Functions:
     def _statement(self, statement: loops.Statement) -> Iterator[str]:
         c, names = self._c, self.names
         match statement:
+            case loops.Alloc(buffer) if is_variable(buffer):
+                yield self._variable(buffer, "{0}" if buffer.vector else "0")
             case loops.Alloc(buffer, _, offset):
                 base = "own_scratch" if offset in self._thread_slots else "scratch"
                 names.declare(buffer, buffer.name)
@@ -227,7 +229,8 @@ class Functions:
 
 
 def _initializes(store: loops.Statement | None, alloc: loops.Alloc) -> bool:
-    return isinstance(store, loops.Store) and store.buffer is alloc.buffer and not store.combine
+    stores = isinstance(store, loops.Store) and store.buffer is alloc.buffer and not store.combine
+    return stores and is_variable(alloc.buffer)
 
 
 def _may_wrap(loop: loops.For) -> bool:

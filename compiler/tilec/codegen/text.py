@@ -16,9 +16,9 @@ _RESERVED = frozenset(
     noexcept noreturn not not_eq nullptr operator or or_eq private protected public register requires restrict return
     sched_priority short signed sizeof static static_assert stderr stdin stdout struct switch template this
     thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual void volatile while
-    xor xor_eq I tc team worker task task_end scratch own_scratch shared_bytes thread_bytes""".split()  # noqa: SIM905
+    xor xor_eq I team worker task task_end scratch own_scratch shared_bytes thread_bytes""".split()  # noqa: SIM905
 )
-_VOCABULARY = re.compile(r"_|\d|tc_|TC_|omp_|v?(f32|f64|i32|i64|u64|bool)(_|$)|v?(load|store|gather|stream)_")
+_VOCABULARY = re.compile(r"_|\d|(tc|TC|omp)(_|$)|v?(f32|f64|i32|i64|u64|bool)(_|$)|v?(load|store|gather|stream)_")
 _LIKE_A_MACRO_OR_TYPE = re.compile(r"[A-Z]..*|.*_t")
 
 
@@ -42,7 +42,7 @@ class Names:
         stem = identifier(wish)
         for number in itertools.count(self._taken.get(stem, 1)):
             name = stem if number == 1 else f"{stem}{'_' * stem[-1].isdigit()}{number}"
-            if name not in self._taken and not _VOCABULARY.match(name):
+            if name not in self._taken:
                 break
         self._taken[name] = 2
         self._taken[stem] = number + 1

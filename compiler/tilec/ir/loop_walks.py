@@ -177,8 +177,10 @@ class Rewriter:
         if isinstance(argument, Index):
             return argument.substitute(self._values)
         buffer, corner = self._place(argument.buffer, argument.corner)
+        _, last = self._place(argument.buffer, argument.last)
+        extents = tuple(end - start + 1 for start, end in zip(corner, last, strict=True))
         strides = argument.strides and self._all(argument.strides)
-        return replace(argument, buffer=buffer, corner=corner, extents=self._all(argument.extents), strides=strides)
+        return replace(argument, buffer=buffer, corner=corner, extents=extents, strides=strides)
 
     def _statement(self, statement: Statement) -> Statement:
         changes: dict[str, Any] = {}

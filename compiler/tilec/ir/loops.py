@@ -162,6 +162,10 @@ class Region:
     strides: Shape | None = None
     packed: bool = False
 
+    @property
+    def last(self) -> Shape:
+        return tuple(start + extent - 1 for start, extent in zip(self.corner, self.extents, strict=True))
+
 
 @dataclass(frozen=True, eq=False)
 class Call:

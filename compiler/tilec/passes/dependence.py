@@ -54,8 +54,7 @@ def _own_accesses(statement: loops.Statement) -> Iterator[Access]:
             yield Access(statement.buffer, statement.position, statement.position, statement.combine or "write")
         case loops.Call():
             for region in regions_of(statement):
-                last = tuple(start + extent - 1 for start, extent in zip(region.corner, region.extents, strict=True))
-                yield Access(region.buffer, region.corner, last, region.mode)
+                yield Access(region.buffer, region.corner, region.last, region.mode)
         case loops.Collective():
             for buffer, mode in ((statement.source, "read"), (statement.result, "write")):
                 yield Access(buffer, (index(0),) * buffer.rank, tuple(size - 1 for size in buffer.shape), mode)

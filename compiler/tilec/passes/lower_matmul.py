@@ -52,7 +52,7 @@ class Products:
             width = minimum(_PANEL, columns - panel * _PANEL)
             source = self._operand(value, (ZERO, panel * _PANEL), (depth, width), (value.shape[0], index(_PANEL)))
             arguments = (depth, width, source, Region(packed, (panel, ZERO), (ONE, shape[1]), "write"))
-            nests.emit(loops.Call(f"tc_pack_{dtype.short}", arguments, "matmul", depth * width * 2, span))
+            nests.emit(loops.Call(f"tc_pack_{dtype.short}", arguments, f"matmul_{dtype.short}", depth * width * 2, span))
         nests.context.note(span, "fused", "the right operand is packed once, outside the loop")
 
     def write(self, write: Write) -> None:
@@ -87,7 +87,8 @@ class Products:
             options = (index(int(c.mode == "add")), index(cube[1] if cube else 0))
             arguments = (block_rows, block_columns, depth, a, b, c, *options, Region(scratch, (ZERO,), (ONE,), "write"))
             work = (block_rows + 2 * _PRODUCTS_PER_CHEAP_OP) * block_columns * (depth // _PRODUCTS_PER_CHEAP_OP + 1)
-            nests.emit(loops.Call(f"tc_matmul_{left.dtype.held.short}", arguments, "matmul", work, span))
+            library = f"matmul_{left.dtype.held.short}"
+            nests.emit(loops.Call(f"tc_{library}", arguments, library, work, span))
             if not direct:
                 self._epilogue(write, product, block, (*outer, row, column), (block_rows, block_columns))
         how = "accumulates in place" if c.mode == "add" else "writes straight to memory" if direct else None
@@ -198,4 +199,5 @@ def _is_transposed(value: Value) -> bool:
         value = next(operand for operand in value.operands if operand.rank)
     if value.op is not ARRANGE:
         return False
-    return (value.attributes["axes"][-1:] == (value.rank - 2,)) != _is_transposed(value.operands[0])
+    swaps: bool = value.attributes["axes"][-1:] == (value.rank - 2,)
+    return swaps != _is_transposed(value.operands[0])

@@ -81,12 +81,10 @@ def _as_grid(loop: For, work: Index, context: Context) -> Iterator[Statement]:
 
 def _collapse(loop: For, inner_symbols: set[Symbol]) -> tuple[tuple[Symbol, ...], Shape, Block]:
     """The grid of this loop and the independent ones nested in it, and the body for one point."""
+    variables, counts, body = _collapse_inner(loop, inner_symbols)
     if is_innermost(loop) and loop.step == ONE:
-        blocks, within = strip_mine(loop, _ELEMENTS_PER_TASK)
-        loop = replace(blocks, body=(within,))
-        variables, counts, body = (), (), loop.body
-    else:
-        variables, counts, body = _collapse_inner(loop, inner_symbols)
+        loop, within = strip_mine(loop, _ELEMENTS_PER_TASK)
+        body = (within,)
     count = _bound(loop.trips, inner_symbols) or loop.trips
     task = counter(f"{loop.variable.name}_task", count)
     position = loop.start + loop.step * task

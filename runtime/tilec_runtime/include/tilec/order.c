@@ -1,4 +1,4 @@
-#include "tilec/order.h"
+#include "order.h"
 
 typedef struct {
     uint64_t rank;

@@ -1,7 +1,8 @@
-/* The blocked product. A template, and the last of its type: see matmul.c.
+/* The blocked product.
  *
  * A block of b is packed to stay in the second-level cache. TILE_ROWS rows of a stay in the first, and meet each strip
  * of the block in a tile of sums that never leaves the registers. */
+#include "stream.h"
 
 #define BLOCK_COLUMNS 256
 #define BLOCK_WORDS ((TC_LANES == 16 ? 2048 : 1024) / (int)sizeof(Word))
@@ -106,14 +107,3 @@ void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, 
                         from_corner(c, 0, j), accumulate || k > 0, room);
         }
 }
-
-#undef BLOCK_COLUMNS
-#undef BLOCK_WORDS
-#undef TILE_COLUMNS
-#undef NAME
-#undef Word
-#undef Vector
-#undef V
-#undef MEMORY
-#undef VECTORS
-#undef GROUP

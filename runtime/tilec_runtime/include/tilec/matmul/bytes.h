@@ -1,7 +1,6 @@
 /* Packing for products of int8. A word holds GROUP neighbours along the depth, which one instruction multiplies and
  * sums exactly. vpdpbusd wants one side unsigned, so there b is offset by 128 and each row's sums start lower. */
-
-#define TILE_COLUMNS (VECTORS * TC_LANES)
+#include "operands.h"
 
 #if defined(TC_TARGET_AVX512) && defined(__AVX512VNNI__)
 enum { BYTES_PER_WORD = 4, OFFSET = 128 };

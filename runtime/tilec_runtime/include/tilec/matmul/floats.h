@@ -1,6 +1,7 @@
-/* Packing for products of floats. A template; see matmul.c. */
+/* Packing for products of floats. */
+#include "operands.h"
 
-#define TILE_COLUMNS (VECTORS * TC_LANES)
+#define GROUP 1
 
 TC_OP Vector NAME(multiply_add)(Vector a, Vector b, Vector sum) {
     /* Without the instruction, a fused multiply-add is a slow library call. */

@@ -1,7 +1,11 @@
 /* Reading a matrix of any format and strides. A constant `format` makes each of these a single load. */
 #pragma once
 
+#include "../kernel/context.h"
+#include "../matmul.h"
+
 enum { TILE_ROWS = 6, FEW_ROWS = 4 };
+#define TILE_COLUMNS (VECTORS * TC_LANES)
 
 TC_OP int64_t element_bytes(tc_format format) {
     return format == TC_I8 ? 1 : format == TC_F16 || format == TC_BF16 ? 2 : format == TC_F64 ? 8 : 4;

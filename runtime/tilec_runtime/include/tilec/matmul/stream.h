@@ -1,4 +1,4 @@
-/* Products with few rows use each element of b too seldom to repay packing, and read it where it lies. A template. */
+/* Products with few rows use each element of b too seldom to repay packing, and read it where it lies. */
 
 TC_OP void NAME(put)(Word *c, Vector sums, int64_t n) {
     if (n >= TC_LANES) MEMORY(vstore)(c, sums);

@@ -1,0 +1,103 @@
+"""Emitted kernels on NEON, cross-compiled and emulated where the host is not Arm."""
+
+import platform
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from tilec.codegen import generate
+from tilec.ir.index import Symbol
+from tilec.launch.arguments import classify
+from tilec.launch.builds import Builds
+from tilec.launch.call import Call
+from tilec.launch.options import Options
+from tilec.tools.subjects import bundled_programs, subjects_in
+from tilec_runtime import toolchain
+from tilec_runtime.targets import TARGETS
+
+pytestmark = pytest.mark.skipif(
+    platform.machine() == "aarch64" or not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")),
+    reason="needs aarch64-linux-gnu-gcc and qemu-aarch64, on a host that does not run NEON itself",
+)
+NEON = TARGETS["neon"]
+FLAGS = [flag for flag in toolchain.flags(NEON) if flag != "-shared"] + ["-march=armv8.2-a+dotprod", "-Wall", "-Werror"]
+MAIN = """
+#include <stdio.h>
+static void *next_array(size_t bytes) {{
+    void *array = malloc(bytes + 1);
+    return fread(array, 1, bytes, stdin) == bytes ? array : NULL;
+}}
+int main(void) {{
+    size_t bytes[] = {{{sizes}}};
+    void *arrays[{count}];
+    for (int i = 0; i < {count}; i++) arrays[i] = next_array(bytes[i]);
+    tc_context tc = {{.threads = 2}};
+    int status = {function}(&tc, {arguments});
+    for (int i = 0; i < {count}; i++) fwrite(arrays[i], 1, bytes[i], stdout);
+    return status;
+}}
+"""
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("libraries")
+
+    def built(name):
+        if not (path := folder / f"{name}.o").exists():
+            source = toolchain.INCLUDE_DIR / "tilec" / f"{name}.c"
+            subprocess.run(["aarch64-linux-gnu-gcc", "-c", source, "-o", path, *FLAGS], check=True)
+        return path
+
+    return built
+
+
+def _ragged_case(subject):
+    """The largest of the small cases, which has whole vectors and tails."""
+
+    def size(arguments):
+        arrays = [value for value in arguments.values() if isinstance(value, np.ndarray)]
+        return sum(array.size for array in arrays) * all(a.flags.c_contiguous and a.dtype != float for a in arrays)
+
+    return max((case.arguments() for case in subject.listed_cases()), key=lambda a: size(a) * (size(a) < 40_000))
+
+
+@pytest.mark.parametrize("subject", [s for p in bundled_programs() for s in subjects_in(p)], ids=lambda s: s.name)
+def test_a_bundled_kernel_agrees_with_the_interpreter(subject, library, tmp_path):
+    kernel = subject.kernel
+    bound = kernel.signature.bind(**_ragged_case(subject))
+    bound.apply_defaults()
+    arguments = classify(kernel.signature, bound.arguments)
+    call = Call(Builds(kernel.name, kernel.definition).get(arguments), Options(interpret=True), arguments, None)
+    emitted = generate(call.function, NEON)
+    buffers = [argument for argument in emitted.arguments if argument in call.operands]
+    arrays = [call.operands[buffer].array for buffer in buffers]
+
+    def spelt(argument):
+        if argument in buffers:
+            return f"arrays[{buffers.index(argument)}]"
+        return str(call.symbols[argument]) if isinstance(argument, Symbol) else repr(+arguments.scalars[argument.name])
+
+    main = MAIN.format(
+        sizes=", ".join(str(array.nbytes) for array in arrays),
+        count=len(arrays),
+        function=emitted.function,
+        arguments=", ".join(map(spelt, emitted.arguments)),
+    )
+    (tmp_path / "main.c").write_text(emitted.text + main)
+    inputs = ["main.c", *map(library, emitted.libraries)]
+    subprocess.run(["aarch64-linux-gnu-gcc", *inputs, "-o", "main", *FLAGS], cwd=tmp_path, check=True)
+    command = ["qemu-aarch64", "-cpu", "max", "-L", "/usr/aarch64-linux-gnu", tmp_path / "main"]
+    output = subprocess.run(command, input=b"".join(map(np.ndarray.tobytes, arrays)), capture_output=True, check=True)
+
+    call.run()
+    offset = 0
+    for expected in arrays:
+        actual = np.frombuffer(output.stdout, expected.dtype, expected.size, offset).reshape(expected.shape)
+        offset += expected.nbytes
+        wide = expected.astype(np.float64)
+        tolerance = 1e-2 if expected.itemsize == 2 else 1e-4
+        scale = np.abs(wide[np.isfinite(wide)]).max(initial=0)
+        np.testing.assert_allclose(actual.astype(np.float64), wide, rtol=0, atol=tolerance * scale)

@@ -1,0 +1,75 @@
+"""Each pass leaves the meaning alone, on inputs that are large enough for threads, runs and chunks to appear."""
+
+import numpy as np
+import pytest
+from kernels import INTERPRET, assert_same, kernel, sample
+
+BODIES = {
+    "sums over each axis": "return sum(x, 0), sum(x, 1), sum(x), amax(x, 0), argmin(x, 1), mean(x * x, 0)",
+    "a transposing copy": "return transpose(x, 0, 1) + 1, reshape(x, [-1])[1::3]",
+    "a stencil in place": "y[1:] = y[:-1] + x[1:]\ny[:, :-1] = y[:, 1:] * 2",
+    "odd tiles": "set_tile_shapes(3, 40)\nreturn x - amax(x, 1, keepdim=True), x * 2, sum(x, 0), sum(x, 1)",
+    "pieces": "t = fillpad(view(x, [700, 310], [100, 7]), value=2)\nreturn concat([t, t * 2], 1), sum(t, 1)",
+    "accumulators": """
+columns, total, count, top = zeros([x.shape[1]]), 10.0, 0, -9.0
+for i in loop(0, x.shape[0], 7):
+    t = x[i : i + 7]
+    columns += sum(t, 0)
+    total += sum(t)
+    y[0] += t[0]
+    if t[0, 0] > 0:
+        count += 1
+        top = max(top, t[0, 1])
+return columns, total, count, top""",
+    "carried tiles": """
+a, b = x[0], x[1]
+for i in loop(2, 9):
+    a, b = b, a + x[i]
+return a, b""",
+    "a gather in a sum": "at = cast(abs(x) * 4, DT_INT32)\nreturn sum(gather(x, 1, at), 1), index_select(x, 0, at[0])",
+    "a scatter": "index_add_(y, 0, cast(abs(x[:, 0]) * 4, DT_INT64), x)",
+    "a scalar loop": """
+for i in loop(x.shape[0]):
+    for j in loop(1, x.shape[1]):
+        y[i, j] = x[i, j - 1] * j""",
+}
+
+
+@pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
+def test_agrees_with_the_interpreter_on_any_threads(body, target):
+    source = "@jit\ndef k(x, y):\n" + "".join(f"    {line}\n" for line in body.strip().split("\n"))
+    # The interpreter walks a scalar loop far too slowly for the full size.
+    shape = (30, 37) if "for j" in body else (701, 307)
+
+    def outcome(backend):
+        x, y = sample(shape), sample(shape, seed=1)
+        return [*(kernel(source, backend)(x, y) or ()), y]
+
+    expected = outcome(INTERPRET)
+    for threads in (1, 3):
+        for actual, wanted in zip(outcome({"target": target.name, "threads": threads}), expected, strict=True):
+            assert_same(actual, wanted, ulps=1)
+
+
+def test_float_sums_keep_their_bits_on_any_threads(target):
+    source = "@jit\ndef k(x):\n    return sum(x), sum(x, 0), sum(reshape(x, [-1]))"
+    x = np.random.default_rng(0).standard_normal((3000, 333), np.float32)
+    first, *others = (kernel(source, {"target": target.name, "threads": threads})(x) for threads in (1, 2, 5))
+    for other in others:
+        for a, b in zip(first, other, strict=True):
+            assert_same(a, b)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_long_sums_do_not_drift(axis, target):
+    x = np.moveaxis(np.full((2, 1_000_000), 0.1, np.float32), 1, axis).copy()
+    total = kernel(f"@jit\ndef k(x):\n    return sum(x, {axis})", {"target": target.name})(x)
+    np.testing.assert_allclose(total, 100_000, rtol=2e-6)
+
+
+def test_a_short_last_axis_is_flattened_only_where_it_is_contiguous(target):
+    double = kernel("@jit\ndef k(x, y):\n    return x * 2 + y", {"target": target.name})
+    whole = sample((50, 40, 6))
+    for x in (whole[:25, :20, :3], whole[:25, :20, :3].copy(), whole[:25, :20].copy()[..., :3], whole[::2, :20, :3]):
+        y = sample(x.shape, seed=1)
+        assert_same(double(x, y), x * 2 + y)
