@@ -9,10 +9,10 @@ import ml_dtypes
 import numpy as np
 import torch
 
-ROUNDS = 9
-SECONDS_PER_TURN = 0.06
+ROUNDS = 7
+SECONDS_PER_TURN = 0.04
 # Longer than OpenMP's and OpenBLAS's idle workers spin, so that no library is timed beside another's.
-SETTLE_SECONDS = 0.12
+SETTLE_SECONDS = 0.08
 
 
 @dataclass

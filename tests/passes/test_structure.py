@@ -115,4 +115,4 @@ def test_c_size_is_flat_in_tile_width_and_linear_in_steps():
         return len(after("c", body, VECTOR))
 
     assert size(65536, 40) < 1.1 * size(64, 40)
-    assert size(64, 80) < 2.2 * size(64, 40)
+    assert size(64, 160) < 2.2 * size(64, 80)

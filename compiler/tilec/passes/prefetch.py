@@ -1,4 +1,4 @@
-"""A row that is walked several times leaves memory idle during all walks but one, so the costliest fetches ahead."""
+"""Fetches memory a row, or a page, ahead of the loops that stream through it. The hardware stops at each page's end."""
 
 from __future__ import annotations
 
@@ -6,54 +6,68 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tilec.ir import loops
-from tilec.ir.index import ONE, index
+from tilec.ir.index import ONE, at_most, index
 from tilec.ir.loop_walks import is_innermost, map_blocks, symbols_defined
-from tilec.ir.loops import Block, For, Statement
+from tilec.ir.loops import Block, For, Prefetch, Statement
+from tilec.ir.memory import Buffer
 from tilec.passes.context import Context
-from tilec.passes.dependence import accesses
+from tilec.passes.dependence import Access, accesses
 from tilec.passes.work import cost_of
+
+_PAGE = 4096
+_LONGEST_SHORT_ROW = 4096
 
 
 def prefetch(function: loops.Function, context: Context) -> loops.Function:
     if context.target.lanes == 1:
         return function
-    return replace(function, body=_with_prefetches(function.body, _far_buffers(function)))
+    # Only these outlive a tile, and so may have left the cache.
+    far = {access.buffer for s in function.body for access in accesses(s) if access.buffer.is_argument}
+    far |= {statement.buffer for statement in function.body if isinstance(statement, loops.Alloc)}
+    return replace(function, body=_with_hints(function.body, None, far))
 
 
-def _far_buffers(function: loops.Function) -> set[object]:
-    """Those that outlive a tile, and so may not be in the cache."""
-    arguments = {access.buffer for s in function.body for access in accesses(s) if access.buffer.is_argument}
-    return arguments | {statement.buffer for statement in function.body if isinstance(statement, loops.Alloc)}
+def _with_hints(block: Block, rows: For | None, far: set[Buffer]) -> Block:
+    walks = [s for s in block if isinstance(s, For) and s.origin == "axis" and is_innermost(s)]
+    if rows and (len(walks) > 1 or any(at_most(walk.stop, _LONGEST_SHORT_ROW) for walk in walks)):
+        # A row that is walked several times leaves memory idle in all walks but one, so the costliest fetches.
+        host = max(walks, key=lambda walk: cost_of(walk.body))
+        hints = {host: tuple(_rows_ahead(rows, walks, host, far))}
+    else:
+        hints = {walk: tuple(_page_ahead(rows, walk, far)) for walk in walks}
+
+    def hinted(statement: Statement) -> Statement:
+        if isinstance(statement, For) and statement in hints:
+            return replace(statement, body=hints[statement] + statement.body)
+        around = statement if isinstance(statement, For) else None
+        return map_blocks(statement, lambda inner: _with_hints(inner, around, far))
+
+    return tuple(map(hinted, block))
 
 
-def _with_prefetches(block: Block, far: set[object]) -> Block:
-    return tuple(
-        _in_rows(map_blocks(statement, lambda inner: _with_prefetches(inner, far)), far) for statement in block
-    )
+def _streams(rows: For | None, walk: For, far: set[Buffer]) -> Iterator[Access]:
+    """One access to each buffer that the walk reads or writes in order, and anew in each row."""
+    inner_symbols, seen = set(symbols_defined(rows.body if rows else [walk])), set()
+    for access in accesses(walk):
+        address = access.buffer.address(access.first)
+        in_order = address.slope(walk.variable) == ONE and address.symbols & inner_symbols == {walk.variable}
+        if access.buffer in far - seen and in_order and (rows is None or rows.variable in address.symbols):
+            seen.add(access.buffer)
+            yield access
 
 
-def _in_rows(rows: Statement, far: set[object]) -> Statement:
-    if not isinstance(rows, For):
-        return rows
-    walks = [s for s in rows.body if isinstance(s, For) and s.origin == "axis" and is_innermost(s)]
-    if len(walks) < 2:
-        return rows
-    host = max(walks, key=lambda walk: cost_of(walk.body))
-    hints = tuple(_hints(rows, walks, host, far))
-    return replace(rows, body=tuple(replace(host, body=hints + host.body) if s is host else s for s in rows.body))
+def _page_ahead(rows: For | None, walk: For, far: set[Buffer]) -> Iterator[Prefetch]:
+    for access in () if at_most(walk.stop, _LONGEST_SHORT_ROW) else _streams(rows, walk, far):
+        ahead = {walk.variable: index(walk.variable) + _PAGE // access.buffer.dtype.size}
+        yield Prefetch(access.buffer, tuple(at.substitute(ahead) for at in access.first), access.mode != "read", walk.span)
 
 
-def _hints(rows: For, walks: list[For], host: For, far: set[object]) -> Iterator[loops.Prefetch]:
+def _rows_ahead(rows: For, walks: list[For], host: For, far: set[Buffer]) -> Iterator[Prefetch]:
     """For each buffer, the row that will be touched first after the host: this one, or the next."""
-    seen, inner_symbols = set(), set(symbols_defined(rows.body))
+    seen: set[Buffer] = set()
     for order, walk in enumerate(walks):
-        for access in accesses(walk):
-            address = access.buffer.address(access.first)
-            streams = address.slope(walk.variable) == ONE and rows.variable in address.symbols
-            known = address.symbols & inner_symbols == {walk.variable} and walk.stop == host.stop
-            if access.buffer in far and access.buffer not in seen and streams and known:
-                seen.add(access.buffer)
-                row = index(rows.variable) + (rows.step if order <= walks.index(host) else 0)
-                values = {walk.variable: index(host.variable), rows.variable: row}
-                position = tuple(at.substitute(values) for at in access.first)
-                yield loops.Prefetch(access.buffer, position, access.mode != "read", host.span)
+        for access in _streams(rows, walk, far - seen) if walk.stop == host.stop else ():
+            seen.add(access.buffer)
+            row = index(rows.variable) + (rows.step if order <= walks.index(host) else 0)
+            position = tuple(at.substitute({walk.variable: index(host.variable), rows.variable: row}) for at in access.first)
+            yield Prefetch(access.buffer, position, access.mode != "read", host.span)
