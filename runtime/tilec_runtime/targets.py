@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from tilec_runtime import cpu
 from tilec_runtime.errors import ArgumentError
 
-
 _DOT_PRODUCTS = {
     "avx512": ("avx512_vnni", "-mavx512vnni"),
     "avx2": ("avx_vnni", "-mavxvnni"),

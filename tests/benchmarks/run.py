@@ -3,6 +3,7 @@
 import argparse
 
 import overheads
+import products
 import rowwise
 import torch
 from harness import check, medians
@@ -10,8 +11,8 @@ from harness import check, medians
 from tilec_runtime.cpu import default_threads, model_name
 from tilec_runtime.targets import resolve_target
 
-ROWS = [*rowwise.ROWS]
-COSTS = [*rowwise.COSTS, *overheads.COSTS]
+ROWS = [*rowwise.ROWS, *products.ROWS]
+COSTS = [*rowwise.COSTS, *products.COSTS, *overheads.COSTS]
 
 
 def verdict(met, target):

@@ -4,9 +4,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from kernels import assert_same, kernel, sample
 
 import tilec
+from kernels import assert_same, kernel, sample
 from tilec.codegen.text import comment, string
 from tilec_runtime import toolchain
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from kernels import INTERPRET, assert_same, kernel, sample
 
 BODIES = {
@@ -73,3 +74,33 @@ def test_a_short_last_axis_is_flattened_only_where_it_is_contiguous(target):
     for x in (whole[:25, :20, :3], whole[:25, :20, :3].copy(), whole[:25, :20].copy()[..., :3], whole[::2, :20, :3]):
         y = sample(x.shape, seed=1)
         assert_same(double(x, y), x * 2 + y)
+
+
+def test_a_row_is_scaled_by_its_first_element_as_it_was():
+    source = "@jit\ndef k(x, y):\n    for i in loop(x.shape[0]):\n        y[i, :] = x[i, :] / x[i, 0]"
+    in_place = source.replace("x, y", "x").replace("y[", "x[")
+    x, same = np.full((3, 50_000), 2, np.float32), np.full((3, 50_000), 2, np.float32)
+    kernel(in_place, {})(x)
+    kernel(source, {})(same, same)
+    assert (x == 1).all() and (same == 1).all()
+
+
+def test_chunks_of_products_accumulate_into_a_strided_tensor():
+    source = (
+        "@jit\ndef k(a, b, c):\n    for j in loop(0, a.shape[1], 64):\n        c += a[:, j : j + 64] @ b[j : j + 64]"
+    )
+    a, b, whole = sample((64, 8192)), sample((8192, 64)), np.zeros((64, 200), np.float32)
+    kernel(source, {})(a, b, whole[:, :64])
+    np.testing.assert_array_equal(whole, np.pad(a @ b, ((0, 0), (0, 136))))
+
+
+def test_a_packed_operand_serves_a_shallower_product(target):
+    source = """
+    @jit
+    def k(a, b, y):
+        for i in loop(0, a.shape[0], 32):
+            y[i : i + 32] = view(a, [32, a.shape[1]], [i, 0], valid_shape=[32, 20]) @ b
+    """
+    a, b, y = sample((70, 40)), sample((40, 64)), np.zeros((70, 64), np.float32)
+    kernel(source, {"target": target.name})(a, b, y)
+    np.testing.assert_array_equal(y, a[:, :20] @ b[:20])

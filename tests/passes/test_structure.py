@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from kernels import kernel
 
 import tilec
+from kernels import kernel
 
 MATRIX = np.ones((40, 50), np.float32)
 VECTOR = np.ones(50, np.float32)
@@ -116,3 +116,8 @@ def test_c_size_is_flat_in_tile_width_and_linear_in_steps():
 
     assert size(65536, 40) < 1.1 * size(64, 40)
     assert size(64, 160) < 2.2 * size(64, 80)
+
+
+def test_chains_of_reshapes_do_not_blow_up():
+    body = "x = reshape(x[:, :42], [5, 8, 42])\nfor _ in range(16):\n    x = reshape(transpose(x, 0, 1), [5, 8, 42])\nreturn x"
+    assert len(after("c", body, MATRIX)) < 50_000

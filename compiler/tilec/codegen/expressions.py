@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -43,7 +44,7 @@ class Expressions:
 
     def index(self, index: Index) -> str:
         # 2^63 has no literal, and modulo 2^64 it is its own negative.
-        return index.spell(self._atom).replace("*", " * ").replace(str(1 << 63), "INT64_MIN")
+        return re.sub(r" ?\* ?", " * ", index.spell(self._atom)).replace(str(1 << 63), "INT64_MIN")
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Symbol):
@@ -123,7 +124,7 @@ class Expressions:
         if isinstance(argument, Index):
             return self.index(argument)
         pointer = self.pointer(argument.buffer, argument.corner)
-        if argument.strides is None:
+        if not argument.steps:
             return pointer
-        element = "PACKED" if argument.packed else argument.buffer.dtype.short.upper()
+        element = "PACKED" if argument.packed_depth else argument.buffer.dtype.short.upper()
         return f"tc_matrix_at({pointer}, TC_{element}, {', '.join(map(self.index, argument.strides))})"

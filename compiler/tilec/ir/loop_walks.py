@@ -108,7 +108,7 @@ def indices_used(statement: Statement) -> Iterator[Index]:
                     if isinstance(argument, Index):
                         yield argument
                     else:
-                        yield from (argument.buffer.address(argument.corner), *(argument.strides or ()))
+                        yield from (argument.buffer.address(argument.corner), *argument.strides)
 
 
 def symbols_defined(block: Iterable[Statement]) -> list[Symbol]:
@@ -179,8 +179,9 @@ class Rewriter:
         buffer, corner = self._place(argument.buffer, argument.corner)
         _, last = self._place(argument.buffer, argument.last)
         extents = tuple(end - start + 1 for start, end in zip(corner, last, strict=True))
-        strides = argument.strides and self._all(argument.strides)
-        return replace(argument, buffer=buffer, corner=corner, extents=extents, strides=strides)
+        steps = tuple(self._place(argument.buffer, step)[1] for step in argument.steps)
+        depth = argument.packed_depth and argument.packed_depth.substitute(self._values)
+        return loops.Region(buffer, corner, extents, argument.mode, steps, depth)
 
     def _statement(self, statement: Statement) -> Statement:
         changes: dict[str, Any] = {}

@@ -153,14 +153,22 @@ Mode = Literal["read", "write", "add"]
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """A box that a routine touches. It is passed as a pointer, or as a `tc_matrix` if `strides` are given."""
+    """A box that a routine touches. It is passed as a pointer, or as a `tc_matrix` if it has `steps`.
+
+    The steps are the changes of position from row to row, and from column to column.
+    """
 
     buffer: Buffer
     corner: Shape
     extents: Shape
     mode: Mode
-    strides: Shape | None = None
-    packed: bool = False
+    steps: tuple[Shape, ...] = ()
+    packed_depth: Index | None = None
+
+    @property
+    def strides(self) -> Shape:
+        """The fields of the `tc_matrix`."""
+        return (*map(self.buffer.address, self.steps), *([self.packed_depth] if self.packed_depth is not None else []))
 
     @property
     def last(self) -> Shape:

@@ -36,8 +36,8 @@ def _contracted(block: Block) -> Block:
 
 def _own_axis(loop: For, buffer: Buffer) -> int | None:
     """The axis on which each iteration keeps to its own index."""
-    # A matrix's strides are worked out already, and stay right only if the axis that goes is the first.
-    axes = range(1 if any(region.strides for region in _regions(loop, buffer)) else buffer.rank)
+    # A routine needs the last axis contiguous.
+    axes = range(buffer.rank - bool(_regions(loop, buffer)))
     touches, own = [access for access in accesses(loop) if access.buffer is buffer], index(loop.variable)
     return next((k for k in axes if all(a.first[k] == own == a.last[k] for a in touches)), None)
 

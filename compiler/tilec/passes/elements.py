@@ -83,7 +83,7 @@ class Nests:
             yield (index(variable), *rest)
         sizes = self.context.tiles_for(tiles).vector if tiles else ()
         size = sizes[-1 - from_end] if from_end < len(sizes) else None
-        if extents[0] != ZERO:
+        if body and extents[0] != ZERO:
             self.emit(loops.For(variable, ZERO, extents[0], ONE, tuple(body), span, origin, size))
 
     def element(self, value: Value, position: Shape = ()) -> Expression:

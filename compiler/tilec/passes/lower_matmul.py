@@ -29,6 +29,10 @@ _TASKS_WANTED = 8
 _PRODUCTS_PER_CHEAP_OP = 2
 _READ_AS_FP32 = (FP16, BF16, INT8)
 
+# Stand for any row and column of a block.
+_DOWN, _ACROSS = Symbol("down", 0), Symbol("across", 0)
+_ELEMENT = (index(_DOWN), index(_ACROSS))
+
 
 class Products:
     def __init__(self, nests: Nests) -> None:
@@ -52,7 +56,9 @@ class Products:
             width = minimum(_PANEL, columns - panel * _PANEL)
             source = self._operand(value, (ZERO, panel * _PANEL), (depth, width), (value.shape[0], index(_PANEL)))
             arguments = (depth, width, source, Region(packed, (panel, ZERO), (ONE, shape[1]), "write"))
-            nests.emit(loops.Call(f"tc_pack_{dtype.short}", arguments, f"matmul_{dtype.short}", depth * width * 2, span))
+            nests.emit(
+                loops.Call(f"tc_pack_{dtype.short}", arguments, f"matmul_{dtype.short}", depth * width * 2, span)
+            )
         nests.context.note(span, "fused", "the right operand is packed once, outside the loop")
 
     def write(self, write: Write) -> None:
@@ -73,16 +79,15 @@ class Products:
             a = self._operand(left, (*outer, row, ZERO), (block_rows, depth), (tallest, left.shape[-1]))
             if packed := self._packed.get(right):
                 corner = (column // _PANEL, ZERO)
-                b = Region(packed, corner, (ONE, ONE), "read", (packed.shape[1], ZERO), packed=True)
+                b = Region(packed, corner, (ONE, ONE), "read", ((ONE, ZERO),), right.valid[0])
             else:
                 b = self._operand(right, (*outer, ZERO, column), (depth, block_columns), (right.shape[-2], widest))
             if direct:
-                first = window.position((*outer, row, column))
-                last = window.position((*outer, row + block_rows - 1, column + block_columns - 1))
-                c = _region(window.buffer, first, last, window.strides[-2:], "add" if write.combine else "write")
+                place = window.position((*outer, row + _DOWN, column + _ACROSS))
+                c = _matrix(window.buffer, place, (block_rows, block_columns), "add" if write.combine else "write")
             else:
                 block = nests.allocate(product.name or "block", product.dtype.held, (tallest, widest), span)
-                c = Region(block, (ZERO, ZERO), (block_rows, block_columns), "write", block.strides)
+                c = _matrix(block, _ELEMENT, (block_rows, block_columns), "write")
             scratch = nests.allocate("panels", INT8, (index(_SCRATCH_BYTES),), span)
             options = (index(int(c.mode == "add")), index(cube[1] if cube else 0))
             arguments = (block_rows, block_columns, depth, a, b, c, *options, Region(scratch, (ZERO,), (ONE,), "write"))
@@ -165,28 +170,32 @@ class Products:
     def _operand(self, value: Value, corner: Shape, extents: Shape, largest: Shape) -> Region:
         """A block of an operand: where it lies, or else computed into a temporary."""
         nests, (*outer, row, column) = self._nests, corner
-        down, across = Symbol("down", 0), Symbol("across", 0)
-        if load := self._in_memory(value, (*outer, row + down, column + across)):
-            slopes = [load.buffer.address(load.position).slope(symbol) for symbol in (down, across)]
-            strides = tuple(slope for slope in slopes if slope is not None and slope.symbols.isdisjoint((down, across)))
-            if len(strides) == 2:
-                first = tuple(at.substitute({down: ZERO, across: ZERO}) for at in load.position)
-                last = tuple(at.substitute({down: extents[0] - 1, across: extents[1] - 1}) for at in load.position)
-                return _region(load.buffer, first, last, strides, "read")
+        load = self._in_memory(value, (*outer, row + _DOWN, column + _ACROSS))
+        if load and all(_is_linear(at) for at in load.position):
+            return _matrix(load.buffer, load.position, extents, "read")
         order = slice(None, None, -1 if _is_transposed(value) else 1)
         block = nests.allocate(value.name or "operand", value.dtype.held, largest[order], value.span)
         with nests.over(extents[order], value.span) as at:
             offset = at[order]
             nests.store(block, at, nests.element(value, (*outer, row + offset[0], column + offset[1])), value.span)
-        return Region(block, (ZERO, ZERO), extents[order], "read", block.strides[order])
+        return _matrix(block, _ELEMENT[order], extents, "read")
 
 
 def _is_format_of(stored: DType, held: DType) -> bool:
     return stored is held or (held is FP32 and stored in _READ_AS_FP32)
 
 
-def _region(buffer: Buffer, first: Shape, last: Shape, strides: Shape, mode: loops.Mode) -> Region:
-    return Region(buffer, first, tuple(end - start + 1 for start, end in zip(first, last, strict=True)), mode, strides)
+def _is_linear(at: Index) -> bool:
+    slopes = at.slope(_DOWN), at.slope(_ACROSS)
+    return all(slope is not None and slope.symbols.isdisjoint((_DOWN, _ACROSS)) for slope in slopes)
+
+
+def _matrix(buffer: Buffer, element: Shape, extents: Shape, mode: loops.Mode) -> Region:
+    """The block whose element (_DOWN, _ACROSS) lies at `element`."""
+    corner = tuple(at.substitute({_DOWN: ZERO, _ACROSS: ZERO}) for at in element)
+    down, across = (tuple(at.slope(symbol) or ZERO for at in element) for symbol in (_DOWN, _ACROSS))
+    box = tuple(d * (extents[0] - 1) + a * (extents[1] - 1) + 1 for d, a in zip(down, across, strict=True))
+    return Region(buffer, corner, box, mode, (down, across))
 
 
 def _has_few_rows(product: Value) -> bool:

@@ -19,6 +19,7 @@ from tilec.ops.tiles import OVERLAY
 
 _WORTH_RECOMPUTING = 4  # about what a store and a load cost
 _DEEPEST_EXPRESSION = 48
+_MOST_MERGES = 3
 _WRITES_EXAMINED = 8
 _TWICE, _REPEATEDLY = "twice", "repeatedly"
 _PIECEWISE = (OVERLAY, CONCAT)
@@ -30,6 +31,7 @@ class _Recipe:
 
     cost: int = 1
     depth: int = 0
+    merges: int = 0  # each doubles the size of the position
     reads: frozenset[tuple[Value, bool]] = frozenset()  # each read, and whether it is at the element's own position
     product: Value | None = None  # the matmul that it is an epilogue of
 
@@ -110,6 +112,7 @@ class Placement:
         return _Recipe(
             cost=0 if repeats_elements(value) else value.op.cost + sum(part.cost for part in parts),
             depth=1 + max((part.depth for part in parts), default=0),
+            merges=(value.op is MERGE) + max((part.merges for part in parts), default=0),
             reads=frozenset((read, here and aligned) for part in parts for read, here in part.reads),
             product=value if value.op is MATMUL else next((p for p in products if p not in self.stored), None),
         )
@@ -137,7 +140,7 @@ class Placement:
                 return "it is costly and used twice"
             if site == _REPEATEDLY and recipe.cost > 2:
                 return "it is used many times over"
-        if recipe.depth > _DEEPEST_EXPRESSION or len(recipe.reads) > _DEEPEST_EXPRESSION:
+        if max(recipe.depth, len(recipe.reads)) > _DEEPEST_EXPRESSION or recipe.merges > _MOST_MERGES:
             return "its expression is very long"
         if any(self._is_overwritten(read, here, value, user) for read, here in recipe.reads for user in users):
             return "what it reads is overwritten before its last use"

@@ -59,7 +59,9 @@ def _streams(rows: For | None, walk: For, far: set[Buffer]) -> Iterator[Access]:
 def _page_ahead(rows: For | None, walk: For, far: set[Buffer]) -> Iterator[Prefetch]:
     for access in () if at_most(walk.stop, _LONGEST_SHORT_ROW) else _streams(rows, walk, far):
         ahead = {walk.variable: index(walk.variable) + _PAGE // access.buffer.dtype.size}
-        yield Prefetch(access.buffer, tuple(at.substitute(ahead) for at in access.first), access.mode != "read", walk.span)
+        yield Prefetch(
+            access.buffer, tuple(at.substitute(ahead) for at in access.first), access.mode != "read", walk.span
+        )
 
 
 def _rows_ahead(rows: For, walks: list[For], host: For, far: set[Buffer]) -> Iterator[Prefetch]:
@@ -69,5 +71,7 @@ def _rows_ahead(rows: For, walks: list[For], host: For, far: set[Buffer]) -> Ite
         for access in _streams(rows, walk, far - seen) if walk.stop == host.stop else ():
             seen.add(access.buffer)
             row = index(rows.variable) + (rows.step if order <= walks.index(host) else 0)
-            position = tuple(at.substitute({walk.variable: index(host.variable), rows.variable: row}) for at in access.first)
+            position = tuple(
+                at.substitute({walk.variable: index(host.variable), rows.variable: row}) for at in access.first
+            )
             yield Prefetch(access.buffer, position, access.mode != "read", host.span)

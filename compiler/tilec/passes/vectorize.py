@@ -104,6 +104,9 @@ class _VectorLoop:
     def _steps(self) -> Iterator[Statement]:
         span, name = self._loop.span, self._loop.variable.name
         start, end = self._loop.start, self._loop.stop
+        # Only a loop that is not bounded by the size of memory can run long enough to need interrupting.
+        endless = any(symbol.lower is None for symbol in end.symbols) or any(c >> 32 > 0 for c in end.terms.values())
+        origin = self._loop.origin if endless else "vector"
         if end.size > _LONGEST_INLINE_BOUND:
             named = Symbol(f"{name}_stop", start, end)
             yield loops.Let(named, loops.IndexValue(end), span)
@@ -119,7 +122,7 @@ class _VectorLoop:
                 stop = index(rest)
             variable = counter(name, stop, start)
             body = [s for copy in range(copies) for s in self._step(index(variable) + copy * self._lanes, copy, None)]
-            yield For(variable, start, stop, index(width), tuple(body), span, "vector")
+            yield For(variable, start, stop, index(width), tuple(body), span, origin)
             start = stop
         if start != end:
             tail = tuple(self._step(start, 0, end - start))

@@ -7,7 +7,8 @@ enum { TC_PANEL = 64, TC_MATMUL_SCRATCH_BYTES = 1 << 20 };
 
 typedef enum { TC_F32, TC_F64, TC_F16, TC_BF16, TC_I8, TC_I32, TC_PACKED } tc_format;
 
-/* Strides count elements. A packed matrix is panels of TC_PANEL columns, which lie `row_stride` bytes apart. */
+/* Strides count elements. A packed matrix is panels of TC_PANEL columns, which lie `row_stride` bytes apart and were
+ * packed `column_stride` deep. */
 typedef struct {
     void *data;
     tc_format format;

@@ -4,37 +4,35 @@
  * of the block in a tile of sums that never leaves the registers. */
 #include "stream.h"
 
-#define BLOCK_COLUMNS 256
-#define BLOCK_WORDS ((TC_LANES == 16 ? 2048 : 1024) / (int)sizeof(Word))
+enum { BLOCK_COLUMNS = 256, BLOCK_WORDS = (TC_LANES == 16 ? 2048 : 1024) / sizeof(Word), STEPS_AHEAD = 8, CACHE_LINE = 64 };
 
+/* Some rows of a and a panel of b. Strides count words. */
 typedef struct {
     const Word *a, *starts;
-    int64_t a_stride, words;
+    int64_t a_stride, b_stride, strip_stride, c_stride, words;
     bool accumulate;
-    int64_t c_stride;
-    const char *ahead; /* a row of the next tiles, fetched a little with each step */
-} NAME(strip);
+} Job;
 
-TC_OP void NAME(tile)(int rows, int vectors, const NAME(strip) *strip, const Word *b, Word *c, int64_t columns) {
-    const Word *a = strip->a;
-    const int64_t a_stride = strip->a_stride, c_stride = strip->c_stride, words = strip->words;
-    const char *ahead = strip->ahead;
+TC_OP void tile(int rows, int vectors, const Job *job, const Word *b, Word *c, int64_t columns) {
+    const Word *a = job->a;
+    const int64_t a_stride = job->a_stride, b_stride = job->b_stride, c_stride = job->c_stride, words = job->words;
     Vector sums[TILE_ROWS][VECTORS];
     TC_UNROLLED for (int i = 0; i < rows; i++)
         TC_UNROLLED for (int v = 0; v < vectors; v++) {
-            sums[i][v] = V(splat)(GROUP > 1 ? strip->starts[i] : 0);
+            sums[i][v] = V(splat)(GROUP > 1 ? job->starts[i] : 0);
             tc_prefetch_write(c + i * c_stride + v * TC_LANES);
         }
-    _Pragma("GCC unroll 2") for (int64_t k = 0; k < words; k++) {
+    _Pragma("GCC unroll 2") for (int64_t k = 0; k < words; k++, b += b_stride) {
         Vector right[VECTORS];
-        TC_UNROLLED for (int v = 0; v < vectors; v++) right[v] = MEMORY(vload)(b + k * TILE_COLUMNS + v * TC_LANES);
+        TC_UNROLLED for (int v = 0; v < vectors; v++) right[v] = MEMORY(vload)(b + v * TC_LANES);
+        TC_UNROLLED for (int at = 0; at < vectors * (int)sizeof(Vector); at += CACHE_LINE)
+            tc_prefetch((const char *)(b + STEPS_AHEAD * TILE_COLUMNS) + at);
         TC_UNROLLED for (int i = 0; i < rows; i++) {
             Vector left = V(splat)(a[i * a_stride + k]);
             TC_UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = NAME(multiply_words)(left, right[v], sums[i][v]);
         }
     }
-    (void)ahead;
-    const bool accumulate = strip->accumulate;
+    const bool accumulate = job->accumulate;
     TC_UNROLLED for (int i = 0; i < rows; i++)
         TC_UNROLLED for (int v = 0; v < vectors; v++) {
             Word *to = c + i * c_stride + v * TC_LANES;
@@ -43,50 +41,66 @@ TC_OP void NAME(tile)(int rows, int vectors, const NAME(strip) *strip, const Wor
         }
 }
 
-/* All the tiles of some rows. `b` is one panel's strips, which lie `strip_words` apart. */
-TC_OP void NAME(tiles)(int rows, const NAME(strip) *strip, const Word *b, int64_t strip_words, Word *c, int64_t columns) {
-    for (; columns > TILE_COLUMNS - TC_LANES; columns -= TILE_COLUMNS, b += strip_words, c += TILE_COLUMNS)
-        NAME(tile)(rows, VECTORS, strip, b, c, columns);
+TC_OP void tiles(int rows, const Job *job, const Word *b, Word *c, int64_t columns) {
+    for (; columns > TILE_COLUMNS - TC_LANES; columns -= TILE_COLUMNS, b += job->strip_stride, c += TILE_COLUMNS)
+        tile(rows, VECTORS, job, b, c, columns);
     if (VECTORS > 2 && columns > TC_LANES) {
-        NAME(tile)(rows, 2, strip, b, c, columns);
+        tile(rows, 2, job, b, c, columns);
         columns -= 2 * TC_LANES, b += 2 * TC_LANES, c += 2 * TC_LANES;
     }
-    if (VECTORS > 1 && columns > 0) NAME(tile)(rows, 1, strip, b, c, columns);
+    if (VECTORS > 1 && columns > 0) tile(rows, 1, job, b, c, columns);
 }
 
-#define DEFINE_TILES(rows)                                                                                           \
-    TC_OUTLINED void NAME(tiles##rows)(const NAME(strip) *strip, const Word *b, int64_t strip_words, Word *c,        \
-                                       int64_t columns) {                                                            \
-        NAME(tiles)(rows, strip, b, strip_words, c, columns);                                                        \
-    }
+#define DEFINE_TILES(rows) \
+    TC_OUTLINED void tiles##rows(const Job *job, const Word *b, Word *c, int64_t columns) { tiles(rows, job, b, c, columns); }
 DEFINE_TILES(1)
 DEFINE_TILES(2)
 DEFINE_TILES(4)
 DEFINE_TILES(6)
-#undef DEFINE_TILES
 
 /* The last rows are split so that no tile is much smaller than it need be. */
-TC_OP int NAME(next_rows)(int64_t left) { return left == 8 || left == 4 || left == 5 ? 4 : left >= 6 ? 6 : left >= 2 ? 2 : 1; }
+TC_OP int next_rows(int64_t left) { return left == 8 || left == 4 || left == 5 ? 4 : left >= 6 ? 6 : left >= 2 ? 2 : 1; }
 
-static void NAME(block)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, const Word *b, int64_t strip_words,
-                        int64_t panel_words, tc_matrix c, bool accumulate, Word *room) {
+/* A block of b as the tiles read it: the steps to the next word of depth, the next strip and the next panel. */
+typedef struct {
+    const Word *data;
+    int64_t stride, strip_stride, panel_stride;
+} Block;
+
+static void multiply_block(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, Block b, tc_matrix c,
+                           bool accumulate, Word *room) {
     Word starts[TILE_ROWS];
     for (int64_t i = 0, count; i < rows; i += count) {
-        count = NAME(next_rows)(rows - i);
+        count = next_rows(rows - i);
         tc_matrix left = NAME(pack_left)(count, depth, from_corner(a, i, 0), room, BLOCK_WORDS + TC_LANES, starts);
-        NAME(strip) strip = {left.data, starts, left.row_stride, round_up(depth, GROUP) / GROUP, accumulate, c.row_stride, 0};
+        Job job = {left.data, starts, left.row_stride, b.stride, b.strip_stride, c.row_stride, round_up(depth, GROUP) / GROUP,
+                   accumulate};
         for (int64_t j = 0; j < columns; j += TC_PANEL)
-            (count == 6 ? NAME(tiles6) : count == 4 ? NAME(tiles4) : count == 2 ? NAME(tiles2) : NAME(tiles1))(
-                &strip, b + j / TC_PANEL * panel_words, strip_words, (Word *)c.data + i * c.row_stride + j,
-                tc_min(TC_PANEL, columns - j));
+            (count == 6 ? tiles6 : count == 4 ? tiles4 : count == 2 ? tiles2 : tiles1)(
+                &job, b.data + j / TC_PANEL * b.panel_stride, (Word *)from_corner(c, i, j).data, tc_min(TC_PANEL, columns - j));
     }
+}
+
+static Block right_block(tc_matrix b, int64_t k, int64_t j, int64_t depth, int64_t columns, Word *room) {
+    if (b.format == TC_PACKED) {
+        int64_t panel_stride = b.row_stride / (int64_t)sizeof(Word), words = round_up(b.column_stride, GROUP) / GROUP;
+        const Word *corner = (Word *)b.data + j / TC_PANEL * panel_stride + k / GROUP * TILE_COLUMNS;
+        return (Block){corner, TILE_COLUMNS, words * TILE_COLUMNS, panel_stride};
+    }
+    b = from_corner(b, k, j);
+    /* Narrow rows that follow each other are as good as packed. */
+    bool readable = element_bytes(b.format) == sizeof(Word) && b.column_stride == 1 && columns % TC_LANES == 0;
+    if (readable && b.row_stride == columns && columns <= 2 * TILE_COLUMNS && (uintptr_t)b.data % sizeof(Vector) == 0)
+        return (Block){b.data, b.row_stride, TILE_COLUMNS, TC_PANEL};
+    int64_t words = round_up(depth, GROUP) / GROUP;
+    NAME(pack_right)(depth, columns, b, room);
+    return (Block){room, TILE_COLUMNS, words * TILE_COLUMNS, words * TC_PANEL};
 }
 
 void NAME(tc_pack)(int64_t depth, int64_t columns, tc_matrix b, void *panel) { NAME(pack_right)(depth, columns, b, panel); }
 
 void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, tc_matrix b, tc_matrix c,
                      bool accumulate, int64_t depth_block, void *scratch) {
-    Word *packed = scratch, *room = packed + BLOCK_WORDS * BLOCK_COLUMNS;
     if (depth == 0 || (rows <= FEW_ROWS && b.format != TC_PACKED && (b.row_stride == 1 || b.column_stride == 1))) {
         for (int64_t i = 0; i < rows && !accumulate; i++) memset(from_corner(c, i, 0).data, 0, columns * sizeof(Word));
         NAME(stream)(rows, columns, depth, a, b, c, scratch);
@@ -95,15 +109,11 @@ void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, 
     int64_t longest = tc_min(depth_block ? round_up(depth_block, GROUP) : INT64_MAX, BLOCK_WORDS * GROUP);
     int64_t blocks = round_up(depth, longest) / longest;
     int64_t step = tc_min(longest, round_up(round_up(depth, blocks) / blocks, 16 * GROUP));
+    Word *right_room = scratch, *left_room = right_room + BLOCK_WORDS * BLOCK_COLUMNS;
     for (int64_t j = 0; j < columns; j += BLOCK_COLUMNS)
         for (int64_t k = 0; k < depth; k += step) {
             int64_t length = tc_min(step, depth - k), width = tc_min(BLOCK_COLUMNS, columns - j);
-            int64_t words = round_up(b.format == TC_PACKED ? depth : length, GROUP) / GROUP;
-            int64_t panel_words = b.format == TC_PACKED ? b.row_stride / (int64_t)sizeof(Word) : words * TC_PANEL;
-            const Word *right = packed;
-            if (b.format == TC_PACKED) right = (Word *)b.data + j / TC_PANEL * panel_words + k / GROUP * TILE_COLUMNS;
-            else NAME(pack_right)(length, width, from_corner(b, k, j), packed);
-            NAME(block)(rows, width, length, from_corner(a, 0, k), right, words * TILE_COLUMNS, panel_words,
-                        from_corner(c, 0, j), accumulate || k > 0, room);
+            Block right = right_block(b, k, j, length, width, right_room);
+            multiply_block(rows, width, length, from_corner(a, 0, k), right, from_corner(c, 0, j), accumulate || k > 0, left_room);
         }
 }

@@ -10,23 +10,24 @@ TC_OP Vector NAME(get)(const Word *c, int64_t n) { return n >= TC_LANES ? MEMORY
 /* The columns of b are contiguous: dot products, with a few columns in flight to keep memory busy. */
 TC_OP void NAME(add_dots)(tc_format format, int rows, int64_t columns, int64_t depth, const Word *a, int64_t a_stride,
                           tc_matrix b, tc_matrix c) {
-    enum { AT_ONCE = 4 };
+    enum { MOST = 8, BYTES_AHEAD = 512 };
+    const int at_once = rows == 1 ? MOST : MOST / 2;
     int64_t whole = depth / TC_LANES * TC_LANES, size = element_bytes(format);
-    for (int64_t j = 0; j < columns; j += AT_ONCE) {
-        Vector sums[FEW_ROWS][AT_ONCE];
-        const char *column[AT_ONCE];
-        TC_UNROLLED for (int n = 0; n < AT_ONCE; n++) {
+    for (int64_t j = 0; j < columns; j += at_once) {
+        Vector sums[FEW_ROWS][MOST];
+        const char *column[MOST];
+        TC_UNROLLED for (int n = 0; n < at_once; n++) {
             column[n] = element_at(b, format, 0, tc_min(j + n, columns - 1));
             TC_UNROLLED for (int i = 0; i < rows; i++) sums[i][n] = V(splat)(0);
         }
         for (int64_t k = 0; k < whole; k += TC_LANES)
-            TC_UNROLLED for (int n = 0; n < AT_ONCE; n++) {
-                tc_prefetch(column[n] + (k + AT_ONCE * b.column_stride) * size);
+            TC_UNROLLED for (int n = 0; n < at_once; n++) {
+                tc_prefetch(column[n] + k * size + BYTES_AHEAD);
                 Vector part = NAME(read)(column[n] + k * size, format, 1, TC_LANES);
                 TC_UNROLLED for (int i = 0; i < rows; i++)
                     sums[i][n] = NAME(multiply_add)(MEMORY(vload)(a + i * a_stride + k), part, sums[i][n]);
             }
-        TC_UNROLLED for (int n = 0; n < AT_ONCE; n++) {
+        TC_UNROLLED for (int n = 0; n < at_once; n++) {
             Vector part = NAME(read)(column[n] + whole * size, format, 1, depth - whole);
             TC_UNROLLED for (int i = 0; i < rows; i++) {
                 if (whole < depth) sums[i][n] = NAME(multiply_add)(MEMORY(vload)(a + i * a_stride + whole), part, sums[i][n]);

@@ -1,0 +1,127 @@
+"""Kernels that are bound by arithmetic: matrix products, and attention."""
+
+from functools import cache, partial
+
+import ml_dtypes
+import numpy as np
+import torch
+from harness import Race, Row, aligned, as_torch, compiled, normal
+from torch.nn import functional
+
+import tilec
+from tilec_runtime import toolchain
+from tilec_runtime.cpu import default_threads
+from tilec_runtime.targets import resolve_target
+
+SIZE = 1024
+
+BY_HAND = tilec.loads("""
+@jit
+def blocked(a: Tensor(["M", "K"]), b: Tensor(["K", "N"])):
+    c = tensor([a.shape[0], b.shape[1]], a.dtype)
+    for i in loop(0, a.shape[0], 128):
+        for j in loop(0, b.shape[1], 128):
+            total = zeros([128, 128], a.dtype)
+            for k in loop(0, a.shape[1], 128):
+                total += view(a, [128, 128], [i, k]) @ view(b, [128, 128], [k, j])
+            assemble(total, [i, j], c)
+    return c
+""")
+
+PEAK = """
+#include "tilec/kernel.h"
+enum { CHAINS = 12 };
+float multiply_adds(double flops, int threads, float x) {
+    float total = 0;
+    #pragma omp parallel num_threads(threads) reduction(+ : total)
+    {
+        vf32 sums[CHAINS];
+        TC_UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = vf32_splat(i);
+        for (int64_t left = flops / (2.0 * CHAINS * TC_LANES * threads); left > 0; left--)
+            TC_UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = vf32_fma(sums[i], vf32_splat(x), vf32_splat(x));
+        TC_UNROLLED for (int i = 0; i < CHAINS; i++) total += vf32_reduce_add(sums[i]);
+    }
+    return total;
+}
+"""
+
+
+@cache
+def _peak_library():
+    return toolchain.load(PEAK, "float multiply_adds(double, int, float);", resolve_target(None))
+
+
+def peak(flops):
+    """As many operations, all fp32 multiply-adds on registers."""
+    return {"FMA peak": partial(_peak_library().multiply_adds, flops, default_threads(), 0.5)}
+
+
+def matmul(size=SIZE, dtype=np.float32, **options):
+    a, b, c = (normal(size, size, dtype=dtype, seed=seed) for seed in range(3))
+    kernel, flops = tilec.load("matmul").matmul.options(**options), 2 * size**3
+    peers = {"torch": partial(torch.mm, as_torch(a), as_torch(b), out=as_torch(c))}
+    if dtype is np.float32:
+        peers["numpy"] = partial(np.matmul, a, b, out=c)
+    return Race(partial(kernel, a, b, out=c), peers, peak(flops), flops, 1e-4 if dtype is np.float32 else 1e-2)
+
+
+def matmul_int8():
+    a, b = (aligned(np.random.default_rng(seed).integers(-128, 128, (SIZE, SIZE), np.int8)) for seed in range(2))
+    c, flops = aligned(np.empty((SIZE, SIZE), np.int32)), 2 * SIZE**3
+    peers = {"torch": partial(torch._int_mm, as_torch(a), as_torch(b), out=as_torch(c))}
+    return Race(partial(tilec.load("matmul").matmul, a, b, out=c), peers, peak(flops), flops, 0)
+
+
+def matmul_one_row():
+    a, b = normal(1, 4096), normal(4096, 4096)
+    peers = {"torch": partial(functional.linear, as_torch(a), as_torch(b)), "numpy": lambda: a @ b.T}
+    return Race(partial(tilec.load("matmul").matmul, a, b, True), peers, {"reading": as_torch(b).sum}, 2 * b.size)
+
+
+def matmul_by_hand():
+    a, b, c = (normal(SIZE, SIZE, seed=seed) for seed in range(3))
+    whole, flops = partial(tilec.load("matmul").matmul, a, b, out=c), 2 * SIZE**3
+    return Race(partial(BY_HAND.blocked, a, b, out=c), {"tilec's whole product": whole}, peak(flops), flops)
+
+
+def linear_gelu():
+    arrays, flops = (normal(SIZE, SIZE), normal(SIZE, SIZE, seed=1), normal(SIZE)), 2 * SIZE**3
+    tensors = [as_torch(array) for array in arrays]
+
+    def formula(x, w, bias):
+        return functional.gelu(torch.addmm(bias, x, w))
+
+    peers = {"torch": partial(formula, *tensors), "torch.compile": partial(compiled(formula), *tensors)}
+    return Race(partial(tilec.load("linear_gelu").linear_gelu, *arrays), peers, peak(flops), flops)
+
+
+def attention(causal=False, length=1024, **options):
+    arrays = [normal(1, 8, length, 64, seed=seed) for seed in range(3)]
+    flops = 4 * 8 * length**2 * 64 / (2 if causal else 1)
+    peers = {"torch": partial(functional.scaled_dot_product_attention, *map(as_torch, arrays), is_causal=causal)}
+    return Race(
+        partial(tilec.load("attention").attention.options(**options), *arrays, causal), peers, peak(flops), flops
+    )
+
+
+ROWS = [
+    Row("matmul", matmul, 0.95, 1.25),
+    Row("matmul bf16", partial(matmul, dtype=ml_dtypes.bfloat16), 1.6, 2.5),
+    Row("matmul int8", matmul_int8, 0.85, 1.3),
+    Row("matmul one row", matmul_one_row, 0.95),
+    Row("matmul blocked by hand", matmul_by_hand, 0.75),
+    Row("linear_gelu", linear_gelu, 1.0),
+    Row("attention", attention, 1.1, 1.6),
+    Row("attention causal", partial(attention, True), 1.4, 2.5),
+]
+
+COSTS = [
+    ("matmul ragged", lambda: (matmul(1021).ours, matmul().ours, (1021 / SIZE) ** 3), 1.15),
+    ("attention ragged", lambda: (attention(length=1021).ours, attention().ours, (1021 / 1024) ** 2), 1.15),
+    ("matmul two threads / one", lambda: (matmul(threads=2).ours, matmul(threads=1).ours, 1), round(1 / 1.7, 3)),
+    (
+        "attention two threads / one",
+        lambda: (attention(threads=2).ours, attention(threads=1).ours, 1),
+        round(1 / 1.7, 3),
+    ),
+]
