@@ -2,6 +2,7 @@
 
 import argparse
 
+import data_dependent
 import overheads
 import products
 import rowwise
@@ -11,8 +12,8 @@ from harness import check, medians
 from tilec_runtime.cpu import default_threads, model_name
 from tilec_runtime.targets import resolve_target
 
-ROWS = [*rowwise.ROWS, *products.ROWS]
-COSTS = [*rowwise.COSTS, *products.COSTS, *overheads.COSTS]
+ROWS = [*rowwise.ROWS, *products.ROWS, *data_dependent.ROWS]
+COSTS = [*rowwise.COSTS, *products.COSTS, *data_dependent.COSTS, *overheads.COSTS]
 
 
 def verdict(met, target):

@@ -119,5 +119,6 @@ def test_c_size_is_flat_in_tile_width_and_linear_in_steps():
 
 
 def test_chains_of_reshapes_do_not_blow_up():
-    body = "x = reshape(x[:, :42], [5, 8, 42])\nfor _ in range(16):\n    x = reshape(transpose(x, 0, 1), [5, 8, 42])\nreturn x"
-    assert len(after("c", body, MATRIX)) < 50_000
+    body = "for _ in range(16):\n    x = reshape(transpose(x, 0, 1), x.shape)\nreturn x"
+    for tile in ("x", "x[:6, :35, :8]"):
+        assert len(after("c", f"x = {tile}\n{body}", np.ones((6, 35, 8), np.float32))) < 300_000

@@ -75,7 +75,11 @@ class ControlFlow:
         if not is_run_time(test):
             return then() if test else otherwise()
         name = "the choice"  # not an identifier, so it hides nothing
-        self._branch(test, lambda: self._names.update({name: then()}), lambda: self._names.update({name: otherwise()}))
+
+        def bind(value: Any) -> None:  # looks the names up late, as a choice within this one replaces them
+            self._names[name] = value
+
+        self._branch(test, lambda: bind(then()), lambda: bind(otherwise()))
         return self._evaluator.usable(self._names.pop(name))
 
     def _branch(self, test: tile.Value, *bodies: Body) -> Exit | None:

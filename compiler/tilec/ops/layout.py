@@ -14,7 +14,7 @@ from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, ceildiv, index, max
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.checks import check_at_most, check_position
-from tilec.ops.operands import as_axis, as_index, as_indices, as_shape, as_tensor, describe, public, same_dtype
+from tilec.ops.operands import as_axis, as_index, as_indices, as_shape, as_tensor, compact, describe, public, same_dtype
 from tilec.ops.primitives import (
     Array,
     Extents,
@@ -74,7 +74,8 @@ def _split(value: Value, axis: int, outer: Index, inner: Index) -> Value:
     if rows is None:
         problem = "reshape splits {} valid elements into rows of {}"
         check_at_most(minimum(extent % inner, extent - inner), 0, problem, extent, inner, hint=_FILL_FIRST)
-        rows, columns = minimum(outer, maximum(0, ceildiv(extent, inner))), minimum(extent, inner)
+        rows = compact(minimum(outer, maximum(0, ceildiv(extent, inner))), outer)
+        columns = compact(minimum(extent, inner), inner)
     shape, valid = _spliced(value.shape, axis, 1, outer, inner), _spliced(value.valid, axis, 1, rows, columns)
     return current().value(SPLIT, (value,), value.dtype, shape, valid, axis=axis)
 

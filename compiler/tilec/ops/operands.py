@@ -21,6 +21,7 @@ from tilec.ops.primitives import CONSTANT, INDEX, constant, converted, from_inde
 # Past these an integer becomes one opaque symbol: proofs assume no wrap-around, and expressions must stay small.
 _LARGEST_COEFFICIENT = 1 << 40
 _LARGEST_EXPRESSION = 60
+_LARGEST_EXTENT = 24
 
 
 def is_tensor(thing: object) -> bool:
@@ -159,6 +160,15 @@ def public_index(value: Index) -> Index | int:
     if value.size > _LARGEST_EXPRESSION or any(abs(c) > _LARGEST_COEFFICIENT for c in value.terms.values()):
         return _opaque(from_index(value))
     return value
+
+
+def compact(extent: Index, size: Index) -> Index:
+    """A valid extent, as one symbol if it has grown long: each reshape of a ragged tile would double it."""
+    if extent.size <= _LARGEST_EXTENT:
+        return extent
+    symbol = Symbol("extent", 0, size)
+    current().emit(Let(symbol, from_index(extent), current().span))
+    return index(symbol)
 
 
 def public(value: Value) -> Any:

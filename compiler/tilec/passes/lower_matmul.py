@@ -31,7 +31,7 @@ _READ_AS_FP32 = (FP16, BF16, INT8)
 
 # Stand for any row and column of a block.
 _DOWN, _ACROSS = Symbol("down", 0), Symbol("across", 0)
-_ELEMENT = (index(_DOWN), index(_ACROSS))
+_ELEMENT: Shape = (index(_DOWN), index(_ACROSS))
 
 
 class Products:

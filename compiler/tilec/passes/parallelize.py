@@ -120,7 +120,7 @@ def _collapse_inner(
 
 
 def _is_repeatable(prelude: list[Statement], inner: For, aliased: set[Buffer]) -> bool:
-    """Whether each task can run these for itself: they are scalar, write only their own, and read nothing that changes."""
+    """Whether each task can run these for itself: scalar code that writes its own, and reads nothing changing."""
     if any(isinstance(s, loops.Call | For | loops.Forever) for s in walk(prelude)):
         return False
     own = {

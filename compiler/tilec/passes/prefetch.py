@@ -47,7 +47,8 @@ def _with_hints(block: Block, rows: For | None, far: set[Buffer]) -> Block:
 
 def _streams(rows: For | None, walk: For, far: set[Buffer]) -> Iterator[Access]:
     """One access to each buffer that the walk reads or writes in order, and anew in each row."""
-    inner_symbols, seen = set(symbols_defined(rows.body if rows else [walk])), set()
+    inner_symbols = set(symbols_defined(rows.body if rows else [walk]))
+    seen: set[Buffer] = set()
     for access in accesses(walk):
         address = access.buffer.address(access.first)
         in_order = address.slope(walk.variable) == ONE and address.symbols & inner_symbols == {walk.variable}
