@@ -18,6 +18,7 @@ from tilec.launch.builds import Builds, compiling
 from tilec.launch.dispatch import Dispatcher
 from tilec.launch.options import Options, checked_options
 from tilec_runtime.errors import ArgumentError
+from tilec_runtime.ranks import end_job_on_uncaught_exception
 from tilec_runtime.targets import resolve_target
 
 _VARIANTS_KEPT = 64
@@ -49,6 +50,7 @@ class Kernel(Defined):
         for parameter in self.signature.parameters.values():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise CompileError(f"the kernel {self.name}() cannot take `{parameter}`", "name each of its parameters")
+        end_job_on_uncaught_exception()
         self._options = options or Options()
         self._builds = builds or Builds(self.name, definition)
         self._variants: dict[tuple[Any, ...], Kernel] = {}
@@ -71,7 +73,8 @@ class Kernel(Defined):
         `tiles` replaces the author's tile shapes: with the compiler's for "auto", or with the sizes given.
         """
         changes = checked_options(target, threads, interpret, tiles, comm)
-        key = tuple(changes.items())
+        # A communicator cannot be hashed. The variant keeps it alive, so its id stays its own.
+        key = tuple((name, id(value) if name == "comm" else value) for name, value in changes.items())
         if (variant := self._variants.get(key)) is None:
             if len(self._variants) >= _VARIANTS_KEPT:
                 self._variants.clear()
@@ -101,7 +104,7 @@ class Kernel(Defined):
         except TypeError as error:
             raise ArgumentError(f"{self.name}({', '.join(self.signature.parameters)}): {error}") from None
         bound.apply_defaults()
-        return self._builds.get(classify(self.signature, bound.arguments)).function
+        return self._builds.get(classify(self.signature, bound.arguments), self._options).function
 
 
 @overload

@@ -25,13 +25,14 @@ def model_name() -> str:
 
 
 def default_threads() -> int:
-    """OMP_NUM_THREADS, else the CPUs that the process may run on, capped by its cgroup's quota."""
+    """OMP_NUM_THREADS, else the CPUs that the process may run on, capped by its rank's share of the cgroup's quota."""
     if setting := os.environ.get("OMP_NUM_THREADS", "").strip():
         outermost = setting.partition(",")[0].strip()
         if not outermost.isdecimal() or int(outermost) < 1:
             raise ArgumentError(f"OMP_NUM_THREADS must be a positive integer, not {setting!r}")
         return int(outermost)
-    return min([len(os.sched_getaffinity(0)), *_cgroup_quotas()])
+    local_ranks = int(os.environ.get("MPI_LOCALNRANKS") or os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or 1)
+    return max(1, min(len(os.sched_getaffinity(0)), min([os.cpu_count() or 1, *_cgroup_quotas()]) // local_ranks))
 
 
 def _cpuinfo(*labels: str) -> str:

@@ -19,7 +19,8 @@ DECLINED = -1
 _DECLARATIONS = """
 typedef struct { int64_t kind; union { int64_t integer; double real; }; } tc_value;
 typedef struct { int site, count; const char *format; const tc_value *values; } tc_message;
-typedef struct { int (*print)(const tc_message *); int (*interrupted)(void); void *collective; } tc_host;
+typedef int (*tc_collective)(int, const char *, const char *, const char *, void *, void *, int, const int64_t *);
+typedef struct { int (*print)(const tc_message *); int (*interrupted)(void); tc_collective collective; } tc_host;
 typedef struct { int64_t low, high; int alignment; bool is_ndarray, written; } tc_operand;
 typedef struct { int first, second; bool may_coincide; } tc_pair;
 typedef struct {
@@ -145,6 +146,8 @@ def _ffi() -> Any:
 
 
 _stops = threading.local()
+exchanges = threading.local()
+"""Its `current` performs the collectives of the kernel that this thread is running."""
 
 
 class _Host:
@@ -159,6 +162,7 @@ class _Host:
         self._callbacks = (
             callback("int (*)(const tc_message *)", _print),
             callback("int (*)(void)", _run_signal_handlers),
+            callback("tc_collective", _collective),
         )
         self.pointer = ffi.new("tc_host *", self._callbacks)
 
@@ -195,6 +199,14 @@ def _report(failure: Any) -> int:
 
 def _print(message: Any) -> int:
     print(_text(message), file=sys.stdout)
+    return 0
+
+
+def _collective(site: int, *arguments: Any) -> int:
+    *words, source, destination, rank, shape = arguments
+    kind, combine, dtype = (_ffi().string(word).decode() for word in words)
+    addresses = (int(_ffi().cast("intptr_t", pointer)) for pointer in (source, destination))
+    exchanges.current(site, kind, combine, dtype, *addresses, tuple(shape[0:rank]))
     return 0
 
 

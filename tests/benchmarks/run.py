@@ -2,12 +2,13 @@
 
 import argparse
 
+import across_ranks
 import data_dependent
 import overheads
 import products
 import rowwise
 import torch
-from harness import check, medians
+from harness import Row, check, medians
 
 from tilec_runtime.cpu import default_threads, model_name
 from tilec_runtime.targets import resolve_target
@@ -23,12 +24,17 @@ def verdict(met, target):
 def race(row):
     contest = row.build()
     check(contest)
-    times = medians({"tilec": contest.ours, **contest.peers, **contest.limits})
-    ours = times["tilec"]
-    ratio = min(times[name] for name in contest.peers) / ours
-    notes = [f"{name} {times[name] * 1e3:.2f}" for name in contest.peers]
-    notes += [f"{times[name] / ours:.0%} of {name}" for name in contest.limits]
-    notes += [f"{contest.flops / ours / 1e9:.0f} GFLOP/s"] * bool(contest.flops)
+    return report(
+        row, medians({"tilec": contest.ours, **contest.peers, **contest.limits}), contest.limits, contest.flops
+    )
+
+
+def report(row, times, limits, flops=0):
+    ours, peers = times["tilec"], [name for name in times if name not in ("tilec", *limits)]
+    ratio = min(times[name] for name in peers) / ours
+    notes = [f"{name} {times[name] * 1e3:.2f}" for name in peers]
+    notes += [f"{times[name] / ours:.0%} of {name}" for name in limits]
+    notes += [f"{flops / ours / 1e9:.0f} GFLOP/s"] * bool(flops)
     outcome = verdict(ratio >= (row.must or 0), row.must)
     print(f"{row.name:30}{ours * 1e3:8.2f}{ratio:7.2f}x  {outcome:12}{', '.join(notes)}")
     return ratio
@@ -57,6 +63,8 @@ def main():
     for row in ROWS:
         if wanted(row.name):
             race(row)
+    if wanted("matmul_reduce_scatter"):
+        report(Row("matmul_reduce_scatter", None, 1.0), across_ranks.times(), ["the local product"])
     print("\nCosts, relative to the ordinary case")
     for name, build, most in COSTS:
         if wanted(name):

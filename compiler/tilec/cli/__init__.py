@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from tilec.cli import bench, cache, check, emit, info, listing, run
+from tilec.cli import bench, cache, check, emit, info, listing, ranks, run
 from tilec.cli.output import report_error
 from tilec_runtime.errors import Error
 
@@ -27,7 +27,11 @@ app.command()(cache.cache)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    ranks.report_for_duty()
     try:
-        app(arguments, prog_name="tilec")
+        app(arguments, prog_name="tilec", obj=arguments)
     except (Error, MemoryError) as error:
-        sys.exit(report_error(error))
+        ranks.leave(report_error(error))
+    except SystemExit as ending:
+        ranks.leave(int(ending.code or 0))

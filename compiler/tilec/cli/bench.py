@@ -5,20 +5,24 @@ from typing import Annotated
 import typer
 
 from tilec.cli.output import Status, counted, duration, report_verdict, say, say_rows
-from tilec.cli.parameters import Interpret, Program, Target, Threads, Values
+from tilec.cli.parameters import Interpret, Program, Ranks, Target, Threads, Values
+from tilec.cli.ranks import spread
 
 Seconds = Annotated[float, typer.Option(min=0, help="How long to spend timing the kernel, and then its golden.")]
 
 
 def bench(
+    context: typer.Context,
     program: Program,
     values: Values = None,
     seconds: Seconds = 1.0,
     target: Target = None,
     threads: Threads = None,
     interpret: Interpret = False,
+    ranks: Ranks = None,
 ) -> None:
     """Time a kernel beside its golden, once they are seen to agree."""
+    spread(context, ranks)
     from tilec.tools import calls
     from tilec.tools.backend import Backend
     from tilec.tools.check import judge
@@ -38,9 +42,9 @@ def bench(
 
     own = calls.fresh_copy(arguments)
     timing = measure(lambda: kernel(**own), seconds=seconds)
-    spread = f"median of {counted(timing.calls, 'call')}, fastest {duration(timing.fastest)}"
+    calls_made = f"median of {counted(timing.calls, 'call')}, fastest {duration(timing.fastest)}"
     rows = [
-        ("time", f"{duration(timing.median)} ({spread})"),
+        ("time", f"{duration(timing.median)} ({calls_made})"),
         ("bandwidth", f"{bytes_moved(arguments, outcome) / timing.median / 1e9:.2f} GB/s"),
     ]
     if golden and (flops := golden.flops(arguments)) is not None:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import typer
 
 from tilec.cli.output import Status, counted, report_error, report_verdict, say
-from tilec.cli.parameters import Interpret, Program, Target, Threads, Values
+from tilec.cli.parameters import Interpret, Program, Ranks, Target, Threads, Values
+from tilec.cli.ranks import spread
 from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainError
 
 if TYPE_CHECKING:
@@ -19,16 +20,19 @@ if TYPE_CHECKING:
 
 
 def check(
+    context: typer.Context,
     program: Program,
     values: Values = None,
     target: Target = None,
     threads: Threads = None,
     interpret: Interpret = False,
+    ranks: Ranks = None,
 ) -> None:
     """Compare a kernel, program or folder with its goldens.
 
     Without a golden file, the compiled code is compared with the interpreter.
     """
+    spread(context, ranks)
     from tilec.tools.backend import Backend
     from tilec.tools.subjects import find_subject, split_reference, subjects_in
     from tilec.tools.values import parse_assignments

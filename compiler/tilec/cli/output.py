@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import textwrap
 from collections.abc import Iterable
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.text import Text
 
-from tilec_runtime.errors import KernelError
+from tilec_runtime.errors import KernelError, ToolchainError
+from tilec_runtime.ranks import group_of
 
 if TYPE_CHECKING:
     from tilec.tools.check import Verdict
@@ -24,7 +26,15 @@ class Status(enum.IntEnum):
 
 def say(*parts: str | tuple[str, str], to_stderr: bool = False) -> None:
     """Prints a line made of plain strings and (string, style) pairs. Nothing is read as markup, wrapped or cut."""
-    Console(stderr=to_stderr, soft_wrap=True).print(Text.assemble(*parts))
+    if to_stderr or _rank() in (0, None):  # The first rank speaks for all.
+        Console(stderr=to_stderr, soft_wrap=True).print(Text.assemble(*parts))
+
+
+def _rank() -> int | None:
+    """None if this process is on its own, or MPI could not start."""
+    with contextlib.suppress(ToolchainError):
+        return world.rank if (world := group_of()).size > 1 else None
+    return None
 
 
 def say_rows(rows: Iterable[tuple[str, str]]) -> None:
@@ -37,7 +47,8 @@ def say_rows(rows: Iterable[tuple[str, str]]) -> None:
 def report_error(error: Exception) -> Status:
     message = f"out of memory: {error}" if isinstance(error, MemoryError) else str(error)
     labelled = "error:" in message.partition("\n")[0]
-    say(("" if labelled else "error: ", "bold red"), message, to_stderr=True)
+    place = "" if _rank() is None or message.startswith(("rank ", "the ranks")) else f"rank {_rank()}: "
+    say(("" if labelled else "error: ", "bold red"), place, message, to_stderr=True)
     return Status.FAILED if isinstance(error, KernelError) else Status.BAD_INPUT
 
 

@@ -20,6 +20,7 @@ Target = Annotated[
     str | None, typer.Option(help="avx512, avx2, neon or scalar. By default TILEC_TARGET, else the CPU's best.")
 ]
 Threads = Annotated[int | None, typer.Option(min=1, help="By default OMP_NUM_THREADS, else the CPUs available.")]
+Ranks = Annotated[int | None, typer.Option(min=1, max=256, help="Run as this many MPI ranks, on this machine.")]
 Interpret = Annotated[
     bool, typer.Option("--interpret", envvar="TILEC_INTERPRET", help="Use the interpreter instead of compiled code.")
 ]

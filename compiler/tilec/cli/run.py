@@ -6,7 +6,10 @@ from typing import Annotated
 import typer
 
 from tilec.cli.output import Status, counted, duration, report_verdict, say, say_rows
-from tilec.cli.parameters import Interpret, Program, Target, Threads, Values
+from tilec.cli.parameters import Interpret, Program, Ranks, Target, Threads, Values
+from tilec.cli.ranks import spread
+from tilec_runtime.errors import ArgumentError
+from tilec_runtime.ranks import group_of
 
 Output = Annotated[
     Path | None,
@@ -17,23 +20,30 @@ Output = Annotated[
 
 
 def run(
+    context: typer.Context,
     program: Program,
     values: Values = None,
     output: Output = None,
     target: Target = None,
     threads: Threads = None,
     interpret: Interpret = False,
+    ranks: Ranks = None,
 ) -> None:
     """Build and run a kernel, and summarise its results."""
+    spread(context, ranks)
     from tilec.tools import calls, data_files
     from tilec.tools.arrays import summarise
     from tilec.tools.backend import Backend
     from tilec.tools.check import judge
     from tilec.tools.subjects import find_subject
     from tilec.tools.timing import measure
-    from tilec.tools.values import parse_assignments
+    from tilec.tools.values import parse_assignments, with_rank
 
+    world = group_of()
+    if output and world.size > 1 and "{rank}" not in str(output):
+        raise ArgumentError(f"every rank would write {output}; put {{rank}} in its name")
     if output:
+        output = Path(with_rank(str(output)))
         data_files.check_destination(output)
     backend = Backend(target, threads, interpret)
     subject = find_subject(program)
@@ -42,7 +52,12 @@ def run(
 
     say((subject.name, "bold"), f"({calls.describe_arguments(arguments)}) on {backend}")
     outcome = calls.call(kernel, arguments)
-    say_rows((name, summarise(value)) for name, value in outcome.by_name().items())
+    summaries = world.share({name: summarise(value) for name, value in outcome.by_name().items()})
+    say_rows(
+        (f"rank {rank} " * (world.size > 1) + name, text)
+        for rank, rows in enumerate(summaries)
+        for name, text in rows.items()
+    )
 
     status = Status.FINE
     if not values and subject.golden and subject.golden.has_function:
@@ -52,5 +67,5 @@ def run(
         say(("time", "bold"), f"  {duration(timing.median)} (median of {counted(timing.calls, 'call')})")
     if output:
         data_files.write(output, outcome.by_name())
-        say(f"saved {output}")
+        say(f"saved {', '.join(world.share(str(output)))}")
     raise typer.Exit(status)

@@ -157,8 +157,8 @@ class Functions:
                 yield f"TC_PRINT(tc, {self._site(span)}, {string(template)}{c.fields(values)});"
             case loops.Call(routine, arguments):
                 yield from wrapped(f"{routine}(", map(c.argument, arguments), ");")
-            case loops.Collective(kind, combine, source, result, span):
-                what = map(string, (kind, combine, source.dtype.name))
+            case loops.Collective(kind, combine, dtype, source, result, span):
+                what = map(string, (kind, combine, dtype.name))
                 shape = f"(const int64_t[]){{{', '.join(map(c.index, source.shape))}}}"
                 items = ["tc", str(self._site(span)), *what, names[source], names[result], str(source.rank), shape]
                 yield from wrapped("TC_COLLECTIVE(", items, ");")

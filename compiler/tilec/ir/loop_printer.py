@@ -79,7 +79,7 @@ class _Printer:
                 yield f"print {show((template, *values))}"
             case loops.Call(routine, arguments):
                 yield f"{routine}({show(arguments)})"
-            case loops.Collective(kind, combine, source, result):
+            case loops.Collective(kind, combine, _, source, result):
                 yield f"{show(result)} = {kind}({show(source)}, {combine})"
             case loops.For(variable, start, stop, step, body):
                 yield f"for {show(variable)} in range({show((start, stop, step))}):"

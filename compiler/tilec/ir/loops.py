@@ -190,6 +190,7 @@ class Call:
 class Collective:
     kind: str
     combine: str
+    dtype: DType
     source: Buffer
     result: Buffer
     span: Span

@@ -60,6 +60,7 @@ def is_passed_by_value(buffer: Buffer) -> bool:
 class Build:
     def __init__(self, function: tile.Function) -> None:
         self.function = function
+        self.has_collectives = any(isinstance(statement, tile.Collective) for statement in tile.walk(function.body))
         self._compiled: dict[Hashable, Compiled] = {}
 
     def compiled(self, options: Options) -> Compiled:
@@ -98,27 +99,35 @@ class Builds:
         self._definition = definition
         self._builds: dict[tuple[Hashable, ...], Build] = {}
         self._warned: set[str] = set()
+        self._asks_for_ranks = False  # until it does, MPI is left alone
 
-    def get(self, arguments: Arguments) -> Build:
-        key = tuple(arguments.keys.values())
-        if build := self._builds.get(key):
+    def get(self, arguments: Arguments, options: Options) -> Build:
+        def key() -> tuple[Hashable, ...]:
+            return (*arguments.keys.values(), options.group.size if self._asks_for_ranks else None)
+
+        if build := self._builds.get(key()):
             return build
         with compiling:
-            if key not in self._builds:
+            if key() not in self._builds:
                 if len(self._builds) >= _BUILDS_KEPT:
                     del self._builds[next(iter(self._builds))]
-                self._builds[key] = Build(self._stage(arguments))
+                build = Build(self._stage(arguments, options))
+                self._builds[key()] = build
                 self._warn_of_many(arguments)
-            return self._builds[key]
+            return self._builds[key()]
 
-    def _stage(self, arguments: Arguments) -> tile.Function:
+    def _stage(self, arguments: Arguments, options: Options) -> tile.Function:
+        def world_size() -> int:
+            self._asks_for_ranks = True
+            return options.group.size
+
         translator, kinds = Translator(), dict(arguments.kinds)
         for name in kinds.keys() - arguments.tensors.keys() - arguments.scalars.keys():
             try:
                 kinds[name] = translator.value(kinds[name], name)
             except CompileError as error:
                 raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
-        return stage(translator.value(self._definition, self._name), kinds, world_size=lambda: 1)
+        return stage(translator.value(self._definition, self._name), kinds, world_size)
 
     def _warn_of_many(self, arguments: Arguments) -> None:
         for position, name in enumerate(arguments.keys):

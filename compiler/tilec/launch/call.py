@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tilec.ir.memory import Buffer
-from tilec.launch import aliasing, results, sizes, torch_tensors
+from tilec.launch import aliasing, exchanges, results, sizes, torch_tensors
 from tilec.launch.arguments import Arguments, Operand
 from tilec.launch.builds import Build, Compiled, is_passed_by_value
 from tilec.launch.options import Options
@@ -21,7 +22,7 @@ class Call:
     def __init__(self, build: Build, options: Options, arguments: Arguments, out: Any) -> None:
         self.function, self.options, self.arguments = build.function, options, arguments
         self.signature = signature = build.function.signature
-        self.symbols = sizes.bind_sizes(signature, arguments)
+        self.symbols = sizes.bind_sizes(signature, arguments, options)
 
         self.outputs = results.given_outputs(signature, self.symbols, out)
         self.given = {p.buffer: arguments.tensors[p.name] for p in signature.parameters if p.axes} | self.outputs
@@ -68,6 +69,7 @@ class Call:
         values = self._scalars() | {buffer: aliasing.address(each.array) for buffer, each in self.operands.items()}
         unchecked = [launch.Operand() for buffer in compiled.passed if not is_passed_by_value(buffer)]
         plan = self.plan(compiled, unchecked, [])
+        launch.exchanges.current = partial(exchanges.for_compiled, self.options, compiled.emitted.sites)
         if compiled.entry.call(plan.pointer, *(values[buffer] for buffer in compiled.passed)):
             raise compiled.error()
 
@@ -76,4 +78,4 @@ class Call:
 
         arrays = {buffer: np.array(number, buffer.dtype.numpy) for buffer, number in self._scalars().items()}
         arrays |= {buffer: operand.array for buffer, operand in self.operands.items()}
-        interpreter.run(self.function, arrays, self.symbols)
+        interpreter.run(self.function, arrays, self.symbols, partial(exchanges.for_interpreter, self.options))

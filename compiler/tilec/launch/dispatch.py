@@ -8,7 +8,7 @@ def scale(x=DEFAULT, by=2.0, *, out=None):
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,12 @@ class Dispatcher:
 
     def _miss(self, key: Any, values: tuple[Any, ...], out: Any) -> Any:
         complete = self._completed(values)
-        call = self._prepare(complete, out)
+        arguments = classify(self._signature, complete)
+        build = self._builds.get(arguments, self._options)
+        if build.has_collectives:
+            with self._options.group.in_step():
+                return Call(build, self._options, arguments, out).run()
+        call = Call(build, self._options, arguments, out)
         sizing = sizes.sizing_scalars(call.signature)
         self._sizing |= sizing
         is_keyed = key is not None and all(key[list(complete).index(name)][1] is not None for name in sizing)
@@ -96,11 +101,7 @@ class Dispatcher:
         return call.run()
 
     def _run(self, values: tuple[Any, ...], out: Any) -> Any:
-        return self._prepare(self._completed(values), out).run()
-
-    def _prepare(self, values: Mapping[str, Any], out: Any) -> Call:
-        arguments = classify(self._signature, values)
-        return Call(self._builds.get(arguments), self._options, arguments, out)
+        return self._miss(None, values, out)
 
     def _completed(self, values: tuple[Any, ...]) -> dict[str, Any]:
         complete = {}

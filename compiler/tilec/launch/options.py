@@ -10,6 +10,7 @@ from typing import Any, Literal
 from tilec.ir.tile import Tiles
 from tilec_runtime import cpu
 from tilec_runtime.errors import ArgumentError
+from tilec_runtime.ranks import Group, group_of
 from tilec_runtime.targets import Target, resolve_target
 
 MAX_THREADS = 1024
@@ -23,6 +24,11 @@ class Options:
     threads: int | None = None
     interpret: bool | None = None
     tiles: Tiles | Literal["auto"] | None = None
+    comm: Any = None
+
+    @property
+    def group(self) -> Group:
+        return group_of(self.comm)
 
     @cached_property
     def runnable_target(self) -> Target:
@@ -51,9 +57,15 @@ def checked_options(target: Any, threads: Any, interpret: Any, tiles: Any, comm:
         tiles = Tiles(tuple(map(int, tiles)))
     elif not (tiles is None or isinstance(tiles, Tiles) or (isinstance(tiles, str) and tiles == "auto")):
         raise ArgumentError(f'tiles must be "auto" or a list of positive sizes, not {tiles!r}')
-    if comm is not None and not (hasattr(comm, "Get_size") and comm.Get_size() == 1):
-        raise ArgumentError("comm must be an mpi4py communicator of one rank, as kernels run in a single process")
-    given = {"target": target, "threads": threads and int(threads), "interpret": interpret, "tiles": tiles}
+    if comm is not None and not (hasattr(comm, "Is_inter") and comm and not comm.Is_inter()):
+        raise ArgumentError(f"comm must be an mpi4py communicator that this rank belongs to, not {comm!r}")
+    given = {
+        "target": target,
+        "threads": threads and int(threads),
+        "interpret": interpret,
+        "tiles": tiles,
+        "comm": comm,
+    }
     return {name: value for name, value in given.items() if value is not None}
 
 

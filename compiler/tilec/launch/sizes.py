@@ -8,13 +8,14 @@ from tilec.ir.index import Index, Symbol
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Requirement, Signature
 from tilec.launch.arguments import Arguments, Array
+from tilec.launch.options import Options
 from tilec_runtime.errors import ArgumentError
 
 Symbols = dict[Symbol, int]
 
 
-def bind_sizes(signature: Signature, arguments: Arguments) -> Symbols:
-    symbols: Symbols = {signature.rank: 0} if signature.rank else {}
+def bind_sizes(signature: Signature, arguments: Arguments, options: Options) -> Symbols:
+    symbols: Symbols = {signature.rank: options.group.rank} if signature.rank else {}
     for parameter in signature.parameters:
         if parameter.symbol:
             symbols[parameter.symbol] = int(arguments.scalars[parameter.name])

@@ -63,9 +63,7 @@ class _Lowering:
             case tile.Print(message):
                 nests.emit(loops.Print(message.template, tuple(map(nests.element, message.values)), span))
             case tile.Collective(kind, combine, value, result):
-                source = nests.allocate(value.name, value.dtype.held, value.shape, span)
-                self._write(Write(Window.at(source), value, value.shape, span, value.tiles))
-                nests.emit(loops.Collective(kind, combine, source, result, span))
+                nests.emit(loops.Collective(kind, combine, value.dtype, self._contiguous(value), result, span))
             case tile.Loop(variable, start, stop, step, body, _, promised):
                 nests.emit(loops.For(variable, start, stop, step, self.block(body), span, "author", None, promised))
             case tile.If(condition, then, otherwise):
@@ -88,6 +86,17 @@ class _Lowering:
         if value.rank and value.op.kind != "reduce":
             self._context.note(value.span, "stored", f"{_label(value)} is stored: {self._placement.stored[value]}")
         self._nests.homes[value] = lambda position: Load(buffer, position)
+
+    def _contiguous(self, value: Value) -> Buffer:
+        """A buffer that holds just this value: the local tensor that it reads, or else a copy."""
+        window = tile.window_read(value) if value not in self._nests.homes else None
+        if window and window == Window.at(window.buffer) and not window.buffer.is_argument:
+            buffer = window.buffer
+            if (buffer.shape, buffer.dtype) == (value.shape, value.dtype.held):
+                return buffer
+        buffer = self._nests.allocate(name_of(value), value.dtype.held, value.shape, value.span)
+        self._write(Write(Window.at(buffer), value, value.shape, value.span, value.tiles))
+        return buffer
 
     def _write(self, write: Write) -> None:
         value, nests = write.value, self._nests

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tilec_runtime.cpu import default_threads
+from tilec_runtime.ranks import group_of
 from tilec_runtime.targets import resolve_target
 
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ class Backend:
         return kernel.options(target=self.target, threads=self.threads, interpret=self.interpret)
 
     def __str__(self) -> str:
+        ranks = f", on each of {size} ranks" if (size := group_of().size) > 1 else ""
         if self.interpret:
-            return "the interpreter"
+            return f"the interpreter{ranks}"
         threads = self.threads or default_threads()
-        return f"{resolve_target(self.target).name}, {threads} thread{'s' * (threads != 1)}"
+        return f"{resolve_target(self.target).name}, {threads} thread{'s' * (threads != 1)}{ranks}"

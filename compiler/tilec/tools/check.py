@@ -8,6 +8,7 @@ from tilec.tools.compare import Comparison, Tolerance, compare
 from tilec.tools.golden import golden_path
 from tilec.tools.subjects import Subject
 from tilec_runtime.errors import ArgumentError, KernelError
+from tilec_runtime.ranks import group_of
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,23 @@ def judge(subject: Subject, arguments: Arguments, outcome: Outcome, backend: Bac
             raise ArgumentError(
                 f"the interpreter has nothing to be compared with: {golden_path(subject.path)} is missing"
             )
-        return Verdict("the interpreter", compare(outcome, _interpret(subject, arguments), arguments))
+        return Verdict("the interpreter", _of_all_ranks(compare(outcome, _interpret(subject, arguments), arguments)))
 
     tolerance = subject.golden.tolerance(arguments)
-    comparison = compare(outcome, subject.golden.expect(arguments), arguments, tolerance)
+    comparison = _of_all_ranks(compare(outcome, subject.golden.expect(arguments), arguments, tolerance))
     if comparison.agrees or backend.interpret:
         return Verdict("the golden", comparison)
     return Verdict("the golden", comparison, _diagnose(subject, arguments, outcome, tolerance))
+
+
+def _of_all_ranks(own: Comparison) -> Comparison:
+    everyones: list[Comparison] = group_of().share(own)
+    if len(everyones) == 1:
+        return own
+    mismatches = tuple(f"rank {rank}: {line}" for rank, each in enumerate(everyones) for line in each.mismatches)
+    return Comparison(
+        mismatches, sum(each.elements for each in everyones), max(each.largest_error for each in everyones)
+    )
 
 
 def _interpret(subject: Subject, arguments: Arguments) -> Outcome:
@@ -52,8 +63,8 @@ def _diagnose(subject: Subject, arguments: Arguments, compiled: Outcome, toleran
         interpreted = _interpret(subject, arguments)
     except KernelError as error:
         return f"the interpreter finds a fault in the kernel: {error}"
-    if compare(compiled, interpreted, arguments, tolerance).agrees:
+    if _of_all_ranks(compare(compiled, interpreted, arguments, tolerance)).agrees:
         return "the compiled code agrees with the interpreter, so the kernel or the golden is wrong"
-    if compare(compiled, interpreted, arguments).agrees:
+    if _of_all_ranks(compare(compiled, interpreted, arguments)).agrees:
         return "the compiled code and the interpreter differ by rounding only, which this tolerance does not allow"
     return "the compiled code and the interpreter disagree, which points to a bug in tilec"

@@ -20,6 +20,7 @@ from tilec.tools import compare
 from tilec.tools.arrays import is_float
 from tilec.tools.calls import Arguments, Outcome, as_results, fresh_copy, tensors_of
 from tilec_runtime.errors import ArgumentError
+from tilec_runtime.ranks import group_of
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,10 @@ class Golden:
         function = self._function()
         if function is None:
             raise self._error(f"there is no function {self.kernel_name}_golden")
+        world, wanted = group_of(), inspect.signature(function).parameters.keys() - arguments.keys()
+        about_ranks = {"rank": world.rank, "ranks": world.share(arguments) if "ranks" in wanted else None}
         with _running(self.path):
-            yield _bound(function, arguments)
+            yield _bound(function, {**{name: about_ranks[name] for name in wanted & about_ranks.keys()}, **arguments})
 
     def tolerance(self, arguments: Arguments) -> compare.Tolerance:
         match setting := self._evaluate("tolerance", arguments):
@@ -117,8 +120,9 @@ class Golden:
 
     def _case(self, name: str, case: Any) -> Case:
         def build() -> Arguments:
+            place = {"rank": group_of().rank, "world_size": group_of().size}
             with _running(self.path):
-                arguments = case() if callable(case) else case
+                arguments = _bound(case, place)() if callable(case) else case
             if not isinstance(arguments, Mapping):
                 raise self._error(
                     f"{self.kernel_name}_cases must hold dicts of arguments, "

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilec.tools.calls import Arguments, Outcome, tensors_of
+from tilec_runtime.ranks import group_of
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,15 @@ class Timing:
 def measure(function: Callable[[], object], *, seconds: float, max_calls: int = 100_000) -> Timing:
     """Calls `function` at least once, until the time or the calls run out. The caller has warmed it up."""
     samples: list[float] = []
+    world = group_of()
     deadline = time.perf_counter() + seconds
     while True:
         start = time.perf_counter()
         function()
         end = time.perf_counter()
         samples.append(end - start)
-        if end >= deadline or len(samples) == max_calls:
+        # Ranks must make the same number of calls.
+        if any(world.share(end >= deadline)) or len(samples) == max_calls:
             return Timing(statistics.median(samples), min(samples), len(samples))
 
 

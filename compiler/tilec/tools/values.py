@@ -12,6 +12,7 @@ import numpy as np
 from tilec.tools import data_files
 from tilec.tools.arrays import DTYPE_NAMES, Array, is_float, parse_dtype, parse_shape
 from tilec_runtime.errors import ArgumentError
+from tilec_runtime.ranks import group_of
 
 _GENERATED = re.compile(r"(random|zeros|ones):(.*)")
 _ARCHIVE = re.compile(r"(.+\.(?:npz|safetensors))(?::(.+))?")
@@ -37,10 +38,14 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if name in values:
             raise ArgumentError(f"{name} is given twice")
         try:
-            values[name] = parse_value(text, seed=name)
+            values[name] = parse_value(with_rank(text), seed=name + " " * group_of().rank)
         except ArgumentError as error:
             raise ArgumentError(f"{name}: {error}") from error
     return values
+
+
+def with_rank(text: str) -> str:
+    return text.replace("{rank}", str(group_of().rank))
 
 
 def parse_value(text: str, seed: str = "") -> Any:

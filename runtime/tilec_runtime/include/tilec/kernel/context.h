@@ -53,7 +53,7 @@ enum { TC_NO_SITE = -1 };
 typedef struct {
     int (*print)(const tc_message *message);
     int (*interrupted)(void);
-    int (*collective)(const char *kind, const char *combine, const char *dtype, const void *source, void *destination,
+    int (*collective)(int site, const char *kind, const char *combine, const char *dtype, const void *source, void *destination,
                       int rank, const int64_t *source_shape);
 } tc_host;
 
@@ -108,11 +108,11 @@ TC_COLD int tc_fail(tc_context *tc, const tc_message *message) {
 #define TC_PRINT(tc, site, format, ...) \
     TC_ASK_HOST(tc, (tc)->host && (tc)->host->print && (tc)->host->print(TC_MESSAGE(site, format, __VA_ARGS__)))
 
-/* The arguments after `site` are those of tc_host's `collective`. */
+/* The arguments from `site` on are those of tc_host's `collective`. */
 #define TC_COLLECTIVE(tc, site, ...) \
     do { \
         if (!(tc)->host || !(tc)->host->collective) return TC_FAIL(tc, site, "there are no other ranks to talk to"); \
-        TC_ASK_HOST(tc, (tc)->host->collective(__VA_ARGS__)); \
+        TC_ASK_HOST(tc, (tc)->host->collective(site, __VA_ARGS__)); \
     } while (0)
 
 /* Interrupts. A kernel installs no signal handler: once it has run for a while it asks the host, now and then. */

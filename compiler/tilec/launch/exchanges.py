@@ -1,0 +1,51 @@
+"""Performs the collectives that a running kernel asks for."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+
+import numpy as np
+
+from tilec.diagnostics import Span
+from tilec.ir.dtypes import DTYPES
+from tilec.ir.tile import Collective
+from tilec.launch.arguments import Array
+from tilec.launch.options import Options
+from tilec_runtime.collectives import exchange
+from tilec_runtime.errors import KernelError
+
+
+def for_interpreter(options: Options, collective: Collective, source: Array, destination: Array) -> None:
+    names = collective.kind, collective.combine, collective.value.dtype.name
+    _exchange(options, collective.span, *names, source, destination)
+
+
+def for_compiled(
+    options: Options, sites: tuple[Span, ...], site: int, kind: str, combine: str, dtype: str,
+    source: int, destination: int, shape: tuple[int, ...],
+) -> None:  # fmt: skip
+    held, count, ranks = DTYPES[dtype].held.numpy, math.prod(shape), options.group.size
+    result_count = {"all_reduce": count, "reduce_scatter": count // ranks, "all_gather": count * ranks}[kind]
+
+    def array(address: int, size: int) -> Array:
+        return np.frombuffer(memoryview((ctypes.c_char * (size * held.itemsize)).from_address(address)), held)
+
+    _exchange(
+        options,
+        sites[site],
+        kind,
+        combine,
+        dtype,
+        array(source, count).reshape(shape),
+        array(destination, result_count),
+    )
+
+
+def _exchange(
+    options: Options, span: Span, kind: str, combine: str, dtype: str, source: Array, destination: Array
+) -> None:
+    try:
+        exchange(options.group, kind, combine, dtype, source, destination)
+    except KernelError as error:
+        raise KernelError(f"{error}\nrank {options.group.rank} was waiting at {span}") from None

@@ -1,0 +1,59 @@
+"""all_reduce, reduce_scatter and all_gather.
+
+MPI moves the bytes, and each rank combines its own share in rank order. So the bits of a sum do not depend on MPI's
+choice of algorithm, and NaN passes through a maximum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tilec_runtime.ranks import Group, wait
+
+Array = np.ndarray[Any, Any]
+
+LARGEST_MESSAGE = 1 << 30  # in bytes; MPI counts them in a C int
+_COMBINES = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+
+
+def exchange(group: Group, kind: str, combine: str, dtype: str, source: Array, destination: Array) -> None:
+    """Both arrays are contiguous. `dtype` is the kernel's name for them, which for 16-bit floats is not their own."""
+    operation = kind if kind == "all_gather" else f"{kind} ({combine})"
+    group.agree(f"is in {operation} of {dtype} {list(source.shape)}")
+    shares = np.array_split(destination.reshape(-1), group.size)
+    if kind == "all_gather":
+        shares[group.rank][:] = source.reshape(-1)
+    else:
+        mine = destination.reshape(-1) if kind == "reduce_scatter" else shares[group.rank]
+        _reduce(group, np.array_split(source.reshape(-1), group.size), combine, mine)
+    if kind != "reduce_scatter":
+        _swap(group, [shares[group.rank]] * group.size, shares)
+
+
+def _reduce(group: Group, shares: list[Array], combine: str, total: Array) -> None:
+    first_other = int(group.rank == 0)  # its share can arrive in the total itself
+    parts = [
+        shares[rank] if rank == group.rank else total if rank == first_other else np.empty_like(total)
+        for rank in range(group.size)
+    ]
+    _swap(group, shares, parts)
+    with np.errstate(all="ignore"):
+        _COMBINES[combine](parts[0], parts[1], out=total)
+        for part in parts[2:]:
+            _COMBINES[combine](total, part, out=total)
+
+
+def _swap(group: Group, outgoing: list[Array], incoming: list[Array]) -> None:
+    """Sends outgoing[r] to each other rank r, and receives incoming[r] from it."""
+    others = [(group.rank + distance) % group.size for distance in range(1, group.size)]
+    requests = [group.comm.Irecv(message, rank) for rank in reversed(others) for message in _messages(incoming[rank])]
+    requests += [group.comm.Isend(message, rank) for rank in others for message in _messages(outgoing[rank])]
+    wait(requests)
+
+
+def _messages(array: Array) -> Iterator[Array]:
+    data = array.view(np.uint8)
+    return (data[start : start + LARGEST_MESSAGE] for start in range(0, len(data), LARGEST_MESSAGE))

@@ -1,0 +1,64 @@
+"""matmul_reduce_scatter on two ranks of one thread each. Run as a script, this is one of the ranks."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+
+import numpy as np
+import torch
+import torch.distributed as distributed
+from harness import ROUNDS, Race, as_torch, check, normal
+
+import tilec
+from tilec.cli.ranks import local_environment, local_launcher
+
+RANKS, SIZE = 2, 1024
+
+
+def times():
+    """The median seconds of each contender, and of the limit."""
+    environment = local_environment(RANKS) | {"GLOO_SOCKET_IFNAME": "lo"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*local_launcher(RANKS), sys.executable, __file__, folder]
+        return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def _one_rank(folder):
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=world.rank, world_size=RANKS)
+    a, b, whole = (normal(SIZE, SIZE, seed=seed + 3 * world.rank) for seed in range(3))
+    share = normal(SIZE // RANKS, SIZE)
+
+    def with_torch():
+        distributed.reduce_scatter_tensor(as_torch(share), torch.mm(as_torch(a), as_torch(b), out=as_torch(whole)))
+        return share
+
+    def with_numpy():
+        world.Reduce_scatter_block(np.matmul(a, b, out=whole), share)
+        return share
+
+    ours = partial(tilec.load("matmul_reduce_scatter").matmul_reduce_scatter, a, b, out=share)
+    peers = {"torch with Gloo": with_torch, "numpy with mpi4py": with_numpy}
+    check(Race(ours, peers))
+    contenders = {"tilec": ours, **peers, "the local product": partial(tilec.load("matmul").matmul, a, b, out=whole)}
+    samples = {name: [] for name in contenders}
+    for _ in range(4 * ROUNDS):
+        for name, function in contenders.items():
+            function()
+            world.Barrier()
+            start = time.perf_counter()
+            function()
+            samples[name].append(world.allreduce(time.perf_counter() - start, MPI.MAX))
+    distributed.destroy_process_group()
+    if world.rank == 0:
+        print(json.dumps({name: statistics.median(seconds) for name, seconds in samples.items()}))
+
+
+if __name__ == "__main__":
+    _one_rank(sys.argv[1])
