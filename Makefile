@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The release that the comparisons with PyTorch are made against.
 TORCH := torch==2.13.0
 
-.PHONY: run test lint bench torch
+.PHONY: run test test-all lint bench torch gpt2
 
 run: $(VENV)/.tilec
 	$(BIN)/tilec run softmax
@@ -13,16 +13,23 @@ run: $(VENV)/.tilec
 test: $(VENV)/.tilec-dev
 	$(BIN)/python -m pytest -n auto
 
+# `test` lets most kernels take turns on the targets. This builds each of them for every target.
+test-all: $(VENV)/.tilec-dev
+	$(BIN)/python -m pytest -n auto --exhaustive
+
 lint: $(VENV)/.tilec-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: torch
+bench: $(VENV)/.tilec-bench
 	$(BIN)/python tests/benchmarks/run.py
 
-# Tests that need PyTorch are skipped until this has run.
-torch: $(VENV)/.tilec-bench
+gpt2: $(VENV)/.tilec-gpt2
+	$(BIN)/python programs/gpt2/generate.py
+
+# Tests that need PyTorch or POT are skipped until this has run.
+torch: $(VENV)/.tilec-torch
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -33,6 +40,14 @@ $(VENV)/.tilec: pyproject.toml | $(BIN)/python
 
 $(VENV)/.tilec-dev: pyproject.toml | $(BIN)/python
 	$(INSTALL) -e '.[dev]'
+	@touch $@
+
+$(VENV)/.tilec-torch: pyproject.toml | $(BIN)/python
+	$(INSTALL) $(TORCH) POT
+	@touch $@
+
+$(VENV)/.tilec-gpt2: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e '.[gpt2]'
 	@touch $@
 
 $(VENV)/.tilec-bench: pyproject.toml | $(BIN)/python

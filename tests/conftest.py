@@ -1,10 +1,15 @@
 import os
 import shutil
 import tempfile
+import zlib
 
 import pytest
 
 from tilec_runtime.targets import available_targets
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="run every test on every target")
 
 
 def pytest_configure(config):
@@ -16,6 +21,28 @@ def pytest_configure(config):
     os.environ["TILEC_CACHE_DIR"] = directory
     for name in ("TILEC_TARGET", "TILEC_INTERPRET"):
         os.environ.pop(name, None)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Nearly all the time goes to C builds, so the usual run leaves out those that are most like others."""
+    if not config.getoption("exhaustive"):
+        left_out = {item for item in items if item.get_closest_marker("exhaustive") or _is_out_of_turn(item)}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
+
+
+def _is_out_of_turn(item):
+    """Whether a `one_target` test is on another target than its own, which its name picks unless the mark does."""
+    marker = item.get_closest_marker("one_target")
+    if not marker or not hasattr(item, "callspec"):
+        return False
+    parameters = item.callspec.params
+    name = parameters["target"].name if "target" in parameters else parameters.get("backend")
+    names = [target.name for target in available_targets()]
+    if name not in names:
+        return False
+    turn = marker.kwargs.get("turn", zlib.crc32(item.name.replace(name, "").encode()))
+    return name != names[turn % len(names)]
 
 
 @pytest.fixture(params=available_targets(), ids=lambda target: target.name)

@@ -45,8 +45,10 @@ def for_dtypes(dtypes, compiled=DTYPES):
     cases = []
     for dtype in dtypes:
         cases.append(pytest.param(dtype, INTERPRET, id=f"interpreter-{dtype_name(dtype)}"))
-        for name in targets if dtype is np.float32 else [next(turns)] if dtype in compiled else []:
-            cases.append(pytest.param(dtype, {"target": name}, id=f"{name}-{dtype_name(dtype)}"))
+        usual = targets if dtype is np.float32 else [next(turns)] if dtype in compiled else []
+        for name in targets:
+            marks = () if name in usual else pytest.mark.exhaustive
+            cases.append(pytest.param(dtype, {"target": name}, id=f"{name}-{dtype_name(dtype)}", marks=marks))
     return pytest.mark.parametrize(("dtype", "backend"), cases)
 
 

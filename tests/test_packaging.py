@@ -18,7 +18,7 @@ def run(*command, cwd):
     return done.stdout
 
 
-def test_the_installed_wheel_checks_fillpad(tmp_path):
+def test_the_installed_wheel_checks_fillpad(tmp_path, pytestconfig):
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, cwd=ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
@@ -35,4 +35,6 @@ def test_the_installed_wheel_checks_fillpad(tmp_path):
     (site_packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
     assert run(python, "-c", "import tilec; print(tilec.__file__)", cwd=tmp_path).startswith(str(prefix))
-    assert "agrees with the golden" in run(prefix / "bin" / "tilec", "check", "fillpad", cwd=tmp_path)
+    # Without values, it makes a build for nearly each of the golden's cases.
+    values = [] if pytestconfig.getoption("exhaustive") else ["x=random:37x45:fp32", "valid_shape=(20,24)"]
+    assert "agrees with the golden" in run(prefix / "bin" / "tilec", "check", "fillpad", *values, cwd=tmp_path)

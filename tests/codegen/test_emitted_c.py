@@ -15,6 +15,7 @@ int64_t TC_LANES _Bool __LINE__ linux errno x_stride0 k_kernel k_worker1 result 
 INFINITY tc_min free u884cu6570 running_sum""".split()  # noqa: SIM905
 
 
+@pytest.mark.one_target(turn=0)
 def test_no_name_collides_with_c_or_with_ours(target):
     tensors, scalars = NAMES[::2], NAMES[1::2]
     lines = [f"@jit\ndef k(x, {', '.join(f'{name}: Scalar()' for name in scalars)}):", "last = x"]

@@ -14,7 +14,7 @@ from tilec.launch.builds import Builds
 from tilec.launch.call import Call
 from tilec.launch.options import Options
 from tilec.tools.subjects import bundled_programs, subjects_in
-from tilec_runtime import toolchain
+from tilec_runtime import cache, toolchain
 from tilec_runtime.targets import TARGETS
 
 pytestmark = pytest.mark.skipif(
@@ -23,6 +23,13 @@ pytestmark = pytest.mark.skipif(
 )
 NEON = TARGETS["neon"]
 FLAGS = [flag for flag in toolchain.flags(NEON) if flag != "-shared"] + ["-march=armv8.2-a+dotprod", "-Wall", "-Werror"]
+# Between them these have vector maths, reductions, products, sorting and scattering.
+USUAL = {"softmax", "matmul", "moe_route", "bincount"}
+SUBJECTS = [
+    pytest.param(subject, id=subject.name, marks=() if subject.name in USUAL else pytest.mark.exhaustive)
+    for path in bundled_programs()
+    for subject in subjects_in(path)
+]
 MAIN = """
 #include <stdio.h>
 static void *next_array(size_t bytes) {{
@@ -41,17 +48,12 @@ int main(void) {{
 """
 
 
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("libraries")
+def library(name):
+    def build(path):
+        source = toolchain.INCLUDE_DIR / "tilec" / f"{name}.c"
+        subprocess.run(["aarch64-linux-gnu-gcc", "-c", source, "-o", path, *FLAGS], check=True)
 
-    def built(name):
-        if not (path := folder / f"{name}.o").exists():
-            source = toolchain.INCLUDE_DIR / "tilec" / f"{name}.c"
-            subprocess.run(["aarch64-linux-gnu-gcc", "-c", source, "-o", path, *FLAGS], check=True)
-        return path
-
-    return built
+    return cache.fetch("neon", [name], f"{name}.o", build)
 
 
 def _ragged_case(subject):
@@ -64,13 +66,15 @@ def _ragged_case(subject):
     return max((case.arguments() for case in subject.listed_cases()), key=lambda a: size(a) * (size(a) < 40_000))
 
 
-@pytest.mark.parametrize("subject", [s for p in bundled_programs() for s in subjects_in(p)], ids=lambda s: s.name)
-def test_a_bundled_kernel_agrees_with_the_interpreter(subject, library, tmp_path):
+@pytest.mark.parametrize("subject", SUBJECTS)
+def test_a_bundled_kernel_agrees_with_the_interpreter(subject, tmp_path):
     kernel = subject.kernel
     bound = kernel.signature.bind(**_ragged_case(subject))
     bound.apply_defaults()
     arguments = classify(kernel.signature, bound.arguments)
-    call = Call(Builds(kernel.name, kernel.definition).get(arguments), Options(interpret=True), arguments, None)
+    call = Call(
+        Builds(kernel.name, kernel.definition).get(arguments, Options()), Options(interpret=True), arguments, None
+    )
     emitted = generate(call.function, NEON)
     buffers = [argument for argument in emitted.arguments if argument in call.operands]
     arrays = [call.operands[buffer].array for buffer in buffers]

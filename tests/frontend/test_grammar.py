@@ -27,6 +27,7 @@ f(), f(a,), f(a, *b, c, d=1, **e), f(a for a in b), a.b.c(d)[e]
 0, 1_000, 0x_fF, 0o17, 0b11, 1., .5, 1e-12, 1.5E+3, 1_0.0_1
 None, True, False, ...
 "a" 'b', "\n\"", r'\d', '''a'b''', "", "#"
+f"{a} and {b[0]:.2f}{c}.", f""
 loop_n + iffy + not_x + in_ + lambda_ + Nonesuch + format + 行数 + ﬁ
 """.strip().split("\n")
 
@@ -50,8 +51,18 @@ PROGRAMS = [
 ]
 
 
+def dumped(tree):
+    """Our f-strings hold each format as plain text, and may have empty text between their fields."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.JoinedStr):
+            node.values = [part for part in node.values if part.value != ""]
+        elif isinstance(node, ast.FormattedValue) and not isinstance(node.format_spec, ast.Constant):
+            node.format_spec = node.format_spec.values[0] if node.format_spec else ast.Constant("")
+    return ast.dump(tree)
+
+
 def assert_parsed_as_python(text):
-    assert ast.dump(parse(read_source("t.tile", text))) == ast.dump(ast.parse(text))
+    assert dumped(parse(read_source("t.tile", text))) == dumped(ast.parse(text))
 
 
 @pytest.mark.parametrize("text", EXPRESSIONS + PROGRAMS)

@@ -1,10 +1,13 @@
+import itertools
 import random
 
 import numpy as np
 import pytest
 
 import tilec
-from kernels import assert_all_same, assert_same, kernel, sample
+from kernels import assert_all_same, assert_same, kernel, returning, sample
+
+pytestmark = pytest.mark.one_target
 
 
 def test_loop_bounds_are_pythons(backend):
@@ -129,6 +132,21 @@ def test_while_and_short_circuits(backend):
     assert k(np.zeros(4, np.int64), 1) == (4, 0, False, 0, 4.0)
 
 
+def test_chains_of_three_run_time_conditions(backend):
+    expressions = ["a or b or c", "a and b and c", "a or b and c", "a and b or c", "not (a or b or c)"]
+    k = kernel(returning("x", expressions, "a, b, c = x[0] > 0, x[1] > 0, x[2] > 0"), backend)
+    for a, b, c in itertools.product([False, True], repeat=3):
+        expected = tuple(eval(expression, {"a": a, "b": b, "c": c}) for expression in expressions)
+        assert k(np.array([a, b, c], np.int32)) == expected
+
+
+def test_a_chain_stops_at_the_operand_that_decides_it(backend):
+    k = kernel(returning("x", ["x[0] > 0 or x[1] > 0 or x[2] > 0", "x[0] < 1 and x[1] < 1 and x[2] < 1"]), backend)
+    assert k(np.array([1])) == k(np.array([0, 1])) == (True, False)
+    with pytest.raises(tilec.KernelError, match="index 2 is out of range"):
+        k(np.array([0, 0]))
+
+
 def test_assert_names_the_line_and_the_values(backend):
     source = """
     @jit
@@ -226,6 +244,6 @@ def test_random_programs_mean_what_they_do_in_python(seed):
     assert_runs_as_in_python(seed, {"interpret": True})
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(6, 12))])
 def test_random_programs_compile_to_what_they_do_in_python(seed):
     assert_runs_as_in_python(seed, {})

@@ -8,6 +8,8 @@ import pytest
 import tilec
 from kernels import BF16, assert_all_same, assert_same, kernel, returning
 
+pytestmark = pytest.mark.one_target
+
 
 def spread(values, dtype=np.float32):
     """Repeated, so that each value lands in several lanes and in the tail."""

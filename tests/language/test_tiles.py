@@ -6,6 +6,7 @@ import pytest
 import tilec
 from kernels import assert_all_same, assert_same, kernel, returning, sample
 
+pytestmark = pytest.mark.one_target
 X = sample((10, 21))
 
 

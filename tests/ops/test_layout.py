@@ -25,6 +25,7 @@ def test_layout_ops_carry_the_valid_shape(dtype, backend):
         assert_all_same(kernel(source, backend)(x, rows), expected)
 
 
+@pytest.mark.one_target
 def test_dynamic_shapes(backend):
     x = sample((4, 6, 10))
     expected = {
@@ -40,6 +41,7 @@ def test_dynamic_shapes(backend):
     assert_all_same(kernel(returning("x", expected, "a, b, c = x.shape"), backend)(x), expected)
 
 
+@pytest.mark.one_target
 def test_a_valid_region_must_stay_a_box(backend):
     source = """
     @jit

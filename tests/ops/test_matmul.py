@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from kernels import (
+    BF16,
     FLOATS,
     assert_all_same,
     assert_same,
@@ -32,6 +33,7 @@ def test_products_use_valid_elements_only(dtype, backend):
         assert_all_same(kernel(source, backend)(x, y, rows, depth), expected)
 
 
+@pytest.mark.one_target
 def test_sixteen_bit_operands_are_rounded_and_their_sum_is_not(backend):
     x = np.full((2, 2), 2048, np.float16)
     (result,) = kernel(returning("x", ["matmul(x + 1, x, DT_FP32)"]), backend)(x)
@@ -48,9 +50,15 @@ AROUND_BLOCKS = [
     *((m, k, 21) for m in (1, 7) for k in (0, 1, 3, 15, 17, 63, 65, 255, 257, 511, 513, 2047, 2049, 4097)),
     *((m, 67, n) for m in (3, 7) for n in (0, 1, 7, 15, 16, 17, 31, 33, 47, 49, 63, 64, 65, 255, 257, 1031)),
 ]
+# fp32 and int8 have instructions of their own on each target. The others differ from fp32 in width or in packing.
+SWEPT = [
+    np.float32,
+    np.int8,
+    *(pytest.param(t, marks=pytest.mark.one_target(turn=i)) for i, t in enumerate([np.float64, np.float16, BF16])),
+]
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS, np.int8], ids=dtype_name)
+@pytest.mark.parametrize("dtype", SWEPT, ids=dtype_name)
 def test_sizes_around_every_block_with_nan_in_the_padding(dtype, target):
     def padded(values, order):
         whole = np.full((values.shape[0] + 2, values.shape[1] + 2), 127 if dtype is np.int8 else np.nan, dtype, order)
@@ -80,6 +88,7 @@ def k(a, b, weights, scales):
 """
 
 
+@pytest.mark.one_target
 def test_products_fuse_on_both_sides(target):
     arguments = sample((123, 70)), sample((70, 141), seed=1), sample((77, 70), np.int8), sample(77)
     for actual, expected in zip(

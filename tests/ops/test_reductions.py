@@ -1,6 +1,7 @@
 """Reductions and scans, on a tile of which `rows` by `columns` elements are valid."""
 
 import numpy as np
+import pytest
 
 from kernels import (
     DTYPES,
@@ -52,6 +53,7 @@ def test_reductions_cover_valid_elements_only(dtype, backend):
             assert_same(result, value, f"{name} over {rows}x{columns}", ulps=1)
 
 
+@pytest.mark.one_target
 def test_several_axes_at_once(backend):
     x = sample((3, 4, 5, 19))
     expected = {

@@ -5,6 +5,7 @@ import pytest
 
 from kernels import INTERPRET, assert_same, kernel, sample
 
+pytestmark = pytest.mark.one_target
 BODIES = {
     "sums over each axis": "return sum(x, 0), sum(x, 1), sum(x), amax(x, 0), argmin(x, 1), mean(x * x, 0)",
     "a transposing copy": "return transpose(x, 0, 1) + 1, reshape(x, [-1])[1::3]",

@@ -1,8 +1,10 @@
-"""Every case of every bundled program, on the interpreter and on each target."""
+"""Every case of every bundled program, on the interpreter and compiled."""
 
 import pytest
 
+from tilec.launch.arguments import classify
 from tilec.tools.backend import Backend
+from tilec.tools.calls import bind
 from tilec.tools.check import check
 from tilec.tools.subjects import bundled_programs, subjects_in
 
@@ -15,14 +17,17 @@ def test_every_bundled_kernel_has_a_golden_and_cases():
         assert subject.listed_cases() and subject.golden.has_function, subject.name
 
 
-@pytest.mark.parametrize(
-    ("subject", "case"),
-    [
-        pytest.param(subject, case, id=f"{subject.name}-{case.name}")
-        for subject in SUBJECTS
-        for case in subject.listed_cases()
-    ],
-)
+def cases_of(subject):
+    """Cases that share the first one's build meet every target. Other dtypes and constants take turns on them."""
+    builds = {}
+    for case in subject.listed_cases():
+        keys = classify(subject.kernel.signature, bind(subject.kernel, case.arguments())).keys
+        turn = builds.setdefault(tuple(keys.values()), len(builds))
+        marks = pytest.mark.one_target(turn=turn) if turn else ()
+        yield pytest.param(subject, case, id=f"{subject.name}-{case.name}", marks=marks)
+
+
+@pytest.mark.parametrize(("subject", "case"), [case for subject in SUBJECTS for case in cases_of(subject)])
 def test_agrees_with_its_golden(subject, case, backend):
     verdict = check(subject, case.arguments(), Backend(**backend))
     assert verdict.comparison.agrees, "\n".join([*verdict.comparison.mismatches, verdict.diagnosis or ""])

@@ -14,6 +14,7 @@ def system(tmp_path, monkeypatch):
     """Eight CPUs, and a function that writes the files that describe them."""
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)))
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(cpu, "_CPUINFO", tmp_path / "cpuinfo")
     monkeypatch.setattr(cpu, "_OWN_CGROUPS", tmp_path / "cgroup")
     monkeypatch.setattr(cpu, "_CGROUP_ROOT", tmp_path)

@@ -7,12 +7,13 @@ import platform
 import shlex
 import shutil
 import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from tilec_runtime import cache
 
 from . import kernels
 from .vocabulary import OPS, STORAGE
@@ -72,14 +73,15 @@ def cpu_features():
 
 @functools.cache
 def executable(target):
-    """The command that starts the driver."""
+    """The command that starts the driver, which all workers share through the run's cache."""
     compiler, emulator = toolchain(target)
-    folder = Path(tempfile.mkdtemp(prefix="tilec-simd-"))
-    atexit.register(shutil.rmtree, folder)
-    (folder / "kernels.inc").write_text(kernels.source())
-    command = [*compiler, *target.flags, f"-I{folder}", HERE / "driver.c", "-o", folder / "driver", "-lm"]
-    subprocess.run(command, check=True)
-    return [*emulator, folder / "driver"]
+
+    def build(driver):
+        driver.with_name("kernels.inc").write_text(kernels.source())
+        command = [*compiler, *target.flags, f"-I{driver.parent}", HERE / "driver.c", "-o", driver, "-lm"]
+        subprocess.run(command, check=True)
+
+    return [*emulator, cache.fetch("driver", [target.name], "driver", build)]
 
 
 @functools.cache
