@@ -4,6 +4,7 @@ import argparse
 
 import across_ranks
 import data_dependent
+import language_model
 import overheads
 import products
 import rowwise
@@ -13,7 +14,7 @@ from harness import Row, check, medians
 from tilec_runtime.cpu import default_threads, model_name
 from tilec_runtime.targets import resolve_target
 
-ROWS = [*rowwise.ROWS, *products.ROWS, *data_dependent.ROWS]
+ROWS = [*rowwise.ROWS, *products.ROWS, *data_dependent.ROWS, *language_model.ROWS]
 COSTS = [*rowwise.COSTS, *products.COSTS, *data_dependent.COSTS, *overheads.COSTS]
 
 

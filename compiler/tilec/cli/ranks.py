@@ -61,15 +61,14 @@ def _supervise(job: subprocess.Popen[bytes], records: list[Path]) -> int:
     """The launcher's own status cannot be trusted after a kill, so each rank records its own."""
     while True:
         ended = job.poll() is not None
-        gone = [rank for rank, record in enumerate(records) if _has_gone(record)]
-        statuses = {rank: int(text) for rank, r in enumerate(records) if (text := _read(r.with_suffix(".status")))}
-        if failure := max(statuses.values(), default=0):
+        failure = max(int(_read(record.with_suffix(".status")) or 0) for record in records)
+        # A lost rank comes first: the launcher then interrupts the others, which is not their fault.
+        for rank, record in enumerate(records):
+            if (ended or _has_gone(record)) and not _read(record.with_suffix(".status")):
+                say(("error: ", "bold red"), f"rank {rank} was killed, or crashed", to_stderr=True)
+                return Status.FAILED
+        if failure or ended:
             return failure
-        if len(statuses) == len(records) and ended:
-            return Status.FINE
-        if lost := [rank for rank in (gone or range(len(records) * ended)) if rank not in statuses]:
-            say(("error: ", "bold red"), f"rank {lost[0]} was killed, or crashed", to_stderr=True)
-            return Status.FAILED
         time.sleep(0.005)
 
 
