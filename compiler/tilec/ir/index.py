@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 _PROOF_STEPS = 300
 _creation_order = itertools.count(1)
+_remembered = lru_cache(maxsize=8192)  # passes ask the same few questions over and over
 
 
 class Symbol:
@@ -51,7 +52,7 @@ class Compound:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Compound) and self.kind == other.kind and self.args == other.args
+        return isinstance(other, Compound) and self._hash == other._hash and self.key == other.key
 
     def __repr__(self) -> str:
         return f"{self.kind}({', '.join(map(str, self.args))})"
@@ -65,17 +66,31 @@ def wrap(value: int) -> int:
     return (value + (1 << 63)) % (1 << 64) - (1 << 63)
 
 
+@_remembered
+def _measure(monomial: Monomial) -> tuple[tuple[Any, ...], frozenset[Symbol], int]:
+    """Its key, symbols and size."""
+    symbols = frozenset[Symbol]().union(*(atom.symbols for atom in monomial))
+    return tuple(atom.key for atom in monomial), symbols, 1 + sum(atom.size for atom in monomial)
+
+
 class Index:
     """An immutable polynomial in normal form, so `==` compares meaning as far as the ring laws go."""
 
     __slots__ = ("_hash", "constant", "key", "size", "symbols", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        keyed = sorted((tuple(a.key for a in m), wrap(c), m) for m, c in terms.items() if wrap(c))
+        keyed = []
+        self.symbols: frozenset[Symbol] = frozenset()
+        self.size: int = 0
+        for monomial, coefficient in terms.items():
+            if coefficient := wrap(coefficient):
+                key, symbols, size = _measure(monomial)
+                keyed.append((key, coefficient, monomial))
+                self.symbols |= symbols
+                self.size += size
+        keyed.sort()
         self.terms: dict[Monomial, int] = {m: c for _, c, m in keyed}
-        self.key: tuple[Any, ...] = tuple((k, c) for k, c, _ in keyed)
-        self.symbols: frozenset[Symbol] = frozenset().union(*(a.symbols for m in self.terms for a in m))
-        self.size: int = sum(1 + sum(a.size for a in m) for m in self.terms)
+        self.key: tuple[Any, ...] = tuple([(k, c) for k, c, _ in keyed])
         self.constant: int | None = None if self.symbols else self.terms.get((), 0)
         self._hash = hash(tuple(self.terms.items())) if self.constant is None else hash(self.constant)
 
@@ -86,26 +101,19 @@ class Index:
         return self.terms == other.terms if isinstance(other, Index) else self.constant == other
 
     def __add__(self, other: IndexLike) -> Index:
-        terms = dict(self.terms)
-        for monomial, coefficient in index(other).terms.items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-        return Index(terms)
+        return _sum(self, index(other), 1)
 
     def __mul__(self, other: IndexLike) -> Index:
-        terms: dict[Monomial, int] = {}
-        for (left, a), (right, b) in itertools.product(self.terms.items(), index(other).terms.items()):
-            monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
-            terms[monomial] = terms.get(monomial, 0) + a * b
-        return Index(terms)
+        return _product(self, index(other))
 
     def __neg__(self) -> Index:
-        return Index({monomial: -coefficient for monomial, coefficient in self.terms.items()})
+        return _sum(ZERO, self, -1)
 
     def __sub__(self, other: IndexLike) -> Index:
-        return self + -index(other)
+        return _sum(self, index(other), -1)
 
     def __rsub__(self, other: IndexLike) -> Index:
-        return -self + other
+        return _sum(index(other), self, -1)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -156,8 +164,7 @@ class Index:
 
     def split(self, atom: Atom) -> tuple[Index, Index]:
         """(a, b) such that self = a * atom + b."""
-        factor = {m[: m.index(atom)] + m[m.index(atom) + 1 :]: c for m, c in self.terms.items() if atom in m}
-        return Index(factor), Index({m: c for m, c in self.terms.items() if atom not in m})
+        return _split(self, atom)
 
     def slope(self, symbol: Symbol) -> Index | None:
         """The change per unit of `symbol`, or None if it is not linear in it."""
@@ -179,7 +186,7 @@ class Index:
         return quotient if quotient * divisor == self else None
 
     def substitute(self, values: Mapping[Symbol, Index]) -> Index:
-        if not any(symbol in values for symbol in self.symbols):
+        if values.keys().isdisjoint(self.symbols):
             return self
         total = ZERO
         for monomial, coefficient in self.terms.items():
@@ -202,22 +209,49 @@ Shape = tuple[Index, ...]
 
 
 def index(value: IndexLike) -> Index:
-    if isinstance(value, Index):
-        return value
-    return _constant(value) if isinstance(value, int) else Index({(value,): 1})
+    return value if isinstance(value, Index) else _single_term(value)
 
 
-@lru_cache(maxsize=1024)
-def _constant(value: int) -> Index:
-    return Index({(): value})
+@lru_cache(maxsize=4096, typed=True)
+def _single_term(value: Atom | int) -> Index:
+    return Index({(): value} if isinstance(value, int) else {(value,): 1})
 
 
 ZERO, ONE = index(0), index(1)
 
 
+@_remembered
+def _sum(left: Index, right: Index, sign: int) -> Index:
+    if not right.terms:
+        return left
+    terms = dict(left.terms)
+    for monomial, coefficient in right.terms.items():
+        terms[monomial] = terms.get(monomial, 0) + sign * coefficient
+    return Index(terms)
+
+
+@_remembered
+def _product(first: Index, second: Index) -> Index:
+    if first.constant == 1 or second.constant == 1:
+        return second if first.constant == 1 else first
+    terms: dict[Monomial, int] = {}
+    for (left, a), (right, b) in itertools.product(first.terms.items(), second.terms.items()):
+        monomial = tuple(sorted(left + right, key=lambda atom: atom.key)) if left and right else left + right
+        terms[monomial] = terms.get(monomial, 0) + a * b
+    return Index(terms)
+
+
+@_remembered
+def _split(whole: Index, atom: Atom) -> tuple[Index, Index]:
+    factor = {m[: m.index(atom)] + m[m.index(atom) + 1 :]: c for m, c in whole.terms.items() if atom in m}
+    return Index(factor), Index({m: c for m, c in whole.terms.items() if atom not in m})
+
+
 def _substitute_atom(atom: Atom, values: Mapping[Symbol, Index]) -> Index:
     if isinstance(atom, Symbol):
         return values.get(atom, index(atom))
+    if values.keys().isdisjoint(atom.symbols):
+        return index(atom)
     args = [arg.substitute(values) for arg in atom.args]
     return args[0] // args[1] if atom.kind == "div" else _extreme(atom.kind, tuple(args))
 
@@ -249,7 +283,7 @@ def maximum(*args: IndexLike) -> Index:
     return _extreme("max", tuple(map(index, args)))
 
 
-@lru_cache(maxsize=4096)
+@_remembered
 def _extreme(kind: Literal["min", "max"], args: tuple[Index, ...]) -> Index:
     def beats(a: Index, b: Index) -> bool:
         return at_most(a, b) if kind == "min" else at_most(b, a)
@@ -278,7 +312,7 @@ def at_most(a: IndexLike, b: IndexLike) -> bool:
     return nonnegative(index(b) - a)
 
 
-@lru_cache(maxsize=8192)
+@_remembered
 def nonnegative(claim: Index) -> bool:
     """Whether claim >= 0 is proven. False means only that no proof was found."""
     return _Proof().holds(claim)
