@@ -19,6 +19,7 @@ def pytest_configure(config):
     directory = tempfile.mkdtemp(prefix="tilec-cache-")
     config.add_cleanup(lambda: shutil.rmtree(directory, ignore_errors=True))
     os.environ["TILEC_CACHE_DIR"] = directory
+    os.environ["XDG_DATA_HOME"] = directory  # where tuning records are kept
     for name in ("TILEC_TARGET", "TILEC_INTERPRET"):
         os.environ.pop(name, None)
 

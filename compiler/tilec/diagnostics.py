@@ -65,13 +65,14 @@ class CompileError(Error):
         self.hint = hint
         self.span = span
         self.callers: list[Span] = []
+        self.arguments: list[str] = []  # the tensors of the call that was being built
 
     def __str__(self) -> str:
         lines = [self.span.describe(self.message) if self.span else self.message]
         if self.hint:
             lines.append(f"hint: {self.hint}")
         lines += [f"called from {caller}: {caller.text.strip()}" for caller in list(dict.fromkeys(self.callers))[:5]]
-        return "\n".join(lines)
+        return "\n".join(lines + [f"when called with {', '.join(self.arguments)}"] * bool(self.arguments))
 
 
 class InternalError(Error):

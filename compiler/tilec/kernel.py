@@ -6,17 +6,19 @@ import dataclasses
 import inspect
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 from tilec.diagnostics import CompileError
 from tilec.frontend.objects import Function
 from tilec.frontend.python import Defined, signature_of, source_of
 from tilec.ir import tile
+from tilec.ir.index import Symbol
 from tilec.launch.arguments import classify
 from tilec.launch.builds import Builds, compiling
 from tilec.launch.dispatch import Dispatcher
 from tilec.launch.options import Options, checked_options
+from tilec.launch.sizes import bind_sizes
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import end_job_on_uncaught_exception
 from tilec_runtime.targets import resolve_target
@@ -91,7 +93,8 @@ class Kernel(Defined):
             raise ArgumentError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)}")
         target = resolve_target(self._options.target, runnable=False)
         with compiling:
-            return text_after(self._staged(arguments, keywords), stage, target, self._options.tiles)
+            function = self._staged(arguments, keywords)
+            return text_after(function, stage, target, self._options.tiles_for(function.signature, target))
 
     def written_parameters(self, /, *arguments: Any, **keywords: Any) -> frozenset[str]:
         """The names of the tensor parameters that a call with arguments like these may write."""
@@ -105,6 +108,17 @@ class Kernel(Defined):
             raise ArgumentError(f"{self.name}({', '.join(self.signature.parameters)}): {error}") from None
         bound.apply_defaults()
         return self._builds.get(classify(self.signature, bound.arguments), self._options).function
+
+
+def staged_call(kernel: Kernel, given: Mapping[str, Any]) -> tuple[tile.Function, dict[Symbol, int]]:
+    """The IR for a call with every argument given by name, and the sizes that it would run with."""
+    arguments = classify(kernel.signature, given)
+    function = kernel._builds.get(arguments, kernel._options).function
+    return function, bind_sizes(function.signature, arguments, kernel._options)
+
+
+def without_tuning(kernel: Kernel) -> Kernel:
+    return Kernel(kernel.definition, dataclasses.replace(kernel._options, tuned=False), kernel._builds)
 
 
 @overload

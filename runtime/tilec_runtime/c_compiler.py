@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import os
+import platform
 import re
 import shlex
 import shutil
 import signal
 import subprocess
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from tilec_runtime.errors import ToolchainError
 
 _ADVICE = "install GCC or Clang, or set CC to a C compiler with OpenMP"
 _MISSING_OPENMP = re.compile(r"(error|cannot find|unable to find).*(\bomp\.h|-lg?omp|libg?omp|-fopenmp)")
+_SANITIZER_RUNTIME = re.compile(r"[^ :]*/lib(clang_rt\.)?asan[^ :]*")
 _MAX_REPORTED_LINES = 30
 
 
@@ -31,6 +34,16 @@ class CCompiler:
         status, log = _run([*self.command, str(source), "-o", str(output), *flags], scratch=output.parent)
         if status != 0 or not output.exists():
             raise ToolchainError(self._explain(status, log.replace(f"{output.parent}/", "")))
+
+    def sanitizer_runtime(self) -> Path:
+        """The shared library of AddressSanitizer. Clang also finds GCC's, which its code cannot use."""
+        clangs = ["libclang_rt.asan.so", f"libclang_rt.asan-{platform.machine()}.so"]
+        for name in clangs if "clang" in self.version else ["libasan.so"]:
+            path = Path(_run([*self.command, f"-print-file-name={name}"])[1].strip())
+            if path.is_absolute():  # A name that is not found is printed as it is.
+                return path
+        advice = "install it (libasan for GCC, libclang-rt-dev for Clang), or set CC to a compiler that has it"
+        raise ToolchainError(f"{shlex.join(self.command)} lacks AddressSanitizer; {advice}")
 
     def _explain(self, status: int, log: str) -> str:
         name = shlex.join(self.command)
@@ -66,9 +79,20 @@ def _identify(command: tuple[str, ...], _modified: int) -> CCompiler:
 
 
 def _run(command: Sequence[str], scratch: Path | None = None) -> tuple[int, str]:
+    with contextlib.ExitStack() as cleanup:
+        with _interrupt_deferred():  # Until there is a process to kill.
+            process = cleanup.enter_context(_start(command, scratch))
+            cleanup.callback(_kill_if_running, process)
+        log, _ = process.communicate()
+    return process.returncode, log
+
+
+def _start(command: Sequence[str], scratch: Path | None) -> subprocess.Popen[str]:
     environment = os.environ | {"LC_ALL": "C"} | ({"TMPDIR": str(scratch)} if scratch else {})
+    # A sanitizer's runtime is for the kernels, and would slow the compiler down.
+    environment["LD_PRELOAD"] = _SANITIZER_RUNTIME.sub("", environment.get("LD_PRELOAD", ""))
     try:
-        process = subprocess.Popen(
+        return subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -79,13 +103,27 @@ def _run(command: Sequence[str], scratch: Path | None = None) -> tuple[int, str]
         )
     except OSError as error:
         raise ToolchainError(f"cannot run the C compiler {command[0]}: {error.strerror}; {_ADVICE}") from error
-    with process:
-        try:
-            log, _ = process.communicate()
-        except BaseException:
-            # The driver's children do the work, so the whole group has to go.
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            raise
-    return process.returncode, log
+
+
+def _kill_if_running(process: subprocess.Popen[str]) -> None:
+    """The driver's children do the work, so the whole group has to go."""
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextlib.contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Blocking SIGINT would not do: another thread would receive it, and Python would still raise it in this one."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    arrived = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            signal.raise_signal(signal.SIGINT)

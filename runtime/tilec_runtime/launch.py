@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tilec_runtime import toolchain
+from tilec_runtime import sanitizers, toolchain
 from tilec_runtime.targets import Target
 
 DECLINED = -1
@@ -87,7 +87,9 @@ class Entry:
         for name in libraries:
             _load_shared(name, target)
         # The library is unmapped with this object.
-        self._library = toolchain.load(source + _entry_source(function, passing), _DECLARATIONS, target)
+        self._library = toolchain.load(
+            source + _entry_source(function, passing), _DECLARATIONS, target, sanitize=sanitizers.are_on()
+        )
         types = ", ".join(["const tc_plan *", *(way for way in passing if way != PLANNED)])
         self.call: Callable[..., int] = _ffi().cast(f"int (*)({types})", self._library.tc_entry)
 
@@ -134,7 +136,7 @@ def _entry_source(function: str, passing: Sequence[str]) -> str:
 def _load_shared(name: str, target: Target) -> Any:
     source = f'#include "tilec/kernel.h"\n#include "tilec/{name}.c"\n'
     extra_flags = target.dot_product_flags if name == "matmul_i8" else ()
-    return toolchain.load(source, "", target, extra_flags=extra_flags, shared_symbols=True)
+    return toolchain.load(source, "", target, sanitize=sanitizers.are_on(), extra_flags=extra_flags, shared_symbols=True)
 
 
 @functools.cache

@@ -27,7 +27,7 @@ _CODE_FLAGS = (
     "-fno-math-errno",
     "-fno-strict-aliasing",
 )
-_SANITIZE_FLAGS = ("-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+_SANITIZE_FLAGS = ("-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DTC_SANITIZE")
 _LINK_FLAGS = ("-shared", "-lm")
 
 _KERNEL_HEADER = "tilec/kernel.h"

@@ -1,6 +1,6 @@
 """Kernels that are bound by arithmetic: matrix products, and attention."""
 
-from functools import cache, partial
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -9,9 +9,8 @@ from harness import Race, Row, aligned, as_torch, compiled, normal
 from torch.nn import functional
 
 import tilec
-from tilec_runtime import toolchain
-from tilec_runtime.cpu import default_threads
-from tilec_runtime.targets import resolve_target
+from tilec.tools.backend import Backend
+from tilec.tools.roofline import multiply_adds
 
 SIZE = 1024
 
@@ -28,32 +27,9 @@ def blocked(a: Tensor(["M", "K"]), b: Tensor(["K", "N"])):
     return c
 """)
 
-PEAK = """
-#include "tilec/kernel.h"
-enum { CHAINS = 12 };
-float multiply_adds(double flops, int threads, float x) {
-    float total = 0;
-    #pragma omp parallel num_threads(threads) reduction(+ : total)
-    {
-        vf32 sums[CHAINS];
-        TC_UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = vf32_splat(i);
-        for (int64_t left = flops / (2.0 * CHAINS * TC_LANES * threads); left > 0; left--)
-            TC_UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = vf32_fma(sums[i], vf32_splat(x), vf32_splat(x));
-        TC_UNROLLED for (int i = 0; i < CHAINS; i++) total += vf32_reduce_add(sums[i]);
-    }
-    return total;
-}
-"""
-
-
-@cache
-def _peak_library():
-    return toolchain.load(PEAK, "float multiply_adds(double, int, float);", resolve_target(None))
-
 
 def peak(flops):
-    """As many operations, all fp32 multiply-adds on registers."""
-    return {"FMA peak": partial(_peak_library().multiply_adds, flops, default_threads(), 0.5)}
+    return {"FMA peak": multiply_adds(flops, Backend())}
 
 
 def matmul(size=SIZE, dtype=np.float32, **options):

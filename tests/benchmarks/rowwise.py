@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import torch
 from harness import Race, Row, as_torch, compiled, normal
+from other_compilers import halide_rms_norm, halide_softmax, numba_rms_norm, numba_softmax
 from torch.nn import functional
 
 import tilec
@@ -82,6 +83,8 @@ def softmax(shape=ROUND, masked=False):
         "torch.compile": _into(ty, lambda x: torch.softmax(x, -1), tx),
         "numpy": with_numpy,
     }
+    if shape == ROUND and not masked:
+        peers |= {"Halide": partial(halide_softmax(x), y), "Numba": partial(numba_softmax, x, y)}
     return Race(lambda: kernel(x, out=y), peers, _copy(x))
 
 
@@ -99,6 +102,7 @@ def rms_norm(shape=ROUND):
         lambda x, gamma: functional.rms_norm(x, shape[1:], gamma, 1e-6),
         (x, gamma),
         numpy=lambda: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * gamma,
+        **({"Halide": halide_rms_norm(x, gamma), "Numba": partial(numba_rms_norm, x, gamma)} if shape == ROUND else {}),
     )
 
 

@@ -1,8 +1,13 @@
-"""Prints each kernel's time beside its peers'. Give words to run only the rows whose names contain one."""
+"""Prints each kernel's time beside its peers'. A whole run also redraws the README's chart."""
 
 import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import across_ranks
+import chart
 import data_dependent
 import language_model
 import overheads
@@ -16,6 +21,19 @@ from tilec_runtime.targets import resolve_target
 
 ROWS = [*rowwise.ROWS, *products.ROWS, *data_dependent.ROWS, *language_model.ROWS]
 COSTS = [*rowwise.COSTS, *products.COSTS, *data_dependent.COSTS, *overheads.COSTS]
+CHART = Path(__file__).parents[2] / "docs" / "ratios.svg"
+
+AVX2_ROWS = ["subs", "softmax", "rms_norm", "layer_norm", "swiglu", "matmul", "attention", "attention causal"]
+AVX2_MUST = 0.9
+HELD_TO_AVX2 = {
+    "TILEC_TARGET": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+}
 
 
 def verdict(met, target):
@@ -25,56 +43,70 @@ def verdict(met, target):
 def race(row):
     contest = row.build()
     check(contest)
-    return report(
-        row, medians({"tilec": contest.ours, **contest.peers, **contest.limits}), contest.limits, contest.flops
-    )
+    times = medians({"tilec": contest.ours, **contest.peers, **contest.limits})
+    return report(row, times, contest.limits, contest.flops)
 
 
 def report(row, times, limits, flops=0):
     ours, peers = times["tilec"], [name for name in times if name not in ("tilec", *limits)]
-    ratio = min(times[name] for name in peers) / ours
+    fastest = min(peers, key=times.get)
+    ratio = times[fastest] / ours
     notes = [f"{name} {times[name] * 1e3:.2f}" for name in peers]
     notes += [f"{times[name] / ours:.0%} of {name}" for name in limits]
     notes += [f"{flops / ours / 1e9:.0f} GFLOP/s"] * bool(flops)
     outcome = verdict(ratio >= (row.must or 0), row.must)
-    print(f"{row.name:30}{ours * 1e3:8.2f}{ratio:7.2f}x  {outcome:12}{', '.join(notes)}")
-    return ratio
+    print(f"{row.name:26}{ours * 1e3:8.2f}{ratio:7.2f}x  {outcome:12}{row.aim or '':<5}{', '.join(notes)}", flush=True)
+    return ratio, fastest
 
 
 def cost(name, build, most):
     measured, baseline, relative_size = build()
     times = medians({"measured": measured, "baseline": baseline})
     ratio = times["measured"] / times["baseline"] / relative_size
-    print(f"{name:45}{ratio:6.2f}x  {verdict(ratio <= most, most)}")
+    print(f"{name:45}{ratio:6.2f}x  {verdict(ratio <= most, most)}", flush=True)
+
+
+def first_call():
+    times = overheads.first_calls()
+    ratio = times["torch.compile"] / times["tilec"]
+    listed = ", ".join(f"{name} {seconds * 1e3:.0f} ms" for name, seconds in times.items())
+    print(f"\nFirst call of a new formula: {listed}; {ratio:.2f}x, {verdict(ratio >= 1, 1.0)}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*")
-    words = parser.parse_args().words
+    parser.add_argument("words", nargs="*", help="run only the rows whose names contain one of these")
+    parser.add_argument("--held-to-avx2", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
 
     def wanted(name):
-        return not words or any(word in name for word in words)
+        return not options.words or any(word in name for word in options.words)
 
     torch.set_num_threads(default_threads())
     torch.set_grad_enabled(False)
     torch._dynamo.config.recompile_limit = 64
-    print(f"{model_name()}, {resolve_target(None).name}, {default_threads()} threads, PyTorch {torch.__version__}\n")
-    print(f"{'':30}{'ms':>8}{'ratio':>8}  {'target':12}peers in ms, and limits")
-    for row in ROWS:
-        if wanted(row.name):
-            race(row)
-    if wanted("matmul_reduce_scatter"):
-        report(Row("matmul_reduce_scatter", None, 1.0), across_ranks.times(), ["the local product"])
+    machine = f"{model_name()}, {resolve_target(None).name}, {default_threads()} threads"
+    print(f"{machine}, PyTorch {torch.__version__}\n")
+    print(f"{'':26}{'ms':>8}{'ratio':>8}  {'must':12}{'aim':5}peers in ms, and limits")
+    if options.held_to_avx2:
+        for row in ROWS:
+            if row.name in AVX2_ROWS:
+                race(Row(row.name, row.build, AVX2_MUST))
+        return
+    ratios = {row.name: race(row) for row in ROWS if wanted(row.name)}
+    if wanted(name := "matmul_reduce_scatter"):
+        ratios[name] = report(Row(name, None, 1.0), across_ranks.times(), ["the local product"])
     print("\nCosts, relative to the ordinary case")
     for name, build, most in COSTS:
         if wanted(name):
             cost(name, build, most)
     if wanted("first call"):
-        times = overheads.first_calls()
-        ratio = times["torch.compile"] / times["tilec"]
-        listed = ", ".join(f"{name} {seconds * 1e3:.0f} ms" for name, seconds in times.items())
-        print(f"\nFirst call of a new formula: {listed}; {ratio:.2f}x, {verdict(ratio >= 1, 1.0)}")
+        first_call()
+    if wanted("avx2") and resolve_target(None).name == "avx512":
+        print("\nWith every library held to AVX2", flush=True)
+        subprocess.run([sys.executable, __file__, "--held-to-avx2"], env=os.environ | HELD_TO_AVX2, check=True)
+    if not options.words:
+        chart.draw({name: result for name, result in ratios.items() if "tilec" not in result[1]}, machine, CHART)
 
 
 if __name__ == "__main__":

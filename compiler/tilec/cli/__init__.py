@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from tilec.cli import bench, cache, check, emit, info, listing, ranks, run
+from tilec.cli import bench, cache, check, emit, explain, export, info, listing, ranks, run, tune
 from tilec.cli.output import report_error
 from tilec_runtime.errors import Error
 
@@ -21,6 +21,9 @@ app.command()(run.run)
 app.command()(check.check)
 app.command()(bench.bench)
 app.command()(emit.emit)
+app.command()(explain.explain)
+app.command()(tune.tune)
+app.command()(export.export)
 app.command("list")(listing.list_programs)
 app.command()(info.info)
 app.command()(cache.cache)

@@ -33,7 +33,7 @@ def bench(
     backend = Backend(target, threads, interpret)
     subject = find_subject(program)
     kernel, golden = backend.apply(subject.kernel), subject.golden
-    arguments = calls.bind(kernel, subject.cases(parse_assignments(values or []))[0].arguments())
+    arguments = subject.first_arguments(parse_assignments(values or []))
 
     say((subject.name, "bold"), f"({calls.describe_arguments(arguments)}) on {backend}")
     outcome = calls.call(kernel, arguments)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import typer
 
 from tilec.cli.output import Status, counted, report_error, report_verdict, say
-from tilec.cli.parameters import Interpret, Program, Ranks, Target, Threads, Values
+from tilec.cli.parameters import Interpret, Program, Ranks, Sanitize, Target, Threads, Values
 from tilec.cli.ranks import spread
+from tilec.cli.sanitize import restart_sanitized
 from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainError
 
 if TYPE_CHECKING:
@@ -27,12 +28,15 @@ def check(
     threads: Threads = None,
     interpret: Interpret = False,
     ranks: Ranks = None,
+    sanitize: Sanitize = False,
 ) -> None:
     """Compare a kernel, program or folder with its goldens.
 
     Without a golden file, the compiled code is compared with the interpreter.
     """
     spread(context, ranks)
+    if sanitize:
+        restart_sanitized(context, interpret=interpret)
     from tilec.tools.backend import Backend
     from tilec.tools.subjects import find_subject, split_reference, subjects_in
     from tilec.tools.values import parse_assignments

@@ -21,6 +21,9 @@ Target = Annotated[
 ]
 Threads = Annotated[int | None, typer.Option(min=1, help="By default OMP_NUM_THREADS, else the CPUs available.")]
 Ranks = Annotated[int | None, typer.Option(min=1, max=256, help="Run as this many MPI ranks, on this machine.")]
+Sanitize = Annotated[
+    bool, typer.Option("--sanitize", help="Build with AddressSanitizer and UBSan, and stop at their first report.")
+]
 Interpret = Annotated[
     bool, typer.Option("--interpret", envvar="TILEC_INTERPRET", help="Use the interpreter instead of compiled code.")
 ]

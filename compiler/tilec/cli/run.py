@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from tilec.cli.output import Status, counted, duration, report_verdict, say, say_rows
-from tilec.cli.parameters import Interpret, Program, Ranks, Target, Threads, Values
+from tilec.cli.parameters import Interpret, Program, Ranks, Sanitize, Target, Threads, Values
 from tilec.cli.ranks import spread
+from tilec.cli.sanitize import restart_sanitized
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import group_of
 
@@ -28,9 +29,12 @@ def run(
     threads: Threads = None,
     interpret: Interpret = False,
     ranks: Ranks = None,
+    sanitize: Sanitize = False,
 ) -> None:
     """Build and run a kernel, and summarise its results."""
     spread(context, ranks)
+    if sanitize:
+        restart_sanitized(context, interpret=interpret)
     from tilec.tools import calls, data_files
     from tilec.tools.arrays import summarise
     from tilec.tools.backend import Backend
@@ -48,7 +52,7 @@ def run(
     backend = Backend(target, threads, interpret)
     subject = find_subject(program)
     kernel = backend.apply(subject.kernel)
-    arguments = calls.bind(kernel, subject.cases(parse_assignments(values or []))[0].arguments())
+    arguments = subject.first_arguments(parse_assignments(values or []))
 
     say((subject.name, "bold"), f"({calls.describe_arguments(arguments)}) on {backend}")
     outcome = calls.call(kernel, arguments)

@@ -52,8 +52,11 @@ def wrapped(head: str, items: Iterable[str], tail: str) -> list[str]:
 
 
 class Functions:
-    def __init__(self, function: loops.Function) -> None:
+    def __init__(self, function: loops.Function, *, fenced: bool = False, quotes_again: bool = False) -> None:
+        """With `quotes_again`, a source line is quoted wherever its code resumes, not just where it begins."""
+        self._quotes_again = quotes_again
         self._function = function
+        self._fenced = fenced
         self.names = Names()
         self._c = Expressions(self.names)
         self._stem = identifier(function.signature.name).rstrip("_")
@@ -99,6 +102,8 @@ class Functions:
                 yield f"{total} += {largest};"
         yield "char *scratch = tc_scratch(tc, shared_bytes, thread_bytes);"
         yield "if (!scratch) return tc->status;"
+        if self._fenced:
+            yield "tc_fence_off(tc->scratch);"
 
     def _site(self, span: Span) -> int:
         return self.sites.setdefault(span, len(self.sites))
@@ -120,6 +125,8 @@ class Functions:
 
     def _quote(self, span: Span) -> Iterator[str]:
         if (span.source, span.line) not in self._quoted:
+            if self._quotes_again:
+                self._quoted.clear()
             self._quoted.add((span.source, span.line))
             yield comment(f"{PurePath(span.source.name).name}:{span.line}: {span.text.strip()}")
 
@@ -139,6 +146,8 @@ class Functions:
                 base = "own_scratch" if offset in self._thread_slots else "scratch"
                 names.declare(buffer, buffer.name)
                 yield f"{self.declaration(buffer)} = ({buffer.dtype.c_type} *)({base} + {names[offset]});"
+                if self._fenced:
+                    yield f"tc_fence_in({names[buffer]}, {buffer.dtype.size} * {c.factor(product(buffer.shape))});"
             case loops.Alias(buffer, choice, first, rest):
                 names.declare(buffer, buffer.name)
                 pointers = " : ".join(c.pointer(window.buffer, window.offsets) for window in (first, rest))
@@ -192,7 +201,8 @@ class Functions:
     def _parallel(self, parallel: loops.Parallel) -> list[str]:
         inside = list(walk(parallel.body))
         used: dict[Argument, None] = dict.fromkeys(buffer for s in inside for buffer in buffers_used(s))
-        for index in [*parallel.counts[1:], *(index for s in inside for index in indices_used(s))]:
+        fenced_sizes = [size for buffer in buffers_declared(parallel.body) for size in buffer.shape if self._fenced]
+        for index in [*parallel.counts[1:], *fenced_sizes, *(index for s in inside for index in indices_used(s))]:
             used |= dict.fromkeys(sorted(index.symbols, key=lambda symbol: symbol.key))
         own = {*symbols_defined([parallel]), *buffers_declared(parallel.body)}
         captured = [thing for thing in used if thing not in own]

@@ -18,7 +18,7 @@ from tilec.diagnostics import CompileError, Source, Span
 from tilec.frontend.builtins import BUILTINS, MATH, TILEC
 from tilec.frontend.objects import Axis, Function, Namespace, Scalar, Scope, Tensor, annotation_from
 from tilec.frontend.parser import parse, read_source
-from tilec.ir.dtypes import DTYPES, FROM_NUMPY, DType
+from tilec.ir.dtypes import BY_NUMPY_NAME, DTYPES, DType
 
 _UNCHANGED = (types.NoneType, types.EllipsisType, range, DType, Axis, Tensor, Scalar, Function, Namespace)
 _ARRAY_LIBRARIES = ("numpy", "torch")
@@ -204,6 +204,8 @@ class Translator:
 
 
 def _dtype(thing: Any) -> DType | None:
-    if isinstance(thing, np.dtype) or (isinstance(thing, type) and thing in {d.type for d in FROM_NUMPY}):
-        return FROM_NUMPY.get(np.dtype(thing))
+    if isinstance(thing, np.dtype) or (
+        isinstance(thing, type) and issubclass(thing, np.generic) and thing.__name__ in BY_NUMPY_NAME
+    ):
+        return BY_NUMPY_NAME.get(np.dtype(thing).name)
     return _DTYPES_BY_TORCH_NAME.get(str(thing)) if type(thing).__name__ == "dtype" else None

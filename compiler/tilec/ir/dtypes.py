@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 Number = bool | int | float
@@ -17,7 +17,7 @@ class DType:
 
     name: str
     kind: Literal["float", "int", "bool"]
-    numpy: np.dtype[Any]
+    numpy_name: str
     short: str  # its name in the SIMD vocabulary
     c_type: str
 
@@ -27,9 +27,15 @@ class DType:
     def __reduce__(self) -> str:
         return self.name.upper()  # dtypes compare by identity, so a copy must be the original
 
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is BF16:
+            import ml_dtypes  # noqa: F401  # It teaches NumPy the name, and takes longer to import than all of tilec.
+        return np.dtype(self.numpy_name)
+
     @property
     def size(self) -> int:
-        return self.numpy.itemsize
+        return 2 if self is BF16 else self.numpy.itemsize
 
     @property
     def held(self) -> DType:
@@ -52,21 +58,21 @@ class DType:
         return int(np.iinfo(self.numpy).max) if self.kind == "int" else True if self is BOOL else np.inf
 
 
-FP64 = DType("fp64", "float", np.dtype(np.float64), "f64", "double")
-FP32 = DType("fp32", "float", np.dtype(np.float32), "f32", "float")
-FP16 = DType("fp16", "float", np.dtype(np.float16), "f16", "uint16_t")
-BF16 = DType("bf16", "float", np.dtype(ml_dtypes.bfloat16), "bf16", "uint16_t")
-INT8 = DType("int8", "int", np.dtype(np.int8), "i8", "int8_t")
-INT16 = DType("int16", "int", np.dtype(np.int16), "i16", "int16_t")
-INT32 = DType("int32", "int", np.dtype(np.int32), "i32", "int32_t")
-INT64 = DType("int64", "int", np.dtype(np.int64), "i64", "int64_t")
-UINT8 = DType("uint8", "int", np.dtype(np.uint8), "u8", "uint8_t")
-UINT16 = DType("uint16", "int", np.dtype(np.uint16), "u16", "uint16_t")
-UINT32 = DType("uint32", "int", np.dtype(np.uint32), "u32", "uint32_t")
-BOOL = DType("bool", "bool", np.dtype(np.bool_), "bool", "uint8_t")
+FP64 = DType("fp64", "float", "float64", "f64", "double")
+FP32 = DType("fp32", "float", "float32", "f32", "float")
+FP16 = DType("fp16", "float", "float16", "f16", "uint16_t")
+BF16 = DType("bf16", "float", "bfloat16", "bf16", "uint16_t")
+INT8 = DType("int8", "int", "int8", "i8", "int8_t")
+INT16 = DType("int16", "int", "int16", "i16", "int16_t")
+INT32 = DType("int32", "int", "int32", "i32", "int32_t")
+INT64 = DType("int64", "int", "int64", "i64", "int64_t")
+UINT8 = DType("uint8", "int", "uint8", "u8", "uint8_t")
+UINT16 = DType("uint16", "int", "uint16", "u16", "uint16_t")
+UINT32 = DType("uint32", "int", "uint32", "u32", "uint32_t")
+BOOL = DType("bool", "bool", "bool", "bool", "uint8_t")
 
 DTYPES = {d.name: d for d in (FP64, FP32, FP16, BF16, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, BOOL)}
-FROM_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values()}
+BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in DTYPES.values()}
 SCALAR_TYPES = {"float": FP64, "int": INT64, "bool": BOOL}
 
 

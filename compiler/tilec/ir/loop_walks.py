@@ -67,6 +67,10 @@ def regions_of(call: loops.Call) -> list[loops.Region]:
     return [argument for argument in call.arguments if isinstance(argument, loops.Region)]
 
 
+def libraries_of(function: loops.Function) -> tuple[str, ...]:
+    return tuple(sorted({s.library for s in walk(function.body) if isinstance(s, loops.Call)}))
+
+
 def buffers_used(statement: Statement) -> Iterator[Buffer]:
     """By the statement itself, not by its body."""
     yield from (node.buffer for node in nodes(expressions_of(statement)) if isinstance(node, loops.Load))

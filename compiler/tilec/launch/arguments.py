@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tilec import limits
 from tilec.frontend.objects import Axis, Scalar, Tensor
 from tilec.frontend.staging import ScalarKind, TensorKind
-from tilec.ir.dtypes import BOOL, DTYPES, FP64, FROM_NUMPY, INT64, DType, Number
+from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, DTYPES, FP64, INT64, DType, Number
 from tilec.launch import keys, torch_tensors
 from tilec_runtime.errors import ArgumentError
 
@@ -44,7 +44,7 @@ class Operand:
             view = np.asarray(given)
         else:
             raise ArgumentError(f"`{name}` must be a NumPy array or a torch tensor, not {type(given).__name__}")
-        dtype = FROM_NUMPY.get(view.dtype if view.dtype.isnative else view.dtype.newbyteorder())
+        dtype = BY_NUMPY_NAME.get(view.dtype.name)
         if dtype is None:
             raise ArgumentError(f"`{name}` has the dtype {view.dtype}; the dtypes are {', '.join(DTYPES)}")
         operand = Operand(name, given, view, view, dtype)

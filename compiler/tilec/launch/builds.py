@@ -20,7 +20,7 @@ from tilec.ir.index import Symbol
 from tilec.ir.memory import Buffer
 from tilec.launch.arguments import Arguments
 from tilec.launch.options import Options
-from tilec_runtime import launch
+from tilec_runtime import launch, sanitizers
 from tilec_runtime.errors import ArgumentError, KernelError
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Build:
         self._compiled: dict[Hashable, Compiled] = {}
 
     def compiled(self, options: Options) -> Compiled:
-        key = options.runnable_target.name, options.tiles
+        key = options.runnable_target.name, options.tiles, options.tuned
         if key not in self._compiled:
             with compiling:
                 if key not in self._compiled:
@@ -75,7 +75,7 @@ class Build:
         from tilec.codegen import generate  # The interpreter can do without.
 
         signature, target = self.function.signature, options.runnable_target
-        emitted = generate(self.function, target, options.tiles)
+        emitted = generate(self.function, target, options.tiles_for(signature, target), fenced=sanitizers.are_on())
         integers = {parameter.symbol: parameter.buffer for parameter in signature.parameters if parameter.symbol}
         arguments = [integers.get(a, a) if isinstance(a, Symbol) else a for a in emitted.arguments]
         passing = [
@@ -127,7 +127,13 @@ class Builds:
                 kinds[name] = translator.value(kinds[name], name)
             except CompileError as error:
                 raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
-        return stage(translator.value(self._definition, self._name), kinds, world_size)
+        try:
+            return stage(translator.value(self._definition, self._name), kinds, world_size)
+        except CompileError as error:  # Its message knows dynamic sizes only by name.
+            error.arguments = [
+                f"{name}: {kinds[name].dtype} {list(t.array.shape)}" for name, t in arguments.tensors.items()
+            ]
+            raise
 
     def _warn_of_many(self, arguments: Arguments) -> None:
         for position, name in enumerate(arguments.keys):

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from tilec.ir.tile import Tiles
+from tilec.ir.tile import Signature, Tiles
+from tilec.launch import tuning
 from tilec_runtime import cpu
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import Group, group_of
@@ -25,6 +26,12 @@ class Options:
     interpret: bool | None = None
     tiles: Tiles | Literal["auto"] | None = None
     comm: Any = None
+    tuned: bool = True
+
+    def tiles_for(self, signature: Signature, target: Target) -> Tiles | Literal["auto"] | None:
+        """Those asked for, else those that `tilec tune` found best."""
+        record = tuning.find(signature, target) if self.tiles is None and self.tuned else None
+        return record.tiles if record else self.tiles
 
     @property
     def group(self) -> Group:

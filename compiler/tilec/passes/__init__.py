@@ -49,3 +49,9 @@ def run_passes(function: tile.Function, context: Context) -> Iterator[tuple[str,
     for name, run in _LOOP_PASSES.items():
         lowered = run(lowered, context)
         yield name, lowered
+
+
+def lower_fully(function: tile.Function, context: Context) -> loops.Function:
+    *_, (_, lowered) = run_passes(function, context)
+    assert isinstance(lowered, loops.Function)
+    return lowered

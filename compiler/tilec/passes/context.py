@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tilec.diagnostics import Span
+from tilec.ir.index import Index
 from tilec.ir.tile import Tiles
 from tilec_runtime.targets import Target
 
@@ -23,6 +24,7 @@ class Note:
     topic: Topic
     text: str
     advice: str | None = None
+    size: Index | None = None  # in bytes
 
 
 @dataclass
@@ -31,8 +33,8 @@ class Context:
     tiles: TileChoice = None
     notes: list[Note] = field(default_factory=list)
 
-    def note(self, span: Span, topic: Topic, text: str, advice: str | None = None) -> None:
-        self.notes.append(Note(span, topic, text, advice))
+    def note(self, span: Span, topic: Topic, text: str, advice: str | None = None, size: Index | None = None) -> None:
+        self.notes.append(Note(span, topic, text, advice, size))
 
     def tiles_for(self, authors: Tiles) -> Tiles:
         return authors if self.tiles is None else self.tiles if isinstance(self.tiles, Tiles) else Tiles()

@@ -47,6 +47,8 @@ class _Lowering:
             case Value():
                 if statement in self._placement.stored:
                     self._materialize(statement)
+                elif statement.rank and statement.op.kind in ("elementwise", "gather"):
+                    self._context.note(span, "fused", "its elementwise ops run inside the loops that use their results")
                 self._products.pack_if_reused(statement)
             case tile.Alloc():
                 nests.emit(loops.Alloc(statement.buffer, span))

@@ -88,7 +88,7 @@ class Products:
             else:
                 block = nests.allocate(product.name or "block", product.dtype.held, (tallest, widest), span)
                 c = _matrix(block, _ELEMENT, (block_rows, block_columns), "write")
-            scratch = nests.allocate("panels", INT8, (index(_SCRATCH_BYTES),), span)
+            scratch = nests.allocate("packing_room", INT8, (index(_SCRATCH_BYTES),), span)
             options = (index(int(c.mode == "add")), index(cube[1] if cube else 0))
             arguments = (block_rows, block_columns, depth, a, b, c, *options, Region(scratch, (ZERO,), (ONE,), "write"))
             work = (block_rows + 2 * _PRODUCTS_PER_CHEAP_OP) * block_columns * (depth // _PRODUCTS_PER_CHEAP_OP + 1)
@@ -119,9 +119,9 @@ class Products:
         in_loop = bool(self._nests.placement.loops_around[product])
         if in_loop and at_most(all_rows, _TALLEST_BLOCK) and at_most(all_columns, 2 * _WIDEST_BLOCK):
             return (all_rows, all_rows), (all_columns, all_columns)
-        panels = maximum(1, ceildiv(columns, _PANEL))
+        panels = self._named("panels", ceildiv(columns, _PANEL), None, product.span)
         for_tasks = minimum(rows // _SHORTEST_BLOCK, index(_TASKS_WANTED) // panels)
-        row_blocks = maximum(1, ceildiv(rows, _TALLEST_BLOCK), for_tasks)
+        row_blocks = self._named("row_blocks", maximum(ceildiv(rows, _TALLEST_BLOCK), for_tasks), None, product.span)
         height = self._named("block_rows", ceildiv(rows, row_blocks), _TALLEST_BLOCK, product.span)
         widest, tasks = _WIDEST_BLOCK, _TASKS_WANTED
         if right not in self._packed and self._in_memory(right, (ZERO,) * right.rank) is None:
@@ -131,8 +131,8 @@ class Products:
         count = self._named("block_panels", panels * row_blocks // tasks, widest // _PANEL, product.span)
         return (height, minimum(_TALLEST_BLOCK, all_rows)), (count * _PANEL, minimum(widest, all_columns))
 
-    def _named(self, name: str, size: Index, largest: int, span: Span) -> Index:
-        size = maximum(1, minimum(size, largest))
+    def _named(self, name: str, size: Index, largest: int | None, span: Span) -> Index:
+        size = maximum(1, size if largest is None else minimum(size, largest))
         if size.constant is not None:
             return size
         symbol = Symbol(name, 1, largest)

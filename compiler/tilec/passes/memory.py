@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass, replace
 
 from tilec.ir import loops
-from tilec.ir.index import Symbol
+from tilec.ir.index import Symbol, product
 from tilec.ir.loop_walks import blocks_of, buffers_used, map_blocks
 from tilec.ir.loops import Block, Statement
 from tilec.ir.memory import Buffer
@@ -30,7 +30,12 @@ def plan_memory(function: loops.Function, context: Context) -> loops.Function:
     for buffer, life in lives.items():
         size = " x ".join(map(str, buffer.shape))
         text = f"{f'`{buffer.name}`' if buffer.name else 'a temporary'}: {size} of {buffer.dtype}"
-        context.note(life.alloc.span, "scratch", text + " per thread" * life.per_thread)
+        context.note(
+            life.alloc.span,
+            "scratch",
+            text + " per thread" * life.per_thread,
+            size=product(buffer.shape) * buffer.dtype.size,
+        )
 
     def placed(block: Block) -> Block:
         return tuple(place(statement) for statement in block)

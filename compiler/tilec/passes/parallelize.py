@@ -44,6 +44,8 @@ def _thread(statement: Statement, context: Context, aliased: set[Buffer]) -> Ite
     if isinstance(statement, For) and statement.body and not at_most(statement.trips, 1):
         work = work_of((statement,))
         if at_most(work, _WORTH_THREADS):
+            if statement.origin == "author":
+                context.note(statement.span, "threaded", f"not over {statement.variable.name}: it is too little work")
             yield statement
             return
         verdict = analyse(statement)

@@ -14,6 +14,7 @@ from tilec.passes.dependence import accesses, analyse
 from tilec.passes.sums import TERMS_PER_LANE, summed_in_a_run, wide_sums
 
 _TRANSPOSE_TILE = (64, 32)
+_VECTORS_PER_GOOD_TILE = 4
 
 
 def tile_loops(function: loops.Function, context: Context) -> loops.Function:
@@ -32,7 +33,10 @@ def _tile_statement(statement: Statement, context: Context) -> Iterator[Statemen
     sizes = _sizes(band, context)
     if any(sizes):
         described = " x ".join(str(size or "all") for size in sizes)
-        context.note(statement.span, "tiled", f"{' x '.join(loop.variable.name for loop in band)} by {described}")
+        narrow = is_innermost(band[-1]) and 0 < (band[-1].tile or 0) < _VECTORS_PER_GOOD_TILE * context.target.lanes
+        advice = "so narrow a tile spends its time starting and ending loops; widen it, or run tilec tune"
+        names = " x ".join(loop.variable.name for loop in band)
+        context.note(statement.span, "tiled", f"{names} by {described}", advice if narrow else None)
     outer, inner, body = [], [], band[-1].body
     for loop, size in zip(band, sizes, strict=True):
         blocks, within = strip_mine(replace(loop, body=body), size) if size else (None, replace(loop, body=body))

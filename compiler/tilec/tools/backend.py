@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tilec_runtime import sanitizers
 from tilec_runtime.cpu import default_threads
 from tilec_runtime.ranks import group_of
 from tilec_runtime.targets import resolve_target
@@ -31,4 +32,5 @@ class Backend:
         if self.interpret:
             return f"the interpreter{ranks}"
         threads = self.threads or default_threads()
-        return f"{resolve_target(self.target).name}, {threads} thread{'s' * (threads != 1)}{ranks}"
+        sanitized = ", sanitized" * sanitizers.are_on()
+        return f"{resolve_target(self.target).name}, {threads} thread{'s' * (threads != 1)}{sanitized}{ranks}"

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import tilec
 from tilec.program import bundled_directory, kernels_of, path_of
-from tilec.tools.calls import Arguments, call_form, describe_arguments
+from tilec.tools.calls import Arguments, bind, call_form, describe_arguments
 from tilec.tools.golden import Case, Golden, execute_golden_file, golden_path
 from tilec_runtime.errors import ArgumentError
 
@@ -49,6 +49,10 @@ class Subject:
             f"{call_form(self.kernel)} needs arguments: give them as name=VALUE, "
             f"or list {self.kernel.name}_cases in {golden_path(self.path)}"
         )
+
+    def first_arguments(self, values: Arguments) -> dict[str, Any]:
+        """Those of the first case, with defaults filled in."""
+        return bind(self.kernel, self.cases(values)[0].arguments())
 
 
 def bundled_programs() -> list[Path]:

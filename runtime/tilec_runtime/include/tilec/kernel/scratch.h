@@ -19,13 +19,32 @@ typedef struct tc_block {
     int64_t bytes;
 } tc_block;
 
+#ifdef TC_SANITIZE
+#include <sanitizer/asan_interface.h>
+
+/* To AddressSanitizer the block is one allocation. So each buffer gets a fence behind it, and the kernel closes the
+ * whole block and then opens each buffer, to the byte, as its life begins. */
+enum { TC_FENCE_BYTES = 2 * TC_CACHE_LINE };
+
+static inline void tc_fence_off(tc_block *block) {
+    __asan_poison_memory_region(block + 1, TC_CACHE_LINE - sizeof *block + block->bytes);
+}
+
+static inline void tc_fence_in(void *buffer, int64_t bytes) {
+    __asan_poison_memory_region(buffer, tc_max(bytes, 0) + TC_FENCE_BYTES);
+    __asan_unpoison_memory_region(buffer, tc_max(bytes, 0));
+}
+#else
+enum { TC_FENCE_BYTES = 0 };
+#endif
+
 /* The size of a tensor in whole cache lines. It saturates, so that sums of sizes cannot overflow. */
 static inline int64_t tc_bytes(int64_t element_size, int rank, const int64_t *sizes) {
     int64_t bytes = element_size;
     for (int axis = 0; axis < rank; axis++)
         if (__builtin_mul_overflow(bytes, tc_max(sizes[axis], 0), &bytes) || bytes > TC_SATURATED_BYTES)
             bytes = TC_SATURATED_BYTES;
-    return (bytes + TC_CACHE_LINE - 1) & -TC_CACHE_LINE;
+    return (bytes + TC_FENCE_BYTES + TC_CACHE_LINE - 1) & -TC_CACHE_LINE;
 }
 
 #define TC_BYTES(element_size, ...) \

@@ -12,8 +12,14 @@
 #ifndef TILEC_KERNEL_THREADS_H
 #define TILEC_KERNEL_THREADS_H
 
-#include <omp.h>
 #include <sched.h>
+
+#ifdef _OPENMP
+#include <omp.h>
+#else /* The calling thread is then the only worker, and takes the others' shares too. */
+#define omp_get_thread_num() 0
+#define omp_get_num_threads() 1
+#endif
 
 #include "context.h"
 #include "scratch.h"

@@ -4,16 +4,16 @@
  * of the block in a tile of sums that never leaves the registers. */
 #include "stream.h"
 
-enum { BLOCK_COLUMNS = 256, BLOCK_WORDS = (TC_LANES == 16 ? 2048 : 1024) / sizeof(Word), STEPS_AHEAD = 8, CACHE_LINE = 64 };
+#define BLOCK_WORDS (BLOCK_DEPTH_BYTES / (int64_t)sizeof(Word))
 
 /* Some rows of a and a panel of b. Strides count words. */
 typedef struct {
     const Word *a, *starts;
     int64_t a_stride, b_stride, strip_stride, c_stride, words;
     bool accumulate;
-} Job;
+} NAME(Job);
 
-TC_OP void tile(int rows, int vectors, const Job *job, const Word *b, Word *c, int64_t columns) {
+TC_OP void NAME(tile)(int rows, int vectors, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
     const Word *a = job->a;
     const int64_t a_stride = job->a_stride, b_stride = job->b_stride, c_stride = job->c_stride, words = job->words;
     Vector sums[TILE_ROWS][VECTORS];
@@ -41,60 +41,57 @@ TC_OP void tile(int rows, int vectors, const Job *job, const Word *b, Word *c, i
         }
 }
 
-TC_OP void tiles(int rows, const Job *job, const Word *b, Word *c, int64_t columns) {
+TC_OP void NAME(tiles)(int rows, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
     for (; columns > TILE_COLUMNS - TC_LANES; columns -= TILE_COLUMNS, b += job->strip_stride, c += TILE_COLUMNS)
-        tile(rows, VECTORS, job, b, c, columns);
+        NAME(tile)(rows, VECTORS, job, b, c, columns);
     if (VECTORS > 2 && columns > TC_LANES) {
-        tile(rows, 2, job, b, c, columns);
+        NAME(tile)(rows, 2, job, b, c, columns);
         columns -= 2 * TC_LANES, b += 2 * TC_LANES, c += 2 * TC_LANES;
     }
-    if (VECTORS > 1 && columns > 0) tile(rows, 1, job, b, c, columns);
+    if (VECTORS > 1 && columns > 0) NAME(tile)(rows, 1, job, b, c, columns);
 }
 
 #define DEFINE_TILES(rows) \
-    TC_OUTLINED void tiles##rows(const Job *job, const Word *b, Word *c, int64_t columns) { tiles(rows, job, b, c, columns); }
+    TC_OUTLINED void NAME(tiles##rows)(const NAME(Job) *job, const Word *b, Word *c, int64_t columns) { NAME(tiles)(rows, job, b, c, columns); }
 DEFINE_TILES(1)
 DEFINE_TILES(2)
 DEFINE_TILES(4)
 DEFINE_TILES(6)
 
-/* The last rows are split so that no tile is much smaller than it need be. */
-TC_OP int next_rows(int64_t left) { return left == 8 || left == 4 || left == 5 ? 4 : left >= 6 ? 6 : left >= 2 ? 2 : 1; }
-
 /* A block of b as the tiles read it: the steps to the next word of depth, the next strip and the next panel. */
 typedef struct {
     const Word *data;
     int64_t stride, strip_stride, panel_stride;
-} Block;
+} NAME(Block);
 
-static void multiply_block(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, Block b, tc_matrix c,
+static void NAME(multiply_block)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, NAME(Block) b, tc_matrix c,
                            bool accumulate, Word *room) {
     Word starts[TILE_ROWS];
     for (int64_t i = 0, count; i < rows; i += count) {
         count = next_rows(rows - i);
         tc_matrix left = NAME(pack_left)(count, depth, from_corner(a, i, 0), room, BLOCK_WORDS + TC_LANES, starts);
-        Job job = {left.data, starts, left.row_stride, b.stride, b.strip_stride, c.row_stride, round_up(depth, GROUP) / GROUP,
+        NAME(Job) job = {left.data, starts, left.row_stride, b.stride, b.strip_stride, c.row_stride, round_up(depth, GROUP) / GROUP,
                    accumulate};
         for (int64_t j = 0; j < columns; j += TC_PANEL)
-            (count == 6 ? tiles6 : count == 4 ? tiles4 : count == 2 ? tiles2 : tiles1)(
+            (count == 6 ? NAME(tiles6) : count == 4 ? NAME(tiles4) : count == 2 ? NAME(tiles2) : NAME(tiles1))(
                 &job, b.data + j / TC_PANEL * b.panel_stride, (Word *)from_corner(c, i, j).data, tc_min(TC_PANEL, columns - j));
     }
 }
 
-static Block right_block(tc_matrix b, int64_t k, int64_t j, int64_t depth, int64_t columns, Word *room) {
+static NAME(Block) NAME(right_block)(tc_matrix b, int64_t k, int64_t j, int64_t depth, int64_t columns, Word *room) {
     if (b.format == TC_PACKED) {
         int64_t panel_stride = b.row_stride / (int64_t)sizeof(Word), words = round_up(b.column_stride, GROUP) / GROUP;
         const Word *corner = (Word *)b.data + j / TC_PANEL * panel_stride + k / GROUP * TILE_COLUMNS;
-        return (Block){corner, TILE_COLUMNS, words * TILE_COLUMNS, panel_stride};
+        return (NAME(Block)){corner, TILE_COLUMNS, words * TILE_COLUMNS, panel_stride};
     }
     b = from_corner(b, k, j);
     /* Narrow rows that follow each other are as good as packed. */
     bool readable = element_bytes(b.format) == sizeof(Word) && b.column_stride == 1 && columns % TC_LANES == 0;
     if (readable && b.row_stride == columns && columns <= 2 * TILE_COLUMNS && (uintptr_t)b.data % sizeof(Vector) == 0)
-        return (Block){b.data, b.row_stride, TILE_COLUMNS, TC_PANEL};
+        return (NAME(Block)){b.data, b.row_stride, TILE_COLUMNS, TC_PANEL};
     int64_t words = round_up(depth, GROUP) / GROUP;
     NAME(pack_right)(depth, columns, b, room);
-    return (Block){room, TILE_COLUMNS, words * TILE_COLUMNS, words * TC_PANEL};
+    return (NAME(Block)){room, TILE_COLUMNS, words * TILE_COLUMNS, words * TC_PANEL};
 }
 
 void NAME(tc_pack)(int64_t depth, int64_t columns, tc_matrix b, void *panel) { NAME(pack_right)(depth, columns, b, panel); }
@@ -113,7 +110,17 @@ void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, 
     for (int64_t j = 0; j < columns; j += BLOCK_COLUMNS)
         for (int64_t k = 0; k < depth; k += step) {
             int64_t length = tc_min(step, depth - k), width = tc_min(BLOCK_COLUMNS, columns - j);
-            Block right = right_block(b, k, j, length, width, right_room);
-            multiply_block(rows, width, length, from_corner(a, 0, k), right, from_corner(c, 0, j), accumulate || k > 0, left_room);
+            NAME(Block) right = NAME(right_block)(b, k, j, length, width, right_room);
+            NAME(multiply_block)(rows, width, length, from_corner(a, 0, k), right, from_corner(c, 0, j), accumulate || k > 0, left_room);
         }
 }
+
+#undef BLOCK_WORDS
+#undef DEFINE_TILES
+#undef NAME
+#undef Word
+#undef Vector
+#undef V
+#undef MEMORY
+#undef VECTORS
+#undef GROUP

@@ -4,7 +4,8 @@
 #include "../kernel/context.h"
 #include "../matmul.h"
 
-enum { TILE_ROWS = 6, FEW_ROWS = 4 };
+enum { TILE_ROWS = 6, FEW_ROWS = 4, STEPS_AHEAD = 8, CACHE_LINE = 64 };
+enum { BLOCK_COLUMNS = 256, BLOCK_DEPTH_BYTES = TC_LANES == 16 ? 2048 : 1024 };
 #define TILE_COLUMNS (VECTORS * TC_LANES)
 
 TC_OP int64_t element_bytes(tc_format format) {
@@ -21,6 +22,9 @@ TC_OP tc_matrix from_corner(tc_matrix m, int64_t row, int64_t column) {
 }
 
 TC_OP int64_t round_up(int64_t size, int64_t multiple) { return (size + multiple - 1) / multiple * multiple; }
+
+/* The last rows are split so that no tile is much smaller than it need be. */
+TC_OP int next_rows(int64_t left) { return left == 8 || left == 4 || left == 5 ? 4 : left >= 6 ? 6 : left >= 2 ? 2 : 1; }
 
 /* The first n lanes, for any n: none if it is not positive, all if it is large. */
 #define READ(S, Element, zero)                                                                   \

@@ -1,0 +1,75 @@
+"""What the passes decided about each line of a kernel."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import get_args
+
+from tilec.codegen import generate
+from tilec.diagnostics import Source
+from tilec.ir import tile
+from tilec.ir.index import Symbol
+from tilec.kernel import Kernel, staged_call
+from tilec.launch import tuning
+from tilec.passes.context import Note, Topic
+from tilec.tools.calls import Arguments
+from tilec_runtime.targets import Target
+
+
+@dataclass(frozen=True)
+class Remark:
+    topic: Topic
+    text: str
+    advice: str | None
+
+
+@dataclass(frozen=True)
+class Line:
+    source: Source
+    number: int
+    remarks: tuple[Remark, ...]
+
+    @property
+    def place(self) -> str:
+        return f"{PurePath(self.source.name).name}:{self.number}"
+
+    @property
+    def text(self) -> str:
+        return self.source.lines[self.number - self.source.first_line]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    function: tile.Function
+    sizes: dict[Symbol, int]
+    tiles: str
+    lines: tuple[Line, ...]
+    """Every line of each file that the kernel has code in."""
+    c: str
+
+
+def explain(kernel: Kernel, arguments: Arguments, target: Target) -> Explanation:
+    function, sizes = staged_call(kernel, arguments)
+    record = tuning.find(function.signature, target)
+    emitted = generate(function, target, record.tiles if record else None, quotes_again=True)
+    remarks: dict[tuple[Source, int], dict[Remark, None]] = defaultdict(dict)
+    for note in sorted(emitted.notes, key=lambda note: get_args(Topic).index(note.topic)):
+        remarks[note.span.source, note.span.line][_remark(note, sizes)] = None
+    sources = dict.fromkeys([function.signature.span.source, *(source for source, _ in remarks)])
+    lines = tuple(
+        Line(source, number, tuple(remarks[source, number]))
+        for source in sources
+        for number in range(source.first_line, source.first_line + len(source.text.rstrip().split("\n")))
+    )
+    tiles = "not tuned"
+    if record:
+        tiles = f"tuned to {tuning.describe(record.tiles)} ({record.speedup:.2f} times as fast), "
+        tiles += f"in {tuning.path_of(function.signature, target)}"
+    return Explanation(function, sizes, tiles, lines, emitted.text)
+
+
+def _remark(note: Note, sizes: dict[Symbol, int]) -> Remark:
+    amount = "" if note.size is None else f", {note.size.evaluate(sizes):,} bytes"
+    return Remark(note.topic, note.text + amount, note.advice)

@@ -1,0 +1,58 @@
+/* What an exported kernel needs in place of Python: its messages as text, and a context for each call. */
+#pragma once
+
+#include <stdio.h>
+
+#include "kernel.h"
+
+enum { TC_MESSAGE_BYTES = 1024, TC_BAD_SIZES = 2 };
+
+/* Fills in the fields, ignoring their format specifications. */
+static void tc_format_message(char text[TC_MESSAGE_BYTES], const char *place, const tc_message *message) {
+    enum { LONGEST_FIELD = 32 };
+    int length = snprintf(text, TC_MESSAGE_BYTES / 2, "%.400s", place), field = 0;
+    for (const char *c = message->format; *c && length < TC_MESSAGE_BYTES - LONGEST_FIELD; c++) {
+        if (*c != '{' || c[1] == '{') {
+            text[length++] = *c;
+            c += *c == '{' || *c == '}';
+            continue;
+        }
+        c = strchr(c, '}');
+        if (field == message->count) continue;
+        tc_value value = message->values[field++];
+        length += value.kind == TC_FLOAT ? snprintf(text + length, LONGEST_FIELD, "%g", value.real)
+                                         : snprintf(text + length, LONGEST_FIELD, "%lld", (long long)value.integer);
+    }
+    text[length] = 0;
+}
+
+static int tc_print_line(const tc_message *message) {
+    char text[TC_MESSAGE_BYTES];
+    tc_format_message(text, "", message);
+    puts(text);
+    return 0;
+}
+
+static __thread char tc_last_error[TC_MESSAGE_BYTES];
+
+static inline int tc_refuse(const char *reason) {
+    snprintf(tc_last_error, TC_MESSAGE_BYTES, "%.1000s", reason);
+    return TC_BAD_SIZES;
+}
+
+static inline tc_context tc_open(int threads) {
+    static const tc_host host = {.print = tc_print_line};
+#ifdef _OPENMP
+    threads = threads > 0 ? threads : omp_get_max_threads();
+#else
+    threads = 1;
+#endif
+    return (tc_context){.threads = (int)tc_min(threads, 1024), .host = &host};
+}
+
+/* `places` names each site. */
+static inline int tc_close(tc_context *tc, const char *const *places) {
+    free(tc->scratch);
+    if (tc->status) tc_format_message(tc_last_error, tc->failure.site < 0 ? "" : places[tc->failure.site], &tc->failure);
+    return tc->status;
+}
