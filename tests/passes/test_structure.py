@@ -9,6 +9,7 @@ import tilec
 from kernels import kernel
 
 MATRIX = np.ones((40, 50), np.float32)
+CUBE = np.ones((3, 40, 50), np.float32)
 VECTOR = np.ones(50, np.float32)
 INDICES = np.zeros(50, np.int64)
 
@@ -84,7 +85,7 @@ def test_dead_values_and_variables_go():
 )
 def test_a_loop_gets_threads_if_its_iterations_are_independent(update, threaded):
     text = after("parallelize", f"for i in loop(1, x.shape[0]):\n    {update}", MATRIX, MATRIX.copy(), INDICES)
-    assert bool(re.search(r"^    parallel", text, re.MULTILINE)) == threaded
+    assert ("parallel i_" in text) == threaded
 
 
 def test_a_promise_gives_threads_to_positions_from_data():
@@ -122,3 +123,16 @@ def test_chains_of_reshapes_do_not_blow_up():
     body = "for _ in range(16):\n    x = reshape(transpose(x, 0, 1), x.shape)\nreturn x"
     for tile in ("x", "x[:6, :35, :8]"):
         assert len(after("c", f"x = {tile}\n{body}", np.ones((6, 35, 8), np.float32))) < 300_000
+
+
+def test_a_loop_over_a_batch_shares_its_grid_with_the_blocks_of_a_product():
+    text = after("parallelize", "for b in loop(x.shape[0]):\n    z[b] = x[b] @ y", CUBE, MATRIX, CUBE.copy())
+    assert "parallel b_task, first_row_task, first_column_task" in text
+
+
+@pytest.mark.parametrize(
+    "body", ["return sum(x, 0)", "for j in loop(0, 50, 8):\n    y += x[:, j : j + 8] @ z[j : j + 8]"]
+)
+def test_with_one_chunk_the_threads_go_inside_the_loop(body):
+    text = after("parallelize", body, MATRIX, MATRIX.copy(), MATRIX.copy())
+    assert "parallel" in text.rpartition("else:")[2]

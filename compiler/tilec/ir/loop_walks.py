@@ -196,6 +196,8 @@ class Rewriter:
         if isinstance(statement, loops.Check | loops.If):
             changes["condition"] = self.expression(statement.condition)
         match statement:
+            case loops.Alloc(buffer):
+                changes["buffer"], _ = self._place(buffer, buffer.shape)
             case loops.Check() | loops.Print():
                 changes["values"] = tuple(map(self.expression, statement.values))
             case loops.Let():
@@ -208,3 +210,14 @@ class Rewriter:
                 changes |= dict(zip(("start", "stop", "step"), bounds, strict=True))
                 changes["variable"] = self._defined(statement.variable)
         return map_blocks(replace(statement, **changes), self.block)
+
+
+def cloned(statement: Statement) -> Statement:
+    """A copy with buffers of its own, as each may be declared only once."""
+
+    def into(copy: Buffer) -> Relocation:
+        return lambda position: (copy, position)
+
+    return Rewriter(moves={buffer: into(replace(buffer)) for buffer in buffers_declared([statement])}).block(
+        [statement]
+    )[0]

@@ -20,7 +20,7 @@ from tilec.ir.index import (
     product,
 )
 from tilec.ir.loop_walks import Relocation, Rewriter
-from tilec.ir.loops import Const, For, IndexValue, Let, Load, Statement, Store
+from tilec.ir.loops import Block, Const, For, IndexValue, Let, Load, Statement, Store
 from tilec.ir.memory import Buffer, Window
 from tilec.passes.sums import nest
 
@@ -30,15 +30,17 @@ _ELEMENTS_IN_PARTIALS = 1 << 22
 _WORK_PER_PARTIAL_ELEMENT = 24  # so that clearing and combining the partials stays a small share
 
 
-def in_chunks(loop: For, accumulators: dict[Buffer, str], work: Index) -> Iterator[Statement]:
-    """The number of chunks depends on sizes alone, so the result does not depend on the threads."""
+def in_chunks(loop: For, accumulators: dict[Buffer, str], work: Index) -> tuple[Let, Block, Block]:
+    """The count of the chunks, their running, and their combining.
+
+    The count depends on sizes alone, so the result does not depend on the threads.
+    """
     span, name = loop.span, loop.variable.name
     elements = sum((product(buffer.shape) for buffer in accumulators), ZERO)
     most = maximum(1, minimum(_MOST_CHUNKS, index(_ELEMENTS_IN_PARTIALS) // maximum(1, elements)))
     worthwhile = work // maximum(_WORK_PER_CHUNK, elements * _WORK_PER_PARTIAL_ELEMENT)
     chunks, length = Symbol(f"{name}_chunks", 1, most), Symbol(f"{name}_per_chunk", 0)
-    yield Let(chunks, IndexValue(maximum(1, minimum(most, loop.trips, worthwhile))), span)
-    yield Let(length, IndexValue(ceildiv(loop.trips, chunks)), span)
+    count = Let(chunks, IndexValue(maximum(1, minimum(most, loop.trips, worthwhile))), span)
     chunk = counter(f"{name}_chunk", index(chunks))
     start = loop.start + loop.step * minimum(loop.trips, index(length) * chunk)
     stop = minimum(loop.stop, start + loop.step * length)
@@ -49,9 +51,12 @@ def in_chunks(loop: For, accumulators: dict[Buffer, str], work: Index) -> Iterat
         replace(loop, start=start, stop=stop, body=body),
         *(statement for partial in partials for statement in partial.closing()),
     ]
-    yield from (loops.Alloc(partial.stack, span) for partial in partials)
-    yield loops.Parallel((chunk,), (index(chunks),), work, tuple(share), span)
-    yield from (partial.combining(index(chunks)) for partial in partials)
+    running = (
+        Let(length, IndexValue(ceildiv(loop.trips, chunks)), span),
+        *(loops.Alloc(partial.stack, span) for partial in partials),
+        loops.Parallel((chunk,), (index(chunks),), work, tuple(share), span),
+    )
+    return count, running, tuple(partial.combining(index(chunks)) for partial in partials)
 
 
 class _Partial:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from tilec.ir import loops
 from tilec.ir.index import (
@@ -15,10 +15,12 @@ from tilec.ir.index import (
     Symbol,
     at_most,
     counter,
+    index,
     maximum,
     minimum,
+    product,
 )
-from tilec.ir.loop_walks import is_innermost, map_blocks, symbols_defined, walk
+from tilec.ir.loop_walks import cloned, indices_used, is_innermost, map_blocks, symbols_defined, walk
 from tilec.ir.loops import Block, For, IndexValue, Let, Statement
 from tilec.ir.memory import Buffer
 from tilec.passes.chunks import in_chunks
@@ -32,51 +34,89 @@ _ELEMENTS_PER_TASK = 4096
 
 
 def parallelize(function: loops.Function, context: Context) -> loops.Function:
-    # An argument that may be the very array that is written changes as the loop runs.
-    return replace(function, body=_threaded(function.body, context, {source for source, _ in function.in_place}))
+    threading = _Threading(context, {source for source, _ in function.in_place})
+    return replace(function, body=threading.block(_with_lets_hoisted(function.body)))
 
 
-def _threaded(block: Block, context: Context, aliased: set[Buffer]) -> Block:
-    return tuple(new for statement in block for new in _thread(statement, context, aliased))
+@dataclass(frozen=True)
+class _Threading:
+    context: Context
+    aliased: set[Buffer]
+    """Arguments that may be the very array that is written, and so change as a loop runs."""
+    may_chunk: bool = True
 
+    def block(self, block: Iterable[Statement]) -> Block:
+        return tuple(new for statement in block for new in self._statement(statement))
 
-def _thread(statement: Statement, context: Context, aliased: set[Buffer]) -> Iterator[Statement]:
-    if isinstance(statement, For) and statement.body and not at_most(statement.trips, 1):
-        work = work_of((statement,))
-        if at_most(work, _WORTH_THREADS):
-            if statement.origin == "author":
-                context.note(statement.span, "threaded", f"not over {statement.variable.name}: it is too little work")
-            yield statement
-            return
-        verdict = analyse(statement)
-        rounding = [buffer for buffer in verdict.accumulators if buffer.dtype.held is not buffer.dtype]
-        name, span = statement.variable.name, statement.span
+    def _statement(self, statement: Statement) -> Block:
+        if isinstance(statement, For) and statement.body and not at_most(statement.trips, 1):
+            work = work_of((statement,))
+            if at_most(work, _WORTH_THREADS):
+                if statement.origin == "author":
+                    self._note(statement, f"not over {statement.variable.name}: it is too little work")
+                return (statement,)
+            if threaded := self._loop(statement, work):
+                return threaded
+        return (map_blocks(statement, self.block),)
+
+    def _note(self, loop: For, text: str, advice: str | None = None) -> None:
+        self.context.note(loop.span, "threaded", text, advice)
+
+    def _loop(self, loop: For, work: Index) -> Block | None:
+        verdict, name = analyse(loop), loop.variable.name
         if verdict.obstacle:
-            context.note(span, "threaded", f"not over {name}: {verdict.obstacle}", verdict.advice)
-        elif rounding:
+            self._note(loop, f"not over {name}: {verdict.obstacle}", verdict.advice)
+        elif rounding := [buffer for buffer in verdict.accumulators if buffer.dtype.held is not buffer.dtype]:
             obstacle = f"`{rounding[0].name}` is rounded to {rounding[0].dtype} after each update"
-            context.note(span, "threaded", f"not over {name}: {obstacle}", "accumulate in fp32, and cast at the end")
-        elif verdict.accumulators:
+            self._note(loop, f"not over {name}: {obstacle}", "accumulate in fp32, and cast at the end")
+        elif not verdict.accumulators:
+            variables, counts, body = _collapse(loop, set(symbols_defined([loop])), self.aliased)
+            self._note(loop, f"over {' x '.join(variable.name.removesuffix('_task') for variable in variables)}")
+            return (loops.Parallel(variables, counts, work, body, loop.span),)
+        elif self.may_chunk:
             names = ", ".join(f"`{buffer.name}`" for buffer in verdict.accumulators)
-            context.note(span, "threaded", f"over chunks of {name}, each with its own {names}")
-            chunked = tuple(in_chunks(statement, verdict.accumulators, work))
-            yield from (
-                new
-                for s in chunked
-                for new in (_thread(s, Context(context.target), aliased) if isinstance(s, For) else [s])
-            )
-            return
-        else:
-            yield from _as_grid(statement, work, context, aliased)
-            return
-    yield map_blocks(statement, lambda inner: _threaded(inner, context, aliased))
+            self._note(loop, f"over chunks of {name}, each with its own {names}")
+            return self._chunked(loop, verdict.accumulators, work)
+        return None
+
+    def _chunked(self, loop: For, accumulators: dict[Buffer, str], work: Index) -> Block:
+        within = _Threading(Context(self.context.target), self.aliased, may_chunk=False)
+        count, chunks, combining = in_chunks(loop, accumulators, work)
+        chunks += within.block(combining)
+        # An accumulator that is large beside the work leaves one chunk. The threads then go inside the loop.
+        wide = [total for total in accumulators if not at_most(product(total.shape), _WORTH_THREADS)]
+        if any(total.rank > 1 or loop.origin != "author" for total in wide):
+            whole = within.block([cloned(loop)])
+            if any(isinstance(statement, loops.Parallel) for statement in walk(whole)):
+                return count, loops.If(loops.less(ONE, index(count.symbol)), chunks, loop.span, whole)
+        return count, *chunks
 
 
-def _as_grid(loop: For, work: Index, context: Context, aliased: set[Buffer]) -> Iterator[Statement]:
-    variables, counts, body = _collapse(loop, set(symbols_defined([loop])), aliased)
-    names = " x ".join(variable.name.removesuffix("_task") for variable in variables)
-    context.note(loop.span, "threaded", f"over {names}")
-    yield loops.Parallel(variables, counts, work, body, loop.span)
+def _with_lets_hoisted(block: Block) -> Block:
+    """A loop whose bounds are named inside another can join its grid only once those names stand outside."""
+    statements: list[Statement] = []
+    for original in block:
+        statement = map_blocks(original, _with_lets_hoisted)
+        if isinstance(statement, For):
+            changing, body = set(symbols_defined([statement])), []
+            for inner in statement.body:
+                if (
+                    isinstance(inner, Let)
+                    and isinstance(inner.value, IndexValue)
+                    and changing.isdisjoint(_mentioned(inner))
+                ):
+                    changing.remove(inner.symbol)
+                    statements.append(inner)
+                else:
+                    body.append(inner)
+            statement = replace(statement, body=tuple(body))
+        statements.append(statement)
+    return tuple(statements)
+
+
+def _mentioned(let: Let) -> set[Symbol]:
+    indices = [*indices_used(let), let.symbol.lower, let.symbol.upper]
+    return {symbol for at in indices if at is not None for symbol in at.symbols}
 
 
 def _collapse(loop: For, inner_symbols: set[Symbol], aliased: set[Buffer]) -> tuple[tuple[Symbol, ...], Shape, Block]:
