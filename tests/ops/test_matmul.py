@@ -48,7 +48,7 @@ def k(a, b, m: Scalar(), k: Scalar(), n: Scalar()):
 AROUND_BLOCKS = [
     *((m, 19, 21) for m in (0, 1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 95, 97, 511, 513)),
     *((m, k, 21) for m in (1, 7) for k in (0, 1, 3, 15, 17, 63, 65, 255, 257, 511, 513, 2047, 2049, 4097)),
-    *((m, 67, n) for m in (3, 7) for n in (0, 1, 7, 15, 16, 17, 31, 33, 47, 49, 63, 64, 65, 255, 257, 1031)),
+    *((m, 67, n) for m in (3, 7) for n in (0, 1, 3, 4, 7, 15, 16, 17, 31, 33, 47, 49, 63, 64, 65, 255, 257, 1031)),
 ]
 # fp32 and int8 have instructions of their own on each target. The others differ from fp32 in width or in packing.
 SWEPT = [

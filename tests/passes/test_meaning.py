@@ -29,6 +29,17 @@ for i in loop(2, 9):
     a, b = b, a + x[i]
 return a, b""",
     "a gather in a sum": "at = cast(abs(x) * 4, DT_INT32)\nreturn sum(gather(x, 1, at), 1), index_select(x, 0, at[0])",
+    "reshapes": """
+rows = x.shape[0]
+t = reshape(x[:, :300], [rows, 10, 30])
+centred = reshape(t - amax(t, -1, keepdim=True), [-1])
+return reshape(reshape(x, [-1]) * 2, x.shape), centred, sum(reshape(x + y[0], [-1])[3:]), reshape(t, [-1, 30])""",
+    "short axes": """
+t = reshape(x[:, :300], [-1, 50, 3, 2])
+pairs = cumsum(t, 1)
+y[:, 0:300:2] = x[:, 1:301:2]
+return amax(t, (2, 3)), sum(t, (0, 1)), exp2(floor(t)) * amax(exp2(floor(t)), -1, keepdim=True), pairs""",
+    "the top of a long row": "return topk(reshape(x * y, [-1]), 40)[1], argsort(x, 0), topk(x, 33)[0]",
     "a scatter": "index_add_(y, 0, cast(abs(x[:, 0]) * 4, DT_INT64), x)",
     "a scalar loop": """
 for i in loop(x.shape[0]):
@@ -105,3 +116,14 @@ def test_a_packed_operand_serves_a_shallower_product(target):
     a, b, y = sample((70, 40)), sample((40, 64)), np.zeros((70, 64), np.float32)
     kernel(source, {"target": target.name})(a, b, y)
     np.testing.assert_array_equal(y, a[:, :20] @ b[:20])
+
+
+def test_reshapes_take_any_strides_in_and_out():
+    flatten = kernel("@jit\ndef k(x):\n    return reshape(reshape(x, [-1, x.shape[2]]) + 1, [x.shape[0], -1])", {})
+    whole = sample((6, 10, 38))
+    for x in (whole, whole[:, ::2, :19], whole[:3]):
+        expected = (x + 1).reshape(len(x), -1)
+        assert_same(flatten(x), expected)
+        wide = np.zeros((len(x), 999), np.float32)
+        flatten(x, out=wide[:, : expected.shape[1]])
+        assert_same(wide, np.pad(expected, ((0, 0), (0, 999 - expected.shape[1]))))

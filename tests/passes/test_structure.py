@@ -136,3 +136,14 @@ def test_a_loop_over_a_batch_shares_its_grid_with_the_blocks_of_a_product():
 def test_with_one_chunk_the_threads_go_inside_the_loop(body):
     text = after("parallelize", body, MATRIX, MATRIX.copy(), MATRIX.copy())
     assert "parallel" in text.rpartition("else:")[2]
+
+
+def test_reshapes_of_contiguous_tensors_cost_no_copy_and_no_gather():
+    body = "t = reshape(x, [x.shape[0], 2, -1])\nreturn reshape(t - mean(t, -1, keepdim=True), x.shape)"
+    assert tensors_in(after("fuse", body, CUBE)) == []
+    assert "vgather" not in after("c", body, CUBE)
+
+
+def test_the_lanes_skip_an_axis_of_a_few_elements_and_transposes_are_in_registers():
+    assert "reduce_" not in after("c", "return amax(reshape(x, [-1, 2]), 1)", VECTOR)
+    assert "strided" not in after("c", "return transpose(x, 0, 1) + 1", MATRIX)

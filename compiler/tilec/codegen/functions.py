@@ -150,8 +150,9 @@ class Functions:
                     yield f"tc_fence_in({names[buffer]}, {buffer.dtype.size} * {c.factor(product(buffer.shape))});"
             case loops.Alias(buffer, choice, first, rest):
                 names.declare(buffer, buffer.name)
-                pointers = " : ".join(c.pointer(window.buffer, window.offsets) for window in (first, rest))
-                yield f"{self.declaration(buffer)} = {c.index(choice)} == 0 ? {pointers};"
+                one, other = (c.pointer(window.buffer, window.offsets) for window in (first, rest))
+                chosen = one if choice == 0 else f"{c.index(choice)} == 0 ? {one} : {other}"
+                yield f"{self.declaration(buffer)} = {chosen};"
             case loops.Store():
                 yield f"{c.store(statement)};"
             case loops.Prefetch(buffer, position, for_writing):

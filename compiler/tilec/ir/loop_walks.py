@@ -212,12 +212,10 @@ class Rewriter:
         return map_blocks(replace(statement, **changes), self.block)
 
 
-def cloned(statement: Statement) -> Statement:
+def cloned(block: Block) -> Block:
     """A copy with buffers of its own, as each may be declared only once."""
 
     def into(copy: Buffer) -> Relocation:
         return lambda position: (copy, position)
 
-    return Rewriter(moves={buffer: into(replace(buffer)) for buffer in buffers_declared([statement])}).block(
-        [statement]
-    )[0]
+    return Rewriter(moves={buffer: into(replace(buffer)) for buffer in buffers_declared(block)}).block(block)

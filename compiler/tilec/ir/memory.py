@@ -14,7 +14,7 @@ from tilec.ir.index import ZERO, Index, Shape, Symbol, product
 class Buffer:
     """A parameter, a result, a tensor that the author made, a carried variable, or a temporary of ours.
 
-    One of rank 0 is a C variable. Only the name may change, when the author binds one.
+    One of rank 0 is a C variable. It is dense unless it has `given_strides`. Once the passes begin, it never changes.
     """
 
     name: str

@@ -20,6 +20,7 @@ from tilec.ir.index import Symbol
 from tilec.ir.memory import Buffer
 from tilec.launch.arguments import Arguments
 from tilec.launch.options import Options
+from tilec.ops.reshapes import assume_dense
 from tilec_runtime import launch, sanitizers
 from tilec_runtime.errors import ArgumentError, KernelError
 
@@ -99,11 +100,15 @@ class Builds:
         self._definition = definition
         self._builds: dict[tuple[Hashable, ...], Build] = {}
         self._warned: set[str] = set()
+        self._reshapes = False  # once it does, contiguous tensors get a build of their own
         self._asks_for_ranks = False  # until it does, MPI is left alone
 
     def get(self, arguments: Arguments, options: Options) -> Build:
+        contiguous = tuple(name for name, tensor in arguments.tensors.items() if tensor.array.flags.c_contiguous)
+
         def key() -> tuple[Hashable, ...]:
-            return (*arguments.keys.values(), options.group.size if self._asks_for_ranks else None)
+            ranks = options.group.size if self._asks_for_ranks else None
+            return (*arguments.keys.values(), ranks, contiguous if self._reshapes else None)
 
         if build := self._builds.get(key()):
             return build
@@ -112,6 +117,7 @@ class Builds:
                 if len(self._builds) >= _BUILDS_KEPT:
                     del self._builds[next(iter(self._builds))]
                 build = Build(self._stage(arguments, options))
+                self._reshapes |= assume_dense(build.function, contiguous)
                 self._builds[key()] = build
                 self._warn_of_many(arguments)
             return self._builds[key()]

@@ -29,7 +29,8 @@ def bind_sizes(signature: Signature, arguments: Arguments, options: Options) -> 
 
 
 def bind_strides(symbols: Symbols, buffer: Buffer, array: Array) -> None:
-    _bind(symbols, buffer.strides, element_strides(array))
+    if buffer.given_strides:
+        _bind(symbols, buffer.given_strides, element_strides(array))
 
 
 def element_strides(array: Array) -> list[int]:

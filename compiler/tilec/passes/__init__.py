@@ -18,6 +18,7 @@ from tilec.passes.parallelize import parallelize
 from tilec.passes.prefetch import prefetch
 from tilec.passes.simplify import simplify
 from tilec.passes.tiling import tile_loops
+from tilec.passes.unroll import unroll
 from tilec.passes.vectorize import vectorize
 
 
@@ -27,6 +28,7 @@ def _fuse(function: tile.Function, context: Context) -> loops.Function:
 
 
 _LOOP_PASSES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {
+    "unroll": unroll,
     "prefetch": prefetch,
     "flatten": flatten,
     "tiling": tile_loops,

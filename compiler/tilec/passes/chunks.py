@@ -51,7 +51,7 @@ def in_chunks(loop: For, accumulators: dict[Buffer, str], work: Index) -> tuple[
         replace(loop, start=start, stop=stop, body=body),
         *(statement for partial in partials for statement in partial.closing()),
     ]
-    running = (
+    running: Block = (
         Let(length, IndexValue(ceildiv(loop.trips, chunks)), span),
         *(loops.Alloc(partial.stack, span) for partial in partials),
         loops.Parallel((chunk,), (index(chunks),), work, tuple(share), span),

@@ -55,6 +55,8 @@ def _own_accesses(statement: loops.Statement) -> Iterator[Access]:
         case loops.Call():
             for region in regions_of(statement):
                 yield Access(region.buffer, region.corner, region.last, region.mode)
+        case loops.Alias(first=window):  # stands for all that is done under the other name
+            yield Access(window.buffer, window.offsets, tuple(size - 1 for size in window.buffer.shape), "write")
         case loops.Collective():
             for buffer, mode in ((statement.source, "read"), (statement.result, "write")):
                 yield Access(buffer, (index(0),) * buffer.rank, tuple(size - 1 for size in buffer.shape), mode)

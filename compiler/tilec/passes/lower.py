@@ -52,6 +52,11 @@ class _Lowering:
                 self._products.pack_if_reused(statement)
             case tile.Alloc():
                 nests.emit(loops.Alloc(statement.buffer, span))
+            case Write() if source := self._placement.reshaped_result(statement):
+                result = statement.window
+                alias = Buffer(result.buffer.name, result.buffer.dtype, source.shape)
+                nests.emit(loops.Alias(alias, ZERO, result, result, span))
+                self._write(replace(statement, window=Window.at(alias), value=source, extents=source.shape))
             case Write():
                 self._write(statement)
             case tile.Scatter():

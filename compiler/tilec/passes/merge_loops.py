@@ -34,8 +34,8 @@ def _effects(statement: Statement) -> _Effects:
     reads: set[Buffer | Symbol] = {s for inner in inside for used in indices_used(inner) for s in used.symbols}
     reads |= {access.buffer for access in accesses(statement)}
     writes: set[Buffer | Symbol] = {access.buffer for access in accesses(statement) if access.mode != "read"}
-    if isinstance(statement, loops.Alloc | loops.Let):
-        writes.add(statement.buffer if isinstance(statement, loops.Alloc) else statement.symbol)
+    if isinstance(statement, loops.Alloc | loops.Alias | loops.Let):
+        writes.add(statement.symbol if isinstance(statement, loops.Let) else statement.buffer)
     visible = any(isinstance(inner, loops.Print | loops.Collective | loops.Forever) for inner in inside)
     pinned = visible or bool(jumps_out_of((statement,)))
     return _Effects(frozenset(reads), frozenset(writes), isinstance(statement, loops.Check), pinned, len(inside))

@@ -86,7 +86,7 @@ class _Threading:
         # An accumulator that is large beside the work leaves one chunk. The threads then go inside the loop.
         wide = [total for total in accumulators if not at_most(product(total.shape), _WORTH_THREADS)]
         if any(total.rank > 1 or loop.origin != "author" for total in wide):
-            whole = within.block([cloned(loop)])
+            whole = within.block(cloned((loop,)))
             if any(isinstance(statement, loops.Parallel) for statement in walk(whole)):
                 return count, loops.If(loops.less(ONE, index(count.symbol)), chunks, loop.span, whole)
         return count, *chunks

@@ -15,11 +15,12 @@ from tilec.ops.indexing import GATHER
 from tilec.ops.layout import CONCAT, MERGE
 from tilec.ops.matrix import MATMUL
 from tilec.ops.primitives import CAST, CONSTANT, INDEX, READ, repeats_elements
+from tilec.ops.reshapes import is_reshape, reads_dense, reshaped_source
 from tilec.ops.tiles import OVERLAY
 
 _WORTH_RECOMPUTING = 4  # about what a store and a load cost
 _DEEPEST_EXPRESSION = 48
-_MOST_MERGES = 3
+_MOST_MERGES = 5
 _WRITES_EXAMINED = 8
 _TWICE, _REPEATEDLY = "twice", "repeatedly"
 _PIECEWISE = (OVERLAY, CONCAT)
@@ -32,6 +33,7 @@ class _Recipe:
     cost: int = 1
     depth: int = 0
     merges: int = 0  # each doubles the size of the position
+    dense: bool = True  # whether all that it reads is dense memory, in its own order
     reads: frozenset[tuple[Value, bool]] = frozenset()  # each read, and whether it is at the element's own position
     product: Value | None = None  # the matmul that it is an epilogue of
 
@@ -46,6 +48,7 @@ class Placement:
         self._times: dict[Statement, int] = {}
         self._ends: dict[Statement, int] = {}
         self._writes: dict[Buffer, list[Statement]] = defaultdict(list)
+        self._read: set[Buffer] = set()
         self._recipes: dict[Value, _Recipe] = {}
         self._number(body, ())
         values = [statement for statement in self._times if isinstance(statement, Value)]
@@ -61,14 +64,13 @@ class Placement:
     def time_of(self, statement: Statement) -> int:
         return self._times[statement]
 
-    def reads_buffer(self, value: Value, buffer: Buffer) -> bool:
-        return any(read.attributes["window"].buffer is buffer for read, _ in self._recipes[value].reads)
-
     def _number(self, block: tile.Block, loops: tuple[Statement, ...]) -> None:
         for statement in block:
             self._times[statement], self.loops_around[statement] = len(self._times), loops
             for operand in tile.operands_of(statement):
                 self.users[operand].append(statement)
+            if window := tile.window_read(statement):
+                self._read.add(window.buffer)
             if written := tile.buffer_written(statement):
                 self._writes[written].append(statement)
             for inner in tile.blocks_of(statement):
@@ -102,8 +104,10 @@ class Placement:
 
     def _recipe(self, value: Value) -> _Recipe:
         if value.op is READ:
-            return _Recipe(reads=frozenset([(value, True)]))
+            return _Recipe(dense=reads_dense(value), reads=frozenset([(value, True)]))
         tensors = [operand for operand in dict.fromkeys(value.operands) if operand.rank]
+        if value.op is MERGE and value.attributes["axis"] == value.rank - 1 and not self._is_result_reshaped(value):
+            self._make_dense(tensors[0])
         parts = [_Recipe() if operand in self.stored else self._recipes[operand] for operand in tensors]
         aligned = value.op.kind == "elementwise" or value.op is OVERLAY
         products = list(dict.fromkeys(part.product for part in parts if part.product))
@@ -113,9 +117,32 @@ class Placement:
             cost=0 if repeats_elements(value) else value.op.cost + sum(part.cost for part in parts),
             depth=1 + max((part.depth for part in parts), default=0),
             merges=(value.op is MERGE) + max((part.merges for part in parts), default=0),
+            dense=bool(parts) and (value.op.kind == "elementwise" or is_reshape(value)) and all(p.dense for p in parts),
             reads=frozenset((read, here and aligned) for part in parts for read, here in part.reads),
             product=value if value.op is MATMUL else next((p for p in products if p not in self.stored), None),
         )
+
+    def _make_dense(self, value: Value) -> None:
+        """Stores what a chain of reshapes starts from, unless that is dense already. Else each lane would divide."""
+        chain = [value]
+        while is_reshape(chain[-1]) and chain[-1] not in self.stored:
+            chain.append(chain[-1].operands[0])
+        if chain[-1] not in self.stored and not self._recipes[chain[-1]].dense:
+            self.stored[chain[-1]] = "it is reshaped, and does not lie in dense memory"
+            for link in reversed(chain[:-1]):
+                self._recipes[link] = self._recipe(link)
+
+    def _is_result_reshaped(self, value: Value) -> bool:
+        while len(self.users[value]) == 1 and isinstance(user := self.users[value][0], Value) and is_reshape(user):
+            value = user
+        write, *others = self.users[value]
+        return not others and isinstance(write, Write) and self.reshaped_result(write) is not None
+
+    def reshaped_result(self, write: Write) -> Value | None:
+        """The value to write, in its own shape, to the memory of a dense result that nothing else touches."""
+        buffer = write.window.buffer
+        alone = self._writes[buffer] == [write] and buffer not in self._read and not self.loops_around[write]
+        return reshaped_source(write, self.stored) if alone and buffer.given_strides is None else None
 
     def _reason_to_store(self, value: Value, recipe: _Recipe) -> str | None:
         users, site = self.users[value], self._sites[value]
@@ -133,8 +160,6 @@ class Placement:
                 return "it is put together from pieces"
         elif value.op.kind in ("reduce", "whole"):
             return f"it is the result of a {value.op.name}"
-        if value.op is MERGE and value.attributes["axis"] == value.rank - 1:
-            return "it merges the last axis"
         if value.op.kind != "layout" and not _is_widening(value):
             if site == _TWICE and recipe.cost > _WORTH_RECOMPUTING:
                 return "it is costly and used twice"

@@ -23,7 +23,7 @@ def prefetch(function: loops.Function, context: Context) -> loops.Function:
         return function
     # Only these outlive a tile, and so may have left the cache.
     far = {access.buffer for s in function.body for access in accesses(s) if access.buffer.is_argument}
-    far |= {statement.buffer for statement in function.body if isinstance(statement, loops.Alloc)}
+    far |= {statement.buffer for statement in function.body if isinstance(statement, loops.Alloc | loops.Alias)}
     return replace(function, body=_with_hints(function.body, None, far))
 
 

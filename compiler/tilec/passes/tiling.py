@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tilec.ir import loops
-from tilec.ir.index import ONE, ZERO, at_most, counter, index, minimum
+from tilec.ir.index import at_most, counter, index, minimum
 from tilec.ir.loop_walks import Rewriter, is_innermost, map_blocks
 from tilec.ir.loops import Block, For, Statement
 from tilec.passes.context import Context
-from tilec.passes.dependence import accesses, analyse
+from tilec.passes.dependence import analyse
 from tilec.passes.sums import TERMS_PER_LANE, summed_in_a_run, wide_sums
+from tilec.passes.transposes import SIDE, read_down_columns, with_operands_turned
 
-_TRANSPOSE_TILE = (64, 32)
 _VECTORS_PER_GOOD_TILE = 4
 
 
@@ -50,7 +50,12 @@ def _tile_statement(statement: Statement, context: Context) -> Iterator[Statemen
     if runs:
         body = tuple(map_blocks(s, lambda nested: _tiled(nested, context)) for s in body)
     else:
-        body = _wrapped(inner[uncut:], _tiled(inner[-1].body, context))
+        body = _tiled(inner[-1].body, context)
+        if _transposes(band) and context.target.lanes > 1:
+            (rows,), inner = _wrapped(inner[-2:], body), inner[:-2]
+            assert isinstance(rows, For)
+            body = with_operands_turned(rows)
+        body = _wrapped(inner[uncut:], body)
     yield from _wrapped([*inner[: 0 if runs else uncut], *filter(None, outer)], body)
 
 
@@ -78,18 +83,17 @@ def _is_free(loop: For) -> bool:
 
 def _sizes(band: list[For], context: Context) -> list[int | None]:
     sizes = [loop.tile for loop in band]
-    if len(band) > 1 and not any(sizes) and _transposes(*band[-2:]):
-        sizes[-2:] = _TRANSPOSE_TILE
+    if _transposes(band):
+        sizes[-2:] = SIDE, SIDE
     if len(band) == 1 and wide_sums(band[0]):
         longest = TERMS_PER_LANE * (context.target.lanes if is_innermost(band[0]) else 1)
         sizes = [min(sizes[0] or longest, longest)]
     return [size if size and not at_most(loop.stop, size) else None for loop, size in zip(band, sizes, strict=True)]
 
 
-def _transposes(rows: For, columns: For) -> bool:
-    """Whether some access is contiguous along the rows, and so touches a cache line per column."""
-    addresses = [access.buffer.address(access.first) for access in accesses(rows)]
-    return any(a.slope(rows.variable) == ONE and a.slope(columns.variable) not in (ZERO, ONE) for a in addresses)
+def _transposes(band: list[For]) -> bool:
+    ours = len(band) > 1 and is_innermost(band[-1]) and not any(loop.tile for loop in band)
+    return ours and bool(read_down_columns(*band[-2:]))
 
 
 def strip_mine(loop: For, size: int) -> tuple[For, For]:

@@ -49,8 +49,17 @@ static entry *radix_sort(entry *entries, entry *other, int64_t length) {
         uint64_t flip = descending ? UINT64_MAX : 0;                                                       \
         entry *entries = (entry *)spare;                                                                   \
         if (count > FEW) {                                                                                 \
-            for (int64_t i = 0; i < length; i++) entries[i] = (entry){rank_##S(keys[i]) ^ flip, i};        \
-            entries = radix_sort(entries, entries + length, length);                                       \
+            /* Whenever the candidates pile up, the best are kept and set the bar for the rest. */         \
+            entry *other = entries + length;                                                               \
+            uint64_t bar = 0;                                                                              \
+            for (int64_t i = 0, kept = 0; i < length;) {                                                   \
+                for (; i < length && kept < 8 * count; i++) {                                              \
+                    uint64_t rank = rank_##S(keys[i]) ^ flip;                                              \
+                    if (i < 8 * count || rank < bar) entries[kept++] = (entry){rank, i};                   \
+                }                                                                                          \
+                if (radix_sort(entries, other, kept) == other) memcpy(entries, other, count * sizeof(entry)); \
+                kept = count, bar = entries[count - 1].rank;                                               \
+            }                                                                                              \
         } else if (count > 0) {                                                                            \
             for (int64_t i = 0; i < length; i++) {                                                         \
                 entry candidate = {rank_##S(keys[i]) ^ flip, i};                                           \

@@ -9,26 +9,27 @@
 /* Some rows of a and a panel of b. Strides count words. */
 typedef struct {
     const Word *a, *starts;
-    int64_t a_stride, b_stride, strip_stride, c_stride, words;
+    int64_t a_stride, a_step, b_stride, strip_stride, c_stride, words;
     bool accumulate;
 } NAME(Job);
 
 TC_OP void NAME(tile)(int rows, int vectors, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
     const Word *a = job->a;
-    const int64_t a_stride = job->a_stride, b_stride = job->b_stride, c_stride = job->c_stride, words = job->words;
+    const int64_t a_stride = job->a_stride, a_step = job->a_step, b_stride = job->b_stride;
+    const int64_t c_stride = job->c_stride, words = job->words;
     Vector sums[TILE_ROWS][VECTORS];
     TC_UNROLLED for (int i = 0; i < rows; i++)
         TC_UNROLLED for (int v = 0; v < vectors; v++) {
             sums[i][v] = V(splat)(GROUP > 1 ? job->starts[i] : 0);
             tc_prefetch_write(c + i * c_stride + v * TC_LANES);
         }
-    _Pragma("GCC unroll 2") for (int64_t k = 0; k < words; k++, b += b_stride) {
+    _Pragma("GCC unroll 2") for (int64_t k = 0; k < words; k++, a += a_step, b += b_stride) {
         Vector right[VECTORS];
         TC_UNROLLED for (int v = 0; v < vectors; v++) right[v] = MEMORY(vload)(b + v * TC_LANES);
         TC_UNROLLED for (int at = 0; at < vectors * (int)sizeof(Vector); at += CACHE_LINE)
             tc_prefetch((const char *)(b + STEPS_AHEAD * TILE_COLUMNS) + at);
         TC_UNROLLED for (int i = 0; i < rows; i++) {
-            Vector left = V(splat)(a[i * a_stride + k]);
+            Vector left = V(splat)(a[i * a_stride]);
             TC_UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = NAME(multiply_words)(left, right[v], sums[i][v]);
         }
     }
@@ -70,7 +71,7 @@ static void NAME(multiply_block)(int64_t rows, int64_t columns, int64_t depth, t
     for (int64_t i = 0, count; i < rows; i += count) {
         count = next_rows(rows - i);
         tc_matrix left = NAME(pack_left)(count, depth, from_corner(a, i, 0), room, BLOCK_WORDS + TC_LANES, starts);
-        NAME(Job) job = {left.data, starts, left.row_stride, b.stride, b.strip_stride, c.row_stride, round_up(depth, GROUP) / GROUP,
+        NAME(Job) job = {left.data, starts, left.row_stride, left.column_stride, b.stride, b.strip_stride, c.row_stride, round_up(depth, GROUP) / GROUP,
                    accumulate};
         for (int64_t j = 0; j < columns; j += TC_PANEL)
             (count == 6 ? NAME(tiles6) : count == 4 ? NAME(tiles4) : count == 2 ? NAME(tiles2) : NAME(tiles1))(
@@ -98,9 +99,12 @@ void NAME(tc_pack)(int64_t depth, int64_t columns, tc_matrix b, void *panel) { N
 
 void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, tc_matrix b, tc_matrix c,
                      bool accumulate, int64_t depth_block, void *scratch) {
-    if (depth == 0 || (rows <= FEW_ROWS && b.format != TC_PACKED && (b.row_stride == 1 || b.column_stride == 1))) {
+    bool few_rows = rows <= FEW_ROWS && b.format != TC_PACKED && (b.row_stride == 1 || b.column_stride == 1);
+    bool few_columns = columns <= FEW_ROWS && b.format != TC_PACKED && a.column_stride == 1;
+    if (depth == 0 || few_rows || few_columns) {
         for (int64_t i = 0; i < rows && !accumulate; i++) memset(from_corner(c, i, 0).data, 0, columns * sizeof(Word));
-        NAME(stream)(rows, columns, depth, a, b, c, scratch);
+        if (few_rows || depth == 0) NAME(stream)(rows, columns, depth, a, b, c, scratch);
+        else NAME(stream)(columns, rows, depth, transposed(b), transposed(a), transposed(c), scratch);
         return;
     }
     int64_t longest = tc_min(depth_block ? round_up(depth_block, GROUP) : INT64_MAX, BLOCK_WORDS * GROUP);

@@ -77,10 +77,23 @@ static void NAME(widen)(int64_t rows, int64_t depth, tc_matrix a, Word *to, int6
     NAME(WITH_FORMAT)(a.format, NAME(widen_from), rows, depth, a, to, stride);
 }
 
+/* A transposed a stays so. Each store runs over into the next column, which is stored after it. */
+TC_OP void NAME(copy_columns)(tc_format format, int64_t rows, int64_t depth, tc_matrix a, Word *to) {
+    for (int64_t k = 0; k < depth; k++) {
+        tc_prefetch(element_at(a, format, 2 * TILE_ROWS, k));
+        for (int64_t i = 0; i < rows; i += TC_LANES)
+            MEMORY(vstore)(to + k * SHORT_COLUMN + i, NAME(read)(element_at(a, format, i, k), format, 1, rows - i));
+    }
+}
+
 /* Rows for the tile kernel: where they lie if it can read them there, and else in `room`. */
 TC_OP tc_matrix NAME(pack_left)(int64_t rows, int64_t depth, tc_matrix a, Word *room, int64_t stride, Word *starts) {
     (void)starts;
     if (element_bytes(a.format) == sizeof(Word) && a.column_stride == 1) return a;
+    if (a.row_stride == 1 && a.column_stride != 1) {
+        NAME(WITH_FORMAT)(a.format, NAME(copy_columns), rows, depth, a, room);
+        return tc_matrix_at(room, a.format, 1, SHORT_COLUMN);
+    }
     NAME(widen)(rows, depth, a, room, stride);
     return tc_matrix_at(room, a.format, stride, 1);
 }

@@ -4,7 +4,7 @@
 #include "../kernel/context.h"
 #include "../matmul.h"
 
-enum { TILE_ROWS = 6, FEW_ROWS = 4, STEPS_AHEAD = 8, CACHE_LINE = 64 };
+enum { TILE_ROWS = 6, SHORT_COLUMN = 8, FEW_ROWS = 4, STEPS_AHEAD = 8, CACHE_LINE = 64 };
 enum { BLOCK_COLUMNS = 256, BLOCK_DEPTH_BYTES = TC_LANES == 16 ? 2048 : 1024 };
 #define TILE_COLUMNS (VECTORS * TC_LANES)
 
@@ -20,6 +20,8 @@ TC_OP tc_matrix from_corner(tc_matrix m, int64_t row, int64_t column) {
     m.data = element_at(m, m.format, row, column);
     return m;
 }
+
+TC_OP tc_matrix transposed(tc_matrix m) { return tc_matrix_at(m.data, m.format, m.column_stride, m.row_stride); }
 
 TC_OP int64_t round_up(int64_t size, int64_t multiple) { return (size + multiple - 1) / multiple * multiple; }
 

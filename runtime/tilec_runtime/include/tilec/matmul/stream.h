@@ -31,7 +31,7 @@ TC_OP void NAME(add_dots)(tc_format format, int rows, int64_t columns, int64_t d
             Vector part = NAME(read)(column[n] + whole * size, format, 1, depth - whole);
             TC_UNROLLED for (int i = 0; i < rows; i++) {
                 if (whole < depth) sums[i][n] = NAME(multiply_add)(MEMORY(vload)(a + i * a_stride + whole), part, sums[i][n]);
-                if (j + n < columns) ((Word *)c.data)[i * c.row_stride + j + n] += V(reduce_add)(sums[i][n]);
+                if (j + n < columns) ((Word *)c.data)[i * c.row_stride + (j + n) * c.column_stride] += V(reduce_add)(sums[i][n]);
             }
         }
     }

@@ -50,7 +50,9 @@ TC_OP vi64 vgather_u32(const uint32_t *p, vi64 offsets, int64_t n) {
 #define TC_SCATTERED_WORDS TC_SCATTERED_BY_LANES
 #endif
 
+#ifndef TC_HAS_STRIDED_F32
 TC_SCATTERED_WORDS(f32, float, vf32)
+#endif
 TC_SCATTERED_WORDS(f64, double, vf64)
 TC_SCATTERED_WORDS(i32, int32_t, vi32)
 TC_SCATTERED_WORDS(i64, int64_t, vi64)
