@@ -99,7 +99,7 @@ def _merge(first: For, second: For) -> For | None:
 def _shares_rows(first: For, second: For, shared: set[Buffer]) -> bool:
     """A loop over a vector becomes scalar code inside a row loop, which is worth it only if both index it by row."""
     rows = [
-        {access.buffer for access in accesses(loop) if any(first.variable in at.symbols for at in access.first[:1])}
+        {access.buffer for access in accesses(loop) if any(first.variable in at.symbols for at in access.first)}
         for loop in (first, second)
     ]
     return bool(shared & rows[0] & rows[1])

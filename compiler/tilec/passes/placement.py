@@ -20,7 +20,7 @@ from tilec.ops.tiles import OVERLAY
 
 _WORTH_RECOMPUTING = 4  # about what a store and a load cost
 _DEEPEST_EXPRESSION = 48
-_MOST_MERGES = 5
+_MOST_MERGES = 3
 _WRITES_EXAMINED = 8
 _TWICE, _REPEATEDLY = "twice", "repeatedly"
 _PIECEWISE = (OVERLAY, CONCAT)
@@ -165,7 +165,10 @@ class Placement:
                 return "it is costly and used twice"
             if site == _REPEATEDLY and recipe.cost > 2:
                 return "it is used many times over"
-        if max(recipe.depth, len(recipe.reads)) > _DEEPEST_EXPRESSION or recipe.merges > _MOST_MERGES:
+        if (
+            max(recipe.depth, len(recipe.reads)) > _DEEPEST_EXPRESSION
+            or recipe.merges > _MOST_MERGES + recipe.dense * 2
+        ):
             return "its expression is very long"
         if any(self._is_overwritten(read, here, value, user) for read, here in recipe.reads for user in users):
             return "what it reads is overwritten before its last use"
