@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fuzz.mutate import structure
 from tilec.diagnostics import CompileError
 from tilec.frontend.parser import parse, read_source
 
@@ -51,18 +52,8 @@ PROGRAMS = [
 ]
 
 
-def dumped(tree):
-    """Our f-strings hold each format as plain text, and may have empty text between their fields."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.JoinedStr):
-            node.values = [part for part in node.values if part.value != ""]
-        elif isinstance(node, ast.FormattedValue) and not isinstance(node.format_spec, ast.Constant):
-            node.format_spec = node.format_spec.values[0] if node.format_spec else ast.Constant("")
-    return ast.dump(tree)
-
-
 def assert_parsed_as_python(text):
-    assert dumped(parse(read_source("t.tile", text))) == dumped(ast.parse(text))
+    assert structure(parse(read_source("t.tile", text))) == structure(ast.parse(text))
 
 
 @pytest.mark.parametrize("text", EXPRESSIONS + PROGRAMS)

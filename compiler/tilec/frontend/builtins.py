@@ -33,6 +33,8 @@ def jit(function: Any = None) -> Any:
         return jit
     if not isinstance(function, Function):
         raise CompileError(f"@jit decorates a function, not {describe(function)}")
+    if rest := function.node.args.vararg:
+        raise CompileError(f"the kernel {function.name}() cannot take `*{rest.arg}`", "name each of its parameters")
     function.is_kernel = True
     return function
 
@@ -40,7 +42,7 @@ def jit(function: Any = None) -> Any:
 def _on_constants(function: Callable[..., Any], otherwise: Callable[..., Any] | None = None) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
         if otherwise and not keywords and len(arguments) == 1 and is_run_time(arguments[0]):
-            return otherwise(*arguments)
+            return call_builtin(otherwise, *arguments)
         constant([arguments, keywords], f"the argument of {function.__name__}()")
         listed = [elements(argument) if isinstance(argument, range) else argument for argument in arguments]
         with python_rules():

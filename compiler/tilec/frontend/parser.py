@@ -18,6 +18,7 @@ from tilec.diagnostics import CompileError, Source, Span
 from tilec.frontend import syntax
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _UNSUPPORTED = set(keyword.kwlist)  # the grammar's own keywords never arrive as names
 
 
@@ -42,7 +43,14 @@ class _Layout(Indenter):
     def _checked(self, stream: Iterator[Token]) -> Iterator[Token]:
         brackets: list[Token] = []
         margins = [""]
-        for token in stream:
+        statement_line: int | None = 1  # where the next statement must start, if the next token starts one
+        for position, token in enumerate(stream):
+            if statement_line and token.type != self.NL_type:
+                if token.line != statement_line:
+                    raise _SyntaxProblemError("a `\\` continues an empty line", "remove it", token)
+                if position == 0 and token.column != 1:
+                    raise _SyntaxProblemError("unexpected indentation", "start the file at the margin", token)
+            statement_line = token.end_line if token.type == self.NL_type and not brackets else None
             if token.type == "NAME" and token in _UNSUPPORTED:
                 hint = "the language has functions, assignments, if, for, while, assert and return"
                 raise _SyntaxProblemError(f"`{token}` is not part of the tile language", hint, token)
@@ -54,13 +62,15 @@ class _Layout(Indenter):
             elif token.type in self.CLOSE_PAREN_types and (not brackets or _CLOSERS[brackets.pop()] != token):
                 raise _SyntaxProblemError(f"`{token}` closes nothing", "check the brackets before it", token)
             elif token.type == self.NL_type and not brackets:
+                # A form feed sends the column back to the margin.
+                token = Token.new_borrow_pos(token.type, re.sub(r"(?<=\n)[\t \f]*\f", "", token), token)
                 self._follow_margin(margins, token)
             self.unclosed = brackets[-1] if brackets else None
             yield token
 
     def _follow_margin(self, margins: list[str], newline: Token) -> None:
         """Compares margins as text, so that a mix of tabs and spaces cannot be read two ways."""
-        margin = newline.rpartition("\n")[2].replace("\f", "")
+        margin = newline.rpartition("\n")[2]
         if margin.startswith(margins[-1]):
             margins += [margin] * (margin != margins[-1])
         elif margin in margins:
@@ -83,11 +93,15 @@ def read_source(name: str, text: str, first_line: int = 1) -> Source:
 
 
 def parse(source: Source) -> ast.Module:
+    if stray := _NOT_TEXT.search(source.text):
+        before = source.text[: stray.start()].split("\n")
+        where = Token("", stray[0], line=len(before), column=len(before[-1]) + 1)
+        raise CompileError(f"unexpected character {stray[0]!a}", "save the file as UTF-8", _span(source, where))
     layout = _Layout()
     try:
-        parser = _grammar().parse_interactive()
+        parser = _grammar().parse_interactive(source.text + "\n")
         last = None
-        for token in layout.process(_grammar().lex(source.text + "\n")):
+        for token in layout.process(parser.lexer_thread.lex(parser.parser_state)):
             parser.feed_token(last := token)
         return syntax.build(parser.feed_eof(last), source, _parse_field)  # type: ignore[no-untyped-call]
     except _SyntaxProblemError as problem:

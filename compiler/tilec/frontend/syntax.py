@@ -50,9 +50,11 @@ def _identifier(token: str) -> str:
 def _literal(text: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):  # an unknown escape stays as typed
-            return ast.literal_eval(text)
+            value = ast.literal_eval(text)
+        str(value).encode()  # an escape can spell half of a surrogate pair, which no C file or terminal takes
     except (SyntaxError, ValueError) as error:
         raise CompileError(f"bad literal: {getattr(error, 'msg', error)}") from None
+    return value
 
 
 @v_args(wrapper=lambda method, _, children, meta: _placed(method(*children), meta))
