@@ -48,7 +48,7 @@ def test_the_reference_has_each_op_with_its_signature_and_docstring():
 
 
 def test_the_manual_states_the_limits():
-    stated = re.findall(r"\| ([\d,]+) \|", (ROOT / "docs/language.md").read_text().partition("## Limits")[2])
+    stated = re.findall(r"\| ([\d,]+) \|", (ROOT / "docs/limits.md").read_text())
     assert [int(number.replace(",", "")) for number in stated] == [
         limits.SOURCE_BYTES,
         limits.SYNTAX_DEPTH,
@@ -58,4 +58,5 @@ def test_the_manual_states_the_limits():
         limits.OPERATIONS,
         limits.COLLECTION_LENGTH,
         limits.INTEGER_BITS,
+        limits.SCRATCH_BYTES,
     ]

@@ -1,4 +1,4 @@
-"""The sizes past which a program is refused. docs/language.md states them."""
+"""The sizes past which a program is refused. docs/limits.md states them."""
 
 SOURCE_BYTES = 1 << 20
 SYNTAX_DEPTH = 100  # brackets, blocks and unary operators; a chain such as a + b + c does not nest

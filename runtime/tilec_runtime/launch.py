@@ -136,7 +136,9 @@ def _entry_source(function: str, passing: Sequence[str]) -> str:
 def _load_shared(name: str, target: Target) -> Any:
     source = f'#include "tilec/kernel.h"\n#include "tilec/{name}.c"\n'
     extra_flags = target.dot_product_flags if name == "matmul_i8" else ()
-    return toolchain.load(source, "", target, sanitize=sanitizers.are_on(), extra_flags=extra_flags, shared_symbols=True)
+    return toolchain.load(
+        source, "", target, sanitize=sanitizers.are_on(), extra_flags=extra_flags, shared_symbols=True
+    )
 
 
 @functools.cache

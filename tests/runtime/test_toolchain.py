@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tilec_runtime import cache, cpu, toolchain
+from tilec_runtime import c_compiler, cache, cpu, toolchain
 from tilec_runtime.errors import ToolchainError
 from tilec_runtime.targets import TARGETS
 
@@ -143,8 +143,7 @@ def test_a_truncated_library_is_rebuilt():
 
 def test_ctrl_c_kills_the_compiler_and_its_children(tmp_path, wrap_compiler):
     os.mkfifo(pipe := tmp_path / "held by the compiler")
-    # The signal has to come while the build is waiting for the compiler, not while it is still starting it.
-    wrap_compiler(f"sleep 1; sleep 60 > {shlex.quote(str(pipe))}")
+    wrap_compiler(f"sleep 60 > {shlex.quote(str(pipe))}")
     script = (
         f"{IMPORTS}import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         f"toolchain.build({returning(1)!r}, scalar)"
@@ -155,6 +154,26 @@ def test_ctrl_c_kills_the_compiler_and_its_children(tmp_path, wrap_compiler):
         assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
         assert select.select([held], [], [], 30)[0], "a child of the compiler lives on"
     assert cache.size() == 0
+
+
+def test_ctrl_c_just_as_the_compiler_starts_kills_it_too(wrap_compiler, monkeypatch):
+    wrap_compiler("sleep 60")
+    c_compiler.find()
+    started, start = [], subprocess.Popen
+
+    def start_and_interrupt(*arguments, **keywords):
+        started.append(start(*arguments, **keywords))
+        signal.raise_signal(signal.SIGINT)
+        return started[-1]
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_interrupt)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            toolchain.build(returning(1), SCALAR)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert [process.returncode for process in started] == [-signal.SIGKILL]
 
 
 def test_a_dropped_library_is_unmapped():
