@@ -1,0 +1,66 @@
+"""Every argument and result borders a page that may not be touched, so one stray access ends the process."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+from numpy.lib.array_utils import byte_bounds
+
+from kernels import assert_same, kernel, sample
+from tilec.launch.arguments import classify
+from tilec.tools.calls import as_results, bind, fresh_copy, tensors_of
+from tilec.tools.subjects import bundled_programs, subjects_in
+
+PROT_NONE = 0
+
+
+def guarded(array, side):
+    """A copy with the same strides, whose "first" or "last" byte is next to such a page."""
+    low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+    room = -((low - high) // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
+    for guard in (memory, memory[-mmap.PAGESIZE :]):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), mmap.PAGESIZE, PROT_NONE) == 0
+    start = mmap.PAGESIZE + (room - (high - low) if side == "last" else 0)
+    copy = np.ndarray(array.shape, array.dtype, memory, start + array.ctypes.data - low, array.strides)
+    copy[...] = array
+    return copy
+
+
+def test_a_copy_of_any_length_stays_inside_its_buffers(target):
+    source = """
+    @jit
+    def k(a: Tensor(["N"]), b: Tensor(["N"]), c: Tensor(["N"]), d: Tensor(["N"])):
+        return a[:], b[:], c[:], d[:]
+    """
+    for length in [*range(1, 66), 200_003]:
+        arrays = [sample(length, dtype) for dtype in (np.float64, np.float32, np.float16, np.int8)]
+        for side, threads in [("first", 1), ("last", 1), ("first", 3), ("last", 3)]:
+            out = tuple(guarded(np.zeros_like(array), side) for array in arrays)
+            copy = kernel(source, {"target": target.name, "threads": threads})
+            copy(*(guarded(array, side) for array in arrays), out=out)
+            assert [array.tobytes() for array in out] == [array.tobytes() for array in arrays]
+
+
+@pytest.mark.one_target
+@pytest.mark.parametrize("subject", [s for p in bundled_programs() for s in subjects_in(p)], ids=lambda s: s.name)
+def test_a_bundled_kernel_stays_inside_its_arguments(subject, target, pytestconfig):
+    """The usual run takes the cases that share the first one's build."""
+    run, first_build = subject.kernel.options(target=target.name, threads=3), None
+    for case in subject.listed_cases():
+        arguments = bind(run, case.arguments())
+        build = classify(run.signature, arguments).keys
+        first_build = first_build or build
+        if build != first_build and not pytestconfig.getoption("exhaustive"):
+            continue
+        plain = fresh_copy(arguments)
+        expected = as_results(run(**plain))
+        tensors = [result for result in expected if isinstance(result, np.ndarray)]
+        for side in ("first", "last"):
+            placed = {name: guarded(array, side) for name, array in tensors_of(arguments).items()}
+            out = {"out": tuple(guarded(np.zeros_like(tensor), side) for tensor in tensors)} if tensors else {}
+            results = as_results(run(**arguments | placed, **out))
+            for actual, wanted in zip([*results, *placed.values()], [*expected, *map(plain.get, placed)], strict=True):
+                if np.asarray(actual).tobytes() != np.asarray(wanted).tobytes():
+                    assert_same(actual, wanted, case.name)
