@@ -101,7 +101,7 @@ def parse(source: Source) -> ast.Module:
     try:
         parser = _grammar().parse_interactive(source.text + "\n")
         last = None
-        for token in layout.process(parser.lexer_thread.lex(parser.parser_state)):
+        for token in layout.process(parser.lexer_thread.lex(parser.parser_state)):  # type: ignore[no-untyped-call]
             parser.feed_token(last := token)
         return syntax.build(parser.feed_eof(last), source, _parse_field)  # type: ignore[no-untyped-call]
     except _SyntaxProblemError as problem:
