@@ -6,6 +6,7 @@ Shapes, valid shapes, offsets, loop bounds and addresses are all an `Index`. Sym
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
@@ -305,6 +306,14 @@ def counter(name: str, stop: Index, start: Index = ZERO) -> Symbol:
     if isinstance(atom, Compound) and atom.kind == "max":
         stop = maximum(*([arg for arg in atom.args if not at_most(arg, start)] or [stop]))
     return Symbol(name, start, stop - 1)
+
+
+def ceiling(value: Index) -> int | None:
+    """The least constant from 1 to 2^20 that is proven to bound the value, if there is one."""
+    constants = range(1, (1 << 20) + 1)
+    if not at_most(value, constants[-1]):
+        return None
+    return constants[bisect.bisect_left(constants, True, key=lambda constant: at_most(value, constant))]
 
 
 def at_most(a: IndexLike, b: IndexLike) -> bool:

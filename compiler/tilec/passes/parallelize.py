@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -9,11 +10,11 @@ from tilec.ir import loops
 from tilec.ir.index import (
     ONE,
     ZERO,
-    Compound,
     Index,
     Shape,
     Symbol,
     at_most,
+    ceiling,
     counter,
     index,
     maximum,
@@ -149,7 +150,7 @@ def _collapse_inner(
     count, verdict = _bound(inner.trips, inner_symbols), analyse(inner)
     if count is None or verdict.obstacle or verdict.accumulators:
         return uncollapsed
-    if is_innermost(inner) and at_most(count, _ELEMENTS_PER_TASK):
+    if _most_elements(inner) <= _ELEMENTS_PER_TASK:
         return uncollapsed
     variables, counts, body = _collapse(inner, inner_symbols, aliased)
     if any(size.symbols & inner_symbols for size in counts):
@@ -174,16 +175,17 @@ def _is_repeatable(prelude: list[Statement], inner: For, aliased: set[Buffer]) -
     return not declares_tensor and all(access.mode == "read" and access.buffer not in changing for access in touched)
 
 
+def _most_elements(loop: For) -> float:
+    inner = [_most_elements(s) for s in loop.body if isinstance(s, For)]
+    opaque = any(
+        isinstance(s, For | loops.Call | loops.Forever) for s in walk(s for s in loop.body if not isinstance(s, For))
+    )
+    return math.inf if opaque else (ceiling(loop.trips) or math.inf) * max(inner, default=1)
+
+
 def _bound(count: Index, inner_symbols: set[Symbol]) -> Index | None:
-    """A count that is at least as large, and the same for all tasks."""
-    if count.symbols.isdisjoint(inner_symbols):
-        return count
-    candidates, pending = [], [count]
-    while pending:
-        atoms = [atom for monomial in pending.pop().terms for atom in monomial if isinstance(atom, Compound)]
-        arguments = [argument for atom in atoms for argument in atom.args]
-        candidates += arguments
-        pending += arguments
+    """A count that is the same for all tasks, and at least as large but not by much."""
     first_tile = count.substitute({s: s.lower for s in count.symbols & inner_symbols if s.lower is not None})
-    fixed = (size for size in (first_tile, *candidates) if size.symbols.isdisjoint(inner_symbols))
-    return next((size for size in fixed if at_most(count, size)), None)
+    if first_tile.symbols.isdisjoint(inner_symbols) and at_most(count, first_tile):
+        return first_tile
+    return index(most) if (most := ceiling(count)) else None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tilec.ir import loops
-from tilec.ir.index import ONE, at_most, index
+from tilec.ir.index import ONE, at_most, ceiling, index
 from tilec.ir.loop_walks import is_innermost, map_blocks, symbols_defined
 from tilec.ir.loops import Block, For, Prefetch, Statement
 from tilec.ir.memory import Buffer
@@ -15,6 +15,7 @@ from tilec.passes.dependence import Access, accesses
 from tilec.passes.work import cost_of
 
 _PAGE = 4096
+_WIDEST_NARROW_TILE = 256
 _LONGEST_SHORT_ROW = 4096
 
 
@@ -29,12 +30,14 @@ def prefetch(function: loops.Function, context: Context) -> loops.Function:
 
 def _with_hints(block: Block, rows: For | None, far: set[Buffer]) -> Block:
     walks = [s for s in block if isinstance(s, For) and s.origin == "axis" and is_innermost(s)]
-    if rows and (len(walks) > 1 or any(at_most(walk.stop, _LONGEST_SHORT_ROW) for walk in walks)):
+    # Narrow tiles usually follow each other along the rows, so what lies to the right comes before what lies below.
+    wide = [walk for walk in walks if not at_most(walk.stop, _WIDEST_NARROW_TILE)]
+    if rows and wide and (len(walks) > 1 or at_most(wide[0].stop, _LONGEST_SHORT_ROW)):
         # A row that is walked several times leaves memory idle in all walks but one, so the costliest fetches.
         host = max(walks, key=lambda walk: cost_of(walk.body))
         hints = {host: tuple(_rows_ahead(rows, walks, host, far))}
     else:
-        hints = {walk: tuple(_page_ahead(rows, walk, far)) for walk in walks}
+        hints = {walk: tuple(_along_the_row(rows, walk, far)) for walk in walks}
 
     def hinted(statement: Statement) -> Statement:
         if isinstance(statement, For) and statement in hints:
@@ -57,9 +60,11 @@ def _streams(rows: For | None, walk: For, far: set[Buffer]) -> Iterator[Access]:
             yield access
 
 
-def _page_ahead(rows: For | None, walk: For, far: set[Buffer]) -> Iterator[Prefetch]:
-    for access in () if at_most(walk.stop, _LONGEST_SHORT_ROW) else _streams(rows, walk, far):
-        ahead = {walk.variable: index(walk.variable) + _PAGE // access.buffer.dtype.size}
+def _along_the_row(rows: For | None, walk: For, far: set[Buffer]) -> Iterator[Prefetch]:
+    narrow = at_most(walk.stop, _WIDEST_NARROW_TILE)
+    for access in _streams(rows, walk, far) if rows or not at_most(walk.stop, _LONGEST_SHORT_ROW) else ():
+        distance = (ceiling(walk.stop) or 0) + 16 if narrow else _PAGE // access.buffer.dtype.size
+        ahead = {walk.variable: index(walk.variable) + distance}
         yield Prefetch(
             access.buffer, tuple(at.substitute(ahead) for at in access.first), access.mode != "read", walk.span
         )

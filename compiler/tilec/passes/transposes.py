@@ -12,7 +12,7 @@ from tilec.ir.memory import Buffer
 from tilec.passes.dependence import Access, accesses
 
 SIDE = 64
-_WORD_BYTES = 4
+_LANE_BYTES = 4
 
 
 def read_down_columns(rows: For, columns: For) -> list[Access]:
@@ -40,7 +40,7 @@ def with_operands_turned(rows: For) -> Block:
         corner = tuple(at.substitute(starts) for at in access.first)
         alone = access.mode == "read" and sum(other.buffer is source for other in accesses(rows)) == 1
         down, across = steps
-        if down is None or across is None or not alone or source.dtype.size != _WORD_BYTES:
+        if down is None or across is None or not alone or source.dtype.size > _LANE_BYTES:
             continue
         if any(at.symbols & inner for at in (*corner, *down, *across)):
             continue
@@ -48,7 +48,9 @@ def with_operands_turned(rows: For) -> Block:
         box = tuple(d * (extents[0] - 1) + a * (extents[1] - 1) + 1 for d, a in zip(down, across, strict=True))
         regions = Region(source, corner, box, "read"), Region(turned, (ZERO, ZERO), extents, "write")
         arguments = (*extents, regions[0], source.address(across), regions[1], index(SIDE))
-        call = loops.Call("tc_transpose", arguments, "transpose", extents[0] * extents[1], rows.span)
+        call = loops.Call(
+            f"tc_transpose_{source.dtype.size}", arguments, "transpose", extents[0] * extents[1], rows.span
+        )
         before += [loops.Alloc(turned, rows.span), call]
         moves[source] = _always(turned, (index(rows.variable) - rows.start, index(columns.variable) - columns.start))
     return (*before, replace(rows, body=(replace(columns, body=Rewriter(moves=moves).block(columns.body)),)))

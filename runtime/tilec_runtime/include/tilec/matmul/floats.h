@@ -41,7 +41,7 @@ TC_OP void NAME(pack_right_from)(tc_format format, int64_t depth, int64_t column
     }
     enum { ROWS_AHEAD = 8 };
     int64_t whole = b.column_stride == 1 ? columns / TILE_COLUMNS * TILE_COLUMNS : 0;
-    for (int64_t k = 0; k < depth; k++) {
+    for (int64_t k = 0; k < depth && whole; k++) {
         const char *row = element_at(b, format, k, 0), *ahead = element_at(b, format, k + ROWS_AHEAD, 0);
         for (int64_t j = 0; j < whole; j += TILE_COLUMNS)
             TC_UNROLLED for (int v = 0; v < TILE_COLUMNS; v += TC_LANES) {
@@ -49,10 +49,16 @@ TC_OP void NAME(pack_right_from)(tc_format format, int64_t depth, int64_t column
                 Vector part = NAME(read)(row + (j + v) * element_bytes(format), format, 1, TC_LANES);
                 MEMORY(vstore)(packed + j * depth + k * TILE_COLUMNS + v, part);
             }
-        for (int64_t j = whole; j < columns; j += TC_LANES) {
-            Vector part = NAME(read)(element_at(b, format, k, j), format, b.column_stride, columns - j);
-            MEMORY(vstore)(packed + (j / TILE_COLUMNS * depth + k) * TILE_COLUMNS + j % TILE_COLUMNS, part);
-        }
+    }
+    for (int64_t j = whole; j < columns; j += TC_LANES) {
+        Word *to = packed + j / TILE_COLUMNS * depth * TILE_COLUMNS + j % TILE_COLUMNS;
+        const char *from = element_at(b, format, 0, j);
+        const int64_t step = b.row_stride * element_bytes(format), n = columns - j;
+        if (b.column_stride == 1 && n >= TC_LANES)
+            for (int64_t k = 0; k < depth; k++) MEMORY(vstore)(to + k * TILE_COLUMNS, NAME(read)(from + k * step, format, 1, TC_LANES));
+        else
+            for (int64_t k = 0; k < depth; k++)
+                MEMORY(vstore)(to + k * TILE_COLUMNS, NAME(read)(from + k * step, format, b.column_stride, n));
     }
 }
 
