@@ -69,7 +69,13 @@ def measure(name, times):
     returned = kernel(*arguments)
     results = [r for r in (returned if isinstance(returned, tuple) else [returned]) if isinstance(r, np.ndarray)]
     extra = (kibibytes("VmHWM") - before) / 1024 - sum(result.nbytes for result in results) / 2**20
-    return min(timeit.repeat(lambda: kernel(*arguments, out=tuple(results)), number=1, repeat=5)), max(extra, 0)
+    return min(timeit.repeat(lambda: kernel(*arguments, out=tuple(results)), number=1, repeat=3)), max(extra, 0)
+
+
+def measure_apart(name, times):
+    """In a process of its own, as a thread keeps its scratch between calls."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(measure, name, times).result()
 
 
 def main():
@@ -83,11 +89,9 @@ def main():
             print_compile_time(f"{length} {kind} steps", f"@jit\ndef k(x):\n{steps}    return x\n")
 
     print(f"\n{'work':12}{'1x, ms':>10}{'10x, ms':>10}{'ratio':>8}{'1x, extra MiB':>16}{'10x, extra MiB':>16}")
-    # A process each, as a thread keeps its scratch between calls.
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for name in WORK:
-            (short, small), (long, large) = pool.map(measure, [name] * 2, [1, 10])
-            print(f"{name:12}{short * 1e3:10.1f}{long * 1e3:10.1f}{long / short:8.1f}{small:16.1f}{large:16.1f}")
+    for name in WORK:
+        (short, small), (long, large) = measure_apart(name, 1), measure_apart(name, 10)
+        print(f"{name:12}{short * 1e3:10.1f}{long * 1e3:10.1f}{long / short:8.1f}{small:16.1f}{large:16.1f}")
 
 
 if __name__ == "__main__":
