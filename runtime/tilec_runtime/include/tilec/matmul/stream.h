@@ -10,9 +10,11 @@ TC_OP Vector NAME(get)(const Word *c, int64_t n) { return n >= TC_LANES ? MEMORY
 /* The columns of b are contiguous: dot products, with a few columns in flight to keep memory busy. */
 TC_OP void NAME(add_dots)(tc_format format, int rows, int64_t columns, int64_t depth, const Word *a, int64_t a_stride,
                           tc_matrix b, tc_matrix c) {
-    enum { MOST = 8, BYTES_AHEAD = 512 };
+    enum { MOST = 8, BYTES_AHEAD = 512, LONG_COLUMN = 2048 };
     const int at_once = rows == 1 ? MOST : MOST / 2;
     int64_t whole = depth / TC_LANES * TC_LANES, size = element_bytes(format);
+    /* A short column is over before a fetch further along it would help, so the next ones are fetched instead. */
+    int64_t ahead = depth * size > LONG_COLUMN ? BYTES_AHEAD : at_once * b.column_stride * size;
     for (int64_t j = 0; j < columns; j += at_once) {
         Vector sums[FEW_ROWS][MOST];
         const char *column[MOST];
@@ -22,7 +24,7 @@ TC_OP void NAME(add_dots)(tc_format format, int rows, int64_t columns, int64_t d
         }
         for (int64_t k = 0; k < whole; k += TC_LANES)
             TC_UNROLLED for (int n = 0; n < at_once; n++) {
-                tc_prefetch(column[n] + k * size + BYTES_AHEAD);
+                tc_prefetch(column[n] + k * size + ahead);
                 Vector part = NAME(read)(column[n] + k * size, format, 1, TC_LANES);
                 TC_UNROLLED for (int i = 0; i < rows; i++)
                     sums[i][n] = NAME(multiply_add)(MEMORY(vload)(a + i * a_stride + k), part, sums[i][n]);
