@@ -56,15 +56,15 @@ def load(program: str | os.PathLike[str]) -> Program:
     """Reads a `.tile` file, or the bundled program of that name."""
     path = Path(program)
     is_name = isinstance(program, str) and program.isidentifier()
+    bundled = {file.stem: file for file in bundled_directory().rglob("*.tile")} if is_name else {}
     try:
-        if is_name and not path.is_file() and (bundled := bundled_directory() / f"{program}.tile").exists():
-            path = bundled
+        if str(program) in bundled and not path.is_file():
+            path = bundled[str(program)]
         source = read_file(path)
     except (OSError, ValueError) as error:
         message = f"cannot read {path}: {getattr(error, 'strerror', error)}"
         if is_name:
-            names = sorted(file.stem for file in bundled_directory().glob("*.tile"))
-            message += f"; the bundled programs are {', '.join(names)}"
+            message += f"; the bundled programs are {', '.join(sorted(bundled))}"
         raise ArgumentError(message) from None
     return Program(source, path)
 
