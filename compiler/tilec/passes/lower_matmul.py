@@ -204,7 +204,7 @@ def _has_few_rows(product: Value) -> bool:
 
 def _is_transposed(value: Value) -> bool:
     """Whether its columns, rather than its rows, are likely to be contiguous where it comes from."""
-    while value.op.kind == "elementwise":
+    while value.rank and value.op.kind == "elementwise":
         value = next(operand for operand in value.operands if operand.rank)
     if value.op is not ARRANGE:
         return False
