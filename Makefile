@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The release that the comparisons with PyTorch are made against.
 TORCH := torch==2.13.0
 
-.PHONY: run test test-all lint bench torch gpt2
+.PHONY: run test test-all fuzz lint bench torch gpt2
 
 run: $(VENV)/.tilec
 	$(BIN)/tilec run softmax
@@ -16,6 +16,10 @@ test: $(VENV)/.tilec-dev
 # `test` lets most kernels take turns on the targets. This builds each of them for every target.
 test-all: $(VENV)/.tilec-dev
 	$(BIN)/python -m pytest -n auto --exhaustive
+
+fuzz: $(VENV)/.tilec-dev
+	$(BIN)/python tests/fuzz/differential.py 5000 --quick-cc clang
+	$(BIN)/python tests/fuzz/mutate.py 100000
 
 lint: $(VENV)/.tilec-dev
 	$(BIN)/ruff check .

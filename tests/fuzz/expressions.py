@@ -1,0 +1,319 @@
+"""Random well-typed tensor expressions, as text.
+
+Floats are whole numbers wherever they are summed or kept, so that the order of a sum cannot show in a result.
+"""
+
+from dataclasses import dataclass, replace
+
+FLOATS = ["FP32", "FP32", "FP32", "FP64", "FP16", "BF16"]
+INTEGERS = ["INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32"]
+DTYPES = [*FLOATS, *FLOATS, *INTEGERS, "BOOL"]
+AXES = ["M", "N", "K"]
+SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 32, 33, 40, 65]
+_HIGHEST_RANK = 4
+
+
+@dataclass(frozen=True)
+class Tensor:
+    text: str
+    dtype: str
+    shape: tuple
+    """Of constants, and of texts such as `M + 3`."""
+    whole: bool = True
+    """Whether its finite elements are whole numbers."""
+    full: bool = True
+    """Whether it is known to have no padding."""
+
+    @property
+    def rank(self):
+        return len(self.shape)
+
+
+@dataclass(frozen=True)
+class Loop:
+    variable: str
+    axis: object
+    step: int
+
+
+def listed(items):
+    return f"[{', '.join(map(str, items))}]"
+
+
+def spliced(shape, axis, *sizes, count=1):
+    return (*shape[:axis], *sizes, *shape[axis + count :])
+
+
+def combined(a, operator, b):
+    text = f"({a} {operator} {b})"
+    return eval(text) if isinstance(a, int) and isinstance(b, int) else text
+
+
+class Expressions:
+    """Draws from the names in scope."""
+
+    def __init__(self, random):
+        self.random = random
+        self.tensors, self.loops, self.integers, self.floats = [], [], ["s"], ["f"]
+        self.unused = []
+        self.footprints = set()
+        """The loops around each tensor, and its shape. They tell how long an input takes."""
+
+    def chance(self, probability):
+        return self.random.random() > 1 - probability
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def weighted(self, weights):
+        return self.random.choice([choice for choice, weight in weights.items() for _ in range(weight)])
+
+    def axis_of(self, t):
+        return self.random.randrange(t.rank)
+
+    def size(self):
+        return self.pick(*AXES) if self.chance(0.4) else self.pick(*SIZES)
+
+    def integer(self):
+        """Small, and never negative."""
+        if self.chance(0.5):
+            return self.pick(0, 1, 1, 2, 3)
+        name = self.pick(*self.integers, *(loop.variable for loop in self.loops))
+        return self.pick(name, name, f"{name} % 3", f"{name} // 2", f"min({name}, 2)", f"max({name} - 1, 0)")
+
+    def number(self, dtype):
+        if dtype == "BOOL":
+            return self.pick("True", "False")
+        if dtype in FLOATS:
+            return self.pick("1", "2", "-3", "0", *self.floats, *self.integers)
+        return self.pick("1", "2", "3", "7", "100", "s")
+
+    def cut(self, axis):
+        """The size and offset of a window on an axis. In a loop it tends to be the iteration's tile."""
+        loops = [loop for loop in self.loops if loop.axis == axis or self.chance(0.1)]
+        if loops and self.chance(0.85):
+            loop = self.pick(*loops)
+            i, step = loop.variable, loop.step
+            near = [(step, f"{i} + 1"), (step + 1, i), (step, f"{i} + {step}"), (step, f"max({i} - 1, 0)")]
+            return self.pick(*near, (2 * step, f"2 * {i}")) if self.chance(0.3) else (step, i)
+        if self.chance(0.6):
+            return axis, 0
+        return self.pick(axis, self.size()), self.integer()
+
+    def existing(self, suits=lambda t: True):
+        """A named tensor, preferably one that nothing uses yet."""
+        candidates = [t for t in self.unused if suits(t)] if self.chance(0.7) else []
+        candidates = candidates or [t for t in self.tensors if suits(t)]
+        if not candidates:
+            return None
+        t = self.pick(*candidates)
+        self.unused = [other for other in self.unused if other != t]
+        return t
+
+    def tensor(self, depth=1):
+        t = self.existing()
+        if self.loops and self.chance(0.7) and any(loop.axis in t.shape for loop in self.loops):
+            t = self.viewed(t)
+        for _ in range(depth):
+            t = self.step(t)
+        return t
+
+    def step(self, t):
+        ops = {self.viewed: 3, self.sliced: 3, self.unary: 3, self.binary: 8, self.compared: 1, self.chosen: 2}
+        ops |= {self.recast: 2, self.padded: 2, self.reduced: 4, self.centred: 2, self.scanned: 1, self.joined: 1}
+        ops |= {self.permuted: 2, self.reshaped: 2, self.gathered: 2, self.multiplied: 3, self.ordered: 1}
+        result = self.weighted(ops)(t)
+        self.footprints.add((tuple(self.loops), result.shape))
+        return result
+
+    def like(self, shape, dtype, broadcasts=False):
+        """A tensor of this shape and dtype."""
+        if broadcasts and self.chance(0.3):
+            shape = tuple(1 if self.chance(0.5) else size for size in shape[self.random.randrange(len(shape)) :])
+        t = self.existing(lambda t: t.shape == shape) if self.chance(0.8) else None
+        if t is None:
+            t = self.existing(lambda t: t.rank == len(shape) and 1 not in t.shape) or self.existing()
+            while t.rank > len(shape):
+                t = self.reduced_over(t, (self.axis_of(t),), keep=False)
+            if t.rank < len(shape) or 1 in t.shape:
+                wide = (*shape[: len(shape) - t.rank], *t.shape)
+                wide = tuple(wanted if size == 1 else size for size, wanted in zip(wide, shape, strict=True))
+                t = replace(t, text=f"expand({t.text}, {listed(wide)})", shape=wide)
+            offsets = [self._offset(size, wanted) for size, wanted in zip(t.shape, shape, strict=True)]
+            t = replace(t, text=f"view({t.text}, {listed(shape)}, {listed(offsets)})", shape=shape, full=False)
+        self.footprints.add((tuple(self.loops), shape))
+        return self.converted(self.unary(t) if self.chance(0.15) else t, dtype)
+
+    def _offset(self, axis, size):
+        tiles = [loop.variable for loop in self.loops if (loop.axis, loop.step) == (axis, size)]
+        return self.pick(*tiles) if tiles and self.chance(0.8) else self.integer() if self.chance(0.25) else 0
+
+    def converted(self, t, dtype):
+        if t.dtype == dtype:
+            return t
+        text = f"({t.text} % 9)" if t.dtype in INTEGERS and dtype in FLOATS and self.chance(0.9) else t.text
+        text = f"({text} > 0)" if dtype == "BOOL" and self.chance(0.7) else f"cast({text}, DT_{dtype})"
+        return replace(t, text=text, dtype=dtype, whole=t.whole or dtype not in FLOATS)
+
+    def numeric(self, t):
+        return self.converted(t, self.pick("INT32", "FP32")) if t.dtype == "BOOL" else t
+
+    def rounded(self, t):
+        function = self.pick("floor", "ceil", "round", "trunc")
+        return t if t.whole else replace(t, text=f"{function}({t.text})", whole=True)
+
+    def positions(self, shape, extent):
+        """Indices that are in range unless there is nothing to index, or now and then."""
+        t = self.like(shape, self.pick("INT64", "INT32", "INT16"))
+        return replace(t, text=f"({t.text} % min(max({extent}, 1) + {int(self.chance(0.03))}, 999))")
+
+    def viewed(self, t):
+        sizes, offsets = zip(*map(self.cut, t.shape), strict=True)
+        caps = [self.pick(size, f"{size} - {self.pick(*self.integers)}", f"{self.integer()} + 2") for size in sizes]
+        valid = f", valid_shape={listed(caps)}" if self.chance(0.25) else ""
+        return replace(t, text=f"view({t.text}, {listed(sizes)}, {listed(offsets)}{valid})", shape=sizes, full=False)
+
+    def subscripts(self, t):
+        """The text between the brackets, and the shape that it selects."""
+        items, shape = [], []
+        for position, axis in enumerate(t.shape):
+            size, offset = self.cut(axis)
+            if (shape or position < t.rank - 1) and self.chance(0.7 if size == 1 and offset else 0.05):
+                items.append(str(offset if size == 1 else self.pick(0, -1)))
+                continue
+            forms = {":" if (size, offset) == (axis, 0) else f"{offset}:{offset} + {size}": size}
+            if self.chance(0.2):
+                step, count = self.pick(2, 2, 3), self.pick(*SIZES[:10])
+                forms = {f"{offset}:{offset} + {step * count}:{step}": count, f"-{count}:": count}
+                forms |= {f":{count}": count, f"::{step}": combined(combined(axis, "+", step - 1), "//", step)}
+                if self.loops:
+                    forms[f"{self.loops[-1].variable}:"] = axis
+            items.append(self.pick(*forms))
+            shape.append(forms[items[-1]])
+        return ", ".join(items), tuple(shape)
+
+    def sliced(self, t):
+        key, shape = self.subscripts(t)
+        return replace(t, text=f"{t.text}[{key}]", shape=shape, full=False)
+
+    def unary(self, t):
+        forms = ["(~{})"] if t.dtype not in FLOATS else ["relu({})", "floor({})"]
+        if t.dtype != "BOOL":
+            forms += ["(-{})", "abs({})", "sign({})", "clip({}, 1, 3)", "({} ** 2)", "({} % 5)", "({} // 2)"]
+        if t.rank > 1:
+            forms += [f"{self.pick('triu', 'tril')}({{}}, {self.integer()} - 1)"]
+        if t.dtype in FLOATS and self.chance(0.3):
+            form = self.pick("({} * 0.25)", "({} / 3)", "sqrt(abs({}))", "(5 / (abs({}) + 1))")
+            return replace(t, text=form.format(t.text), whole=False)
+        return replace(t, text=self.pick(*forms).format(t.text))
+
+    def _partner(self, t):
+        return Tensor(self.number(t.dtype), t.dtype, ()) if self.chance(0.2) else self.like(t.shape, t.dtype, True)
+
+    def binary(self, t):
+        forms = ["({} & {})", "({} | {})", "({} ^ {})"] if t.dtype not in FLOATS else ["({} + {})", "fma({}, 2, {})"]
+        if t.dtype != "BOOL":
+            forms += ["({} + {})", "({} - {})", "({} * {})", "maximum({}, {})", "minimum({}, {})"]
+        if t.dtype in INTEGERS:
+            forms += ["({} // ({} | 1))", "({} % ({} | 1))", "({} << ({} & 3))", "({} >> ({} & 7))"]
+        other = self._partner(t)
+        text = self.pick(*forms).format(*self.pick((t.text, other.text), (other.text, t.text)))
+        return Tensor(text, t.dtype, t.shape, t.whole and other.whole, t.full and other.full)
+
+    def compared(self, t):
+        other, operator = self._partner(t), self.pick("<", "<=", "==", "!=", ">", ">=")
+        return Tensor(f"({t.text} {operator} {other.text})", "BOOL", t.shape, full=t.full and other.full)
+
+    def chosen(self, t):
+        test, other = self.like(t.shape, "BOOL", True), self._partner(t)
+        text = f"where({test.text}, {t.text}, {other.text})"
+        return Tensor(text, t.dtype, t.shape, t.whole and other.whole, t.full and other.full and test.full)
+
+    def recast(self, t):
+        return self.converted(t, self.pick(*DTYPES))
+
+    def padded(self, t):
+        return replace(t, text=f"fillpad({t.text}, value={self.number(t.dtype)})", full=True)
+
+    def filled(self, t):
+        return t if t.full or self.chance(0.03) else self.padded(t)
+
+    def reduced_over(self, t, axes, keep):
+        name = self.pick("sum", "sum", "sum", "sum", "amax", "amax", "amin", "mean", "prod", "argmax", "argmin")
+        t = self.rounded(t) if name in ("sum", "mean") else t
+        if name == "prod" and t.dtype in FLOATS:
+            t = replace(t, text=f"sign({t.text} + 0.5)", whole=True)
+        widened = t.dtype if t.dtype in FLOATS else "FP32" if name == "mean" else "INT64"
+        dtype = "INT64" if name.startswith("arg") else t.dtype if name in ("amax", "amin") else widened
+        shape = tuple(1 if axis in axes else size for axis, size in enumerate(t.shape) if keep or axis not in axes)
+        whole = dtype not in FLOATS or (t.whole and name != "mean")
+        return Tensor(f"{name}({t.text}, {axes}, keepdim={keep})", dtype, shape, whole, t.full)
+
+    def reduced(self, t):
+        axes = tuple(sorted({self.axis_of(t) for _ in range(self.pick(1, 1, 2, 3))}))
+        return self.reduced_over(t, axes, keep=len(axes) == t.rank or self.chance(0.5))
+
+    def centred(self, t):
+        """A reduction that meets its own operand again, as in a softmax."""
+        t = self.numeric(t)
+        centre = self.converted(self.reduced_over(t, (self.pick(t.rank - 1, self.axis_of(t)),), keep=True), t.dtype)
+        return replace(t, text=f"({t.text} - {centre.text})", whole=t.whole and centre.whole)
+
+    def scanned(self, t):
+        dtype = t.dtype if t.dtype in FLOATS else "INT64"
+        return replace(t, text=f"cumsum({self.rounded(t).text}, {self.axis_of(t)})", dtype=dtype, whole=True)
+
+    def ordered(self, t):
+        axis, flag = self.axis_of(t), self.chance(0.5)
+        if isinstance(t.shape[axis], int) and self.chance(0.7):
+            k = min(t.shape[axis], self.pick(1, 2, 5))
+            return replace(t, text=f"topk({t.text}, {k}, {axis}, {flag})[0]", shape=spliced(t.shape, axis, k))
+        return replace(t, text=f"argsort({t.text}, {axis}, {flag})", dtype="INT64", whole=True)
+
+    def joined(self, t):
+        axis = self.axis_of(t)
+        other = self.like(spliced(t.shape, axis, self.size()), t.dtype)
+        shape = spliced(t.shape, axis, combined(t.shape[axis], "+", other.shape[axis]))
+        text = f"concat([{self.filled(t).text}, {other.text}], {axis})"
+        return Tensor(text, t.dtype, shape, t.whole and other.whole, full=False)
+
+    def permuted(self, t):
+        if t.rank == 1 or (t.rank < _HIGHEST_RANK and self.chance(0.2)):
+            axis, size = self.random.randrange(t.rank + 1), self.pick(1, 2, 3, self.size())
+            shape = spliced(t.shape, axis, size, count=0)
+            return replace(t, text=f"expand(unsqueeze({t.text}, {axis}), {listed(shape)})", shape=shape)
+        order = self.random.sample(range(t.rank), t.rank)
+        return replace(t, text=f"permute({t.text}, {order})", shape=tuple(t.shape[axis] for axis in order))
+
+    def reshaped(self, t):
+        axis = self.axis_of(t)
+        size = t.shape[axis]
+        factors = [factor for factor in (2, 3, 4, 5, 8) if isinstance(size, int) and size % factor == 0]
+        if factors and t.rank < _HIGHEST_RANK and self.chance(0.6):
+            factor = self.pick(*factors)
+            shape = spliced(t.shape, axis, size // factor, factor)
+        elif axis + 1 < t.rank:
+            shape = spliced(t.shape, axis, combined(size, "*", t.shape[axis + 1]), count=2)
+        else:
+            shape = (*t.shape[:-2], *t.shape[-2:][::-1])
+        t = self.filled(t)
+        return replace(t, text=f"reshape({t.text}, {listed(shape)})", shape=shape)
+
+    def gathered(self, t):
+        axis, size = self.axis_of(t), self.size()
+        shape, name = spliced(t.shape, axis, size), self.pick("gather", "index_select")
+        index = self.positions(shape if name == "gather" else (size,), f"{t.text}.valid_shape[{axis}]")
+        return replace(t, text=f"{name}({t.text}, {axis}, {index.text})", shape=shape, full=False)
+
+    def multiplied(self, t, columns=None):
+        t = self.permuted(t) if t.rank == 1 else t
+        a = self.rounded(t if t.dtype in FLOATS else self.converted(t, self.pick("INT8", "FP32")))
+        a_trans, b_trans = columns is None and self.chance(0.25), self.chance(0.35)
+        *batch, rows, depth = (*a.shape[:-2], *a.shape[-2:][:: -1 if a_trans else 1])
+        columns = columns or self.size()
+        shape = (*self.pick((), batch), *(depth, columns)[:: -1 if b_trans else 1])
+        b = self.rounded(self.like(shape, a.dtype))
+        dtype = self.pick(*FLOATS) if self.chance(0.15) else "INT32" if a.dtype == "INT8" else a.dtype
+        text = f"matmul({a.text}, {b.text}, DT_{dtype}, a_trans={a_trans}, b_trans={b_trans})"
+        self.footprints.add((tuple(self.loops), (*batch, rows, columns)))
+        return Tensor(text, dtype, (*batch, rows, columns), full=a.full and b.full)

@@ -1,0 +1,297 @@
+"""Random well-typed kernels: statements and control flow around the expressions."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from fuzz.expressions import AXES, DTYPES, FLOATS, SIZES, Expressions, Loop, Tensor, listed, spliced
+
+_MATHS = ["exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf", "sigmoid", "rsqrt"]
+_DEEPEST_NESTING = 3
+_ENOUGH_CHARACTERS = 330  # building takes nearly all the time, and grows with the text
+
+
+@dataclass(frozen=True)
+class Program:
+    """The kernel `k(*parameters, s, f)`, where `s` is an integer and `f` a float."""
+
+    source: str
+    parameters: list
+    written: list
+    results: list
+    approximate: set
+    """The positions of the results that come from a maths function."""
+    static: dict
+    """The axes whose sizes are compiled in."""
+    footprints: set
+    seed: int
+    """For its inputs, and for how it is built."""
+
+
+def generate(random):
+    return _Statements(random).program()
+
+
+class _Statements(Expressions):
+    def __init__(self, random):
+        super().__init__(random)
+        self.lines, self.depth, self.names = [], 1, 0
+        self.writable, self.written, self.carried = [], [], []
+
+    def program(self):
+        usual = self.pick(*DTYPES)
+        parameters = [Tensor("x", usual, ("M", "N"))]
+        for name in "yz":
+            shape = ("M", "N") if self.chance(0.4) else self.shape()
+            parameters.append(Tensor(name, self.pick(usual, usual, self.pick(*DTYPES)), shape))
+        parameters.append(Tensor("w", self.pick(usual, "INT32"), self.pick(("K",), ("N", "K"), ("K", "N"))))
+        self.tensors, self.writable = list(parameters), parameters[: self.pick(0, 1, 2, 2)]
+        self.emit("M, N = x.shape")
+        self.emit(f"K = w.shape[{parameters[-1].shape.index('K')}]")
+        self.body()
+        results = [t for t in self.tensors if t not in parameters and (t in self.unused or t in self.written)]
+        results = results or [self.tensor()]
+        approximate = {at for at, t in enumerate(results) if t.dtype in FLOATS and self.chance(0.1)}
+        texts = [f"{self.pick(*_MATHS)}({t.text})" if at in approximate else t.text for at, t in enumerate(results)]
+        self.emit(f"return ({', '.join([*texts, *self.integers[1:], *self.floats[1:]])},)")
+        static = {axis: self.pick(2, 4, 7, 16, 19) for axis in AXES if self.chance(0.2)}
+        declared = ", ".join(f"{t.text}: Tensor({[static.get(size, size) for size in t.shape]})" for t in parameters)
+        source = "\n".join(["@jit", f"def k({declared}, s: Scalar(), f: Scalar()):", *self.lines, ""])
+        seed = self.random.randrange(1 << 30)
+        return Program(source, parameters, self.written, results, approximate, static, self.footprints, seed)
+
+    def shape(self):
+        sizes = [self.pick(*AXES) if self.chance(0.7) else self.pick(*SIZES) for _ in range(self.pick(1, 2, 2, 2, 3))]
+        return (self.pick(2, 3), *sizes) if self.chance(0.05) else tuple(sizes)
+
+    def emit(self, line):
+        self.lines.append("    " * self.depth + line)
+
+    def name(self, prefix):
+        self.names += 1
+        return f"{prefix}{self.names}"
+
+    def bind(self, prefix, t):
+        named = replace(t, text=self.name(prefix))
+        self.emit(f"{named.text} = {t.text}")
+        self.footprints.add((tuple(self.loops), t.shape))
+        self.tensors.append(named)
+        self.unused.append(named)
+        return named
+
+    def statement(self):
+        kinds = {self.value: 8, self.write: 5, self.scatter: 1, self.scalar: 2, self.stale_read: 2, self.local: 1}
+        kinds[self.update] = 4 if self.carried else 0
+        if self.depth <= _DEEPEST_NESTING and self.has_room():
+            kinds |= {self.loop: 7 if self.depth == 1 else 3, self.branch: 1, self.repeat: 1, self.blocked_product: 1}
+        if self.chance(0.12):
+            self.emit(f"set_tile_shapes({', '.join(str(self.pick(*SIZES)) for _ in range(self.pick(1, 2, 2, 3)))})")
+        if self.chance(0.04):
+            self.emit(f"set_cube_tile_shapes({self.pick(*SIZES)}, {self.pick(*SIZES)}, {self.pick(*SIZES)})")
+        self.weighted(kinds)()
+
+    @contextmanager
+    def block(self, header, loop=None):
+        """Names end with the block, so what nothing has used by then is written somewhere that lasts."""
+        if not self.writable:
+            self.local()
+        self.emit(header)
+        scopes = [self.tensors, self.writable, self.carried, self.integers, self.floats, self.loops]
+        lengths, first_line = [len(scope) for scope in scopes], len(self.lines)
+        self.depth += 1
+        self.loops += [loop] if loop else []
+        yield
+        del self.writable[lengths[1] :], self.carried[lengths[2] :]
+        for t in [t for t in self.tensors[lengths[0] :] if t in self.unused]:
+            self.keep(t)
+        if len(self.lines) == first_line:
+            self.emit("pass")
+        for scope, length in zip(scopes, lengths, strict=True):
+            del scope[length:]
+        self.unused = [t for t in self.unused if t in self.tensors]
+        self.depth -= 1
+
+    def body(self):
+        self.statement()
+        while self.has_room() and self.chance(0.6):
+            self.statement()
+
+    def has_room(self):
+        return sum(map(len, self.lines)) < _ENOUGH_CHARACTERS
+
+    def value(self):
+        self.bind("v", self.tensor(self.pick(1, 1, 2, 2, 3)))
+
+    def local(self, shape=None, dtype=None):
+        model = self.pick(*self.tensors)
+        shape, dtype = shape or self.pick(model.shape, self.shape()), dtype or model.dtype
+        if self.chance(0.2):
+            first = self.padded(self.rounded(self.like(shape, dtype)))
+            t = self.bind("b", Tensor(f"tensor({listed(shape)}, DT_{dtype})", dtype, shape))
+            self.emit(f"{t.text}[:] = {first.text}")
+        else:
+            t = self.bind("b", Tensor(f"full({listed(shape)}, {self.number(dtype)}, DT_{dtype})", dtype, shape))
+        self.writable.append(t)
+        return t
+
+    def destination(self):
+        t = self.pick(*self.writable) if self.writable else self.local()
+        self.written.append(t)
+        return t
+
+    def fitted(self, t, shape, dtype):
+        """`t` as something that can be written into a place of this shape."""
+        while t.rank > len(shape):
+            t = self.reduced_over(t, (self.axis_of(t),), keep=False)
+        if t.rank < len(shape):
+            t = replace(t, text=f"{t.text}[{'None, ' * (len(shape) - t.rank)}...]")
+        return self.rounded(self.converted(t, dtype))
+
+    def keep(self, t):
+        if self.carried and self.chance(0.5):
+            self.update(t)
+        else:
+            self.write(t)
+
+    def operator(self, dtype):
+        return self.pick("|=", "^=") if dtype == "BOOL" else self.pick(*["+="] * 6, "-=", "-=", "*=")
+
+    def write(self, t=None, target=None):
+        target = target or self.destination()
+        key, shape = self.subscripts(target)
+        if t is None and self.chance(0.5):
+            value = self.rounded(self.like(shape, target.dtype, broadcasts=True)).text
+            value = self.number(target.dtype) if self.chance(0.1) else value
+            if target.dtype != "BOOL" and self.chance(0.2):
+                value = f"{self.pick('maximum', 'minimum', 'add', 'sub')}({target.text}[{key}], {value})"
+            self.emit(f"{target.text}[{key}] {self.pick('=', self.operator(target.dtype))} {value}")
+            return
+        t = t or self.tensor(self.pick(0, 1, 2))
+        if self.chance(0.5):
+            offsets = listed(self.cut(axis)[1] for axis in target.shape)
+            self.emit(f"assemble({self.fitted(t, target.shape, target.dtype).text}, {offsets}, {target.text})")
+        else:
+            value, operator = self.fitted(t, shape, target.dtype), self.pick("=", self.operator(target.dtype))
+            self.emit(f"{target.text}[{key}] {operator} {value.text}")
+
+    def stale_read(self):
+        """A view is a value, whatever happens to its source."""
+        target = self.destination()
+        t = self.bind("v", self.pick(self.viewed, self.sliced, self.permuted, self.binary, self.step)(target))
+        self.write(self.pick(t, None), target)
+
+    def scatter(self):
+        target = self.destination()
+        axis, size = self.axis_of(target), self.size()
+        shape, adds = spliced(target.shape, axis, size), target.dtype != "BOOL" and self.chance(0.6)
+        index = self.positions((size,) if adds else shape, target.shape[axis])
+        source = self.number(target.dtype) if self.chance(0.2) else self.rounded(self.like(shape, target.dtype)).text
+        self.emit(f"{'index_add_' if adds else 'scatter_'}({target.text}, {axis}, {index.text}, {source})")
+
+    def scalar(self):
+        t = self.rounded(self.tensor(self.pick(0, 1)))
+        total = f"{self.pick('sum', 'sum', 'amax', 'argmax')}({t.text})"
+        kind, value = self.pick(
+            (self.integers, f"cast({total}, DT_INT64) % {self.pick(2, 4, 7)}"),
+            (self.integers, f"min({t.text}.valid_shape[{self.axis_of(t)}], 3)"),
+            (self.floats, f"cast(cast({total}, DT_INT64) % 5, DT_FP64)"),
+        )
+        if len(kind) > 1 and self.chance(0.7):
+            name = self.pick(*kind[1:])
+            self.emit(self.pick(f"{name} += {value}", f"{name} = max({name}, {value})", f"{name} = {value}"))
+        else:
+            kind.append(self.name("n"))
+            self.emit(f"{kind[-1]} = {value}")
+
+    def carry(self):
+        """Something for the block that follows to change."""
+        if self.chance(0.4):
+            t = self.rounded(self.tensor(self.pick(0, 1)))
+            t = self.bind("c", self.padded(t) if self.chance(0.8) else replace(t, text=f"{t.text}[...]", full=False))
+            self.carried.append(t)
+            self.written.append(t)
+        elif self.chance(0.3):
+            kind, start = self.pick((self.integers, "0"), (self.floats, "0.0"))
+            kind.append(self.name("n"))
+            self.emit(f"{kind[-1]} = {start}")
+
+    def update(self, t=None):
+        c = self.pick(*self.carried)
+        if t is None:
+            t = self.rounded(self.like(c.shape, c.dtype))
+        else:
+            text = f"view({self.fitted(t, c.shape, c.dtype).text}, {listed(c.shape)}, {[0] * c.rank})"
+            t = replace(c, text=text, full=False)
+        forms = ["{1}", "{0} ^ {1}"] if c.dtype == "BOOL" else ["{1}", "{0} + {1}", "{1} - {0}", "maximum({0}, {1})"]
+        forms += ["{0} + {1} - {0} * 2", "{1} + {0} + {1}"] if c.dtype != "BOOL" else []
+        if self.chance(0.5):
+            self.emit(f"{c.text} {self.operator(c.dtype)} {t.text}")
+        else:
+            self.emit(f"{c.text} = {self.pick(*forms).format(c.text, self.padded(t).text)}")
+
+    def condition(self):
+        tests = [f"{self.integer()} < {self.pick('s', 'N % 4')}", f"sum({self.tensor(0).text}) > 0"]
+        for i in (loop.variable for loop in self.loops if loop.variable.startswith("i")):
+            tests += [f"is_loop_begin({i})", f"is_loop_end({i})", f"{i} % 3 == 1"]
+        test = self.pick(*tests)
+        return self.pick(test, test, f"not ({test})", f"{test} {self.pick('and', 'or')} {self.pick(*tests)}")
+
+    def jump(self):
+        self.emit(f"if {self.condition()}: {self.pick('break', 'continue')}")
+
+    def loop(self):
+        self.carry()
+        axis = self.pick("M", "M", "N", self.pick(*self.pick(*self.tensors).shape))
+        loop = Loop(self.name("i"), axis, self.pick(1, 1, 2, 3, 4, 5, 8, 16, 17))
+        bounds = f"{self.integer() if self.chance(0.15) else 0}, {axis}, {loop.step}"
+        bounds = f"{axis} - 1, -1, -{loop.step}" if self.chance(0.07) else bounds
+        with self.block(f"for {loop.variable} in loop({bounds}):", loop):
+            if self.chance(0.05):
+                self.jump()
+            if self.chance(0.15):
+                self.elementwise(loop)
+            else:
+                self.body()
+            if self.chance(0.05):
+                self.jump()
+
+    def elementwise(self, loop):
+        """Scalar code, which makes the author's own loop the one that is vectorised."""
+
+        def element(t):
+            i = loop.variable
+            near = [i, i, i, f"max({i} - 1, 0)", f"min({i} + 1, {loop.axis} - 1)", f"{i} // 2"]
+            at = (self.pick(*near) if size == loop.axis else f"{self.pick(0, 0, i)} % {size}" for size in t.shape)
+            return f"{t.text}[{', '.join(at)}]"
+
+        for _ in range(self.pick(1, 2)):
+            target, value = self.destination(), element(self.existing(lambda t: t.full and t.whole))
+            if target.dtype not in FLOATS:
+                value = f"cast({value}, DT_INT64) % 50" if target.dtype != "BOOL" else f"{value} != 0"
+            self.emit(f"{element(target)} {self.pick('=', self.operator(target.dtype))} {value}")
+
+    def blocked_product(self):
+        dtype, axis = self.pick(*FLOATS, "INT8"), self.pick(*AXES)
+        rows, columns, loop = self.size(), self.size(), Loop(self.name("i"), axis, self.pick(3, 8, 16, 33))
+        total = self.local((rows, columns), "INT32" if dtype == "INT8" else self.pick(dtype, "FP32"))
+        self.written.append(total)
+        with self.block(f"for {loop.variable} in loop(0, {axis}, {loop.step}):", loop):
+            product = self.multiplied(self.like((rows, loop.step), dtype), columns)
+            self.emit(f"{total.text} += {self.converted(product, total.dtype).text}")
+
+    def branch(self):
+        self.carry()
+        with self.block(f"if {self.condition()}:"):
+            self.body()
+        if self.chance(0.5):
+            with self.block("else:"):
+                self.body()
+
+    def repeat(self):
+        self.carry()
+        count = self.name("j")
+        self.emit(f"{count} = 0")
+        with self.block(f"while {count} < s + {self.pick(0, 1, 2)}:", Loop(count, 4, 1)):
+            self.emit(f"{count} += 1")
+            self.body()
+            if self.chance(0.4):
+                self.jump()

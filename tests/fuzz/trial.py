@@ -1,0 +1,177 @@
+"""Runs one program on the interpreter and compiled, and says where they differ."""
+
+import re
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+
+import tilec
+from fuzz.inputs import draw_call
+from kernels import is_float
+from tilec.interpreter.machine import _Machine
+from tilec_runtime import cache, toolchain
+
+THREADS = (5, 2, 1)
+CALLS = 3
+_QUICK_FLAGS = ("-O0", "-Dalways_inline=unused")
+_MATHS_ULPS = 4.5  # half of one is the interpreter's own rounding
+_MAY_BE_UNUSED = re.compile(r"out of range.*(gather|index_select)\(|(gather|index_select)\(.*out of range", re.DOTALL)
+
+# With these, small inputs are threaded, chunked, blocked and summed in runs as large ones are.
+_LOW_THRESHOLDS = {
+    "parallelize._WORTH_THREADS": 0,
+    "parallelize._ELEMENTS_PER_TASK": 20,
+    "chunks._WORK_PER_CHUNK": 8,
+    "chunks._WORK_PER_PARTIAL_ELEMENT": 0,
+    "lower.TERMS_PER_LANE": 2,
+    "tiling.TERMS_PER_LANE": 2,
+    "tiling._TRANSPOSE_TILE": (5, 18),
+    "lower_matmul._TALLEST_BLOCK": 12,
+    "lower_matmul._SHORTEST_BLOCK": 3,
+}
+# On a short job one thread would do every task, in order, before the others woke. So five start from the far end.
+_EAGER_THREADS = """
+static inline bool take_mirrored(tc_team *team, int worker, int64_t *task, int64_t *end) {
+    if (!tc_take(team, worker, task, end)) return false;
+    int64_t tasks = team->shares[team->size - 1].end, first = *task;
+    if (team->tc->threads > 2) *task = tasks - *end, *end = tasks - first;
+    return true;
+}
+#define tc_take take_mirrored
+#define tc_team_size(tc, tasks, work) tc_team_size(tc, tasks, TC_WORK_FOR_THREADS)
+#define tc_form_team(tc, shares, size, tasks, work) tc_form_team(tc, shares, size, tasks, TC_WORK_FOR_THREADS)
+"""
+
+
+@dataclass(frozen=True)
+class Build:
+    target: str
+    low_thresholds: bool = True
+    optimise: bool = True
+
+
+@contextmanager
+def _building(build):
+    load, header = toolchain.load, '#include "tilec/kernel.h"\n'
+
+    def altered(source, *arguments, **keywords):
+        if keywords.get("shared_symbols"):
+            return load(source, *arguments, **keywords)
+        source = source.replace(header, header + _EAGER_THREADS * build.low_thresholds, 1)
+        return load(source, *arguments, **keywords, extra_flags=() if build.optimise else _QUICK_FLAGS)
+
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(toolchain, "load", altered))
+        stack.enter_context(mock.patch.object(cache, "_tidy"))  # it would look at every entry after every build
+        for name, value in _LOW_THRESHOLDS.items() if build.low_thresholds else ():
+            module, constant = name.split(".")
+            stack.enter_context(mock.patch.object(import_module(f"tilec.passes.{module}"), constant, value))
+        yield
+
+
+@contextmanager
+def _watching_sums():
+    """Yields a list of the sums that the interpreter met which were so large that their order may matter."""
+    evaluate, inexact = _Machine._evaluate, []
+
+    def magnitudes(array):
+        return np.abs(np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0))
+
+    def watched(machine, value):
+        evaluate(machine, value)
+        if value.dtype.kind != "float":
+            return
+        arrays, name = [machine._values[operand] for operand in value.operands], value.op.name
+        if name in ("add", "sub"):  # may be one step of an accumulation
+            bound = 8 * max(magnitudes(array).max(initial=0) for array in arrays)
+        elif name == "matmul":
+            bound = magnitudes(arrays[0]).sum(-1).max(initial=0) * magnitudes(arrays[1]).max(initial=0)
+        elif name == "cumsum" or value.attributes.get("combine") == "add":
+            axes = value.attributes.get("axes", value.attributes.get("axis"))
+            bound = magnitudes(arrays[0]).sum(axes).max(initial=0)
+        else:
+            return
+        if bound > 2 / np.finfo(value.dtype.held.numpy).eps:
+            inexact.append(value)
+
+    with mock.patch.object(_Machine, "_evaluate", watched):
+        yield inexact
+
+
+def _outcome(kernel, program, number):
+    """The results followed by the arguments, or the error."""
+    call = draw_call(program, number)
+    try:
+        results = [np.array(result) for result in kernel(*call.arguments, **call.keywords)]
+    except (tilec.KernelError, tilec.ArgumentError) as error:
+        results = error
+    assert all(guarded.is_intact() for guarded in call.guarded), "memory around an argument was written"
+    return results if isinstance(results, Exception) else results + [guarded.array for guarded in call.guarded]
+
+
+def _assert_equal(actual, expected, approximate, what):
+    """Zeros may differ in sign, as the maximum of 0.0 and -0.0 depends on their order."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), f"{what} differs in shape or dtype"
+    if not is_float(expected.dtype):
+        np.testing.assert_array_equal(actual, expected, err_msg=what)
+        return
+    info = ml_dtypes.finfo(expected.dtype)
+    relative = float(info.eps) * (_MATHS_ULPS if expected.itemsize > 2 else 1) * approximate
+    wide = (array.astype(np.float64) for array in (actual, expected))
+    np.testing.assert_allclose(*wide, relative, float(info.smallest_normal) * approximate, err_msg=what)
+
+
+def _bits(array):
+    """Of a NaN, only that it is one."""
+    return (
+        np.where(array != array, np.array(np.nan, array.dtype), array) if is_float(array.dtype) else array
+    ).tobytes()
+
+
+def _approximate_outputs(program, number, count):
+    """`out=` puts a result among the arguments too."""
+    call = draw_call(program, number)
+    holders = [array for at, array in enumerate(call.keywords.get("out", ())) if at in program.approximate]
+    arguments = enumerate(call.guarded, count - len(call.guarded))
+    return program.approximate | {at for at, guarded in arguments if any(guarded.array is h for h in holders)}
+
+
+def _compare(kernel, program, number, build):
+    with _watching_sums() as inexact:
+        expected = _outcome(kernel.options(interpret=True), program, number)
+    outcomes = [_outcome(kernel.options(target=build.target, threads=count), program, number) for count in THREADS]
+    actual = outcomes[-1]
+    for other in outcomes[:-1]:
+        assert type(other) is type(actual), f"the threads decide whether it fails: {other}, {actual}"
+        if isinstance(actual, list):
+            assert list(map(_bits, other)) == list(map(_bits, actual)), "the bits depend on the threads"
+    if inexact:
+        return "calls too large to be exact"
+    if isinstance(expected, Exception):
+        assert type(actual) is type(expected) or _MAY_BE_UNUSED.search(str(expected)), f"not raised: {expected}"
+        return "calls refused"
+    assert isinstance(actual, list), f"only the compiled kernel raised: {actual}"
+    approximate = _approximate_outputs(program, number, len(actual)) if program.approximate else ()
+    for at, (mine, theirs) in enumerate(zip(actual, expected, strict=True)):
+        _assert_equal(mine, theirs, at in approximate, f"output {at}")
+    return "calls equal"
+
+
+def check(program, build):
+    """Raises if anything is wrong. Otherwise counts the calls by how they agreed."""
+    verdicts = Counter()
+    with _building(build), np.errstate(all="ignore"):
+        kernel = tilec.loads(program.source).k
+        for number in range(CALLS):
+            try:
+                verdicts[_compare(kernel, program, number, build)] += 1
+            except Exception as error:
+                call = draw_call(program, number)
+                error.add_note(f"{build}, call {number}: {call.sizes}, s, f = {call.arguments[-2:]}\n{program.source}")
+                raise
+    return verdicts
