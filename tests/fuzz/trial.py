@@ -30,7 +30,6 @@ _LOW_THRESHOLDS = {
     "chunks._WORK_PER_PARTIAL_ELEMENT": 0,
     "lower.TERMS_PER_LANE": 2,
     "tiling.TERMS_PER_LANE": 2,
-    "tiling._TRANSPOSE_TILE": (5, 18),
     "lower_matmul._TALLEST_BLOCK": 12,
     "lower_matmul._SHORTEST_BLOCK": 3,
 }
