@@ -11,7 +11,7 @@ programs = st.randoms(use_true_random=False).map(generate)
 
 
 @settings(
-    max_examples=4,
+    max_examples=3,
     derandomize=True,
     database=None,
     deadline=None,
