@@ -33,7 +33,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _is_out_of_turn(item):
-    """Whether a `one_target` test is on another target than its own, which its name picks unless the mark does."""
+    """Whether a `one_target` test is on another target than its own, which its name picks unless the mark does.
+
+    With `turn=None` it has none, and meets only the interpreter.
+    """
     marker = item.get_closest_marker("one_target")
     if not marker or not hasattr(item, "callspec"):
         return False
@@ -43,7 +46,7 @@ def _is_out_of_turn(item):
     if name not in names:
         return False
     turn = marker.kwargs.get("turn", zlib.crc32(item.name.replace(name, "").encode()))
-    return name != names[turn % len(names)]
+    return turn is None or name != names[turn % len(names)]
 
 
 @pytest.fixture(params=available_targets(), ids=lambda target: target.name)

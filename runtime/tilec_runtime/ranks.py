@@ -23,6 +23,7 @@ from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainErr
 INSTALL_ADVICE = "several ranks need MPI: install it with pip install 'tilec[mpi]'"
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _ANNOUNCEMENT_BYTES = 512
+_SECONDS_OF_SPINNING, _SECONDS_PER_NAP = 0.05, 0.0002
 _FINISHED, _EXITED, _FAILED, _REFUSED = "has finished the kernel", "has exited", "failed: ", "refused the call: "
 
 
@@ -95,8 +96,12 @@ class Group:
 
 def wait(requests: Sequence[Any]) -> None:
     """MPI's own wait spins, which starves a rank that shares the core, and ignores Ctrl-C."""
+    patience = time.monotonic() + _SECONDS_OF_SPINNING
     while requests and not type(requests[0]).Testall(list(requests)):
-        os.sched_yield()
+        if time.monotonic() < patience:
+            os.sched_yield()
+        else:
+            time.sleep(_SECONDS_PER_NAP)
 
 
 @functools.cache

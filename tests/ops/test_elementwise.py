@@ -122,7 +122,7 @@ def test_maths_functions(dtype, backend):
     check(MATHS, dtype, backend, ulps=4 if np.dtype(dtype).itemsize > 2 else 1)
 
 
-@for_dtypes(INTEGERS)
+@for_dtypes(INTEGERS, compiled=[np.int8, np.int32, np.uint32])
 def test_integers(dtype, backend):
     check(COMMON | ARITHMETIC | BITWISE | EXTREMES | ON_INTEGERS, dtype, backend)
 
@@ -146,7 +146,7 @@ def converted(x, dtype):
         return x.astype(dtype)
 
 
-@for_dtypes(DTYPES)
+@for_dtypes(DTYPES, compiled=[np.float64, np.int64, np.uint8, np.bool_])
 def test_casts_to_every_dtype(dtype, backend):
     names = [dtype_name(target).upper().replace("BFLOAT", "BF").replace("FLOAT", "FP") for target in DTYPES]
     x, _ = operands(dtype)

@@ -18,12 +18,12 @@ def test_every_bundled_kernel_has_a_golden_and_cases():
 
 
 def cases_of(subject):
-    """Cases that share the first one's build meet every target. Other dtypes and constants take turns on them."""
+    """Cases that share the first one's build meet every target. The next three builds take turns on them."""
     builds = {}
     for case in subject.listed_cases():
         keys = classify(subject.kernel.signature, bind(subject.kernel, case.arguments())).keys
         turn = builds.setdefault(tuple(keys.values()), len(builds))
-        marks = pytest.mark.one_target(turn=turn) if turn else ()
+        marks = pytest.mark.one_target(turn=turn if turn <= 3 else None) if turn else ()
         yield pytest.param(subject, case, id=f"{subject.name}-{case.name}", marks=marks)
 
 

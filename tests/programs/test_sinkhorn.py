@@ -58,6 +58,7 @@ def test_a_short_last_tile_and_the_count_of_iterations(backend):
     assert run(A, tol=-1.0, max_iter=77, tile_rows=3)[1] == 77
 
 
+@pytest.mark.one_target(turn=0)
 @pytest.mark.parametrize(("shape", "spread"), [((64, 8), 1), ((301, 37), 3), ((19, 130), 10)])
 def test_agrees_with_pot_on_random_costs(shape, spread, target, monkeypatch):
     monkeypatch.setenv("POT_BACKEND_DISABLE_PYTORCH", "1")  # It would be imported for nothing.

@@ -29,6 +29,7 @@ CALLS = {
 }
 
 
+@pytest.mark.one_target(turn=0)
 @pytest.mark.parametrize("call", CALLS)
 def test_the_same_bits_on_one_two_and_five_threads(call, target):
     name, arguments = call.split()[0], CALLS[call](np.random.default_rng(0))

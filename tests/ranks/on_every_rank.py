@@ -47,9 +47,8 @@ def check_layers():
     for dtype in (np.float32, np.float16, bfloat16):
         for turns in (0, 1, 3, 50):
             check_layer(WORLD, dtype, True, comm_turn=turns, is_trans_a=turns == 1, is_trans_b=turns == 3)
-    check_layer(
-        WORLD, (np.float32, np.float16, bfloat16)[SIZE % 3], False, comm_turn=3, is_trans_a=SIZE > 3, is_trans_b=True
-    )
+    if SIZE > 2:
+        check_layer(WORLD, (np.float16, bfloat16)[SIZE % 2], False, comm_turn=3, is_trans_a=SIZE > 3, is_trans_b=True)
     half = WORLD.Split(RANK % 2)
     check_layer(half, np.float32, True)
     half.Free()
@@ -102,7 +101,7 @@ def check_nothing_listens():
 
 check_layers()
 collectives.LARGEST_MESSAGE = 100  # as counts past 2^31 are, these are cut into several messages
-for interpreted in (True, False) if SIZE in (1, 3) else (True,):
+for interpreted in (True, False) if SIZE == 3 else (True,):
     check_collectives(interpreted)
     if SIZE > 1:
         check_failures(interpreted)

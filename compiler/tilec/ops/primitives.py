@@ -20,6 +20,13 @@ Extents = tuple[int, ...]
 Key = tuple[Any, ...]
 
 
+def _rounded_to_odd(wide: Array) -> Array:
+    """To fp32, in a way that a second rounding does not add to. Some releases of ml_dtypes round twice."""
+    near = wide.astype(np.float32)
+    other = np.nextafter(near, np.where(wide > near, np.float32(np.inf), np.float32(-np.inf)))
+    return np.where((near != wide) & (near.view(np.uint32) % 2 == 0), other, near)
+
+
 def convert(array: Array, dtype: DType) -> Array:
     """What `cast` means."""
     if dtype.kind == "int" and array.dtype.kind == "f":
@@ -28,7 +35,7 @@ def convert(array: Array, dtype: DType) -> Array:
         inside = np.where(high | low, 0.0, wide).astype(dtype.numpy)
         return np.where(high, dtype.numpy.type(dtype.highest), np.where(low, dtype.numpy.type(dtype.lowest), inside))
     if dtype in (FP16, BF16):
-        return array.astype(np.float64).astype(dtype.numpy).astype(np.float32)
+        return _rounded_to_odd(array.astype(np.float64)).astype(dtype.numpy).astype(np.float32)
     return array.astype(dtype.numpy)
 
 
