@@ -36,7 +36,7 @@ def _one_rank(folder):
     share = normal(SIZE // RANKS, SIZE)
 
     def with_torch():
-        distributed.reduce_scatter_tensor(as_torch(share), torch.mm(as_torch(a), as_torch(b), out=as_torch(whole)))
+        distributed.reduce_scatter_single(as_torch(share), torch.mm(as_torch(a), as_torch(b), out=as_torch(whole)))
         return share
 
     def with_numpy():

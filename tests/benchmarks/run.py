@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import across_ranks
@@ -104,7 +105,10 @@ def main():
         first_call()
     if wanted("avx2") and resolve_target(None).name == "avx512":
         print("\nWith every library held to AVX2", flush=True)
-        subprocess.run([sys.executable, __file__, "--held-to-avx2"], env=os.environ | HELD_TO_AVX2, check=True)
+        # torch.compile would take its AVX-512 loops from the cache, and run them with half the lanes.
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | HELD_TO_AVX2 | {"TORCHINDUCTOR_CACHE_DIR": cache}
+            subprocess.run([sys.executable, __file__, "--held-to-avx2"], env=environment, check=True)
     if not options.words:
         chart.draw({name: result for name, result in ratios.items() if "tilec" not in result[1]}, machine, CHART)
 

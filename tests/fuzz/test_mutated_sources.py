@@ -22,6 +22,7 @@ def test_any_text_compiles_or_is_refused():
         (" a = 1", "1:2: unexpected indentation"),
         ("if 1:\n    a = 1\n  \f  b = 2", "3:.*indentation matches no outer line"),
         ("if 1:\n\\\n    a = 1", "continues an empty line"),
+        ("a = 1\n\\", "2:1: .*continues an empty line"),
         ("a = (*[1])", "1:10: unexpected"),
         ("a = 1  # \0", "1:10: unexpected character"),
         ("a = '\ud800'", "1:6: unexpected character"),

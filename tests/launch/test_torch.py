@@ -67,7 +67,9 @@ def test_a_tensor_that_only_looks_ordinary_is_refused(make, message):
         program.twice(make())
 
 
-@pytest.mark.parametrize(("compiler", "torch_first"), [("cc", False), pytest.param("clang", True, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    ("compiler", "torch_first"), [("cc", False), pytest.param("clang", True, marks=pytest.mark.exhaustive)]
+)
 def test_torch_keeps_its_threads(compiler, torch_first):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")

@@ -18,6 +18,7 @@ from tilec.diagnostics import CompileError, Source, Span
 from tilec.frontend import syntax
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_LAST_LINE_CONTINUES = re.compile(r"^[ \t\f]*\\\n?\Z", re.MULTILINE)
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _UNSUPPORTED = set(keyword.kwlist)  # the grammar's own keywords never arrive as names
 
@@ -97,6 +98,9 @@ def parse(source: Source) -> ast.Module:
         before = source.text[: stray.start()].split("\n")
         where = Token("", stray[0], line=len(before), column=len(before[-1]) + 1)
         raise CompileError(f"unexpected character {stray[0]!a}", "save the file as UTF-8", _span(source, where))
+    if _LAST_LINE_CONTINUES.search(source.text):
+        where = Token("", "\\", line=source.text.rstrip().count("\n") + 1, column=1)
+        raise CompileError("a `\\` continues an empty line", "remove it", _span(source, where))
     layout = _Layout()
     try:
         parser = _grammar().parse_interactive(source.text + "\n")

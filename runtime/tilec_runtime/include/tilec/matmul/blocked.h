@@ -15,7 +15,8 @@ typedef struct {
 
 TC_OP void NAME(tile)(int rows, int vectors, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
     const Word *a = job->a;
-    const int64_t a_stride = job->a_stride, a_step = job->a_step, b_stride = job->b_stride;
+    const int64_t a_stride = COPIES_LEFT ? BLOCK_WORDS + TC_LANES : job->a_stride, a_step = COPIES_LEFT ? 1 : job->a_step;
+    const int64_t b_stride = job->b_stride;
     const int64_t c_stride = job->c_stride, words = job->words;
     Vector sums[TILE_ROWS][VECTORS];
     TC_UNROLLED for (int i = 0; i < rows; i++)
@@ -23,7 +24,7 @@ TC_OP void NAME(tile)(int rows, int vectors, const NAME(Job) *job, const Word *b
             sums[i][v] = V(splat)(GROUP > 1 ? job->starts[i] : 0);
             tc_prefetch_write(c + i * c_stride + v * TC_LANES);
         }
-    _Pragma("GCC unroll 2") for (int64_t k = 0; k < words; k++, a += a_step, b += b_stride) {
+    _Pragma("GCC unroll 4") for (int64_t k = 0; k < words; k++, a += a_step, b += b_stride) {
         Vector right[VECTORS];
         TC_UNROLLED for (int v = 0; v < vectors; v++) right[v] = MEMORY(vload)(b + v * TC_LANES);
         TC_UNROLLED for (int at = 0; at < vectors * (int)sizeof(Vector); at += CACHE_LINE)

@@ -95,8 +95,8 @@ TC_OP void NAME(copy_columns)(tc_format format, int64_t rows, int64_t depth, tc_
 /* Rows for the tile kernel: where they lie if it can read them there, and else in `room`. */
 TC_OP tc_matrix NAME(pack_left)(int64_t rows, int64_t depth, tc_matrix a, Word *room, int64_t stride, Word *starts) {
     (void)starts;
-    if (element_bytes(a.format) == sizeof(Word) && a.column_stride == 1) return a;
-    if (a.row_stride == 1 && a.column_stride != 1) {
+    if (!COPIES_LEFT && element_bytes(a.format) == sizeof(Word) && a.column_stride == 1) return a;
+    if (!COPIES_LEFT && a.row_stride == 1 && a.column_stride != 1) {
         NAME(WITH_FORMAT)(a.format, NAME(copy_columns), rows, depth, a, room);
         return tc_matrix_at(room, a.format, 1, SHORT_COLUMN);
     }

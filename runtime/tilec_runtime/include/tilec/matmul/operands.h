@@ -6,6 +6,9 @@
 
 enum { TILE_ROWS = 6, SHORT_COLUMN = 8, FEW_ROWS = 4, STEPS_AHEAD = 8, CACHE_LINE = 64 };
 enum { BLOCK_COLUMNS = 256, BLOCK_DEPTH_BYTES = TC_LANES == 16 ? 2048 : 1024 };
+/* With 16 registers a step of a tile is so short that it cannot afford to work out addresses. There the rows of a are
+ * always copied, to a stride that is a constant. */
+enum { COPIES_LEFT = TC_REGISTERS < 32 };
 #define TILE_COLUMNS (VECTORS * TC_LANES)
 
 TC_OP int64_t element_bytes(tc_format format) {
