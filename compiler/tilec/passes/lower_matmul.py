@@ -194,7 +194,7 @@ def _matrix(buffer: Buffer, element: Shape, extents: Shape, mode: loops.Mode) ->
     """The block whose element (_DOWN, _ACROSS) lies at `element`."""
     corner = tuple(at.substitute({_DOWN: ZERO, _ACROSS: ZERO}) for at in element)
     down, across = (tuple(at.slope(symbol) or ZERO for at in element) for symbol in (_DOWN, _ACROSS))
-    box = tuple(d * (extents[0] - 1) + a * (extents[1] - 1) + 1 for d, a in zip(down, across, strict=True))
+    box = loops.matrix_box(down, across, extents)
     return Region(buffer, corner, box, mode, (down, across))
 
 

@@ -43,20 +43,18 @@ def _tile_statement(statement: Statement, context: Context) -> Iterator[Statemen
         body = within.body
         inner.append(within)
         outer.append(blocks)
+    tiles = [blocks for blocks in outer if blocks]
+    if len(band) == 1 and wide_sums(inner[0]):
+        run = (map_blocks(s, lambda nested: _tiled(nested, context)) for s in summed_in_a_run(inner[0]))
+        yield from _wrapped(tiles, tuple(run))
+        return
+    body = _tiled(body, context)
+    if _transposes(band) and context.target.lanes > 1:
+        *inner, rows, columns = inner
+        body = with_operands_turned(replace(rows, body=(replace(columns, body=body),)))
     # An axis that is not cut stays outside the tiles of later ones.
     uncut = next((at for at, size in enumerate(sizes) if size), len(sizes))
-    runs = [loop for loop in inner if len(band) == 1 and wide_sums(loop)]
-    body = summed_in_a_run(runs[0]) if runs else ()
-    if runs:
-        body = tuple(map_blocks(s, lambda nested: _tiled(nested, context)) for s in body)
-    else:
-        body = _tiled(inner[-1].body, context)
-        if _transposes(band) and context.target.lanes > 1:
-            (rows,), inner = _wrapped(inner[-2:], body), inner[:-2]
-            assert isinstance(rows, For)
-            body = with_operands_turned(rows)
-        body = _wrapped(inner[uncut:], body)
-    yield from _wrapped([*inner[: 0 if runs else uncut], *filter(None, outer)], body)
+    yield from _wrapped([*inner[:uncut], *tiles, *inner[uncut:]], body)
 
 
 def _wrapped(nest: list[For], body: Block) -> Block:

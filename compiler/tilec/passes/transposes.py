@@ -45,7 +45,7 @@ def with_operands_turned(rows: For) -> Block:
         if any(at.symbols & inner for at in (*corner, *down, *across)):
             continue
         turned = Buffer(f"{source.name}_turned", source.dtype, (index(SIDE), index(SIDE)))
-        box = tuple(d * (extents[0] - 1) + a * (extents[1] - 1) + 1 for d, a in zip(down, across, strict=True))
+        box = loops.matrix_box(down, across, extents)
         regions = Region(source, corner, box, "read"), Region(turned, (ZERO, ZERO), extents, "write")
         arguments = (*extents, regions[0], source.address(across), regions[1], index(SIDE))
         call = loops.Call(
