@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import tilec
-from tilec.cli import main
 from tilec.ir.tile import Tiles
 from tilec.kernel import staged_call
 from tilec.launch import tuning
@@ -24,20 +23,9 @@ BUMP = "@jit\ndef bump(x):\n    set_tile_shapes(1, 8)\n    assert x[0, 0] == 0\n
 X = np.zeros((30, 50), np.float32)
 
 
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+@pytest.fixture(autouse=True)
+def _bump(command):
     Path("bump.tile").write_text(BUMP)
-
-    def run(*arguments, status=0):
-        with pytest.raises(SystemExit) as caught:
-            main(arguments)
-        printed = "".join(capsys.readouterr())
-        assert caught.value.code == status, printed
-        return printed
-
-    return run
 
 
 def test_explain_gives_reasons_hints_and_sizes(command):

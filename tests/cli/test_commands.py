@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tilec.cli import main
 from tilec.tools.backend import Backend
 from tilec.tools.values import parse_value
 from tilec_runtime import cache
@@ -30,19 +29,9 @@ X = "x=ones:40:fp32"
 
 
 @pytest.fixture
-def tilec(tmp_path, monkeypatch, capsys):
-    """Runs a command in a directory that holds two programs, checks its status and gives what it printed."""
-    monkeypatch.chdir(tmp_path)
+def tilec(command):
     Path("double.tile").write_text(DOUBLE)
     Path("several.tile").write_text(SEVERAL)
-
-    def command(*arguments, status=0):
-        with pytest.raises(SystemExit) as caught:
-            main(arguments)
-        printed = "".join(capsys.readouterr())
-        assert caught.value.code == status, printed
-        return printed
-
     return command
 
 

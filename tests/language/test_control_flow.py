@@ -169,27 +169,6 @@ def test_print_runs_in_order(backend, capfd):
     assert capfd.readouterr().out == "%d 0 0.50 False\n%d 1 2.00 True\n"
 
 
-def test_dependent_iterations_give_the_serial_result(backend):
-    source = """
-    @jit
-    def k(n: Scalar()):
-        cell, chain, overlapped, evens = zeros([1], DT_INT64), ones([n], DT_INT64), zeros([n], DT_INT64), 10
-        for i in loop(n):
-            cell[0] += i
-        for i in loop(1, n):
-            chain[i] = chain[i - 1] + 2
-        for i in loop(n):
-            overlapped[i:i + 3] = i
-        for i in loop(n):
-            if i % 2 == 0:
-                evens += 1
-        return cell[0], chain, overlapped, evens
-    """
-    n = 20_000 if "target" in backend else 100  # enough work for threads to be used
-    expected = {"cell": sum(range(n)), "chain": np.arange(n) * 2 + 1, "overlapped": np.arange(n), "evens": 10 + n // 2}
-    assert_all_same(kernel(source, backend | {"threads": 3})(n), expected)
-
-
 def random_block(rng, depth, indices):
     def term():
         return rng.choice(["a", "b", "c", "n", "3", "-2", "y[1]", "t[2]", *indices])

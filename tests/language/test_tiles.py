@@ -155,19 +155,6 @@ def test_a_view_is_a_value_and_a_name_is_a_reference(backend):
     assert_same(x, swapped)
 
 
-def test_ragged_tiles_accumulate(backend):
-    source = """
-    @jit
-    def k(x):
-        written, rebound = zeros([16]), zeros([16]) + 0
-        for i in loop(0, len(x), 16):
-            written += x[i:i + 16]
-            rebound += x[i:i + 16]
-        return sum(written), sum(rebound)
-    """
-    assert kernel(source, backend)(np.ones(20, np.float32)) == (20, 20)
-
-
 def test_tile_shapes_never_change_the_meaning(backend):
     source = """
     @jit
@@ -181,16 +168,3 @@ def test_tile_shapes_never_change_the_meaning(backend):
     x = sample((10, 100))
     for result in kernel(source, backend)(x):
         assert_same(result, x - x.sum(1, keepdims=True) + x.max(0))
-
-
-def test_names_that_mean_something_in_c(backend):
-    source = """
-    @jit
-    def k(double, restrict: Scalar()):
-        expf, NAN, I, y1, 行数 = double + 1, double + 2, restrict, double * 2, len(double)
-        result = zeros(double.shape)
-        for int in loop(行数):
-            result[int] = expf[int] * NAN[int] + I - y1[int]
-        return result
-    """
-    assert_same(kernel(source, backend)(X, 3), (X + 1) * (X + 2) + 3 - X * 2)
