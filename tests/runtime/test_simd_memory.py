@@ -101,8 +101,3 @@ def test_strides_beyond_32_bits(target, s):
     values, n = np.arange(1, target.lanes + 1).astype(STORAGE[s].dtype), min(2, target.lanes)
     actual, _ = run(target, f"reverse_far_apart_{s}", values, values, n=n, stride=FAR_STRIDE)
     assert_same(actual, padded_lanes(target, s, values[:n][::-1]))
-
-
-def test_streaming_store(target):
-    values = np.arange(64, dtype=np.float32)
-    assert_same(run_elementwise(target, "vstream_f32", "f32", values), values)

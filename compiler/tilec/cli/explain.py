@@ -22,7 +22,7 @@ def explain(
     from tilec.tools.roofline import measure_roofline
     from tilec.tools.subjects import find_subject
     from tilec.tools.values import parse_assignments
-    from tilec.tools.whole_files import write_into
+    from tilec.tools.whole_files import whole_file
     from tilec_runtime.targets import resolve_target
 
     chosen, subject = resolve_target(target, runnable=html is not None), find_subject(program)
@@ -40,5 +40,6 @@ def explain(
                 say(f"{'':16}hint: {remark.advice}")
     if html:
         roof = measure_roofline(subject, arguments, Backend(target, threads))
-        write_into(html.parent, {html.name: page(subject.name + heading, explanation, roof, chosen.lanes)})
+        with whole_file(html) as stream:
+            stream.write(page(subject.name + heading, explanation, roof, chosen.lanes).encode())
         say(f"\nwrote {html}")

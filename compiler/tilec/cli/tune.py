@@ -26,7 +26,7 @@ def tune(
     from tilec.tools.subjects import find_subject
     from tilec.tools.tune import Search
     from tilec.tools.values import parse_assignments
-    from tilec.tools.whole_files import write_into
+    from tilec.tools.whole_files import whole_file
     from tilec_runtime.ranks import group_of
     from tilec_runtime.targets import resolve_target
 
@@ -50,7 +50,8 @@ def tune(
 
     signature, chosen = staged_call(search.kernel, search.arguments)[0].signature, resolve_target(target)
     path = tuning.path_of(signature, chosen)
-    write_into(path.parent, {path.name: tuning.encode(signature, chosen, record)}, parents=True)
+    with whole_file(path, parents=True) as stream:
+        stream.write(tuning.encode(signature, chosen, record).encode())
     gain = f", {record.speedup:.2f} times as fast as the author's" if record.tiles else ""
     say(("best", "bold green"), f" of {counted(search.tried + 1, 'candidate')}: {tuning.describe(record.tiles)}{gain}")
     say(f"recorded in {path}")

@@ -18,7 +18,7 @@ _RESERVED = frozenset(
     thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual void volatile while
     xor xor_eq I team worker task task_end scratch own_scratch shared_bytes thread_bytes""".split()  # noqa: SIM905
 )
-_VOCABULARY = re.compile(r"_|\d|(tc|TC|omp)(_|$)|v?(f32|f64|i32|i64|u64|bool)(_|$)|v?(load|store|gather|stream)_")
+_VOCABULARY = re.compile(r"_|\d|(tc|TC|omp)(_|$)|v?(f32|f64|i32|i64|u64|bool)(_|$)|v?(load|store|gather)_")
 _LIKE_A_MACRO_OR_TYPE = re.compile(r"[A-Z]..*|.*_t")
 
 

@@ -21,6 +21,7 @@ from tilec.frontend.parser import parse, read_source
 from tilec.ir.dtypes import BY_NUMPY_NAME, DTYPES, DType
 
 _UNCHANGED = (types.NoneType, types.EllipsisType, range, DType, Axis, Tensor, Scalar, Function, Namespace)
+_MODULES = {"tilec": TILEC, "tilec.language": TILEC, "math": MATH}
 _ARRAY_LIBRARIES = ("numpy", "torch")
 _DTYPES_BY_TORCH_NAME = {f"torch.{dtype.numpy.name}": dtype for dtype in DTYPES.values()}
 _COUNTERPARTS: dict[int, Any] = {
@@ -147,9 +148,7 @@ class Translator:
         if isinstance(thing, Defined):
             return self.value(thing.definition, name)
         if isinstance(thing, types.ModuleType):
-            return {"tilec": TILEC, "tilec.language": TILEC, "math": MATH}.get(thing.__name__) or self._object(
-                thing, name
-            )
+            return _MODULES.get(thing.__name__) or self._object(thing, name)
         return _dtype(thing) or self._other(thing, name)
 
     def _other(self, thing: Any, name: str) -> Any:

@@ -14,6 +14,7 @@ from tilec.ir.tile import Check, Message, Op, Value
 from tilec.ops.primitives import CONSTANT, compute, from_index
 
 LE = Op("le", "elementwise", lambda _, __, a, b: np.less_equal(a, b), cost=1)
+OUT_OF_RANGE = "index {} is out of range for an axis with {} valid elements"
 
 
 def literal(text: str) -> str:
@@ -42,6 +43,3 @@ def check_at_most(low: IndexLike, high: IndexLike, template: str, *values: Index
 def check_position(position: Index, extent: Index) -> None:
     for low, high in ((0, position), (position, extent - 1)):
         check_at_most(low, high, OUT_OF_RANGE, position, extent)
-
-
-OUT_OF_RANGE = "index {} is out of range for an axis with {} valid elements"

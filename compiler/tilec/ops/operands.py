@@ -115,7 +115,7 @@ def as_shape(things: Any, what: str = "the shape", rank: int | None = None) -> S
                 f"{what} depends on a loop index or on data ({size}), but memory is sized before the launch",
                 "give the largest size as the shape, and the real extent as valid_shape",
             )
-        current().require(size, ">=", ZERO, f"{what} has the negative size {size}")
+        current().require(size, ">=", ZERO, f"a size in {what} is negative")
     return shape
 
 

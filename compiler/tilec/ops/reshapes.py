@@ -31,10 +31,8 @@ def reads_dense(value: Value) -> bool:
 def reshaped_source(write: tile.Write, stored: Collection[Value] = ()) -> Value | None:
     """What a write fills a whole result with, if it has to merge that value's axes to do so."""
     buffer, value, merges = write.window.buffer, write.value, False
-    if buffer.role != "result" or (write.window, write.extents, value.shape) != (
-        Window.at(buffer),
-        *[buffer.shape] * 2,
-    ):
+    fills = write.window == Window.at(buffer) and write.extents == value.shape == buffer.shape
+    if buffer.role != "result" or not fills:
         return None
     while is_reshape(value) and value not in stored:
         value, merges = value.operands[0], merges or value.op is MERGE

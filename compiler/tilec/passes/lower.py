@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tilec.diagnostics import Span
 from tilec.ir import loops, tile
 from tilec.ir.dtypes import FP32, FP64, identity
 from tilec.ir.index import ZERO, Index, Shape, at_most, index, maximum, minimum, product
@@ -220,11 +219,7 @@ class _Lowering:
                 loops.Region(result, (*row, ZERO), (*(index(1) for _ in row), count), "write"),
                 loops.Region(spare, (ZERO,), spare.shape, "write"),
             )
-            nests.emit(_ordering(keys, arguments, length, span))
-
-
-def _ordering(keys: Buffer, arguments: tuple[Index | loops.Region, ...], length: Index, span: Span) -> loops.Call:
-    return loops.Call(f"tc_order_{keys.dtype.short}", arguments, "order", length * 32, span)
+            nests.emit(loops.Call(f"tc_order_{keys.dtype.short}", arguments, "order", length * 32, span))
 
 
 def _label(value: Value) -> str:

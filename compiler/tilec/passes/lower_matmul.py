@@ -164,8 +164,7 @@ class Products:
                 return None
             value = operand
         load = self._nests.element(value, position)
-        readable = isinstance(load, Load) and load.buffer.rank
-        return load if isinstance(load, Load) and readable and _is_format_of(load.buffer.dtype, held) else None
+        return load if isinstance(load, Load) and load.buffer.rank and _is_format_of(load.buffer.dtype, held) else None
 
     def _operand(self, value: Value, corner: Shape, extents: Shape, largest: Shape) -> Region:
         """A block of an operand: where it lies, or else computed into a temporary."""

@@ -28,18 +28,15 @@ def read_down_columns(rows: For, columns: For) -> list[Access]:
 def with_operands_turned(rows: For) -> Block:
     """`rows` and the one loop in it run over at most SIDE x SIDE elements."""
     (columns,) = rows.body
-    before: list[loops.Statement] = []
     assert isinstance(columns, For)
+    before: list[loops.Statement] = []
     inner, moves = set(symbols_defined([rows])), {}
-    extents, starts = (
-        (rows.stop - rows.start, columns.stop - columns.start),
-        {r.variable: r.start for r in (rows, columns)},
-    )
+    extents = rows.stop - rows.start, columns.stop - columns.start
+    starts = {loop.variable: loop.start for loop in (rows, columns)}
     for access in read_down_columns(rows, columns):
-        source, steps = access.buffer, [_step(access.first, loop.variable) for loop in (rows, columns)]
+        source, (down, across) = access.buffer, (_step(access.first, loop.variable) for loop in (rows, columns))
         corner = tuple(at.substitute(starts) for at in access.first)
         alone = access.mode == "read" and sum(other.buffer is source for other in accesses(rows)) == 1
-        down, across = steps
         if down is None or across is None or not alone or source.dtype.size > _LANE_BYTES:
             continue
         if any(at.symbols & inner for at in (*corner, *down, *across)):

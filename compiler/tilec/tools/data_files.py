@@ -6,7 +6,6 @@ NumPy's formats have no name for bf16: `numpy.save` stores it as two opaque byte
 import contextlib
 import difflib
 import math
-import secrets
 import tokenize
 import zipfile
 import zlib
@@ -20,6 +19,7 @@ import safetensors.numpy
 from numpy.lib import format as npy
 
 from tilec.tools.arrays import BF16, DTYPE_NAMES, Array, dtype_name, shape_text
+from tilec.tools.whole_files import whole_file
 from tilec_runtime.errors import ArgumentError
 
 _FORMATS_FOR_ONE = (".npy", ".bin")
@@ -82,16 +82,8 @@ def write(path: Path, arrays: Mapping[str, Array]) -> None:
             f"{path} can hold one array, but there are {len(arrays)} ({', '.join(arrays)}); "
             f"use {' or '.join(_FORMATS_FOR_SEVERAL)}"
         )
-    partial = path.with_name(f".tilec-{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as stream:
-            _encode(stream, path.suffix, {name: np.asarray(array, order="C") for name, array in arrays.items()})
-        partial.replace(path)
-    except OSError as error:
-        raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+    with whole_file(path) as stream:
+        _encode(stream, path.suffix, {name: np.asarray(array, order="C") for name, array in arrays.items()})
 
 
 def _encode(stream: IO[bytes], suffix: str, arrays: dict[str, Array]) -> None:

@@ -39,8 +39,6 @@ def memory_kernels():
             vstore_{s}_strided(far, r->stride, vload_{s}(a1), r->n);
             vstore_{s}(a0, vload_{s}_strided(far + (r->n - 1) * r->stride, -r->stride, r->n));"""
         yield f"reverse_far_apart_{s}", kernel((s, s), body)
-    stream = "tc_prefetch(a1 + r->n); tc_prefetch_write(a0 + r->n); vstream_f32(a0 + i, vload_f32(a1 + i));"
-    yield "vstream_f32", kernel(("f32", "f32"), f"{EACH_VECTOR} {{ {stream} }} tc_stream_fence();")
 
 
 def cross_lane_kernels():

@@ -5,6 +5,7 @@
 #include "stream.h"
 
 #define BLOCK_WORDS (BLOCK_DEPTH_BYTES / (int64_t)sizeof(Word))
+_Static_assert((BLOCK_COLUMNS + TILE_ROWS + SHORT_COLUMN) * BLOCK_DEPTH_BYTES <= TC_MATMUL_SCRATCH_BYTES, "the blocks must fit");
 
 /* Some rows of a and a panel of b. Strides count words. */
 typedef struct {

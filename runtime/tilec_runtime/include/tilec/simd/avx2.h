@@ -227,6 +227,3 @@ TC_OP vf32 vgather_f32(const float *p, vi64 offsets, int64_t n) {
 TC_OP vf64 vgather_f64(const double *p, vi64 offsets, int64_t n) {
     return vf64_from_bits(vgather_i64((const int64_t *)p, offsets, n));
 }
-
-TC_OP void vstream_f32(float *p, vf32 v) { _mm256_stream_ps(p, v); }
-TC_OP void tc_stream_fence(void) { _mm_sfence(); }

@@ -228,6 +228,3 @@ TC_OP void vstore_f32_strided(float *p, int64_t stride, vf32 v, int64_t n) {
     _mm512_mask_storeu_ps(p, (vbool)wanted, _mm512_permutexvar_ps(doubled, v));
     _mm512_mask_storeu_ps(p + 16, (vbool)(wanted >> 16), _mm512_permutexvar_ps(vi32_add(doubled, vi32_splat(8)), v));
 }
-
-TC_OP void vstream_f32(float *p, vf32 v) { _mm512_stream_ps(p, v); }
-TC_OP void tc_stream_fence(void) { _mm_sfence(); }

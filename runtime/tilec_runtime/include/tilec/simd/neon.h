@@ -159,6 +159,3 @@ TC_NEON_MEMORY(i8, int8_t, vi32, vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)tc_lo
                tc_store_four_bytes(p, v))
 TC_NEON_MEMORY(u8, uint8_t, vi32, (vi32)vmovl_u16(vget_low_u16(vmovl_u8(tc_load_four_bytes(p)))),
                tc_store_four_bytes(p, v))
-
-TC_OP void vstream_f32(float *p, vf32 v) { vst1q_f32(p, v); }
-TC_OP void tc_stream_fence(void) {}

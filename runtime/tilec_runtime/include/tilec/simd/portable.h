@@ -101,6 +101,3 @@ TC_PORTABLE_MEMORY(i32, int32_t, vi32)
 TC_PORTABLE_MEMORY(i64, int64_t, vi64)
 TC_PORTABLE_MEMORY(u8, uint8_t, vi32)
 TC_PORTABLE_MEMORY(u16, uint16_t, vi32)
-
-TC_OP void vstream_f32(float *p, vf32 v) { *p = v; }
-TC_OP void tc_stream_fence(void) {}
