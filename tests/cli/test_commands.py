@@ -120,10 +120,10 @@ def test_check_without_a_golden_uses_the_interpreter(tilec):
     assert "nothing to be compared with" in tilec("check", "double.tile", X, "--interpret", status=2)
 
 
-@pytest.mark.parametrize("command", ["check", "run", "bench"])
-def test_a_wrong_golden_is_located_and_blamed(tilec, command):
+@pytest.mark.parametrize("verb", ["check", "run", "bench"])
+def test_a_wrong_golden_is_located_and_blamed(tilec, verb):
     write_golden("np.where(x == 33, 0, x + x)")
-    printed = tilec(command, "double.tile", status=1)
+    printed = tilec(verb, "double.tile", status=1)
     assert "1 of 40 elements" in printed
     assert "at [33], is 66.0, expected 0.0" in printed
     assert "the kernel or the golden is wrong" in printed
