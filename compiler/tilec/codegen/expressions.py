@@ -50,8 +50,11 @@ class Expressions:
         if isinstance(atom, Symbol):
             return self._names[atom]
         first, *others = atom.args
-        if atom.kind == "div" and (others[0].constant or 0) > 0 and nonnegative(first):
-            return f"({self.factor(first)} / {others[0].constant})"
+        if atom.kind == "div" and (by := others[0].constant or 0) > 0:
+            if by.bit_count() == 1:  # C's `/` rounds toward zero, which takes several instructions
+                return f"({self.factor(first)} >> {by.bit_length() - 1})"
+            if nonnegative(first):
+                return f"({self.factor(first)} / {by})"
         text = self.index(first)
         for other in others:
             text = f"tc_{atom.kind}({text}, {self.index(other)})"

@@ -11,6 +11,7 @@ from tilec.passes.context import Context
 from tilec.passes.contract import contract
 from tilec.passes.flatten import flatten
 from tilec.passes.in_place import harmless_overlaps
+from tilec.passes.jam import jam
 from tilec.passes.lower import lower
 from tilec.passes.memory import plan_memory
 from tilec.passes.merge_loops import merge_loops
@@ -33,6 +34,7 @@ _LOOP_PASSES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {
     "flatten": flatten,
     "tiling": tile_loops,
     "parallelize": parallelize,
+    "jam": jam,
     "memory": plan_memory,
     "vectorize": vectorize,
 }
