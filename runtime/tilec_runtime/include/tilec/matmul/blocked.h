@@ -5,30 +5,31 @@
 #include "stream.h"
 
 #define BLOCK_WORDS (BLOCK_DEPTH_BYTES / (int64_t)sizeof(Word))
-_Static_assert((BLOCK_COLUMNS + TILE_ROWS + SHORT_COLUMN) * BLOCK_DEPTH_BYTES <= TC_MATMUL_SCRATCH_BYTES, "the blocks must fit");
+#define LEFT_STRIDE (BLOCK_WORDS + TC_LANES)
+_Static_assert((BLOCK_COLUMNS * BLOCK_WORDS + TURNED_ROWS * LEFT_STRIDE) * sizeof(Word) <= TC_MATMUL_SCRATCH_BYTES,
+               "both operands' blocks must fit");
 
 /* Some rows of a and a panel of b. Strides count words. */
 typedef struct {
     const Word *a, *starts;
-    int64_t a_stride, a_step, b_stride, strip_stride, c_stride, words;
+    int64_t a_stride, strip_stride, c_stride, words;
     bool accumulate;
 } NAME(Job);
 
 TC_OP void NAME(tile)(int rows, int vectors, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
+    enum { WORDS_TO_HIDE_A_MISS = 128 };
     const Word *a = job->a;
-    const int64_t a_stride = COPIES_LEFT ? BLOCK_WORDS + TC_LANES : job->a_stride, a_step = COPIES_LEFT ? 1 : job->a_step;
-    const int64_t b_stride = job->b_stride;
-    const int64_t c_stride = job->c_stride, words = job->words;
+    const int64_t a_stride = COPIES_LEFT ? LEFT_STRIDE : job->a_stride, c_stride = job->c_stride, words = job->words;
+    for (int i = 0; i < rows && words > WORDS_TO_HIDE_A_MISS; i++)
+        TC_UNROLLED for (int v = 0; v < vectors; v++) tc_prefetch_write(c + i * c_stride + v * TC_LANES);
     Vector sums[TILE_ROWS][VECTORS];
     TC_UNROLLED for (int i = 0; i < rows; i++)
-        TC_UNROLLED for (int v = 0; v < vectors; v++) {
-            sums[i][v] = V(splat)(GROUP > 1 ? job->starts[i] : 0);
-            tc_prefetch_write(c + i * c_stride + v * TC_LANES);
-        }
-    _Pragma("GCC unroll 4") for (int64_t k = 0; k < words; k++, a += a_step, b += b_stride) {
+        TC_UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = V(splat)(GROUP > 1 ? job->starts[i] : 0);
+    _Pragma("GCC unroll 4") for (int64_t k = 0; k < words; k++, a++, b += TILE_COLUMNS) {
         Vector right[VECTORS];
         TC_UNROLLED for (int v = 0; v < vectors; v++) right[v] = MEMORY(vload)(b + v * TC_LANES);
-        TC_UNROLLED for (int at = 0; at < vectors * (int)sizeof(Vector); at += CACHE_LINE)
+        /* Asking for every line would take more of the load ports than it saves. */
+        TC_UNROLLED for (int at = 0; at < vectors * (int)sizeof(Vector); at += 2 * TC_CACHE_LINE)
             tc_prefetch((const char *)(b + STEPS_AHEAD * TILE_COLUMNS) + at);
         TC_UNROLLED for (int i = 0; i < rows; i++) {
             Vector left = V(splat)(a[i * a_stride]);
@@ -36,9 +37,10 @@ TC_OP void NAME(tile)(int rows, int vectors, const NAME(Job) *job, const Word *b
         }
     }
     const bool accumulate = job->accumulate;
-    TC_UNROLLED for (int i = 0; i < rows; i++)
+    c = IN_REGISTER(c);
+    TC_UNROLLED for (int i = 0; i < rows; i++, c += c_stride)
         TC_UNROLLED for (int v = 0; v < vectors; v++) {
-            Word *to = c + i * c_stride + v * TC_LANES;
+            Word *to = c + v * TC_LANES;
             int64_t n = v + 1 < vectors ? TC_LANES : columns - v * TC_LANES;
             NAME(put)(to, accumulate ? V(add)(NAME(get)(to, n), sums[i][v]) : sums[i][v], n);
         }
@@ -61,23 +63,27 @@ DEFINE_TILES(2)
 DEFINE_TILES(4)
 DEFINE_TILES(6)
 
-/* A block of b as the tiles read it: the steps to the next word of depth, the next strip and the next panel. */
+/* A block of b as the tiles read it: the steps to the next strip and to the next panel. */
 typedef struct {
     const Word *data;
-    int64_t stride, strip_stride, panel_stride;
+    int64_t strip_stride, panel_stride;
 } NAME(Block);
 
 static void NAME(multiply_block)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, NAME(Block) b, tc_matrix c,
-                           bool accumulate, Word *room) {
-    Word starts[TILE_ROWS];
-    for (int64_t i = 0, count; i < rows; i += count) {
-        count = next_rows(rows - i);
-        tc_matrix left = NAME(pack_left)(count, depth, from_corner(a, i, 0), room, BLOCK_WORDS + TC_LANES, starts);
-        NAME(Job) job = {left.data, starts, left.row_stride, left.column_stride, b.stride, b.strip_stride, c.row_stride, round_up(depth, GROUP) / GROUP,
-                   accumulate};
-        for (int64_t j = 0; j < columns; j += TC_PANEL)
-            (count == 6 ? NAME(tiles6) : count == 4 ? NAME(tiles4) : count == 2 ? NAME(tiles2) : NAME(tiles1))(
-                &job, b.data + j / TC_PANEL * b.panel_stride, (Word *)from_corner(c, i, j).data, tc_min(TC_PANEL, columns - j));
+                                 bool accumulate, Word *room) {
+    Word starts[TURNED_ROWS];
+    for (int64_t first = 0, band; first < rows; first += band) {
+        band = is_turned(a) ? tc_min(TURNED_ROWS, rows - first) : next_rows(rows - first);
+        tc_matrix left = NAME(pack_left)(band, depth, from_corner(a, first, 0), room, LEFT_STRIDE, starts);
+        for (int64_t i = 0, count; i < band; i += count) {
+            count = next_rows(band - i);
+            NAME(Job) job = {(Word *)left.data + i * left.row_stride, starts + i, left.row_stride, b.strip_stride,
+                             c.row_stride, round_up(depth, GROUP) / GROUP, accumulate};
+            Word *to = from_corner(c, first + i, 0).data;
+            for (int64_t j = 0; j < columns; j += TC_PANEL)
+                (count == 6 ? NAME(tiles6) : count == 4 ? NAME(tiles4) : count == 2 ? NAME(tiles2) : NAME(tiles1))(
+                    &job, b.data + j / TC_PANEL * b.panel_stride, to + j, tc_min(TC_PANEL, columns - j));
+        }
     }
 }
 
@@ -85,16 +91,15 @@ static NAME(Block) NAME(right_block)(tc_matrix b, int64_t k, int64_t j, int64_t 
     if (b.format == TC_PACKED) {
         int64_t panel_stride = b.row_stride / (int64_t)sizeof(Word), words = round_up(b.column_stride, GROUP) / GROUP;
         const Word *corner = (Word *)b.data + j / TC_PANEL * panel_stride + k / GROUP * TILE_COLUMNS;
-        return (NAME(Block)){corner, TILE_COLUMNS, words * TILE_COLUMNS, panel_stride};
+        return (NAME(Block)){corner, words * TILE_COLUMNS, panel_stride};
     }
     b = from_corner(b, k, j);
-    /* Narrow rows that follow each other are as good as packed. */
-    bool readable = element_bytes(b.format) == sizeof(Word) && b.column_stride == 1 && columns % TC_LANES == 0;
-    if (readable && b.row_stride == columns && columns <= 2 * TILE_COLUMNS && (uintptr_t)b.data % sizeof(Vector) == 0)
-        return (NAME(Block)){b.data, b.row_stride, TILE_COLUMNS, TC_PANEL};
+    /* Rows of one strip that follow each other are as good as packed. */
+    bool readable = element_bytes(b.format) == sizeof(Word) && b.column_stride == 1 && columns == TILE_COLUMNS;
+    if (readable && b.row_stride == TILE_COLUMNS && (uintptr_t)b.data % sizeof(Vector) == 0) return (NAME(Block)){b.data, 0, 0};
     int64_t words = round_up(depth, GROUP) / GROUP;
     NAME(pack_right)(depth, columns, b, room);
-    return (NAME(Block)){room, TILE_COLUMNS, words * TILE_COLUMNS, words * TC_PANEL};
+    return (NAME(Block)){room, words * TILE_COLUMNS, words * TC_PANEL};
 }
 
 void NAME(tc_pack)(int64_t depth, int64_t columns, tc_matrix b, void *panel) { NAME(pack_right)(depth, columns, b, panel); }
@@ -113,15 +118,18 @@ void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, 
     int64_t blocks = round_up(depth, longest) / longest;
     int64_t step = tc_min(longest, round_up(round_up(depth, blocks) / blocks, 16 * GROUP));
     Word *right_room = scratch, *left_room = right_room + BLOCK_WORDS * BLOCK_COLUMNS;
-    for (int64_t j = 0; j < columns; j += BLOCK_COLUMNS)
+    /* A short a that needs no copy stays in the cache, so each panel can be used as soon as it is packed. */
+    const int64_t widest = rows <= SHORT_BLOCK && is_read_in_place(a, sizeof(Word)) ? TC_PANEL : BLOCK_COLUMNS;
+    for (int64_t j = 0; j < columns; j += widest)
         for (int64_t k = 0; k < depth; k += step) {
-            int64_t length = tc_min(step, depth - k), width = tc_min(BLOCK_COLUMNS, columns - j);
+            int64_t length = tc_min(step, depth - k), width = tc_min(widest, columns - j);
             NAME(Block) right = NAME(right_block)(b, k, j, length, width, right_room);
             NAME(multiply_block)(rows, width, length, from_corner(a, 0, k), right, from_corner(c, 0, j), accumulate || k > 0, left_room);
         }
 }
 
 #undef BLOCK_WORDS
+#undef LEFT_STRIDE
 #undef DEFINE_TILES
 #undef NAME
 #undef Word

@@ -1,15 +1,19 @@
 /* Reading a matrix of any format and strides. A constant `format` makes each of these a single load. */
 #pragma once
 
-#include "../kernel/context.h"
+#include "../kernel/scratch.h"
 #include "../matmul.h"
 
-enum { TILE_ROWS = 6, SHORT_COLUMN = 8, FEW_ROWS = 4, STEPS_AHEAD = 8, CACHE_LINE = 64 };
-enum { BLOCK_COLUMNS = 256, BLOCK_DEPTH_BYTES = TC_LANES == 16 ? 2048 : 1024 };
+enum { TILE_ROWS = 6, FEW_ROWS = 4, STEPS_AHEAD = 8 };
+enum { TURNED_ROWS = 48 }; /* whole tiles, and whole vectors */
+enum { SHORT_BLOCK = 192, BLOCK_COLUMNS = 256, BLOCK_DEPTH_BYTES = TC_LANES == 16 ? 2048 : 1024 };
 /* With 16 registers a step of a tile is so short that it cannot afford to work out addresses. There the rows of a are
  * always copied, to a stride that is a constant. */
 enum { COPIES_LEFT = TC_REGISTERS < 32 };
 #define TILE_COLUMNS (VECTORS * TC_LANES)
+
+/* The pointer, with its origin hidden. GCC would otherwise work out dozens of addresses ahead, and spill them. */
+#define IN_REGISTER(pointer) ({ __asm__("" : "+r"(pointer)); pointer; })
 
 TC_OP int64_t element_bytes(tc_format format) {
     return format == TC_I8 ? 1 : format == TC_F16 || format == TC_BF16 ? 2 : format == TC_F64 ? 8 : 4;
@@ -25,6 +29,12 @@ TC_OP tc_matrix from_corner(tc_matrix m, int64_t row, int64_t column) {
 }
 
 TC_OP tc_matrix transposed(tc_matrix m) { return tc_matrix_at(m.data, m.format, m.column_stride, m.row_stride); }
+
+TC_OP bool is_turned(tc_matrix m) { return m.row_stride == 1 && m.column_stride != 1; }
+
+TC_OP bool is_read_in_place(tc_matrix a, int64_t word_bytes) {
+    return !COPIES_LEFT && element_bytes(a.format) == word_bytes && a.column_stride == 1;
+}
 
 TC_OP int64_t round_up(int64_t size, int64_t multiple) { return (size + multiple - 1) / multiple * multiple; }
 

@@ -137,18 +137,22 @@ TC_OP vi64 vi64_exchange(vi64 v, int distance) {
     return (vi64){vi32_exchange(v.lo, 2 * distance), vi32_exchange(v.hi, 2 * distance)};
 }
 
-/* Interleaving the upper rows with the lower ones rotates an element's 8-bit position by one; four rounds swap the
- * row's bits with the column's. */
+/* Squares of 4 x 4 are turned over within each 128 bits, and then change places. No shuffle here overwrites an operand,
+ * as a permute of two vectors would. */
 TC_OP void vf32_transpose(vf32 rows[TC_LANES]) {
-    vi32 front = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-    vi32 back = vi32_add(front, vi32_splat(8));
-    TC_UNROLLED for (int step = 0; step < 4; step++) {
-        vf32 before[TC_LANES];
-        TC_UNROLLED for (int i = 0; i < TC_LANES; i++) before[i] = rows[i];
-        TC_UNROLLED for (int i = 0; i < 8; i++) {
-            rows[2 * i] = _mm512_permutex2var_ps(before[i], front, before[i + 8]);
-            rows[2 * i + 1] = _mm512_permutex2var_ps(before[i], back, before[i + 8]);
-        }
+    vf32 turned[TC_LANES];
+    TC_UNROLLED for (int i = 0; i < TC_LANES; i += 4) {
+        vf32 ab0 = _mm512_unpacklo_ps(rows[i], rows[i + 1]), cd0 = _mm512_unpacklo_ps(rows[i + 2], rows[i + 3]);
+        vf32 ab1 = _mm512_unpackhi_ps(rows[i], rows[i + 1]), cd1 = _mm512_unpackhi_ps(rows[i + 2], rows[i + 3]);
+        turned[i] = _mm512_shuffle_ps(ab0, cd0, 0x44), turned[i + 1] = _mm512_shuffle_ps(ab0, cd0, 0xee);
+        turned[i + 2] = _mm512_shuffle_ps(ab1, cd1, 0x44), turned[i + 3] = _mm512_shuffle_ps(ab1, cd1, 0xee);
+    }
+    TC_UNROLLED for (int i = 0; i < 4; i++) {
+        vf32 a = turned[i], b = turned[i + 4], c = turned[i + 8], d = turned[i + 12];
+        vf32 ab0 = _mm512_shuffle_f32x4(a, b, 0x44), cd0 = _mm512_shuffle_f32x4(c, d, 0x44);
+        vf32 ab1 = _mm512_shuffle_f32x4(a, b, 0xee), cd1 = _mm512_shuffle_f32x4(c, d, 0xee);
+        rows[i] = _mm512_shuffle_f32x4(ab0, cd0, 0x88), rows[i + 4] = _mm512_shuffle_f32x4(ab0, cd0, 0xdd);
+        rows[i + 8] = _mm512_shuffle_f32x4(ab1, cd1, 0x88), rows[i + 12] = _mm512_shuffle_f32x4(ab1, cd1, 0xdd);
     }
 }
 
