@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilec_runtime import sanitizers, toolchain
-from tilec_runtime.targets import Target
+from tilec_runtime.targets import TARGETS, Target
 
 DECLINED = -1
 """The status of a call that did nothing, because of where its operands lie or because one is read-only."""
@@ -84,6 +84,7 @@ class Entry:
     def __init__(
         self, source: str, function: str, passing: Sequence[str], libraries: Sequence[str], target: Target
     ) -> None:
+        _load_launcher()
         for name in libraries:
             _load_shared(name, target)
         # The library is unmapped with this object.
@@ -129,6 +130,15 @@ def _entry_source(function: str, passing: Sequence[str]) -> str:
         count=len(handles),
         function=function,
         arguments=", ".join(arguments),
+    )
+
+
+@functools.cache
+def _load_launcher() -> Any:
+    """Without OpenMP, as its symbols become the process's, and another compiler's kernels bring their own."""
+    source, flags = '#include "tilec/launch.c"\n', ("-fno-openmp",)
+    return toolchain.load(
+        source, "", TARGETS["scalar"], sanitize=sanitizers.are_on(), extra_flags=flags, shared_symbols=True
     )
 
 

@@ -7,6 +7,8 @@ import subprocess
 import numpy as np
 import pytest
 
+import tilec
+from kernels import sample
 from tilec.codegen import generate
 from tilec.ir.index import Symbol
 from tilec.launch.arguments import classify
@@ -68,8 +70,17 @@ def _ragged_case(subject):
 
 @pytest.mark.parametrize("subject", SUBJECTS)
 def test_a_bundled_kernel_agrees_with_the_interpreter(subject, tmp_path):
-    kernel = subject.kernel
-    bound = kernel.signature.bind(**_ragged_case(subject))
+    assert_agrees(subject.kernel, _ragged_case(subject), tmp_path)
+
+
+def test_int8_products_use_the_dot_product_instruction(tmp_path):
+    a, b = sample((13, 75), np.int8), sample((75, 37), np.int8, seed=1)
+    assert_agrees(tilec.load("matmul").matmul, {"a": a, "b": b}, tmp_path)
+    assert b"sdot" in subprocess.check_output(["aarch64-linux-gnu-objdump", "-d", tmp_path / "main"])
+
+
+def assert_agrees(kernel, given, tmp_path):
+    bound = kernel.signature.bind(**given)
     bound.apply_defaults()
     arguments = classify(kernel.signature, bound.arguments)
     call = Call(
@@ -91,7 +102,7 @@ def test_a_bundled_kernel_agrees_with_the_interpreter(subject, tmp_path):
         arguments=", ".join(map(spelt, emitted.arguments)),
     )
     (tmp_path / "main.c").write_text(emitted.text + main)
-    inputs = ["main.c", *map(library, emitted.libraries)]
+    inputs = ["main.c", *map(library, ["kernel", *emitted.libraries])]
     subprocess.run(["aarch64-linux-gnu-gcc", *inputs, "-o", "main", *FLAGS], cwd=tmp_path, check=True)
     command = ["qemu-aarch64", "-cpu", "max", "-L", "/usr/aarch64-linux-gnu", tmp_path / "main"]
     output = subprocess.run(command, input=b"".join(map(np.ndarray.tobytes, arrays)), capture_output=True, check=True)
@@ -102,6 +113,6 @@ def test_a_bundled_kernel_agrees_with_the_interpreter(subject, tmp_path):
         actual = np.frombuffer(output.stdout, expected.dtype, expected.size, offset).reshape(expected.shape)
         offset += expected.nbytes
         wide = expected.astype(np.float64)
-        tolerance = 1e-2 if expected.itemsize == 2 else 1e-4
+        tolerance = 0 if expected.dtype.kind == "i" else 1e-2 if expected.itemsize == 2 else 1e-4
         scale = np.abs(wide[np.isfinite(wide)]).max(initial=0)
         np.testing.assert_allclose(actual.astype(np.float64), wide, rtol=0, atol=tolerance * scale)

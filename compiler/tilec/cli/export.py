@@ -25,7 +25,7 @@ def export(program: Program, output: Folder, values: Values = None, target: Targ
     chosen, subject = resolve_target(target, runnable=False), find_subject(program)
     function, _ = staged_call(subject.kernel, subject.first_arguments(parse_assignments(values or [])))
     exported = standalone(function, chosen, Options().tiles_for(function.signature, chosen))
-    runtime = (path for path in INCLUDE_DIR.rglob("*.[ch]") if path.name != "launch.h")
+    runtime = (path for path in INCLUDE_DIR.rglob("*.[ch]") if path.stem != "launch")
     files = {str(path.relative_to(INCLUDE_DIR)): path.read_text(encoding="utf-8") for path in runtime}
     write_into(output, files | {f"{exported.name}.c": exported.source, f"{exported.name}.h": exported.header})
     say(f"wrote {output / exported.name}.c, its header, and the headers that it needs")

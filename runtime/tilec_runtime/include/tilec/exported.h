@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "kernel.c"
 #include "kernel.h"
 
 enum { TC_MESSAGE_BYTES = 1024, TC_BAD_SIZES = 2 };

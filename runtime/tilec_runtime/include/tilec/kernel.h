@@ -1,4 +1,4 @@
-/* All that a generated kernel includes. Nothing here needs Python; a C program calls a kernel like this:
+/* All that a generated kernel includes. Nothing here needs Python; a C program links kernel.c, and calls like this:
  *
  *     tc_context tc = {.threads = 4};
  *     int status = kernel(&tc, ...);    // 0, or see tc.failure

@@ -5,10 +5,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <time.h>
 
 #define TC_UNLIKELY(test) __builtin_expect(!!(test), 0)
-#define TC_COLD static __attribute__((cold, noinline, unused))
+#define TC_COLD __attribute__((cold))
+
+/* Routines in .c files are built once, and shared. An exported kernel includes them, and keeps them to itself. */
+#ifdef TC_EXPORTED
+#define TC_LINKAGE static
+#else
+#define TC_LINKAGE
+#endif
 
 static inline int64_t tc_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t tc_max(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -84,15 +90,7 @@ static inline bool tc_stop(tc_context *tc, int status) {
     return __atomic_compare_exchange_n(&tc_caller(tc)->status, &ok, status, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
 }
 
-TC_COLD int tc_fail(tc_context *tc, const tc_message *message) {
-    tc = tc_caller(tc);
-    if (tc_stop(tc, TC_FAILED)) {
-        int count = (int)tc_min(message->count, TC_FAILURE_VALUES);
-        for (int i = 0; i < count; i++) tc->failure_values[i] = message->values[i];
-        tc->failure = (tc_message){message->site, count, message->format, tc->failure_values};
-    }
-    return tc_status(tc);
-}
+TC_LINKAGE TC_COLD int tc_fail(tc_context *tc, const tc_message *message);
 
 /* `return TC_FAIL(tc, site, "index {} is out of range", tc_int(i));` on any thread. The first failure wins. */
 #define TC_FAIL(tc, site, format, ...) tc_fail(tc, TC_MESSAGE(site, format, __VA_ARGS__))
@@ -119,21 +117,8 @@ TC_COLD int tc_fail(tc_context *tc, const tc_message *message) {
 
 enum { TC_POLLS_PER_CHECK = 64, TC_NANOSECONDS_PER_QUESTION = 100000000 };
 
-/* The coarse clock is read from memory, with no system call. */
-static inline int64_t tc_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 /* The status, which is non-zero if the kernel should stop. */
-TC_COLD int tc_check(tc_context *tc) {
-    if (tc->host && tc->host->interrupted && !tc_status(tc) && tc_now() >= tc->next_question) {
-        if (tc->next_question && tc->host->interrupted()) tc_stop(tc, TC_STOPPED_BY_HOST);
-        tc->next_question = tc_now() + TC_NANOSECONDS_PER_QUESTION;
-    }
-    return tc_status(tc);
-}
+TC_LINKAGE TC_COLD int tc_check(tc_context *tc);
 
 /* For the body of a loop that may run long, on any thread. */
 #define TC_POLL(tc) \

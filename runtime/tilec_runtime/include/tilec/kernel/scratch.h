@@ -3,7 +3,6 @@
 #define TILEC_KERNEL_SCRATCH_H
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "context.h"
 
@@ -50,24 +49,7 @@ static inline int64_t tc_bytes(int64_t element_size, int rank, const int64_t *si
 #define TC_BYTES(element_size, ...) \
     tc_bytes(element_size, sizeof((const int64_t[]){1, __VA_ARGS__}) / sizeof(int64_t), (const int64_t[]){1, __VA_ARGS__})
 
-TC_COLD bool tc_grow_scratch(tc_context *tc, int64_t bytes) {
-    if (bytes > TC_SCRATCH_LIMIT) {
-        TC_FAIL(tc, TC_NO_SITE, "the kernel needs at least {} bytes of scratch memory, which is past the limit of {}",
-                tc_int(bytes), tc_int(TC_SCRATCH_LIMIT));
-        return false;
-    }
-    int64_t alignment = bytes >= TC_HUGE_PAGE ? TC_HUGE_PAGE : TC_CACHE_LINE;
-    int64_t total = (TC_CACHE_LINE + bytes + alignment - 1) & -alignment;
-    free(tc->scratch);
-    tc->scratch = aligned_alloc(alignment, total);
-    if (!tc->scratch) {
-        TC_FAIL(tc, TC_NO_SITE, "out of memory for the kernel's {} bytes of scratch", tc_int(bytes));
-        return false;
-    }
-    if (alignment == TC_HUGE_PAGE) madvise(tc->scratch, total, MADV_HUGEPAGE);
-    tc->scratch->bytes = total - TC_CACHE_LINE;
-    return true;
-}
+TC_LINKAGE TC_COLD bool tc_grow_scratch(tc_context *tc, int64_t bytes);
 
 /* The shared bytes, followed by each thread's. NULL after recording a failure. */
 static inline char *tc_scratch(tc_context *tc, int64_t shared_bytes, int64_t bytes_per_thread) {
