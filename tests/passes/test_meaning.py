@@ -73,6 +73,23 @@ def test_float_sums_keep_their_bits_on_any_threads(target):
             assert_same(a, b)
 
 
+def test_rows_that_run_side_by_side_leave_none_out(target):
+    source = """
+    @jit
+    def k(x, first: Scalar()):
+        weighted, top = zeros([x.shape[1]]), full([x.shape[1]], -99.0)
+        for i in loop(first, x.shape[0]):
+            weighted += x[i] * sum(x[i])
+            top[:] = maximum(top, x[i])
+        return weighted, top, sum(x, 0)
+    """
+    for rows in range(11):
+        for first in (0, 1, 6):
+            x = sample((rows, 37))
+            actual, expected = (kernel(source, backend)(x, first) for backend in ({"target": target.name}, INTERPRET))
+            np.testing.assert_array_equal(actual, expected)
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_long_sums_do_not_drift(axis, target):
     x = np.moveaxis(np.full((2, 1_000_000), 0.1, np.float32), 1, axis).copy()

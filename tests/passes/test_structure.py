@@ -56,6 +56,19 @@ def test_a_view_is_copied_only_if_it_is_overwritten():
     assert len(tensors_in(after("fuse", "x[1:21] = x[:20] * 2", MATRIX))) == 1
 
 
+@pytest.mark.parametrize(
+    ("body", "jammed"),
+    [
+        ("return sum(x, 0)", True),
+        ("return sum(x / sum(x, 1, keepdim=True), 0)", True),
+        ("return sum(x, 1)", False),
+        ("return sum(tanh(exp(x)) * erf(x), 0)", False),
+    ],
+)
+def test_cheap_rows_that_update_one_vector_run_side_by_side(body, jammed):
+    assert ("_rest" in after("jam", body, MATRIX)) == jammed
+
+
 def test_tile_shapes_shape_the_loops():
     steps = re.findall(r"range\(0, .*, (\d+)\)", after("tiling", "set_tile_shapes(3, 24)\nreturn x + 1", MATRIX))
     assert steps == ["3", "24"]
