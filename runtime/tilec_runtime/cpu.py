@@ -24,6 +24,10 @@ def model_name() -> str:
     return _cpuinfo("model name") or platform.machine()
 
 
+def vendor() -> str:
+    return _cpuinfo("vendor_id")
+
+
 def default_threads() -> int:
     """OMP_NUM_THREADS, else the CPUs that the process may run on, capped by its rank's share of the cgroup's quota."""
     if setting := os.environ.get("OMP_NUM_THREADS", "").strip():

@@ -145,7 +145,7 @@ def _load_launcher() -> Any:
 @functools.cache
 def _load_shared(name: str, target: Target) -> Any:
     source = f'#include "tilec/kernel.h"\n#include "tilec/{name}.c"\n'
-    extra_flags = target.dot_product_flags if name == "matmul_i8" else ()
+    extra_flags = target.library_flags(name)
     return toolchain.load(
         source, "", target, sanitize=sanitizers.are_on(), extra_flags=extra_flags, shared_symbols=True
     )

@@ -7,9 +7,10 @@ from tilec_runtime import cpu
 from tilec_runtime.errors import ArgumentError
 
 _DOT_PRODUCTS = {
-    "avx512": ("avx512_vnni", "-mavx512vnni"),
-    "avx2": ("avx_vnni", "-mavxvnni"),
-    "neon": ("asimddp", "-march=armv8.2-a+dotprod"),
+    ("matmul_i8", "avx512"): ("avx512_vnni", "-mavx512vnni"),
+    ("matmul_i8", "avx2"): ("avx_vnni", "-mavxvnni"),
+    ("matmul_i8", "neon"): ("asimddp", "-march=armv8.2-a+dotprod"),
+    ("matmul_bf16", "avx512"): ("avx512_bf16", "-DTC_FAST_BF16"),
 }
 
 
@@ -25,11 +26,12 @@ class Target:
     features: frozenset[str] = frozenset()
     """What the CPU needs to run them, as `cpu.features` spells it."""
 
-    @property
-    def dot_product_flags(self) -> tuple[str, ...]:
-        """What enables this CPU's int8 dot product, if it has one. Results are the same without it."""
-        feature, flag = _DOT_PRODUCTS.get(self.name, ("", ""))
-        return (flag,) if feature in cpu.features() else ()
+    def library_flags(self, library: str) -> tuple[str, ...]:
+        """What enables this CPU's dot product for a library of routines, if it has one that pays."""
+        feature, flag = _DOT_PRODUCTS.get((library, self.name), ("", ""))
+        # Intel's bf16 dot product is slower than two fp32 multiply-adds.
+        pays = library != "matmul_bf16" or cpu.vendor() == "AuthenticAMD"
+        return (flag,) if feature in cpu.features() and pays else ()
 
     @property
     def macro(self) -> str:

@@ -156,7 +156,8 @@ EVERYTHING = """
 def free(x, threads, int8, flag: Scalar() = True):
     assert flag, f"{{braces}} and {x[0, 0]:.1f}"
     print("rows", x.shape[0])
-    return x[:, 1:] @ x[1:, :], int8 @ int8, threads @ threads, topk(x, 2)[1], view(x, [4, 4], [0, 0]), sum(x)
+    half = cast(x, DT_BF16)
+    return x[:, 1:] @ x[1:], int8 @ int8, threads @ threads, half @ half, topk(x, 2)[1], view(x, [4, 4], [0, 0]), sum(x)
 """
 
 

@@ -47,14 +47,15 @@ def k(a, b, m: Scalar(), k: Scalar(), n: Scalar()):
 """
 AROUND_BLOCKS = [
     *((m, 19, 21) for m in (0, 1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 95, 97, 511, 513)),
-    *((m, k, 21) for m in (1, 7) for k in (0, 1, 3, 15, 17, 63, 65, 255, 257, 511, 513, 2047, 2049, 4097)),
+    *((m, k, 21) for m in (1, 7) for k in (0, 1, 3, 15, 17, 63, 65, 255, 257, 511, 513, 1025, 2047, 2049, 4097)),
     *((m, 67, n) for m in (3, 7) for n in (0, 1, 3, 4, 7, 15, 16, 17, 31, 33, 47, 49, 63, 64, 65, 255, 257, 1031)),
 ]
-# fp32 and int8 have instructions of their own on each target. The others differ from fp32 in width or in packing.
+# The first three have instructions of their own on some target. The others differ from fp32 in width or in packing.
 SWEPT = [
     np.float32,
     np.int8,
-    *(pytest.param(t, marks=pytest.mark.one_target(turn=i)) for i, t in enumerate([np.float64, np.float16, BF16])),
+    BF16,
+    *(pytest.param(t, marks=pytest.mark.one_target(turn=i)) for i, t in enumerate([np.float64, np.float16])),
 ]
 
 
@@ -71,6 +72,39 @@ def test_sizes_around_every_block_with_nan_in_the_padding(dtype, target):
         expected = (a.astype(np.float64) @ b.astype(np.float64) + 0).astype(np.int32 if dtype is np.int8 else dtype)
         for order in "CF":
             assert_same(product(padded(a, order), padded(b, order), m, k, n), expected, f"{m}x{k}x{n} {order}")
+
+
+IN_A_LOOP = """
+@jit
+def k(a, b, depth: Scalar()):
+    whole, short = tensor([a.shape[0], b.shape[1]], DT_FP32), tensor([a.shape[0], b.shape[1]], DT_FP32)
+    for i in loop(0, a.shape[0], 20):
+        whole[i : i + 20] = matmul(a[i : i + 20], b, DT_FP32)
+        short[i : i + 20] = matmul(view(a, [20, a.shape[1]], [i, 0], [20, depth]), b, DT_FP32)
+    return matmul(a, b, DT_FP32), whole, short
+"""
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [(-130, 100), (100, -130), (-70, -70), (-57, -75), (-56, -56), (0, 0)],
+    ids=lambda exponent: f"2^{exponent}",
+)
+def test_bf16_products_keep_subnormal_operands_and_sums(left, right, target):
+    a, b = np.zeros((31, 77), BF16), np.zeros((77, 83), BF16)
+    a[[3, 30], 76], b[76, [0, 82]] = 2.0**left, 2.0**right
+    a[5, :2], b[:2, 70] = [2.0**left, -(2.0**left)], [2.0**right, 1.0078125 * 2.0**right]
+    expected = (a.astype(np.float64) @ b.astype(np.float64) + 0).astype(np.float32)
+    assert expected[30, 82] == 2.0 ** (left + right)
+    for product in kernel(IN_A_LOOP, {"target": target.name})(a, b, 77):
+        assert_same(product, expected)
+
+
+def test_a_bf16_product_that_stops_short_does_not_meet_the_next_row(target):
+    a, b = sample((31, 77), BF16), sample((77, 83), BF16, seed=1)
+    b[9] = np.inf
+    *_, short = kernel(IN_A_LOOP, {"target": target.name})(a, b, 9)
+    assert_same(short, a[:, :9].astype(np.float32) @ b[:9].astype(np.float32) + 0)
 
 
 FUSED = """

@@ -43,6 +43,16 @@ def test_targets_follow_the_features(system, cpuinfo, names):
     assert resolve_target(None).name == names[0]
 
 
+@pytest.mark.parametrize(
+    ("vendor", "flags", "used"),
+    [("AuthenticAMD", "avx512_bf16", True), ("GenuineIntel", "avx512_bf16", False), ("AuthenticAMD", "avx512f", False)],
+)
+def test_the_bf16_dot_product_is_used_where_it_pays(system, vendor, flags, used):
+    system({"cpuinfo": f"vendor_id\t: {vendor}\nflags\t: {flags}"})
+    assert bool(TARGETS["avx512"].library_flags("matmul_bf16")) == used
+    assert not TARGETS["avx2"].library_flags("matmul_bf16")
+
+
 def test_a_foreign_target_can_be_named_but_not_run(system):
     system({"cpuinfo": "Features: asimd"})
     assert resolve_target("avx2", runnable=False) is TARGETS["avx2"]

@@ -47,7 +47,9 @@ class Products:
         nests, placement, span = self._nests, self._nests.placement, value.span
         products = [u for u in placement.users[value] if isinstance(u, Value) and u.op is MATMUL]
         reusing = [u for u in products if placement.loops_around[u] != placement.loops_around[value]]
-        if value.rank != 2 or not any(u.operands[1] is value and not _has_few_rows(u) for u in reusing):
+        if value.rank != 2 or not any(
+            u.operands[1] is value and _reads_packed(u) and not _has_few_rows(u) for u in reusing
+        ):
             return
         (depth, columns), dtype = value.valid, value.dtype.held
         shape = (ceildiv(value.shape[1], _PANEL), (value.shape[0] + _PANEL_EXTRA_DEPTH) * _PANEL * max(2, dtype.size))
@@ -56,9 +58,8 @@ class Products:
             width = minimum(_PANEL, columns - panel * _PANEL)
             source = self._operand(value, (ZERO, panel * _PANEL), (depth, width), (value.shape[0], index(_PANEL)))
             arguments = (depth, width, source, Region(packed, (panel, ZERO), (ONE, shape[1]), "write"))
-            nests.emit(
-                loops.Call(f"tc_pack_{dtype.short}", arguments, f"matmul_{dtype.short}", depth * width * 2, span)
-            )
+            kind = _routines_for(value)
+            nests.emit(loops.Call(f"tc_pack_{kind}", arguments, f"matmul_{kind}", depth * width * 2, span))
         nests.context.note(span, "fused", "the right operand is packed once, outside the loop")
 
     def write(self, write: Write) -> None:
@@ -77,7 +78,7 @@ class Products:
             self._blocks("first_column", columns, width, span) as (column, block_columns),
         ):
             a = self._operand(left, (*outer, row, ZERO), (block_rows, depth), (tallest, left.shape[-1]))
-            if packed := self._packed.get(right):
+            if (packed := self._packed.get(right)) and _reads_packed(product):
                 corner = (column // _PANEL, ZERO)
                 b = Region(packed, corner, (ONE, ONE), "read", ((ONE, ZERO),), right.valid[0])
             else:
@@ -92,7 +93,7 @@ class Products:
             options = (index(int(c.mode == "add")), index(cube[1] if cube else 0))
             arguments = (block_rows, block_columns, depth, a, b, c, *options, Region(scratch, (ZERO,), (ONE,), "write"))
             work = (block_rows + 2 * _PRODUCTS_PER_CHEAP_OP) * block_columns * (depth // _PRODUCTS_PER_CHEAP_OP + 1)
-            library = f"matmul_{left.dtype.held.short}"
+            library = f"matmul_{_routines_for(right)}"
             nests.emit(loops.Call(f"tc_{library}", arguments, library, work, span))
             if not direct:
                 self._epilogue(write, product, block, (*outer, row, column), (block_rows, block_columns))
@@ -178,6 +179,16 @@ class Products:
             offset = at[order]
             nests.store(block, at, nests.element(value, (*outer, row + offset[0], column + offset[1])), value.span)
         return _matrix(block, _ELEMENT[order], extents, "read")
+
+
+def _routines_for(operand: Value) -> str:
+    return (BF16 if operand.dtype is BF16 else operand.dtype.held).short
+
+
+def _reads_packed(product: Value) -> bool:
+    """bf16 may be packed in pairs along the depth, and a product that stopped short would still meet half a pair."""
+    right = product.operands[1]
+    return right.dtype is not BF16 or depth_of(product) == right.valid[-2]
 
 
 def _is_format_of(stored: DType, held: DType) -> bool:

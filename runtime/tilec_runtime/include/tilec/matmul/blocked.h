@@ -9,6 +9,12 @@
 _Static_assert((BLOCK_COLUMNS * BLOCK_WORDS + TURNED_ROWS * LEFT_STRIDE) * sizeof(Word) <= TC_MATMUL_SCRATCH_BYTES,
                "both operands' blocks must fit");
 
+/* Where `multiply_words` does not suit every value, the packing's header gives a test of words and a slower way. */
+#ifndef NEEDS_CARE
+#define NEEDS_CARE(words, count) false
+#define MULTIPLY_WITH_CARE NAME(multiply_words)
+#endif
+
 /* Some rows of a and a panel of b. Strides count words. */
 typedef struct {
     const Word *a, *starts;
@@ -16,7 +22,7 @@ typedef struct {
     bool accumulate;
 } NAME(Job);
 
-TC_OP void NAME(tile)(int rows, int vectors, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
+TC_OP void NAME(tile)(int rows, int vectors, bool careful, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
     enum { WORDS_TO_HIDE_A_MISS = 128 };
     const Word *a = job->a;
     const int64_t a_stride = COPIES_LEFT ? LEFT_STRIDE : job->a_stride, c_stride = job->c_stride, words = job->words;
@@ -33,7 +39,9 @@ TC_OP void NAME(tile)(int rows, int vectors, const NAME(Job) *job, const Word *b
             tc_prefetch((const char *)(b + STEPS_AHEAD * TILE_COLUMNS) + at);
         TC_UNROLLED for (int i = 0; i < rows; i++) {
             Vector left = V(splat)(a[i * a_stride]);
-            TC_UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = NAME(multiply_words)(left, right[v], sums[i][v]);
+            TC_UNROLLED for (int v = 0; v < vectors; v++)
+                sums[i][v] = careful ? MULTIPLY_WITH_CARE(left, right[v], sums[i][v])
+                                     : NAME(multiply_words)(left, right[v], sums[i][v]);
         }
     }
     const bool accumulate = job->accumulate;
@@ -46,22 +54,26 @@ TC_OP void NAME(tile)(int rows, int vectors, const NAME(Job) *job, const Word *b
         }
 }
 
-TC_OP void NAME(tiles)(int rows, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
+TC_OP void NAME(tiles)(int rows, bool careful, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
     for (; columns > TILE_COLUMNS - TC_LANES; columns -= TILE_COLUMNS, b += job->strip_stride, c += TILE_COLUMNS)
-        NAME(tile)(rows, VECTORS, job, b, c, columns);
+        NAME(tile)(rows, VECTORS, careful, job, b, c, columns);
     if (VECTORS > 2 && columns > TC_LANES) {
-        NAME(tile)(rows, 2, job, b, c, columns);
+        NAME(tile)(rows, 2, careful, job, b, c, columns);
         columns -= 2 * TC_LANES, b += 2 * TC_LANES, c += 2 * TC_LANES;
     }
-    if (VECTORS > 1 && columns > 0) NAME(tile)(rows, 1, job, b, c, columns);
+    if (VECTORS > 1 && columns > 0) NAME(tile)(rows, 1, careful, job, b, c, columns);
 }
 
-#define DEFINE_TILES(rows) \
-    TC_OUTLINED void NAME(tiles##rows)(const NAME(Job) *job, const Word *b, Word *c, int64_t columns) { NAME(tiles)(rows, job, b, c, columns); }
-DEFINE_TILES(1)
-DEFINE_TILES(2)
-DEFINE_TILES(4)
-DEFINE_TILES(6)
+#define DEFINE_TILES(name, rows, careful)                                                          \
+    TC_OUTLINED void NAME(name)(const NAME(Job) *job, const Word *b, Word *c, int64_t columns) { \
+        NAME(tiles)(rows, careful, job, b, c, columns);                                          \
+    }
+DEFINE_TILES(tiles1, 1, false)
+DEFINE_TILES(tiles2, 2, false)
+DEFINE_TILES(tiles4, 4, false)
+DEFINE_TILES(tiles6, 6, false)
+DEFINE_TILES(careful1, 1, true)
+DEFINE_TILES(careful2, 2, true)
 
 /* A block of b as the tiles read it: the steps to the next strip and to the next panel. */
 typedef struct {
@@ -69,20 +81,33 @@ typedef struct {
     int64_t strip_stride, panel_stride;
 } NAME(Block);
 
+TC_OP const Word *NAME(strip_of)(NAME(Block) b, int64_t j) {
+    return b.data + j / TC_PANEL * b.panel_stride + j % TC_PANEL / TILE_COLUMNS * b.strip_stride;
+}
+
 static void NAME(multiply_block)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, NAME(Block) b, tc_matrix c,
                                  bool accumulate, Word *room) {
+    const int64_t words = round_up(depth, GROUP) / GROUP;
+    bool right_needs_care = false;
+    for (int64_t j = 0; j < columns; j += TILE_COLUMNS)
+        right_needs_care |= NEEDS_CARE(NAME(strip_of)(b, j), words * TILE_COLUMNS);
     Word starts[TURNED_ROWS];
     for (int64_t first = 0, band; first < rows; first += band) {
         band = is_turned(a) ? tc_min(TURNED_ROWS, rows - first) : next_rows(rows - first);
         tc_matrix left = NAME(pack_left)(band, depth, from_corner(a, first, 0), room, LEFT_STRIDE, starts);
+        bool careful = right_needs_care;
+        for (int64_t i = 0; i < band; i++) careful |= NEEDS_CARE((Word *)left.data + i * left.row_stride, words);
         for (int64_t i = 0, count; i < band; i += count) {
-            count = next_rows(band - i);
+            count = careful ? tc_min(2, band - i) : next_rows(band - i);
             NAME(Job) job = {(Word *)left.data + i * left.row_stride, starts + i, left.row_stride, b.strip_stride,
-                             c.row_stride, round_up(depth, GROUP) / GROUP, accumulate};
+                             c.row_stride, words, accumulate};
             Word *to = from_corner(c, first + i, 0).data;
             for (int64_t j = 0; j < columns; j += TC_PANEL)
-                (count == 6 ? NAME(tiles6) : count == 4 ? NAME(tiles4) : count == 2 ? NAME(tiles2) : NAME(tiles1))(
-                    &job, b.data + j / TC_PANEL * b.panel_stride, to + j, tc_min(TC_PANEL, columns - j));
+                (careful      ? (count == 2 ? NAME(careful2) : NAME(careful1))
+                 : count == 6 ? NAME(tiles6)
+                 : count == 4 ? NAME(tiles4)
+                 : count == 2 ? NAME(tiles2)
+                              : NAME(tiles1))(&job, NAME(strip_of)(b, j), to + j, tc_min(TC_PANEL, columns - j));
         }
     }
 }
@@ -95,7 +120,7 @@ static NAME(Block) NAME(right_block)(tc_matrix b, int64_t k, int64_t j, int64_t 
     }
     b = from_corner(b, k, j);
     /* Rows of one strip that follow each other are as good as packed. */
-    bool readable = element_bytes(b.format) == sizeof(Word) && b.column_stride == 1 && columns == TILE_COLUMNS;
+    bool readable = GROUP == 1 && holds_words(b, sizeof(Word)) && columns == TILE_COLUMNS;
     if (readable && b.row_stride == TILE_COLUMNS && (uintptr_t)b.data % sizeof(Vector) == 0) return (NAME(Block)){b.data, 0, 0};
     int64_t words = round_up(depth, GROUP) / GROUP;
     NAME(pack_right)(depth, columns, b, room);
@@ -119,7 +144,8 @@ void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, 
     int64_t step = tc_min(longest, round_up(round_up(depth, blocks) / blocks, 16 * GROUP));
     Word *right_room = scratch, *left_room = right_room + BLOCK_WORDS * BLOCK_COLUMNS;
     /* A short a that needs no copy stays in the cache, so each panel can be used as soon as it is packed. */
-    const int64_t widest = rows <= SHORT_BLOCK && is_read_in_place(a, sizeof(Word)) ? TC_PANEL : BLOCK_COLUMNS;
+    const bool in_place = GROUP == 1 && is_read_in_place(a, sizeof(Word));
+    const int64_t widest = rows <= SHORT_BLOCK && in_place ? TC_PANEL : BLOCK_COLUMNS;
     for (int64_t j = 0; j < columns; j += widest)
         for (int64_t k = 0; k < depth; k += step) {
             int64_t length = tc_min(step, depth - k), width = tc_min(widest, columns - j);
@@ -131,6 +157,8 @@ void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, 
 #undef BLOCK_WORDS
 #undef LEFT_STRIDE
 #undef DEFINE_TILES
+#undef NEEDS_CARE
+#undef MULTIPLY_WITH_CARE
 #undef NAME
 #undef Word
 #undef Vector

@@ -57,14 +57,17 @@ TC_OP void store_words(int32_t *to, const vi32 *rows) {
     vstore_i32(to, words);
 }
 
+/* From any address. */
+TC_OP vi32 load_words(const void *bytes) {
+    int32_t words[TC_LANES];
+    memcpy(words, bytes, sizeof words);
+    return vload_i32(words);
+}
+
 /* Four bytes of a column move as one word, so a transposed square covers 4 * TC_LANES of the depth. */
 TC_OP void pack_square_i8(const char *corner, int64_t column_stride, int32_t *to) {
     vf32 square[TC_LANES];
-    TC_UNROLLED for (int i = 0; i < TC_LANES; i++) {
-        int32_t words[TC_LANES];
-        memcpy(words, corner + i * column_stride, sizeof words);
-        square[i] = vf32_from_bits(vload_i32(words));
-    }
+    TC_UNROLLED for (int i = 0; i < TC_LANES; i++) square[i] = vf32_from_bits(load_words(corner + i * column_stride));
     vf32_transpose(square);
     for (int i = 0; i < TC_LANES; i++) {
         vi32 rows[4];
@@ -75,10 +78,24 @@ TC_OP void pack_square_i8(const char *corner, int64_t column_stride, int32_t *to
 }
 
 static void pack_right_i8(int64_t depth, int64_t columns, tc_matrix b, int32_t *packed) {
-    int64_t words = round_up(depth, GROUP) / GROUP;
+    enum { ROWS_AHEAD = 16 };
+    const int64_t words = round_up(depth, GROUP) / GROUP;
+    const int64_t whole_columns = b.column_stride == 1 ? columns / TILE_COLUMNS * TILE_COLUMNS : 0;
+    const int64_t whole_depth = depth / GROUP * GROUP;
+    /* Contiguous rows are read along their length. */
+    for (int64_t k = 0; k < whole_depth; k += GROUP)
+        for (int64_t j = 0; j < whole_columns; j += TILE_COLUMNS) {
+            const int8_t *corner = (int8_t *)b.data + k * b.row_stride + j;
+            TC_UNROLLED for (int g = 0; g < GROUP; g++) tc_prefetch(corner + (ROWS_AHEAD + g) * b.row_stride);
+            TC_UNROLLED for (int v = 0; v < TILE_COLUMNS; v += TC_LANES) {
+                vi32 rows[GROUP];
+                TC_UNROLLED for (int g = 0; g < GROUP; g++) rows[g] = vload_i8(corner + g * b.row_stride + v);
+                store_words(packed + j * words + k / GROUP * TILE_COLUMNS + v, rows);
+            }
+        }
     for (int64_t j = 0; j < columns; j += TC_LANES) {
         int32_t *to = packed + j / TILE_COLUMNS * words * TILE_COLUMNS + j % TILE_COLUMNS;
-        int64_t k = 0;
+        int64_t k = j < whole_columns ? whole_depth : 0;
         if (b.row_stride == 1 && j + TC_LANES <= columns)
             for (; k + 4 * TC_LANES <= depth; k += 4 * TC_LANES)
                 pack_square_i8(element_at(b, TC_I8, k, j), b.column_stride, to + k / GROUP * TILE_COLUMNS);
@@ -99,11 +116,19 @@ static void widen_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *to, int6
 
 static tc_matrix pack_left_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *room, int64_t stride, int32_t *starts) {
     for (int64_t i = 0; i < rows; i++) {
+        int32_t *to = room + i * stride;
         vi32 sum = vi32_splat(0);
-        for (int64_t k = 0; k < round_up(depth, GROUP); k += TC_LANES) {
+        int64_t k = 0;
+        /* Contiguous bytes are words already. */
+        for (; GROUP == 4 && a.column_stride == 1 && k + GROUP * TC_LANES <= depth; k += GROUP * TC_LANES) {
+            vi32 words = load_words((int8_t *)a.data + i * a.row_stride + k);
+            vstore_i32(to + k / GROUP, words);
+            if (OFFSET) sum = multiply_words_i8(words, vi32_splat(0x01010101), sum);
+        }
+        for (; k < round_up(depth, GROUP); k += TC_LANES) {
             vi32 part = read_i8(element_at(a, TC_I8, i, k), TC_I8, a.column_stride, depth - k);
-            if (GROUP == 4) vstore_i8((int8_t *)(room + i * stride) + k, part);
-            else vstore_i16((int16_t *)(room + i * stride) + k, part);
+            if (GROUP == 4) vstore_i8((int8_t *)to + k, part);
+            else vstore_i16((int16_t *)to + k, part);
             sum = vi32_add(sum, part);
         }
         starts[i] = -OFFSET * vi32_reduce_add(sum);

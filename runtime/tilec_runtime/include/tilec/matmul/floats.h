@@ -1,89 +1,13 @@
-/* Packing for products of floats. */
-#include "operands.h"
+/* Packing for products of floats, one to a word. */
+#include "widen.h"
 
 #define GROUP 1
 
-TC_OP Vector NAME(multiply_add)(Vector a, Vector b, Vector sum) {
-    /* Without the instruction, a fused multiply-add is a slow library call. */
-    return TC_LANES == 1 ? V(add)(V(mul)(a, b), sum) : V(fma)(a, b, sum);
-}
-
 TC_OP Vector NAME(multiply_words)(Vector a, Vector b, Vector sum) { return NAME(multiply_add)(a, b, sum); }
-
-/* Where a copy goes: in strips of TILE_COLUMNS columns. */
-typedef struct {
-    Word *data;
-    int64_t row_stride, strip_stride;
-} NAME(Strips);
-
-TC_OP Word *NAME(column_of)(NAME(Strips) to, int64_t j) {
-    return to.data + j / TILE_COLUMNS * to.strip_stride + j % TILE_COLUMNS;
-}
-
-/* Reads down the columns, where those are contiguous, and transposes squares in registers. */
-TC_OP void NAME(copy_turning)(tc_format format, int64_t rows, int64_t columns, tc_matrix m, NAME(Strips) strips) {
-    const int64_t column_bytes = m.column_stride * element_bytes(format);
-    for (int64_t j = 0; j < columns; j += TC_LANES)
-        for (int64_t i = 0; i < rows; i += TC_LANES) {
-            const char *from = element_at(m, format, i, j);
-            float *to = (float *)NAME(column_of)(strips, j) + i * strips.row_stride;
-            vf32 square[TC_LANES];
-            if (j + TC_LANES <= columns && i + TC_LANES <= rows) {
-                TC_UNROLLED for (int n = 0; n < TC_LANES; n++, from += column_bytes)
-                    square[n] = read_f32(IN_REGISTER(from), format, 1, TC_LANES);
-                vf32_transpose(square);
-                TC_UNROLLED for (int n = 0; n < TC_LANES; n++, to += strips.row_stride) vstore_f32(IN_REGISTER(to), square[n]);
-                continue;
-            }
-            for (int n = 0; n < TC_LANES; n++)
-                square[n] = read_f32(from + n * column_bytes, format, 1, j + n < columns ? rows - i : 0);
-            vf32_transpose(square);
-            for (int n = 0; n < tc_min(TC_LANES, rows - i); n++) vstore_f32(to + n * strips.row_stride, square[n]);
-        }
-}
-
-TC_OP void NAME(copy_from)(tc_format format, int64_t rows, int64_t columns, tc_matrix m, NAME(Strips) strips) {
-    if (is_turned(m) && rows > FEW_ROWS && format != TC_F64) {
-        NAME(copy_turning)(format, rows, columns, m, strips);
-        return;
-    }
-    enum { ROWS_AHEAD = 8 };
-    int64_t whole = m.column_stride == 1 ? columns / TILE_COLUMNS * TILE_COLUMNS : 0;
-    for (int64_t i = 0; i < rows && whole; i++) {
-        const char *row = element_at(m, format, i, 0), *ahead = element_at(m, format, i + ROWS_AHEAD, 0);
-        Word *to = strips.data + i * strips.row_stride;
-        for (int64_t j = 0; j < whole; j += TILE_COLUMNS, to += strips.strip_stride)
-            TC_UNROLLED for (int v = 0; v < TILE_COLUMNS; v += TC_LANES) {
-                if (rows > ROWS_AHEAD) tc_prefetch(ahead + (j + v) * element_bytes(format));
-                MEMORY(vstore)(to + v, NAME(read)(row + (j + v) * element_bytes(format), format, 1, TC_LANES));
-            }
-    }
-    for (int64_t j = whole; j < columns; j += TC_LANES) {
-        Word *to = NAME(column_of)(strips, j);
-        const char *from = element_at(m, format, 0, j);
-        const int64_t step = m.row_stride * element_bytes(format), n = columns - j;
-        if (m.column_stride == 1 && n >= TC_LANES)
-            for (int64_t i = 0; i < rows; i++)
-                MEMORY(vstore)(to + i * strips.row_stride, NAME(read)(from + i * step, format, 1, TC_LANES));
-        else
-            for (int64_t i = 0; i < rows; i++)
-                MEMORY(vstore)(to + i * strips.row_stride, NAME(read)(from + i * step, format, m.column_stride, n));
-    }
-}
-
-/* Widens to words. Lanes past the last column are 0. */
-TC_OUTLINED void NAME(copy)(int64_t rows, int64_t columns, tc_matrix m, NAME(Strips) strips) {
-    NAME(WITH_FORMAT)(m.format, NAME(copy_from), rows, columns, m, strips);
-}
 
 /* Each strip is contiguous. */
 static void NAME(pack_right)(int64_t depth, int64_t columns, tc_matrix b, Word *packed) {
     NAME(copy)(depth, columns, b, (NAME(Strips)){packed, TILE_COLUMNS, depth * TILE_COLUMNS});
-}
-
-/* Each row is contiguous. */
-static void NAME(widen)(int64_t rows, int64_t depth, tc_matrix a, Word *to, int64_t stride) {
-    NAME(copy)(rows, depth, a, (NAME(Strips)){to, stride, TILE_COLUMNS});
 }
 
 /* Rows for the tile kernel: where they lie if it can read them there, and else in `room`. */

@@ -32,9 +32,9 @@ TC_OP tc_matrix transposed(tc_matrix m) { return tc_matrix_at(m.data, m.format, 
 
 TC_OP bool is_turned(tc_matrix m) { return m.row_stride == 1 && m.column_stride != 1; }
 
-TC_OP bool is_read_in_place(tc_matrix a, int64_t word_bytes) {
-    return !COPIES_LEFT && element_bytes(a.format) == word_bytes && a.column_stride == 1;
-}
+TC_OP bool holds_words(tc_matrix m, int64_t word_bytes) { return element_bytes(m.format) == word_bytes && m.column_stride == 1; }
+
+TC_OP bool is_read_in_place(tc_matrix a, int64_t word_bytes) { return !COPIES_LEFT && holds_words(a, word_bytes); }
 
 TC_OP int64_t round_up(int64_t size, int64_t multiple) { return (size + multiple - 1) / multiple * multiple; }
 
@@ -67,11 +67,15 @@ TC_OP vf32 read_f32(const void *p, tc_format format, int64_t stride, int64_t n) 
     }
 }
 
+TC_OP vf32 read_bf16(const void *p, tc_format format, int64_t stride, int64_t n) { return read_f32(p, format, stride, n); }
+
 /* Calls function(format, ...) with the format as a constant. */
 #define WITH_FORMAT_f32(format, function, ...)                        \
     ((format) == TC_F32    ? function(TC_F32, __VA_ARGS__)            \
      : (format) == TC_BF16 ? function(TC_BF16, __VA_ARGS__)           \
      : (format) == TC_F16  ? function(TC_F16, __VA_ARGS__)            \
                            : function(TC_I8, __VA_ARGS__))
+#define WITH_FORMAT_bf16(format, function, ...) \
+    ((format) == TC_F32 ? function(TC_F32, __VA_ARGS__) : function(TC_BF16, __VA_ARGS__))
 #define WITH_FORMAT_f64(format, function, ...) function(TC_F64, __VA_ARGS__)
 #define WITH_FORMAT_i8(format, function, ...) function(TC_I8, __VA_ARGS__)
