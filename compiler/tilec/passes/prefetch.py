@@ -17,6 +17,7 @@ from tilec.passes.work import cost_of
 _PAGE = 4096
 _WIDEST_NARROW_TILE = 256
 _LONGEST_SHORT_ROW = 4096
+_SHORT_WALK_RATIO = 3
 
 
 def prefetch(function: loops.Function, context: Context) -> loops.Function:
@@ -33,9 +34,13 @@ def _with_hints(block: Block, rows: For | None, far: set[Buffer]) -> Block:
     # Narrow tiles usually follow each other along the rows, so what lies to the right comes before what lies below.
     wide = [walk for walk in walks if not at_most(walk.stop, _WIDEST_NARROW_TILE)]
     if rows and wide and (len(walks) > 1 or at_most(wide[0].stop, _LONGEST_SHORT_ROW)):
-        # A row that is walked several times leaves memory idle in all walks but one, so the costliest fetches.
-        host = max(walks, key=lambda walk: cost_of(walk.body))
-        hints = {host: tuple(_rows_ahead(rows, walks, host, far))}
+        # A row that is walked several times would leave memory idle in most walks. So the long ones share the fetching:
+        # the first of them asks for what is read, and the last for what is written.
+        longest = max(cost_of(walk.body) for walk in walks)
+        hosts = [walk for walk in walks if cost_of(walk.body) * _SHORT_WALK_RATIO >= longest]
+        hints: dict[For, tuple[Prefetch, ...]] = dict.fromkeys(hosts, ())
+        for host, for_writing in (hosts[0], False), (hosts[-1], True):
+            hints[host] += tuple(h for h in _rows_ahead(rows, walks, host, far) if h.for_writing == for_writing)
     else:
         hints = {walk: tuple(_along_the_row(rows, walk, far)) for walk in walks}
 
