@@ -20,6 +20,7 @@ INCLUDE_DIR = Path(__file__).absolute().with_name("include")
 _CODE_FLAGS = (
     "-std=gnu11",
     "-O2",
+    "-pipe",
     "-fPIC",
     "-fopenmp",
     "-ffp-contract=off",  # A fused multiply-add rounds differently, so only the program may ask for one.

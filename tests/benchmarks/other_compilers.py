@@ -41,8 +41,9 @@ def _scheduled(result, stages, x):
     return run
 
 
-def halide_softmax(x):
-    column, row, source = hl.Var("column"), hl.Var("row"), hl.Buffer(x)
+def halide_softmax(x, factor=1):
+    column, row, source = hl.Var("column"), hl.Var("row"), hl.Func("source")
+    source[column, row] = hl.Buffer(x)[column, row] * hl.f32(factor)
     e, scale, result = hl.Func("e"), hl.Func("scale"), hl.Func("result")
     peak = _over_rows("peak", source, hl.f32(-np.inf), hl.max, x)
     e[column, row] = hl.exp(source[column, row] - peak[row])

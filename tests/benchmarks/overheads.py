@@ -11,6 +11,7 @@ import cffi
 import numpy as np
 import torch
 from harness import as_torch, compiled, normal
+from other_compilers import halide_softmax
 
 import tilec
 from tilec.program import bundled_directory
@@ -43,9 +44,9 @@ COSTS = [
 
 
 def first_calls():
-    """Seconds to the first result of a softmax that neither library has seen, in a process that is warm."""
+    """Seconds to the first result of a softmax that no library has seen, in a process that is warm."""
     source, x = (bundled_directory() / "softmax.tile").read_text(), normal(4096, 1024)
-    times = {"tilec": [], "torch.compile": []}
+    times = {"tilec": [], "torch.compile": [], "Halide": []}
     with tempfile.TemporaryDirectory() as folder:
         caches = {name: str(Path(folder, name)) for name in ("TILEC_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")}
         with mock.patch.dict(os.environ, caches):
@@ -55,6 +56,7 @@ def first_calls():
                 for name, first_call in (
                     ("tilec", lambda: tilec.loads(scaled).softmax(x)),  # noqa: B023
                     ("torch.compile", lambda: compiled(formula)(as_torch(x))),  # noqa: B023
+                    ("Halide", lambda: halide_softmax(x, scale)()),  # noqa: B023
                 ):
                     start = time.perf_counter()
                     first_call()

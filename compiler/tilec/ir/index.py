@@ -310,9 +310,11 @@ def counter(name: str, stop: Index, start: Index = ZERO) -> Symbol:
 
 def ceiling(value: Index) -> int | None:
     """The least constant from 1 to 2^20 that is proven to bound the value, if there is one."""
-    constants = range(1, (1 << 20) + 1)
-    if not at_most(value, constants[-1]):
+    if not at_most(value, 1 << 20):
         return None
+    # Each guess costs a proof, and most bounds are small.
+    power = next(1 << bits for bits in range(21) if at_most(value, 1 << bits))
+    constants = range(power // 2 + 1, power + 1)
     return constants[bisect.bisect_left(constants, True, key=lambda constant: at_most(value, constant))]
 
 
