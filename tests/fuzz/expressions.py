@@ -179,7 +179,8 @@ class Expressions:
         for position, axis in enumerate(t.shape):
             size, offset = self.cut(axis)
             if (shape or position < t.rank - 1) and self.chance(0.7 if size == 1 and offset else 0.05):
-                items.append(str(offset if size == 1 else self.pick(0, -1)))
+                refused = isinstance(offset, int) and isinstance(axis, int) and offset >= axis  # while compiling
+                items.append(str(self.pick(0, -1) if size != 1 else 0 if refused else offset))
                 continue
             forms = {":" if (size, offset) == (axis, 0) else f"{offset}:{offset} + {size}": size}
             if self.chance(0.2):
