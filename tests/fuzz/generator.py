@@ -241,13 +241,15 @@ class _Statements(Expressions):
     def loop(self):
         self.carry()
         axis = self.pick("M", "M", "N", self.pick(*self.pick(*self.tensors).shape))
-        loop = Loop(self.name("i"), axis, self.pick(1, 1, 2, 3, 4, 5, 8, 16, 17))
+        scalar = self.chance(0.2)
+        step = 1 if scalar and self.chance(0.8) else self.pick(1, 1, 2, 3, 4, 5, 8, 16, 17)
+        loop = Loop(self.name("i"), axis, step)
         bounds = f"{self.integer() if self.chance(0.15) else 0}, {axis}, {loop.step}"
         bounds = f"{axis} - 1, -1, -{loop.step}" if self.chance(0.07) else bounds
         with self.block(f"for {loop.variable} in loop({bounds}):", loop):
             if self.chance(0.05):
                 self.jump()
-            if self.chance(0.15):
+            if scalar:
                 self.elementwise(loop)
             else:
                 self.body()
@@ -257,17 +259,41 @@ class _Statements(Expressions):
     def elementwise(self, loop):
         """Scalar code, which makes the author's own loop the one that is vectorised."""
 
+        i, plain = loop.variable, self.chance(0.6)
+
         def element(t):
-            i = loop.variable
+            if plain and loop.axis in t.shape:
+                return f"{t.text}[{', '.join(i if size == loop.axis else '0' for size in t.shape)}]"
             near = [i, i, i, f"max({i} - 1, 0)", f"min({i} + 1, {loop.axis} - 1)", f"{i} // 2"]
             at = (self.pick(*near) if size == loop.axis else f"{self.pick(0, 0, i)} % {size}" for size in t.shape)
             return f"{t.text}[{', '.join(at)}]"
 
+        self.footprints.add((tuple(self.loops), ()))
         for _ in range(self.pick(1, 2)):
             target, value = self.destination(), element(self.existing(lambda t: t.full and t.whole))
             if target.dtype not in FLOATS:
                 value = f"cast({value}, DT_INT64) % 50" if target.dtype != "BOOL" else f"{value} != 0"
-            self.emit(f"{element(target)} {self.pick('=', self.operator(target.dtype))} {value}")
+            place = element(target)
+            store = f"{place} {self.pick('=', self.operator(target.dtype))} {value}"
+            for line in self.choosing(place, store, value) if self.chance(0.5) else [store]:
+                self.emit(line)
+
+    def choosing(self, place, store, value):
+        """Branches around a store."""
+        test = f"cast({place}, DT_FP64) {self.pick('<', '>=', '!=')} cast({value}, DT_FP64)"
+        test = self.pick(test, f"cast({self.pick(place, value)}, DT_FP64) > 1")
+        other = self.pick(f"{self.loops[-1].variable} % 3 == 1", "s > 1", f"{place} != 0")
+        updates = [
+            f"{name} {self.pick('+= 1', f'= max({name}, 2)')}" for name in (*self.integers[1:], *self.floats[1:])
+        ]
+        second = self.pick(f"{place} = {value}", *updates)
+        return self.pick(
+            [f"if {test}: {store}"],
+            [f"if {test} and {other}: {store}", f"else: {second}"],
+            [f"if {test}: {second}", f"elif {other}: {store}"],
+            [f"if {test}: continue", store, second],
+            [f"{store} if {test} else {value}"],
+        )
 
     def blocked_product(self):
         dtype, axis = self.pick(*FLOATS, "INT8"), self.pick(*AXES)

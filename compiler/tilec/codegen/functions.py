@@ -240,8 +240,9 @@ class Functions:
 
 
 def _initializes(store: loops.Statement | None, alloc: loops.Alloc) -> bool:
-    stores = isinstance(store, loops.Store) and store.buffer is alloc.buffer and not store.combine
-    return stores and is_variable(alloc.buffer)
+    if not (isinstance(store, loops.Store) and store.buffer is alloc.buffer and is_variable(alloc.buffer)):
+        return False
+    return not store.combine and list(buffers_used(store)).count(alloc.buffer) == 1
 
 
 def _may_wrap(loop: loops.For) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tilec.ir import loops, tile
 from tilec.ir.verifier import verify
+from tilec.passes.branches import remove_branches
 from tilec.passes.context import Context
 from tilec.passes.contract import contract
 from tilec.passes.flatten import flatten
@@ -29,6 +30,7 @@ def _fuse(function: tile.Function, context: Context) -> loops.Function:
 
 
 _LOOP_PASSES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {
+    "branches": remove_branches,
     "unroll": unroll,
     "prefetch": prefetch,
     "flatten": flatten,

@@ -103,4 +103,4 @@ class _Partial:
         at = tuple(index(counter("element", size)) for size in self.total.shape)
         partial = Load(self.stack, (index(chunk), *at))
         fold = Store(self.total, at, loops.apply(self._combine, Load(self.total, at), partial), span)
-        return For(chunk, ZERO, count, ONE, (nest(at, self.total.shape, fold),), span, "ordered")
+        return For(chunk, ZERO, count, ONE, (nest(at, self.total.shape, fold),), span, "blocks")

@@ -69,7 +69,10 @@ class _Simplifier:
                 self._lets[statement.symbol] = new[statement.value]
                 yield replace(statement, value=new[statement.value])
             case tile.Check():
-                yield tile.Check(new[statement.condition], self._message(statement.message), statement.span)
+                condition = new[statement.condition]
+                if ("checked", condition) not in self._known:
+                    self._known["checked", condition] = condition
+                    yield tile.Check(condition, self._message(statement.message), statement.span)
             case tile.Print():
                 yield tile.Print(self._message(statement.message), statement.span)
             case tile.Loop() if _runs_once(statement):
@@ -92,7 +95,7 @@ class _Simplifier:
         then = self.block(branch.then)
         self._versions.update(before)
         otherwise = self.block(branch.otherwise)
-        self._overwrite(written)
+        self._overwrite(tile.buffers_written(then + otherwise))
         return tile.If(self._new[branch.condition], then, otherwise, branch.span)
 
     def _value(self, old: Value) -> Iterator[Value]:

@@ -34,11 +34,13 @@ def _vectorize(statement: Statement, context: Context) -> Iterator[Statement]:
     if not isinstance(statement, For) or not is_innermost(statement):
         yield map_blocks(statement, lambda inner: _vectorized(inner, context))
         return
-    variation, name = Variation(statement), statement.variable.name
-    if refusal := _refusal(statement, variation):
-        context.note(statement.span, "vectorised", f"not over {name}: {refusal[0]}", refusal[1])
+    name = statement.variable.name
+    if refused := refusal(statement):
+        if statement.origin != "blocks":  # which the author cannot change
+            context.note(statement.span, "vectorised", f"not over {name}: {refused[0]}", refused[1])
         yield statement
         return
+    variation = Variation(statement)
     if strided := variation.strided_buffer():
         advice = "walk the tensor along its last axis, or pass it contiguous"
         context.note(statement.span, "vectorised", f"over {name}, but `{strided.name}` is not contiguous there", advice)
@@ -50,11 +52,13 @@ def _vectorize(statement: Statement, context: Context) -> Iterator[Statement]:
     yield from body if at_most(statement.start + 1, statement.stop) else [loops.If(runs, body, statement.span)]
 
 
-def _refusal(loop: For, variation: Variation) -> tuple[str, str] | None:
+def refusal(loop: For) -> tuple[str, str] | None:
+    """Why an innermost loop cannot have lanes, and what to change."""
+    variation = Variation(loop)
     if loop.step != ONE:
         return "its step is not 1", "write it with slices, which can have a step"
     if not all(isinstance(s, loops.Alloc | Store | loops.Let | loops.Check | loops.Prefetch) for s in loop.body):
-        return "it branches or prints", "choose with where()"
+        return "it prints, jumps, or has a branch whose sides cannot both run", "choose with where()"
     if any(isinstance(statement, loops.Alloc) and statement.buffer.rank for statement in loop.body):
         return "it makes a tensor", "make the tensor outside the loop"
     if any(isinstance(s, Store) and variation.stride(s.buffer, s.position) is None for s in loop.body):
