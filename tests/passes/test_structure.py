@@ -160,3 +160,19 @@ def test_reshapes_of_contiguous_tensors_cost_no_copy_and_no_gather():
 def test_the_lanes_skip_an_axis_of_a_few_elements_and_transposes_are_in_registers():
     assert "reduce_" not in after("c", "return amax(reshape(x, [-1, 2]), 1)", VECTOR)
     assert "strided" not in after("c", "return transpose(x, 0, 1) + 1", MATRIX)
+
+
+def prefetched_in(text):
+    return re.findall(r"prefetch (\w+)", text)
+
+
+def test_each_piece_of_a_row_fetches_what_it_touches():
+    fillpad = tilec.load("fillpad").fillpad.options(target="avx2")
+    text = fillpad.emit(MATRIX, (30, 1000), 0, (16, 1024), stage="prefetch")
+    copy, _ = text.split("= x[")
+    assert prefetched_in(copy) == ["x", "y"]
+
+
+def test_a_masked_tail_fetches_ahead_too():
+    text = tilec.load("softmax").softmax.options(target="avx2").emit(MATRIX, stage="vectorize")
+    assert prefetched_in(text) == ["x", "y"] * 2

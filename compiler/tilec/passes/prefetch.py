@@ -34,13 +34,8 @@ def _with_hints(block: Block, rows: For | None, far: set[Buffer]) -> Block:
     # Narrow tiles usually follow each other along the rows, so what lies to the right comes before what lies below.
     wide = [walk for walk in walks if not at_most(walk.stop, _WIDEST_NARROW_TILE)]
     if rows and wide and (len(walks) > 1 or at_most(wide[0].stop, _LONGEST_SHORT_ROW)):
-        # A row that is walked several times would leave memory idle in most walks. So the long ones share the fetching:
-        # the first of them asks for what is read, and the last for what is written.
-        longest = max(cost_of(walk.body) for walk in walks)
-        hosts = [walk for walk in walks if cost_of(walk.body) * _SHORT_WALK_RATIO >= longest]
-        hints: dict[For, tuple[Prefetch, ...]] = dict.fromkeys(hosts, ())
-        for host, for_writing in (hosts[0], False), (hosts[-1], True):
-            hints[host] += tuple(h for h in _rows_ahead(rows, walks, host, far) if h.for_writing == for_writing)
+        pieces = [[walk for walk in walks if walk.stop == stop] for stop in {walk.stop for walk in walks}]
+        hints = dict(hosted for piece in pieces for hosted in _shared_between(piece, rows, far).items())
     else:
         hints = {walk: tuple(_along_the_row(rows, walk, far)) for walk in walks}
 
@@ -75,11 +70,24 @@ def _along_the_row(rows: For | None, walk: For, far: set[Buffer]) -> Iterator[Pr
         )
 
 
+def _shared_between(walks: list[For], rows: For, far: set[Buffer]) -> dict[For, tuple[Prefetch, ...]]:
+    """The hints for the walks over one piece of a row.
+
+    To keep memory busy, the first long walk asks for what is read, and the last for what is written.
+    """
+    longest = max(cost_of(walk.body) for walk in walks)
+    hosts = [walk for walk in walks if cost_of(walk.body) * _SHORT_WALK_RATIO >= longest]
+    hints: dict[For, tuple[Prefetch, ...]] = dict.fromkeys(hosts, ())
+    for host, for_writing in (hosts[0], False), (hosts[-1], True):
+        hints[host] += tuple(h for h in _rows_ahead(rows, walks, host, far) if h.for_writing == for_writing)
+    return hints
+
+
 def _rows_ahead(rows: For, walks: list[For], host: For, far: set[Buffer]) -> Iterator[Prefetch]:
     """For each buffer, the row that will be touched first after the host: this one, or the next."""
     seen: set[Buffer] = set()
     for order, walk in enumerate(walks):
-        for access in _streams(rows, walk, far - seen) if walk.stop == host.stop else ():
+        for access in _streams(rows, walk, far - seen):
             seen.add(access.buffer)
             row = index(rows.variable) + (rows.step if order <= walks.index(host) else 0)
             position = tuple(

@@ -137,7 +137,7 @@ class _VectorLoop:
         for statement in self._varying:
             if isinstance(statement, loops.Prefetch):
                 new_line = copy * self._lanes * statement.buffer.dtype.size % _CACHE_LINE == 0
-                if count or not new_line:
+                if not new_line:
                     continue
             yield from step.statement(statement)
 
