@@ -9,6 +9,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -76,6 +77,15 @@ def _identify(command: tuple[str, ...], _modified: int) -> CCompiler:
     if status != 0:
         raise ToolchainError(f"`{shlex.join(command)} --version` failed; {_ADVICE}\n{log}".strip())
     return CCompiler(command, log.strip())
+
+
+@functools.cache
+def jump_padding(compiler: CCompiler) -> tuple[str, ...]:
+    """The flag that keeps jumps off 32-byte boundaries. Assemblers from before 2020 have none."""
+    flag = f"{'' if 'clang' in compiler.version else '-Wa,'}-mbranches-within-32B-boundaries"
+    with tempfile.TemporaryDirectory() as folder:
+        status, _ = _run([*compiler.command, flag, "-c", "-x", "assembler", os.devnull, "-o", f"{folder}/empty.o"])
+    return () if status else (flag,)
 
 
 def _run(command: Sequence[str], scratch: Path | None = None) -> tuple[int, str]:

@@ -12,6 +12,7 @@ from tilec_runtime.errors import ArgumentError
 _CPUINFO = Path("/proc/cpuinfo")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
+_SKYLAKE_MODELS = {str(model) for model in (0x4E, 0x55, 0x5E, 0x8E, 0x9E, 0xA5, 0xA6)}
 
 
 @functools.cache
@@ -26,6 +27,12 @@ def model_name() -> str:
 
 def vendor() -> str:
     return _cpuinfo("vendor_id")
+
+
+@functools.cache
+def has_jump_erratum() -> bool:
+    """Skylake and its heirs to Comet Lake decode anew, each time, code with a jump on a 32-byte boundary."""
+    return (vendor(), _cpuinfo("cpu family")) == ("GenuineIntel", "6") and _cpuinfo("model") in _SKYLAKE_MODELS
 
 
 def default_threads() -> int:

@@ -52,13 +52,15 @@ def build(source: str, target: Target, *, sanitize: bool = False, extra_flags: t
     def compile_library(library: Path) -> None:
         file = library.with_suffix(".c")
         file.write_text(source, encoding="utf-8")
+        # Without it, a tight loop takes up to twice as long, depending on where it happens to lie.
+        padding = c_compiler.jump_padding(compiler) if cpu.has_jump_erratum() else ()
         if _LEADING_COMMENTS.sub("", source, count=1).startswith(_INCLUDE_KERNEL_HEADER):
             # A precompiled header can be evicted or outdated at any moment, so only a plain build may fail.
             with contextlib.suppress(ToolchainError):
                 header = _precompiled_header(compiler, all_flags, setting)
-                compiler.compile(file, library, ["-include", str(header), *all_flags])
+                compiler.compile(file, library, ["-include", str(header), *padding, *all_flags])
                 return
-        compiler.compile(file, library, all_flags)
+        compiler.compile(file, library, [*padding, *all_flags])
 
     return cache.fetch("library", [*setting, source], "kernel.so", compile_library)
 

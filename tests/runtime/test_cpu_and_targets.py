@@ -44,6 +44,15 @@ def test_targets_follow_the_features(system, cpuinfo, names):
 
 
 @pytest.mark.parametrize(
+    ("vendor", "model", "affected"),
+    [("GenuineIntel", 85, True), ("GenuineIntel", 106, False), ("AuthenticAMD", 85, False)],
+)
+def test_the_jump_erratum_follows_the_model(system, vendor, model, affected):
+    system({"cpuinfo": f"vendor_id\t: {vendor}\ncpu family\t: 6\nmodel name\t: Xeon\nmodel\t\t: {model}"})
+    assert cpu.has_jump_erratum.__wrapped__() == affected
+
+
+@pytest.mark.parametrize(
     ("vendor", "flags", "used"),
     [("AuthenticAMD", "avx512_bf16", True), ("GenuineIntel", "avx512_bf16", False), ("AuthenticAMD", "avx512f", False)],
 )

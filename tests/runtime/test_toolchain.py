@@ -1,4 +1,5 @@
 import os
+import platform
 import select
 import shlex
 import shutil
@@ -39,10 +40,11 @@ def header(tmp_path, monkeypatch):
 def wrap_compiler(tmp_path, monkeypatch):
     """Sets CC to a script that runs some shell before each compilation, and gives the file of their arguments."""
 
-    def wrap(shell="", version="1", compiler="cc"):
+    def wrap(shell="", version="1", compiler="cc", probe_status=1):
         script, log = tmp_path / f"wrapped cc {version}", tmp_path / "compilations"
         script.write_text(
             f'#!/bin/sh\n[ "$1" = --version ] && exec echo {version}\n'
+            f'case "$*" in *"-x assembler"*) exit {probe_status};; esac\n'
             f'echo "$@" >> {shlex.quote(str(log))}\n{shell}\nexec {compiler} "$@"\n'
         )
         script.chmod(0o755)
@@ -78,6 +80,16 @@ def test_cc_may_hold_arguments(monkeypatch):
     for value in (3, 4):
         monkeypatch.setenv("CC", f"cc '-DVALUE=1 + {value}'")
         assert answer(returning("VALUE")) == 1 + value
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86")
+@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize("accepted", [True, False])
+def test_jumps_are_padded_on_skylake_if_the_assembler_can(wrap_compiler, monkeypatch, compiler, accepted):
+    monkeypatch.setattr(cpu, "has_jump_erratum", lambda: True)
+    log = wrap_compiler(version=f"{compiler}-{accepted}", compiler=compiler, probe_status=int(not accepted))
+    assert answer(returning(5)) == 5
+    assert ("-mbranches-within-32B-boundaries" in log.read_text()) == accepted
 
 
 def test_whatever_can_change_the_code_gives_a_new_build(header, wrap_compiler, monkeypatch):
