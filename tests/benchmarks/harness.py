@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-ROUNDS = 7
+ROUNDS = 15
 SECONDS_PER_TURN = 0.04
 # Longer than OpenMP's and OpenBLAS's idle workers spin, so that no library is timed beside another's.
 SETTLE_SECONDS = 0.08
