@@ -76,10 +76,21 @@ def _building(build):
 @contextmanager
 def _watching_sums():
     """Yields a list of the sums that the interpreter met which were so large that their order may matter."""
-    evaluate, inexact = _Machine._evaluate, []
+    evaluate, scatter, inexact = _Machine._evaluate, _Machine._scatter, []
 
     def magnitudes(array):
         return np.abs(np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0))
+
+    def record(value, bound):
+        if bound > 2 / np.finfo(value.dtype.held.numpy).eps:
+            inexact.append(value)
+
+    def watched_scatter(machine, statement):
+        if statement.combine == "add" and statement.value.dtype.kind == "float":
+            before, terms = machine._arrays[statement.buffer], machine._values[statement.value]
+            added = magnitudes(terms).max(initial=0) * machine._indices(statement.extents)[statement.axis]
+            record(statement.value, magnitudes(before).max(initial=0) + added)
+        scatter(machine, statement)
 
     def watched(machine, value):
         evaluate(machine, value)
@@ -95,10 +106,9 @@ def _watching_sums():
             bound = magnitudes(arrays[0]).sum(axes).max(initial=0)
         else:
             return
-        if bound > 2 / np.finfo(value.dtype.held.numpy).eps:
-            inexact.append(value)
+        record(value, bound)
 
-    with mock.patch.object(_Machine, "_evaluate", watched):
+    with mock.patch.multiple(_Machine, _evaluate=watched, _scatter=watched_scatter):
         yield inexact
 
 
