@@ -66,12 +66,22 @@ def check(race):
 
 
 def medians(contenders):
+    return {name: statistics.median(times) for name, times in _rounds(contenders).items()}
+
+
+def relative_time(measured, baseline):
+    """Compared within each round, as the machine's speed changes from one second to the next."""
+    times = _rounds({"measured": measured, "baseline": baseline})
+    return statistics.median(ours / theirs for ours, theirs in zip(*times.values(), strict=True))
+
+
+def _rounds(contenders):
     samples = {name: [] for name in contenders}
     for _ in range(ROUNDS):
         for name, function in contenders.items():
             time.sleep(SETTLE_SECONDS)
             samples[name].append(_turn(function))
-    return {name: statistics.median(times) for name, times in samples.items()}
+    return samples
 
 
 def _turn(function):

@@ -15,7 +15,7 @@ import overheads
 import products
 import rowwise
 import torch
-from harness import Row, check, medians
+from harness import Row, check, medians, relative_time
 
 from tilec_runtime.cpu import default_threads, model_name
 from tilec_runtime.targets import resolve_target
@@ -62,8 +62,7 @@ def report(row, times, limits, flops=0):
 
 def cost(name, build, most):
     measured, baseline, relative_size = build()
-    times = medians({"measured": measured, "baseline": baseline})
-    ratio = times["measured"] / times["baseline"] / relative_size
+    ratio = relative_time(measured, baseline) / relative_size
     print(f"{name:45}{ratio:6.2f}x  {verdict(ratio <= most, most)}", flush=True)
 
 
