@@ -1,10 +1,13 @@
 """A short run of the differential fuzzer. `make fuzz` does the long one."""
 
+import numpy as np
+import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from fuzz.generator import generate
-from fuzz.trial import Build, check
+from fuzz.trial import Build, check, watching_sums
+from kernels import kernel
 from tilec_runtime.targets import available_targets
 
 programs = st.randoms(use_true_random=False).map(generate)
@@ -22,3 +25,11 @@ programs = st.randoms(use_true_random=False).map(generate)
 def test_generated_programs_agree_with_the_interpreter(program):
     for target in available_targets():
         check(program, Build(target.name, optimise=False))
+
+
+@pytest.mark.parametrize(("term", "inexact"), [(3, False), (2**23 + 1, True)])
+def test_scattered_sums_are_exact_only_while_they_are_small(term, inexact):
+    scatter = kernel("@jit\ndef k(y, index, x):\n    index_add_(y, 0, index, x)\n", {"interpret": True})
+    with watching_sums() as sums:
+        scatter(np.zeros(1, np.float32), np.zeros(3, np.int64), np.full(3, term, np.float32))
+    assert bool(sums) == inexact

@@ -74,7 +74,7 @@ def _building(build):
 
 
 @contextmanager
-def _watching_sums():
+def watching_sums():
     """Yields a list of the sums that the interpreter met which were so large that their order may matter."""
     evaluate, scatter, inexact = _Machine._evaluate, _Machine._scatter, []
 
@@ -151,7 +151,7 @@ def _approximate_outputs(program, number, count):
 
 
 def _compare(kernel, program, number, build):
-    with _watching_sums() as inexact:
+    with watching_sums() as inexact:
         expected = _outcome(kernel.options(interpret=True), program, number)
     outcomes = [_outcome(kernel.options(target=build.target, threads=count), program, number) for count in THREADS]
     actual = outcomes[-1]
