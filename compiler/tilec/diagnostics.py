@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -50,6 +51,9 @@ class Span:
 
     def describe(self, message: str) -> str:
         return f"{self}: {message}\n{self.excerpt()}"
+
+    def warn(self, message: str) -> None:
+        warnings.warn_explicit(self.describe(message), RuntimeWarning, "tilec", 0, registry=None)
 
 
 def _width(text: str) -> int:

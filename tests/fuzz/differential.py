@@ -27,15 +27,16 @@ from fuzz.trial import Build, check
 from tilec_runtime import cpu, sanitizers
 from tilec_runtime.targets import available_targets
 
-_ROUND = 250
-# Where each kind of build starts in a round. C compilers take nearly all the time, so most builds are quick ones.
-_BATCHES = {"quick": range(238), "release": range(238, 244), "sanitized": range(244, _ROUND)}
+_ROUND = 100
+# Where each kind of build lies in a round. A release build is just what a user gets. The others have low thresholds.
+_BATCHES = {"quick": range(46), "release": range(46, 98), "sanitized": range(98, _ROUND)}
 _PATIENCE_SECONDS = 120
 
 
 def build_for(number):
     targets, kind = available_targets(), _kind_of(number)
-    return Build(targets[number % len(targets)].name, low_thresholds=number % 5 > 0, optimise=kind == "release")
+    target = targets[0] if number % 3 else targets[number // 3 % len(targets)]
+    return Build(target.name, low_thresholds=kind != "release", optimise=kind == "release")
 
 
 def _kind_of(number):
@@ -85,7 +86,7 @@ def main():
     numbers = range(options.first, options.first + options.count)
     if options.worker:
         return _work(numbers)
-    batches = [list(batch) for _, batch in itertools.groupby(numbers, lambda n: (_kind_of(n), n % _ROUND // 125))]
+    batches = [list(batch) for _, batch in itertools.groupby(numbers, _kind_of)]
     total, done = Counter(), 0
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as pool:
         os.environ |= {"TILEC_CACHE_DIR": cache, "OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}

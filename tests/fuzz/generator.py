@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from fuzz.expressions import AXES, DTYPES, FLOATS, SIZES, Expressions, Loop, Tensor, listed, spliced
+from fuzz.hazards import PRELUDE, Hazards
 
 _MATHS = ["exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf", "sigmoid", "rsqrt"]
 _DEEPEST_NESTING = 3
@@ -15,6 +16,8 @@ class Program:
     """The kernel `k(*parameters, s, f)`, where `s` is an integer and `f` a float."""
 
     source: str
+    plain_source: str
+    """The same program with its hazards spelt another way, for the interpreter."""
     parameters: list
     written: list
     results: list
@@ -31,10 +34,10 @@ def generate(random):
     return _Statements(random).program()
 
 
-class _Statements(Expressions):
+class _Statements(Expressions, Hazards):
     def __init__(self, random):
         super().__init__(random)
-        self.lines, self.depth, self.names = [], 1, 0
+        self.lines, self.plain_lines, self.depth, self.names = [], [], 1, 0
         self.writable, self.written, self.carried = [], [], []
 
     def program(self):
@@ -45,26 +48,29 @@ class _Statements(Expressions):
             parameters.append(Tensor(name, self.pick(usual, usual, self.pick(*DTYPES)), shape))
         parameters.append(Tensor("w", self.pick(usual, "INT32"), self.pick(("K",), ("N", "K"), ("K", "N"))))
         self.tensors, self.writable = list(parameters), parameters[: self.pick(0, 1, 2, 2)]
-        self.emit("M, N = x.shape")
+        self.emit("M, N, digest = *x.shape, 0")
         self.emit(f"K = w.shape[{parameters[-1].shape.index('K')}]")
         self.body()
         results = [t for t in self.tensors if t not in parameters and (t in self.unused or t in self.written)]
         results = results or [self.tensor()]
         approximate = {at for at, t in enumerate(results) if t.dtype in FLOATS and self.chance(0.1)}
         texts = [f"{self.pick(*_MATHS)}({t.text})" if at in approximate else t.text for at, t in enumerate(results)]
-        self.emit(f"return ({', '.join([*texts, *self.integers[1:], *self.floats[1:]])},)")
+        self.emit(f"return ({', '.join([*texts, *self.integers[1:], *self.floats[1:]])}, digest)")
         static = {axis: self.pick(2, 4, 7, 16, 19) for axis in AXES if self.chance(0.2)}
         declared = ", ".join(f"{t.text}: Tensor({[static.get(size, size) for size in t.shape]})" for t in parameters)
-        source = "\n".join(["@jit", f"def k({declared}, s: Scalar(), f: Scalar()):", *self.lines, ""])
+        head = ["@jit", f"def k({declared}, s: Scalar(), f: Scalar()):"]
+        sources = ("\n".join(lines) + "\n" for lines in (head + self.lines, [PRELUDE, *head, *self.plain_lines]))
         seed = self.random.randrange(1 << 30)
-        return Program(source, parameters, self.written, results, approximate, static, self.footprints, seed)
+        return Program(*sources, parameters, self.written, results, approximate, static, self.footprints, seed)
 
     def shape(self):
         sizes = [self.pick(*AXES) if self.chance(0.7) else self.pick(*SIZES) for _ in range(self.pick(1, 2, 2, 2, 3))]
         return (self.pick(2, 3), *sizes) if self.chance(0.05) else tuple(sizes)
 
-    def emit(self, line):
-        self.lines.append("    " * self.depth + line)
+    def emit(self, line, plain=None):
+        """An empty line is left out of that program."""
+        for lines, text in ((self.lines, line), (self.plain_lines, line if plain is None else plain)):
+            lines += ["    " * self.depth + text] * bool(text)
 
     def name(self, prefix):
         self.names += 1
@@ -80,9 +86,11 @@ class _Statements(Expressions):
 
     def statement(self):
         kinds = {self.value: 8, self.write: 5, self.scatter: 1, self.scalar: 2, self.stale_read: 2, self.local: 1}
+        kinds |= {self.wrapping: 3 if self.loops else 1, self.chosen_container: 1}
         kinds[self.update] = 4 if self.carried else 0
         if self.depth <= _DEEPEST_NESTING and self.has_room():
             kinds |= {self.loop: 7 if self.depth == 1 else 3, self.branch: 1, self.repeat: 1, self.blocked_product: 1}
+            kinds[self.promised_loop] = 1 if self.loops else 2
         if self.chance(0.12):
             self.emit(f"set_tile_shapes({', '.join(str(self.pick(*SIZES)) for _ in range(self.pick(1, 2, 2, 3)))})")
         if self.chance(0.04):

@@ -1,6 +1,7 @@
 """Runs one program on the interpreter and compiled, and says where they differ."""
 
 import re
+import warnings
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 import tilec
+from fuzz.hazards import is_owned_up_to
 from fuzz.inputs import draw_call
 from kernels import is_float
 from tilec.interpreter.machine import _Machine
@@ -46,6 +48,13 @@ static inline bool take_mirrored(tc_team *team, int worker, int64_t *task, int64
 #define tc_form_team(tc, shares, size, tasks, work) tc_form_team(tc, shares, size, tasks, TC_WORK_FOR_THREADS)
 """
 
+# Iterations that share memory go wrong only if they really overlap. So workers start together, and take turns.
+_TAKING_TURNS = """
+#include <sched.h>
+#define START_TOGETHER int turns = 0; _Pragma("omp barrier")
+#define TAKE_TURNS if (tc->threads > 2 && turns++ < 12) sched_yield();
+"""
+
 
 @dataclass(frozen=True)
 class Build:
@@ -54,14 +63,22 @@ class Build:
     optimise: bool = True
 
 
+def _taking_turns(worker):
+    turning = re.sub(r"(?m)^(?= {12,}(for|if) \()", "TAKE_TURNS", worker[0])
+    return turning.replace(") {\n", ") { START_TOGETHER\n", 1)
+
+
 @contextmanager
-def _building(build):
+def _building(build, promises):
     load, header = toolchain.load, '#include "tilec/kernel.h"\n'
 
     def altered(source, *arguments, **keywords):
         if keywords.get("shared_symbols"):
             return load(source, *arguments, **keywords)
-        source = source.replace(header, header + _EAGER_THREADS * build.low_thresholds, 1)
+        if build.low_thresholds:
+            source = source.replace(header, header + _EAGER_THREADS + _TAKING_TURNS * promises, 1)
+        if build.low_thresholds and promises:
+            source = re.sub(r"(?ms)^static int \w+_worker\d+\(.*?^}", _taking_turns, source)
         return load(source, *arguments, **keywords, extra_flags=() if build.optimise else _QUICK_FLAGS)
 
     with ExitStack() as stack:
@@ -150,9 +167,9 @@ def _approximate_outputs(program, number, count):
     return program.approximate | {at for at, guarded in arguments if any(guarded.array is h for h in holders)}
 
 
-def _compare(kernel, program, number, build):
+def _compare(kernel, oracle, program, number, build):
     with watching_sums() as inexact:
-        expected = _outcome(kernel.options(interpret=True), program, number)
+        expected = _outcome(oracle, program, number)
     outcomes = [_outcome(kernel.options(target=build.target, threads=count), program, number) for count in THREADS]
     actual = outcomes[-1]
     for other in outcomes[:-1]:
@@ -171,14 +188,30 @@ def _compare(kernel, program, number, build):
     return "calls equal"
 
 
+def _loses_no_update(kernel, program):
+    """False if the front end owns up to an update that it cannot make."""
+    with warnings.catch_warnings(record=True) as complaints:
+        warnings.simplefilter("always")
+        try:
+            kernel.written_parameters(*draw_call(program, 0).arguments)
+        except tilec.CompileError as error:
+            if not is_owned_up_to(error):
+                raise
+            return False
+    return not any(is_owned_up_to(complaint.message) for complaint in complaints)
+
+
 def check(program, build):
     """Raises if anything is wrong. Otherwise counts the calls by how they agreed."""
     verdicts = Counter()
-    with _building(build), np.errstate(all="ignore"):
-        kernel = tilec.loads(program.source).k
+    with _building(build, "parallel=True" in program.source), np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"<string>:\d+", RuntimeWarning)  # of writes that are clipped
+        kernel, plain = (tilec.loads(source).k for source in (program.source, program.plain_source))
+        if not _loses_no_update(kernel, program):
+            kernel, verdicts["programs told of a lost update"] = plain, 1
         for number in range(CALLS):
             try:
-                verdicts[_compare(kernel, program, number, build)] += 1
+                verdicts[_compare(kernel, plain.options(interpret=True), program, number, build)] += 1
             except Exception as error:
                 call = draw_call(program, number)
                 error.add_note(f"{build}, call {number}: {call.sizes}, s, f = {call.arguments[-2:]}\n{program.source}")

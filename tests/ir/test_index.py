@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tilec.ir.index import Symbol, at_most, ceildiv, counter, index, maximum, minimum, nonnegative
+from tilec.ir.index import Symbol, at_most, ceildiv, counter, index, maximum, minimum, nonnegative, wrapped
 
 N = Symbol("n", 0, at_launch=True)
 FREE = Symbol("free")
@@ -101,6 +101,11 @@ def test_equal_polynomials_are_equal():
     assert (n + 1).divide_exactly(n) is None
 
 
-def test_arithmetic_wraps_at_64_bits():
-    assert (free * 4).evaluate({FREE: 1 << 62}) == 0
-    assert (free * 4 // 4).evaluate({FREE: 1 << 62}) == 0
+def test_nothing_is_known_of_what_has_wrapped():
+    assert (wrapped(free * 4) // 4).evaluate({FREE: 1 << 62}) == 0
+    assert not nonnegative(wrapped(n * n))
+
+
+def test_a_proof_does_not_wrap():
+    assert not at_most(2**63 - 1, -2)
+    assert not at_most(4 * index(counter("i", index(2**62 + 1))), 0)

@@ -36,7 +36,7 @@ def test_printing_gives_every_thing_its_own_name():
             for i in loop(0, M, 4):
                 %t: fp32[4, 4] valid [min(4, M - i), 4] = read(x[i:, 0::2])
                 %t.1: fp32[4, 4] valid [min(4, M - i), 4] = mul(%t, %t)
-                for i.1 in loop(0, n, 1):
+                for i.1 in loop(0, max(0, min(4611686018427387904, n)), 1):
                     %1: int64 = index(i.1)
                     %2: int64 = constant(2)
                     %3: bool = eq(%1, %2)

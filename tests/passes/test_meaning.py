@@ -144,3 +144,27 @@ def test_reshapes_take_any_strides_in_and_out():
         wide = np.zeros((len(x), 999), np.float32)
         flatten(x, out=wide[:, : expected.shape[1]])
         assert_same(wide, np.pad(expected, ((0, 0), (0, 999 - expected.shape[1]))))
+
+
+@pytest.mark.one_target
+@pytest.mark.parametrize("afterwards", ["0", "row[0]"])
+def test_a_promise_does_not_cover_a_name_that_is_bound_again(backend, afterwards):
+    source = f"""
+        @jit
+        def k(x, y, order):
+            row = x[0]
+            for i in loop(x.shape[0], parallel=True):
+                if x[i, 0] > 0:
+                    row = x[i] * 2
+                else:
+                    row = x[i] + 1
+                y[order[i]] = row
+            return {afterwards}
+    """
+    x = sample((200 if "interpret" in backend else 20000, 512))
+    order, y = np.random.default_rng(0).permutation(len(x)), np.empty_like(x)
+    threaded = kernel(source, backend).options(threads=4)
+    last = threaded(x, y, order)
+    assert_same(y[order], expected := np.where(x[:, :1] > 0, x * 2, x + 1))
+    assert last == (expected[-1, 0] if afterwards != "0" else 0)
+    assert ("parallel i_" in threaded.emit(x, y, order, stage="parallelize")) == (afterwards == "0")

@@ -44,12 +44,14 @@ class Expressions:
 
     def index(self, index: Index) -> str:
         # 2^63 has no literal, and modulo 2^64 it is its own negative.
-        return re.sub(r" ?\* ?", " * ", index.spell(self._atom)).replace(str(1 << 63), "INT64_MIN")
+        return re.sub(r" ?\* ?", " * ", index.modulo_64_bits().spell(self._atom)).replace(str(1 << 63), "INT64_MIN")
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Symbol):
             return self._names[atom]
         first, *others = atom.args
+        if atom.kind == "wrap":
+            return f"({self.index(first)})"
         if atom.kind == "div" and (by := others[0].constant or 0) > 0:
             if by.bit_count() == 1:  # C's `/` rounds toward zero, which takes several instructions
                 return f"({self.factor(first)} >> {by.bit_length() - 1})"

@@ -36,7 +36,8 @@ def arguments_of(signature: Signature) -> tuple[Argument, ...]:
         found |= dict.fromkeys(_layout_symbols(parameter.buffer))
     for buffer in buffers:
         found |= dict.fromkeys([buffer, *_layout_symbols(buffer)])
-    return tuple(found | dict.fromkeys([signature.rank] if signature.rank else []))
+    found |= dict.fromkeys([signature.rank] if signature.rank else [])
+    return tuple(argument for argument in found if argument not in dict(signature.derived))
 
 
 def _layout_symbols(buffer: Buffer) -> Iterator[Symbol]:
@@ -73,7 +74,7 @@ class Functions:
         for argument in self.arguments:
             self.names.declare(argument, argument.name)
         head = wrapped(f"static int {self.name}(", ["tc_context *tc", *map(self.declaration, self.arguments)], ") {")
-        body = [*self._scratch(), *self._block(self._function.body), "return 0;"]
+        body = [*self.derived_sizes(), *self._scratch(), *self._block(self._function.body), "return 0;"]
         return [*self._workers, *head, *_indented(body), "}"]
 
     def declaration(self, thing: Argument) -> str:
@@ -83,6 +84,10 @@ class Functions:
             return f"{variable_type(thing)} {self.names[thing]}"
         read_only = thing.role == "parameter" and thing not in self._function.signature.written
         return f"{'const ' * read_only}{thing.dtype.c_type} *{self.names[thing]}"
+
+    def derived_sizes(self) -> Iterator[str]:
+        for symbol, size in self._function.signature.derived:
+            yield f"const int64_t {self.names.declare(symbol, symbol.name)} = {self._c.index(size)};"
 
     def _scratch(self) -> Iterator[str]:
         function = self._function
@@ -192,8 +197,6 @@ class Functions:
         start, stop, step = map(self._c.index, (loop.start, loop.stop, loop.step))
         with self.names.scope():
             name = self.names.declare(loop.variable, loop.variable.name)
-            if loop.origin == "author" and _may_wrap(loop):
-                step = f"tc_min({step}, {self._c.index(loop.stop - loop.variable)})"
             advance = f"{name}++" if loop.step == ONE else f"{name} += {step}"
             may_run_long = loop.origin == "author" or (loop.origin == "blocks" and _calls_routines(loop))
             body = self._braced(loop.body, *["TC_POLL(tc);"] * may_run_long)
@@ -243,14 +246,6 @@ def _initializes(store: loops.Statement | None, alloc: loops.Alloc) -> bool:
     if not (isinstance(store, loops.Store) and store.buffer is alloc.buffer and is_variable(alloc.buffer)):
         return False
     return not store.combine and list(buffers_used(store)).count(alloc.buffer) == 1
-
-
-def _may_wrap(loop: loops.For) -> bool:
-    """A bound or step that is not a size may be close to 2^63."""
-    sizes_only = (
-        all(symbol.lower is not None for symbol in loop.stop.symbols) and abs(loop.stop.constant or 0) < 1 << 62
-    )
-    return loop.step != ONE and not (sizes_only and 0 < (loop.step.constant or 0) < 1 << 32)
 
 
 def _calls_routines(loop: loops.For) -> bool:

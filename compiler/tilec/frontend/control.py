@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tilec.diagnostics import CompileError
+from tilec.frontend.counting import iterations
 from tilec.frontend.loops import loop
 from tilec.frontend.objects import Ended, LoopRange
 from tilec.frontend.operators import elements, truth
 from tilec.frontend.state import Exit, OpenLoop
-from tilec.frontend.variables import Form, ScalarForm, Variable, form_of, form_outside, join
+from tilec.frontend.variables import (
+    Form,
+    ScalarForm,
+    Variable,
+    as_wide_as,
+    form_of,
+    form_outside,
+    join,
+    without_originals,
+)
 from tilec.ir import tile
 from tilec.ir.dtypes import BOOL
-from tilec.ir.index import ONE, ZERO, Index, at_most, counter, index, maximum
+from tilec.ir.index import Index, index
 from tilec.ir.memory import Buffer
-from tilec.ops.arithmetic import ne
-from tilec.ops.checks import check
-from tilec.ops.operands import as_scalar, is_run_time
+from tilec.ops.operands import is_run_time
 
 if TYPE_CHECKING:
     from tilec.frontend.evaluator import Evaluator
@@ -51,6 +60,9 @@ class ControlFlow:
         self._evaluator = evaluator
         self._state = evaluator.state
         self._builder = evaluator.state.builder
+        # What failed attempts have shown of each loop. Without it, each loop around one would double the attempts.
+        self._needs_run_time: set[Hashable] = set()
+        self._outgrown: dict[Hashable, dict[str, Form | Ended]] = {}
 
     @property
     def _names(self) -> dict[str, Any]:
@@ -101,11 +113,11 @@ class ControlFlow:
             return None
         merged = self._merge(arrivals)
         self._builder.emit(tile.If(test, tuple(blocks[0]), tuple(blocks[1]), span))
-        self._names.update({variable.name: self._state.load(variable, values) for variable, values in merged})
+        self._names.update({variable.name: variable.load() for variable in merged})
         return None if arrivals else _JUMPED
 
-    def _merge(self, arrivals: list[_Arrival]) -> list[tuple[Variable, list[Any]]]:
-        """Makes both sides of a branch store what they rebound, and returns each variable with what was stored."""
+    def _merge(self, arrivals: list[_Arrival]) -> list[Variable]:
+        """Makes both sides of a branch store what they rebound, and returns the variables."""
         inner_symbols = {s.symbol for block, _ in arrivals for s in tile.walk(tuple(block)) if isinstance(s, tile.Let)}
         merged = []
         for name in dict.fromkeys(name for _, names in arrivals for name in names):
@@ -118,7 +130,7 @@ class ControlFlow:
                 self._names[name] = form
             else:
                 variable = self._variable_for(name, form_outside(form, inner_symbols))
-                merged.append((variable, values))
+                merged.append(variable)
                 for (block, _), value in zip(arrivals, values, strict=True):
                     with self._builder.inside(block):
                         variable.store(value)
@@ -127,7 +139,7 @@ class ControlFlow:
     def _variable_for(self, name: str, form: Form) -> Variable:
         """Sharing the enclosing loop's variable saves a copy, and keeps a guarded `+=` an accumulation."""
         home = self._state.frame.homes.get(name)
-        return home if home and home.form == form and not home.varies_in_extent else Variable(name, form)
+        return (home and home.holding(form)) or Variable(name, form)
 
     def run_jump(self, kind: str) -> Exit:
         if not self._state.frame.loops:
@@ -151,17 +163,23 @@ class ControlFlow:
 
     def _unroll(self, node: ast.For | ast.While, next_iteration: Callable[[], Any]) -> Exit | bool | None:
         """Runs a loop while compiling. If it cannot be, this takes everything back and returns False."""
+        if (place := (self._state.place, node)) in self._needs_run_time:
+            return False
         roll_back, opened = self._state.checkpoint(), OpenLoop(node, self._builder.depth)
         try:
             with self._open(opened):
-                while not is_run_time(going_on := next_iteration()):
-                    ending = self._evaluator.run_block(node.body) if going_on else Exit("break")
+                for iteration in itertools.count():
+                    with self._state.within(iteration):
+                        if is_run_time(going_on := next_iteration()):
+                            break
+                        ending = self._evaluator.run_block(node.body) if going_on else Exit("break")
                     if ending and ending.kind != "continue":
                         return None if ending.kind == "break" else ending
         except _NeedsRunTimeError as need:
             if need.loop is not opened:
                 raise
         roll_back()
+        self._needs_run_time.add(place)
         return False
 
     def run_for(self, node: ast.For) -> Exit | None:
@@ -188,17 +206,7 @@ class ControlFlow:
         if not isinstance(node.target, ast.Name):
             raise CompileError("a run-time loop has one index, which cannot be unpacked")
         name, span = node.target.id, self._builder.span
-        start, stop, step = bounds.start, bounds.stop, bounds.step
-        if at_most(1, step):
-            length = (stop - start).constant
-            last = start + (length - 1) // step.constant * step + 1 if length and step.constant else stop
-            variable = counter(name, last, start)
-            position = index(variable)
-        else:  # count the iterations instead
-            check(as_scalar(ne(step if step.symbols else step.constant, 0), "the test"), "the step of the loop is zero")
-            start, stop, step = ZERO, maximum(0, -((start - stop) // step)), ONE
-            variable = counter(f"{name}_count", stop)
-            position = bounds.start + bounds.step * variable
+        variable, start, stop, step, position = iterations(name, bounds)
 
         def body() -> Exit | None:
             self._names[name] = position if position.symbols else position.constant
@@ -229,25 +237,30 @@ class ControlFlow:
         """Stages the body, and again whenever a carried name outgrows its form. Forms only widen, so this ends."""
         own = node.target.id if isinstance(node, ast.For) and isinstance(node.target, ast.Name) else None
         initial = {name: self._bound(name) for name in self._rebound(node) if name != own}
-        forms = {name: form_of(v) for name, v in initial.items() if v is not _UNBOUND and not isinstance(v, Ended)}
-        ended: dict[str, Ended] = {}
+        first = {name: form_of(v) for name, v in initial.items() if v is not _UNBOUND and not isinstance(v, Ended)}
+        needed = self._outgrown.setdefault((self._state.place, node), {})
+        for name in needed.keys() & first.keys():
+            if not isinstance(model := needed[name], Ended):
+                needed[name] = as_wide_as(first[name], model)
         roll_back, homes = self._state.checkpoint(), self._state.frame.homes
         while True:
             opened = OpenLoop(node, self._builder.depth)
+            forms = {name: needed.get(name, form) for name, form in first.items()}
             try:
-                self._names.update(ended)
-                variables = {name: self._variable_for(name, form) for name, form in forms.items()}
+                outside = self._state.named_tensors().union(self._builder.parameters)
+                self._names.update({name: form for name, form in forms.items() if isinstance(form, Ended)})
+                variables = {name: self._variable_for(name, f) for name, f in forms.items() if not isinstance(f, Ended)}
                 for name, variable in variables.items():
                     variable.store(initial[name])
                 self._state.frame.homes = homes | variables
-                self._stage_body(opened, variables, body, close)
+                with self._state.within(0):
+                    self._stage_body(opened, variables, outside, body, close)
                 return
             except _OutgrownError as outgrown:
                 if outgrown.loop is not opened:
                     raise
                 roll_back()
-                ended |= {name: form for name, form in outgrown.forms.items() if isinstance(form, Ended)}
-                forms = {name: f for name, f in (forms | outgrown.forms).items() if not isinstance(f, Ended)}
+                needed |= outgrown.forms
             finally:
                 self._state.frame.homes = homes
 
@@ -255,19 +268,18 @@ class ControlFlow:
         self,
         opened: OpenLoop,
         variables: dict[str, Variable],
+        outside: set[Buffer],
         body: Body,
         close: Callable[[tile.Block], tile.Statement],
     ) -> None:
         span, before = self._builder.span, dict(self._names)
         first = Variable("first", ScalarForm(BOOL)) if any(v.varies_in_extent for v in variables.values()) else None
 
-        initial = {name: self._bound(name) for name in variables}
-
         def loaded() -> dict[str, Any]:
-            return {name: self._state.load(variable, [initial[name]]) for name, variable in variables.items()}
+            return {name: variable.load() for name, variable in variables.items()}
 
         def carry() -> None:
-            needed = {name: _widened(variable, self._names[name]) for name, variable in variables.items()}
+            needed = {name: _widened(variable, self._names[name], outside) for name, variable in variables.items()}
             if any(needed[name] != variable.form for name, variable in variables.items()):
                 raise _OutgrownError(opened, needed)
             if first:
@@ -355,5 +367,8 @@ def _merged_form(name: str, values: list[Any]) -> Form | Ended:
     return join(name, form_of(values[0]), form_of(values[-1]))
 
 
-def _widened(variable: Variable, thing: Any) -> Form | Ended:
-    return thing if isinstance(thing, Ended) else join(variable.name, variable.form, form_of(thing))
+def _widened(variable: Variable, thing: Any, outside: set[Buffer]) -> Form | Ended:
+    """A tensor that is made in the loop is a new one in each attempt, so forms that named it would never settle."""
+    if isinstance(thing, Ended):
+        return thing
+    return join(variable.name, variable.form, without_originals(form_of(thing), but=outside))

@@ -331,11 +331,12 @@ class Evaluator:
         frame.scope = Scope(outer)
         try:
             results = []
-            for item in items:
+            for position, item in enumerate(items):
                 self.state.spend()
                 self.assign(clauses[0].target, item)
-                if all(operators.constant(truth(self.evaluate(test)), "a filter") for test in clauses[0].ifs):
-                    results += self._comprehend(clauses[1:], element)
+                with self.state.within(position):
+                    if all(operators.constant(truth(self.evaluate(test)), "a filter") for test in clauses[0].ifs):
+                        results += self._comprehend(clauses[1:], element)
             return results
         finally:
             frame.scope = outer
@@ -353,7 +354,8 @@ class Evaluator:
             keywords |= given
         witnesses, self._witnesses = self._witnesses, None
         try:
-            return self.call(callee, arguments, keywords)
+            with self.state.within(node):
+                return self.call(callee, arguments, keywords)
         finally:
             self._witnesses = witnesses
 
@@ -384,7 +386,8 @@ class Evaluator:
         if self._call_depth >= limits.CALL_DEPTH:
             message = f"calls nest deeper than the limit of {limits.CALL_DEPTH}"
             raise CompileError(message, "calls are inlined, so recursion must end on constants")
-        caller, self.state.frame = self.state.frame, Frame(function.source, Scope(function.scope), self._builder.depth)
+        caller = self.state.frame
+        self.state.frame = Frame(function.source, Scope(function.scope), self._builder.depth, caller=caller)
         self.state.frame.scope.names.update(arguments)
         self._call_depth += 1
         try:

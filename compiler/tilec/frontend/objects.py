@@ -35,6 +35,9 @@ class Tensor:
         self.open_ended = bool(axes) and axes[-1] is ...
         self.axes = tuple(axes[: len(axes) - self.open_ended])
         self.dtype: DType | None = None if dtype is None else as_dtype(dtype)
+        if any(axis is ... for axis in self.axes):
+            hint = "leave the shape out, as in Tensor(), and read the last size with x.shape[-1]"
+            raise CompileError("`...` can stand only last in the shape of a Tensor", hint)
         for axis in self.axes:
             if not isinstance(axis, str | Axis) and not (type(axis) is int and 0 <= axis < 1 << 62):
                 raise CompileError(f"{describe(axis)} is not an axis", 'write a size, STATIC, DYNAMIC or a name: "M"')

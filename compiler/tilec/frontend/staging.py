@@ -16,6 +16,7 @@ from tilec.ir.builder import Builder
 from tilec.ir.dtypes import INT64, SCALAR_TYPES, DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, index
 from tilec.ir.memory import Buffer, Window
+from tilec.ops.clipping import foreseeable
 from tilec.ops.elementwise import cast
 from tilec.ops.operands import as_scalar, as_tensor, describe, is_tensor, scalar_kind
 from tilec.ops.primitives import from_index, read_whole
@@ -29,6 +30,7 @@ class TensorKind:
     dtype: DType
     axes: tuple[int | str | None, ...]
     unit_stride: bool
+    is_vast: bool = False  # past LARGEST_AXIS, as only a broadcast or an empty tensor can be
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,12 @@ class ScalarKind:
     dtype: DType
 
 
-def stage(function: Function, arguments: Mapping[str, Any], world_size: Callable[[], int]) -> tile.Function:
+def stage(
+    function: Function, arguments: Mapping[str, Any], world_size: Callable[[], int], *, any_sizes: bool = True
+) -> tile.Function:
     """`arguments` holds a kind for each run-time parameter, and the value of each constant one.
+
+    Without `any_sizes`, the kernel may assume that arithmetic on sizes does not wrap; its signature then says so.
 
     Ops find out that two dynamic sizes must be equal only when they meet. Staging then starts over with one symbol
     for both, so that every later proof knows it.
@@ -47,10 +53,15 @@ def stage(function: Function, arguments: Mapping[str, Any], world_size: Callable
     axes = {size.atom for p in parameters for size in p.axes if isinstance(size.atom, Symbol)}
     equal: dict[Symbol, Index] = {}
     requirements: list[tile.Requirement] = []
+    derived: dict[Symbol, Index] = {}
+    assumed: dict[Index, None] = {}
     while True:
-        builder = Builder(span, world_size)
+        unified = [_with_sizes(parameter, equal) for parameter in parameters]
+        builder = Builder(span, world_size, [parameter.buffer for parameter in unified])
+        builder.derived, builder.assumed_tame = derived, None if any_sizes else assumed
+        if any(isinstance(kind, TensorKind) and kind.is_vast for kind in arguments.values()):
+            builder.axes.clear()
         try:
-            unified = [_with_sizes(parameter, equal) for parameter in parameters]
             staged = _run(function, arguments, unified, builder)
         except CompileError:
             if not _learn(builder.requirements, axes, equal):
@@ -58,7 +69,11 @@ def stage(function: Function, arguments: Mapping[str, Any], world_size: Callable
         else:
             if not _learn(builder.requirements, axes, equal):
                 known = tuple(dict.fromkeys(requirements + builder.requirements))
-                return replace(staged, signature=replace(staged.signature, requirements=known))
+                sizes = tuple((symbol, size.substitute(equal)) for symbol, size in derived.items())
+                for place, message in dict.fromkeys(builder.warnings):
+                    place.warn(message)
+                signature = replace(staged.signature, requirements=known, derived=sizes, assumed_tame=tuple(assumed))
+                return replace(staged, signature=signature)
         requirements += builder.requirements
 
 
@@ -136,7 +151,7 @@ def _run(
     signature = tile.Signature(
         function.name, span, tuple(parameters), results, several, (), written, builder.rank_symbol
     )
-    return tile.Function(signature, body)
+    return tile.Function(replace(signature, losses=tuple(dict.fromkeys(foreseeable(body)))), body)
 
 
 def _results(things: Any, builder: Builder) -> tuple[tile.Result, ...]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +40,7 @@ class Frame:
     scope: Scope
     depth: int
     is_module: bool = False
+    caller: Frame | None = None
     loops: list[OpenLoop] = field(default_factory=list)
     homes: dict[str, Variable] = field(default_factory=dict)  # where the enclosing run-time loops keep each name
 
@@ -47,7 +49,7 @@ class State:
     def __init__(self, builder: Builder, frame: Frame) -> None:
         self.builder = builder
         self.frame = frame
-        self._parameter_copies: set[Value] = set()
+        self.place: tuple[Hashable, ...] = ()
         self._steps = 0
         self._births: dict[int, tuple[Any, object]] = {}
         self._undo: list[Callable[[], Any]] = []
@@ -68,22 +70,44 @@ class State:
             self._births[id(thing)] = (thing, self.builder.block)
         return thing
 
-    def load(self, variable: Variable, sources: Iterable[Any]) -> Any:
-        """The variable's value. It is a copy, even on the paths where the author's name stands for a parameter."""
-        thing = variable.load()
-        if isinstance(thing, Value) and any(map(self._may_be_parameter, sources)):
-            self._parameter_copies.add(thing)
-        return thing
+    @contextmanager
+    def within(self, step: Hashable) -> Iterator[None]:
+        """Enters a call, or an iteration, so that `place` tells apart the times that one piece of code is met."""
+        outer, self.place = self.place, (*self.place, step)
+        try:
+            yield
+        finally:
+            self.place = outer
 
-    def _may_be_parameter(self, thing: Any) -> bool:
-        return thing.role == "parameter" if isinstance(thing, Buffer) else thing in self._parameter_copies
+    def named_tensors(self) -> set[Buffer]:
+        """Those that can be written, and that this function or one of its callers can still reach."""
+        frame: Frame | None = self.frame
+        pending: list[Any] = []
+        while frame:
+            pending += frame.scope.names.values()
+            frame = frame.caller
+        found, seen = set(), set()
+        while pending:
+            thing = pending.pop()
+            if isinstance(thing, Buffer):
+                found.add(thing)
+            elif isinstance(thing, list | tuple | dict) and id(thing) not in seen:
+                seen.add(id(thing))
+                self.spend(len(thing) // 64)
+                pending += thing.values() if isinstance(thing, dict) else thing
+        return found
 
     def before_update(self, tensor: Value | Buffer) -> None:
-        if tensor in self._parameter_copies:
+        """A name that was rebound at run time holds a copy, and an update of that reaches no other name."""
+        originals = self.builder.rebound.get(tensor, ()) if isinstance(tensor, Value) else ()
+        advice = "write a = a + b for a new value, or update the {} under a name that is never rebound"
+        if any(buffer.role == "parameter" for buffer in originals):
             raise CompileError(
-                "this is a parameter on some paths only, so it cannot be updated in place",
-                "write a = a + b for a new value, or update the parameter under a name that is never rebound",
+                "this is a parameter on some paths only, so it cannot be updated in place", advice.format("parameter")
             )
+        if originals and (names := sorted(f"`{b.name}`" for b in self.named_tensors() if b in originals)):
+            problem = f"this updates a copy, and not {' or '.join(names)}, as its name was rebound at run time"
+            self.builder.warnings.append((self.builder.span, f"{problem}; {advice.format('tensor')}"))
 
     def before_change(self, container: list[Any] | dict[Any, Any], *, only_grows: bool = False) -> None:
         if self.builder.depth and self._births.get(id(container), (None, None))[1] is not self.builder.block:
@@ -107,12 +131,13 @@ class State:
         """Returns a function that takes back everything evaluated from here on."""
         scope, block, tiles = self.frame.scope, self.builder.block, self.builder.tiles
         names, emitted, changes = dict(scope.names), len(block), len(self._undo)
+        count, warnings = self.builder.emitted, len(self.builder.warnings)
         self.spend(len(names) // 16)
 
         def roll_back() -> None:
             scope.names = dict(names)
-            del block[emitted:]
-            self.builder.tiles = tiles
+            del block[emitted:], self.builder.warnings[warnings:]
+            self.builder.tiles, self.builder.emitted = tiles, count
             self.undo_changes(changes)
 
         return roll_back

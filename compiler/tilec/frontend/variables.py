@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,6 +31,7 @@ class TensorForm:
     dtype: DType
     shape: Shape
     valid: tuple[Index | None, ...]  # None where the extent varies, and so is stored too
+    originals: frozenset[Buffer] = frozenset()  # the tensors that the name stands for on some path
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ _WIDENING = (BOOL, INT64, FP64)
 
 def form_of(thing: Any) -> Form:
     if is_tensor(thing):
-        return TensorForm(thing.dtype, thing.shape, valid_of(thing))
+        originals = frozenset([thing]) if isinstance(thing, Buffer) else current().rebound.get(thing, frozenset())
+        return TensorForm(thing.dtype, thing.shape, valid_of(thing), originals)
     if kind := scalar_kind(thing):
         return ScalarForm(SCALAR_TYPES[kind])
     if isinstance(thing, list | tuple) and any(is_tensor(leaf) or scalar_kind(leaf) for leaf in leaves(thing)):
@@ -66,7 +70,8 @@ def join(name: str, a: Form, b: Form) -> Form | Ended:
             return ScalarForm(max(a.dtype, b.dtype, key=_WIDENING.index))
         case TensorForm(), TensorForm() if a.dtype is b.dtype and len(a.shape) == len(b.shape):
             if a.shape == b.shape:
-                return replace(a, valid=tuple(x if x == y else None for x, y in zip(a.valid, b.valid, strict=True)))
+                valid = tuple(x if x == y else None for x, y in zip(a.valid, b.valid, strict=True))
+                return replace(a, valid=valid, originals=a.originals | b.originals)
             unless_equal = tuple(zip(a.shape, b.shape, strict=True))
         case SequenceForm(), SequenceForm() if len(a.items) == len(b.items):
             items = [join(name, x, y) for x, y in zip(a.items, b.items, strict=True)]
@@ -81,13 +86,34 @@ def join(name: str, a: Form, b: Form) -> Form | Ended:
     )
 
 
+def _with_tensors(form: Form, change: Callable[[TensorForm], TensorForm]) -> Form:
+    if isinstance(form, SequenceForm):
+        return replace(form, items=tuple(_with_tensors(item, change) for item in form.items))
+    return change(form) if isinstance(form, TensorForm) else form
+
+
 def form_outside(form: Form, inner_symbols: set[Symbol]) -> Form:
     """The form once `inner_symbols` are out of scope."""
-    match form:
-        case TensorForm():
-            return replace(form, valid=tuple(None if e and e.symbols & inner_symbols else e for e in form.valid))
-        case SequenceForm():
-            return replace(form, items=tuple(form_outside(item, inner_symbols) for item in form.items))
+    return _with_tensors(
+        form, lambda t: replace(t, valid=tuple(None if e and e.symbols & inner_symbols else e for e in t.valid))
+    )
+
+
+def without_originals(form: Form, but: Collection[Buffer] = ()) -> Form:
+    return _with_tensors(form, lambda t: replace(t, originals=t.originals.intersection(but)))
+
+
+def as_wide_as(form: Form, model: Form) -> Form:
+    """`model` is from an earlier staging of the same code, whose symbols and tensors are gone."""
+    match form, model:
+        case ScalarForm(), ScalarForm():
+            return ScalarForm(max(form.dtype, model.dtype, key=_WIDENING.index))
+        case TensorForm(), TensorForm() if len(form.valid) == len(model.valid):
+            valid = tuple(wide and extent for extent, wide in zip(form.valid, model.valid, strict=True))
+            parameters = {buffer for buffer in model.originals if buffer.role == "parameter"}
+            return replace(form, valid=valid, originals=form.originals | parameters)
+        case SequenceForm(), SequenceForm() if len(form.items) == len(model.items):
+            return replace(form, items=tuple(map(as_wide_as, form.items, model.items)))
     return form
 
 
@@ -114,6 +140,16 @@ class Variable:
             varying = [axis for axis, extent in enumerate(form.valid) if extent is None]
             self._extents = {axis: allocate(f"{name}_valid{axis}", INT64, (), "variable") for axis in varying}
 
+    def holding(self, form: Form) -> Variable | None:
+        """The same memory, if it suits the form."""
+        if self.varies_in_extent or without_originals(form) != without_originals(self.form):
+            return None
+        twin = copy(self)
+        twin.form = form
+        if isinstance(form, SequenceForm):
+            twin._items = [item.holding(part) or item for item, part in zip(self._items, form.items, strict=True)]
+        return twin
+
     @property
     def varies_in_extent(self) -> bool:
         return bool(self._extents) or any(item.varies_in_extent for item in self._items)
@@ -124,9 +160,11 @@ class Variable:
                 value = public(read_whole(self._buffer))
                 give_name(value, self.name)
                 return value
-            case TensorForm(dtype, shape, valid):
+            case TensorForm(dtype, shape, valid, originals):
                 extents = (self._extent(axis, shape[axis]) if e is None else e for axis, e in enumerate(valid))
-                return read_whole(self._buffer, dtype, tuple(extents))
+                value = read_whole(self._buffer, dtype, tuple(extents))
+                current().rebound[value] = originals
+                return value
             case SequenceForm(kind):
                 return kind(item.load() for item in self._items)
         return self.form.value

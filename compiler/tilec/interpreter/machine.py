@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tilec.diagnostics import InternalError
+from tilec.diagnostics import InternalError, Span
 from tilec.interpreter.promises import Promise
 from tilec.interpreter.unwritten import Unwritten, box
 from tilec.ir import tile
-from tilec.ir.index import Index, Shape, Symbol
+from tilec.ir.index import Index, Shape, Symbol, wrap
 from tilec.ir.memory import Buffer, Window
 from tilec.ops.checks import OUT_OF_RANGE
 from tilec.ops.primitives import Array, Extents, Key, window_key
@@ -49,6 +49,7 @@ class _Machine:
         self._values: dict[tile.Value, Array] = {}
         self._unwritten = Unwritten(self._arrays, self._values)
         self._promises: list[Promise] = []
+        self._warned: set[Span] = set()
 
     def run(self, function: tile.Function) -> None:
         for result in function.signature.results:
@@ -60,7 +61,7 @@ class _Machine:
                 self._unwritten.check_delivered(buffer)
 
     def _index(self, index: Index) -> int:
-        return index.evaluate(self._symbols)
+        return wrap(index.evaluate(self._symbols))
 
     def _indices(self, indices: Shape) -> Extents:
         return tuple(map(self._index, indices))
@@ -175,6 +176,10 @@ class _Machine:
 
     def _write(self, write: tile.Write) -> None:
         extents, buffer = self._indices(write.extents), write.window.buffer
+        for loss in write.losses:
+            if loss.span not in self._warned and (message := loss.warning(self._symbols)):
+                self._warned.add(loss.span)
+                loss.span.warn(message)
         if 0 in extents:
             return
         key = self._access(write.window, extents, write.combine or "write", write)

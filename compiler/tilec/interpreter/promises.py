@@ -38,6 +38,8 @@ class Promise:
         if buffer in self.private:
             return
         touches = self._first[buffer]
+        if buffer.role == "variable" and kind == "write":  # a name that is bound anew carries nothing over
+            touches.clear()
         for other, first in touches.items():
             if (other != kind or kind == "write") and (earliest := first[key].min(initial=_NEVER)) < self.iteration:
                 raise KernelError(

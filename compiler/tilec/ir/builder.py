@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
 from tilec import limits
 from tilec.diagnostics import CompileError, Span
-from tilec.ir.dtypes import DType
-from tilec.ir.index import Index, Shape, Symbol, at_most
-from tilec.ir.tile import Op, Requirement, Statement, Tiles, Value
+from tilec.ir.dtypes import INT64, DType
+from tilec.ir.index import Atom, Index, Shape, Symbol, at_most, index
+from tilec.ir.memory import Buffer
+from tilec.ir.tile import INDEX, Let, Op, Requirement, Statement, Tiles, Value
 
+_LONGEST_SIZE = 60
 _current: ContextVar[Builder] = ContextVar("builder")
 
 
@@ -24,8 +26,16 @@ def current() -> Builder:
 
 
 class Builder:
-    def __init__(self, span: Span, world_size: Callable[[], int]) -> None:
+    def __init__(self, span: Span, world_size: Callable[[], int], parameters: Collection[Buffer] = ()) -> None:
         self.span = span
+        self.parameters = parameters
+        self.axes = {size.atom for buffer in parameters for size in buffer.shape if isinstance(size.atom, Symbol)}
+        self.assumed_tame: dict[Index, None] | None = None  # None if the build must suit any sizes
+        self.reaches: dict[Atom, tuple[Index | None, Index | None]] = {}
+        self.fitting: set[Index] = set()  # the sizes that a call is refused for, should they wrap
+        self.derived: dict[Symbol, Index] = {}
+        self.rebound: dict[Value, frozenset[Buffer]] = {}  # copies that names stand for, and of which tensors
+        self.warnings: list[tuple[Span, str]] = []
         self.world_size = world_size  # asked only when needed, as the answer may start MPI
         self.rank_symbol: Symbol | None = None
         self.tiles = Tiles()
@@ -33,7 +43,7 @@ class Builder:
         self.requirements: list[Requirement] = []
         self.depth = 0
         self.loop_ends: dict[Index, tuple[Index, Index, Index, Index]] = {}  # by index: variable, start, stop, step
-        self._emitted = 0
+        self.emitted = 0
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -61,8 +71,8 @@ class Builder:
         return self.rank_symbol
 
     def emit(self, statement: Statement) -> None:
-        self._emitted += 1
-        if self._emitted > limits.OPERATIONS:
+        self.emitted += 1
+        if self.emitted > limits.OPERATIONS:
             raise CompileError(
                 f"the kernel unrolls past the limit of {limits.OPERATIONS} operations",
                 "`for` over a constant range is unrolled; write loop(...) for a run-time loop",
@@ -72,9 +82,24 @@ class Builder:
     def value(
         self, op: Op, operands: tuple[Value, ...], dtype: DType, shape: Shape, valid: Shape, **attributes: Any
     ) -> Value:
+        shape = tuple(self.compact(size) for size in shape)
+        valid = tuple(self.compact(extent, size) for extent, size in zip(valid, shape, strict=True))
         value = Value(op, operands, attributes, dtype, shape, valid, self.span, self.tiles)
         self.emit(value)
         return value
+
+    def compact(self, extent: Index, size: Index | None = None, longest: int = _LONGEST_SIZE) -> Index:
+        """An extent, as one symbol if it has grown long: each slice, concat or reshape of a chain would double it."""
+        if extent.size <= longest or extent == size:
+            return extent
+        if size is None or (extent.at_launch and extent.size > _LONGEST_SIZE):
+            known = (symbol for symbol, meaning in self.derived.items() if meaning == extent)
+            symbol = next(known, None) or Symbol("size", 0, size, at_launch=True)
+            self.derived[symbol] = extent
+        else:
+            symbol = Symbol("extent", 0, size)
+            self.emit(Let(symbol, self.value(INDEX, (), INT64, (), (), index=extent), self.span))
+        return index(symbol)
 
     def require(self, left: Index, relation: Literal["==", ">="], right: Index, reason: str, hint: str = "") -> None:
         """Proves a fact about shapes now, refutes it now, or leaves it to be checked at each call."""

@@ -76,6 +76,13 @@ BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in DTYPES.values()}
 SCALAR_TYPES = {"float": FP64, "int": INT64, "bool": BOOL}
 
 
+def holding_both(a: DType, b: DType) -> DType:
+    """The smallest dtype that holds the values of both, or comes nearest to that."""
+    if BF16 in (a, b) and a is not b:
+        return holding_both(a.held, b.held)
+    return BY_NUMPY_NAME[np.promote_types(a.numpy, b.numpy).name]
+
+
 def identity(combine: str, dtype: DType) -> Number:
     """The value that `combine` leaves any other unchanged with. For a float sum that is -0.0, not 0.0."""
     if combine == "add":

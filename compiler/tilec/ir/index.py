@@ -1,7 +1,10 @@
-"""The index algebra: 64-bit polynomials over symbols, minima, maxima and floor quotients.
+"""The index algebra: polynomials over symbols, minima, maxima and floor quotients.
 
 Shapes, valid shapes, offsets, loop bounds and addresses are all an `Index`. Symbols carry their range, so
 `nonnegative` can prove facts, and `minimum` and `maximum` drop the arguments that cannot win.
+
+The algebra is that of all integers, and kernels compute it modulo 2^64. So whatever is compared, divided or used as a
+bound must be known to fit in 64 bits, or be `wrapped`. For an author's integers, `ops/wrapping.py` sees to that.
 """
 
 from __future__ import annotations
@@ -38,9 +41,9 @@ class Symbol:
 
 
 class Compound:
-    """The minimum or maximum of indices, or the floor quotient of two (0 if the divisor is)."""
+    """The minimum or maximum of indices, the floor quotient of two (0 if the divisor is), or one cut to 64 bits."""
 
-    def __init__(self, kind: Literal["min", "max", "div"], args: tuple[Index, ...]) -> None:
+    def __init__(self, kind: Literal["min", "max", "div", "wrap"], args: tuple[Index, ...]) -> None:
         self.kind = kind
         self.args = args
         self.symbols: frozenset[Symbol] = frozenset().union(*(arg.symbols for arg in args))
@@ -84,7 +87,7 @@ class Index:
         self.symbols: frozenset[Symbol] = frozenset()
         self.size: int = 0
         for monomial, coefficient in terms.items():
-            if coefficient := wrap(coefficient):
+            if coefficient:
                 key, symbols, size = _measure(monomial)
                 keyed.append((key, coefficient, monomial))
                 self.symbols |= symbols
@@ -99,7 +102,7 @@ class Index:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self.terms == other.terms if isinstance(other, Index) else self.constant == other
+        return self.terms == other.terms if isinstance(other, Index) else other is not None and self.constant == other
 
     def __add__(self, other: IndexLike) -> Index:
         return _sum(self, index(other), 1)
@@ -127,9 +130,8 @@ class Index:
         if by == 0 or self == 0:
             return ZERO
         if by is not None and self.constant is not None:
-            return index(self.constant // by)
-        # Data may wrap around when multiplied, so only ranged symbols are divided through.
-        if by is not None and by > 0 and all(symbol.lower is not None for symbol in self.symbols):
+            return index(wrap(self.constant // by))
+        if by is not None and by > 0:
             whole = Index({m: c // by for m, c in self.terms.items() if c % by == 0})
             rest = self - whole * by
             if rest.constant is not None:
@@ -202,7 +204,12 @@ class Index:
             for atom in monomial:
                 term *= values[atom] if isinstance(atom, Symbol) else _evaluate_compound(atom, values)
             total += term
-        return wrap(total)
+        return total
+
+    def modulo_64_bits(self) -> Index:
+        """With coefficients that a machine can hold."""
+        whole = atom.args[0] if isinstance(atom := self.atom, Compound) and atom.kind == "wrap" else self
+        return Index({monomial: wrap(coefficient) for monomial, coefficient in whole.terms.items()})
 
 
 IndexLike = Index | Atom | int
@@ -254,14 +261,24 @@ def _substitute_atom(atom: Atom, values: Mapping[Symbol, Index]) -> Index:
     if values.keys().isdisjoint(atom.symbols):
         return index(atom)
     args = [arg.substitute(values) for arg in atom.args]
+    if atom.kind == "wrap":
+        return wrapped(args[0])
     return args[0] // args[1] if atom.kind == "div" else _extreme(atom.kind, tuple(args))
 
 
 def _evaluate_compound(atom: Compound, values: Mapping[Symbol, int]) -> int:
     args = [arg.evaluate(values) for arg in atom.args]
+    if atom.kind == "wrap":
+        return wrap(args[0])
     if atom.kind == "div":
         return wrap(args[0] // args[1]) if args[1] else 0
     return min(args) if atom.kind == "min" else max(args)
+
+
+def wrapped(value: Index) -> Index:
+    """The value cut to 64 bits, as an atom of which the prover knows nothing."""
+    value = value.modulo_64_bits()
+    return value if value.constant is not None else index(Compound("wrap", (value,)))
 
 
 def product(factors: Iterable[IndexLike]) -> Index:
@@ -353,6 +370,8 @@ class _Proof:
         if isinstance(atom, Symbol):
             bound = atom.lower if rising else atom.upper
             return bound is not None and self.holds(factor * bound + rest)
+        if atom.kind == "wrap":
+            return False
         if atom.kind != "div":
             cases = (self.holds(factor * arg + rest) for arg in atom.args)
             return all(cases) if _needs_all(atom, rising) else any(cases)

@@ -73,6 +73,8 @@ class _Printer:
             for result in signature.results
         )
         yield f"kernel {signature.name}({parameters}){f' -> ({results})' if results else ''}:"
+        for symbol, size in signature.derived:
+            yield f"    size {self.show(symbol)} = {self.show(size)}"
         for requirement in signature.requirements:
             yield f"    require {self.show(requirement.left)} {requirement.relation} {self.show(requirement.right)}"
         yield from self._block(function.body)

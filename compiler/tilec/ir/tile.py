@@ -15,6 +15,9 @@ from tilec.ir.dtypes import DType
 from tilec.ir.index import Index, Shape, Symbol
 from tilec.ir.memory import Buffer, Window
 
+LARGEST_AXIS = 1 << 48  # of a tensor that lies in memory
+TAME = 1 << 61  # integers up to this can be added and subtracted without a thought for wrapping
+
 
 @dataclass(frozen=True)
 class Tiles:
@@ -38,6 +41,9 @@ class Op:
     meaning: Callable[..., Any] = field(repr=False)
     cost: int = 0
     source: Callable[[Value, Shape], Shape] | None = field(default=None, repr=False)
+
+
+INDEX = Op("index", "leaf", lambda _, __, index: index)
 
 
 @dataclass(eq=False, repr=False)
@@ -65,6 +71,21 @@ class Alloc:
     span: Span
 
 
+@dataclass(frozen=True)
+class Loss:
+    """A way in which a write does less than its author may think. It does if all the tests are positive."""
+
+    tests: Shape
+    template: str
+    values: Shape
+    span: Span
+
+    def warning(self, symbols: Mapping[Symbol, int]) -> str | None:
+        if all(test.evaluate(symbols) > 0 for test in self.tests):
+            return self.template.format(*(value.evaluate(symbols) for value in self.values))
+        return None
+
+
 @dataclass(frozen=True, eq=False)
 class Write:
     """Stores the box `extents` of a value, which fits both, or folds it in with the op `combine`."""
@@ -75,6 +96,7 @@ class Write:
     span: Span
     tiles: Tiles
     combine: str | None = None
+    losses: tuple[Loss, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,6 +226,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Signature:
+    """`derived` names long sizes, in order. A call in which one of `assumed_tame` passes TAME needs another build."""
+
     name: str
     span: Span
     parameters: tuple[Parameter, ...]
@@ -212,6 +236,9 @@ class Signature:
     requirements: tuple[Requirement, ...]
     written: frozenset[Buffer]
     rank: Symbol | None = None
+    derived: tuple[tuple[Symbol, Index], ...] = ()
+    assumed_tame: tuple[Index, ...] = ()
+    losses: tuple[Loss, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -262,6 +289,7 @@ def indices_of(statement: Statement) -> Iterator[Index]:
                 yield from (p for p in (parts if isinstance(parts, tuple) else [parts]) if isinstance(p, Index))
         case Write():
             yield from statement.window.offsets + statement.extents
+            yield from (index for loss in statement.losses for index in loss.tests + loss.values)
         case Scatter():
             yield from statement.extents
         case Loop():

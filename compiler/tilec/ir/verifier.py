@@ -21,6 +21,7 @@ def verify(function: tile.Function) -> None:
     arguments += [buffer for result in signature.results for buffer in (result.buffer, *(result.valid or ()))]
     arguments += [symbol for parameter in signature.parameters for size in parameter.axes for symbol in size.symbols]
     arguments += [symbol for symbol in (signature.rank, *(p.symbol for p in signature.parameters)) if symbol]
+    arguments += [symbol for symbol, _ in signature.derived]
     _Verifier(signature, arguments).block(function.body, in_loop=False)
 
 

@@ -15,6 +15,7 @@ from tilec import limits
 from tilec.frontend.objects import Axis, Scalar, Tensor
 from tilec.frontend.staging import ScalarKind, TensorKind
 from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, DTYPES, FP64, INT64, DType, Number
+from tilec.ir.tile import LARGEST_AXIS
 from tilec.launch import keys, torch_tensors
 from tilec_runtime.errors import ArgumentError
 
@@ -126,7 +127,9 @@ def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tu
             )
         return None if declared is Axis.DYNAMIC or (declared is None and size != 1) else size
 
-    return TensorKind(operand.dtype, tuple(map(axis, range(len(shape)), shape)), operand.has_unit_stride)
+    return TensorKind(
+        operand.dtype, tuple(map(axis, range(len(shape)), shape)), operand.has_unit_stride, max(shape) > LARGEST_AXIS
+    )
 
 
 def _as_number(name: str, value: Any) -> Number:

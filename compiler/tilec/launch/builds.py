@@ -20,6 +20,7 @@ from tilec.ir.index import Symbol
 from tilec.ir.memory import Buffer
 from tilec.launch.arguments import Arguments
 from tilec.launch.options import Options
+from tilec.launch.sizes import may_wrap
 from tilec.ops.reshapes import assume_dense
 from tilec_runtime import launch, sanitizers
 from tilec_runtime.errors import ArgumentError, KernelError
@@ -103,12 +104,16 @@ class Builds:
         self._reshapes = False  # once it does, contiguous tensors get a build of their own
         self._asks_for_ranks = False  # until it does, MPI is left alone
 
-    def get(self, arguments: Arguments, options: Options) -> Build:
+    def get(self, arguments: Arguments, options: Options, *, any_sizes: bool = False) -> Build:
+        build = self._get(arguments, options, any_sizes)
+        return self._get(arguments, options, True) if may_wrap(build.function.signature, arguments) else build
+
+    def _get(self, arguments: Arguments, options: Options, any_sizes: bool) -> Build:
         contiguous = tuple(name for name, tensor in arguments.tensors.items() if tensor.array.flags.c_contiguous)
 
         def key() -> tuple[Hashable, ...]:
             ranks = options.group.size if self._asks_for_ranks else None
-            return (*arguments.keys.values(), ranks, contiguous if self._reshapes else None)
+            return (*arguments.keys.values(), ranks, any_sizes, contiguous if self._reshapes else None)
 
         if build := self._builds.get(key()):
             return build
@@ -116,13 +121,13 @@ class Builds:
             if key() not in self._builds:
                 if len(self._builds) >= _BUILDS_KEPT:
                     del self._builds[next(iter(self._builds))]
-                build = Build(self._stage(arguments, options))
+                build = Build(self._stage(arguments, options, any_sizes))
                 self._reshapes |= assume_dense(build.function, contiguous)
                 self._builds[key()] = build
                 self._warn_of_many(arguments)
             return self._builds[key()]
 
-    def _stage(self, arguments: Arguments, options: Options) -> tile.Function:
+    def _stage(self, arguments: Arguments, options: Options, any_sizes: bool) -> tile.Function:
         def world_size() -> int:
             self._asks_for_ranks = True
             return options.group.size
@@ -134,7 +139,7 @@ class Builds:
             except CompileError as error:
                 raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
         try:
-            return stage(translator.value(self._definition, self._name), kinds, world_size)
+            return stage(translator.value(self._definition, self._name), kinds, world_size, any_sizes=any_sizes)
         except CompileError as error:  # Its message knows dynamic sizes only by name.
             error.arguments = [
                 f"{name}: {kinds[name].dtype} {list(t.array.shape)}" for name, t in arguments.tensors.items()

@@ -30,6 +30,8 @@ class Call:
         for buffer in self.written:
             aliasing.check_writable(self.given[buffer])
 
+        if not options.interprets:  # which sees them all, as it runs
+            sizes.warn_of_losses(signature, self.symbols)
         self.compiled = None if options.interprets else build.compiled(options)
         aliasing.separate(self.given, self.written, self.compiled.emitted.in_place if self.compiled else ())
 

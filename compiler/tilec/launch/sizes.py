@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tilec.ir.index import Index, Symbol
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import Requirement, Signature
+from tilec.ir.tile import TAME, Requirement, Signature
 from tilec.launch.arguments import Arguments, Array
 from tilec.launch.options import Options
 from tilec_runtime.errors import ArgumentError
@@ -14,18 +14,37 @@ from tilec_runtime.errors import ArgumentError
 Symbols = dict[Symbol, int]
 
 
-def bind_sizes(signature: Signature, arguments: Arguments, options: Options) -> Symbols:
-    symbols: Symbols = {signature.rank: options.group.rank} if signature.rank else {}
+def _given(signature: Signature, arguments: Arguments) -> Symbols:
+    symbols: Symbols = {}
     for parameter in signature.parameters:
         if parameter.symbol:
             symbols[parameter.symbol] = int(arguments.scalars[parameter.name])
         elif parameter.axes:
             _bind(symbols, parameter.axes, arguments.tensors[parameter.name].array.shape)
+    return symbols
+
+
+def may_wrap(signature: Signature, arguments: Arguments) -> bool:
+    """Whether these sizes are larger than the build assumes."""
+    symbols = _given(signature, arguments) if signature.assumed_tame else {}
+    return any(magnitude.evaluate(symbols) > TAME for magnitude in signature.assumed_tame)
+
+
+def bind_sizes(signature: Signature, arguments: Arguments, options: Options) -> Symbols:
+    symbols = _given(signature, arguments) | ({signature.rank: options.group.rank} if signature.rank else {})
+    for symbol, size in signature.derived:
+        symbols[symbol] = size.evaluate(symbols)
     for requirement in signature.requirements:
         left, right = requirement.left.evaluate(symbols), requirement.right.evaluate(symbols)
         if not (left == right if requirement.relation == "==" else left >= right):
             raise _unmet(requirement, signature, arguments, symbols)
     return symbols
+
+
+def warn_of_losses(signature: Signature, symbols: Symbols) -> None:
+    for loss in signature.losses:
+        if message := loss.warning(symbols):
+            loss.span.warn(message)
 
 
 def bind_strides(symbols: Symbols, buffer: Buffer, array: Array) -> None:
@@ -42,6 +61,7 @@ def sizing_scalars(signature: Signature) -> frozenset[str]:
     """The Scalar parameters whose values decide the shape of a result, or whether a call is allowed."""
     indices = [side for requirement in signature.requirements for side in (requirement.left, requirement.right)]
     indices += [size for result in signature.results for size in result.buffer.shape]
+    indices += [size for _, size in signature.derived]
     used = {symbol for index in indices for symbol in index.symbols}
     return frozenset(parameter.name for parameter in signature.parameters if parameter.symbol in used)
 

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 from tilec.ir.dtypes import BOOL
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise import Elementwise, cast, kind_of
-from tilec.ops.operands import scalar_kind
+from tilec.ops.operands import as_index, public_index, scalar_kind
+from tilec.ops.wrapping import rounded_up
 
 
 class Unary(Protocol):
@@ -91,10 +92,8 @@ def remainder(a: Any, b: Any) -> Any:
 
 def ceildiv(a: Any, b: Any) -> Any:
     """a / b, rounded up."""
-    if scalar_kind(a) == "int" and type(b) is int and b > 0:
-        return floor_div(add(a, b - 1), b)
     if scalar_kind(a) == scalar_kind(b) == "int":  # stays an index expression, so it can size a tensor
-        return neg(floor_div(neg(a), b))
+        return public_index(rounded_up(as_index(a, "an integer"), ew.checked_divisor(b)))
     return add(floor_div(a, b), cast(ne(remainder(a, b), 0), ew.unify("ceildiv", (a, b), ew.NUMBERS)[0]))
 
 

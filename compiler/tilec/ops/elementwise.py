@@ -18,11 +18,12 @@ from tilec.ir import index as algebra
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, FP32, INT32, INT64, SCALAR_TYPES, DType
 from tilec.ir.index import ONE, Index, Shape
-from tilec.ir.tile import Op, Value
+from tilec.ir.tile import INDEX, Op, Value
 from tilec.ops import checks
 from tilec.ops.operands import (
     as_dtype,
     as_index,
+    as_integer,
     as_scalar,
     as_tensor,
     describe,
@@ -32,7 +33,8 @@ from tilec.ops.operands import (
     same_dtype,
     scalar_kind,
 )
-from tilec.ops.primitives import CONSTANT, INDEX, Array, broadcast, compute, constant, converted, crop
+from tilec.ops.primitives import CONSTANT, Array, broadcast, compute, constant, converted, crop
+from tilec.ops.wrapping import exact
 
 FLOATS, INTEGERS, NUMBERS = ("float",), ("int",), ("int", "float")
 BITS, ANY = ("bool", "int"), ("bool", "int", "float")
@@ -47,7 +49,7 @@ class Elementwise:
 
     def __call__(self, *arguments: Any) -> Any:
         if self.on_indices and all(scalar_kind(argument) == "int" for argument in arguments):
-            return public_index(self.on_indices(*(as_index(argument, "an integer") for argument in arguments)))
+            return public_index(self.on_indices(*(as_integer(argument, "an integer") for argument in arguments)))
         dtype, operands = unify(self.op.name, arguments, self.takes)
         return public(self.of(operands, dtype))
 
@@ -74,6 +76,10 @@ def _maths(name: str, meaning: Callable[[Array], Any], cost: int) -> Elementwise
     return _entry(name, lambda x: np.asarray(meaning(x.astype(np.float64))).astype(x.dtype), FLOATS, cost)
 
 
+def _ordered(operation: Callable[[Index, Index], Index]) -> Callable[[Index, Index], Index]:
+    return lambda a, b: operation(exact(a), exact(b))
+
+
 def _sigmoid(x: Array) -> Any:
     small = np.exp(-np.abs(x))
     return np.where(x < 0, small, 1) / (1 + small)
@@ -98,15 +104,15 @@ ADD = _entry("add", np.add, NUMBERS, on_indices=operator.add)
 SUB = _entry("sub", np.subtract, NUMBERS, on_indices=operator.sub)
 MUL = _entry("mul", np.multiply, NUMBERS, on_indices=operator.mul)
 DIV = _entry("div", np.divide, FLOATS, 8)
-FLOOR_DIV = _entry("floor_div", np.floor_divide, NUMBERS, 20, on_indices=operator.floordiv)
-REMAINDER = _entry("remainder", np.remainder, NUMBERS, 20, on_indices=operator.mod)
+FLOOR_DIV = _entry("floor_div", np.floor_divide, NUMBERS, 20, on_indices=_ordered(operator.floordiv))
+REMAINDER = _entry("remainder", np.remainder, NUMBERS, 20, on_indices=_ordered(operator.mod))
 POW = _entry("pow", _power, NUMBERS, 60)
 FMA = _entry("fma", lambda a, b, c: _libm_fma(a.dtype)(a, b, c), FLOATS)
-MAXIMUM = _entry("maximum", np.maximum, NUMBERS, on_indices=algebra.maximum)
-MINIMUM = _entry("minimum", np.minimum, NUMBERS, on_indices=algebra.minimum)
+MAXIMUM = _entry("maximum", np.maximum, NUMBERS, on_indices=_ordered(algebra.maximum))
+MINIMUM = _entry("minimum", np.minimum, NUMBERS, on_indices=_ordered(algebra.minimum))
 WHERE = _entry("where", np.where, ANY)
 NEG = _entry("neg", np.negative, NUMBERS, on_indices=operator.neg)
-ABS = _entry("abs", np.abs, NUMBERS, on_indices=lambda a: algebra.maximum(a, -a))
+ABS = _entry("abs", np.abs, NUMBERS, on_indices=lambda a: algebra.maximum(exact(a), exact(-a)))
 SIGN = _entry("sign", np.sign, NUMBERS, 2)
 FLOOR = _entry("floor", np.floor, FLOATS)
 CEIL = _entry("ceil", np.ceil, FLOATS)
@@ -212,11 +218,16 @@ def check_where_used(condition: Value, result: Value, template: str, *values: Va
     checks.check(crop(condition, result.shape, result.valid) if condition.rank else condition, template, *values)
 
 
+def checked_divisor(number: Any) -> Index:
+    divisor = as_index(number, "the divisor")
+    if not algebra.at_most(1, divisor):
+        checks.check(as_scalar(NE(number, 0), "the test"), "integer division by zero")
+    return divisor
+
+
 def divide_whole(entry: Elementwise, a: Any, b: Any) -> Any:
     if scalar_kind(a) == scalar_kind(b) == "int":
-        divisor = as_index(b, "the divisor")
-        if not algebra.at_most(1, divisor):
-            checks.check(as_scalar(NE(b, 0), "the test"), "integer division by zero")
+        checked_divisor(b)
         return entry(a, b)
     dtype, operands = unify(entry.op.name, (a, b), NUMBERS)
     result = entry.of(operands, dtype)

@@ -77,7 +77,7 @@ def index_select(t: Any, dim: int, index: Any) -> Any:
 def _as_source(src: Any, target: Buffer, shape: Shape) -> Value:
     if not is_tensor(src):
         return broadcast(scalar_like(src, target.dtype), shape)
-    same_dtype([target, src], "a write")
+    same_dtype([target, src], "a write", target.dtype)
     if src.rank != target.rank:
         raise CompileError(f"src is {describe(src)}, but the destination has rank {target.rank}")
     return as_tensor(src, "src")

@@ -14,7 +14,17 @@ from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, ceildiv, index, max
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.checks import check_at_most, check_position
-from tilec.ops.operands import as_axis, as_index, as_indices, as_shape, as_tensor, compact, describe, public, same_dtype
+from tilec.ops.operands import (
+    as_axis,
+    as_index,
+    as_integers,
+    as_shape,
+    as_tensor,
+    describe,
+    public,
+    require_fit,
+    same_dtype,
+)
 from tilec.ops.primitives import (
     Array,
     Extents,
@@ -27,6 +37,7 @@ from tilec.ops.primitives import (
     iota,
 )
 
+_LONGEST_EXTENT = 24
 _FILL_FIRST = "call fillpad() first, so that the tile is fully valid"
 
 
@@ -74,8 +85,8 @@ def _split(value: Value, axis: int, outer: Index, inner: Index) -> Value:
     if rows is None:
         problem = "reshape splits {} valid elements into rows of {}"
         check_at_most(minimum(extent % inner, extent - inner), 0, problem, extent, inner, hint=_FILL_FIRST)
-        rows = compact(minimum(outer, maximum(0, ceildiv(extent, inner))), outer)
-        columns = compact(minimum(extent, inner), inner)
+        rows = current().compact(minimum(outer, maximum(0, ceildiv(extent, inner))), outer, _LONGEST_EXTENT)
+        columns = current().compact(minimum(extent, inner), inner, _LONGEST_EXTENT)
     shape, valid = _spliced(value.shape, axis, 1, outer, inner), _spliced(value.valid, axis, 1, rows, columns)
     return current().value(SPLIT, (value,), value.dtype, shape, valid, axis=axis)
 
@@ -98,7 +109,7 @@ def _without_unit_axes(shape: Shape) -> list[int]:
 def reshape(t: Any, shape: Any) -> Any:
     """The same elements, row by row, in another shape. One size may be -1."""
     value = as_tensor(t, "what is reshaped")
-    sizes = list(as_indices(shape if isinstance(shape, list | tuple) else [shape], "the shape"))
+    sizes = list(as_integers(shape if isinstance(shape, list | tuple) else [shape], "the shape"))
     total = product(value.shape)
     if sizes.count(index(-1)) == 1:
         known = product(size for size in sizes if size != -1)
@@ -162,7 +173,7 @@ def squeeze(t: Any, dim: int) -> Any:
 def expand(t: Any, shape: Any) -> Any:
     """Repeats axes of size 1, and adds leading ones, up to `shape`. A size of -1 keeps that axis."""
     value = as_tensor(t, "what is expanded")
-    sizes = as_indices(shape, "the shape")
+    sizes = as_integers(shape, "the shape")
     lead = len(sizes) - value.rank
     target = as_shape(
         [value.shape[k - lead] if size == -1 and 0 <= lead <= k else size for k, size in enumerate(sizes)]
@@ -199,6 +210,7 @@ def concat(ts: Any, dim: int = 0) -> Any:
             problem = "concat follows parts with only {} of {} elements valid"
             check_at_most(minimum(size - extent, part.valid[axis]), 0, problem, extent, size, hint=_FILL_FIRST)
         size, extent = size + part.shape[axis], extent + part.valid[axis]
+    require_fit(size, "the joined shape")
     valid = tuple(extent if k == axis else common_extent(parts, k) for k in range(first.rank))
     return current().value(CONCAT, tuple(parts), dtype, _spliced(first.shape, axis, 1, size), valid, axis=axis)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import INT8, INT32, DType
+from tilec.ir.dtypes import FP32, INT8, INT32, DType, holding_both
 from tilec.ir.index import Index, minimum
 from tilec.ir.tile import Op, Value
 from tilec.ops.elementwise import common_shape
@@ -42,9 +42,12 @@ def _operand(t: Any, transposed: Any, name: str) -> Value:
 def matmul(a: Any, b: Any, out_dtype: Any = None, a_trans: bool = False, b_trans: bool = False) -> Any:
     """The product of the last two axes; leading axes batch and broadcast. It sums in fp32, fp64 or (int8) int32."""
     left, right = _operand(a, a_trans, "a"), _operand(b, b_trans, "b")
-    dtype = same_dtype([a, b], "matmul")
-    if dtype.kind != "float" and dtype is not INT8:
-        raise CompileError(f"matmul takes floats and int8, not {dtype}", "convert first, as in cast(t, DT_FP32)")
+    common = holding_both(a.dtype, b.dtype)
+    usable = common if common.kind == "float" or common is INT8 else holding_both(common, FP32)
+    dtype = same_dtype([a, b], "matmul", usable)
+    if dtype is not usable:
+        hint = f"convert both operands with cast(t, DT_{usable.name.upper()})"
+        raise CompileError(f"matmul takes floats and int8, not {dtype}", hint)
     shapes = (f"{list(t.shape)}{' transposed' * bool(flip)}" for t, flip in ((a, a_trans), (b, b_trans)))
     reason = "the inner sizes differ in the product of {} and {}".format(*shapes)
     current().require(right.shape[-2], "==", left.shape[-1], reason, "a_trans and b_trans transpose an operand")

@@ -7,21 +7,21 @@ written is a `Buffer`, and any other tensor is a `Value`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from tilec import limits
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import BOOL, FP64, INT64, SCALAR_TYPES, DType
-from tilec.ir.index import ZERO, Index, Shape, Symbol, index
+from tilec.ir.dtypes import BOOL, FP64, INT64, SCALAR_TYPES, DType, holding_both
+from tilec.ir.index import ZERO, Index, Shape, Symbol, index, wrap
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import Let, Value
-from tilec.ops.primitives import CONSTANT, INDEX, constant, converted, from_index, read_whole
+from tilec.ir.tile import INDEX, Let, Value
+from tilec.ops.primitives import CONSTANT, constant, converted, from_index, read_whole
+from tilec.ops.wrapping import exact, is_tame
 
-# Past these an integer becomes one opaque symbol: proofs assume no wrap-around, and expressions must stay small.
-_LARGEST_COEFFICIENT = 1 << 40
+# Past this an integer becomes one opaque symbol, as expressions must stay small.
 _LARGEST_EXPRESSION = 60
-_LARGEST_EXTENT = 24
 
 
 def is_tensor(thing: object) -> bool:
@@ -66,6 +66,11 @@ def as_tensor(thing: Any, what: str) -> Value:
 def as_writable(thing: Any, what: str) -> Buffer:
     tensor = as_storage(thing, what)
     if not isinstance(tensor, Buffer):
+        if tensor in current().rebound:
+            raise CompileError(
+                f"{what} was rebound under run-time control flow, as by a swap, so it is a copy and cannot be written",
+                "keep each name on one tensor and copy with a[:] = b, or keep both in one: t[step % 2, :] = ...",
+            )
         raise CompileError(
             f"{what} is a view or a computed value, which cannot be written",
             "write to a parameter or to a tensor made by tensor(), zeros(), ones() or full(); index it once: y[i, j]",
@@ -83,10 +88,16 @@ def as_scalar(thing: Any, what: str) -> Value:
         raise CompileError(f"{what} must be a number, not {describe(thing)}")
     if isinstance(thing, Value):
         return thing
-    return from_index(as_index(thing, what)) if kind == "int" else constant(thing, SCALAR_TYPES[kind])
+    return from_index(as_integer(thing, what)) if kind == "int" else constant(thing, SCALAR_TYPES[kind])
 
 
 def as_index(thing: Any, what: str) -> Index:
+    """An integer that may be compared and divided."""
+    return exact(as_integer(thing, what))
+
+
+def as_integer(thing: Any, what: str) -> Index:
+    """An integer that may have wrapped, and so is good only for sums and products."""
     if isinstance(thing, Index):
         return thing
     if type(thing) is not int:
@@ -97,16 +108,16 @@ def as_index(thing: Any, what: str) -> Index:
     return index(thing)
 
 
-def as_indices(things: Any, what: str, rank: int | None = None) -> Shape:
+def as_integers(things: Any, what: str, rank: int | None = None) -> Shape:
     if not isinstance(things, list | tuple):
         raise CompileError(f"{what} must be a list of integers, not {describe(things)}")
     if rank is not None and len(things) != rank:
         raise CompileError(f"{what} has {len(things)} entries, but the tensor has rank {rank}")
-    return tuple(as_index(thing, f"each entry of {what}") for thing in things)
+    return tuple(as_integer(thing, f"each entry of {what}") for thing in things)
 
 
 def as_shape(things: Any, what: str = "the shape", rank: int | None = None) -> Shape:
-    shape = as_indices([things] if scalar_kind(things) == "int" else things, what, rank)
+    shape = as_integers([things] if scalar_kind(things) == "int" else things, what, rank)
     if not 1 <= len(shape) <= limits.RANK:
         raise CompileError(f"{what} has {len(shape)} axes, but a tensor has 1 to {limits.RANK}")
     for size in shape:
@@ -116,7 +127,16 @@ def as_shape(things: Any, what: str = "the shape", rank: int | None = None) -> S
                 "give the largest size as the shape, and the real extent as valid_shape",
             )
         current().require(size, ">=", ZERO, f"a size in {what} is negative")
+        require_fit(size, what)
     return shape
+
+
+def require_fit(size: Index, what: str) -> Index:
+    """A size never wraps: the call is refused instead."""
+    if not size.atom and not is_tame(size):
+        current().require(index(int(INT64.highest)), ">=", size, f"a size in {what} does not fit in 64 bits")
+        current().fitting.add(size)
+    return size
 
 
 def as_constant(thing: Any, kind: type, what: str) -> Any:
@@ -142,33 +162,28 @@ def as_dtype(thing: Any) -> DType:
     return thing
 
 
-def same_dtype(values: Sequence[Value | Buffer], what: str) -> DType:
+def same_dtype(values: Sequence[Value | Buffer], what: str, fixed: DType | None = None) -> DType:
+    """The hint converts to the `fixed` dtype, or else to one that loses nothing. Integers give way to floats."""
     first = values[0].dtype
-    for value in values:
-        if value.dtype is not first:
-            raise CompileError(
-                f"{what} needs one dtype, but got {describe(values[0])} and {describe(value)}",
-                f"convert one of them, as in cast(t, DT_{first.name.upper()})",
-            )
+    if other := next((value for value in values if value.dtype is not first), None):
+        floats = [value.dtype for value in values if value.dtype.kind == "float"]
+        wanted = fixed or reduce(holding_both, floats or [value.dtype for value in values])
+        wanted = wanted.held if len(floats) < len(values) and not fixed else wanted
+        others = " and the ".join(dict.fromkeys(value.dtype.name for value in values if value.dtype is not wanted))
+        raise CompileError(
+            f"{what} needs one dtype, but got {describe(values[0])} and {describe(other)}",
+            f"convert the {others} tensor with cast(t, DT_{wanted.name.upper()})",
+        )
     return first
 
 
 def public_index(value: Index) -> Index | int:
     """An integer as the author sees it."""
     if value.constant is not None:
-        return value.constant
-    if value.size > _LARGEST_EXPRESSION or any(abs(c) > _LARGEST_COEFFICIENT for c in value.terms.values()):
-        return _opaque(from_index(value))
-    return value
-
-
-def compact(extent: Index, size: Index) -> Index:
-    """A valid extent, as one symbol if it has grown long: each reshape of a ragged tile would double it."""
-    if extent.size <= _LARGEST_EXTENT:
-        return extent
-    symbol = Symbol("extent", 0, size)
-    current().emit(Let(symbol, from_index(extent), current().span))
-    return index(symbol)
+        return wrap(value.constant)
+    if value.size > _LARGEST_EXPRESSION:
+        return opaque(from_index(value))
+    return value if value.atom else value.modulo_64_bits()
 
 
 def public(value: Value) -> Any:
@@ -180,11 +195,11 @@ def public(value: Value) -> Any:
     if value.op is INDEX:
         return value.attributes["index"]
     if value.dtype.kind == "int":
-        return _opaque(converted(value, INT64))
+        return opaque(converted(value, INT64))
     return value if value.dtype is BOOL else converted(value, FP64)
 
 
-def _opaque(value: Value) -> Index:
+def opaque(value: Value) -> Index:
     symbol = Symbol("")
     current().emit(Let(symbol, value, current().span))
     return index(symbol)

@@ -13,7 +13,7 @@ from tilec.ir.builder import current
 from tilec.ir.dtypes import BF16, FP16, INT64, DType, Number
 from tilec.ir.index import ONE, ZERO, Index, Shape, minimum, product
 from tilec.ir.memory import Buffer, Window
-from tilec.ir.tile import Op, Value
+from tilec.ir.tile import INDEX, Op, Value
 
 Array = np.ndarray[Any, Any]
 Extents = tuple[int, ...]
@@ -62,7 +62,6 @@ def _arranged(valid: Extents, _: DType, array: Array, axes: tuple[int | None, ..
 
 
 CONSTANT = Op("constant", "leaf", lambda _, dtype, number: np.array(number, dtype.held.numpy))
-INDEX = Op("index", "leaf", lambda _, __, index: np.array(index, np.int64))
 IOTA = Op("iota", "leaf", lambda valid, _: np.arange(valid[0], dtype=np.int64))
 READ = Op("read", "leaf", lambda _, dtype, window: window.astype(dtype.held.numpy))
 CAST = Op("cast", "elementwise", lambda _, dtype, array: convert(array, dtype), cost=1)
@@ -82,6 +81,7 @@ def constant(number: Number, dtype: DType) -> Value:
 
 
 def from_index(index: Index) -> Value:
+    index = index.modulo_64_bits()
     if index.constant is not None:
         return constant(index.constant, INT64)
     return current().value(INDEX, (), INT64, (), (), index=index)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from tilec.diagnostics import CompileError
-from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, maximum, minimum
+from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, index, maximum, minimum
 from tilec.ir.memory import Buffer, Window
-from tilec.ir.tile import Value
+from tilec.ir.tile import Loss, Value
 from tilec.ops.checks import check_at_most, check_position
+from tilec.ops.clipping import beside_the_slice, past_the_end
 from tilec.ops.elementwise import scalar_like
-from tilec.ops.operands import as_index, as_tensor, as_writable, describe, is_tensor, public, same_dtype, valid_of
+from tilec.ops.operands import as_integer, as_tensor, as_writable, describe, is_tensor, public, same_dtype, valid_of
 from tilec.ops.primitives import arrange, read, take
 from tilec.ops.tiles import write
+from tilec.ops.wrapping import as_address, exact, is_tame, rounded_up
 
 
 @dataclass
@@ -26,44 +28,53 @@ class _Selection:
     steps: list[int] = field(default_factory=list)
     shape: list[Index] = field(default_factory=list)
     valid: list[Index] = field(default_factory=list)
+    lengths: list[Index] = field(default_factory=list)  # as written, not clipped to the tensor
     open_ended: list[bool] = field(default_factory=list)
     new_axes: list[int] = field(default_factory=list)
 
     def add_position(self, item: Any, extent: Index) -> None:
         if is_tensor(item):
             raise CompileError("a tensor cannot be a subscript", "use gather(), index_select() or where()")
-        position = as_index(item, "a subscript")
+        position = as_integer(item, "a subscript")
         if _counts_from_end(position):
             check_at_most(-position, extent, "index {} is out of range for {} valid elements", position, extent)
             position += extent
         else:
-            check_position(position, extent)
-        self.offsets.append(position)
+            check_position(exact(position), extent)
+        self.offsets.append(as_address(position))
 
     def add_slice(self, item: slice, size: Index, extent: Index) -> None:
         step = 1 if item.step is None else item.step
         if type(step) is not int or not 0 < step < 1 << 31:
             raise CompileError(f"a step must be a positive constant, not {describe(step)}")
-        start = ZERO if item.start is None else as_index(item.start, "the start of a slice")
-        stop = size if item.stop is None else as_index(item.stop, "the stop of a slice")
+        start = ZERO if item.start is None else as_integer(item.start, "the start of a slice")
+        stop = size if item.stop is None else as_integer(item.stop, "the stop of a slice")
         if _counts_from_end(start):
             start, stop = extent + start, extent if item.stop is None else stop
             offset = maximum(0, start)
         else:
-            check_at_most(0, start, "the offset {} is negative", start)
+            check_at_most(0, exact(start), "the offset {} is negative", start)
             offset = start
         if _counts_from_end(stop):
             stop += extent
-        elif not at_most(start, stop):
-            check_at_most(0, maximum(stop, -extent), "the stop {} is negative; only constants count from the end", stop)
-        length = stop - start
-        shape = ceildiv(maximum(0, length), step) if length.at_launch else size
+        elif not (at_most(start, stop) and is_tame(stop - start)):
+            problem = "the stop {} is negative; only constants count from the end"
+            check_at_most(0, maximum(exact(stop), -extent), problem, stop)
+        length = rounded_up(maximum(0, _distance(start, stop)), index(step))
+        shape = length if (stop - start).at_launch else size
         self.axes.append(len(self.offsets))
-        self.offsets.append(offset)
+        self.offsets.append(as_address(offset))
+        self.lengths.append(length)
         self.steps.append(step)
         self.shape.append(shape)
-        self.valid.append(ceildiv(maximum(0, minimum(stop - offset, extent - offset)), step))
+        self.valid.append(ceildiv(maximum(0, minimum(_distance(offset, stop), extent - exact(offset))), step))
         self.open_ended.append(item.start is not None and item.stop is None)
+
+
+def _distance(start: Index, stop: Index) -> Index:
+    """Neither is negative, so the difference of their exact values fits. That of their formulas may cancel more."""
+    length = stop - start
+    return exact(length) if length.at_launch or is_tame(length) else exact(stop) - exact(start)
 
 
 def _counts_from_end(position: Index) -> bool:
@@ -128,14 +139,25 @@ def set_item(target: Any, key: Any, source: Any, operation: Callable[[Any, Any],
     if operation is not None and not window.axes:
         # One element is updated as a tile of one, so that it keeps the tensor's arithmetic.
         window = Window(buffer, window.offsets, (buffer.rank - 1,), (1,))
-        selection = _Selection(axes=[0], shape=[ONE], valid=[ONE], open_ended=[False])
+        selection = _Selection(axes=[0], shape=[ONE], valid=[ONE], lengths=[ONE], open_ended=[False])
     if is_tensor(source):
-        same_dtype([buffer, source], "a write")
+        same_dtype([buffer, source], "a write", buffer.dtype)
         value = _fitted(as_tensor(source, "the value"), selection, updating=operation is not None)
     else:
         value = _fitted(scalar_like(source, buffer.dtype), selection, updating=True)
     extents = tuple(map(minimum, value.valid, selection.valid))
+    losses = list(_losses(window, value, selection, source))
     if operation is not None:
         value = operation(read(window, value.shape, extents), value if is_tensor(source) else source)
         same_dtype([buffer, value], "an update in place")
-    write(window, value, extents)
+    write(window, value, extents, losses)
+
+
+def _losses(window: Window, value: Value, selection: _Selection, source: Any) -> Iterator[Loss]:
+    """A number has no size of its own, and so fills whatever room there is."""
+    if is_tensor(source):
+        yield from past_the_end(window, value)
+        for axis, (length, room) in enumerate(zip(selection.lengths, selection.valid, strict=True)):
+            is_repeated = value is not source and value.valid[axis] == selection.shape[axis]
+            if not selection.open_ended[axis] and not is_repeated:
+                yield from beside_the_slice(value, axis, length, room)

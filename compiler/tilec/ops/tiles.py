@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +11,15 @@ from tilec.ir.builder import current
 from tilec.ir.dtypes import FP32, INT64, DType
 from tilec.ir.index import Shape, maximum, minimum
 from tilec.ir.memory import Buffer, Window
-from tilec.ir.tile import Alloc, Op, Value, Write
+from tilec.ir.tile import Alloc, Loss, Op, Value, Write
 from tilec.ops.checks import check_at_most
+from tilec.ops.clipping import past_the_end
 from tilec.ops.elementwise import cast, scalar_like
 from tilec.ops.layout import broadcast_exactly
 from tilec.ops.operands import (
     as_dtype,
     as_index,
-    as_indices,
+    as_integers,
     as_scalar,
     as_shape,
     as_storage,
@@ -30,6 +31,7 @@ from tilec.ops.operands import (
     valid_of,
 )
 from tilec.ops.primitives import Array, Extents, broadcast, converted, iota, take
+from tilec.ops.wrapping import as_address, exact
 
 
 def _overlaid(_: Extents, __: DType, top: Array, ground: Array) -> Array:
@@ -54,16 +56,18 @@ def allocate(name: str, dtype: DType, shape: Shape, role: Any = "local") -> Buff
     return buffer
 
 
-def write(window: Window, value: Value, extents: Shape | None = None) -> None:
-    builder = current()
-    builder.emit(Write(window, value, value.valid if extents is None else extents, builder.span, builder.tiles))
+def write(window: Window, value: Value, extents: Shape | None = None, losses: Iterable[Loss] = ()) -> None:
+    builder, extents = current(), value.valid if extents is None else extents
+    builder.emit(Write(window, value, extents, builder.span, builder.tiles, losses=tuple(losses)))
 
 
-def as_offsets(offsets: Any, rank: int) -> Shape:
-    starts = as_indices(offsets, "offsets", rank)
+def as_offsets(offsets: Any, rank: int) -> tuple[Shape, Shape]:
+    """As addresses, and as exact numbers."""
+    given = as_integers(offsets, "offsets", rank)
+    starts = tuple(map(exact, given))
     for start in starts:
         check_at_most(0, start, "the offset {} is negative", start)
-    return starts
+    return tuple(map(as_address, given)), starts
 
 
 def tensor(shape: Any, dtype: Any = FP32) -> Any:
@@ -99,13 +103,13 @@ def view(t: Any, shape: Any, offsets: Any, valid_shape: Any = None) -> Any:
     """The tile of `shape` at `offsets`. What runs past the end of t, or past `valid_shape`, is padding."""
     source = as_storage(t, "what is viewed")
     sizes = as_shape(shape, rank=source.rank)
-    starts = as_offsets(offsets, source.rank)
-    caps = sizes if valid_shape is None else as_indices(valid_shape, "valid_shape", source.rank)
+    corner, starts = as_offsets(offsets, source.rank)
+    caps = sizes if valid_shape is None else map(exact, as_integers(valid_shape, "valid_shape", source.rank))
     valid = tuple(
         maximum(0, minimum(size, cap, extent - start))
         for size, cap, extent, start in zip(sizes, caps, valid_of(source), starts, strict=True)
     )
-    return take(source, starts, tuple(range(source.rank)), (1,) * source.rank, sizes, valid)
+    return take(source, corner, tuple(range(source.rank)), (1,) * source.rank, sizes, valid)
 
 
 def fillpad(t: Any, mode: str = "constant", value: Any = 0) -> Any:
@@ -120,17 +124,20 @@ def fillpad(t: Any, mode: str = "constant", value: Any = 0) -> Any:
 def assemble(t: Any, offsets: Any, dst: Any) -> None:
     """Writes the valid box of t into dst at `offsets`, clipped to dst."""
     target, tile = as_writable(dst, "the destination"), as_tensor(t, "what is assembled")
-    same_dtype([target, tile], "assemble")
+    same_dtype([target, tile], "assemble", target.dtype)
     if tile.rank != target.rank:
         raise CompileError(f"cannot assemble {describe(tile)} into {describe(target)}: the ranks differ")
-    starts = as_offsets(offsets, target.rank)
+    corner, starts = as_offsets(offsets, target.rank)
     room = (maximum(0, size - start) for size, start in zip(target.shape, starts, strict=True))
-    write(Window.at(target, starts), tile, tuple(map(minimum, tile.valid, room)))
+    window = Window.at(target, corner)
+    write(window, tile, tuple(map(minimum, tile.valid, room)), past_the_end(window, tile))
 
 
 def update(a: Value | Buffer, operation: Callable[[Any, Any], Any], b: Any) -> Value | Buffer:
     """`a += b` and its kin: changes `a` where `b` is valid, and keeps the rest."""
     old = as_tensor(a, "what is updated")
+    if is_tensor(b):
+        same_dtype([old, b], "an update in place", old.dtype)
     new = operation(old, broadcast_exactly(as_tensor(b, "the update"), old.shape, "+=") if is_tensor(b) else b)
     same_dtype([old, new], "an update in place")
     if isinstance(a, Value):

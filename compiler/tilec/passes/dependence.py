@@ -69,11 +69,18 @@ class Iterations:
         self._later: dict[Symbol, Index] = {}
         variable = loop.variable
         self._later[variable] = index(Symbol(variable.name, loop.step + variable, variable.upper))
+        self._own = {variable}
+        for statement in walk(loop.body):
+            if isinstance(statement, loops.Let):
+                self._own.add(statement.symbol)
+            elif isinstance(statement, loops.For) and statement.start.symbols & self._own:
+                self._own.add(statement.variable)
         for symbol in sorted(symbols_defined(loop.body), key=lambda symbol: symbol.key):
             self._later[symbol] = index(renamed(symbol, self._later))
 
     def varies(self, access: Access) -> bool:
-        return any(not at.symbols.isdisjoint(self._later) for at in access.first)
+        """Whether the place may differ between iterations. An inner loop that starts alike in each does not do that."""
+        return any(not at.symbols.isdisjoint(self._own) for at in access.first)
 
     def never_meet(self, writes: Iterable[Access], others: Iterable[Access]) -> bool:
         pairs = [(write, other) for write in writes for other in others]
@@ -112,9 +119,14 @@ def analyse(loop: loops.For) -> Verdict:
             continue
         if len(modes) == 1 and modes != {"write"}:
             accumulators[buffer] = modes.pop()
-        elif not (loop.promised and modes <= {"read", "write"} and all(map(iterations.varies, writes))):
+        elif not (_is_promised(loop, buffer) and modes <= {"read", "write"} and all(map(iterations.varies, writes))):
             return Verdict({}, *_conflict(buffer, modes))
     return Verdict(accumulators)
+
+
+def _is_promised(loop: loops.For, buffer: Buffer) -> bool:
+    """An author can vouch for their own tensors, but not for the memory in which the compiler keeps values."""
+    return loop.promised and buffer.role in ("parameter", "result", "local")
 
 
 def _conflict(buffer: Buffer, modes: set[str]) -> tuple[str, str]:

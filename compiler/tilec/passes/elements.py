@@ -12,10 +12,10 @@ from tilec.ir.dtypes import BF16, BOOL, FP16, FP32, FP64, INT64, DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, counter, index
 from tilec.ir.loops import Apply, Const, Expression, IndexValue, Load, apply, change_lane, compare
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import Tiles, Value
+from tilec.ir.tile import INDEX, Tiles, Value
 from tilec.ops.checks import OUT_OF_RANGE
 from tilec.ops.indexing import GATHER
-from tilec.ops.primitives import CAST, CONSTANT, INDEX, IOTA, READ
+from tilec.ops.primitives import CAST, CONSTANT, IOTA, READ
 from tilec.passes.context import Context
 from tilec.passes.placement import Placement
 

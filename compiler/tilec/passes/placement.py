@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from tilec.ir import tile
 from tilec.ir.index import at_most
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import Statement, Value, Write
+from tilec.ir.tile import INDEX, Statement, Value, Write
 from tilec.ops.indexing import GATHER
 from tilec.ops.layout import CONCAT, MERGE
 from tilec.ops.matrix import MATMUL
-from tilec.ops.primitives import CAST, CONSTANT, INDEX, READ, repeats_elements
+from tilec.ops.primitives import CAST, CONSTANT, READ, repeats_elements
 from tilec.ops.reshapes import is_reshape, reads_dense, reshaped_source
 from tilec.ops.tiles import OVERLAY
 

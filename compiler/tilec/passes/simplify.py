@@ -11,19 +11,20 @@ from tilec.ir import tile
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import Compound, Index, Symbol, at_most, maximum, minimum
 from tilec.ir.memory import Buffer, Window
-from tilec.ir.tile import Block, Statement, Value, Write
+from tilec.ir.tile import INDEX, Block, Statement, Value, Write
 from tilec.ops import elementwise as ew
-from tilec.ops.primitives import ARRANGE, CONSTANT, INDEX, READ
+from tilec.ops.primitives import ARRANGE, CONSTANT, READ
 from tilec.ops.tiles import OVERLAY
 from tilec.passes.dead_code import without_dead_code
 from tilec.passes.hoist import hoist_invariants
+from tilec.passes.privatise import privatise
 
 _FOLDS = {ew.ADD.op: "add", ew.SUB.op: "add", ew.MAXIMUM.op: "maximum", ew.MINIMUM.op: "minimum"}
 _LONGEST_CHAIN = 8
 
 
 def simplify(function: tile.Function) -> tile.Function:
-    body = without_dead_code(function.body)
+    body = privatise(without_dead_code(function.body))
     # The first round drops the copies of a variable into itself, which would hide accumulations from the second.
     for _ in range(2):
         body = without_dead_code(_Simplifier(body).block(body))
