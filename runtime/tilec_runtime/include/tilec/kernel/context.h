@@ -68,6 +68,7 @@ enum { TC_FAILURE_VALUES = 32 };
 
 typedef struct tc_context {
     int threads;
+    int (*thread_limit)(void); /* if set, each parallel loop keeps within this, and within OpenMP's own count */
     const tc_host *host;
     struct tc_block *scratch; /* from malloc, and the caller's to free */
 

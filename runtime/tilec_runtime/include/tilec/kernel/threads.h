@@ -17,9 +17,11 @@
 #else /* The calling thread is then the only worker, and takes the others' shares too. */
 #define omp_get_thread_num() 0
 #define omp_get_num_threads() 1
+#define omp_get_max_threads() 1
 #endif
 
 #include "context.h"
+#include "float_mode.h"
 #include "scratch.h"
 
 /* Work is counted in cheap operations on one element. */
@@ -39,7 +41,10 @@ typedef struct {
 } tc_team;
 
 static inline int tc_team_size(const tc_context *tc, int64_t tasks, double work) {
-    return work < TC_WORK_FOR_THREADS ? 1 : (int)tc_max(1, tc_min(tc->threads, tasks));
+    if (work < TC_WORK_FOR_THREADS) return 1;
+    int64_t size = tc_min(tc->threads, tasks);
+    if (size > 1 && tc->thread_limit) size = tc_min(size, tc_min(tc->thread_limit(), omp_get_max_threads()));
+    return (int)tc_max(1, size);
 }
 
 TC_LINKAGE tc_team tc_form_team(tc_context *tc, tc_share *shares, int size, int64_t tasks, double work);
@@ -63,7 +68,8 @@ static inline bool tc_take(tc_team *team, int worker, int64_t *task, int64_t *en
 /* Only the calling thread can notice an interrupt, so it waits for the others here and not in OpenMP's barrier. */
 TC_LINKAGE void tc_finish(tc_team *team, int worker, int workers);
 
-/* Runs `function(tc, team, worker, ...)` on each worker, then returns from the kernel if it has to stop. */
+/* Runs `function(tc, team, worker, ...)` on each worker, then returns from the kernel if it has to stop.
+ * Workers compute in the caller's float mode, and then take back their own, as other libraries share the pool. */
 #define TC_PARALLEL(tc, tasks, work, function, ...) \
     do { \
         const int64_t tc_tasks = (tasks); \
@@ -74,10 +80,16 @@ TC_LINKAGE void tc_finish(tc_team *team, int worker, int workers);
         if (tc_size == 1) { \
             function(tc, &tc_crew, 0, ##__VA_ARGS__); \
         } else { \
-            _Pragma("omp parallel num_threads(tc_size)") { \
+            tc_float_mode tc_callers_mode; \
+            tc_get_float_mode(&tc_callers_mode); \
+            _Pragma("omp parallel num_threads(tc_size) firstprivate(tc_callers_mode)") { \
                 const int tc_worker = omp_get_thread_num(); \
                 tc_context tc_own = {.threads = (tc)->threads, .caller = tc_caller(tc)}; \
+                tc_float_mode tc_own_mode; \
+                tc_get_float_mode(&tc_own_mode); \
+                if (tc_worker) tc_set_float_mode(&tc_callers_mode); \
                 function(tc_worker ? &tc_own : (tc), &tc_crew, tc_worker, ##__VA_ARGS__); \
+                if (tc_worker) tc_set_float_mode(&tc_own_mode); \
                 tc_finish(&tc_crew, tc_worker, omp_get_num_threads()); \
             } \
         } \
