@@ -1,6 +1,7 @@
 """Finds the C compiler, runs it, and explains its failures."""
 
 import contextlib
+import ctypes
 import functools
 import os
 import platform
@@ -22,6 +23,7 @@ _ADVICE = "install GCC or Clang, or set CC to a C compiler with OpenMP"
 _MISSING_OPENMP = re.compile(r"(error|cannot find|unable to find).*(\bomp\.h|-lg?omp|libg?omp|-fopenmp)")
 _SANITIZER_RUNTIME = re.compile(r"[^ :]*/lib(clang_rt\.)?asan[^ :]*")
 _MAX_REPORTED_LINES = 30
+_SIGACTION_BYTES = 256  # more than any `struct sigaction` takes
 
 
 @dataclass(frozen=True)
@@ -80,12 +82,19 @@ def _identify(command: tuple[str, ...], _modified: int) -> CCompiler:
 
 
 @functools.cache
+def accepts(compiler: CCompiler, flag: str, instruction: str = "") -> bool:
+    """Whether the compiler knows the flag, and its assembler the instruction."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "trial.s")
+        source.write_text(instruction + "\n")
+        status, _ = _run([*compiler.command, flag, "-c", "-x", "assembler", str(source), "-o", f"{folder}/trial.o"])
+    return status == 0
+
+
 def jump_padding(compiler: CCompiler) -> tuple[str, ...]:
     """The flag that keeps jumps off 32-byte boundaries. Assemblers from before 2020 have none."""
     flag = f"{'' if 'clang' in compiler.version else '-Wa,'}-mbranches-within-32B-boundaries"
-    with tempfile.TemporaryDirectory() as folder:
-        status, _ = _run([*compiler.command, flag, "-c", "-x", "assembler", os.devnull, "-o", f"{folder}/empty.o"])
-    return () if status else (flag,)
+    return (flag,) if accepts(compiler, flag) else ()
 
 
 def _run(command: Sequence[str], scratch: Path | None = None) -> tuple[int, str]:
@@ -129,11 +138,15 @@ def _interrupt_deferred() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
         yield
         return
+    # Python knows nothing of a handler or flags that were set from C, so it cannot put them back.
+    sigaction, action = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(_SIGACTION_BYTES)
+    sigaction(signal.SIGINT, None, action)
     arrived = []
     handler = signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, handler)
+        sigaction(signal.SIGINT, action, None)
         if arrived:
             signal.raise_signal(signal.SIGINT)

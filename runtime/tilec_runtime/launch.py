@@ -1,6 +1,5 @@
 """Calls into compiled kernels, and answers their calls back. include/tilec/launch.h is the other half."""
 
-import contextlib
 import ctypes
 import functools
 import os
@@ -10,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tilec_runtime import sanitizers, toolchain
+from tilec_runtime import openmp, sanitizers, toolchain
 from tilec_runtime.targets import TARGETS, Target
 
 DECLINED = -1
@@ -27,7 +26,11 @@ typedef struct {
     const tc_host *host;
     int (*report)(const tc_message *);
     unsigned scratch_key;
-    int ndarray_offset, threads, pair_count;
+    int ndarray_offset;
+    const bool *pool_is_lost;
+    int threads;
+    bool follows_openmp;
+    int pair_count;
     const tc_pair *pairs;
     const tc_operand *operands;
     const int64_t *symbols;
@@ -46,10 +49,15 @@ int tc_entry({parameters}) {{
     return tc_end(&tc_call, tc_p);
 }}
 """
-_OMP_PAUSE_HARD = 2
 
 POINTER, PLANNED = "intptr_t", "planned"
 """How an argument reaches a kernel, other than as a value of some C type: as an operand, or from the plan."""
+
+
+class ThreadCount(NamedTuple):
+    most: int
+    follows_openmp: bool
+    """Whether `omp_set_num_threads` lowers it, which is how PyTorch and threadpoolctl set theirs."""
 
 
 class Operand(NamedTuple):
@@ -99,13 +107,13 @@ class Plan:
     """A tc_plan, with the memory that it points to."""
 
     def __init__(
-        self, threads: int, symbols: Sequence[int], operands: Sequence[Operand], pairs: Sequence[Pair] = ()
+        self, threads: ThreadCount, symbols: Sequence[int], operands: Sequence[Operand], pairs: Sequence[Pair] = ()
     ) -> None:
         new = _ffi().new
         self._arrays = new("tc_pair[]", pairs), new("tc_operand[]", operands), new("int64_t[]", symbols)
         self._host = host = _host()
-        fields = host.pointer, host.report, host.scratch_key, object.__basicsize__, threads, len(pairs), *self._arrays
-        self.pointer = new("tc_plan *", fields)
+        of_process = host.pointer, host.report, host.scratch_key, object.__basicsize__, host.pool_is_lost
+        self.pointer = new("tc_plan *", (*of_process, *threads, len(pairs), *self._arrays))
 
 
 def reason_for_stop() -> BaseException:
@@ -145,9 +153,9 @@ def _load_launcher() -> Any:
 @functools.cache
 def _load_shared(name: str, target: Target) -> Any:
     source = f'#include "tilec/kernel.h"\n#include "tilec/{name}.c"\n'
-    extra_flags = target.library_flags(name)
+    dot_product = target.library_flags(name)
     return toolchain.load(
-        source, "", target, sanitize=sanitizers.are_on(), extra_flags=extra_flags, shared_symbols=True
+        source, "", target, sanitize=sanitizers.are_on(), optional_flags=dot_product, shared_symbols=True
     )
 
 
@@ -184,7 +192,7 @@ class _Host:
         if code := libc.pthread_key_create(ctypes.byref(key), libc.free):
             raise OSError(code, os.strerror(code))
         self.scratch_key = key.value
-        os.register_at_fork(before=_release_openmp_threads)
+        self.pool_is_lost = ffi.cast("bool *", ctypes.addressof(openmp.pool_is_lost))
 
 
 @functools.cache
@@ -226,9 +234,3 @@ def _collective(site: int, *arguments: Any) -> int:
 
 def _run_signal_handlers() -> int:
     return int(ctypes.pythonapi.PyErr_CheckSignals())
-
-
-def _release_openmp_threads() -> None:
-    """A forked child would wait for GCC's pool of threads, which it does not inherit. LLVM's runtime sees to itself."""
-    with contextlib.suppress(OSError):
-        ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_pause_resource_all(_OMP_PAUSE_HARD)

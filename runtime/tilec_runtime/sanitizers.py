@@ -2,7 +2,7 @@
 
 import os
 
-from tilec_runtime import c_compiler
+from tilec_runtime import c_compiler, switches
 
 _SWITCH = "TILEC_SANITIZE"
 # Python frees little at exit, and a kernel reports by itself that there is no memory for its scratch.
@@ -10,7 +10,7 @@ _OPTIONS = "detect_leaks=0:allocator_may_return_null=1"
 
 
 def are_on() -> bool:
-    return _SWITCH in os.environ
+    return switches.is_on(_SWITCH)
 
 
 def environment() -> dict[str, str]:

@@ -12,6 +12,13 @@ _DOT_PRODUCTS = {
     ("matmul_i8", "neon"): ("asimddp", "-march=armv8.2-a+dotprod"),
     ("matmul_bf16", "avx512"): ("avx512_bf16", "-DTC_FAST_BF16"),
 }
+# An assembler may be older than its compiler, so it is tried on what each of those flags leads to.
+INSTRUCTION_OF_FLAG = {
+    "-mavx512vnni": "vpdpbusd %zmm0, %zmm0, %zmm0",
+    "-mavxvnni": "{vex} vpdpbusd %ymm0, %ymm0, %ymm0",
+    "-march=armv8.2-a+dotprod": "sdot v0.4s, v0.16b, v0.16b",
+    "-DTC_FAST_BF16": "vdpbf16ps %zmm0, %zmm0, %zmm0",
+}
 
 
 @dataclass(frozen=True)

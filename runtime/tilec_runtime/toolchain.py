@@ -10,10 +10,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tilec_runtime import c_compiler, cache, cpu
+from tilec_runtime import c_compiler, cache, cpu, openmp
 from tilec_runtime.c_compiler import CCompiler
 from tilec_runtime.errors import ToolchainError
-from tilec_runtime.targets import Target
+from tilec_runtime.targets import INSTRUCTION_OF_FLAG, Target
 
 INCLUDE_DIR = Path(__file__).absolute().with_name("include")
 
@@ -34,7 +34,6 @@ _LINK_FLAGS = ("-shared", "-lm")
 _KERNEL_HEADER = "tilec/kernel.h"
 _INCLUDE_KERNEL_HEADER = f'#include "{_KERNEL_HEADER}"'
 _LEADING_COMMENTS = re.compile(r"(?:\s|//[^\n]*|/\*.*?\*/)*", re.DOTALL)
-_OPENMP_RUNTIMES = ("libgomp.so.1", "libomp.so.5", "libomp.so", "libiomp5.so")
 
 
 def flags(target: Target, sanitize: bool = False) -> list[str]:
@@ -43,26 +42,38 @@ def flags(target: Target, sanitize: bool = False) -> list[str]:
     return [*_CODE_FLAGS, f"-I{INCLUDE_DIR}", *target.flags, f"-D{target.macro}", *checks, *_LINK_FLAGS]
 
 
-def build(source: str, target: Target, *, sanitize: bool = False, extra_flags: tuple[str, ...] = ()) -> Path:
-    """The shared object for `source`, compiled unless the cache holds it."""
+def build(
+    source: str,
+    target: Target,
+    *,
+    sanitize: bool = False,
+    extra_flags: tuple[str, ...] = (),
+    optional_flags: tuple[str, ...] = (),
+) -> Path:
+    """The shared object for `source`, compiled unless the cache holds it.
+
+    Optional flags are left out if the compiler is too old for them. It is asked only when there is something to build.
+    """
     compiler = c_compiler.find()
-    all_flags = [*flags(target, sanitize), *extra_flags]
-    setting = [*compiler.command, compiler.version, *all_flags, _headers_digest(), *sorted(cpu.features())]
+    needed = [*flags(target, sanitize), *extra_flags]
+    setting = [*compiler.command, compiler.version, *needed, _headers_digest(), *sorted(cpu.features())]
 
     def compile_library(library: Path) -> None:
         file = library.with_suffix(".c")
         file.write_text(source, encoding="utf-8")
+        accepted = [flag for flag in optional_flags if c_compiler.accepts(compiler, flag, INSTRUCTION_OF_FLAG[flag])]
+        all_flags = [*needed, *accepted]
         # Without it, a tight loop takes up to twice as long, depending on where it happens to lie.
         padding = c_compiler.jump_padding(compiler) if cpu.has_jump_erratum() else ()
         if _LEADING_COMMENTS.sub("", source, count=1).startswith(_INCLUDE_KERNEL_HEADER):
             # A precompiled header can be evicted or outdated at any moment, so only a plain build may fail.
             with contextlib.suppress(ToolchainError):
-                header = _precompiled_header(compiler, all_flags, setting)
+                header = _precompiled_header(compiler, all_flags, [*setting, *accepted])
                 compiler.compile(file, library, ["-include", str(header), *padding, *all_flags])
                 return
         compiler.compile(file, library, [*padding, *all_flags])
 
-    return cache.fetch("library", [*setting, source], "kernel.so", compile_library)
+    return cache.fetch("library", [*setting, *optional_flags, source], "kernel.so", compile_library)
 
 
 def load(
@@ -72,6 +83,7 @@ def load(
     *,
     sanitize: bool = False,
     extra_flags: tuple[str, ...] = (),
+    optional_flags: tuple[str, ...] = (),
     shared_symbols: bool = False,
 ) -> Any:
     """Builds `source` and opens it as a cffi library with the given `cdef` declarations.
@@ -82,7 +94,7 @@ def load(
     if sanitize and not hasattr(ctypes.CDLL(None), "__asan_init"):
         # AddressSanitizer ends a process that loads it late.
         raise ToolchainError("a sanitized build needs Python started with LD_PRELOAD=$(cc -print-file-name=libasan.so)")
-    path = build(source, target, sanitize=sanitize, extra_flags=extra_flags)
+    path = build(source, target, sanitize=sanitize, extra_flags=extra_flags, optional_flags=optional_flags)
     mode = os.RTLD_NOW | (os.RTLD_GLOBAL | os.RTLD_NODELETE if shared_symbols else os.RTLD_LOCAL)
     try:
         library = ffi_for(declarations).dlopen(str(path), mode)
@@ -90,7 +102,7 @@ def load(
         if "failed to map segment" in str(error):
             raise ToolchainError(f"cannot execute code from {cache.directory()}; {cache.ADVICE}") from error
         raise ToolchainError(str(error)) from error
-    _keep_openmp_loaded()
+    openmp.keep_loaded()
     return library
 
 
@@ -133,10 +145,3 @@ def _precompiled_header(compiler: CCompiler, all_flags: list[str], setting: list
     # Clang rejects a precompiled header whose sources were merely touched.
     times = [str(header.stat().st_mtime_ns) for header in _headers()]
     return cache.fetch("header", [*setting, *times], "prefix.h.gch", precompile).with_suffix("")
-
-
-def _keep_openmp_loaded() -> None:
-    """Idle workers wait inside the OpenMP runtime, so it must outlive the library that brought it in."""
-    for name in _OPENMP_RUNTIMES:
-        with contextlib.suppress(OSError):
-            ctypes.CDLL(name, os.RTLD_NOLOAD | os.RTLD_NODELETE)

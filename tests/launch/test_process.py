@@ -2,7 +2,10 @@
 
 import concurrent.futures
 import gc
+import importlib.util
 import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +18,8 @@ import pytest
 
 import tilec
 from tilec import limits
+from tilec_runtime import cpu, sanitizers
+from tilec_runtime.targets import TARGETS
 
 SOURCE = """
 @jit
@@ -186,3 +191,124 @@ def test_thread_counts_take_effect_and_a_forked_child_runs():
 def test_all_is_computed_when_openmp_grants_fewer_threads():
     script = "print(program.twice.options(threads=6)(np.ones((1024, 1024), np.float32)).min())"
     assert run_script(script, OMP_THREAD_LIMIT="2") == ["2.0"]
+
+
+THREADS_USED = """
+x = np.ones((1024, 1024), np.float32)
+
+def threads_used(kernel, setting=lambda: None):
+    \"""From a new thread, which has a pool of its own.\"""
+    import concurrent.futures
+
+    def call():
+        setting()
+        before = set(os.listdir("/proc/self/task"))
+        assert kernel(x).min() == 2
+        return len(set(os.listdir("/proc/self/task")) - before) + 1
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        return pool.submit(call).result()
+"""
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+
+
+def test_the_default_count_follows_openmps_on_repeat_calls():
+    """This is the call that threadpoolctl makes."""
+    script = """
+import ctypes
+program.twice.options(threads=1)(x)
+set_count = ctypes.CDLL("libgomp.so.1").omp_set_num_threads
+default, three = program.twice, program.twice.options(threads=3)
+for kernel, count in [(default, 9), (default, 1), (default, 2), (three, 1)]:
+    print(threads_used(kernel, lambda: set_count(count)))
+"""
+    assert run_script(THREADS_USED + script, OMP_NUM_THREADS="4", CC="gcc") == ["4", "1", "2", "3"]
+
+
+@needs_torch
+@pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
+def test_torch_lowers_the_count_though_it_comes_later_and_with_another_openmp():
+    """LLVM's runtime keeps its idle workers for any thread, so the count shows only as it grows."""
+    script = """
+program.twice.options(threads=1)(x)
+import ctypes
+print(threads_used(program.twice, lambda: ctypes.CDLL("libomp.so.5").omp_set_num_threads(1)))
+import torch
+for count in (1, 2):
+    torch.set_num_threads(count)
+    before = len(os.listdir("/proc/self/task"))
+    program.twice(x)
+    print(len(os.listdir("/proc/self/task")) - before + 1)
+"""
+    assert run_script(THREADS_USED + script, OMP_NUM_THREADS="4", CC="clang") == ["1", "1", "2"]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+@pytest.mark.parametrize("binding", [{"OMP_PROC_BIND": "true"}, {"OMP_PLACES": "threads"}], ids=str)
+def test_bound_threads_are_all_used(binding, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    script = """
+from tilec_runtime.cpu import default_threads
+print(default_threads(), threads_used(program.twice))
+"""
+    expected, used = run_script(THREADS_USED + script, **binding)
+    assert used == expected
+
+
+FORK = """
+import signal
+if (child := os.fork()) == 0:
+    signal.alarm(20)
+    os._exit(int(program.twice.options(threads=2)(x).min()))
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+def test_a_forked_child_runs_where_libgomp_cannot_release_its_threads(tmp_path):
+    libgomp = Path(subprocess.check_output(["gcc", "-print-file-name=libgomp.so.1"], text=True).strip())
+    (tmp_path / libgomp.name).write_bytes(libgomp.read_bytes().replace(b"omp_pause_resource", b"omp_no_such_symbol"))
+    script = f"{THREADS_USED}program.twice.options(threads=2)(x){FORK}print(threads_used(program.twice))"
+    assert run_script(script, LD_LIBRARY_PATH=str(tmp_path), OMP_NUM_THREADS="2", CC="gcc") == ["2", "2"]
+
+
+def test_a_forked_child_runs_where_another_library_started_the_threads():
+    script = """
+import ctypes
+nothing = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
+ctypes.CDLL("libgomp.so.1").GOMP_parallel(nothing, None, 2, 0)
+"""
+    assert run_script(THREADS_USED + script + FORK, CC="gcc") == ["2"]
+
+
+@needs_torch
+def test_workers_flush_subnormals_just_when_the_caller_does():
+    import torch
+
+    tiny, twice = np.full(1 << 22, 1e-40, np.float32), program.twice.options(threads=4)
+    twice(tiny)
+    try:
+        torch.set_flush_denormal(True)
+        flushed = [twice(tiny).view(np.int32).any() for _ in range(5)]
+    finally:
+        torch.set_flush_denormal(False)
+    assert not any(flushed) and twice(tiny).view(np.int32).all()
+
+
+@pytest.mark.parametrize(("setting", "on"), [("0", False), ("", False), ("Off", False), ("1", True)])
+def test_a_switch_may_be_set_to_off(monkeypatch, setting, on):
+    monkeypatch.setenv("TILEC_SANITIZE", setting)
+    assert sanitizers.are_on() == on
+
+
+@pytest.mark.skipif(not TARGETS["avx2"].features <= cpu.features(), reason="needs AVX2")
+def test_products_do_without_a_dot_product_that_the_compiler_lacks():
+    """As GCC before 11 does."""
+    compiler = shlex.join(["sh", "-c", 'case "$*" in *-mavxvnni*) exit 1;; esac; exec cc "$@"', "cc"])
+    script = """
+        from tilec_runtime import cpu
+        features = cpu.features() | {"avx_vnni"}
+        cpu.features = lambda: features
+        a = np.full((9, 9), 2, np.int8)
+        print(tilec.load("matmul").matmul.options(target="avx2")(a, a).min())
+        """
+    assert run_script(script, CC=compiler) == ["36"]

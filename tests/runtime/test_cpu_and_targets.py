@@ -45,7 +45,12 @@ def test_targets_follow_the_features(system, cpuinfo, names):
 
 @pytest.mark.parametrize(
     ("vendor", "model", "affected"),
-    [("GenuineIntel", 85, True), ("GenuineIntel", 106, False), ("AuthenticAMD", 85, False)],
+    [
+        ("GenuineIntel", 85, True),
+        ("GenuineIntel", 0xAE, True),
+        ("GenuineIntel", 106, False),
+        ("AuthenticAMD", 85, False),
+    ],
 )
 def test_the_jump_erratum_follows_the_model(system, vendor, model, affected):
     system({"cpuinfo": f"vendor_id\t: {vendor}\ncpu family\t: 6\nmodel name\t: Xeon\nmodel\t\t: {model}"})
@@ -94,6 +99,25 @@ def test_the_environment_sets_only_the_default_target(monkeypatch):
 def test_threads_fit_the_affinity_and_the_quota(system, files, threads):
     system(files)
     assert cpu.default_threads() == threads
+
+
+@pytest.mark.parametrize(
+    ("own", "launchers", "files", "threads"),
+    [(8, 8, {}, 2), (8, 32, {}, 8), (1, 32, {}, 1), (8, 32, {"cgroup": "0::/", "cpu.max": "1200000 100000"}, 3)],
+    ids=["in a cpuset", "bound to a share", "bound to a core", "under a quota"],
+)
+@pytest.mark.parametrize("variable", ["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"])
+def test_four_ranks_share_what_is_allowed(system, monkeypatch, variable, own, launchers, files, threads):
+    system(files)
+    monkeypatch.setenv(variable, "4")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(launchers if pid else own)))
+    assert cpu.default_threads() == threads
+
+
+def test_a_script_around_a_rank_is_not_taken_for_the_launcher():
+    script = "from tilec_runtime import cpu; print(cpu._launcher())"
+    command = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", script]
+    assert int(subprocess.check_output(command, env=os.environ | {"MPI_LOCALNRANKS": "2"})) == os.getpid()
 
 
 def test_omp_num_threads_is_read_at_each_use(monkeypatch):

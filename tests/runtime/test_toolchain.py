@@ -92,6 +92,15 @@ def test_jumps_are_padded_on_skylake_if_the_assembler_can(wrap_compiler, monkeyp
     assert ("-mbranches-within-32B-boundaries" in log.read_text()) == accepted
 
 
+@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize(("instruction", "value"), [("nop", 2), ("from_the_future", 1)])
+def test_an_optional_flag_needs_the_assembler_to_know_its_instruction(monkeypatch, compiler, instruction, value):
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setitem(toolchain.INSTRUCTION_OF_FLAG, flag := f"-D{instruction.upper()}", instruction)
+    source = f"#ifdef {instruction.upper()}\n{returning(2)}\n#else\n{returning(1)}\n#endif"
+    assert answer(source, optional_flags=(flag,)) == value
+
+
 def test_whatever_can_change_the_code_gives_a_new_build(header, wrap_compiler, monkeypatch):
     log = wrap_compiler()
 
@@ -186,6 +195,19 @@ def test_ctrl_c_just_as_the_compiler_starts_kills_it_too(wrap_compiler, monkeypa
     finally:
         signal.signal(signal.SIGINT, previous)
     assert [process.returncode for process in started] == [-signal.SIGKILL]
+
+
+def test_a_handler_that_was_set_from_c_outlasts_a_build():
+    """faulthandler's is one. It passes nothing on to Python's."""
+    script = f"""{IMPORTS}
+import faulthandler, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+faulthandler.register(signal.SIGINT)
+toolchain.build({returning(1)!r}, scalar)
+signal.raise_signal(signal.SIGINT)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, "most recent call first" in done.stderr) == (0, True), done.stderr
 
 
 def test_a_dropped_library_is_unmapped():

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from tilec.ir.tile import Signature, Tiles
 from tilec.launch import tuning
-from tilec_runtime import cpu
+from tilec_runtime import cpu, switches
 from tilec_runtime.errors import ArgumentError
+from tilec_runtime.launch import ThreadCount
 from tilec_runtime.ranks import Group, group_of
 from tilec_runtime.targets import Target, resolve_target
 
@@ -42,14 +42,12 @@ class Options:
         return resolve_target(self.target)
 
     @cached_property
-    def thread_count(self) -> int:
-        return self.threads or min(cpu.default_threads(), MAX_THREADS)
+    def thread_count(self) -> ThreadCount:
+        return ThreadCount(self.threads or min(cpu.default_threads(), MAX_THREADS), follows_openmp=not self.threads)
 
     @cached_property
     def interprets(self) -> bool:
-        if self.interpret is not None:
-            return self.interpret
-        return os.environ.get("TILEC_INTERPRET", "").strip().lower() not in ("", "0", "false", "no", "off")
+        return switches.is_on("TILEC_INTERPRET") if self.interpret is None else self.interpret
 
 
 def checked_options(target: Any, threads: Any, interpret: Any, tiles: Any, comm: Any) -> dict[str, Any]:

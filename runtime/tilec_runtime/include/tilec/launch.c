@@ -1,4 +1,7 @@
 /* The parts of a call from Python that are the same for every kernel. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
 
 #include "kernel.c"
@@ -35,8 +38,21 @@ bool tc_locate(const tc_plan *plan, intptr_t *handles, int count) {
     return true;
 }
 
+/* The count of the OpenMP runtime whose symbols are the process's. That is PyTorch's, which need not be the kernel's,
+ * and may be loaded at any time. A search is slow, so it is repeated only once in each tick of the coarse clock. */
+static int global_thread_limit(void) {
+    static __thread int (*ask)(void);
+    static __thread int64_t searched;
+    if (!ask && searched != tc_now()) {
+        searched = tc_now();
+        ask = dlsym(RTLD_DEFAULT, "omp_get_max_threads");
+    }
+    return ask ? ask() : INT_MAX;
+}
+
 void tc_begin(tc_context *tc, const tc_plan *plan) {
-    tc->threads = plan->threads;
+    tc->threads = *plan->pool_is_lost ? 1 : plan->threads;
+    tc->thread_limit = plan->follows_openmp ? global_thread_limit : NULL;
     tc->host = plan->host;
     tc->scratch = pthread_getspecific(plan->scratch_key);
     tc->caller = NULL;

@@ -21,9 +21,12 @@ typedef struct {
 typedef struct {
     const tc_host *host;
     int (*report)(const tc_message *failure);
-    unsigned scratch_key; /* a pthread key for each thread's idle block */
-    int ndarray_offset;   /* where the fields of a NumPy array start */
-    int threads, pair_count;
+    unsigned scratch_key;     /* a pthread key for each thread's idle block */
+    int ndarray_offset;       /* where the fields of a NumPy array start */
+    const bool *pool_is_lost; /* to a fork, which leaves only the calling thread */
+    int threads;
+    bool follows_openmp; /* `threads` is only the most, and the program may lower the count at any time */
+    int pair_count;
     const tc_pair *pairs;
     const tc_operand *operands;
     const int64_t *symbols;

@@ -1,0 +1,61 @@
+"""The OpenMP runtimes in this process: the one that kernels use, and any that another library brought."""
+
+import contextlib
+import ctypes
+import os
+import threading
+from collections.abc import Iterator
+
+# None is whichever has made its symbols the process's, as PyTorch's does under any name.
+_NAMES = (None, "libgomp.so.1", "libomp.so.5", "libomp.so", "libiomp5.so")
+_PAUSE_HARD = 2
+
+pool_is_lost = ctypes.c_bool()
+"""In a forked child: OpenMP would wait for threads that only the parent has. Kernels read this at each call."""
+_forking = threading.local()
+
+
+def keep_loaded() -> None:
+    """Idle workers wait inside the runtime, so it must outlive the library that brought it in."""
+    _runtimes(os.RTLD_NODELETE)
+
+
+def bound_cpus() -> set[int]:
+    """The CPUs that OMP_PROC_BIND or OMP_PLACES has threads bound to. The caller's affinity is then just one place."""
+    binding = (each for each in _runtimes() if hasattr(each, "omp_get_num_places") and each.omp_get_proc_bind())
+    return {cpu for runtime in binding for cpu in _cpus_of_places(runtime)}
+
+
+def _cpus_of_places(runtime: ctypes.CDLL) -> Iterator[int]:
+    for place in range(runtime.omp_get_num_places()):
+        cpus = (ctypes.c_int * runtime.omp_get_place_num_procs(place))()
+        runtime.omp_get_place_proc_ids(place, cpus)
+        yield from cpus
+
+
+def _runtimes(mode: int = 0) -> list[ctypes.CDLL]:
+    loaded = []
+    for name in _NAMES:
+        with contextlib.suppress(OSError):
+            loaded.append(ctypes.CDLL(name, os.RTLD_NOLOAD | mode))
+    return [library for library in loaded if hasattr(library, "omp_get_max_threads")]
+
+
+def _release_pool(runtime: ctypes.CDLL) -> bool:
+    """Whether a child could now start threads. LLVM's runtime sees to itself, and GCC's has no way before GCC 9."""
+    if hasattr(runtime, "__kmpc_fork_call"):
+        return True
+    return hasattr(runtime, "omp_pause_resource_all") and runtime.omp_pause_resource_all(_PAUSE_HARD) == 0
+
+
+def _before_fork() -> None:
+    # Releasing a lost pool would wait for its threads too.
+    _forking.keeps_pool = pool_is_lost.value or not all(map(_release_pool, _runtimes()))
+
+
+def _in_child() -> None:
+    pool_is_lost.value = _forking.keeps_pool
+
+
+# Before any kernel has run, since PyTorch may have started the pool.
+os.register_at_fork(before=_before_fork, after_in_child=_in_child)
