@@ -103,6 +103,23 @@ def test_a_record_of_version_1_is_found_and_read(command, monkeypatch):
     assert "column_block = 24 *" in tilec.load("bump.tile").bump.options(target="avx2").emit(X)
 
 
+def test_each_arm_model_has_its_own_record_and_reads_the_one_that_all_shared(command, monkeypatch):
+    def on(*parts):
+        Path("cpuinfo").write_text("".join(f"CPU implementer\t: 0x41\nCPU part\t: {part}\n\n" for part in parts))
+        return tuning.path_of(signature, TARGETS["neon"])
+
+    signature = staged_call(tilec.load("bump.tile").bump, {"x": X})[0].signature
+    monkeypatch.setattr("tilec_runtime.cpu._CPUINFO", Path("cpuinfo"))
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    shared = Path("data/tilec/tuning/35d45b2c97d7b721cf7e27a92d072c1e.json")
+    shared.parent.mkdir(parents=True)
+    shared.write_text('{"version": 1, "tiles": null, "speedup": 1}')
+    on("0xd0c").write_text('{"version": 1, "tiles": null, "speedup": 2}')
+    assert tuning.find(signature, TARGETS["neon"]).speedup == 2
+    assert len({on("0xd0c"), on("0xd05", "0xd0b"), on("0xd05"), on("0xd40")}) == 4
+    assert tuning.find(signature, TARGETS["neon"]).speedup == 1
+
+
 @pytest.mark.parametrize(
     "damage",
     ["", "[]", '{"version": 2}', json.dumps({"version": 1, "tiles": {"vector": [0], "cube": None}, "speedup": 1})],

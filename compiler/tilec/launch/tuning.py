@@ -29,8 +29,12 @@ class Record:
 
 
 def path_of(signature: Signature, target: Target) -> Path:
+    return _path_for(cpu.model_name(), signature, target)
+
+
+def _path_for(model: str, signature: Signature, target: Target) -> Path:
     tensors = [f"{p.name}:{p.buffer.dtype.name}:{p.buffer.rank}" for p in signature.parameters if p.axes]
-    identity = json.dumps([signature.name, signature.span.source.text, tensors, cpu.model_name(), target.name])
+    identity = json.dumps([signature.name, signature.span.source.text, tensors, model, target.name])
     return (
         platformdirs.user_data_path("tilec") / "tuning" / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
     )
@@ -43,7 +47,12 @@ def encode(signature: Signature, target: Target, record: Record) -> str:
 
 
 def find(signature: Signature, target: Target) -> Record | None:
-    path = path_of(signature, target)
+    # Older records are under the name that Linux reports, which on Arm is the same for every model.
+    models = dict.fromkeys([cpu.model_name(), cpu.reported_name()])
+    return next(filter(None, (_read(_path_for(model, signature, target)) for model in models)), None)
+
+
+def _read(path: Path) -> Record | None:
     try:
         return _decode(json.loads(path.read_bytes()))
     except (FileNotFoundError, NotADirectoryError):
