@@ -113,6 +113,20 @@ def test_a_file_cut_anywhere_is_called_truncated(suffix):
             parse_value(f"{path}{SELECTORS[suffix]}")
 
 
+@pytest.mark.parametrize(
+    ("offset", "value", "message"),
+    [(10, 9, "compression that Python cannot read"), (8, 1, "is encrypted"), (10, 14, "damaged"), (6, 99, "damaged")],
+    ids=["deflate64", "encrypted", "not lzma", "a later zip version"],
+)
+def test_an_archive_that_cannot_be_unpacked_says_why(offset, value, message):
+    np.savez("x.npz", np.zeros(10_000))
+    data = bytearray(Path("x.npz").read_bytes())
+    data[data.rindex(b"PK\1\2") + offset] = value  # in the member's entry of the central directory
+    Path("x.npz").write_bytes(data)
+    with pytest.raises(ArgumentError, match=f"x.npz .*{message}"):
+        parse_value("x.npz")
+
+
 def test_a_raw_file_must_not_be_longer_than_its_shape():
     MATRIX.tofile("x.bin")
     with pytest.raises(ArgumentError, match="too long: it holds 48 bytes, and 3x4 fp16 takes 24"):

@@ -6,9 +6,7 @@ NumPy's formats have no name for bf16: `numpy.save` stores it as two opaque byte
 import contextlib
 import difflib
 import math
-import tokenize
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -26,7 +24,7 @@ _FORMATS_FOR_ONE = (".npy", ".bin")
 _FORMATS_FOR_SEVERAL = (".npz", ".safetensors")
 _SAFETENSORS_DTYPES = {"F64", "F32", "F16", "BF16", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "BOOL"}
 _MAX_LISTED_KEYS = 8
-_DAMAGE = (ValueError, EOFError, tokenize.TokenError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError)
+_ZIP_ENCRYPTED = 0x1
 
 
 def read_npy(path: Path) -> Array:
@@ -38,7 +36,16 @@ def read_npz(path: Path, key: str | None) -> Array:
     with _reading(path) as stream, zipfile.ZipFile(stream) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
         member = members[_choose_key(path, key, list(members))]
-        with archive.open(member) as content:
+        if member.flag_bits & _ZIP_ENCRYPTED:
+            raise ArgumentError(f"{path} is encrypted; unpack it, and give the .npy file")
+        try:
+            content = archive.open(member)
+        except RuntimeError as error:  # Python lacks the method, or was built without its module.
+            raise ArgumentError(
+                f"{path} uses a compression that Python cannot read (zip method {member.compress_type}); "
+                "unpack it, and give the .npy file"
+            ) from error
+        with content:
             return _decode_npy(content, member.file_size, path)
 
 
@@ -110,7 +117,9 @@ def _reading(path: Path) -> Iterator[IO[bytes]]:
             yield stream
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror or error}") from error
-    except _DAMAGE as error:
+    except (ArgumentError, MemoryError):
+        raise
+    except Exception as error:  # Each parser and decompressor has exceptions of its own.
         raise ArgumentError(f"{path} is truncated, damaged or not a {path.suffix} file ({error})") from error
 
 
