@@ -12,6 +12,7 @@ import functools
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from types import TracebackType
 from typing import Any
@@ -74,6 +75,9 @@ class Group:
     @contextlib.contextmanager
     def in_step(self) -> Iterator[None]:
         """All ranks leave the block together: normally, or with an error that names the rank at fault."""
+        if self.size == 1:
+            yield
+            return
         self._stopped_together = False
         try:
             yield
@@ -81,6 +85,7 @@ class Group:
             if not self._stopped_together:
                 is_refusal = isinstance(error, Error) and not isinstance(error, KernelError)
                 self._announce(f"{_REFUSED if is_refusal else _FAILED}{error}")
+                self._stopped_together = True  # for a block around this one
             raise
         self.agree(_FINISHED)
 
@@ -132,11 +137,23 @@ def group_of(comm: Any = None) -> Group:
         if "mpi4py.MPI" not in sys.modules and not was_launched_as_rank():
             return Group()
         comm = _mpi().COMM_WORLD
+    _check_thread_level()
     # As an attribute it goes when the communicator is freed, whose handle MPI then reuses.
     if (group := comm.Get_attr(_attribute_key())) is None:
         comm.Set_attr(_attribute_key(), group := Group(comm))
     assert isinstance(group, Group)
     return group
+
+
+def _check_thread_level() -> None:
+    """Workers never call MPI, so only the calling thread matters. An error here could not be told to the others."""
+    mpi = _mpi()
+    if mpi.Query_thread() < mpi.THREAD_SERIALIZED and not mpi.Is_thread_main():
+        message = (
+            "MPI's thread level allows calls only from the thread that started it; "
+            'call kernels from that one, or start MPI with mpi4py.rc.thread_level = "multiple"'
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 @functools.cache

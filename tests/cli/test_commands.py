@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -191,3 +192,27 @@ def test_a_real_process_reports_without_a_traceback():
     assert (done.returncode, done.stdout) == (2, "")
     assert "absent.tile" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("arguments", ["check", "run", "bench --seconds 0", "tune --seconds 0"])
+@pytest.mark.parametrize(
+    ("x", "caveat"),
+    [("[np.nan] * 9", "every element is NaN"), ("[]", "no elements"), ("[np.nan] * 8 + [1]", None)],
+    ids=["NaN", "empty", "one number"],
+)
+def test_a_check_that_tests_nothing_warns(tilec, arguments, x, caveat):
+    cases = f"import numpy as np\ndouble_cases = [{{'x': np.float32({x})}}]\n"
+    Path("double_golden.py").write_text(f"{cases}def double_golden(x):\n    return x * 2\n")
+    warned = [line for line in tilec(*arguments.split(), "double.tile").splitlines() if line.startswith("warning: ")]
+    assert [caveat in line for line in warned] == [True] * bool(caveat)
+
+
+@pytest.mark.parametrize("arguments", ["check", "tune --seconds 0"])
+def test_it_warns_without_a_golden_too(tilec, arguments):
+    np.save("x.npy", np.full(9, np.nan, np.float32))
+    assert tilec(*arguments.split(), "double.tile", "x=x.npy").count("the check tests nothing in result") == 1
+
+
+def test_a_python_warning_is_one_line(tilec):
+    write_golden("__import__('warnings').warn('[take care]', RuntimeWarning) or x * 2")
+    assert re.search(r"^warning: \S*double_golden.py:4: \[take care\]\n", tilec("check", "double.tile"), re.MULTILINE)

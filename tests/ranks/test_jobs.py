@@ -94,6 +94,62 @@ def test_a_killed_rank_ends_the_job_and_leaves_no_process(tmp_path):
     assert not processes_mentioning(str(program))
 
 
+def under_two_ranks(folder, command, golden):
+    """Runs a kernel whose rank 1 fails an assert if `x` has more than one element."""
+    (folder / "k.tile").write_text(
+        '@jit\ndef k(x):\n    assert rank() * x.shape[0] < 2, "too long"\n    return x + 1\n'
+    )
+    (folder / "k_golden.py").write_text(f"import os, signal, sys, time, numpy as np\n{golden}")
+    arguments = [*TILEC, command, "k.tile", "--ranks", "2", "--interpret"]
+    return subprocess.run(arguments, cwd=folder, capture_output=True, text=True, timeout=100)
+
+
+@needs_mpi
+def test_a_ranks_message_does_not_wait_for_the_launcher(tmp_path):
+    """The launcher is stopped, as if a loaded machine never got round to it."""
+    golden = """
+from mpi4py import MPI
+MPI.COMM_WORLD.Barrier()
+os.kill(os.getppid(), signal.SIGSTOP)
+k_cases = [{"x": np.ones(2)}]
+"""
+    ended = under_two_ranks(tmp_path, "run", golden)
+    assert (ended.returncode, "too long" in ended.stderr) == (1, True)
+
+
+@needs_mpi
+def test_the_job_lasts_until_the_first_rank_has_given_the_verdict(tmp_path):
+    golden = """
+k_cases = [{"x": np.ones(2)}, {"x": np.ones(1)}]
+def k_golden(x, rank):
+    if rank == 0:
+        write = sys.stdout.write
+        sys.stdout.write = lambda text: time.sleep(0.1) or write(text)
+    return x
+"""
+    ended = under_two_ranks(tmp_path, "check", golden)
+    assert (ended.returncode, "too long" in ended.stderr, "disagree" in ended.stderr) == (1, True, False)
+    assert "mismatch with the golden" in ended.stdout and "0 of 2 checks passed" in ended.stdout
+
+
+@needs_mpi
+@pytest.mark.parametrize(("level", "warns"), [("funneled", True), ("serialized", False)])
+def test_a_call_from_a_thread_that_mpi_does_not_allow_warns(level, warns):
+    script = f"""
+import sys, threading, mpi4py, numpy, tilec
+mpi4py.rc.thread_level = {level!r}
+kernel = tilec.loads("@jit\\ndef k(x): return all_reduce(x)").k.options(interpret=True)
+stderr, sys.stderr = sys.stderr, sys.stdout
+kernel(numpy.ones(2))
+sys.stderr = stderr
+thread = threading.Thread(target=kernel, args=[numpy.ones(2)])
+thread.start()
+thread.join()
+"""
+    ended = job(2, "-c", script)
+    assert (ended.returncode, ended.stdout, "thread level" in ended.stderr) == (0, "", warns)
+
+
 def test_without_the_extra_it_says_how_to_install_it(monkeypatch, capsys):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(SystemExit, match="2"):

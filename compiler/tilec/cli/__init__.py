@@ -1,12 +1,13 @@
 """The `tilec` command. Each subcommand is a module, and imports its tools only once it is chosen."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 import typer
 
 from tilec.cli import bench, cache, check, emit, explain, export, info, listing, ranks, run, tune
-from tilec.cli.output import report_error
+from tilec.cli.output import Status, report_error, show_warning
 from tilec_runtime.errors import Error
 
 app = typer.Typer(
@@ -33,8 +34,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     ranks.report_for_duty()
     try:
-        app(arguments, prog_name="tilec", obj=arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            app(arguments, prog_name="tilec", obj=arguments)
     except (Error, MemoryError) as error:
         ranks.leave(report_error(error))
     except SystemExit as ending:
+        if ending.code in (Status.FAILED, Status.BAD_INPUT):
+            ranks.hear_out_the_others()
         ranks.leave(int(ending.code or 0))

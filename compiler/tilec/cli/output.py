@@ -6,7 +6,7 @@ import contextlib
 import enum
 import textwrap
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Console
 from rich.text import Text
@@ -52,11 +52,32 @@ def report_error(error: Exception) -> Status:
     return Status.FAILED if isinstance(error, KernelError) else Status.BAD_INPUT
 
 
+def warn(message: str) -> None:
+    say(("warning: ", "bold yellow"), message, to_stderr=True)
+
+
+def show_warning(
+    message: Warning | str,
+    category: type[Warning],
+    filename: str,
+    lineno: int,
+    file: TextIO | None = None,
+    line: str | None = None,
+) -> None:
+    """Stands in for Python's, and names a line only if it is the user's."""
+    is_users = filename.endswith((".tile", "_golden.py"))
+    place = f"{filename}:{lineno}: " if is_users and filename not in str(message) else ""
+    rank = "" if _rank() is None else f"rank {_rank()}: "
+    warn(f"{rank}{place}{message}")
+
+
 def report_verdict(verdict: Verdict, label: str = "") -> Status:
     comparison = verdict.comparison
     if comparison.agrees:
         figures = f"{counted(comparison.elements, 'element')}, largest error {comparison.largest_error:.2g}"
         say(("ok", "bold green"), f"    {label}agrees with {verdict.reference} ({figures})")
+        if comparison.caveat and _rank() in (0, None):
+            warn(label + comparison.caveat)
         return Status.FINE
     say(("FAIL", "bold red"), f"  {label}mismatch with {verdict.reference}")
     for line in filter(None, [*comparison.mismatches, verdict.diagnosis]):

@@ -21,10 +21,11 @@ import typer
 
 from tilec.cli.output import Status, say
 from tilec_runtime.cpu import default_threads
-from tilec_runtime.errors import ToolchainError
+from tilec_runtime.errors import KernelError, ToolchainError
 from tilec_runtime.ranks import INSTALL_ADVICE, abort, group_of
 
-_JOB_FOLDER = "TILEC_JOB_FOLDER"
+_JOB_FOLDER, _JOB_STREAMS = "TILEC_JOB_FOLDER", "TILEC_JOB_STREAMS"
+_STDOUT_AND_STDERR = (1, 2)
 # MPICH's usual launcher listens on every interface. This one forks, and these settings keep MPI to shared memory.
 _LAUNCHER = "mpiexec.gforker"
 _LOCAL_ONLY = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
@@ -49,8 +50,14 @@ def spread(context: typer.Context, ranks: int | None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="tilec-job-") as folder, Path(folder, "alive").open("w") as alive:
         fcntl.flock(alive, fcntl.LOCK_EX)
-        environment = local_environment(ranks) | {_JOB_FOLDER: folder}
-        with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True) as job:
+        # The ranks write to these themselves, since what the launcher has yet to pass on is lost when it is killed.
+        streams = [os.dup(stream) for stream in _STDOUT_AND_STDERR]
+        environment = local_environment(ranks) | {_JOB_FOLDER: folder, _JOB_STREAMS: " ".join(map(str, streams))}
+        with subprocess.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, pass_fds=streams, start_new_session=True
+        ) as job:
+            for stream in streams:
+                os.close(stream)
             try:
                 raise typer.Exit(_supervise(job, [Path(folder, str(rank)) for rank in range(ranks)]))
             finally:
@@ -91,6 +98,8 @@ def _kill(job: subprocess.Popen[bytes], folder: Path) -> None:
 def report_for_duty() -> None:
     """In a rank that `spread` started: says who it is, and does not outlive the process that started it."""
     if folder := os.environ.get(_JOB_FOLDER):
+        for given, own in zip(os.environ[_JOB_STREAMS].split(), _STDOUT_AND_STDERR, strict=True):
+            os.dup2(int(given), own)
         Path(folder, f"{os.environ['PMI_RANK']}.pid").write_text(str(os.getpid()))
 
         def follow_parent() -> None:
@@ -101,6 +110,18 @@ def report_for_duty() -> None:
         threading.Thread(target=follow_parent, daemon=True).start()
 
 
+def hear_out_the_others() -> None:
+    """All ranks come to a verdict, but the first prints it, and must be done before any ends the job."""
+    if _is_one_of_several():
+        sys.stdout.flush()
+        with contextlib.suppress(KernelError):
+            group_of().agree("has finished the command")
+
+
+def _is_one_of_several() -> bool:
+    return "mpi4py.MPI" in sys.modules and group_of().size > 1
+
+
 def leave(status: int) -> NoReturn:
     """A rank that fails ends the job, as the others may be waiting for it."""
     sys.stdout.flush()
@@ -108,6 +129,6 @@ def leave(status: int) -> NoReturn:
         Path(folder, f"{os.environ['PMI_RANK']}.status").write_text(str(int(status)))
         if status:
             signal.pause()  # Exiting now would have the launcher add complaints of its own.
-    elif status and "mpi4py.MPI" in sys.modules and group_of().size > 1:
+    elif status and _is_one_of_several():
         abort(status)
     sys.exit(status)

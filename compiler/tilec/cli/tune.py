@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tilec.cli.output import Status, counted, report_verdict, say
+from tilec.cli.output import Status, counted, report_verdict, say, warn
 from tilec.cli.parameters import Program, Target, Threads, Values
 from tilec_runtime.errors import ArgumentError
 
@@ -45,6 +45,8 @@ def tune(
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Tuning", total=seconds)
         record = search.run(seconds, lambda elapsed: bar.update(task, completed=elapsed))
+    if search.caveat and not (subject.golden and subject.golden.has_function):  # The verdict has said so.
+        warn(search.caveat)
     for tiles in search.rejected:
         say(("rejected", "yellow"), f"  {tuning.describe(tiles)}, as the results differ")
 

@@ -1,6 +1,6 @@
 """Checks a kernel against its golden, or without one against the interpreter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilec.tools.backend import Backend
 from tilec.tools.calls import Arguments, Outcome, bind, call
@@ -22,7 +22,9 @@ class Verdict:
 
 def check(subject: Subject, given: Arguments, backend: Backend) -> Verdict:
     arguments = bind(subject.kernel, given)
-    return judge(subject, arguments, call(backend.apply(subject.kernel), arguments), backend)
+    with group_of().in_step():  # A rank that stopped alone would go on to the next case without the others.
+        outcome = call(backend.apply(subject.kernel), arguments)
+    return judge(subject, arguments, outcome, backend)
 
 
 def judge(subject: Subject, arguments: Arguments, outcome: Outcome, backend: Backend) -> Verdict:
@@ -48,10 +50,14 @@ def _of_all_ranks(own: Comparison) -> Comparison:
     everyones: list[Comparison] = group_of().share(own)
     if len(everyones) == 1:
         return own
-    mismatches = tuple(f"rank {rank}: {line}" for rank, each in enumerate(everyones) for line in each.mismatches)
-    return Comparison(
-        mismatches, sum(each.elements for each in everyones), max(each.largest_error for each in everyones)
-    )
+    total = Comparison()
+    for rank, each in enumerate(everyones):
+        total += replace(
+            each,
+            mismatches=tuple(f"rank {rank}: {line}" for line in each.mismatches),
+            not_finite=tuple(f"rank {rank}'s {name}" for name in each.not_finite),
+        )
+    return total
 
 
 def _interpret(subject: Subject, arguments: Arguments) -> Outcome:

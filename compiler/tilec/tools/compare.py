@@ -33,16 +33,28 @@ class Comparison:
     elements: int = 0
     largest_error: float = 0.0
     """Among finite values."""
+    not_finite: tuple[str, ...] = ()
+    """The results that hold nothing but NaN and infinities, as nearly any kernel's would for such arguments."""
 
     @property
     def agrees(self) -> bool:
         return not self.mismatches
+
+    @property
+    def caveat(self) -> str | None:
+        """Why the agreement says little, if it does."""
+        if not self.elements:
+            return "the check tests nothing, as there are no elements to compare"
+        if self.not_finite:
+            return f"the check tests nothing in {', '.join(self.not_finite)}, where every element is NaN or infinite"
+        return None
 
     def __add__(self, other: "Comparison") -> "Comparison":
         return Comparison(
             self.mismatches + other.mismatches,
             self.elements + other.elements,
             max(self.largest_error, other.largest_error),
+            self.not_finite + other.not_finite,
         )
 
 
@@ -119,7 +131,8 @@ def _bounds(tolerance: Tolerance, dtype: np.dtype[Any], expected: Array) -> tupl
 def _summarise(name: str, actual: Array, expected: Array, wrong: Array, error: Array, rule: str) -> Comparison:
     largest_error = float(np.max(error, where=np.isfinite(error), initial=0))
     if not (count := np.count_nonzero(wrong)):
-        return Comparison((), actual.size, largest_error)
+        says_nothing = actual.size and not np.isfinite(actual).any()
+        return Comparison((), actual.size, largest_error, (name,) if says_nothing else ())
     worst = np.unravel_index(np.argmax(np.where(wrong, error, -1)), actual.shape)
     values = f"{_number(actual[worst])}, expected {_number(expected[worst])}"
     if actual.ndim == 0:

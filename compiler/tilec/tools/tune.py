@@ -31,10 +31,13 @@ class Search:
     tried: int = 0
     rejected: list[Tiles] = field(default_factory=list)
     """Those whose results differ from the author's by more than the tolerance."""
+    caveat: str | None = None
+    """Why a wrong candidate could pass, if it could."""
 
     def run(self, seconds: float, progress: Callable[[float], None]) -> Record:
         start, authors = time.monotonic(), without_tuning(self.kernel)
         expected, fastest = calls.call(authors, self.arguments), authors
+        self.caveat = compare(expected, expected, self.arguments).caveat
         for tiles in self._candidates():
             candidate = authors.options(tiles=tiles)
             self.tried += 1
