@@ -14,6 +14,7 @@ from tilec.ir.index import ZERO, Symbol
 from tilec.ir.loop_walks import libraries_of
 from tilec.passes import lower_fully
 from tilec.passes.context import Context, TileChoice
+from tilec_runtime.errors import ArgumentError
 from tilec_runtime.targets import Target
 
 # The meaning of the kernel must not depend on the flags that it happens to be built with.
@@ -46,15 +47,23 @@ class Standalone:
     flags: tuple[str, ...]
 
 
-def standalone(function: tile.Function, target: Target, tiles: TileChoice = None) -> Standalone:
+def standalone(
+    function: tile.Function, target: Target, tiles: TileChoice = None, name: str | None = None
+) -> Standalone:
+    """`name` stands for the kernel's in the files and the symbols. tools/exports.py reads both files back."""
     lowered = lower_fully(function, Context(target, tiles))
-    functions, name = Functions(lowered), identifier(function.signature.name).rstrip("_")
+    functions, chosen = Functions(lowered), name is not None
+    name = identifier(function.signature.name).rstrip("_") if name is None else name
     entry = functions.names.declare("entry", f"tilec_{name}")
     error = functions.names.declare("error", f"{entry}_error")
+    if chosen and (not name or error != f"tilec_{name}_error"):
+        raise ArgumentError(
+            f"cannot export under the name {name!r}; use up to 48 ASCII letters, digits and _, and do not end in _t"
+        )
     body = functions.lines()
     threads = functions.names.declare("threads", "threads")
     parameters = [*map(functions.declaration, functions.arguments), f"int {threads}"]
-    flags = ("-O2", "-fopenmp", "-fwrapv", *target.flags)
+    flags = ("-O2", "-fopenmp", "-fwrapv", "-fno-strict-aliasing", *target.flags)
     places = [string(f"{PurePath(span.source.name).name}:{span.line}: ") for span in functions.sites]
     passed = ["&tc_call", *(functions.names[argument] for argument in functions.arguments)]
     source = [

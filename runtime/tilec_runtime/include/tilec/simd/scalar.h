@@ -178,9 +178,11 @@ TC_OP float f32_from_f64_odd(double a) {
 
 /* Memory. `load` widens *p to its lane type C, and `stored` narrows x. */
 
-#define TC_SCALAR_MEMORY(S, Element, C, load, stored)   \
-    TC_OP C load_##S(const Element *p) { return load; } \
-    TC_OP void store_##S(Element *p, C x) { *p = (Element)(stored); }
+/* A store may alias any type, as a vector's does: products pack narrow values, and read them back as words. */
+#define TC_SCALAR_MEMORY(S, Element, C, load, stored)           \
+    typedef Element __attribute__((may_alias)) tc_aliasing_##S; \
+    TC_OP C load_##S(const Element *p) { return load; }         \
+    TC_OP void store_##S(Element *p, C x) { *(tc_aliasing_##S *)p = (Element)(stored); }
 
 TC_SCALAR_MEMORY(f32, float, float, *p, x)
 TC_SCALAR_MEMORY(f64, double, double, *p, x)
