@@ -4,8 +4,13 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The release that the comparisons with PyTorch are made against.
 TORCH := torch==2.13.0
+LOWEST := $(VENV)/lowest
+INSTALL_LOWEST := $(BIN)/python -m pip --python $(LOWEST)/bin/python install --quiet -c $(LOWEST)/pins.txt
+# Between them these use every dependency, and build little C.
+CORE_TESTS := tests/frontend tests/interpreter tests/tools tests/cli/test_commands.py tests/launch/test_arguments.py \
+	tests/runtime/test_build_cache.py tests/ranks/test_jobs.py::test_a_golden_sees_every_ranks_arguments
 
-.PHONY: run test test-all fuzz lint bench torch gpt2
+.PHONY: run test test-all test-lowest fuzz lint bench torch gpt2
 
 run: $(VENV)/.tilec
 	$(BIN)/tilec run softmax
@@ -16,6 +21,10 @@ test: $(VENV)/.tilec-dev
 # `test` lets most kernels take turns on the targets. This builds each of them for every target.
 test-all: $(VENV)/.tilec-dev
 	$(BIN)/python -m pytest -n auto --exhaustive
+
+# The core tests, on the lowest version of each dependency that pyproject.toml allows.
+test-lowest: $(LOWEST)/.tilec
+	$(LOWEST)/bin/python -m pytest -n auto $(CORE_TESTS)
 
 fuzz: $(VENV)/.tilec-dev
 	$(BIN)/python tests/fuzz/differential.py 5000 --quick-cc clang
@@ -44,6 +53,13 @@ $(VENV)/.tilec: pyproject.toml | $(BIN)/python
 
 $(VENV)/.tilec-dev: pyproject.toml | $(BIN)/python
 	$(INSTALL) -e '.[dev]'
+	@touch $@
+
+$(LOWEST)/.tilec: pyproject.toml .ci/lowest.py | $(BIN)/python
+	$(PYTHON) -m venv --clear --without-pip $(LOWEST)
+	$(PYTHON) .ci/lowest.py > $(LOWEST)/pins.txt
+	$(INSTALL_LOWEST) hatchling editables hypothesis pytest pytest-xdist
+	$(INSTALL_LOWEST) --no-build-isolation -e '.[mpi]'
 	@touch $@
 
 $(VENV)/.tilec-torch: pyproject.toml | $(BIN)/python
