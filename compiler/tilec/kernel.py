@@ -87,7 +87,7 @@ class Kernel(Defined):
     def emit(self, /, *arguments: Any, stage: str = "c", **keywords: Any) -> str:
         """The C for arguments like these, or the IR: "tile", or a pass's name for what that pass leaves."""
         from tilec.codegen import text_after  # The interpreter can do without.
-        from tilec.passes import STAGES
+        from tilec.pipeline import STAGES
 
         if stage not in STAGES:
             raise ArgumentError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)}")

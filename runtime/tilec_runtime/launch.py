@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tilec_runtime import openmp, sanitizers, toolchain
+from tilec_runtime.build import sanitizers, toolchain
+from tilec_runtime.platform import openmp
 from tilec_runtime.targets import TARGETS, Target
 
 DECLINED = -1
@@ -152,7 +153,7 @@ def _load_launcher() -> Any:
 
 @functools.cache
 def _load_shared(name: str, target: Target) -> Any:
-    source = f'#include "tilec/kernel.h"\n#include "tilec/{name}.c"\n'
+    source = f'#include "tilec/kernel.h"\n#include "tilec/routines/{name}.c"\n'
     dot_product = target.library_flags(name)
     return toolchain.load(
         source, "", target, sanitize=sanitizers.are_on(), optional_flags=dot_product, shared_symbols=True

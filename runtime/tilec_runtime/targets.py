@@ -3,8 +3,8 @@
 import os
 from dataclasses import dataclass
 
-from tilec_runtime import cpu
 from tilec_runtime.errors import ArgumentError
+from tilec_runtime.platform import cpu
 
 _DOT_PRODUCTS = {
     ("matmul_i8", "avx512"): ("avx512_vnni", "-mavx512vnni"),

@@ -17,7 +17,7 @@ import rowwise
 import torch
 from harness import Row, check, medians, relative_time
 
-from tilec_runtime.cpu import default_threads, model_name
+from tilec_runtime.platform.cpu import default_threads, model_name
 from tilec_runtime.targets import resolve_target
 
 ROWS = [*rowwise.ROWS, *products.ROWS, *data_dependent.ROWS, *language_model.ROWS]

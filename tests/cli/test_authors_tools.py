@@ -16,7 +16,7 @@ from tilec.launch import tuning
 from tilec.tools import calls
 from tilec.tools.subjects import find_subject
 from tilec.tools.tune import Search
-from tilec_runtime import cache
+from tilec_runtime.build import cache
 from tilec_runtime.targets import TARGETS, resolve_target
 
 BUMP = "@jit\ndef bump(x):\n    set_tile_shapes(1, 8)\n    assert x[0, 0] == 0\n    x += 1\n"
@@ -96,7 +96,7 @@ def test_a_failed_or_interrupted_tuning_leaves_the_old_record(command, monkeypat
 
 
 def test_a_record_of_version_1_is_found_and_read(command, monkeypatch):
-    monkeypatch.setattr("tilec_runtime.cpu.model_name", lambda: "a CPU")
+    monkeypatch.setattr("tilec_runtime.platform.cpu.model_name", lambda: "a CPU")
     path = Path("data/tilec/tuning/3b3f9a708bc18b01f2a4fb94a8b0ad64.json")
     path.parent.mkdir(parents=True)
     path.write_text('{"version": 1, "tiles": {"vector": [3, 24], "cube": [96, 128, 64]}, "speedup": 1.5}')
@@ -109,7 +109,7 @@ def test_each_arm_model_has_its_own_record_and_reads_the_one_that_all_shared(com
         return tuning.path_of(signature, TARGETS["neon"])
 
     signature = staged_call(tilec.load("bump.tile").bump, {"x": X})[0].signature
-    monkeypatch.setattr("tilec_runtime.cpu._CPUINFO", Path("cpuinfo"))
+    monkeypatch.setattr("tilec_runtime.platform.cpu._CPUINFO", Path("cpuinfo"))
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
     shared = Path("data/tilec/tuning/35d45b2c97d7b721cf7e27a92d072c1e.json")
     shared.parent.mkdir(parents=True)

@@ -8,7 +8,7 @@ import pytest
 
 from tilec.tools.backend import Backend
 from tilec.tools.values import parse_value
-from tilec_runtime import cache
+from tilec_runtime.build import cache
 
 DOUBLE = "@jit\ndef double(x):\n    return x * 2\n"
 SEVERAL = """

@@ -8,7 +8,7 @@ import pytest
 import tilec
 from kernels import assert_same, kernel, sample
 from tilec.codegen.text import comment, string
-from tilec_runtime import toolchain
+from tilec_runtime.build import toolchain
 
 NAMES = """double restrict expf NAN I y1 行数 tc team worker task scratch slot column row column_tail vf32 vf32_add
 int64_t TC_LANES _Bool __LINE__ linux errno x_stride0 k_kernel k_worker1 result own_scratch f32_add load_f16 M_PI

@@ -16,7 +16,7 @@ from tilec.launch.builds import Builds
 from tilec.launch.call import Call
 from tilec.launch.options import Options
 from tilec.tools.subjects import bundled_programs, subjects_in
-from tilec_runtime import cache, toolchain
+from tilec_runtime.build import cache, toolchain
 from tilec_runtime.targets import TARGETS
 
 pytestmark = pytest.mark.skipif(

@@ -24,7 +24,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from fuzz.generator import generate
 from fuzz.trial import Build, check
-from tilec_runtime import cpu, sanitizers
+from tilec_runtime.build import sanitizers
+from tilec_runtime.platform import cpu
 from tilec_runtime.targets import available_targets
 
 _ROUND = 100

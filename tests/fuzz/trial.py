@@ -16,7 +16,7 @@ from fuzz.hazards import is_owned_up_to
 from fuzz.inputs import draw_call
 from kernels import is_float
 from tilec.interpreter.machine import _Machine
-from tilec_runtime import cache, toolchain
+from tilec_runtime.build import cache, toolchain
 
 THREADS = (5, 2, 1)
 CALLS = 3
@@ -26,14 +26,14 @@ _MAY_BE_UNUSED = re.compile(r"out of range.*(gather|index_select)\(|(gather|inde
 
 # With these, small inputs are threaded, chunked, blocked and summed in runs as large ones are.
 _LOW_THRESHOLDS = {
-    "parallelize._WORTH_THREADS": 0,
-    "parallelize._ELEMENTS_PER_TASK": 20,
-    "chunks._WORK_PER_CHUNK": 8,
-    "chunks._WORK_PER_PARTIAL_ELEMENT": 0,
-    "lower.TERMS_PER_LANE": 2,
-    "tiling.TERMS_PER_LANE": 2,
-    "lower_matmul._TALLEST_BLOCK": 12,
-    "lower_matmul._SHORTEST_BLOCK": 3,
+    "loops.threads._WORTH_THREADS": 0,
+    "loops.threads._ELEMENTS_PER_TASK": 20,
+    "loops.chunks._WORK_PER_CHUNK": 8,
+    "loops.chunks._WORK_PER_PARTIAL_ELEMENT": 0,
+    "lower.statements.TERMS_PER_LANE": 2,
+    "lower.tiling.TERMS_PER_LANE": 2,
+    "lower.lower_matmul._TALLEST_BLOCK": 12,
+    "lower.lower_matmul._SHORTEST_BLOCK": 3,
 }
 # On a short job one thread would do every task, in order, before the others woke. So five start from the far end.
 _EAGER_THREADS = """
@@ -85,8 +85,8 @@ def _building(build, promises):
         stack.enter_context(mock.patch.object(toolchain, "load", altered))
         stack.enter_context(mock.patch.object(cache, "_tidy"))  # it would look at every entry after every build
         for name, value in _LOW_THRESHOLDS.items() if build.low_thresholds else ():
-            module, constant = name.split(".")
-            stack.enter_context(mock.patch.object(import_module(f"tilec.passes.{module}"), constant, value))
+            module, constant = name.rsplit(".", 1)
+            stack.enter_context(mock.patch.object(import_module(f"tilec.{module}"), constant, value))
         yield
 
 

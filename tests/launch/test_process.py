@@ -18,7 +18,8 @@ import pytest
 
 import tilec
 from tilec import limits
-from tilec_runtime import cpu, sanitizers
+from tilec_runtime.build import sanitizers
+from tilec_runtime.platform import cpu
 from tilec_runtime.targets import TARGETS
 
 SOURCE = """
@@ -248,7 +249,7 @@ for count in (1, 2):
 def test_bound_threads_are_all_used(binding, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     script = """
-from tilec_runtime.cpu import default_threads
+from tilec_runtime.platform.cpu import default_threads
 print(default_threads(), threads_used(program.twice))
 """
     expected, used = run_script(THREADS_USED + script, **binding)
@@ -305,7 +306,7 @@ def test_products_do_without_a_dot_product_that_the_compiler_lacks():
     """As GCC before 11 does."""
     compiler = shlex.join(["sh", "-c", 'case "$*" in *-mavxvnni*) exit 1;; esac; exec cc "$@"', "cc"])
     script = """
-        from tilec_runtime import cpu
+        from tilec_runtime.platform import cpu
         features = cpu.features() | {"avx_vnni"}
         cpu.features = lambda: features
         a = np.full((9, 9), 2, np.int8)

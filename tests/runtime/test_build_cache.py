@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tilec_runtime import cache
+from tilec_runtime.build import cache
 from tilec_runtime.errors import ToolchainError
 
 
@@ -75,7 +75,7 @@ def test_a_failed_build_leaves_nothing():
 def test_a_killed_build_leaves_no_lock_and_is_swept(directory):
     script = """
 import os, signal
-from tilec_runtime import cache
+from tilec_runtime.build import cache
 cache.fetch("test", ["a"], "file", lambda path: (path.write_bytes(b"half"), os.kill(os.getpid(), signal.SIGKILL)))
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL

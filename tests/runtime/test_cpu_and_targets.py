@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from tilec_runtime import cpu
 from tilec_runtime.errors import ArgumentError
+from tilec_runtime.platform import cpu
 from tilec_runtime.targets import TARGETS, available_targets, resolve_target
 
 
@@ -115,7 +115,7 @@ def test_four_ranks_share_what_is_allowed(system, monkeypatch, variable, own, la
 
 
 def test_a_script_around_a_rank_is_not_taken_for_the_launcher():
-    script = "from tilec_runtime import cpu; print(cpu._launcher())"
+    script = "from tilec_runtime.platform import cpu; print(cpu._launcher())"
     command = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", script]
     assert int(subprocess.check_output(command, env=os.environ | {"MPI_LOCALNRANKS": "2"})) == os.getpid()
 
@@ -133,8 +133,8 @@ def test_omp_num_threads_is_read_at_each_use(monkeypatch):
 def test_the_runtime_does_not_import_the_compiler():
     script = """
 import importlib, pkgutil, sys, tilec_runtime
-for module in pkgutil.iter_modules(tilec_runtime.__path__):
-    importlib.import_module(f"tilec_runtime.{module.name}")
+for module in pkgutil.walk_packages(tilec_runtime.__path__, "tilec_runtime."):
+    importlib.import_module(module.name)
 assert "tilec" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,14 +11,17 @@ from pathlib import Path
 
 import pytest
 
-from tilec_runtime import c_compiler, cache, cpu, toolchain
+from tilec_runtime.build import c_compiler, cache, toolchain
 from tilec_runtime.errors import ToolchainError
+from tilec_runtime.platform import cpu
 from tilec_runtime.targets import TARGETS
 
 SCALAR = TARGETS["scalar"]
 DECLARATION = "int answer(void);"
 PRELUDE = '// A kernel.\n/* Two\n   lines. */\n#include "tilec/kernel.h"\n'
-IMPORTS = "from tilec_runtime import toolchain, targets; scalar = targets.TARGETS['scalar']\n"
+IMPORTS = (
+    "from tilec_runtime import targets; from tilec_runtime.build import toolchain; scalar = targets.TARGETS['scalar']\n"
+)
 COMPILERS = [
     pytest.param(name, marks=pytest.mark.skipif(not shutil.which(name), reason=f"needs {name}"))
     for name in ("gcc", "clang")

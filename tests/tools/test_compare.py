@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from tilec.tools.arrays import summarise
+from tilec.formats.arrays import summarise
 from tilec.tools.calls import Outcome, fresh_copy
 from tilec.tools.compare import BITWISE, DEFAULT, EXACT, Tolerance, compare
 

@@ -8,8 +8,8 @@ import pytest
 import safetensors.numpy
 from ml_dtypes import bfloat16
 
+from tilec.formats import data_files
 from tilec.ir.dtypes import DTYPES
-from tilec.tools import data_files
 from tilec.tools.values import parse_assignments, parse_value
 from tilec_runtime.errors import ArgumentError
 

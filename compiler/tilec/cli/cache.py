@@ -9,7 +9,7 @@ from tilec.cli.output import say_rows
 
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove every entry first.")] = False) -> None:
     """Show the size of the cache of compiled kernels, or clear it."""
-    from tilec_runtime import cache
+    from tilec_runtime.build import cache
 
     if clear:
         cache.clear()

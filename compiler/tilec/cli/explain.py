@@ -15,6 +15,7 @@ def explain(
     program: Program, values: Values = None, html: Html = None, target: Target = None, threads: Threads = None
 ) -> None:
     """Show, line by line, what was fused, tiled, vectorised and threaded, and what to change where it was not."""
+    from tilec.formats.whole_files import whole_file
     from tilec.tools import explain as explaining
     from tilec.tools.backend import Backend
     from tilec.tools.calls import describe_arguments
@@ -22,7 +23,6 @@ def explain(
     from tilec.tools.roofline import measure_roofline
     from tilec.tools.subjects import find_subject
     from tilec.tools.values import parse_assignments
-    from tilec.tools.whole_files import whole_file
     from tilec_runtime.targets import resolve_target
 
     chosen, subject = resolve_target(target, runnable=html is not None), find_subject(program)

@@ -17,14 +17,14 @@ Name = Annotated[
 def export(program: Program, output: Folder, values: Values = None, name: Name = None, target: Target = None) -> None:
     """Write a kernel as C that needs no Python. The values give the dtypes, ranks and constants; sizes stay dynamic."""
     from tilec.codegen.standalone import standalone
+    from tilec.formats.whole_files import write_into
     from tilec.kernel import staged_call
     from tilec.launch.options import Options
     from tilec.tools.exports import check_room
     from tilec.tools.subjects import find_subject
     from tilec.tools.values import parse_assignments
-    from tilec.tools.whole_files import write_into
+    from tilec_runtime.build.toolchain import INCLUDE_DIR
     from tilec_runtime.targets import resolve_target
-    from tilec_runtime.toolchain import INCLUDE_DIR
 
     chosen, subject = resolve_target(target, runnable=False), find_subject(program)
     function, _ = staged_call(subject.kernel, subject.first_arguments(parse_assignments(values or [])))

@@ -8,8 +8,9 @@ def info() -> None:
     import importlib.metadata
     import shlex
 
-    from tilec_runtime import c_compiler, cache, cpu
+    from tilec_runtime.build import c_compiler, cache
     from tilec_runtime.errors import ToolchainError
+    from tilec_runtime.platform import cpu
     from tilec_runtime.targets import available_targets, resolve_target
 
     try:

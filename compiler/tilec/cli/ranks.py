@@ -20,8 +20,8 @@ from typing import NoReturn
 import typer
 
 from tilec.cli.output import Status, say
-from tilec_runtime.cpu import default_threads
 from tilec_runtime.errors import KernelError, ToolchainError
+from tilec_runtime.platform.cpu import default_threads
 from tilec_runtime.ranks import INSTALL_ADVICE, abort, group_of
 
 _JOB_FOLDER, _JOB_STREAMS = "TILEC_JOB_FOLDER", "TILEC_JOB_STREAMS"

@@ -35,8 +35,9 @@ def run(
     spread(context, ranks)
     if sanitize:
         restart_sanitized(context, interpret=interpret)
-    from tilec.tools import calls, data_files
-    from tilec.tools.arrays import summarise
+    from tilec.formats import data_files
+    from tilec.formats.arrays import summarise
+    from tilec.tools import calls
     from tilec.tools.backend import Backend
     from tilec.tools.check import judge
     from tilec.tools.subjects import find_subject

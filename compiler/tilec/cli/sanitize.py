@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tilec_runtime import sanitizers
+from tilec_runtime.build import sanitizers
 from tilec_runtime.errors import ArgumentError
 
 

@@ -18,6 +18,7 @@ def tune(
     from rich.console import Console
     from rich.progress import Progress
 
+    from tilec.formats.whole_files import whole_file
     from tilec.kernel import staged_call, without_tuning
     from tilec.launch import tuning
     from tilec.tools import calls
@@ -26,7 +27,6 @@ def tune(
     from tilec.tools.subjects import find_subject
     from tilec.tools.tune import Search
     from tilec.tools.values import parse_assignments
-    from tilec.tools.whole_files import whole_file
     from tilec_runtime.ranks import group_of
     from tilec_runtime.targets import resolve_target
 

@@ -9,11 +9,11 @@ from pathlib import PurePath
 from tilec.codegen.expressions import Expressions, is_variable
 from tilec.codegen.functions import Argument, Functions, wrapped
 from tilec.codegen.text import comment, identifier, string
+from tilec.context import Context, TileChoice
 from tilec.ir import tile
 from tilec.ir.index import ZERO, Symbol
 from tilec.ir.loop_walks import libraries_of
-from tilec.passes import lower_fully
-from tilec.passes.context import Context, TileChoice
+from tilec.pipeline import lower_fully
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.targets import Target
 
@@ -72,7 +72,7 @@ def standalone(
         f"#ifndef {target.macro}\n#define {target.macro}\n#endif\n",
         f'#include "{name}.h"',
         '#include "tilec/exported.h"',
-        *(f'#include "tilec/{library}.c"' for library in libraries_of(lowered)),
+        *(f'#include "tilec/routines/{library}.c"' for library in libraries_of(lowered)),
         "",
         *body,
         "",

@@ -32,7 +32,7 @@ def run(
     `exchange(statement, source, destination)` performs a collective.
     """
     if any(isinstance(statement, tile.Loop) and statement.promised for statement in tile.walk(function.body)):
-        from tilec.passes.simplify import simplify  # no other kernel needs the passes loaded
+        from tilec.transforms.simplify import simplify  # no other kernel needs the passes loaded
 
         function = simplify(function)  # shows accumulators as combining writes
     with np.errstate(all="ignore"):

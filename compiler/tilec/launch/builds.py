@@ -22,7 +22,8 @@ from tilec.launch.arguments import Arguments
 from tilec.launch.options import Options
 from tilec.launch.sizes import may_wrap
 from tilec.ops.reshapes import assume_dense
-from tilec_runtime import launch, sanitizers
+from tilec_runtime import launch
+from tilec_runtime.build import sanitizers
 from tilec_runtime.errors import ArgumentError, KernelError
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from tilec.ir.tile import Signature, Tiles
 from tilec.launch import tuning
-from tilec_runtime import cpu, switches
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.launch import ThreadCount
+from tilec_runtime.platform import cpu, switches
 from tilec_runtime.ranks import Group, group_of
 from tilec_runtime.targets import Target, resolve_target
 

@@ -16,7 +16,7 @@ from typing import Any
 import platformdirs
 
 from tilec.ir.tile import Signature, Tiles
-from tilec_runtime import cpu
+from tilec_runtime.platform import cpu
 from tilec_runtime.targets import Target
 
 VERSION = 1

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tilec_runtime import sanitizers
-from tilec_runtime.cpu import default_threads
+from tilec_runtime.build import sanitizers
+from tilec_runtime.platform.cpu import default_threads
 from tilec_runtime.ranks import group_of
 from tilec_runtime.targets import resolve_target
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tilec.formats.arrays import Array, copy_with_strides, describe, same_bits
 from tilec.ir.dtypes import DType
-from tilec.tools.arrays import Array, copy_with_strides, describe, same_bits
 from tilec_runtime.errors import ArgumentError
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tilec.tools.arrays import Array, describe, dtype_name, is_float, same_bits
+from tilec.formats.arrays import Array, describe, dtype_name, is_float, same_bits
 from tilec.tools.calls import Arguments, Outcome, tensors_of
 
 

@@ -8,12 +8,12 @@ from pathlib import PurePath
 from typing import get_args
 
 from tilec.codegen import generate
+from tilec.context import Note, Topic
 from tilec.diagnostics import Source
 from tilec.ir import tile
 from tilec.ir.index import Symbol
 from tilec.kernel import Kernel, staged_call
 from tilec.launch import tuning
-from tilec.passes.context import Note, Topic
 from tilec.tools.calls import Arguments
 from tilec_runtime.targets import Target
 

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from tilec.formats.arrays import is_float
 from tilec.tools import compare
-from tilec.tools.arrays import is_float
 from tilec.tools.calls import Arguments, Outcome, as_results, fresh_copy, tensors_of
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import group_of

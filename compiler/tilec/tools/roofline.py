@@ -18,8 +18,8 @@ from tilec.tools import calls
 from tilec.tools.backend import Backend
 from tilec.tools.subjects import Subject
 from tilec.tools.timing import bytes_moved, measure
-from tilec_runtime import toolchain
-from tilec_runtime.cpu import default_threads
+from tilec_runtime.build import toolchain
+from tilec_runtime.platform.cpu import default_threads
 from tilec_runtime.targets import Target, resolve_target
 
 _SECONDS = 0.2

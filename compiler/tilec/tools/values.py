@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tilec.tools import data_files
-from tilec.tools.arrays import DTYPE_NAMES, Array, is_float, parse_dtype, parse_shape
+from tilec.formats import data_files
+from tilec.formats.arrays import DTYPE_NAMES, Array, is_float, parse_dtype, parse_shape
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import group_of
 

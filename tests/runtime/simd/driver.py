@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tilec_runtime import cache
+from tilec_runtime.build import cache
 
 from . import kernels
 from .vocabulary import OPS, STORAGE

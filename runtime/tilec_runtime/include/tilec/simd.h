@@ -29,9 +29,9 @@
 #include "simd/memory.h"
 
 #if defined(TC_TARGET_SCALAR)
-#include "simd/math_libm.h"
+#include "math/libm.h"
 #else
-#include "simd/math_vector.h"
+#include "math/vector.h"
 #endif
 
 #endif

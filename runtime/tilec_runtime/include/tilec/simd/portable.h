@@ -1,5 +1,5 @@
 /* The scalar target: vectors of one lane, in plain C. It doubles as the list of primitives that a target supplies.
- * Vector targets add four for the maths functions; see math_vector.h. */
+ * Vector targets add four for the maths functions; see math/vector.h. */
 #pragma once
 
 #include "scalar.h"

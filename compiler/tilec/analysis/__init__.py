@@ -1,0 +1,1 @@
+"""Questions about loops, which change nothing."""

@@ -1,0 +1,35 @@
+"""Finds the arguments that may be the very same array, so that `out=x` needs no copy."""
+
+from __future__ import annotations
+
+from tilec.analysis.dependence import Iterations, accesses
+from tilec.ir import loops
+from tilec.ir.memory import Buffer
+
+
+def harmless_overlaps(function: loops.Function) -> frozenset[tuple[Buffer, Buffer]]:
+    signature = function.signature
+    read_only = [p.buffer for p in signature.parameters if p.buffer.rank and p.buffer not in signature.written]
+    return frozenset(
+        (source, target)
+        for source in read_only
+        for target in signature.written
+        if (source.dtype, source.shape) == (target.dtype, target.shape) and _read_first(function.body, source, target)
+    )
+
+
+def _read_first(block: loops.Block, source: Buffer, target: Buffer) -> bool:
+    """Whether each element of `source` is read for the last time before that of `target` is written."""
+    reads = [[a for a in accesses(s) if a.buffer is source] for s in block]
+    writes = [[a for a in accesses(s) if a.buffer is target and a.mode != "read"] for s in block]
+    last_read = max((at for at, found in enumerate(reads) if found), default=-1)
+    first_write = min((at for at, found in enumerate(writes) if found), default=len(block))
+    if last_read != first_write:
+        return last_read < first_write
+    both = block[last_read]
+    if isinstance(both, loops.For):
+        apart = Iterations(both).never_meet(writes[last_read], reads[last_read])
+        return apart and _read_first(both.body, source, target)
+    if isinstance(both, loops.If):
+        return _read_first(both.body, source, target) and _read_first(both.otherwise, source, target)
+    return isinstance(both, loops.Store)

@@ -1,0 +1,1 @@
+"""From loop IR to loop IR, before it has vectors."""

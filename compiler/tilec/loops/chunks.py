@@ -1,0 +1,106 @@
+"""Runs an accumulating loop as chunks with accumulators of their own, which are then combined in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tilec.ir import loops
+from tilec.ir.dtypes import INT64, identity
+from tilec.ir.index import (
+    ONE,
+    ZERO,
+    Index,
+    Symbol,
+    ceildiv,
+    counter,
+    index,
+    maximum,
+    minimum,
+    product,
+)
+from tilec.ir.loop_walks import Relocation, Rewriter
+from tilec.ir.loops import Block, Const, For, IndexValue, Let, Load, Statement, Store
+from tilec.ir.memory import Buffer, Window
+from tilec.lower.sums import nest
+
+_WORK_PER_CHUNK = 1 << 16
+_MOST_CHUNKS = 64
+_ELEMENTS_IN_PARTIALS = 1 << 22
+_WORK_PER_PARTIAL_ELEMENT = 24  # so that clearing and combining the partials stays a small share
+
+
+def in_chunks(loop: For, accumulators: dict[Buffer, str], work: Index) -> tuple[Let, Block, Block]:
+    """The count of the chunks, their running, and their combining.
+
+    The count depends on sizes alone, so the result does not depend on the threads.
+    """
+    span, name = loop.span, loop.variable.name
+    elements = sum((product(buffer.shape) for buffer in accumulators), ZERO)
+    most = maximum(1, minimum(_MOST_CHUNKS, index(_ELEMENTS_IN_PARTIALS) // maximum(1, elements)))
+    worthwhile = work // maximum(_WORK_PER_CHUNK, elements * _WORK_PER_PARTIAL_ELEMENT)
+    chunks, length = Symbol(f"{name}_chunks", 1, most), Symbol(f"{name}_per_chunk", 0)
+    count = Let(chunks, IndexValue(maximum(1, minimum(most, loop.trips, worthwhile))), span)
+    chunk = counter(f"{name}_chunk", index(chunks))
+    start = loop.start + loop.step * minimum(loop.trips, index(length) * chunk)
+    stop = minimum(loop.stop, start + loop.step * length)
+    partials = [_Partial(buffer, combine, most, chunk, loop) for buffer, combine in accumulators.items()]
+    body = Rewriter(moves={partial.total: partial.relocation for partial in partials}).block(loop.body)
+    share = [
+        *(statement for partial in partials for statement in partial.opening()),
+        replace(loop, start=start, stop=stop, body=body),
+        *(statement for partial in partials for statement in partial.closing()),
+    ]
+    running: Block = (
+        Let(length, IndexValue(ceildiv(loop.trips, chunks)), span),
+        *(loops.Alloc(partial.stack, span) for partial in partials),
+        loops.Parallel((chunk,), (index(chunks),), work, tuple(share), span),
+    )
+    return count, running, tuple(partial.combining(index(chunks)) for partial in partials)
+
+
+class _Partial:
+    """A chunk's own copy of an accumulator. The first chunk uses a tensor itself, so one chunk costs nothing."""
+
+    def __init__(self, total: Buffer, combine: str, most: Index, chunk: Symbol, loop: For) -> None:
+        self.total, self._combine, self._chunk, self._span = total, combine, index(chunk), loop.span
+        self._skipped = 1 if total.rank else 0
+        self.stack = Buffer(f"{total.name}_partials", total.dtype, (most - self._skipped, *total.shape))
+        self._start = Const(identity(combine, total.dtype), total.dtype.lane)
+        self._strides = [
+            given if given == dense else index(Symbol(f"{total.name}_own_stride{axis}"))
+            for axis, (given, dense) in enumerate(zip(total.strides, self.stack.strides[1:], strict=True))
+        ]
+        self._own = Buffer(f"{total.name}_own", total.dtype, total.shape, given_strides=tuple(self._strides))
+
+    @property
+    def relocation(self) -> Relocation:
+        return lambda position: (self._own, position)
+
+    def opening(self) -> Iterator[Statement]:
+        span, own, later = self._span, self._own, loops.less(ZERO, self._chunk)
+        if not own.rank:
+            yield from (loops.Alloc(own, span), Store(own, (), self._start, span))
+            return
+        for stride, given, dense in zip(self._strides, self.total.strides, self.stack.strides[1:], strict=True):
+            if isinstance(symbol := stride.atom, Symbol) and given != dense:
+                yield Let(
+                    symbol, loops.Apply("where", (later, IndexValue(dense), IndexValue(given)), INT64, INT64), span
+                )
+        corner = (maximum(0, self._chunk - 1), *(ZERO for _ in own.shape))
+        yield loops.Alias(own, self._chunk, Window.at(self.total), Window.at(self.stack, corner), span)
+        at = tuple(index(counter("element", size)) for size in own.shape)
+        yield loops.If(later, (nest(at, own.shape, Store(own, at, self._start, span)),), span)
+
+    def closing(self) -> Iterator[Statement]:
+        if not self._own.rank:
+            yield Store(self.stack, (self._chunk,), Load(self._own), self._span)
+
+    def combining(self, chunks: Index) -> Statement:
+        """Chunk after chunk, in order."""
+        span, count = self._span, chunks - self._skipped
+        chunk = counter("chunk", count)
+        at = tuple(index(counter("element", size)) for size in self.total.shape)
+        partial = Load(self.stack, (index(chunk), *at))
+        fold = Store(self.total, at, loops.apply(self._combine, Load(self.total, at), partial), span)
+        return For(chunk, ZERO, count, ONE, (nest(at, self.total.shape, fold),), span, "blocks")

@@ -1,0 +1,80 @@
+"""Places buffers in the scratch block. Those that are never alive together share a slot."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+
+from tilec.context import Context
+from tilec.ir import loops
+from tilec.ir.index import Symbol, product
+from tilec.ir.loop_walks import blocks_of, buffers_used, map_blocks
+from tilec.ir.loops import Block, Statement
+from tilec.ir.memory import Buffer
+
+
+@dataclass
+class _Life:
+    alloc: loops.Alloc
+    per_thread: bool
+    depth: int
+    start: int
+    end: int
+
+
+def plan_memory(function: loops.Function, context: Context) -> loops.Function:
+    lives: dict[Buffer, _Life] = {}
+    _trace(function.body, lives, itertools.count(), 0, False)
+    shared, private = (_slots([life for life in lives.values() if life.per_thread == kind]) for kind in (False, True))
+    offsets = {buffer: slot.offset for slot in shared + private for buffer in slot.tenants}
+    for buffer, life in lives.items():
+        size = " x ".join(map(str, buffer.shape))
+        text = f"{f'`{buffer.name}`' if buffer.name else 'a temporary'}: {size} of {buffer.dtype}"
+        context.note(
+            life.alloc.span,
+            "scratch",
+            text + " per thread" * life.per_thread,
+            size=product(buffer.shape) * buffer.dtype.size,
+        )
+
+    def placed(block: Block) -> Block:
+        return tuple(place(statement) for statement in block)
+
+    def place(statement: Statement) -> Statement:
+        if isinstance(statement, loops.Alloc):
+            return replace(statement, offset=offsets.get(statement.buffer))
+        return map_blocks(statement, placed)
+
+    return replace(function, body=placed(function.body), shared_slots=shared, thread_slots=private)
+
+
+def _trace(
+    block: Block, lives: dict[Buffer, _Life], clock: itertools.count[int], depth: int, per_thread: bool
+) -> set[Buffer]:
+    """A buffer lives until the end of the last statement that uses it in the block that declares it."""
+    outer: set[Buffer] = set()
+    for statement in block:
+        if isinstance(statement, loops.Alloc) and statement.buffer.rank:
+            now = next(clock)
+            lives[statement.buffer] = _Life(statement, per_thread, depth, now, now)
+        used = set(buffers_used(statement))
+        for inner in blocks_of(statement):
+            used |= _trace(inner, lives, clock, depth + 1, per_thread or isinstance(statement, loops.Parallel))
+        now = next(clock)
+        for buffer in used & lives.keys():
+            lives[buffer].end = now
+        outer |= {buffer for buffer in used & lives.keys() if lives[buffer].depth < depth}
+    return outer
+
+
+def _slots(lives: list[_Life]) -> tuple[loops.Slot, ...]:
+    slots: list[list[_Life]] = []
+    for life in lives:
+        free = [slot for slot in slots if slot[-1].end < life.start]
+        # Sharing with a buffer of the same shape wastes nothing.
+        alike = (slot for slot in free if slot[-1].alloc.buffer.shape == life.alloc.buffer.shape)
+        if slot := next(itertools.chain(alike, free), None):
+            slot.append(life)
+        else:
+            slots.append([life])
+    return tuple(loops.Slot(Symbol("slot"), tuple(life.alloc.buffer for life in slot)) for slot in slots)

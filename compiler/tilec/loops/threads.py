@@ -1,0 +1,191 @@
+"""Gives threads to the outermost loops whose iterations are independent, apart from accumulators."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from tilec.analysis.dependence import accesses, analyse, jumps_out_of
+from tilec.analysis.work import work_of
+from tilec.context import Context
+from tilec.ir import loops
+from tilec.ir.index import (
+    ONE,
+    ZERO,
+    Index,
+    Shape,
+    Symbol,
+    at_most,
+    ceiling,
+    counter,
+    index,
+    maximum,
+    minimum,
+    product,
+)
+from tilec.ir.loop_walks import cloned, indices_used, is_innermost, map_blocks, symbols_defined, walk
+from tilec.ir.loops import Block, For, IndexValue, Let, Statement
+from tilec.ir.memory import Buffer
+from tilec.loops.chunks import in_chunks
+from tilec.lower.tiling import strip_mine
+
+_WORTH_THREADS = 100_000
+_ELEMENTS_PER_TASK = 4096
+
+
+def parallelize(function: loops.Function, context: Context) -> loops.Function:
+    threading = _Threading(context, {source for source, _ in function.in_place})
+    return replace(function, body=threading.block(_with_lets_hoisted(function.body)))
+
+
+@dataclass(frozen=True)
+class _Threading:
+    context: Context
+    aliased: set[Buffer]
+    """Arguments that may be the very array that is written, and so change as a loop runs."""
+    may_chunk: bool = True
+
+    def block(self, block: Iterable[Statement]) -> Block:
+        return tuple(new for statement in block for new in self._statement(statement))
+
+    def _statement(self, statement: Statement) -> Block:
+        if isinstance(statement, For) and statement.body and not at_most(statement.trips, 1):
+            work = work_of((statement,))
+            if at_most(work, _WORTH_THREADS):
+                if statement.origin == "author":
+                    self._note(statement, f"not over {statement.variable.name}: it is too little work")
+                return (statement,)
+            if threaded := self._loop(statement, work):
+                return threaded
+        return (map_blocks(statement, self.block),)
+
+    def _note(self, loop: For, text: str, advice: str | None = None) -> None:
+        self.context.note(loop.span, "threaded", text, advice)
+
+    def _loop(self, loop: For, work: Index) -> Block | None:
+        verdict, name = analyse(loop), loop.variable.name
+        if verdict.obstacle:
+            self._note(loop, f"not over {name}: {verdict.obstacle}", verdict.advice)
+        elif rounding := [buffer for buffer in verdict.accumulators if buffer.dtype.held is not buffer.dtype]:
+            obstacle = f"`{rounding[0].name}` is rounded to {rounding[0].dtype} after each update"
+            self._note(loop, f"not over {name}: {obstacle}", "accumulate in fp32, and cast at the end")
+        elif not verdict.accumulators:
+            variables, counts, body = _collapse(loop, set(symbols_defined([loop])), self.aliased)
+            self._note(loop, f"over {' x '.join(variable.name.removesuffix('_task') for variable in variables)}")
+            return (loops.Parallel(variables, counts, work, body, loop.span),)
+        elif self.may_chunk:
+            names = ", ".join(f"`{buffer.name}`" for buffer in verdict.accumulators)
+            self._note(loop, f"over chunks of {name}, each with its own {names}")
+            return self._chunked(loop, verdict.accumulators, work)
+        return None
+
+    def _chunked(self, loop: For, accumulators: dict[Buffer, str], work: Index) -> Block:
+        within = _Threading(Context(self.context.target), self.aliased, may_chunk=False)
+        count, chunks, combining = in_chunks(loop, accumulators, work)
+        chunks += within.block(combining)
+        # An accumulator that is large beside the work leaves one chunk. The threads then go inside the loop.
+        wide = [total for total in accumulators if not at_most(product(total.shape), _WORTH_THREADS)]
+        if any(total.rank > 1 or loop.origin != "author" for total in wide):
+            whole = within.block(cloned((loop,)))
+            if any(isinstance(statement, loops.Parallel) for statement in walk(whole)):
+                return count, loops.If(loops.less(ONE, index(count.symbol)), chunks, loop.span, whole)
+        return count, *chunks
+
+
+def _with_lets_hoisted(block: Block) -> Block:
+    """A loop whose bounds are named inside another can join its grid only once those names stand outside."""
+    statements: list[Statement] = []
+    for original in block:
+        statement = map_blocks(original, _with_lets_hoisted)
+        if isinstance(statement, For):
+            changing, body = set(symbols_defined([statement])), []
+            for inner in statement.body:
+                if (
+                    isinstance(inner, Let)
+                    and isinstance(inner.value, IndexValue)
+                    and changing.isdisjoint(_mentioned(inner))
+                ):
+                    changing.remove(inner.symbol)
+                    statements.append(inner)
+                else:
+                    body.append(inner)
+            statement = replace(statement, body=tuple(body))
+        statements.append(statement)
+    return tuple(statements)
+
+
+def _mentioned(let: Let) -> set[Symbol]:
+    indices = [*indices_used(let), let.symbol.lower, let.symbol.upper]
+    return {symbol for at in indices if at is not None for symbol in at.symbols}
+
+
+def _collapse(loop: For, inner_symbols: set[Symbol], aliased: set[Buffer]) -> tuple[tuple[Symbol, ...], Shape, Block]:
+    """The grid of this loop and the independent ones nested in it, and the body for one point."""
+    variables, counts, body = _collapse_inner(loop, inner_symbols, aliased)
+    if is_innermost(loop) and loop.step == ONE:
+        loop, within = strip_mine(loop, _ELEMENTS_PER_TASK)
+        body = (within,)
+    count = _bound(loop.trips, inner_symbols) or loop.trips
+    task = counter(f"{loop.variable.name}_task", count)
+    position = loop.start + loop.step * task
+    body = (Let(loop.variable, IndexValue(position), loop.span), *body)
+    if count != loop.trips:
+        body = (loops.If(loops.less(position, loop.stop), body, loop.span),)
+    return (task, *variables), (count, *counts), body
+
+
+def _collapse_inner(
+    loop: For, inner_symbols: set[Symbol], aliased: set[Buffer]
+) -> tuple[tuple[Symbol, ...], Shape, Block]:
+    *prelude, inner = loop.body
+    uncollapsed = (), (), loop.body
+    if (
+        not isinstance(inner, For)
+        or not inner.body
+        or jumps_out_of(tuple(prelude))
+        or not _is_repeatable(prelude, inner, aliased)
+    ):
+        return uncollapsed
+    count, verdict = _bound(inner.trips, inner_symbols), analyse(inner)
+    if count is None or verdict.obstacle or verdict.accumulators:
+        return uncollapsed
+    if _most_elements(inner) <= _ELEMENTS_PER_TASK:
+        return uncollapsed
+    variables, counts, body = _collapse(inner, inner_symbols, aliased)
+    if any(size.symbols & inner_symbols for size in counts):
+        return uncollapsed
+    if any(isinstance(statement, loops.Check) for statement in walk(prelude)):
+        # The checks are owed even where the inner loops are empty.
+        body = (loops.If(loops.less(ZERO, minimum(*counts)), body, inner.span),)
+        counts = tuple(maximum(1, size) for size in counts)
+    return variables, counts, (*prelude, *body)
+
+
+def _is_repeatable(prelude: list[Statement], inner: For, aliased: set[Buffer]) -> bool:
+    """Whether each task can run these for itself: scalar code that writes its own, and reads nothing changing."""
+    if any(isinstance(s, loops.Call | For | loops.Forever) for s in walk(prelude)):
+        return False
+    own = {
+        statement.buffer for statement in prelude if isinstance(statement, loops.Alloc) and not statement.buffer.rank
+    }
+    changing = aliased | {access.buffer for access in accesses(inner) if access.mode != "read"}
+    touched = [access for statement in prelude for access in accesses(statement) if access.buffer not in own]
+    declares_tensor = any(isinstance(statement, loops.Alloc) and statement.buffer.rank for statement in prelude)
+    return not declares_tensor and all(access.mode == "read" and access.buffer not in changing for access in touched)
+
+
+def _most_elements(loop: For) -> float:
+    inner = [_most_elements(s) for s in loop.body if isinstance(s, For)]
+    opaque = any(
+        isinstance(s, For | loops.Call | loops.Forever) for s in walk(s for s in loop.body if not isinstance(s, For))
+    )
+    return math.inf if opaque else (ceiling(loop.trips) or math.inf) * max(inner, default=1)
+
+
+def _bound(count: Index, inner_symbols: set[Symbol]) -> Index | None:
+    """A count that is the same for all tasks, and at least as large but not by much."""
+    first_tile = count.substitute({s: s.lower for s in count.symbols & inner_symbols if s.lower is not None})
+    if first_tile.symbols.isdisjoint(inner_symbols) and at_most(count, first_tile):
+        return first_tile
+    return index(most) if (most := ceiling(count)) else None

@@ -1,0 +1,1 @@
+"""From tile IR to nests, and from scheduled nests to loops."""

@@ -1,0 +1,1 @@
+"""Gives vector code to the loops that the schedule gave lanes."""
