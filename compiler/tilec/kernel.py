@@ -110,10 +110,12 @@ class Kernel(Defined):
         return self._builds.get(classify(self.signature, bound.arguments), self._options).function
 
 
-def staged_call(kernel: Kernel, given: Mapping[str, Any]) -> tuple[tile.Function, dict[Symbol, int]]:
+def staged_call(
+    kernel: Kernel, given: Mapping[str, Any], *, any_sizes: bool = False
+) -> tuple[tile.Function, dict[Symbol, int]]:
     """The IR for a call with every argument given by name, and the sizes that it would run with."""
     arguments = classify(kernel.signature, given)
-    function = kernel._builds.get(arguments, kernel._options).function
+    function = kernel._builds.get(arguments, kernel._options, any_sizes=any_sizes).function
     return function, bind_sizes(function.signature, arguments, kernel._options)
 
 

@@ -12,7 +12,7 @@ from fuzz.expressions import Loop, Tensor
 # Passing through memory leaves the prover knowing nothing of an integer.
 PRELUDE = "def hide(n):\n    return full([1], n, DT_INT64)[0]\n"
 _LARGEST = 2**63 - 1
-_FACTORS = [2654435761, 2**39 + 5, 2**32, 2**62, -(2**40), 6364136223846793005]
+_FACTORS = [2654435761, 2**39 + 5, 1000000000039, -(2**40) + 3, 2**32, 6364136223846793005]
 
 
 class Hazards:
@@ -24,7 +24,9 @@ class Hazards:
         if self.chance(0.3):
             text = self.pick(f"({_LARGEST} - s)", f"(s - {_LARGEST} - 1)", f"(max(s, 0) + {_LARGEST - 2})")
         else:
-            text = f"({' * '.join([self.pick(*names)] * self.pick(1, 2, 5, 7, 9))} * {self.pick(*_FACTORS)})"
+            factors = [self.pick(*names)] * self.pick(1, 2, 7, 8, 9, 9)
+            first = ["max(s, 1)"] * (factors[0] in "MN")  # an axis may be a constant, and constants do not wrap
+            text = f"({' * '.join(first + factors)} * {self.pick(*_FACTORS)})"
         return text, f"hide{text}"
 
     def wrapping(self):
@@ -97,13 +99,16 @@ class Hazards:
         outside = self.writable, self.carried, self.integers, self.floats, self.tensors, self.unused
         self.writable, self.carried, self.integers, self.floats, self.unused = [], [], ["s"], ["f"], []
         self.tensors = list(self.tensors)
-        self.emit(f"for {loop.variable} in loop({axis}, parallel={self.chance(0.8)}):")
-        self.depth, self.loops = self.depth + 1, [*self.loops, loop]
+        header = f"for {loop.variable} in loop({axis}, parallel={{}}):"
+        self.emit(header.format(self.chance(0.8)), header.format(False))
+        self.depth += 1
+        self.loops.append(loop)
         if self.chance(0.3):
             self.statement()
         self.rebind(row, shape, dtype)
         self.emit(f"{rows}[{order}[{loop.variable}]] = {row}")
-        self.depth, self.loops = self.depth - 1, self.loops[:-1]
+        self.depth -= 1
+        self.loops.pop()
         self.writable, self.carried, self.integers, self.floats, self.tensors, self.unused = outside
         self.tensors.append(written := Tensor(rows, dtype, (axis, *shape)))
         self.unused.append(written)

@@ -27,7 +27,7 @@ def export(program: Program, output: Folder, values: Values = None, name: Name =
     from tilec_runtime.targets import resolve_target
 
     chosen, subject = resolve_target(target, runnable=False), find_subject(program)
-    function, _ = staged_call(subject.kernel, subject.first_arguments(parse_assignments(values or [])))
+    function, _ = staged_call(subject.kernel, subject.first_arguments(parse_assignments(values or [])), any_sizes=True)
     exported = standalone(function, chosen, Options().tiles_for(function.signature, chosen), name)
     cautions = check_room(output, exported)
     runtime = (path for path in INCLUDE_DIR.rglob("*.[ch]") if path.stem != "launch")

@@ -71,7 +71,7 @@ class Functions:
     def lines(self) -> list[str]:
         for at, statement in enumerate(s for s in walk(self._function.body) if isinstance(s, loops.Parallel)):
             self.names.declare(statement, f"{self._stem}_worker{at + 1}")
-        for argument in self.arguments:
+        for argument in (*self.arguments, *dict(self._function.signature.derived)):
             self.names.declare(argument, argument.name)
         head = wrapped(f"static int {self.name}(", ["tc_context *tc", *map(self.declaration, self.arguments)], ") {")
         body = [*self.derived_sizes(), *self._scratch(), *self._block(self._function.body), "return 0;"]
@@ -87,7 +87,7 @@ class Functions:
 
     def derived_sizes(self) -> Iterator[str]:
         for symbol, size in self._function.signature.derived:
-            yield f"const int64_t {self.names.declare(symbol, symbol.name)} = {self._c.index(size)};"
+            yield f"const int64_t {self.names[symbol]} = {self._c.index(size)};"
 
     def _scratch(self) -> Iterator[str]:
         function = self._function

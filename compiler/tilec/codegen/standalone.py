@@ -11,6 +11,7 @@ from tilec.codegen.functions import Argument, Functions, wrapped
 from tilec.codegen.text import comment, identifier, string
 from tilec.context import Context, TileChoice
 from tilec.ir import tile
+from tilec.ir.dtypes import INT64
 from tilec.ir.index import ZERO, Symbol
 from tilec.ir.loop_walks import libraries_of
 from tilec.pipeline import lower_fully
@@ -64,6 +65,7 @@ def standalone(
     threads = functions.names.declare("threads", "threads")
     parameters = [*map(functions.declaration, functions.arguments), f"int {threads}"]
     flags = ("-O2", "-fopenmp", "-fwrapv", "-fno-strict-aliasing", *target.flags)
+    derived = list(functions.derived_sizes())
     places = [string(f"{PurePath(span.source.name).name}:{span.line}: ") for span in functions.sites]
     passed = ["&tc_call", *(functions.names[argument] for argument in functions.arguments)]
     source = [
@@ -77,6 +79,7 @@ def standalone(
         *body,
         "",
         *wrapped(f"int {entry}(", parameters, ") {"),
+        *(f"    {line}" for line in derived),
         *(
             f"    if (!({test})) return tc_refuse({string(f'{test} is required')});"
             for test in _tests(function, functions)
@@ -102,6 +105,7 @@ def standalone(
             for a in functions.arguments
         ),
         f" *   {threads:{width}}  the most threads to use, or 0 for OpenMP's default\n *",
+        *(f" * Here {line.removeprefix('const int64_t ').rstrip(';')}." for line in derived),
         *(f" * Requires {test}." for test in _tests(function, functions)),
         " * Returns 0 on success, 1 if the kernel stopped, and 2 if the sizes are not as required. */",
         *wrapped(f"int {entry}(", parameters, ");"),
@@ -120,7 +124,7 @@ def _tests(function: tile.Function, functions: Functions) -> Iterator[str]:
     facts = [(size, ">=", ZERO) for _, size in pairs if size.symbols]
     facts += [(r.left.substitute(unified), r.relation, r.right.substitute(unified)) for r in signature.requirements]
     for left, relation, right in dict.fromkeys(facts):
-        if left != right:
+        if left not in (right, INT64.highest):  # C cannot tell that a size has wrapped
             yield f"{c.index(left)} {relation} {c.index(right)}"
 
 

@@ -37,7 +37,7 @@ class Op:
     """
 
     name: str
-    kind: Literal["leaf", "elementwise", "layout", "gather", "reduce", "whole"]
+    kind: Literal["leaf", "elementwise", "layout", "gather", "pieces", "reduce", "scan", "sort", "product"]
     meaning: Callable[..., Any] = field(repr=False)
     cost: int = 0
     source: Callable[[Value, Shape], Shape] | None = field(default=None, repr=False)

@@ -33,7 +33,7 @@ def _ordered(valid: Extents, _: DType, array: Array, descending: bool) -> Any:
 
 
 GATHER = Op("gather", "gather", _gathered, cost=6)
-ORDER = Op("order", "whole", _ordered)
+ORDER = Op("order", "sort", _ordered)
 
 
 def _as_positions(index: Any, rank: int) -> Value:

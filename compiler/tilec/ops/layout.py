@@ -63,7 +63,7 @@ def _joined(valid: Extents, _: DType, *arrays: Array, axis: int) -> Array:
 
 MERGE = Op("merge", "layout", _reshaped, source=_merged_source)
 SPLIT = Op("split", "layout", _reshaped, source=_split_source)
-CONCAT = Op("concat", "whole", _joined)
+CONCAT = Op("concat", "pieces", _joined)
 
 
 def _spliced(sizes: Shape, axis: int, count: int, *replacement: Index) -> Shape:

@@ -24,7 +24,7 @@ def _multiplied(valid: Extents, _: DType, a: Array, b: Array) -> Array:
     return result if a.dtype.kind == "f" else result.astype(np.int64)
 
 
-MATMUL = Op("matmul", "whole", _multiplied)
+MATMUL = Op("matmul", "product", _multiplied)
 
 
 def depth_of(product: Value) -> Index:

@@ -33,7 +33,7 @@ def _reduced(_: Extents, dtype: DType, array: Array, combine: str, axes: Extents
 
 
 REDUCE = Op("reduce", "reduce", _reduced)
-CUMSUM = Op("cumsum", "whole", lambda _, __, array, axis: np.cumsum(_widened(array), axis))
+CUMSUM = Op("cumsum", "scan", lambda _, __, array, axis: np.cumsum(_widened(array), axis))
 
 Axes = tuple[int, ...]
 

@@ -40,7 +40,7 @@ def _overlaid(_: Extents, __: DType, top: Array, ground: Array) -> Array:
     return result
 
 
-OVERLAY = Op("overlay", "whole", _overlaid)
+OVERLAY = Op("overlay", "pieces", _overlaid)
 
 
 def overlay(top: Value, ground: Value) -> Value:

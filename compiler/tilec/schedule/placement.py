@@ -158,7 +158,7 @@ class Placement:
             into_memory = isinstance(users[0], Write) or getattr(users[0], "op", None) in _PIECEWISE
             if len(users) > 1 or site == _REPEATEDLY or not into_memory:
                 return "it is put together from pieces"
-        elif value.op.kind in ("reduce", "whole"):
+        elif value.op.kind in ("reduce", "scan", "sort"):
             return f"it is the result of a {value.op.name}"
         if value.op.kind != "layout" and not _is_widening(value):
             if site == _TWICE and recipe.cost > _WORTH_RECOMPUTING:
