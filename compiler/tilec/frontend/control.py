@@ -7,14 +7,14 @@ import contextlib
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from tilec.diagnostics import CompileError
 from tilec.frontend.counting import iterations
 from tilec.frontend.loops import loop
 from tilec.frontend.objects import Ended, LoopRange
 from tilec.frontend.operators import elements, truth
-from tilec.frontend.state import Exit, OpenLoop
+from tilec.frontend.state import Exit, OpenLoop, State
 from tilec.frontend.variables import (
     Form,
     ScalarForm,
@@ -31,13 +31,21 @@ from tilec.ir.index import Index, index
 from tilec.ir.memory import Buffer
 from tilec.ops.operands import is_run_time
 
-if TYPE_CHECKING:
-    from tilec.frontend.evaluator import Evaluator
-
 Body = Callable[[], Exit | None]
 _Arrival = tuple[list[tile.Statement], dict[str, Any]]  # a side of a branch that runs to its end, and its names
 _JUMPED = Exit("jump")
 _UNBOUND = object()
+
+
+class Evaluating(Protocol):
+    """What runs the tests and bodies of loops and branches."""
+
+    state: State
+
+    def evaluate(self, node: ast.expr) -> Any: ...
+    def run_block(self, body: Sequence[ast.stmt]) -> Exit | None: ...
+    def assign(self, target: ast.expr, value: Any) -> None: ...
+    def usable(self, thing: Any) -> Any: ...
 
 
 @dataclass
@@ -56,7 +64,7 @@ class _OutgrownError(Exception):
 
 
 class ControlFlow:
-    def __init__(self, evaluator: Evaluator) -> None:
+    def __init__(self, evaluator: Evaluating) -> None:
         self._evaluator = evaluator
         self._state = evaluator.state
         self._builder = evaluator.state.builder
