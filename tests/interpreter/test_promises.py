@@ -27,16 +27,40 @@ def run(body, parallel):
         "y[i] = y[i + 6]",
         "t = y[2 * i:2 * i + 2] + 1; y[2 * i:2 * i + 2] = t",
         "scratch = zeros([2], y.dtype); scratch[0] = i; y[i] = sum(scratch)",
-        "total += y[i]",
-        "total = max(total, at[i])",
-        "if at[i] > 2: total += 1",
         "y[0] += i",
         "y[at[i]] += 1",
+        "k = at[i]; y[k] = y[k] + 1",
+        "y[0] = min(y[0], -i)",
+        "y[:2] = at[:2] + y[:2] - i",
+        "if at[i] > 2: y[0] -= 1",
+        "for j in loop(i): y[j] += 1",
+        "part = y[:4]; part += view(at, [4], [i]); y[:4] = part",
+        "y[0] = y[0]",
+        "unused = y[i - 1] + 1; y[i] = i",
         "y[:] = maximum(y, i)",
         "index_add_(y, 0, at, i)",
     ],
 )
 def test_a_true_promise_changes_nothing(body):
+    for promised, plain in zip(run(body, True), run(body, False), strict=True):
+        assert_same(promised, plain)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "total += y[i]",
+        "total = max(total, at[i])",
+        "if at[i] > 2: total += 1",
+        "if at[i] > total: total = at[i]",
+        "total = total + 1 if at[i] > 2 else total",
+        "for j in loop(i): total = total + y[j] if j % 2 else total - 1",
+        "t = where(t > i, t, t + i); total = sum(t)",
+        "total = total * 2 + i",
+        "total += 1; y[i] = total",
+    ],
+)
+def test_a_promise_does_not_cover_names(body):
     for promised, plain in zip(run(body, True), run(body, False), strict=True):
         assert_same(promised, plain)
 
@@ -49,8 +73,11 @@ def test_a_true_promise_changes_nothing(body):
         ("y[i:i + 2] = i", "iteration 1 writes an element of `y` that iteration 0 writes"),
         ("y[at[i]] = i", "iteration 4 writes an element of `y` that iteration 2 writes"),
         ("scatter_(y, 0, at[i:i + 1], i)", "iteration 4 writes"),
-        ("total = total * 2 + i", "`total`"),
-        ("total += 1; y[i] = total", "`total`"),
+        ("y[0] = y[0] * 2 + i", "iteration 1 reads an element of `y` that iteration 0 writes"),
+        ("y[0] += 1; y[:1] = maximum(y[:1], i)", "iteration 1 adds to an element of `y` that iteration 0 takes a max"),
+        ("old = y[:1]; y[:1] = old + 1; y[i:i + 1] = old", "iteration 1 reads an element of `y` that iteration 0 adds"),
+        # The compiler takes these for two positions, and so would let threads race.
+        ("y[at[i]] = y[at[i]] + 1", "iteration 4 reads an element of `y` that iteration 2 writes"),
         ("y[0] += 1; y[i] = y[0]", "`y`"),
     ],
 )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import InternalError, Span
-from tilec.interpreter.promises import Promise
+from tilec.interpreter.promises import Promise, covered_accesses
 from tilec.interpreter.unwritten import Unwritten, box
 from tilec.ir import tile
 from tilec.ir.index import Index, Shape, Symbol, wrap
@@ -31,10 +31,6 @@ def run(
 
     `exchange(statement, source, destination)` performs a collective.
     """
-    if any(isinstance(statement, tile.Loop) and statement.promised for statement in tile.walk(function.body)):
-        from tilec.transforms.simplify import simplify  # no other kernel needs the passes loaded
-
-        function = simplify(function)  # shows accumulators as combining writes
     with np.errstate(all="ignore"):
         _Machine(arrays, symbols, exchange).run(function)
 
@@ -49,9 +45,11 @@ class _Machine:
         self._values: dict[tile.Value, Array] = {}
         self._unwritten = Unwritten(self._arrays, self._values)
         self._promises: list[Promise] = []
+        self._covered: dict[tile.Statement, tile.Statement] = {}
         self._warned: set[Span] = set()
 
     def run(self, function: tile.Function) -> None:
+        self._covered = covered_accesses(function.body)
         for result in function.signature.results:
             if result.made_at:
                 self._unwritten.allocate(result.buffer, result.made_at)
@@ -129,7 +127,8 @@ class _Machine:
         operands = [self._values[operand] for operand in value.operands]
         attributes = {name: self._attribute(attribute) for name, attribute in value.attributes.items()}
         if window := tile.window_read(value):
-            key = self._access(window, valid, "read", value)
+            key = self._key(window, valid, value)
+            self._touch(window.buffer, key, "read", value)
             attributes["window"] = self._arrays[window.buffer][key]
             self._unwritten.read(value, window.buffer, key)
         else:
@@ -151,7 +150,7 @@ class _Machine:
             raise KernelError(user.span.describe(OUT_OF_RANGE.format(outside[0], limit)))
         return array
 
-    def _access(self, window: Window, extents: Extents, kind: str, statement: tile.Statement) -> Key:
+    def _key(self, window: Window, extents: Extents, statement: tile.Statement) -> Key:
         offsets = self._indices(window.offsets)
         key = window_key(extents, offsets, window.axes, window.steps)
         array = self._arrays[window.buffer]
@@ -160,12 +159,12 @@ class _Machine:
             or array[key].shape != extents
         ):
             raise InternalError(statement.span.describe(f"{extents} at {offsets} lies outside {array.shape}"))
-        self._touch(window.buffer, key, kind, statement)
         return key
 
     def _touch(self, buffer: Buffer, key: Key, kind: str, statement: tile.Statement) -> None:
-        for promise in self._promises:
-            promise.touch(buffer, key, kind, statement.span)
+        if statement in self._covered:
+            for promise in self._promises:
+                promise.touch(buffer, key, kind, statement.span)
 
     def _allocate(self, alloc: tile.Alloc) -> None:
         buffer = alloc.buffer
@@ -182,7 +181,10 @@ class _Machine:
                 loss.span.warn(message)
         if 0 in extents:
             return
-        key = self._access(write.window, extents, write.combine or "write", write)
+        meant = self._covered.get(write)
+        if isinstance(meant, tile.Write) and 0 not in (changed := self._indices(meant.extents)):
+            self._touch(buffer, self._key(write.window, changed, write), meant.combine or "write", write)
+        key = self._key(write.window, extents, write)
         array, new = self._arrays[buffer], box(self._values[write.value], extents)
         array[key] = _COMBINES[write.combine](array[key].astype(new.dtype), new) if write.combine else new
         self._unwritten.write(buffer, key, write.value, extents, combines=bool(write.combine))

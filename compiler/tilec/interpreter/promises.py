@@ -7,9 +7,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tilec.analysis.folds import writes_as_folds
+from tilec.analysis.liveness import live_in
 from tilec.diagnostics import Span
+from tilec.ir import tile
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import Loop
+from tilec.ir.tile import Block, Loop, Statement
 from tilec.ops.primitives import Array, Key
 from tilec_runtime.errors import KernelError
 
@@ -21,6 +24,19 @@ _VERBS = {
     "maximum": "takes a maximum into",
     "minimum": "takes a minimum into",
 }
+
+
+def covered_accesses(body: Block) -> dict[Statement, Statement]:
+    """The statements whose accesses could break a promise, each with what it amounts to.
+
+    In `y[k] = y[k] + v` the write amounts to a fold, and the read does not count unless something else needs it.
+    """
+    if not any(isinstance(statement, Loop) and statement.promised for statement in tile.walk(body)):
+        return {}
+    folds = writes_as_folds(body, live_in(body))
+    live = live_in(body, folds)
+    meant = {statement: folds.get(statement, [statement]) for statement in tile.walk(body)}
+    return {statement: parts[-1] for statement, parts in meant.items() if parts and parts[-1] in live}
 
 
 class Promise:
@@ -35,11 +51,9 @@ class Promise:
 
     def touch(self, buffer: Buffer, key: Key, kind: str, span: Span) -> None:
         """Iterations may share an element if all read it, or all fold into it with the same op."""
-        if buffer in self.private:
+        if buffer in self.private or buffer.role == "variable":  # the compiler takes no promise about names
             return
         touches = self._first[buffer]
-        if buffer.role == "variable" and kind == "write":  # a name that is bound anew carries nothing over
-            touches.clear()
         for other, first in touches.items():
             if (other != kind or kind == "write") and (earliest := first[key].min(initial=_NEVER)) < self.iteration:
                 raise KernelError(

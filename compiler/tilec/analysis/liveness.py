@@ -1,0 +1,52 @@
+"""Finds the statements of tile IR that a result, a check or a message depends on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from tilec.ir import tile
+from tilec.ir.index import Symbol
+from tilec.ir.memory import Buffer
+from tilec.ir.tile import Block, Statement
+
+Thing = Statement | Buffer | Symbol
+Replacements = Mapping[Statement, Sequence[Statement]]
+
+
+def live_in(body: Block, replacements: Replacements | None = None) -> set[Thing]:
+    """With `replacements`, what would be live once they were made."""
+    needs: dict[Thing, list[Thing]] = defaultdict(list)
+    pending = list(_roots(body, None, replacements or {}, needs))
+    live = set(pending)
+    while pending:
+        for thing in needs[pending.pop()]:
+            if thing not in live:
+                live.add(thing)
+                pending.append(thing)
+    return live
+
+
+def _roots(
+    block: Block, parent: Statement | None, replacements: Replacements, needs: dict[Thing, list[Thing]]
+) -> Iterator[Thing]:
+    """Yields the statements with effects, and fills in what each thing needs."""
+    for statement in (new for old in block for new in replacements.get(old, [old])):
+        needs[statement] += [*tile.operands_of(statement), *([parent] if parent else [])]
+        needs[statement] += [symbol for index in tile.indices_of(statement) for symbol in index.symbols]
+        if window := tile.window_read(statement):
+            needs[statement].append(window.buffer)
+        if written := tile.buffer_written(statement):
+            needs[written].append(statement)
+            needs[statement].append(written)
+        match statement:
+            case tile.Let():
+                needs[statement.symbol].append(statement)
+            case tile.Alloc():
+                needs[statement.buffer].append(statement)
+            case tile.Check() | tile.Print() | tile.Collective() | tile.Jump() | tile.Forever():
+                yield statement
+            case _ if written and written.is_argument:
+                yield statement
+        for inner in tile.blocks_of(statement):
+            yield from _roots(inner, statement, replacements, needs)
