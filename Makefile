@@ -10,7 +10,7 @@ INSTALL_LOWEST := $(BIN)/python -m pip --python $(LOWEST)/bin/python install --q
 CORE_TESTS := tests/frontend tests/interpreter tests/tools tests/cli/test_commands.py tests/launch/test_arguments.py \
 	tests/runtime/test_build_cache.py tests/ranks/test_jobs.py::test_a_golden_sees_every_ranks_arguments
 
-.PHONY: run test test-all test-lowest fuzz lint bench torch gpt2
+.PHONY: run test test-all test-lowest fuzz lint docs bench torch gpt2
 
 run: $(VENV)/.tilec
 	$(BIN)/tilec run softmax
@@ -34,6 +34,10 @@ lint: $(VENV)/.tilec-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The tables of docs/ops.md, from the ops' entries.
+docs: $(VENV)/.tilec
+	$(BIN)/python tests/reference.py
 
 bench: $(VENV)/.tilec-bench
 	$(BIN)/python tests/benchmarks/run.py

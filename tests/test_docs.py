@@ -1,14 +1,13 @@
 """The manual's examples run, and its references agree with the code."""
 
-import inspect
 import re
 from pathlib import Path
 
 import pytest
 
+import reference
 import tilec
-from tilec import language, limits
-from tilec.ir.dtypes import DType
+from tilec import limits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
@@ -31,22 +30,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), names)
 
 
-def reference_row(name):
-    def spelt(parameter):
-        if parameter.default is parameter.empty:
-            return "*" * (parameter.kind is parameter.VAR_POSITIONAL) + parameter.name
-        default = parameter.default
-        return f"{parameter.name}={f'DT_{default.name.upper()}' if isinstance(default, DType) else repr(default)}"
-
-    function = getattr(language, name)
-    parameters = ", ".join(map(spelt, inspect.signature(function).parameters.values()))
-    return f"| `{name}({parameters})` | {' '.join(inspect.getdoc(function).split())} |"
-
-
 def test_the_reference_has_each_op_with_its_signature_and_docstring():
-    rows = [line for line in (ROOT / "docs/ops.md").read_text().splitlines() if line.startswith("| `")]
-    ops = [name for name in language.__all__ if inspect.isfunction(getattr(language, name))]
-    assert sorted(rows) == sorted(map(reference_row, ops))
+    page = reference.PAGE.read_text()
+    assert page == reference.with_fresh_tables(page), "run `make docs`"
 
 
 def test_the_manual_states_the_limits():

@@ -5,15 +5,19 @@
 The names of the language are exported too, for kernels written with `@tilec.jit`.
 """
 
-from tilec import language
-from tilec.diagnostics import CompileError
-from tilec.kernel import Kernel, jit
-from tilec.language import *  # noqa: F403
-from tilec.program import Program, load, loads
-from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainError
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "ArgumentError", "CompileError", "Error", "Kernel", "KernelError", "Program", "ToolchainError", "jit", "load",
-    "loads",
-]  # fmt: skip
-__all__ += language.__all__
+from tilec import language
+from tilec.diagnostics import CompileError as CompileError
+from tilec.kernel import Kernel as Kernel, jit as jit
+from tilec.language import *
+from tilec.program import Program as Program, load as load, loads as loads
+from tilec_runtime.errors import (
+    ArgumentError as ArgumentError, Error as Error, KernelError as KernelError, ToolchainError as ToolchainError,
+)  # fmt: skip
+
+if not TYPE_CHECKING:  # see language.py
+    __all__ = [
+        "ArgumentError", "CompileError", "Error", "Kernel", "KernelError", "Program", "ToolchainError", "jit", "load",
+        "loads", *language.__all__,
+    ]  # fmt: skip

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from fuzz.expressions import AXES, DTYPES, FLOATS, SIZES, Expressions, Loop, Tensor, listed, spliced
 from fuzz.hazards import PRELUDE, Hazards
+from tilec.ops.elementwise.maths import APPROXIMATIONS
 
-_MATHS = ["exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf", "sigmoid", "rsqrt"]
+_MATHS = list(APPROXIMATIONS)
 _DEEPEST_NESTING = 3
 _ENOUGH_CHARACTERS = 330  # building takes nearly all the time, and grows with the text
 

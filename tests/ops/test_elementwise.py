@@ -17,6 +17,7 @@ from kernels import (
     returning,
     sample,
 )
+from tilec.ops.elementwise.maths import APPROXIMATIONS
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 0.5, 1.5, 2.5, -2.5, 1.0]
 LENGTH = 83
@@ -78,6 +79,8 @@ ON_INTEGERS = {
     "round(floor(ceil(trunc(a))))": lambda a, b: a,
 }
 MATHS = {
+    **{f"{name}(a)": lambda a, b, f=f: f(a) for name, f in APPROXIMATIONS.items()},
+    # The interpreter runs these functions' own entries, so they get a second opinion.
     **{f"{f.__name__}(a)": lambda a, b, f=f: f(a) for f in (np.exp, np.exp2, np.expm1, np.sin, np.cos, np.tanh)},
     **{f"{f.__name__}(a)": lambda a, b, f=f: f(a) for f in (np.log, np.log2, np.log1p)},
     "rsqrt(a)": lambda a, b: 1 / np.sqrt(a),

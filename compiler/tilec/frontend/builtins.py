@@ -9,9 +9,10 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from tilec import language
 from tilec.diagnostics import CompileError
 from tilec.frontend import messages
+from tilec.frontend.loops import loop
+from tilec.frontend.names import NAMES, OPS
 from tilec.frontend.objects import Function, Namespace
 from tilec.frontend.operators import (
     all_of,
@@ -25,6 +26,8 @@ from tilec.frontend.operators import (
     truth,
 )
 from tilec.ir.dtypes import FP64, INT64, DType
+from tilec.ops import reductions
+from tilec.ops.elementwise import arithmetic, choices
 from tilec.ops.operands import describe, is_run_time, is_tensor, public_index
 
 
@@ -56,7 +59,7 @@ def _converter(dtype: DType, first: Callable[[Any], Any] = lambda scalar: scalar
     def convert(scalar: Any) -> Any:
         if is_tensor(scalar):
             raise CompileError(f"expected a number, not {describe(scalar)}", "cast(t, dtype) converts a tensor")
-        return language.cast(first(scalar), dtype)
+        return choices.cast(first(scalar), dtype)
 
     return convert
 
@@ -79,14 +82,14 @@ def _len(thing: Any) -> Any:
 
 def _range(*bounds: Any) -> Any:
     if any(map(is_run_time, bounds)) and len(bounds) <= 3:
-        return language.loop(*bounds)
+        return loop(*bounds)
     with python_rules():
         return range(*bounds)
 
 
 def _sum(t: Any, *arguments: Any, **keywords: Any) -> Any:
     if is_tensor(t):
-        return call_builtin(language.sum, t, *arguments, **keywords)
+        return call_builtin(reductions.sum, t, *arguments, **keywords)
     return call_builtin(lambda start=0: reduce(partial(binary, ast.Add()), elements(t), start), *arguments, **keywords)
 
 
@@ -94,7 +97,7 @@ def _round(t: Any, digits: Any = None) -> Any:
     if not is_run_time(t) or digits is not None:
         check_bits(abs(digits) if isinstance(digits, int) else 0)
         return _on_constants(round)(t, digits)
-    return language.round(t) if is_tensor(t) else language.cast(language.round(t), INT64)
+    return arithmetic.round(t) if is_tensor(t) else choices.cast(arithmetic.round(t), INT64)
 
 
 def _zip(*sequences: Any, strict: Any = False) -> Any:
@@ -135,12 +138,12 @@ def _math_member(name: str) -> Any:
             return _on_constants(member)(*numbers)
 
         return small
-    op = getattr(language, name) if name in language.__all__ and name != "pow" else None
+    op = OPS.get(name) if name != "pow" else None
     return _on_constants(member, _converter(INT64, op) if op and name in ("floor", "ceil", "trunc") else op)
 
 
 PYTHON: dict[str, Any] = {
-    "abs": _on_constants(abs, language.abs),
+    "abs": _on_constants(abs, arithmetic.abs),
     "all": lambda tests: all_of(elements(tests)),
     "any": lambda tests: any_of(elements(tests)),
     "bool": lambda thing=False: truth(thing),
@@ -149,8 +152,8 @@ PYTHON: dict[str, Any] = {
     "int": _on_constants(int, _converter(INT64)),
     "len": _len,
     "list": lambda items=(): elements(items),
-    "max": _extreme(max, language.maximum),
-    "min": _extreme(min, language.minimum),
+    "max": _extreme(max, choices.maximum),
+    "min": _extreme(min, choices.minimum),
     "pow": lambda a, b: binary(ast.Pow(), a, b),
     "print": messages.print_,
     "range": _range,
@@ -160,7 +163,7 @@ PYTHON: dict[str, Any] = {
     "tuple": lambda items=(): tuple(elements(items)),
     "zip": _zip,
 }
-BUILTINS: dict[str, Any] = {**{name: getattr(language, name) for name in language.__all__}, **PYTHON, "jit": jit}
+BUILTINS: dict[str, Any] = {**NAMES, **PYTHON, "jit": jit}
 TILEC = Namespace.of("tilec", BUILTINS)
 MATH = Namespace.of("math", {name: _math_member(name) for name in dir(math) if not name.startswith("_")})
 MODULES = {"tilec": TILEC, "pypto": TILEC, "math": MATH}

@@ -8,8 +8,8 @@ from tilec.frontend.objects import LoopRange
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, counter, index, maximum, minimum
 from tilec.ir.tile import TAME
-from tilec.ops.arithmetic import ne
 from tilec.ops.checks import check
+from tilec.ops.elementwise.choices import ne
 from tilec.ops.operands import as_scalar, opaque
 from tilec.ops.primitives import from_index
 from tilec.ops.wrapping import is_tame, set_reach

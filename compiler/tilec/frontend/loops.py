@@ -8,10 +8,14 @@ from tilec.diagnostics import CompileError
 from tilec.frontend.objects import LoopRange
 from tilec.ir.builder import current
 from tilec.ir.index import Index
-from tilec.ops.arithmetic import eq, ge
+from tilec.ops.elementwise.choices import eq, ge
 from tilec.ops.operands import as_flag, as_index, describe
+from tilec.ops.sections import Section
+
+LOOPS = Section("Loops")
 
 
+@LOOPS.entry
 def loop(
     start: Any,
     stop: Any = None,
@@ -36,12 +40,14 @@ def _loop_of(i: Any) -> tuple[Index, Index, Index, Index]:
     return current().loop_ends[i]
 
 
+@LOOPS.entry
 def is_loop_begin(i: Any) -> Any:
     """Whether this is the first iteration of the loop whose index is i."""
     variable, start, _, _ = _loop_of(i)
     return eq(variable, start)
 
 
+@LOOPS.entry
 def is_loop_end(i: Any) -> Any:
     """Whether this is the last iteration of the loop whose index is i."""
     variable, _, stop, step = _loop_of(i)

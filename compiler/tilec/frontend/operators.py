@@ -10,25 +10,28 @@ from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
 
-from tilec import language, limits
+from tilec import limits
 from tilec.diagnostics import CompileError
+from tilec.frontend.names import NAMES, OPS
 from tilec.frontend.objects import LoopRange, Method, Namespace, Sizes
 from tilec.ir.dtypes import BOOL
 from tilec.ir.index import Index
 from tilec.ops import elementwise as ew
+from tilec.ops.elementwise import arithmetic, choices
+from tilec.ops.matrix import matmul
 from tilec.ops.operands import describe, is_run_time, is_tensor, public_index, scalar_kind, valid_of
 from tilec.ops.slicing import get_item
 
 _Operation = Callable[[Any, Any], Any]
 BINARY: dict[type[ast.AST], tuple[str, _Operation, _Operation]] = {
-    ast.Add: ("+", operator.add, language.add),
-    ast.Sub: ("-", operator.sub, language.sub),
-    ast.Mult: ("*", operator.mul, language.mul),
-    ast.Div: ("/", operator.truediv, language.div),
-    ast.FloorDiv: ("//", operator.floordiv, language.floor_div),
-    ast.Mod: ("%", operator.mod, language.remainder),
-    ast.Pow: ("**", operator.pow, language.pow),
-    ast.MatMult: ("@", operator.matmul, language.matmul),
+    ast.Add: ("+", operator.add, arithmetic.add),
+    ast.Sub: ("-", operator.sub, arithmetic.sub),
+    ast.Mult: ("*", operator.mul, arithmetic.mul),
+    ast.Div: ("/", operator.truediv, arithmetic.div),
+    ast.FloorDiv: ("//", operator.floordiv, arithmetic.floor_div),
+    ast.Mod: ("%", operator.mod, arithmetic.remainder),
+    ast.Pow: ("**", operator.pow, arithmetic.pow),
+    ast.MatMult: ("@", operator.matmul, matmul),
     ast.BitAnd: ("&", operator.and_, ew.AND),
     ast.BitOr: ("|", operator.or_, ew.OR),
     ast.BitXor: ("^", operator.xor, ew.XOR),
@@ -36,10 +39,10 @@ BINARY: dict[type[ast.AST], tuple[str, _Operation, _Operation]] = {
     ast.RShift: (">>", operator.rshift, partial(ew.shift, ew.SHR)),
 }
 _ORDERINGS: dict[type[ast.AST], tuple[_Operation, _Operation]] = {
-    ast.Lt: (operator.lt, language.lt),
-    ast.LtE: (operator.le, language.le),
-    ast.Gt: (operator.gt, language.gt),
-    ast.GtE: (operator.ge, language.ge),
+    ast.Lt: (operator.lt, choices.lt),
+    ast.LtE: (operator.le, choices.le),
+    ast.Gt: (operator.gt, choices.gt),
+    ast.GtE: (operator.ge, choices.ge),
 }
 _TORCH_HABITS = {
     "T": "transpose(t, 0, 1)", "to": "cast(t, dtype)", "astype": "cast(t, dtype)", "float": "cast(t, DT_FP32)",
@@ -148,19 +151,19 @@ def truth(thing: Any) -> Any:
             f"{describe(thing)} is neither true nor false",
             "reduce it with amax() or amin(), combine masks with & | ~, or choose elements with where()",
         )
-    return language.cast(thing, BOOL) if is_run_time(thing) else bool(thing)
+    return choices.cast(thing, BOOL) if is_run_time(thing) else bool(thing)
 
 
 def _equal(a: Any, b: Any) -> Any:
     if isinstance(a, Index) and scalar_kind(b) == "int" and (a - b).constant is not None:
         return a == b
     if is_run_time(a) or is_run_time(b):
-        return False if a is None or b is None else language.eq(a, b)
+        return False if a is None or b is None else choices.eq(a, b)
     both_sequences = isinstance(a, list | tuple) and isinstance(b, list | tuple)
     if both_sequences and (type(a) is type(b) or Sizes in (type(a), type(b))):
         if not any(map(is_run_time, [*leaves(a), *leaves(b)])):
             return list(a) == list(b)
-        return len(a) == len(b) and _combined(language.logical_and, map(_equal, a, b), decisive=False)
+        return len(a) == len(b) and _combined(choices.logical_and, map(_equal, a, b), decisive=False)
     return constant(a, "what is compared") == constant(b, "what is compared")
 
 
@@ -172,11 +175,11 @@ def _combined(combine: _Operation, tests: Iterable[Any], *, decisive: bool) -> A
 
 
 def any_of(tests: Iterable[Any]) -> Any:
-    return _combined(language.logical_or, tests, decisive=True)
+    return _combined(choices.logical_or, tests, decisive=True)
 
 
 def all_of(tests: Iterable[Any]) -> Any:
-    return _combined(language.logical_and, tests, decisive=False)
+    return _combined(choices.logical_and, tests, decisive=False)
 
 
 def compare(op: ast.cmpop, a: Any, b: Any) -> Any:
@@ -184,7 +187,7 @@ def compare(op: ast.cmpop, a: Any, b: Any) -> Any:
         case ast.Eq():
             return _equal(a, b)
         case ast.NotEq() if is_tensor(a) or is_tensor(b):
-            return a is None or b is None or language.ne(a, b)
+            return a is None or b is None or choices.ne(a, b)
         case ast.Is() if any(isinstance(x, bool) for x in (a, b)) and any(map(is_run_time, (a, b))):
             raise CompileError("`is` cannot test a run-time value", "use ==, or the value itself")
         case ast.Is():
@@ -240,12 +243,12 @@ def attribute(thing: Any, name: str) -> Any:
         if name in properties:
             found = properties[name]
             return Sizes(map(public_index, found)) if isinstance(found, tuple) else found
-    if (is_tensor(thing) or scalar_kind(thing)) and name in language.__all__ and callable(getattr(language, name)):
-        return Method(getattr(language, name), thing)
+    if (is_tensor(thing) or scalar_kind(thing)) and name in OPS:
+        return Method(OPS[name], thing)
     if (type(thing), name) in _COLLECTION_METHODS:
         function, mutates = _COLLECTION_METHODS[type(thing), name]
         return Method(function, thing, mutates)
     if isinstance(thing, tuple) and name in getattr(thing, "_fields", ()):
         return getattr(thing, name)
-    known = [*language.__all__, "shape", "valid_shape", "dtype", "ndim"] if is_tensor(thing) else []
+    known = [*NAMES, "shape", "valid_shape", "dtype", "ndim"] if is_tensor(thing) else []
     raise CompileError(f"{describe(thing)} has no attribute `{name}`", suggestion(name, known))

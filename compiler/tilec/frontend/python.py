@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from tilec import language
 from tilec.diagnostics import CompileError, Source, Span
 from tilec.frontend.builtins import BUILTINS, MATH, TILEC
+from tilec.frontend.names import NAMES
 from tilec.frontend.objects import Axis, Function, Namespace, Scalar, Scope, Tensor, annotation_from
 from tilec.frontend.parser import parse, read_source
 from tilec.ir.dtypes import BY_NUMPY_NAME, DTYPES, DType
@@ -27,7 +27,7 @@ _DTYPES_BY_TORCH_NAME = {f"torch.{dtype.numpy.name}": dtype for dtype in DTYPES.
 _COUNTERPARTS: dict[int, Any] = {
     **{id(member): member for member in (*BUILTINS.values(), *MATH.members.values())},
     **{id(getattr(math, name)): member for name, member in MATH.members.items()},
-    **{id(getattr(language, name)): BUILTINS[name] for name in language.__all__},
+    **{id(thing): BUILTINS[name] for name, thing in NAMES.items()},
 }
 
 

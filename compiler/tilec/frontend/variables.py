@@ -14,8 +14,8 @@ from tilec.ir.dtypes import BOOL, FP64, INT64, SCALAR_TYPES, DType
 from tilec.ir.index import Index, Shape, Symbol, index
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Let, Value
-from tilec.ops import arithmetic
 from tilec.ops.checks import check, literal
+from tilec.ops.elementwise.choices import eq, logical_or
 from tilec.ops.operands import as_scalar, as_tensor, describe, is_tensor, public, scalar_kind, valid_of
 from tilec.ops.primitives import converted, from_index, read_whole
 from tilec.ops.tiles import allocate, write
@@ -189,7 +189,7 @@ class Variable:
             item.check_extents_kept(part, first_iteration)
         for axis, buffer in self._extents.items():
             old, new = read_whole(buffer), from_index(valid_of(thing)[axis])
-            kept = arithmetic.logical_or(first_iteration, arithmetic.eq(old, new))
+            kept = logical_or(first_iteration, eq(old, new))
             problem = (
                 f"the valid extent of `{literal(self.name)}` on axis {axis} changes from {{}} to {{}} after the first "
                 "iteration, which would drop data; accumulate with +=, or fillpad() the ragged tile"

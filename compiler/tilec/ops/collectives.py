@@ -11,17 +11,22 @@ from tilec.ir.tile import Collective, Value
 from tilec.ops.checks import check_at_most
 from tilec.ops.operands import as_tensor, describe
 from tilec.ops.primitives import read_whole
+from tilec.ops.sections import Section
 from tilec.ops.tiles import allocate
+
+COLLECTIVES = Section("Across ranks")
 
 _COMBINES = ("sum", "max", "min")
 
 
+@COLLECTIVES.entry
 def rank() -> Any:
     """This process's place among the ranks, from 0. It is a run-time integer, so all ranks share one build."""
     builder = current()
     return index(builder.rank()) if builder.world_size() > 1 else 0
 
 
+@COLLECTIVES.entry
 def world_size() -> int:
     """The number of ranks: a compile-time constant."""
     return current().world_size()
@@ -42,12 +47,14 @@ def _exchange(kind: str, op: Any, value: Value, rows: Index) -> Value:
     return read_whole(result, value.dtype)
 
 
+@COLLECTIVES.entry
 def all_reduce(t: Any, op: str = "sum") -> Any:
     """Combines t over all ranks; every rank gets the result."""
     value = as_tensor(t, "the operand")
     return _exchange("all_reduce", op, value, value.shape[0])
 
 
+@COLLECTIVES.entry
 def reduce_scatter(t: Any, op: str = "sum") -> Any:
     """Combines t over all ranks, and gives each rank its even share of axis 0."""
     value = as_tensor(t, "the operand")
@@ -56,6 +63,7 @@ def reduce_scatter(t: Any, op: str = "sum") -> Any:
     return _exchange("reduce_scatter", op, value, rows // ranks)
 
 
+@COLLECTIVES.entry
 def all_gather(t: Any) -> Any:
     """Joins every rank's t along axis 0, in rank order."""
     value = as_tensor(t, "the operand")

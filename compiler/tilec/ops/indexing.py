@@ -16,6 +16,10 @@ from tilec.ops.elementwise import scalar_like
 from tilec.ops.layout import swapped
 from tilec.ops.operands import as_axis, as_flag, as_shape, as_tensor, as_writable, describe, is_tensor, same_dtype
 from tilec.ops.primitives import Array, Extents, arrange, broadcast, converted
+from tilec.ops.sections import Section
+
+INDEXING = Section("Indexing")
+SORTING = Section("Order")
 
 
 def _gathered(valid: Extents, _: DType, source: Array, positions: Array, axis: int) -> Array:
@@ -59,6 +63,7 @@ def _gather(source: Value, axis: int, positions: Value) -> Value:
     return current().value(GATHER, (source, positions), source.dtype, positions.shape, valid, axis=axis)
 
 
+@INDEXING.entry
 def gather(t: Any, dim: int, index: Any) -> Any:
     """For dim 1: result[i, j] = t[i, index[i, j]]."""
     source = as_tensor(t, "what is gathered")
@@ -67,6 +72,7 @@ def gather(t: Any, dim: int, index: Any) -> Any:
     return _gather(source, axis, positions)
 
 
+@INDEXING.entry
 def index_select(t: Any, dim: int, index: Any) -> Any:
     """For dim 0: result[i, j] = t[index[i], j]."""
     source = as_tensor(t, "what is selected from")
@@ -88,6 +94,7 @@ def _scatter(target: Buffer, axis: int, positions: Value, value: Value, combine:
     current().emit(Scatter(target, axis, positions, value, extents, current().span, combine))
 
 
+@INDEXING.entry
 def scatter_(t: Any, dim: int, index: Any, src: Any) -> Any:
     """For dim 1: t[i, index[i, j]] = src[i, j]. Of duplicates the last wins. src may be a number."""
     target = as_writable(t, "the destination")
@@ -99,6 +106,7 @@ def scatter_(t: Any, dim: int, index: Any, src: Any) -> Any:
     return target
 
 
+@INDEXING.entry
 def index_add_(t: Any, dim: int, index: Any, src: Any) -> Any:
     """For dim 0: t[index[i], j] += src[i, j]. src may be a number."""
     target = as_writable(t, "the destination")
@@ -120,6 +128,7 @@ def _order(source: Value, axis: int, count: Shape, descending: bool) -> Value:
     return swapped(current().value(ORDER, (rows,), INT64, shape, valid, descending=descending), axis, last)
 
 
+@SORTING.entry
 def argsort(t: Any, dim: int = -1, descending: bool = False) -> Any:
     """The positions that sort t along `dim`, as int64. Ties keep their order, and NaN is the largest."""
     source = as_tensor(t, "what is sorted")
@@ -127,6 +136,7 @@ def argsort(t: Any, dim: int = -1, descending: bool = False) -> Any:
     return _order(source, axis, source.shape[axis : axis + 1], as_flag(descending, "descending"))
 
 
+@SORTING.entry
 def topk(t: Any, k: Any, dim: int = -1, largest: bool = True) -> Any:
     """(values, indices) of the k largest or smallest along `dim`, in order. Ties go to the lower index."""
     source = as_tensor(t, "what is ranked")

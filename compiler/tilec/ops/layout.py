@@ -36,6 +36,9 @@ from tilec.ops.primitives import (
     from_index,
     iota,
 )
+from tilec.ops.sections import Section
+
+LAYOUT = Section("Layout")
 
 _LONGEST_EXTENT = 24
 _FILL_FIRST = "call fillpad() first, so that the tile is fully valid"
@@ -106,6 +109,7 @@ def _without_unit_axes(shape: Shape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size != ONE] or [0]
 
 
+@LAYOUT.entry
 def reshape(t: Any, shape: Any) -> Any:
     """The same elements, row by row, in another shape. One size may be -1."""
     value = as_tensor(t, "what is reshaped")
@@ -137,6 +141,7 @@ def swapped(value: Value, a: int, b: int) -> Value:
     return permuted(value, [b if axis == a else a if axis == b else axis for axis in range(value.rank)])
 
 
+@LAYOUT.entry
 def permute(t: Any, dims: Any) -> Any:
     """Reorders the axes: axis k of the result is axis dims[k] of t."""
     value = as_tensor(t, "what is permuted")
@@ -146,12 +151,14 @@ def permute(t: Any, dims: Any) -> Any:
     return permuted(value, order)
 
 
+@LAYOUT.entry
 def transpose(t: Any, d0: int, d1: int) -> Any:
     """Swaps two axes."""
     value = as_tensor(t, "what is transposed")
     return swapped(value, as_axis(d0, value.rank, "d0"), as_axis(d1, value.rank, "d1"))
 
 
+@LAYOUT.entry
 def unsqueeze(t: Any, dim: int) -> Any:
     """Inserts an axis of size 1."""
     value = as_tensor(t, "what is unsqueezed")
@@ -159,6 +166,7 @@ def unsqueeze(t: Any, dim: int) -> Any:
     return arrange(value, [k + (k >= axis) for k in range(value.rank)], _spliced(value.shape, axis, 0, ONE))
 
 
+@LAYOUT.entry
 def squeeze(t: Any, dim: int) -> Any:
     """Removes an axis of size 1."""
     value = as_tensor(t, "what is squeezed")
@@ -170,6 +178,7 @@ def squeeze(t: Any, dim: int) -> Any:
     return public(arrange(value, axes, _spliced(value.shape, axis, 1)))
 
 
+@LAYOUT.entry
 def expand(t: Any, shape: Any) -> Any:
     """Repeats axes of size 1, and adds leading ones, up to `shape`. A size of -1 keeps that axis."""
     value = as_tensor(t, "what is expanded")
@@ -191,6 +200,7 @@ def broadcast_exactly(value: Value, shape: Shape, name: str) -> Value:
     return broadcast(value, shape)
 
 
+@LAYOUT.entry
 def concat(ts: Any, dim: int = 0) -> Any:
     """Joins a list of tensors along `dim`. Only the last part that holds data may be partly valid along it."""
     if not isinstance(ts, list | tuple) or not ts:
@@ -231,11 +241,13 @@ def _triangle(t: Any, diagonal: Any, keeps: ew.Elementwise) -> Value:
     return ew.WHERE.of([kept, value, constant(0, value.dtype)], value.dtype)
 
 
+@LAYOUT.entry
 def triu(t: Any, diagonal: Any = 0) -> Any:
     """Zeroes what lies below a diagonal of the last two axes."""
     return _triangle(t, diagonal, ew.GE)
 
 
+@LAYOUT.entry
 def tril(t: Any, diagonal: Any = 0) -> Any:
     """Zeroes what lies above a diagonal of the last two axes."""
     return _triangle(t, diagonal, ew.LE)

@@ -15,6 +15,9 @@ from tilec.ops.elementwise import common_shape
 from tilec.ops.layout import swapped
 from tilec.ops.operands import as_dtype, as_flag, as_tensor, describe, same_dtype
 from tilec.ops.primitives import Array, Extents, broadcast, common_extent, converted
+from tilec.ops.sections import Section
+
+MATRICES = Section("Matrices")
 
 
 def _multiplied(valid: Extents, _: DType, a: Array, b: Array) -> Array:
@@ -39,6 +42,7 @@ def _operand(t: Any, transposed: Any, name: str) -> Value:
     return swapped(value, value.rank - 2, value.rank - 1) if as_flag(transposed, f"{name}_trans") else value
 
 
+@MATRICES.entry
 def matmul(a: Any, b: Any, out_dtype: Any = None, a_trans: bool = False, b_trans: bool = False) -> Any:
     """The product of the last two axes; leading axes batch and broadcast. It sums in fp32, fp64 or (int8) int32."""
     left, right = _operand(a, a_trans, "a"), _operand(b, b_trans, "b")

@@ -15,6 +15,9 @@ from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.operands import as_axis, as_flag, as_tensor, public
 from tilec.ops.primitives import Array, Extents, arrange, broadcast, constant, converted, from_index, iota
+from tilec.ops.sections import Section
+
+REDUCTIONS = Section("Reductions and scans")
 
 
 def _widened(array: Array) -> Array:
@@ -86,41 +89,49 @@ def _position_of(combine: str, value: Value, axes: Axes) -> Value:
     return ew.WHERE.of([ew.EQ.of([first, nowhere], INT64), constant(0, INT64), first], INT64)
 
 
+@REDUCTIONS.entry
 def sum(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The sum over `dim`: an axis, a tuple of axes, or all. Integers and bools give int64."""
     return _reduction(lambda value, axes: reduce(_summable(value), "add", axes), t, dim, keepdim)
 
 
+@REDUCTIONS.entry
 def prod(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The product over `dim`. Integers and bools give int64."""
     return _reduction(lambda value, axes: reduce(_summable(value), "mul", axes), t, dim, keepdim)
 
 
+@REDUCTIONS.entry
 def mean(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The mean over `dim`; NaN over nothing. Integers and bools give fp32."""
     return _reduction(_mean, t, dim, keepdim)
 
 
+@REDUCTIONS.entry
 def amax(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The largest element over `dim`; NaN if there is one, and the dtype's lowest value over nothing."""
     return _reduction(lambda value, axes: reduce(value, "maximum", axes), t, dim, keepdim)
 
 
+@REDUCTIONS.entry
 def amin(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The smallest element over `dim`; NaN if there is one, and the dtype's highest value over nothing."""
     return _reduction(lambda value, axes: reduce(value, "minimum", axes), t, dim, keepdim)
 
 
+@REDUCTIONS.entry
 def argmax(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The first position of the largest element, as int64. Over several axes it counts valid elements row by row."""
     return _reduction(lambda value, axes: _position_of("maximum", value, axes), t, dim, keepdim)
 
 
+@REDUCTIONS.entry
 def argmin(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The first position of the smallest element, as int64."""
     return _reduction(lambda value, axes: _position_of("minimum", value, axes), t, dim, keepdim)
 
 
+@REDUCTIONS.entry
 def cumsum(t: Any, dim: int) -> Any:
     """Running sums along `dim`. Integers and bools give int64."""
     value = _summable(as_tensor(t, "what is summed"))

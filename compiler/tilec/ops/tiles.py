@@ -31,7 +31,10 @@ from tilec.ops.operands import (
     valid_of,
 )
 from tilec.ops.primitives import Array, Extents, broadcast, converted, iota, take
+from tilec.ops.sections import Section
 from tilec.ops.wrapping import as_address, exact
+
+TILES = Section("Tensors and tiles")
 
 
 def _overlaid(_: Extents, __: DType, top: Array, ground: Array) -> Array:
@@ -70,11 +73,13 @@ def as_offsets(offsets: Any, rank: int) -> tuple[Shape, Shape]:
     return tuple(map(as_address, given)), starts
 
 
+@TILES.entry
 def tensor(shape: Any, dtype: Any = FP32) -> Any:
     """A local tensor that can be written. Its elements start out undefined."""
     return allocate("", as_dtype(dtype), as_shape(shape))
 
 
+@TILES.entry
 def full(shape: Any, value: Any, dtype: Any = FP32) -> Any:
     """A local tensor that can be written, filled with `value`."""
     buffer = tensor(shape, dtype)
@@ -83,22 +88,26 @@ def full(shape: Any, value: Any, dtype: Any = FP32) -> Any:
     return buffer
 
 
+@TILES.entry
 def zeros(shape: Any, dtype: Any = FP32) -> Any:
     """A local tensor that can be written, filled with 0."""
     return full(shape, 0, dtype)
 
 
+@TILES.entry
 def ones(shape: Any, dtype: Any = FP32) -> Any:
     """A local tensor that can be written, filled with 1."""
     return full(shape, 1, dtype)
 
 
+@TILES.entry
 def arange(n: Any, dtype: Any = INT64) -> Any:
     """0, 1, ..., n - 1."""
     (size,) = as_shape([n], "the length")
     return converted(iota(size, size), as_dtype(dtype))
 
 
+@TILES.entry
 def view(t: Any, shape: Any, offsets: Any, valid_shape: Any = None) -> Any:
     """The tile of `shape` at `offsets`. What runs past the end of t, or past `valid_shape`, is padding."""
     source = as_storage(t, "what is viewed")
@@ -112,6 +121,7 @@ def view(t: Any, shape: Any, offsets: Any, valid_shape: Any = None) -> Any:
     return take(source, corner, tuple(range(source.rank)), (1,) * source.rank, sizes, valid)
 
 
+@TILES.entry
 def fillpad(t: Any, mode: str = "constant", value: Any = 0) -> Any:
     """The same tile, fully valid, with its padding set to `value`."""
     tile = as_tensor(t, "what is padded")
@@ -121,6 +131,7 @@ def fillpad(t: Any, mode: str = "constant", value: Any = 0) -> Any:
     return overlay(tile, broadcast(filler, tile.shape))
 
 
+@TILES.entry
 def assemble(t: Any, offsets: Any, dst: Any) -> None:
     """Writes the valid box of t into dst at `offsets`, clipped to dst."""
     target, tile = as_writable(dst, "the destination"), as_tensor(t, "what is assembled")
@@ -154,12 +165,17 @@ def _tile_size(size: Any) -> int | None:
     return constant and min(constant, 1 << 30)
 
 
+@TILES.entry
 def set_tile_shapes(*sizes: Any) -> None:
     """Sets the blocking of the ops that follow, matched to their last axes. It never changes what they mean."""
     listed = sizes[0] if len(sizes) == 1 and isinstance(sizes[0], list | tuple) else sizes
     current().tiles = replace(current().tiles, vector=tuple(map(_tile_size, listed)))
 
 
+set_vec_tile_shapes = TILES.entry(set_tile_shapes, "set_vec_tile_shapes")
+
+
+@TILES.entry
 def set_cube_tile_shapes(m: Any, k: Any, n: Any) -> None:
     """Sets the blocking of the matrix products that follow. Each is a size or [inner, outer]."""
     outer = []

@@ -1,0 +1,30 @@
+"""Every name of the language, and what it stands for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec.frontend.loops import LOOPS
+from tilec.frontend.objects import Axis, Scalar, Tensor
+from tilec.ir.dtypes import DTYPES
+from tilec.ops.collectives import COLLECTIVES
+from tilec.ops.elementwise.arithmetic import ARITHMETIC
+from tilec.ops.elementwise.choices import CHOICES
+from tilec.ops.elementwise.maths import FLOATS_ONLY
+from tilec.ops.indexing import INDEXING, SORTING
+from tilec.ops.layout import LAYOUT
+from tilec.ops.matrix import MATRICES
+from tilec.ops.reductions import REDUCTIONS
+from tilec.ops.tiles import TILES
+
+SECTIONS = (
+    TILES, LOOPS, ARITHMETIC, FLOATS_ONLY, CHOICES, REDUCTIONS, SORTING, LAYOUT, INDEXING, MATRICES, COLLECTIVES,
+)  # fmt: skip
+OPS = {name: op for section in SECTIONS for name, op in section.ops.items()}
+NAMES: dict[str, Any] = {
+    **OPS,
+    **{f"DT_{name.upper()}": dtype for name, dtype in DTYPES.items()},
+    **Axis.__members__,
+    "Scalar": Scalar,
+    "Tensor": Tensor,
+}

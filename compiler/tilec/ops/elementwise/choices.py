@@ -1,0 +1,176 @@
+"""Casts, tests, logic, and the ops that choose between their operands."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tilec.diagnostics import CompileError
+from tilec.ir import index as algebra
+from tilec.ir.dtypes import BOOL, FP32, INT32, INT64
+from tilec.ir.tile import INDEX
+from tilec.ops import checks
+from tilec.ops.elementwise.operands import ANY, BITS, FLOATS, NUMBERS, aligned, as_float, kind_of, unify
+from tilec.ops.elementwise.primitive import Elementwise, on_exact, primitive
+from tilec.ops.operands import as_dtype, as_scalar, as_tensor, describe, is_tensor, public
+from tilec.ops.primitives import converted
+from tilec.ops.sections import Section
+
+CHOICES = Section("Tests and choices")
+
+
+@CHOICES.entry
+def cast(t: Any, dtype: Any) -> Any:
+    """Converts a tensor or a number. Floats round to nearest even; float to integer truncates and saturates."""
+    target = as_dtype(dtype)
+    if is_tensor(t):
+        return converted(as_tensor(t, "cast"), target)
+    value = as_scalar(as_float(t) if type(t) is int and abs(t) >> 63 and target.kind == "float" else t, "what is cast")
+    return t if value.op is INDEX and target is INT64 else public(converted(value, target))
+
+
+def _compare(test: Elementwise, a: Any, b: Any) -> Any:
+    if kind_of(a, b) == "bool" and "bool" not in test.takes:
+        _, operands = unify(test.op.name, (a, b), ANY)
+        return test.of([converted(operand, INT32) for operand in operands], INT32)
+    return test(a, b)
+
+
+EQ = primitive("eq", np.equal, ANY, gives_bool=True)
+
+
+@CHOICES.entry
+def eq(a: Any, b: Any) -> Any:
+    """a == b."""
+    return _compare(EQ, a, b)
+
+
+NE = primitive("ne", np.not_equal, ANY, gives_bool=True)
+
+
+@CHOICES.entry
+def ne(a: Any, b: Any) -> Any:
+    """a != b."""
+    return _compare(NE, a, b)
+
+
+LT = primitive("lt", np.less, NUMBERS, gives_bool=True)
+
+
+@CHOICES.entry
+def lt(a: Any, b: Any) -> Any:
+    """a < b."""
+    return _compare(LT, a, b)
+
+
+LE = Elementwise(checks.LE, NUMBERS, gives_bool=True)
+
+
+@CHOICES.entry
+def le(a: Any, b: Any) -> Any:
+    """a <= b."""
+    return _compare(LE, a, b)
+
+
+GT = primitive("gt", np.greater, NUMBERS, gives_bool=True)
+
+
+@CHOICES.entry
+def gt(a: Any, b: Any) -> Any:
+    """a > b."""
+    return _compare(GT, a, b)
+
+
+GE = primitive("ge", np.greater_equal, NUMBERS, gives_bool=True)
+
+
+@CHOICES.entry
+def ge(a: Any, b: Any) -> Any:
+    """a >= b."""
+    return _compare(GE, a, b)
+
+
+ISNAN = primitive("isnan", np.isnan, FLOATS, gives_bool=True)
+
+
+@CHOICES.entry
+def isnan(t: Any) -> Any:
+    """Whether t is NaN."""
+    return ISNAN(t) if kind_of(t) in ("float", None) else ne(t, t)
+
+
+ISFINITE = primitive("isfinite", np.isfinite, FLOATS, gives_bool=True)
+
+
+@CHOICES.entry
+def isfinite(t: Any) -> Any:
+    """Whether t is neither NaN nor infinite."""
+    return ISFINITE(t) if kind_of(t) in ("float", None) else eq(t, t)
+
+
+AND = primitive("and", np.bitwise_and, BITS)
+
+
+@CHOICES.entry
+def logical_and(a: Any, b: Any) -> Any:
+    """Whether both are non-zero."""
+    return AND(cast(a, BOOL), cast(b, BOOL))
+
+
+OR = primitive("or", np.bitwise_or, BITS)
+
+
+@CHOICES.entry
+def logical_or(a: Any, b: Any) -> Any:
+    """Whether either is non-zero."""
+    return OR(cast(a, BOOL), cast(b, BOOL))
+
+
+NOT = primitive("not", np.invert, BITS)
+
+
+@CHOICES.entry
+def logical_not(t: Any) -> Any:
+    """Whether t is zero."""
+    return NOT(cast(t, BOOL))
+
+
+WHERE = primitive("where", np.where, ANY)
+
+
+@CHOICES.entry
+def where(condition: Any, a: Any, b: Any) -> Any:
+    """a where the bool condition holds, and b elsewhere."""
+    test = as_tensor(condition, "the condition") if is_tensor(condition) else as_scalar(condition, "the condition")
+    if test.dtype is not BOOL:
+        raise CompileError(f"the condition must be bool, not {describe(condition)}", "compare it, as in t != 0")
+    dtype, choices = unify("where", (a, b), ANY)
+    if test.rank and kind_of(a, b) is None and dtype.kind == "float":  # as in PyTorch
+        dtype, choices = FP32, [converted(choice, FP32) for choice in choices]
+    return public(WHERE.of(aligned("where", [test, *choices]), dtype))
+
+
+MAXIMUM = primitive("maximum", np.maximum, NUMBERS, on_indices=on_exact(algebra.maximum))
+
+
+@CHOICES.entry
+def maximum(a: Any, b: Any) -> Any:
+    """The larger of the two; NaN if either is."""
+    return OR(a, b) if kind_of(a, b) == "bool" else MAXIMUM(a, b)
+
+
+MINIMUM = primitive("minimum", np.minimum, NUMBERS, on_indices=on_exact(algebra.minimum))
+
+
+@CHOICES.entry
+def minimum(a: Any, b: Any) -> Any:
+    """The smaller of the two; NaN if either is."""
+    return AND(a, b) if kind_of(a, b) == "bool" else MINIMUM(a, b)
+
+
+@CHOICES.entry
+def clip(t: Any, min: Any = None, max: Any = None) -> Any:
+    """Limits t to [min, max]. Either bound may be None."""
+    raised = t if min is None else maximum(t, min)
+    return raised if max is None else minimum(raised, max)

@@ -1,0 +1,158 @@
+"""The functions of floats."""
+
+from __future__ import annotations
+
+import ctypes
+import ctypes.util
+import math
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, Protocol
+
+import numpy as np
+
+from tilec.ops.elementwise.operands import FLOATS, unify
+from tilec.ops.elementwise.primitive import primitive
+from tilec.ops.primitives import Array
+from tilec.ops.sections import Section
+
+FLOATS_ONLY = Section("Floats only")
+# The functions that may be 4 ulp off, each with what it approximates, on arrays of fp64.
+APPROXIMATIONS: dict[str, Callable[[Array], Any]] = {}
+
+
+class _Unary(Protocol):
+    def __call__(self, t: Any) -> Any: ...
+
+
+def _in_vocabulary(cost: int) -> Callable[[_Unary], _Unary]:
+    """Enters a function that the SIMD vocabulary has. The body is its meaning, in NumPy and in double precision."""
+
+    def enter(meaning: Any) -> _Unary:
+        def rounded(x: Array) -> Array:
+            return np.asarray(meaning(x.astype(np.float64))).astype(x.dtype)
+
+        op = primitive(meaning.__name__, rounded, FLOATS, cost=cost)
+        APPROXIMATIONS[meaning.__name__] = meaning
+        return FLOATS_ONLY.entry(wraps(meaning)(lambda t: op(t)))
+
+    return enter
+
+
+def _formula(approximates: Callable[[Array], Any]) -> Callable[[_Unary], _Unary]:
+    """Enters a function that is written with other ops. The body gets a float `Value`, which may be a scalar."""
+
+    def enter(formula: Any) -> _Unary:
+        APPROXIMATIONS[formula.__name__] = approximates
+        return FLOATS_ONLY.entry(wraps(formula)(lambda t: formula(*unify(formula.__name__, [t], FLOATS)[1])))
+
+    return enter
+
+
+@cache
+def _libm_fma(dtype: np.dtype[Any]) -> Any:
+    """NumPy has no fused multiply-add."""
+    real = np.ctypeslib.as_ctypes_type(dtype)
+    name = "fmaf" if dtype == np.float32 else "fma"
+    function = ctypes.CFUNCTYPE(real, real, real, real)((name, ctypes.CDLL(ctypes.util.find_library("m"))))
+    return np.vectorize(function, otypes=[dtype])
+
+
+FMA = primitive("fma", lambda a, b, c: _libm_fma(a.dtype)(a, b, c), FLOATS)
+
+
+@FLOATS_ONLY.entry
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """a * b + c with a single rounding."""
+    return FMA(a, b, c)
+
+
+RECIPROCAL = primitive("reciprocal", np.reciprocal, FLOATS, cost=8)
+
+
+@FLOATS_ONLY.entry
+def reciprocal(t: Any) -> Any:
+    """1 / t, correctly rounded."""
+    return RECIPROCAL(t)
+
+
+SQRT = primitive("sqrt", np.sqrt, FLOATS, cost=8)
+
+
+@FLOATS_ONLY.entry
+def sqrt(t: Any) -> Any:
+    """The square root, correctly rounded."""
+    return SQRT(t)
+
+
+@_in_vocabulary(cost=16)
+def rsqrt(t: Any) -> Any:
+    """1 / sqrt(t)."""
+    return 1 / np.sqrt(t)
+
+
+@_in_vocabulary(cost=14)
+def exp(t: Any) -> Any:
+    """e to the power t."""
+    return np.exp(t)
+
+
+@_in_vocabulary(cost=12)
+def exp2(t: Any) -> Any:
+    """2 to the power t."""
+    return np.exp2(t)
+
+
+@_in_vocabulary(cost=20)
+def expm1(t: Any) -> Any:
+    """exp(t) - 1, accurate near 0."""
+    return np.expm1(t)
+
+
+@_in_vocabulary(cost=20)
+def log(t: Any) -> Any:
+    """The natural logarithm."""
+    return np.log(t)
+
+
+@_in_vocabulary(cost=20)
+def log2(t: Any) -> Any:
+    """The base-2 logarithm."""
+    return np.log2(t)
+
+
+@_in_vocabulary(cost=24)
+def log1p(t: Any) -> Any:
+    """log(1 + t), accurate near 0."""
+    return np.log1p(t)
+
+
+@_in_vocabulary(cost=30)
+def sin(t: Any) -> Any:
+    """The sine, in radians."""
+    return np.sin(t)
+
+
+@_in_vocabulary(cost=30)
+def cos(t: Any) -> Any:
+    """The cosine, in radians."""
+    return np.cos(t)
+
+
+@_in_vocabulary(cost=24)
+def tanh(t: Any) -> Any:
+    """The hyperbolic tangent."""
+    return np.tanh(t)
+
+
+@_in_vocabulary(cost=24)
+def erf(t: Any) -> Any:
+    """The error function."""
+    return np.vectorize(math.erf, otypes=[np.float64])(t)
+
+
+@_in_vocabulary(cost=22)
+def sigmoid(t: Any) -> Any:
+    """1 / (1 + exp(-t))."""
+    small = np.exp(-np.abs(t))
+    return np.where(t < 0, small, 1) / (1 + small)

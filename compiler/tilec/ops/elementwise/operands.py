@@ -1,0 +1,84 @@
+"""Gives the operands of an elementwise op one dtype and one shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilec.diagnostics import CompileError
+from tilec.ir.builder import current
+from tilec.ir.dtypes import INT64, SCALAR_TYPES, DType
+from tilec.ir.index import ONE, Shape
+from tilec.ir.tile import Value
+from tilec.ops import checks
+from tilec.ops.operands import as_index, as_scalar, as_tensor, describe, is_tensor, same_dtype, scalar_kind
+from tilec.ops.primitives import broadcast, constant, converted
+
+FLOATS, INTEGERS, NUMBERS = ("float",), ("int",), ("int", "float")
+BITS, ANY = ("bool", "int"), ("bool", "int", "float")
+
+
+def unify(name: str, arguments: Sequence[Any], takes: tuple[str, ...]) -> tuple[DType, list[Value]]:
+    """Gives the arguments one dtype and one shape. Scalars stay scalars."""
+    for argument in arguments:
+        if not is_tensor(argument) and scalar_kind(argument) is None:
+            raise CompileError(f"`{name}` takes tensors and numbers, not {describe(argument)}")
+    tensors = [argument for argument in arguments if is_tensor(argument)]
+    if tensors:
+        dtype = same_dtype(tensors, f"`{name}`")
+    else:  # scalars widen as in Python
+        widest = max(ANY.index(scalar_kind(argument) or "") for argument in arguments)
+        dtype = SCALAR_TYPES[next((kind for kind in ANY[widest:] if kind in takes), ANY[widest])]
+    if dtype.kind not in takes:
+        hint = f"convert it first, as in cast(t, {'DT_FP32' if 'float' in takes else 'DT_INT32'})"
+        raise CompileError(f"`{name}` does not take {dtype}", hint)
+    operands = [as_tensor(a, name) if is_tensor(a) else scalar_like(a, dtype) for a in arguments]
+    return dtype, aligned(name, operands)
+
+
+def as_float(number: int) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        raise CompileError("the integer is too large for a float") from None
+
+
+def scalar_like(scalar: Any, dtype: DType) -> Value:
+    """A scalar in the type that a tensor of `dtype` is held in. It must not lose its meaning on the way."""
+    kind = scalar_kind(scalar)
+    if dtype.kind == "float" and type(scalar) is int:
+        return constant(as_float(scalar), dtype.held)
+    if dtype.kind != "float" and kind == "float":
+        raise CompileError(
+            f"{describe(scalar)} is a float, which does not go with {dtype}",
+            "cast the tensor to a float type, or the number with int(...)",
+        )
+    if dtype.kind != "float" and kind == "int" and dtype is not INT64:
+        number = as_index(scalar, "the number")
+        for low, high in ((int(dtype.lowest), number), (number, int(dtype.highest))):
+            checks.check_at_most(low, high, f"{{}} is out of range for {dtype}", number, hint="cast() wraps it")
+    return converted(as_scalar(scalar, "the value"), dtype.held)
+
+
+def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
+    rank = max(map(len, shapes))
+    result = [ONE] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            if result[axis] == ONE:
+                result[axis] = size
+            elif size != ONE:
+                listed = " and ".join(str(list(shape)) for shape in shapes if shape)
+                hint = "only an axis of size 1 broadcasts; ranks align on the last axis"
+                current().require(size, "==", result[axis], f"the shapes {listed} do not match in `{name}`", hint)
+    return tuple(result)
+
+
+def aligned(name: str, operands: Sequence[Value]) -> list[Value]:
+    shape = common_shape(name, [operand.shape for operand in operands])
+    return [broadcast(operand, shape) if operand.rank else operand for operand in operands]
+
+
+def kind_of(*arguments: Any) -> str | None:
+    """The element kind of the first tensor; None if there are only scalars."""
+    return next((argument.dtype.kind for argument in arguments if is_tensor(argument)), None)

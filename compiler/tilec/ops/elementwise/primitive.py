@@ -1,0 +1,52 @@
+"""An elementwise op that reaches the IR. Its name there is also its name in the SIMD vocabulary."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilec.ir.dtypes import BOOL, DType
+from tilec.ir.index import Index
+from tilec.ir.tile import Op, Value
+from tilec.ops.elementwise.operands import unify
+from tilec.ops.operands import as_integer, public, public_index, scalar_kind
+from tilec.ops.primitives import compute
+from tilec.ops.wrapping import exact
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    op: Op
+    takes: tuple[str, ...]
+    gives_bool: bool = False
+    on_indices: Callable[..., Index] | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self.on_indices and all(scalar_kind(argument) == "int" for argument in arguments):
+            return public_index(self.on_indices(*(as_integer(argument, "an integer") for argument in arguments)))
+        dtype, operands = unify(self.op.name, arguments, self.takes)
+        return public(self.of(operands, dtype))
+
+    def of(self, operands: Sequence[Value], dtype: DType) -> Value:
+        """On operands that are already unified."""
+        return compute(self.op, operands, BOOL if self.gives_bool else dtype)
+
+
+def primitive(
+    name: str,
+    meaning: Callable[..., Any],
+    takes: tuple[str, ...],
+    *,
+    cost: int = 1,
+    gives_bool: bool = False,
+    on_indices: Callable[..., Index] | None = None,
+) -> Elementwise:
+    """`meaning` is on NumPy arrays, and `takes` holds kinds of dtype. With `on_indices`, integers stay indices."""
+    op = Op(name, "elementwise", lambda _, __, *arrays: meaning(*arrays), cost)
+    return Elementwise(op, takes, gives_bool, on_indices)
+
+
+def on_exact(operation: Callable[[Index, Index], Index]) -> Callable[[Index, Index], Index]:
+    """For an op that compares or divides, and so cannot take indices that may have wrapped."""
+    return lambda a, b: operation(exact(a), exact(b))

@@ -1,0 +1,24 @@
+"""Where the ops of the language are entered.
+
+An op's entry is the function that authors call. Its name, signature and docstring are the op's in kernels, as a method,
+in `tilec` and in the reference, all of which are made from the sections.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Section:
+    """The ops under one heading of the reference, in the order of their entries."""
+
+    def __init__(self, title: str) -> None:
+        self.title = title
+        self.ops: dict[str, Callable[..., Any]] = {}
+
+    def entry(self, function: _Function, name: str | None = None) -> _Function:
+        self.ops[name or function.__name__] = function
+        return function

@@ -1,0 +1,39 @@
+"""An op's entry makes it known everywhere."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tilec
+import tilec_runtime
+from tilec.frontend.names import NAMES, SECTIONS
+
+
+def test_python_sees_what_kernels_see():
+    assert {name: getattr(tilec, name) for name in NAMES} == NAMES
+
+
+def test_no_name_is_entered_twice():
+    names = [name for section in SECTIONS for name in section.ops]
+    assert sorted(names) == sorted(set(names))
+
+
+def test_a_type_checker_sees_every_name(tmp_path):
+    pytest.importorskip("mypy")
+    uses = (f"tilec.{name}, {name}\n" for name in tilec.__all__)
+    (tmp_path / "user.py").write_text("import tilec\nfrom tilec import *\n" + "".join(uses))
+    roots = os.pathsep.join(str(Path(package.__file__).parents[1]) for package in (tilec, tilec_runtime))
+    (tmp_path / "mypy.ini").write_text(
+        "[mypy]\nstrict = true\nfollow_imports = silent\n[mypy-torch.*,mpi4py.*]\nfollow_imports = skip\n"
+    )
+    done = subprocess.run(
+        [sys.executable, "-m", "mypy", "user.py"],
+        cwd=tmp_path,
+        env=os.environ | {"MYPYPATH": roots},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
