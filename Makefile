@@ -34,6 +34,7 @@ lint: $(VENV)/.tilec-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # The tables of docs/ops.md, from the ops' entries.
 docs: $(VENV)/.tilec
