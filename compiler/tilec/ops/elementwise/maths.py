@@ -11,6 +11,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tilec.ops.elementwise.arithmetic import abs, mul, round, sub
+from tilec.ops.elementwise.choices import le, where
 from tilec.ops.elementwise.operands import FLOATS, unify
 from tilec.ops.elementwise.primitive import primitive
 from tilec.ops.primitives import Array
@@ -119,6 +121,16 @@ def log(t: Any) -> Any:
 def log2(t: Any) -> Any:
     """The base-2 logarithm."""
     return np.log2(t)
+
+
+@_formula(approximates=np.log10)
+def log10(t: Any) -> Any:
+    """The base-10 logarithm, exact at powers of ten."""
+    near = mul(log(t), math.log10(math.e))
+    whole = round(near)
+    # At a power of ten the product is at most one ulp off, so what is that close to a whole number becomes it.
+    one_ulp = mul(abs(whole), float(np.finfo(t.dtype.held.numpy).eps))
+    return where(le(abs(sub(near, whole)), one_ulp), whole, near)
 
 
 @_in_vocabulary(cost=24)
