@@ -9,11 +9,17 @@ import pytest
 
 import tilec
 import tilec_runtime
+from kernels import kernel, returning
 from tilec.frontend.names import NAMES, SECTIONS
 
 
 def test_python_sees_what_kernels_see():
     assert {name: getattr(tilec, name) for name in NAMES} == NAMES
+
+
+def test_an_entry_is_a_builtin_a_method_and_the_counterpart_of_its_namesake_in_math():
+    spellings = ["log10(x)", "tilec.log10(x)", "x.log10()", "math.log10(x)"]
+    assert kernel(returning("x: Scalar()", spellings))(1000.0) == (3.0,) * 4
 
 
 def test_no_name_is_entered_twice():

@@ -125,6 +125,14 @@ def test_maths_functions(dtype, backend):
     check(MATHS, dtype, backend, ulps=4 if np.dtype(dtype).itemsize > 2 else 1)
 
 
+@for_dtypes([np.float64, np.float32])
+def test_log10_is_exact_at_powers_of_ten(dtype, backend):
+    most = int(np.log10(np.finfo(dtype).max))
+    exponents = range(1 - most, most + 1)
+    (result,) = kernel(returning("x", ["log10(x)"]), backend)(np.array([float(f"1e{n}") for n in exponents], dtype))
+    assert_same(result, np.array(exponents, dtype))
+
+
 @for_dtypes(INTEGERS, compiled=[np.int8, np.int32, np.uint32])
 def test_integers(dtype, backend):
     check(COMMON | ARITHMETIC | BITWISE | EXTREMES | ON_INTEGERS, dtype, backend)
