@@ -11,7 +11,7 @@
 enum { ARRAYS = 4, ARENA_BYTES = 1 << 22, GUARD_BYTES = 1 << 16 };
 
 typedef struct {
-    int64_t kernel, guard_in_front, n, stride, origin, bytes[ARRAYS];
+    int64_t kernel, guard_in_front, n, stride, count, origin, bytes[ARRAYS];
 } Request;
 
 /* Address space in which only `count` islands, `distance` bytes apart, can be touched. */

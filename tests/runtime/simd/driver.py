@@ -91,11 +91,11 @@ def process(target):
     return driver
 
 
-def run(target, kernel, *arrays, n=0, stride=0, origin=0, guard_in_front=False):
+def run(target, kernel, *arrays, n=0, stride=0, count=0, origin=0, guard_in_front=False):
     """Returns the arrays as the kernel left them."""
     driver = process(target)
     sizes = [array.nbytes for array in arrays] + [0] * (ARRAYS - len(arrays))
-    request = np.array([KERNEL_NUMBERS[kernel], guard_in_front, n, stride, origin, *sizes], np.int64)
+    request = np.array([KERNEL_NUMBERS[kernel], guard_in_front, n, stride, count, origin, *sizes], np.int64)
     driver.stdin.write(b"".join(array.tobytes() for array in (request, *arrays)))
     driver.stdin.flush()
     replies = [driver.stdout.read(array.nbytes) for array in arrays]

@@ -7,6 +7,11 @@ EACH_VECTOR = "for (int64_t i = 0; i < r->n; i += TC_LANES)"
 FAR_STRIDE = 2**31 + 2**16
 FAR_STORAGE = ("u8", "f32")
 
+# Constant (stride, count) pairs; None is given at run time. Dtypes of one size share their paths, so one takes them all.
+EVERY_PATH = [(-1, 1), (2, 1), (2, 2), (3, 1), (3, 2), (3, 3), (4, 1), (4, 3), (4, 4), (6, 6), (12, 12)]
+EVERY_PATH += [(None, 1), (None, 3), (None, 5), (None, 19)]
+TURNED_SHAPES = {s: EVERY_PATH if s in ("u8", "u16", "f32", "f64") else [(3, 3)] for s in STORAGE}
+
 
 def kernel(types, body):
     """A function body whose arrays, of the given storage types, are named a0, a1 and so on."""
@@ -41,6 +46,29 @@ def memory_kernels():
         yield f"reverse_far_apart_{s}", kernel((s, s), body)
 
 
+def turned_kernels():
+    """As above. The number of columns is r->count, unless it is a constant."""
+    for s, storage in STORAGE.items():
+        t = storage.lane
+        for shape in [(None, None), *TURNED_SHAPES[s]]:
+            stride, count = (
+                f"r->{name}" if x is None else x for name, x in zip(("stride", "count"), shape, strict=True)
+            )
+            start, each = f"v{t} columns[{shape[1] or 64}];", f"for (int c = 0; c < {count}; c++)"
+            load = f"vload_{s}_turned(columns, a1 + r->origin, {stride}, {count}, r->n);"
+            store = f"vstore_{s}_turned(a0 + r->origin, {stride}, columns, {count}, r->n);"
+            unload, reload = (
+                f"vstore_{t}(a0 + c * TC_LANES, columns[c]);",
+                f"columns[c] = vload_{t}(a1 + c * TC_LANES);",
+            )
+            yield turned_name("vload", s, *shape), kernel((t, s), f"{start} {load} {each} {unload}")
+            yield turned_name("vstore", s, *shape), kernel((s, t), f"{start} {each} {reload} {store}")
+
+
+def turned_name(access, s, stride, count):
+    return f"{access}_{s}_turned_{stride}_{count}".replace("-", "minus")
+
+
 def cross_lane_kernels():
     def per_vector(result, t, function):
         return function, kernel((result, t), f"{EACH_VECTOR} a0[i / TC_LANES] = {function}(vload_{t}(a1 + i));")
@@ -59,7 +87,7 @@ def cross_lane_kernels():
     yield "sizes", kernel(("i32",), "a0[0] = TC_LANES; a0[1] = TC_REGISTERS;")
 
 
-KERNELS = dict([*elementwise_kernels(), *memory_kernels(), *cross_lane_kernels()])
+KERNELS = dict([*elementwise_kernels(), *memory_kernels(), *turned_kernels(), *cross_lane_kernels()])
 
 
 def source():

@@ -3,7 +3,8 @@
 
 #include "library.h"
 
-enum { TC_PANEL = 64, TC_MATMUL_SCRATCH_BYTES = 1 << 20 };
+/* The compiler reads these too, through routines.py. */
+enum { TC_PANEL = 64, TC_PANEL_EXTRA_DEPTH = 8, TC_MATMUL_SCRATCH_BYTES = 0x100000 };
 
 typedef enum { TC_F32, TC_F64, TC_F16, TC_BF16, TC_I8, TC_I32, TC_PACKED } tc_format;
 
@@ -20,7 +21,8 @@ static inline tc_matrix tc_matrix_at(const void *data, tc_format format, int64_t
 }
 
 /* tc_matmul: c = a b, or c += a b. The rows of c are contiguous. `depth_block` is 0 to let the routine choose.
- * tc_pack: one panel of b, for use by many products. It takes (depth + 8) * TC_PANEL elements of at least 2 bytes.
+ * tc_pack: one panel of b, for use by many products. It takes (depth + TC_PANEL_EXTRA_DEPTH) * TC_PANEL elements of
+ * at least 2 bytes.
  *
  * For f32 the operands may be f32, f16, bf16 or i8. For bf16 they may be bf16 values held in f32, the result is f32,
  * and a packed b must be used to its whole depth. For i8 the result is i32. */

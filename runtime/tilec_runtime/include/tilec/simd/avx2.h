@@ -207,6 +207,15 @@ TC_AVX2_NARROW_MEMORY(i16, int16_t, vi32, si128, _mm256_cvtepi16_epi32, vi32_pac
 TC_AVX2_NARROW_MEMORY(u16, uint16_t, vi32, si128, _mm256_cvtepu16_epi32, vi32_pack_16(v, 0xffff))
 TC_AVX2_NARROW_MEMORY(f16, uint16_t, vf32, si128, _mm256_cvtph_ps, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT))
 
+TC_OP vi32 tc_load_quads(const char *p, int64_t pitch) {
+    return _mm256_setr_m128i(_mm_loadu_si128((const void *)p), _mm_loadu_si128((const void *)(p + pitch)));
+}
+
+TC_OP void tc_store_quads(char *p, int64_t pitch, vi32 v) {
+    _mm_storeu_si128((void *)p, _mm256_castsi256_si128(v));
+    _mm_storeu_si128((void *)(p + pitch), _mm256_extracti128_si256(v, 1));
+}
+
 TC_OP vi32 vgather_i32(const int32_t *p, vi64 offsets, int64_t n) {
     __m128i zero = _mm_setzero_si128();
     vbool m = vbool_first(n);

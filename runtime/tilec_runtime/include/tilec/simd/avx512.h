@@ -207,28 +207,16 @@ TC_AVX512_GATHER(i32, int32_t, epi32, _mm256_setzero_si256(), vi32_join)
 TC_AVX512_GATHER(f64, double, pd, _mm512_setzero_pd(), vf64_join)
 TC_AVX512_GATHER(i64, int64_t, epi64, _mm512_setzero_si512(), vi64_join)
 
-/* Every second element, as in pairs of coordinates, is two plain accesses and a shuffle. */
-#define TC_HAS_STRIDED_F32
-#define TC_EVEN_LANES _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30)
-TC_OP vi64 tc_multiples(int64_t stride) {
-    vi64_half lo = _mm512_mullo_epi64(_mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7), _mm512_set1_epi64(stride));
-    return (vi64){lo, _mm512_add_epi64(lo, _mm512_set1_epi64(8 * stride))};
+TC_OP vi32 tc_load_quads(const char *p, int64_t pitch) {
+    vi32 v = _mm512_castsi128_si512(_mm_loadu_si128((const void *)p));
+    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(p + pitch)), 1);
+    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(p + 2 * pitch)), 2);
+    return _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(p + 3 * pitch)), 3);
 }
 
-TC_OP vf32 vload_f32_strided(const float *p, int64_t stride, int64_t n) {
-    if (!__builtin_constant_p(stride) || stride != 2) return vgather_f32(p, tc_multiples(stride), n);
-    unsigned wanted = _bzhi_u32(0x55555555, (unsigned)(2 * n));
-    vf32 front = _mm512_maskz_loadu_ps((vbool)wanted, p), back = _mm512_maskz_loadu_ps((vbool)(wanted >> 16), p + 16);
-    return _mm512_permutex2var_ps(front, TC_EVEN_LANES, back);
-}
-
-TC_OP void vstore_f32_strided(float *p, int64_t stride, vf32 v, int64_t n) {
-    if (!__builtin_constant_p(stride) || stride != 2) {
-        TC_STORE_EACH(f32, float, i * stride);
-        return;
-    }
-    unsigned wanted = _bzhi_u32(0x55555555, (unsigned)(2 * n));
-    vi32 doubled = _mm512_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7);
-    _mm512_mask_storeu_ps(p, (vbool)wanted, _mm512_permutexvar_ps(doubled, v));
-    _mm512_mask_storeu_ps(p + 16, (vbool)(wanted >> 16), _mm512_permutexvar_ps(vi32_add(doubled, vi32_splat(8)), v));
+TC_OP void tc_store_quads(char *p, int64_t pitch, vi32 v) {
+    _mm_storeu_si128((void *)p, _mm512_castsi512_si128(v));
+    _mm_storeu_si128((void *)(p + pitch), _mm512_extracti32x4_epi32(v, 1));
+    _mm_storeu_si128((void *)(p + 2 * pitch), _mm512_extracti32x4_epi32(v, 2));
+    _mm_storeu_si128((void *)(p + 3 * pitch), _mm512_extracti32x4_epi32(v, 3));
 }

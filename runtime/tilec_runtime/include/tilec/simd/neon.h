@@ -159,3 +159,6 @@ TC_NEON_MEMORY(i8, int8_t, vi32, vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)tc_lo
                tc_store_four_bytes(p, v))
 TC_NEON_MEMORY(u8, uint8_t, vi32, (vi32)vmovl_u16(vget_low_u16(vmovl_u8(tc_load_four_bytes(p)))),
                tc_store_four_bytes(p, v))
+
+TC_OP vi32 tc_load_quads(const char *p, int64_t pitch) { return (void)pitch, (vi32)vld1q_u8((const void *)p); }
+TC_OP void tc_store_quads(char *p, int64_t pitch, vi32 v) { (void)pitch, vst1q_u8((void *)p, (uint8x16_t)v); }

@@ -1,0 +1,126 @@
+/* Columns of memory in registers, on vector targets: the work behind turned.h, done once for all dtypes.
+ *
+ * Rows lie `pitch` bytes apart, and have `count` elements of `size` bytes; count and size are constants. A register
+ * holds a column of TC_LANES rows, or of half as many if size is 8. Elements of 1 and 2 bytes are loaded zero-extended,
+ * and stored from the low bits. */
+#pragma once
+
+#include "shuffle.h"
+
+TC_OP int tc_width(int size) { return size == 8 ? 2 : 1; }
+
+TC_OP vi32 tc_load_register(const char *p, int size) {
+    return size == 1 ? vload_u8((const void *)p) : size == 2 ? vload_u16((const void *)p) : vload_i32((const void *)p);
+}
+
+TC_OP void tc_store_register(char *p, vi32 v, int size) {
+    size == 1 ? vstore_u8((void *)p, v) : size == 2 ? vstore_u16((void *)p, v) : vstore_i32((void *)p, v);
+}
+
+/* One element at a time. */
+
+typedef int64_t tc_doublewords __attribute__((vector_size(4 * TC_LANES)));
+
+TC_OP vi32 tc_load_column(const char *p, int64_t pitch, int size) {
+    tc_words words = {0};
+    tc_doublewords doublewords = {0};
+    TC_UNROLLED for (int l = 0; l < TC_LANES / tc_width(size); l++) {
+        uint64_t element = 0;
+        memcpy(&element, p + l * pitch, size);
+        if (size == 8) doublewords[l] = (int64_t)element;
+        else words[l] = (int32_t)element;
+    }
+    return size == 8 ? (vi32)doublewords : (vi32)words;
+}
+
+TC_OP void tc_store_column(char *p, int64_t pitch, vi32 v, int size) {
+    TC_UNROLLED for (int l = 0; l < TC_LANES / tc_width(size); l++) {
+        int64_t element = size == 8 ? ((tc_doublewords)v)[l] : ((tc_words)v)[l];
+        memcpy(p + l * pitch, &element, size);
+    }
+}
+
+/* Whole elements in lanes. Short rows that lie close together are unzipped from whole registers. Rows of 16 bytes or
+ * more are turned in quads, of which the last may overlap the one before. Only AVX-512 does better to unzip those. */
+
+TC_OP bool tc_zips(int64_t pitch, int count, int size) {
+    bool close = __builtin_constant_p(pitch) && pitch >= count * size && pitch <= 4 * size && pitch % size == 0;
+    return close && pitch <= 4 * TC_LANES && (count * size < 16 || TC_LANES > 8);
+}
+
+TC_OP void tc_load_elements(vi32 *columns, const char *p, int64_t pitch, int count, int size) {
+    int width = tc_width(size), rows = TC_LANES / width, side = 4 / width;
+    vi32 v[4] = {0};
+    if (tc_zips(pitch, count, size)) {
+        /* The gap after the last row may not be there, so the last register is loaded from further back. */
+        int stride = (int)pitch / size, gap = stride - count;
+        TC_UNROLLED for (int r = 0; r < stride - 1; r++) v[r] = tc_load_register(p + r * rows * size, size);
+        vi32 last = tc_load_register(p + ((stride - 1) * rows - gap) * size, size);
+        v[stride - 1] = tc_permute(last, tc_elements(width) + gap, width);
+        TC_UNROLLED for (int c = 0; c < count; c++) columns[c] = tc_unzip(v, stride, c, width);
+    } else if (__builtin_constant_p(pitch) && pitch == -size && count == 1) {
+        columns[0] = tc_permute(tc_load_register(p + (rows - 1) * pitch, size), ~tc_elements(width), width);
+    } else if (size >= 4 && count >= side) {
+        TC_UNROLLED for (int next = 0; next < count; next += side) {
+            int first = next + side <= count ? next : count - side;
+            TC_UNROLLED for (int r = 0; r < side; r++) v[r] = tc_load_quads(p + r * pitch + first * size, side * pitch);
+            tc_turn_quads(v, width);
+            TC_UNROLLED for (int c = next; c < first + side; c++) columns[c] = v[c - first];
+        }
+    } else {
+        TC_UNROLLED for (int c = 0; c < count; c++) columns[c] = tc_load_column(p + c * size, pitch, size);
+    }
+}
+
+TC_OP void tc_store_elements(char *p, int64_t pitch, const vi32 *columns, int count, int size) {
+    int width = tc_width(size), rows = TC_LANES / width, side = 4 / width;
+    if (tc_zips(pitch, count, size) && pitch == count * size) {
+        TC_UNROLLED for (int r = 0; r < count; r++)
+            tc_store_register(p + r * rows * size, tc_zip(columns, count, r, width), size);
+    } else if (size >= 4 && count >= side) {
+        TC_UNROLLED for (int next = 0; next < count; next += side) {
+            int first = next + side <= count ? next : count - side;
+            vi32 v[4];
+            TC_UNROLLED for (int c = 0; c < side; c++) v[c] = columns[first + c];
+            tc_turn_quads(v, width);
+            TC_UNROLLED for (int r = 0; r < side; r++) tc_store_quads(p + r * pitch + first * size, side * pitch, v[r]);
+        }
+    } else {
+        TC_UNROLLED for (int c = 0; c < count; c++) tc_store_column(p + c * size, pitch, columns[c], size);
+    }
+}
+
+/* Narrow elements travel several to a word where they can, and are then parted by shifts. A row that does not end on a
+ * whole word has one more, which overlaps the one before. */
+
+TC_OP bool tc_packs(int64_t pitch, int count, int size) {
+    return size < 4 && count * size >= 4 && !(tc_zips(pitch, count, size) && count == 3);
+}
+
+TC_OP void tc_load_columns(vi32 *columns, const char *p, int64_t pitch, int count, int size) {
+    if (!tc_packs(pitch, count, size)) return tc_load_elements(columns, p, pitch, count, size);
+    int bytes = count * size, whole = bytes / 4;
+    vi32 words[TC_MOST_COLUMNS / 2];
+    tc_load_elements(words, p, pitch, whole, 4);
+    if (bytes % 4) words[whole] = tc_load_column(p + bytes - 4, pitch, 4);
+    TC_UNROLLED for (int c = 0; c < count; c++) {
+        int word = c * size / 4, start = word < whole ? 4 * word : bytes - 4;
+        columns[c] = (vi32)((tc_words)words[word] >> 8 * (c * size - start) & ((1 << 8 * size) - 1));
+    }
+}
+
+TC_OP vi32 tc_pack_word(const vi32 *columns, int size) {
+    typedef uint32_t bits __attribute__((vector_size(4 * TC_LANES)));
+    bits word = {0};
+    TC_UNROLLED for (int c = 0; c < 4 / size; c++) word |= ((bits)columns[c] & ((1u << 8 * size) - 1)) << 8 * size * c;
+    return (vi32)word;
+}
+
+TC_OP void tc_store_columns(char *p, int64_t pitch, const vi32 *columns, int count, int size) {
+    if (!tc_packs(pitch, count, size)) return tc_store_elements(p, pitch, columns, count, size);
+    int bytes = count * size;
+    vi32 words[TC_MOST_COLUMNS / 2];
+    TC_UNROLLED for (int word = 0; word < bytes / 4; word++) words[word] = tc_pack_word(columns + word * 4 / size, size);
+    tc_store_elements(p, pitch, words, bytes / 4, 4);
+    if (bytes % 4) tc_store_column(p + bytes - 4, pitch, tc_pack_word(columns + count - 4 / size, size), 4);
+}
