@@ -1,0 +1,46 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+from everyday.cases import CASES
+from kernels import assert_same, is_float
+
+# Builds are slow, so the usual run takes one kernel of each family.
+USUAL = [
+    "u8 HWC to f32 CHW",
+    "channels last in place",
+    "alpha blending u8",
+    "argmax rows",
+    "moving average rows",
+    "Sobel u8",
+    "batched 4x4",
+    "embedding bag",
+    "mandelbrot",
+]
+NAMES = [pytest.param(name, marks=() if name in USUAL else pytest.mark.exhaustive) for name in CASES]
+
+
+def outcome(case, **options):
+    """The results, and the arguments as the kernel left them."""
+    inputs = case.inputs(small=True)
+    results = case.load().options(**options)(*inputs)
+    return [*(results if isinstance(results, tuple) else [results]), *inputs]
+
+
+@pytest.mark.one_target
+@pytest.mark.parametrize("name", NAMES)
+def test_compiled_agrees_with_the_interpreter(name, target):
+    compiled, interpreted = outcome(CASES[name], target=target.name), outcome(CASES[name], interpret=True)
+    for actual, expected in zip(compiled, interpreted, strict=True):
+        if not is_float(expected.dtype):
+            assert_same(actual, expected)
+            continue
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        # Sums may be reassociated. Narrow floats are held in fp32, so only their last rounding can differ.
+        ulps = 1 if expected.itemsize == 2 else 32
+        bound = ulps * float(ml_dtypes.finfo(expected.dtype).eps) * float(np.abs(expected).max())
+        np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=0, atol=bound)
+
+
+def test_every_family_is_in_the_usual_run():
+    assert {CASES[name].family for name in USUAL} == {case.family for case in CASES.values()}
