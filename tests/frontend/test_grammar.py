@@ -40,6 +40,7 @@ PROGRAMS = [
     "import tilec as t, math\nfrom a import b as c, d\nfrom a import (b, c,)\nfrom a import *",
     "@jit\n\n@other(1)\ndef f(a, b: T([1]) = 2, *c, d, e=3) -> None:\n    '''Doc\n    string.'''\n    return",
     "def f(a, *, b,): return a, b",
+    "def f(a, b=1, /, c=2, *, d): pass\ndef g(a, /,): return lambda a, /, b: a / b",
     "if a: b\nelif c:\n  d\nelif e: f\nelse:\n      g",
     "if a:\n  b\nelse:\n  if c:\n    d",
     "for a, b in c, d:\n  while e:\n    break\n  continue\npass",
@@ -64,6 +65,12 @@ def test_the_tree_is_pythons(text):
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("programs/*.tile")), ids=lambda path: path.stem)
 def test_bundled_programs_parse_as_python(path):
     assert_parsed_as_python(path.read_text())
+
+
+@pytest.mark.parametrize("parameters", ["/", "/, a", "a, /, b, /", "*a, /", "a, *, /, b"])
+def test_a_misplaced_slash_is_named(parameters):
+    with pytest.raises(CompileError, match="misplaced /"):
+        parse(read_source("t.tile", f"def f({parameters}): pass"))
 
 
 def test_a_byte_order_mark_is_skipped():

@@ -156,6 +156,8 @@ def structure(tree):
             node.format_spec = (getattr(node.format_spec, "values", None) or [ast.Constant("")])[0]
         elif isinstance(node, ast.Constant):
             node.kind = None
+        elif isinstance(node, ast.Import | ast.ImportFrom):  # Python 3.15 parses 0 where a node's default is None.
+            node.is_lazy = bool(getattr(node, "is_lazy", None))
     # Breadth first, as `ast.dump` would recurse along a sum of a thousand terms.
     return [(type(node), [_outline(value) for _, value in ast.iter_fields(node)]) for node in ast.walk(tree)]
 

@@ -19,7 +19,7 @@ STATEMENTS = [
     "assert $, $",
     "if $: $\nelif $: pass\nelse: return $, $",
     "for a, *b in $:\n while $: break",
-    "@$\ndef f(a: $, b=$, *c, d=$) -> $: return $",
+    "@$\ndef f(a: $, /, b=$, *c, d=$) -> $: return $",
 ]
 
 

@@ -36,8 +36,10 @@ def define(node: ast.FunctionDef | ast.Lambda, frame: Frame, evaluate: Evaluate)
         )
 
     args = node.args
-    defaults = [None] * (len(args.args) - len(args.defaults)) + args.defaults
-    parameters = [parameter(a, Parameter.POSITIONAL_OR_KEYWORD, d) for a, d in zip(args.args, defaults, strict=True)]
+    positional: list[tuple[ast.arg, Any]] = [(arg, Parameter.POSITIONAL_ONLY) for arg in args.posonlyargs]
+    positional += [(arg, Parameter.POSITIONAL_OR_KEYWORD) for arg in args.args]
+    defaults = [None] * (len(positional) - len(args.defaults)) + args.defaults
+    parameters = [parameter(arg, kind, default) for (arg, kind), default in zip(positional, defaults, strict=True)]
     parameters += [parameter(args.vararg, Parameter.VAR_POSITIONAL, None)] if args.vararg else []
     parameters += [
         parameter(a, Parameter.KEYWORD_ONLY, d) for a, d in zip(args.kwonlyargs, args.kw_defaults, strict=True)

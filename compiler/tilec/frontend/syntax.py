@@ -26,6 +26,7 @@ _COMPARISONS = {
     "in": ast.In, "not in": ast.NotIn, "is": ast.Is, "is not": ast.IsNot,
 }  # fmt: skip
 _SINGLETONS = {"None": None, "True": True, "False": False, "...": ...}
+_SLASH = object()
 _KEYWORD_STATEMENTS = {"pass": ast.Pass, "break": ast.Break, "continue": ast.Continue}
 
 
@@ -97,7 +98,15 @@ class SyntaxBuilder(Transformer_NonRecursive[Token, Any]):
     def star_parameter(self, name: Token | None) -> Any:
         return ast.Starred(name and ast.arg(_identifier(name)))  # type: ignore[arg-type]
 
+    def slash(self) -> Any:
+        return _SLASH
+
     def parameters(self, *items: Any) -> Any:
+        only = items.index(_SLASH) if _SLASH in items else 0  # how many come before it
+        if _SLASH in items:
+            items = items[:only] + items[only + 1 :]
+            if not only or _SLASH in items or any(isinstance(item, ast.Starred) for item in items[:only]):
+                raise CompileError("misplaced / in the parameters")
         stars = [k for k, item in enumerate(items) if isinstance(item, ast.Starred)]
         before, after = (items[: stars[0]], items[stars[0] + 1 :]) if stars else (items, ())
         rest = items[stars[0]].value if stars else None
@@ -109,9 +118,8 @@ class SyntaxBuilder(Transformer_NonRecursive[Token, Any]):
         names = [arg.arg for arg, _ in before + after] + ([rest.arg] if rest else [])
         if len(set(names)) < len(names):
             raise CompileError("two parameters have the same name")
-        return ast.arguments(
-            [], [a for a, _ in before], rest, [a for a, _ in after], [d for _, d in after], None, defaults
-        )
+        positional, named = [arg for arg, _ in before], [arg for arg, _ in after]
+        return ast.arguments(positional[:only], positional[only:], rest, named, [d for _, d in after], None, defaults)
 
     def if_statement(self, test: Any, body: Any, otherwise: Any) -> Any:
         return ast.If(test, body, [otherwise] if isinstance(otherwise, ast.If) else otherwise or [])
@@ -182,7 +190,7 @@ class SyntaxBuilder(Transformer_NonRecursive[Token, Any]):
         return ast.IfExp(test, then, otherwise)
 
     def lambda_(self, names: Any, body: Any) -> Any:
-        parameters = [(ast.arg(_identifier(name)), None) for name in names]
+        parameters = [name if name is _SLASH else (ast.arg(_identifier(name)), None) for name in names]
         return ast.Lambda(self.parameters.base_func(*parameters), body)  # type: ignore[attr-defined]
 
     def disjunction(self, *values: Any) -> Any:
