@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
+import pickle
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
+from tilec import pickling
 from tilec.diagnostics import CompileError
 from tilec.frontend.objects import Function
-from tilec.frontend.python import Defined, signature_of, source_of
+from tilec.frontend.python import Bound, Defined, signature_of
+from tilec.frontend.sources import source_of
 from tilec.ir import tile
 from tilec.ir.index import Symbol
-from tilec.launch.arguments import classify
+from tilec.launch.arguments import classify, receiver_of
 from tilec.launch.builds import Builds, compiling
 from tilec.launch.dispatch import Dispatcher
 from tilec.launch.options import Options, checked_options
 from tilec.launch.sizes import bind_sizes
+from tilec.launch.torch_tracers import hide_from_dynamo
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import end_job_on_uncaught_exception
 from tilec_runtime.targets import resolve_target
@@ -41,7 +46,9 @@ class Kernel(Defined):
         definition: Function | types.FunctionType,
         options: Options | None = None,
         builds: Builds | None = None,
+        origin: Callable[[], Function] | None = None,
     ) -> None:
+        """`origin` can be pickled, and gives the definition of a kernel from a `.tile` file again."""
         super().__init__(definition)
         if isinstance(definition, Function):
             self.name, self.signature = definition.name, definition.signature
@@ -49,17 +56,43 @@ class Kernel(Defined):
             self.name, self.signature = definition.__name__, signature_of(definition)
             self.__doc__, self.__module__ = definition.__doc__, definition.__module__
         self.__name__, self.__signature__ = self.name, self.signature
+        self.signature = _all_by_name(self.signature)
         for parameter in self.signature.parameters.values():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise CompileError(f"the kernel {self.name}() cannot take `{parameter}`", "name each of its parameters")
         end_job_on_uncaught_exception()
+        hide_from_dynamo(Kernel.options)
         self._options = options or Options()
         self._builds = builds or Builds(self.name, definition)
+        self._origin = origin
         self._variants: dict[tuple[Any, ...], Kernel] = {}
         self.__call__ = Dispatcher(self.name, self.signature, self._builds, self._options).function()
 
     def __repr__(self) -> str:
         return f"<tilec kernel {self.name}({', '.join(self.signature.parameters)})>"
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """Only a function that takes `self` is a method, so a class may also just hold a kernel."""
+        is_method = receiver_of(self.signature) and not isinstance(self.definition, Function)
+        is_class_method = instance is owner  # Before Python 3.13, `classmethod` binds through here.
+        return BoundKernel(self, instance) if instance is not None and (is_method or is_class_method) else self
+
+    def __copy__(self) -> Kernel:
+        return self  # Like a function, it has no state that a copy could change.
+
+    def __deepcopy__(self, _memo: Any) -> Kernel:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = dataclasses.replace(self._options)  # without what it has learnt of this process and CPU
+        if isinstance(function := self.definition, Function):
+            return _from_file, (self._origin, options)
+        if isinstance(pickling.found_by_name(function), Kernel):
+            return _from_name, (function.__module__, function.__qualname__, options)
+        return _from_function, (pickling.dumps(function), options)
+
+    def _with(self, options: Options) -> Kernel:
+        return Kernel(self.definition, options, self._builds, self._origin)
 
     def options(
         self,
@@ -80,7 +113,7 @@ class Kernel(Defined):
         if (variant := self._variants.get(key)) is None:
             if len(self._variants) >= _VARIANTS_KEPT:
                 self._variants.clear()
-            variant = Kernel(self.definition, dataclasses.replace(self._options, **changes), self._builds)
+            variant = self._with(dataclasses.replace(self._options, **changes))
             self._variants[key] = variant
         return variant
 
@@ -110,6 +143,49 @@ class Kernel(Defined):
         return self._builds.get(classify(self.signature, bound.arguments), self._options).function
 
 
+class BoundKernel(Bound):
+    """A kernel that is a method, with its object."""
+
+    __slots__ = ("__call__",)
+    __call__: Callable[..., Any]
+
+    def __init__(self, kernel: Kernel, receiver: Any) -> None:
+        super().__init__(kernel, receiver)
+        self.__call__ = functools.partial(kernel, receiver)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundKernel, (self.__func__, self.__self__)
+
+    def options(self, **changes: Any) -> BoundKernel:
+        return BoundKernel(self.__func__.options(**changes), self.__self__)
+
+    def emit(self, /, *arguments: Any, **keywords: Any) -> str:
+        text: str = self.__func__.emit(self.__self__, *arguments, **keywords)
+        return text
+
+    def written_parameters(self, /, *arguments: Any, **keywords: Any) -> frozenset[str]:
+        return frozenset(self.__func__.written_parameters(self.__self__, *arguments, **keywords))
+
+
+def _all_by_name(signature: inspect.Signature) -> inspect.Signature:
+    """The command line and goldens have only names to go by."""
+    either = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Signature([p.replace(kind=max(p.kind, either)) for p in signature.parameters.values()])
+
+
+def _from_file(origin: Callable[[], Function], options: Options) -> Kernel:
+    return Kernel(origin(), options, origin=origin)
+
+
+def _from_name(module: str, qualified_name: str, options: Options) -> Kernel:
+    kernel: Kernel = pickling.look_up(module, qualified_name)
+    return kernel if kernel._options == options else kernel._with(options)
+
+
+def _from_function(pickled: bytes, options: Options) -> Kernel:
+    return Kernel(pickle.loads(pickled), options)
+
+
 def staged_call(
     kernel: Kernel, given: Mapping[str, Any], *, any_sizes: bool = False
 ) -> tuple[tile.Function, dict[Symbol, int]]:
@@ -120,7 +196,7 @@ def staged_call(
 
 
 def without_tuning(kernel: Kernel) -> Kernel:
-    return Kernel(kernel.definition, dataclasses.replace(kernel._options, tuned=False), kernel._builds)
+    return kernel._with(dataclasses.replace(kernel._options, tuned=False))
 
 
 @overload
@@ -128,13 +204,19 @@ def jit(function: Callable[..., Any], /) -> Kernel: ...
 @overload
 def jit() -> Callable[[Callable[..., Any]], Kernel]: ...
 def jit(function: Callable[..., Any] | None = None, /) -> Any:
-    """Makes a kernel of a Python function. Its source is compiled; the globals that it uses are read at each build."""
+    """Makes a kernel of a Python function. Its source is compiled; a global keeps the value that it first finds."""
     if function is None:
         return jit
     if isinstance(function, Kernel):
         return function
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(_kernel_of(function.__func__, sys._getframe(1).f_locals))
+    return _kernel_of(function, sys._getframe(1).f_locals)
+
+
+def _kernel_of(function: Any, local_names: Mapping[str, Any]) -> Kernel:
     if not inspect.isfunction(function):
         raise CompileError(f"@jit decorates a function, not a value of type {type(function).__name__}")
     source_of(function)
-    signature_of(function, sys._getframe(1).f_locals)
+    signature_of(function, local_names)
     return Kernel(function)

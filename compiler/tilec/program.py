@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tilec.diagnostics import Source
 from tilec.frontend.modules import Loader, read_file
@@ -23,7 +25,23 @@ class NoKernelError(ArgumentError, AttributeError):
 class _File:
     source: Source
     path: Path | None
+    imports: dict[str, Source]
     functions: dict[str, Function]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As texts, since the files may have changed by then, or be out of reach."""
+        return _evaluate, (self.source, self.path, self.imports)
+
+    def function(self, name: str) -> Function:
+        return self.functions[name]
+
+
+def _evaluate(source: Source, path: Path | None, imports: dict[str, Source] | None = None) -> _File:
+    loader = Loader(path.parent if path else None, imports)
+    with compiling:
+        names = loader.evaluate(source).names
+    functions = {name: thing for name, thing in names.items() if isinstance(thing, Function)}
+    return _File(source, path, loader.sources, functions)
 
 
 class Program:
@@ -32,15 +50,15 @@ class Program:
     __slots__ = ("__dict__", "_tilec_file")
 
     def __init__(self, source: Source, path: Path | None) -> None:
-        with compiling:
-            names = Loader(path.parent if path else None).evaluate(source).names
-        functions = {name: thing for name, thing in names.items() if isinstance(thing, Function)}
-        self._tilec_file = _File(source, path, functions)
-        vars(self).update({name: Kernel(function) for name, function in functions.items() if function.is_kernel})
+        self._tilec_file = file = _evaluate(source, path)
+        for name, function in file.functions.items():
+            if function.is_kernel:
+                vars(self)[name] = Kernel(function, origin=partial(file.function, name))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self._tilec_file, vars(self))
 
     def __getattr__(self, name: str) -> Kernel:
-        if name == "_tilec_file":  # `copy` looks into an instance that is still empty
-            raise AttributeError(name)
         file = self._tilec_file
         if name in file.functions:
             raise NoKernelError(f"`{name}` in {file.source.name} is a helper; mark it with @jit to call it from Python")
@@ -50,6 +68,13 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<tilec program {self._tilec_file.source.name}: {', '.join(vars(self))}>"
+
+
+def _restored(file: _File, kernels: dict[str, Kernel]) -> Program:
+    program = Program.__new__(Program)
+    program._tilec_file = file
+    vars(program).update(kernels)
+    return program
 
 
 def load(program: str | os.PathLike[str]) -> Program:

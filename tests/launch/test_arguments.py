@@ -1,5 +1,6 @@
 """What a call accepts, and what it refuses. A second call takes the shortcut, so most are made twice."""
 
+import array
 import dataclasses
 import warnings
 
@@ -63,9 +64,9 @@ def numbers(*shape):
     return np.arange(1, np.prod(shape) + 1, dtype=np.float32).reshape(shape)
 
 
-def at_odd_address(array):
-    moved = np.ndarray(array.shape, array.dtype, bytearray(array.nbytes + 1), 1)
-    moved[...] = array
+def at_odd_address(x):
+    moved = np.ndarray(x.shape, x.dtype, bytearray(x.nbytes + 1), 1)
+    moved[...] = x
     return moved
 
 
@@ -132,6 +133,64 @@ def test_a_read_only_output_is_refused_after_a_writable_one(kernels):
     assert kernels.twice(y).tolist() == [4, 8, 12, 16]
 
 
+class ByArray:
+    def __init__(self, elements):
+        self.elements = elements
+
+    def __array__(self):
+        return self.elements
+
+
+@dataclasses.dataclass
+class ByDLPack:
+    elements: np.ndarray
+    device: int = 1
+
+    def __dlpack__(self, **keywords):
+        return self.elements.__dlpack__(**keywords)
+
+    def __dlpack_device__(self):
+        return self.device, 0
+
+
+class ByCopy(ByArray):
+    def __array__(self):
+        return self.elements.copy()
+
+
+@pytest.mark.parametrize("wrap", [ByArray, ByDLPack, memoryview])
+def test_other_libraries_arrays_go_in_without_a_copy(kernels, wrap):
+    for x in (numbers(6), numbers(6), numbers(12)[::2]):
+        assert np.array_equal(kernels.minus(wrap(x), 1), x - 1)
+    if wrap is ByDLPack and not np.from_dlpack(x).flags.writeable:
+        pytest.skip("this NumPy makes all DLPack views read-only")
+    for _ in range(2):
+        y, out = numbers(6), wrap(z := numbers(6))
+        kernels.store(wrap(x), wrap(y))
+        assert kernels.twice(x, out=out) is out
+        assert np.array_equal(y, x * 2) and np.array_equal(z, y)
+    assert kernels.head(x, 6, 2, out=(out, y))[0].tolist() == [1, 3]
+    z.flags.writeable = False
+    with pytest.raises(tilec.ArgumentError, match="read-only"):
+        kernels.twice(x, out=wrap(z))
+
+
+def test_buffers_keep_their_dtype_and_copies_may_be_read(kernels):
+    assert repr(kernels.twice(array.array("h", [1, 2]))) == repr(np.int16([2, 4]))
+    assert kernels.twice(ByCopy(numbers(2))).tolist() == [2, 4]
+    assert kernels.echo(ByArray(np.array(3))) == 3
+
+
+def test_a_kernel_takes_by_name_even_what_stands_before_a_slash():
+    source = "def f(a, /, b=1):\n    return a - b\n"
+    source += "@jit\ndef k(x, /, y, named=False):\n    return f(a=x) if named else f(x, y)"
+    for kernel in (tilec.loads(source).k, tilec.jit(lambda x, /, y: x - y)):
+        assert kernel(5, 2) == kernel(5, y=2) == kernel(x=5, y=2) == 3
+        assert kernel.emit(x=5, y=2) == kernel.emit(5, 2)
+    with pytest.raises(tilec.CompileError, match=r"positional.only"):
+        tilec.loads(source).k(5, 2, True)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -145,6 +204,17 @@ def test_a_read_only_output_is_refused_after_a_writable_one(kernels):
         (lambda: program.twice(np.array(["a"], "T")), "`x` has the dtype StringDType"),
         (lambda: program.twice(np.ones(())), "`x` has rank 0"),
         (lambda: program.twice(np.ma.ones(3)), "`x` is a masked array"),
+        (lambda: program.twice(ByArray(np.ma.ones(3))), "`x` is a masked array"),
+        (lambda: program.echo(np.ma.masked), "`value` is a masked array"),
+        (lambda: program.echo(np.ma.array(1.0, mask=True)), "`value` is a masked array"),
+        (lambda: program.constant(np.ma.masked), "`c` is a masked array"),
+        (lambda: program.constant([np.ma.masked]), "cannot be a value of type MaskedConstant"),
+        (lambda: program.constant(b"text"), "cannot be a value of type bytes"),
+        (lambda: program.twice(ByDLPack(numbers(3), device=2)), "`x` is on another device"),
+        (lambda: program.twice(ByArray(None)), "`x`, of type ByArray, cannot be read"),
+        (lambda: program.twice(numbers(3), out=ByCopy(numbers(3))), "hands out a copy"),
+        (lambda: program.twice(numbers(3), x=numbers(3)), "got two values for `x`"),
+        (lambda: program.head(numbers(3), 2, 1, valid=1), "got two values for `valid`"),
         (lambda: program.twice(), "needs a value for `x`"),
         (lambda: program.twice(numbers(3), 1), "1 positional argument too many"),
         (lambda: program.twice(numbers(3), y=1), "has no parameter `y`"),
@@ -165,7 +235,16 @@ def test_a_read_only_output_is_refused_after_a_writable_one(kernels):
         (lambda: tilec.load("absent"), "the bundled programs are .*softmax"),
     ],
 )
-def test_a_bad_call_names_its_cause(call, message):
+def test_a_bad_call_names_its_cause_cold_and_warm(call, message, monkeypatch):
+    monkeypatch.setitem(globals(), "program", tilec.loads(SOURCE))
+    with pytest.raises(tilec.ArgumentError, match=message):
+        call()
+    program.declared(numbers(5, 3), numbers(5))
+    program.minus(numbers(5), numbers(5))
+    program.twice(numbers(3), out=program.twice(numbers(3)))
+    program.head(numbers(3), 2)
+    program.head(numbers(3), 2, 100)
+    program.echo(1.0)
     with pytest.raises(tilec.ArgumentError, match=message):
         call()
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import tilec
+from tilec.launch import torch_tensors
 
 torch = pytest.importorskip("torch")
 
@@ -44,27 +45,67 @@ def test_grad_is_refused_only_while_it_is_recorded():
         program.twice(weight, out=torch.empty(4))
 
 
-def without_storage():
-    tensor = torch.ones(4)
-    tensor.untyped_storage().resize_(0)
+def shrunk(tensor, size):
+    tensor.untyped_storage().resize_(size)
     return tensor
 
 
-@pytest.mark.parametrize(
-    ("make", "message"),
-    [
-        (lambda: torch.ones(4, device="meta"), "on the device meta"),
-        (lambda: torch._neg_view(torch.ones(4)), "resolve_neg"),
-        (lambda: torch.ones(4).to_sparse(), "sparse"),
-        (lambda: torch.ones(4, dtype=torch.complex64).conj(), "complex64"),
-        (lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(4)), "no storage"),
-        (without_storage, "no storage"),
-    ],
-)
-def test_a_tensor_that_only_looks_ordinary_is_refused(make, message):
-    program.twice(torch.ones(4))
-    with pytest.raises(tilec.ArgumentError, match=message):
-        program.twice(make())
+LOOK_ALIKES = {
+    "meta": (lambda: torch.ones(4, device="meta"), "on the device meta"),
+    "negated": (lambda: torch._neg_view(torch.ones(4)), "resolve_neg"),
+    "sparse": (lambda: torch.ones(4).to_sparse(), "sparse"),
+    "mkldnn": (lambda: torch.ones(4).to_mkldnn(), "mkldnn"),
+    "nested": (lambda: torch.nested.nested_tensor([torch.ones(4)]), "nested"),
+    "complex": (lambda: torch.ones(4, dtype=torch.complex64).conj(), "complex64"),
+    "needing grad": (lambda: torch.ones(4, requires_grad=True), "requires grad"),
+    "fake": (lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(4)), "no storage"),
+    "masked": (lambda: torch.masked.masked_tensor(torch.ones(4), torch.ones(4) > 0), "no storage"),
+    "functional": (lambda: torch._to_functional_tensor(torch.ones(8)[4:]), "no storage|torch.func"),
+    "lazy zeros": (lambda: torch._efficientzerotensor(8)[4:], "no storage"),
+    "freed": (lambda: shrunk(torch.ones(4), 0), "no storage"),
+    "freed, at an offset": (lambda: shrunk(torch.ones(8)[4:], 0), "no storage"),
+    "a byte short": (lambda: shrunk(torch.ones(4), 15), "no storage"),
+    "a byte short, at an offset": (lambda: shrunk(torch.ones(8)[4:], 31), "no storage"),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("make", "message"), LOOK_ALIKES.values(), ids=LOOK_ALIKES)
+def test_a_repeat_call_refuses_what_the_first_does(make, message):
+    kernel = tilec.loads("@jit\ndef k(x, y, by: Scalar()):\n    y[:] = x * by\n    return x + 1").k
+    for name in ("x", "y", "out"):
+        good = {"x": torch.ones(4), "y": torch.ones(4), "by": 2.0, "out": torch.ones(4)}
+        for _ in range(2):
+            with pytest.raises(tilec.ArgumentError, match=f"`{name}`.*({message})"):
+                kernel(**good | {name: make()})
+            assert kernel(**good)[0] == kernel(**good)[0] == 2
+
+
+def test_a_scalar_is_checked_like_a_tensor():
+    echo = tilec.loads("@jit\ndef k(value: Scalar()):\n    return value").k
+    assert echo(torch.tensor(3.0)) == echo(torch.tensor(3.0)) == 3
+    with pytest.raises(tilec.ArgumentError, match="no storage"):
+        echo(shrunk(torch.tensor(3.0), 1))
+
+
+def test_slices_at_any_offset_share_a_shortcut(monkeypatch):
+    table = torch.arange(40.0).reshape(10, 4)
+    program.twice(table[0], out=torch.empty(4))
+    monkeypatch.delattr("tilec.launch.dispatch.classify")
+    out = torch.empty(10, 4)
+    for row in range(10):
+        program.twice(table[row], out=out[row])
+    assert torch.equal(out, table * 2)
+
+
+def test_a_torch_without_uint16(monkeypatch, request):
+    monkeypatch.delattr(torch, "uint16", raising=False)
+    torch_tensors._dtypes.cache_clear()
+    request.addfinalizer(torch_tensors._dtypes.cache_clear)
+    convert = tilec.loads(SOURCE).convert.options(interpret=True)
+    assert convert(torch.ones(2), torch.int16)[1] == 2
+    with pytest.raises(tilec.ArgumentError, match=r"uint16, which torch .* lacks"):
+        convert(torch.ones(2), tilec.DT_UINT16)
 
 
 @pytest.mark.parametrize(

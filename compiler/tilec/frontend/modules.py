@@ -34,8 +34,9 @@ def _no_world() -> int:
 class Loader:
     """Evaluates a file and, once each, the files that it imports from `folder`."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, sources: dict[str, Source] | None = None) -> None:
         self._folder = folder
+        self.sources = dict(sources or {})  # of the imported files; those given are not read again
         self._modules: dict[str, Namespace | None] = {}  # None while it is being read
 
     def evaluate(self, source: Source) -> Scope:
@@ -53,7 +54,7 @@ class Loader:
             if self._folder is None or "." in name:
                 raise CompileError(f"cannot import from `{name}`", hint)
             try:
-                source = read_file(self._folder / f"{name}.tile")
+                source = self.sources[name] = self.sources.get(name) or read_file(self._folder / f"{name}.tile")
             except OSError as error:
                 raise CompileError(f"cannot read {name}.tile: {error.strerror}", hint) from None
             self._modules[name] = None

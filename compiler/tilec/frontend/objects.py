@@ -120,7 +120,7 @@ class Function:
 class Namespace:
     """A module or a configuration object: attributes, and nothing else. `find` raises KeyError."""
 
-    name: str
+    name: str = field(compare=False)
     find: Callable[[str], Any] = field(compare=False)
     identity: Any = None
     members: Mapping[str, Any] = field(default_factory=dict, compare=False)

@@ -3,27 +3,39 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
+import enum
+import functools
 import inspect
 import math
+import sys
 import types
 import typing
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from tilec.diagnostics import CompileError, Source, Span
+from tilec.diagnostics import CompileError, Span
 from tilec.frontend.builtins import BUILTINS, MATH, TILEC
 from tilec.frontend.names import NAMES
 from tilec.frontend.objects import Axis, Function, Namespace, Scalar, Scope, Tensor, annotation_from
-from tilec.frontend.parser import parse, read_source
+from tilec.frontend.parser import parse
+from tilec.frontend.sources import source_of
 from tilec.ir.dtypes import BY_NUMPY_NAME, DTYPES, DType
+
+if sys.version_info >= (3, 14):  # Annotations are evaluated when asked for, and may name what was never imported.
+    from annotationlib import Format
+
+    _signature = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    _signature = inspect.signature
 
 _UNCHANGED = (types.NoneType, types.EllipsisType, range, DType, Axis, Tensor, Scalar, Function, Namespace)
 _MODULES = {"tilec": TILEC, "tilec.language": TILEC, "math": MATH}
 _ARRAY_LIBRARIES = ("numpy", "torch")
-_DTYPES_BY_TORCH_NAME = {f"torch.{dtype.numpy.name}": dtype for dtype in DTYPES.values()}
+_DTYPES_BY_TORCH_NAME = {f"torch.{dtype.numpy_name}": dtype for dtype in DTYPES.values()}
 _COUNTERPARTS: dict[int, Any] = {
     **{id(member): member for member in (*BUILTINS.values(), *MATH.members.values())},
     **{id(getattr(math, name)): member for name, member in MATH.members.items()},
@@ -38,60 +50,30 @@ class Defined:
         self.definition = definition
 
 
-_sources: weakref.WeakKeyDictionary[types.FunctionType, Source] = weakref.WeakKeyDictionary()
-_signatures: weakref.WeakKeyDictionary[types.FunctionType, inspect.Signature] = weakref.WeakKeyDictionary()
+class Bound:
+    """A `Defined` and its first argument, under the names that Python's methods use."""
+
+    def __init__(self, function: Any, receiver: Any) -> None:
+        self.__func__, self.__self__ = function, receiver
 
 
-def source_of(function: types.FunctionType) -> Source:
-    """Remembered, as the file may be edited while the program runs.
+METHODS = (types.MethodType, Bound)
 
-    The text is put under an `if`, so that one that is indented keeps its columns.
-    """
-    if function not in _sources:
-        code = function.__code__
-        try:
-            lines, first = _lambda_lines(code) if code.co_name == "<lambda>" else inspect.getsourcelines(code)
-        except (OSError, SyntaxError):
-            raise CompileError(
-                f"cannot find the source of {function.__qualname__}(), which was defined in {code.co_filename}",
-                "define it in a file or in IPython, or pass its text to tilec.loads",
-            ) from None
-        opening = "if True:\n" if lines[0][0].isspace() else "\n"
-        _sources[function] = read_source(code.co_filename, opening + "".join(lines), first - 1)
-    return _sources[function]
-
-
-def _lambda_lines(code: types.CodeType) -> tuple[list[str], int]:
-    """Only the positions of its instructions tell a lambda from others on its line."""
-    text = "".join(inspect.findsource(code)[0])
-    starts = [(line, start) for line, _, start, end in code.co_positions() if line and start is not None and end]
-    around = [
-        node
-        for node in ast.walk(ast.parse(text))
-        if isinstance(node, ast.Lambda)
-        and node.lineno == code.co_firstlineno
-        and all(
-            (node.body.lineno, node.body.col_offset) <= at < (node.end_lineno, node.end_col_offset) for at in starts
-        )
-    ]
-    if not around or (len(around) > 1 and not starts):
-        raise OSError
-    node = around[-1]
-    return [f"{'(':>{node.col_offset}}{ast.get_source_segment(text, node)})"], node.lineno
+known_signatures: weakref.WeakKeyDictionary[types.FunctionType, inspect.Signature] = weakref.WeakKeyDictionary()
 
 
 def signature_of(function: types.FunctionType, local_names: Mapping[str, Any] | None = None) -> inspect.Signature:
     """With Python's defaults, and no annotations but Tensors and Scalars. Those in quotes may use `local_names`."""
-    if function not in _signatures:
+    if function not in known_signatures:
         parameters = []
-        for parameter in inspect.signature(function, follow_wrapped=False).parameters.values():
-            annotation = parameter.annotation
+        for parameter in _signature(function, follow_wrapped=False).parameters.values():
+            annotation = getattr(parameter.annotation, "__forward_arg__", parameter.annotation)
             if isinstance(annotation, str):
                 annotation = _evaluated(annotation, function, local_names or {})
             marks = filter(None, map(annotation_from, (annotation, *_alternatives(annotation))))
             parameters.append(parameter.replace(annotation=next(marks, parameter.empty)))
-        _signatures[function] = inspect.Signature(parameters)
-    return _signatures[function]
+        known_signatures[function] = inspect.Signature(parameters)
+    return known_signatures[function]
 
 
 def _alternatives(annotation: Any) -> tuple[Any, ...]:
@@ -100,7 +82,7 @@ def _alternatives(annotation: Any) -> tuple[Any, ...]:
 
 def _evaluated(annotation: str, function: types.FunctionType, local_names: Mapping[str, Any]) -> Any:
     try:
-        return eval(annotation, function.__globals__, {**local_names, **_closure(function)})
+        return eval(annotation, function.__globals__, {**local_names, **closure_of(function)})
     except (NameError, AttributeError, SyntaxError, TypeError) as error:
         if "Tensor(" not in annotation and "Scalar" not in annotation:
             return None  # perhaps a name that only the type checker imports
@@ -109,16 +91,53 @@ def _evaluated(annotation: str, function: types.FunctionType, local_names: Mappi
         raise CompileError(f"cannot evaluate the annotation {annotation}: {error}", span=span) from None
 
 
-def _closure(function: types.FunctionType) -> dict[str, Any]:
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
+def _cells(function: types.FunctionType) -> dict[str, types.CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
+
+
+def closure_of(function: types.FunctionType) -> dict[str, Any]:
+    return {name: value for name, cell in _cells(function).items() if (value := _contents(cell)) is not ABSENT}
+
+
+class Part(enum.Enum):
+    """What can be read of an object, besides its attributes."""
+
+    ITSELF = enum.auto()
+    CONTENTS = enum.auto()
+
+
+ABSENT = object()
+Read = Callable[[Any, str | Part, str, Any], Any]
+"""Takes an owner, what is read of it, the author's name for that, and its present value. Returns the value to use."""
 
 
 class Translator:
-    """Serves one build. It translates each object once, and copies lists and dicts, which a kernel may change."""
+    """Serves one build. It translates each object once, and copies lists and dicts, which a kernel may change.
 
-    def __init__(self) -> None:
+    All that Python could change later goes through `read`. A build's translators share their `functions`, and
+    `for_function` chooses the one that reads the globals of a function or a method.
+    """
+
+    def __init__(
+        self,
+        read: Read,
+        functions: dict[types.FunctionType, Function],
+        for_function: Callable[[types.FunctionType, bool], Translator] | None = None,
+    ) -> None:
+        self._read, self._functions = read, functions
+        self._for_function = for_function or (lambda *_: self)
         self._done: dict[int, tuple[Any, Any]] = {}  # holding the original keeps its id from being reused
+
+    def kernel(self, definition: Function | types.FunctionType) -> Function:
+        """Its defaults are not read here, as they come among the call's arguments."""
+        return definition if isinstance(definition, Function) else self._parsed(definition, signature_of(definition))
 
     def value(self, thing: Any, name: str) -> Any:
         if id(thing) not in self._done:
@@ -141,10 +160,12 @@ class Translator:
             if isinstance(thing, plain):
                 return plain(thing)
         if isinstance(thing, list | tuple):
-            items = [self.value(item, f"{name}[{k}]") for k, item in enumerate(thing)]
+            contents = self._read(thing, Part.CONTENTS, name, list(thing))
+            items = [self.value(item, f"{name}[{k}]") for k, item in enumerate(contents)]
             return items if isinstance(thing, list) else getattr(thing, "_make", tuple)(items)
         if isinstance(thing, dict):
-            return {self.value(key, name): self.value(item, f"{name}[{key!r}]") for key, item in thing.items()}
+            contents = self._read(thing, Part.CONTENTS, name, list(thing.items()))
+            return {self.value(key, name): self.value(item, f"{name}[{key!r}]") for key, item in contents}
         if isinstance(thing, Defined):
             return self.value(thing.definition, name)
         if isinstance(thing, types.ModuleType):
@@ -154,11 +175,15 @@ class Translator:
     def _other(self, thing: Any, name: str) -> Any:
         if hasattr(thing, "__array__") and not isinstance(thing, type):
             raise CompileError(f"`{name}` is an array, not a constant", "pass each tensor as an argument of its own")
-        package = str(getattr(thing, "__module__", "")).partition(".")[0]
-        if package == "tilec" and getattr(thing, "__name__", "") == "jit":
+        if _package(thing) == "tilec" and getattr(thing, "__name__", "") == "jit":
             return BUILTINS["jit"]
-        if isinstance(thing, types.FunctionType) and package not in _ARRAY_LIBRARIES:
-            return self._function(thing)
+        if _is_inlined(thing):
+            return self._for_function(thing, False)._function(thing)
+        if isinstance(thing, METHODS) and _is_inlined(
+            function := getattr(thing.__func__, "definition", thing.__func__)
+        ):
+            receiver = self.value(thing.__self__, name.rpartition(".")[0] or "self")
+            return _bound(self._for_function(function, True)._function(function), receiver)
         if inspect.isroutine(thing) or isinstance(thing, np.ufunc):
             hint = "a kernel calls tilec's ops, math's functions, and plain functions written in the tile language"
             raise CompileError(f"`{name}` cannot be called in a kernel", hint)
@@ -170,36 +195,56 @@ class Translator:
 
     def _object(self, thing: Any, name: str) -> Namespace:
         def find(attribute: str) -> Any:
-            try:
-                member = getattr(thing, attribute)
-            except AttributeError:
-                raise KeyError(attribute) from None
-            return self.value(member, f"{name}.{attribute}")
+            return self._member(thing, attribute, f"{name}.{attribute}", getattr(thing, attribute, ABSENT))
 
+        self._read(thing, Part.ITSELF, name, thing)
         return Namespace(f"`{name}`", find, id(thing))
 
+    def _member(self, owner: Any, member: str, name: str, present: Any) -> Any:
+        if (thing := self._read(owner, member, name, present)) is ABSENT:
+            raise KeyError(member)
+        return self.value(thing, name)
+
     def _function(self, function: types.FunctionType) -> Function:
+        if function not in self._functions:
+            parameters = [
+                p if p.default is p.empty else p.replace(default=self.value(p.default, p.name))
+                for p in signature_of(function).parameters.values()
+            ]
+            self._functions[function] = self._parsed(function, inspect.Signature(parameters))
+        return self._functions[function]
+
+    def _parsed(self, function: types.FunctionType, signature: inspect.Signature) -> Function:
+        cells, names = _cells(function), function.__globals__
+
         def outside(name: str) -> Any:
-            names = _closure(function) if name in function.__code__.co_freevars else function.__globals__
-            return self.value(names[name], name)
+            if name in cells:
+                return self._member(cells[name], name, name, _contents(cells[name]))
+            return self._member(names, name, name, names.get(name, ABSENT))
 
         source = source_of(function)
         statement = parse(source).body[0]
         statement = statement.body[0] if isinstance(statement, ast.If) else statement
         node = statement.value if isinstance(statement, ast.Expr) else statement
-        if (
-            not isinstance(node, ast.FunctionDef | ast.Lambda)
-            or getattr(node, "name", "<lambda>") != function.__code__.co_name
-        ):
-            raise CompileError(
-                f"{source.name} has changed since {function.__qualname__}() was defined", "import it again"
-            )
-        parameters = [
-            p if p.default is p.empty else p.replace(default=self.value(p.default, p.name))
-            for p in signature_of(function).parameters.values()
-        ]
-        name = getattr(node, "name", "lambda")
-        return Function(name, node, source, Scope(outside=outside), inspect.Signature(parameters))
+        assert isinstance(node, ast.FunctionDef | ast.Lambda)
+        return Function(getattr(node, "name", "lambda"), node, source, Scope(outside=outside), signature)
+
+
+def _package(thing: Any) -> str:
+    return str(getattr(thing, "__module__", "")).partition(".")[0]
+
+
+def _is_inlined(thing: Any) -> typing.TypeGuard[types.FunctionType]:
+    return isinstance(thing, types.FunctionType) and _package(thing) not in _ARRAY_LIBRARIES
+
+
+def _bound(function: Function, receiver: Any) -> Function:
+    parameters = list(function.signature.parameters.values())
+    if not parameters or parameters[0].kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
+        raise CompileError(f"the method {function.name}() has no parameter for its object", "give it `self`")
+    scope = Scope(function.scope)
+    scope.names[parameters[0].name] = receiver
+    return dataclasses.replace(function, scope=scope, signature=inspect.Signature(parameters[1:]))
 
 
 def _dtype(thing: Any) -> DType | None:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from tilec.ir.memory import Buffer
-from tilec.launch.arguments import Array, Operand
+from tilec.launch.arguments import Array, Operand, view_of
 from tilec.launch.sizes import element_strides
 from tilec_runtime.errors import ArgumentError
 
@@ -27,6 +27,8 @@ def check_writable(operand: Operand) -> None:
         reach += stride * (size - 1)
     if not view.flags.writeable:
         raise ArgumentError(f"`{operand.name}` is written, but the array is read-only")
+    if operand.is_foreign and view.size and address(view_of(operand.name, operand.given)) != address(view):
+        raise ArgumentError(f"`{operand.name}` is written, but it hands out a copy of its elements; pass a NumPy array")
 
 
 def hazards(buffers: Collection[Buffer], written: Collection[Buffer]) -> Iterator[tuple[Buffer, Buffer]]:

@@ -16,7 +16,7 @@ from tilec.frontend.objects import Axis, Scalar, Tensor
 from tilec.frontend.staging import ScalarKind, TensorKind
 from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, DTYPES, FP64, INT64, DType, Number
 from tilec.ir.tile import LARGEST_AXIS
-from tilec.launch import keys, torch_tensors
+from tilec.launch import array_likes, keys, torch_tensors, torch_tracers
 from tilec_runtime.errors import ArgumentError
 
 Array = NDArray[Any]
@@ -35,16 +35,7 @@ class Operand:
 
     @staticmethod
     def of(name: str, given: Any) -> Operand:
-        if torch_tensors.is_tensor(given):
-            view = torch_tensors.as_array(name, given)
-        elif isinstance(given, np.ma.MaskedArray):
-            raise ArgumentError(
-                f"`{name}` is a masked array, whose mask a kernel would ignore; pass {name}.filled(...)"
-            )
-        elif isinstance(given, np.ndarray):
-            view = np.asarray(given)
-        else:
-            raise ArgumentError(f"`{name}` must be a NumPy array or a torch tensor, not {type(given).__name__}")
+        view = view_of(name, given)
         dtype = BY_NUMPY_NAME.get(view.dtype.name)
         if dtype is None:
             raise ArgumentError(f"`{name}` has the dtype {view.dtype}; the dtypes are {', '.join(DTYPES)}")
@@ -62,7 +53,11 @@ class Operand:
 
     @property
     def is_torch(self) -> bool:
-        return not isinstance(self.given, np.ndarray)
+        return torch_tensors.is_tensor(self.given)
+
+    @property
+    def is_foreign(self) -> bool:
+        return not is_native(self.given)
 
     @property
     def has_unit_stride(self) -> bool:
@@ -74,13 +69,34 @@ class Operand:
 class Arguments:
     tensors: dict[str, Operand] = field(default_factory=dict)
     scalars: dict[str, Number] = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
     kinds: dict[str, Any] = field(default_factory=dict)
     """For each parameter, its TensorKind or ScalarKind, or its constant value."""
     keys: dict[str, Hashable] = field(default_factory=dict)
 
 
-def is_array(thing: object) -> bool:
+def is_native(thing: object) -> bool:
     return isinstance(thing, np.ndarray) or torch_tensors.is_tensor(thing)
+
+
+def is_array(thing: object) -> bool:
+    return is_native(thing) or array_likes.is_array_like(thing)
+
+
+def view_of(name: str, given: Any) -> Array:
+    if torch_tensors.is_tensor(given):
+        return torch_tensors.as_array(name, given)
+    if not is_array(given):
+        raise ArgumentError(f"`{name}` must be a NumPy array or a torch tensor, not {type(given).__name__}")
+    array = given if isinstance(given, np.ndarray) else array_likes.as_array(name, given)
+    if isinstance(array, np.ma.MaskedArray):
+        raise ArgumentError(f"`{name}` is a masked array, whose mask a kernel would ignore; pass {name}.filled(...)")
+    return np.asarray(array)
+
+
+def receiver_of(signature: inspect.Signature) -> str | None:
+    """The parameter that takes a method's object, which may be of any type."""
+    return "self" if next(iter(signature.parameters), None) == "self" else None
 
 
 def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Arguments:
@@ -88,6 +104,7 @@ def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Argumen
     named_sizes: dict[str, tuple[str, int]] = {}
     for name, value in values.items():
         annotation = signature.parameters[name].annotation
+        torch_tracers.refuse_proxy(name, value)
         kind: TensorKind | ScalarKind
         if value is not None and isinstance(annotation, Scalar):
             kind = ScalarKind(annotation.dtype or _natural_dtype(_as_number(name, value)))
@@ -96,7 +113,8 @@ def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Argumen
             operand = arguments.tensors[name] = Operand.of(name, value)
             kind = _tensor_kind(operand, annotation if isinstance(annotation, Tensor) else _UNDECLARED, named_sizes)
         else:
-            arguments.kinds[name], arguments.keys[name] = value, _constant_key(name, value)
+            arguments.kinds[name] = arguments.constants[name] = value
+            arguments.keys[name] = None if name == receiver_of(signature) else _constant_key(name, value)
             continue
         arguments.kinds[name] = arguments.keys[name] = kind
     return arguments
@@ -133,8 +151,10 @@ def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tu
 
 
 def _as_number(name: str, value: Any) -> Number:
-    if isinstance(value, np.generic) or (is_array(value) and value.ndim == 0):
-        value = (torch_tensors.as_array(name, value) if torch_tensors.is_tensor(value) else value).item()
+    if isinstance(value, np.generic):
+        value = value.item()
+    elif is_array(value) and (view := view_of(name, value)).ndim == 0:
+        value = view.item()
     if not isinstance(value, bool | int | float):
         raise ArgumentError(f"`{name}` must be a number, not {type(value).__name__}")
     return value

@@ -6,19 +6,19 @@ import inspect
 import os
 import threading
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilec import limits
 from tilec.diagnostics import CompileError
-from tilec.frontend.python import Translator
 from tilec.frontend.staging import stage
 from tilec.ir import tile
 from tilec.ir.index import Symbol
 from tilec.ir.memory import Buffer
 from tilec.launch.arguments import Arguments
+from tilec.launch.constants import Constants
 from tilec.launch.options import Options
 from tilec.launch.sizes import may_wrap
 from tilec.ops.reshapes import assume_dense
@@ -100,6 +100,7 @@ class Builds:
     def __init__(self, name: str, definition: Any) -> None:
         self._name = name
         self._definition = definition
+        self.constants = Constants()
         self._builds: dict[tuple[Hashable, ...], Build] = {}
         self._warned: set[str] = set()
         self._reshapes = False  # once it does, contiguous tensors get a build of their own
@@ -114,7 +115,7 @@ class Builds:
 
         def key() -> tuple[Hashable, ...]:
             ranks = options.group.size if self._asks_for_ranks else None
-            return (*arguments.keys.values(), ranks, any_sizes, contiguous if self._reshapes else None)
+            return (*self._argument_keys(arguments), ranks, any_sizes, contiguous if self._reshapes else None)
 
         if build := self._builds.get(key()):
             return build
@@ -128,24 +129,43 @@ class Builds:
                 self._warn_of_many(arguments)
             return self._builds[key()]
 
+    def _argument_keys(self, arguments: Arguments) -> Iterator[Hashable]:
+        for name, key in arguments.keys.items():
+            try:
+                yield (key, self.constants.key(arguments.constants[name])) if name in arguments.constants else key
+            except RecursionError:
+                raise ArgumentError(f"the attributes of `{name}` nest too deeply") from None
+
     def _stage(self, arguments: Arguments, options: Options, any_sizes: bool) -> tile.Function:
         def world_size() -> int:
             self._asks_for_ranks = True
             return options.group.size
 
-        translator, kinds = Translator(), dict(arguments.kinds)
-        for name in kinds.keys() - arguments.tensors.keys() - arguments.scalars.keys():
+        changed: list[str] = []
+        with self.constants.translators(changed) as (outside, passed):
+            kinds = dict(arguments.kinds)
+            for name, value in arguments.constants.items():
+                try:
+                    kinds[name] = passed.value(value, name)
+                except CompileError as error:
+                    raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
             try:
-                kinds[name] = translator.value(kinds[name], name)
-            except CompileError as error:
-                raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
-        try:
-            return stage(translator.value(self._definition, self._name), kinds, world_size, any_sizes=any_sizes)
-        except CompileError as error:  # Its message knows dynamic sizes only by name.
-            error.arguments = [
-                f"{name}: {kinds[name].dtype} {list(t.array.shape)}" for name, t in arguments.tensors.items()
-            ]
-            raise
+                return stage(outside.kernel(self._definition), kinds, world_size, any_sizes=any_sizes)
+            except CompileError as error:  # Its message knows dynamic sizes only by name.
+                error.arguments = [
+                    f"{name}: {kinds[name].dtype} {list(t.array.shape)}" for name, t in arguments.tensors.items()
+                ]
+                raise
+            finally:
+                self._warn_of_changes(changed)
+
+    def _warn_of_changes(self, names: list[str]) -> None:
+        for name in dict.fromkeys(names):
+            message = (
+                f"`{name}` has changed since {self._name}() first read it, and the kernel keeps the first value; "
+                "pass it as an argument, or define the kernel again"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=_levels_to_user())
 
     def _warn_of_many(self, arguments: Arguments) -> None:
         for position, name in enumerate(arguments.keys):

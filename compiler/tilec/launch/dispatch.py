@@ -1,6 +1,7 @@
 """Writes the function that a user calls. For `def scale(x, by: Scalar() = 2.0)` it is, in short:
 
-def scale(x=DEFAULT, by=2.0, *, out=None):
+def scale(x=DEFAULT, by=DEFAULT, /, *, out=None, **named):
+    ...  # takes x and by from `named`, and gives by its default
     key = ((x.dtype, x.shape, x.strides) if type(x) is ndarray else key_of(x), type(by), ...)
     return shortcuts[key](x, by, out)
 """
@@ -8,14 +9,15 @@ def scale(x=DEFAULT, by=2.0, *, out=None):
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from tilec.frontend.objects import Scalar
-from tilec.launch import keys, sizes
-from tilec.launch.arguments import classify, is_array
+from tilec.launch import keys, sizes, torch_tracers
+from tilec.launch.arguments import classify, is_native, receiver_of
 from tilec.launch.builds import Builds
 from tilec.launch.call import Call
 from tilec.launch.options import Options
@@ -26,9 +28,12 @@ _SHORTCUTS_KEPT = 2048
 
 # `$` becomes a prefix that no parameter has. Whatever goes wrong with a key, the long way explains.
 _SOURCE = """
-def dispatch({parameters}, **$unknown):
-    if $extra or $unknown:
-        raise $refusal($extra, $unknown)
+def dispatch({parameters}, **$named):
+    if {is_dynamo_tracing}:
+        return $untraced($dispatch)({forwarded}, **$named)
+    if $extra or $named:{keywords}
+        if $extra or $named:
+            raise $refusal($extra, $named){defaults}
     $key = None
     try:
         $key = ({keys})
@@ -39,7 +44,17 @@ def dispatch({parameters}, **$unknown):
         return $shortcut({values}{out})
     return $miss($key, ({values}), {out})
 """
+# Python's own binding would answer an argument that is given twice with a TypeError.
+_KEYWORD = """
+        if {0} is $DEFAULT:
+            {0} = $named.pop({0!r}, $DEFAULT)"""
+_DEFAULT = """
+    if {0} is $DEFAULT:
+        {0} = $default_of_{0}"""
 _KEY = "({0}.dtype, {0}.shape, {0}.strides) if $type({0}) is $ndarray else {0} if $type({0}) in $own else $key_of({0})"
+_CONSTANT_KEY = "($key_of({0}), $deep_key({0})) if {0!r} in $deep else " + _KEY
+_SCALAR_KEY = "($type({0}), $key_of({0}) if {0!r} in $sizing else None)"
+_RECEIVER_KEY = "$receiver_key({0})"
 
 
 class Dispatcher:
@@ -48,31 +63,35 @@ class Dispatcher:
         self._shortcuts: dict[Hashable, Callable[..., Any]] = {}
         # The names of the Scalars that are keyed by value, as sizes depend on them. It only grows.
         self._sizing: set[str] = set()
+        # The names of the constants whose attributes builds may have read. It only grows too.
+        self._deep: set[str] = set()
 
     def function(self) -> Callable[..., Any]:
         parameters = self._signature.parameters
         prefix = "_"
         while any(name.startswith(prefix) for name in parameters):
             prefix += "_"
+        defaults = {name: p.default for name, p in parameters.items() if _needs_its_default(p)}
         namespace = {
-            "Exception": Exception, "type": type, "ndarray": np.ndarray, "own": keys.OWN_KEYS, "key_of": keys.key,
+            "Exception": Exception, "type": type, "getattr": getattr, "bool": bool, "modules": sys.modules,
+            "ndarray": np.ndarray, "DEFAULT": keys.DEFAULT, "own": keys.OWN_KEYS, "key_of": keys.key,
+            "deep_key": self._builds.constants.key, "receiver_key": self._receiver_key, "deep": self._deep,
             "shortcuts": self._shortcuts, "sizing": self._sizing, "miss": self._miss, "refusal": self._refusal,
+            "untraced": torch_tracers.untraced, **{f"default_of_{name}": value for name, value in defaults.items()},
         }  # fmt: skip
-        positional: list[str] = []
-        named: list[str] = []
-        parts = []
-        for position, (name, parameter) in enumerate(parameters.items()):
-            namespace[f"default{position}"] = _default(parameter)
-            (named if parameter.kind is parameter.KEYWORD_ONLY else positional).append(f"{name}=$default{position}")
-            if isinstance(parameter.annotation, Scalar):
-                parts.append(f"($type({name}), $key_of({name}) if {name!r} in $sizing else None)")
-            else:
-                parts.append(_KEY.format(name))
+        positional = [name for name, parameter in parameters.items() if parameter.kind is not parameter.KEYWORD_ONLY]
+        named = {name: "$DEFAULT" for name in parameters if name not in positional}
+        parts = [self._key_source(parameter) for parameter in parameters.values()]
         if "out" not in parameters:
-            named.append("out=None")
+            named["out"] = "None"
             parts.append(f"None if out is None else {_KEY.format('out')}")
+        declared = [f"{name}=$DEFAULT" for name in positional] + ["/"] * bool(positional)
         source = _SOURCE.format(
-            parameters=", ".join([*positional, "*$extra", *named]),
+            parameters=", ".join([*declared, "*$extra", *(f"{name}={default}" for name, default in named.items())]),
+            is_dynamo_tracing=torch_tracers.IS_DYNAMO_TRACING,
+            forwarded=", ".join([*positional, "*$extra", *(f"{name}={name}" for name in named)]),
+            keywords="".join(map(_KEYWORD.format, positional)),
+            defaults="".join(map(_DEFAULT.format, defaults)),
             keys="".join(f"{part}, " for part in parts),
             values="".join(f"{name}, " for name in parameters),
             out="None" if "out" in parameters else "out",
@@ -80,25 +99,43 @@ class Dispatcher:
         scope: dict[str, Any] = {prefix + name: value for name, value in namespace.items()}
         exec(compile(source.replace("$", prefix), "<tilec dispatch>", "exec"), scope)
         dispatch: Callable[..., Any] = scope.pop("dispatch")
-        dispatch.__qualname__ = self._name
+        dispatch.__qualname__, scope[f"{prefix}dispatch"] = self._name, dispatch
+        torch_tracers.hide_from_dynamo(dispatch)
         return dispatch
+
+    def _key_source(self, parameter: inspect.Parameter) -> str:
+        if isinstance(parameter.annotation, Scalar):
+            return _SCALAR_KEY.format(parameter.name)
+        return (_RECEIVER_KEY if parameter.name == receiver_of(self._signature) else _CONSTANT_KEY).format(
+            parameter.name
+        )
+
+    def _receiver_key(self, thing: Any) -> keys.Key:
+        return keys.key(thing) if is_native(thing) else self._builds.constants.key(thing)
 
     def _miss(self, key: Any, values: tuple[Any, ...], out: Any) -> Any:
         complete = self._completed(values)
         arguments = classify(self._signature, complete)
+        constants, age = self._builds.constants, self._age()
         build = self._builds.get(arguments, self._options)
+        if constants.reads_attributes:
+            self._deep |= {name for name, value in arguments.constants.items() if not _is_fixed(value)}
         if build.has_collectives:
             with self._options.group.in_step():
                 return Call(build, self._options, arguments, out).run()
         call = Call(build, self._options, arguments, out)
         sizing = sizes.sizing_scalars(call.signature)
         self._sizing |= sizing
-        is_keyed = key is not None and all(key[list(complete).index(name)][1] is not None for name in sizing)
+        is_current = key is not None and age == self._age()
+        is_keyed = is_current and all(key[list(complete).index(name)][1] is not None for name in sizing)
         if is_keyed and (shortcut := make_shortcut(call, complete, out, self._run)):
             if len(self._shortcuts) >= _SHORTCUTS_KEPT:
                 self._shortcuts.clear()
             self._shortcuts[key] = shortcut
         return call.run()
+
+    def _age(self) -> Hashable:
+        return self._builds.constants.age, len(self._deep)
 
     def _run(self, values: tuple[Any, ...], out: Any) -> Any:
         return self._miss(None, values, out)
@@ -112,15 +149,20 @@ class Dispatcher:
         return complete
 
     def _refusal(self, extra: tuple[Any, ...], unknown: dict[str, Any]) -> ArgumentError:
-        if unknown:
-            return self._error(f"has no parameter `{next(iter(unknown))}`")
+        for name in unknown:
+            is_known = name in self._signature.parameters
+            return self._error(f"got two values for `{name}`" if is_known else f"has no parameter `{name}`")
         return self._error(f"got {len(extra)} positional argument{'s' * (len(extra) > 1)} too many")
 
     def _error(self, problem: str) -> ArgumentError:
         return ArgumentError(f"{self._name}({', '.join(self._signature.parameters)}) {problem}")
 
 
-def _default(parameter: inspect.Parameter) -> Any:
-    """A shortcut needs only the run-time arguments, and DEFAULT has a cheaper key than most constants."""
-    is_run_time = isinstance(parameter.annotation, Scalar) or is_array(parameter.default)
-    return parameter.default if is_run_time and parameter.default is not parameter.empty else keys.DEFAULT
+def _is_fixed(value: Any) -> bool:
+    return value is None or keys.is_plain(value)
+
+
+def _needs_its_default(parameter: inspect.Parameter) -> bool:
+    """A constant that cannot change may stay DEFAULT, which has a cheaper key."""
+    is_run_time = isinstance(parameter.annotation, Scalar)
+    return parameter.default is not parameter.empty and (is_run_time or not _is_fixed(parameter.default))

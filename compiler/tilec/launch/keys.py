@@ -27,9 +27,10 @@ DEFAULT = Default()
 OWN_KEYS = frozenset({int, str, type(None), DType, Default})
 """The types whose values equal none of another type. True and 1.0 equal 1, and -0.0 equals 0.0."""
 
-_BY_IDENTITY = (
+BY_IDENTITY = (
     type, enum.Enum, types.FunctionType, types.BuiltinFunctionType, types.EllipsisType, Function, Namespace, Defined,
 )  # fmt: skip
+_PLAIN = (float, int, str, range, np.generic, np.dtype)
 _float_bits = struct.Struct("d").pack
 
 
@@ -39,6 +40,11 @@ class NoKeyError(Exception):
 
 def key(thing: Any) -> Key:
     return (_functions.get(type(thing)) or _learn(thing))(thing)
+
+
+def is_plain(thing: Any) -> bool:
+    """Whether it is a constant that cannot change."""
+    return isinstance(thing, _PLAIN) or torch_tensors.dtype_of(thing) is not None
 
 
 def _sequence_key(items: Any) -> Key:
@@ -71,7 +77,9 @@ def _function_for(thing: Any) -> Callable[[Any], Key] | None:
         return None if isinstance(thing, np.ma.MaskedArray) else lambda array: (array.dtype, array.shape, array.strides)
     if isinstance(thing, np.generic):
         return lambda number: key(number.item())
-    if isinstance(thing, (*_BY_IDENTITY, np.dtype, range, int, str)) or torch_tensors.dtype_of(thing):
+    if isinstance(thing, float):
+        return _functions[float]
+    if isinstance(thing, BY_IDENTITY) or is_plain(thing):
         return lambda same: (kind, same)
     if isinstance(thing, list | tuple):
         return _sequence_key

@@ -14,7 +14,7 @@ from tilec.ir.memory import Buffer
 from tilec.ir.tile import Signature
 from tilec.launch import torch_tensors
 from tilec.launch.aliasing import address
-from tilec.launch.arguments import Array, Operand
+from tilec.launch.arguments import Array, Operand, is_native, view_of
 from tilec.launch.sizes import Symbols
 from tilec_runtime.errors import ArgumentError
 
@@ -78,7 +78,9 @@ def packed(signature: Signature, things: Mapping[Buffer, Any]) -> Any:
         thing = things[result.buffer]
         if not result.buffer.rank:
             thing = thing.item()
-        elif result.valid and (valid := [things[extent].item() for extent in result.valid]) != list(thing.shape):
-            thing = thing[tuple(map(slice, valid))]
+        elif result.valid:
+            whole = thing if is_native(thing) else view_of("out", thing)
+            if (valid := [things[extent].item() for extent in result.valid]) != list(whole.shape):
+                thing = whole[tuple(map(slice, valid))]
         results.append(thing)
     return tuple(results) if signature.returns_tuple else results[0] if results else None

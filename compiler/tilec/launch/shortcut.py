@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tilec.ir.memory import Buffer
-from tilec.launch import aliasing, results, torch_tensors
+from tilec.launch import aliasing, results, torch_tensors, torch_tracers
 from tilec.launch.arguments import Operand, convert_scalar
 from tilec.launch.builds import Compiled, is_passed_by_value
 from tilec.launch.call import Call
@@ -26,11 +26,11 @@ LongWay = Callable[[tuple[Any, ...], Any], Any]
 
 
 def make_shortcut(call: Call, values: dict[str, Any], out: Any, long_way: LongWay) -> Callable[..., Any] | None:
-    """None if the call copied something, or if a Scalar came as an array, whose type does not give its kind."""
+    """None if the call copied something, or took another library's array, or a Scalar as an array of any kind."""
     compiled, arguments = call.compiled, call.arguments
     if (
         compiled is None
-        or any(operand.is_copied for operand in call.given.values())
+        or any(operand.is_copied or operand.is_foreign for operand in call.given.values())
         or not all(isinstance(values[name], int | float | np.generic) for name in arguments.scalars)
     ):
         return None
@@ -47,6 +47,12 @@ def make_shortcut(call: Call, values: dict[str, Any], out: Any, long_way: LongWa
     body = []
     if call.outputs:
         body.append(f"{', '.join(variables[buffer] for buffer in call.outputs)}{',' * _is_sequence(out)} = out")
+    listed = "".join(f"{variable}, " for variable in parameters.values())
+    tensors = {variables[buffer]: operand for buffer, operand in call.given.items() if operand.is_torch}
+    if tensors:
+        closure |= {"is_watched": torch_tracers.watch_test(), "long_way": long_way}
+        closure |= {f"{name}_reach": _extent(operand, False).high for name, operand in tensors.items()}
+        body += _torch_checks(tensors, f"return long_way(({listed}), out)")
     for buffer, allocate in call.allocators.items():
         closure[f"allocate_{variables[buffer]}"] = allocate
         body.append(f"{variables[buffer]} = allocate_{variables[buffer]}()")
@@ -59,13 +65,13 @@ def make_shortcut(call: Call, values: dict[str, Any], out: Any, long_way: LongWa
         buffer: f"{variables[buffer]}.data_ptr()" if operand.is_torch else f"id({variables[buffer]})"
         for buffer, operand in call.operands.items()
     }
+    passed |= {buffer: f"{name}_data + {name}_offset" for buffer, name in variables.items() if name in tensors}
     for parameter in call.signature.parameters:
         if not parameter.axes:
             variable, dtype = parameters[parameter.name], arguments.kinds[parameter.name].dtype
             closure[f"convert_{variable}"] = partial(convert_scalar, parameter.name, dtype)
             is_ready = type(values[parameter.name]) is float and dtype.kind == "float"
             passed[parameter.buffer] = variable if is_ready else f"convert_{variable}({variable})"
-    listed = "".join(f"{variable}, " for variable in parameters.values())
     body += [
         f"if status := entry(pointer, {', '.join(passed[buffer] for buffer in compiled.passed)}):",
         f"    return stopped(status, ({listed}), out)",
@@ -74,6 +80,19 @@ def make_shortcut(call: Call, values: dict[str, Any], out: Any, long_way: LongWa
     lines = "\n        ".join(body)
     source = f"def close({', '.join(closure)}):\n    def shortcut({listed}out):\n        {lines}\n    return shortcut"
     return _compile(source)(**closure)
+
+
+def _torch_checks(tensors: dict[str, Operand], decline: str) -> list[str]:
+    """What `torch_tensors.as_array` checks and no key can hold, as every slice of a tensor would have its own."""
+    lines = ["try:", "    fits = not is_watched()"]
+    for name, operand in tensors.items():
+        lines += [
+            f"    storage = {name}.untyped_storage()",
+            f"    {name}_data, {name}_offset = storage.data_ptr(), {name}.storage_offset() * {operand.array.itemsize}",
+        ]
+        if operand.array.size:
+            lines.append(f"    fits = fits and {name}_data and storage.nbytes() - {name}_offset >= {name}_reach")
+    return [*lines, "except RuntimeError:", "    fits = False", "if not fits:", f"    {decline}"]
 
 
 def _is_sequence(out: Any) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilec.ir.dtypes import DTYPES, DType
+from tilec.launch import torch_tracers
 from tilec_runtime.errors import ArgumentError
 
 _HUGE_PAGES_FROM_BYTES = 4 << 20
@@ -33,7 +34,9 @@ def is_tensor(thing: object) -> bool:
 
 @functools.cache
 def _dtypes() -> dict[Any, DType]:
-    return {getattr(_torch(), dtype.numpy.name): dtype for dtype in DTYPES.values()}
+    """PyTorch has had uint16 and uint32 only since 2.3."""
+    torch = _torch()
+    return {getattr(torch, dtype.numpy_name): dtype for dtype in DTYPES.values() if hasattr(torch, dtype.numpy_name)}
 
 
 def dtype_of(thing: object) -> DType | None:
@@ -42,7 +45,7 @@ def dtype_of(thing: object) -> DType | None:
 
 
 def key_function(kind: type) -> Callable[[Any], Hashable] | None:
-    """The key covers all that `as_array` checks, apart from the address. A subclass can hide anything, so has none."""
+    """A shortcut checks the storage and the tracers, and the key all else. A subclass can hide anything: no key."""
     torch = _torch()
     if kind not in (torch.Tensor, torch.nn.Parameter):
         return None
@@ -52,6 +55,7 @@ def key_function(kind: type) -> Callable[[Any], Hashable] | None:
 
 def as_array(name: str, tensor: Any) -> NDArray[Any]:
     """A view of the tensor's memory. `Tensor.numpy` lacks bf16, and forbids resizing the tensor ever after."""
+    torch_tracers.refuse_watched(name, tensor)
     if not tensor.is_cpu:
         raise ArgumentError(f"`{name}` is on the device {tensor.device}, but kernels run on the CPU; pass {name}.cpu()")
     if tensor.requires_grad and _torch().is_grad_enabled():
@@ -60,7 +64,7 @@ def as_array(name: str, tensor: Any) -> NDArray[Any]:
             "torch.no_grad(), or register it as a custom op with a backward"
         )
     if tensor.layout != _torch().strided or tensor.is_nested:
-        raise ArgumentError(f"`{name}` is a sparse or nested tensor; kernels take dense ones")
+        raise ArgumentError(f"`{name}` is a sparse, nested or mkldnn tensor; kernels take dense ones")
     if (dtype := dtype_of(tensor.dtype)) is None:
         raise ArgumentError(f"`{name}` has the dtype {tensor.dtype}; the dtypes are {', '.join(DTYPES)}")
     if tensor.is_neg():
@@ -83,7 +87,7 @@ def _holds_its_elements(tensor: Any) -> bool:
     last = tensor.storage_offset() + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     try:
         storage = tensor.untyped_storage()
-        return bool(storage.device.type == "cpu" and storage.data_ptr() and storage.nbytes() > last * tensor.itemsize)
+        return bool(storage.device.type == "cpu" and storage.data_ptr() and storage.nbytes() // tensor.itemsize > last)
     except RuntimeError:
         return False
 
@@ -91,7 +95,9 @@ def _holds_its_elements(tensor: Any) -> bool:
 def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
     """`empty_like` has the fewest arguments to parse, but needs a model, which only a small result is worth."""
     torch = _torch()
-    empty = functools.partial(torch.empty, shape, dtype=getattr(torch, dtype.numpy.name), device="cpu")
+    if not hasattr(torch, dtype.numpy_name):
+        raise ArgumentError(f"a result has the dtype {dtype}, which torch {torch.__version__} lacks; pass NumPy arrays")
+    empty = functools.partial(torch.empty, shape, dtype=getattr(torch, dtype.numpy_name), device="cpu")
     size = math.prod(shape) * dtype.size
     if size <= mmap.PAGESIZE:
         return functools.partial(torch.empty_like, empty())
