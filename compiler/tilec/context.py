@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from random import Random
+from typing import Literal, TypeVar
 
 from tilec.diagnostics import Span
 from tilec.ir.index import Index
@@ -13,7 +15,8 @@ from tilec_runtime.targets import Target
 TileChoice = Tiles | Literal["auto"] | None
 """None keeps the author's tile shapes, "auto" leaves them to the compiler, and a `Tiles` is forced on every op."""
 
-Topic = Literal["fused", "stored", "tiled", "threaded", "vectorised", "scratch"]
+Topic = Literal["specialised", "fused", "stored", "ordered", "tiled", "threaded", "vectorised", "scratch"]
+_Choice = TypeVar("_Choice")
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,28 @@ class Note:
 
 @dataclass
 class Context:
+    """The last three fields are for tests."""
+
     target: Target
     tiles: TileChoice = None
     notes: list[Note] = field(default_factory=list)
+    verifies: bool = False
+    """Whether the IR is checked after every pass."""
+    last_stage: str | None = None
+    """After this stage, only what C cannot do without is done."""
+    dice: Random | None = None
+    """Makes each of the schedule's choices at random, among the legal ones."""
 
     def note(self, span: Span, topic: Topic, text: str, advice: str | None = None, size: Index | None = None) -> None:
         self.notes.append(Note(span, topic, text, advice, size))
 
     def tiles_for(self, authors: Tiles) -> Tiles:
         return authors if self.tiles is None else self.tiles if isinstance(self.tiles, Tiles) else Tiles()
+
+    def cheapest(self, costs: Mapping[_Choice, float]) -> _Choice:
+        """Of legal choices. The first wins a tie."""
+        return self.dice.choice(list(costs)) if self.dice else min(costs, key=costs.__getitem__)
+
+    def pays(self, worthwhile: bool) -> bool:
+        """Whether to take a step that is legal either way."""
+        return worthwhile != (self.dice is not None and self.dice.random() < 0.4)

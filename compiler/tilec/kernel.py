@@ -18,8 +18,11 @@ from tilec.frontend.python import Bound, Defined, signature_of
 from tilec.frontend.sources import source_of
 from tilec.ir import tile
 from tilec.ir.index import Symbol
-from tilec.launch.arguments import classify, receiver_of
-from tilec.launch.builds import Builds, compiling
+from tilec.launch.arguments import Arguments, classify, receiver_of
+from tilec.launch.builds import Build, Builds, compiling
+from tilec.context import Context
+from tilec.launch.variants import for_export
+from tilec.transforms.specialise import Variant, specialise
 from tilec.launch.dispatch import Dispatcher
 from tilec.launch.options import Options, checked_options
 from tilec.launch.sizes import bind_sizes
@@ -119,28 +122,31 @@ class Kernel(Defined):
 
     def emit(self, /, *arguments: Any, stage: str = "c", **keywords: Any) -> str:
         """The C for arguments like these, or the IR: "tile", or a pass's name for what that pass leaves."""
-        from tilec.codegen import text_after  # The interpreter can do without.
-        from tilec.pipeline import STAGES
+        from tilec.pipeline import FORMER_STAGES, STAGES, text_after  # The interpreter can do without.
 
-        if stage not in STAGES:
+        if stage not in (*STAGES, *FORMER_STAGES):
             raise ArgumentError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)}")
         target = resolve_target(self._options.target, runnable=False)
         with compiling:
-            function = self._staged(arguments, keywords)
-            return text_after(function, stage, target, self._options.tiles_for(function.signature, target))
+            given = self._classified(arguments, keywords)
+            build = self._builds.get(given, self._options)
+            context = Context(target, self._options.tiles_for(build.function.signature, target))
+            if stage == "tile":
+                return text_after(build.function, stage, context)
+            return text_after(specialise(build.function, _variant(build, given, self._options))[0], stage, context)
 
     def written_parameters(self, /, *arguments: Any, **keywords: Any) -> frozenset[str]:
         """The names of the tensor parameters that a call with arguments like these may write."""
-        signature = self._staged(arguments, keywords).signature
+        signature = self._builds.get(self._classified(arguments, keywords), self._options).function.signature
         return frozenset(parameter.name for parameter in signature.parameters if parameter.buffer in signature.written)
 
-    def _staged(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tile.Function:
+    def _classified(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Arguments:
         try:
             bound = self.signature.bind(*arguments, **keywords)
         except TypeError as error:
             raise ArgumentError(f"{self.name}({', '.join(self.signature.parameters)}): {error}") from None
         bound.apply_defaults()
-        return self._builds.get(classify(self.signature, bound.arguments), self._options).function
+        return classify(self.signature, bound.arguments)
 
 
 class BoundKernel(Bound):
@@ -186,13 +192,33 @@ def _from_function(pickled: bytes, options: Options) -> Kernel:
     return Kernel(pickle.loads(pickled), options)
 
 
-def staged_call(
-    kernel: Kernel, given: Mapping[str, Any], *, any_sizes: bool = False
-) -> tuple[tile.Function, dict[Symbol, int]]:
+def staged_call(kernel: Kernel, given: Mapping[str, Any]) -> tuple[tile.Function, dict[Symbol, int]]:
     """The IR for a call with every argument given by name, and the sizes that it would run with."""
     arguments = classify(kernel.signature, given)
-    function = kernel._builds.get(arguments, kernel._options, any_sizes=any_sizes).function
+    function = kernel._builds.get(arguments, kernel._options).function
     return function, bind_sizes(function.signature, arguments, kernel._options)
+
+
+def variant_of_call(kernel: Kernel, given: Mapping[str, Any]) -> Variant:
+    arguments = classify(kernel.signature, given)
+    return _variant(kernel._builds.get(arguments, kernel._options), arguments, kernel._options)
+
+
+def exported_function(kernel: Kernel, given: Mapping[str, Any]) -> tile.Function:
+    """The IR for arguments of these kinds, and of any sizes."""
+    arguments = classify(kernel.signature, given)
+    function = kernel._builds.get(arguments, kernel._options, any_sizes=True).function
+    bind_sizes(function.signature, arguments, kernel._options)
+    return specialise(function, for_export(function, arguments.arrays_for(function.signature)))[0]
+
+
+def _variant(build: Build, arguments: Arguments, options: Options) -> Variant:
+    """Sizes that a call would be refused for say nothing."""
+    signature = build.function.signature
+    try:
+        return build.variants.choose(signature, arguments.arrays_for(signature), bind_sizes(signature, arguments, options))
+    except ArgumentError:
+        return Variant()
 
 
 def without_tuning(kernel: Kernel) -> Kernel:

@@ -17,12 +17,12 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from tilec import language
 from tilec.diagnostics import Source
+from tilec.frontend.names import NAMES
 from tilec.frontend.python import Defined, closure_of, known_signatures, signature_of
 from tilec.frontend.sources import known_sources, source_of
 
-_OPS = {id(getattr(language, name)): name for name in language.__all__}
+_OPS = {id(getattr(language, name)): name for name in NAMES}
 
 
 def dumps(function: types.FunctionType) -> bytes:

@@ -1,63 +1,85 @@
-"""The passes, in the order that they run."""
+"""The stages from tile IR to C, in the order that they run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from tilec.analysis.in_place import harmless_overlaps
+from tilec.codegen.module import Emitted, emit
 from tilec.context import Context
 from tilec.ir import loops, tile
+from tilec.ir.loop_printer import print_loops
+from tilec.ir.loop_verifier import verify_loops
+from tilec.ir.printer import print_function
 from tilec.ir.verifier import verify
-from tilec.loops.branches import remove_branches
+from tilec.loops.clean_up import clean_up
+from tilec.loops.hoist import hoist
 from tilec.loops.memory import plan_memory
 from tilec.loops.prefetch import prefetch
 from tilec.loops.threads import parallelize
-from tilec.lower.contract import contract
-from tilec.lower.flatten import flatten
-from tilec.lower.jam import jam
-from tilec.lower.merge_loops import merge_loops
-from tilec.lower.statements import lower
-from tilec.lower.tiling import tile_loops
-from tilec.lower.unroll import unroll
+from tilec.lower.axes import in_given_order
+from tilec.lower.nests import to_nests
+from tilec.lower.registers import tile_registers
+from tilec.lower.runs import sum_in_runs
+from tilec.schedule.fusion import fuse
+from tilec.schedule.placement import place
+from tilec.schedule.walks import choose_walks
 from tilec.transforms.simplify import simplify
-from tilec.vectorize.walks import vectorize
+from tilec.vectorize.walks import vectorize, without_lanes
 
 
-def _fuse(function: tile.Function, context: Context) -> loops.Function:
-    fused = contract(merge_loops(lower(function, context), context), context)
-    return replace(fused, in_place=harmless_overlaps(fused))
+def _fuse(function: loops.Function, context: Context) -> loops.Function:
+    fused = fuse(function, context)
+    return replace(fused, body=hoist(clean_up(fused.body)))
 
 
-_LOOP_PASSES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {
-    "branches": remove_branches,
-    "unroll": unroll,
+_LOOP_STAGES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {
+    "fuse": _fuse,
+    "schedule": choose_walks,  # on fused loops, as lanes and register tiles span nests
+    "runs": sum_in_runs,  # once it is known which sums have lanes
+    "parallelize": parallelize,  # while each loop is still one loop
+    "registers": tile_registers,
     "prefetch": prefetch,
-    "flatten": flatten,
-    "tiling": tile_loops,
-    "parallelize": parallelize,
-    "jam": jam,
-    "memory": plan_memory,
-    "vectorize": vectorize,
+    "vectorize": vectorize,  # late, so that the others see only scalar code
+    "memory": plan_memory,  # once it is known what is per thread, and what is per lane
 }
+STAGES = ("tile", "simplify", "nests", *_LOOP_STAGES, "c")
+# Each stands for the stage that does its work.
+FORMER_STAGES = {"branches": "vectorize", "unroll": "registers", "flatten": "fuse", "tiling": "runs", "jam": "registers"}
 
-STAGES = ("tile", "simplify", "fuse", *_LOOP_PASSES, "c")
 
-
-def run_passes(function: tile.Function, context: Context) -> Iterator[tuple[str, tile.Function | loops.Function]]:
+def run_stages(function: tile.Function, context: Context) -> Iterator[tuple[str, tile.Function | loops.Function]]:
     """Yields each stage but the last, with the function after it."""
     yield "tile", function
     function = simplify(function)
     verify(function)
     yield "simplify", function
-    lowered = _fuse(function, context)
-    yield "fuse", lowered
-    for name, run in _LOOP_PASSES.items():
+    nests = to_nests(function, place(function.body), context)
+    lowered = replace(nests, body=clean_up(nests.body))
+    for name, run in {"nests": lambda function, _: function, **_LOOP_STAGES}.items():
         lowered = run(lowered, context)
+        if context.verifies:
+            verify_loops(lowered, name)
         yield name, lowered
 
 
 def lower_fully(function: tile.Function, context: Context) -> loops.Function:
-    *_, (_, lowered) = run_passes(function, context)
+    """Stopping at an earlier stage gives C that runs the IR of that stage as it stands."""
+    last = context.last_stage or "memory"
+    lowered = next(result for name, result in run_stages(function, context) if name == last)
     assert isinstance(lowered, loops.Function)
-    return lowered
+    if last == "memory":
+        return lowered
+    return plan_memory(replace(lowered, body=without_lanes(in_given_order(lowered.body))), context)
+
+
+def generate(function: tile.Function, context: Context, *, fenced: bool = False, quotes_again: bool = False) -> Emitted:
+    return emit(lower_fully(function, context), context, fenced=fenced, quotes_again=quotes_again)
+
+
+def text_after(function: tile.Function, stage: str, context: Context) -> str:
+    if stage == "c":
+        return generate(function, context).text
+    wanted = FORMER_STAGES.get(stage, stage)
+    after = next(result for name, result in run_stages(function, context) if name == wanted)
+    return print_function(after) if isinstance(after, tile.Function) else print_loops(after)

@@ -9,7 +9,8 @@ import pytest
 
 import tilec
 from kernels import sample
-from tilec.codegen import generate
+from tilec.context import Context
+from tilec.pipeline import generate
 from tilec.ir.index import Symbol
 from tilec.launch.arguments import classify
 from tilec.launch.builds import Builds
@@ -86,7 +87,7 @@ def assert_agrees(kernel, given, tmp_path):
     call = Call(
         Builds(kernel.name, kernel.definition).get(arguments, Options()), Options(interpret=True), arguments, None
     )
-    emitted = generate(call.function, NEON)
+    emitted = generate(call.function, Context(NEON))
     buffers = [argument for argument in emitted.arguments if argument in call.operands]
     arrays = [call.operands[buffer].array for buffer in buffers]
 

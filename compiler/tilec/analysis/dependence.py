@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tilec.ir import loops
-from tilec.ir.index import Index, Shape, Symbol, at_most, index
+from tilec.ir.index import ZERO, Compound, Index, Shape, Symbol, at_most, index
 from tilec.ir.loop_walks import (
     blocks_of,
     buffers_declared,
@@ -22,7 +22,7 @@ from tilec.ir.loop_walks import (
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Jump
 
-_PAIRS_EXAMINED = 2000
+_PAIRS_EXAMINED = 4000
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,9 @@ def _own_accesses(statement: loops.Statement) -> Iterator[Access]:
             yield Access(node.buffer, node.position, node.position, "read")
     match statement:
         case loops.Store():
-            yield Access(statement.buffer, statement.position, statement.position, statement.combine or "write")
+            at, mode = statement.position, statement.combine or "write"
+            for buffer in (statement.buffer, *([statement.witness.buffer] if statement.witness else [])):
+                yield from (Access(buffer, at, at, how) for how in (("read", "write") if statement.running else [mode]))
         case loops.Call():
             for region in regions_of(statement):
                 yield Access(region.buffer, region.corner, region.last, region.mode)
@@ -83,15 +85,29 @@ class Iterations:
         return any(not at.symbols.isdisjoint(self._own) for at in access.first)
 
     def never_meet(self, writes: Iterable[Access], others: Iterable[Access]) -> bool:
-        pairs = [(write, other) for write in writes for other in others]
-        return len(pairs) <= _PAIRS_EXAMINED and all(self._apart(a, b) and self._apart(b, a) for a, b in pairs)
+        pairs = {pair for write in writes for other in others for pair in ((write, other), (other, write))}
+        return len(pairs) <= _PAIRS_EXAMINED and all(self._apart(a, b) for a, b in pairs)
 
     def _apart(self, now: Access, later: Access) -> bool:
         return any(
-            at_most(now.last[axis] + 1, later.first[axis].substitute(self._later))
-            or at_most(later.last[axis].substitute(self._later) + 1, now.first[axis])
-            for axis in range(now.buffer.rank)
+            at_most(last + 1, start.substitute(self._later)) or at_most(end.substitute(self._later) + 1, first)
+            for first, last, start, end in _spans(now, later)
         )
+
+
+def _spans(a: Access, b: Access) -> Iterator[tuple[Index, Index, Index, Index]]:
+    """Where both start and end on each axis. Axes that one loop walks as one are taken together, by their address."""
+    pairs = list(zip(a.first, b.first, strict=True))
+    is_point = a.first == a.last and b.first == b.last
+    joined = [k for k, pair in enumerate(pairs) if is_point and any(map(_divides, pair))]
+    if len(joined) > 1:
+        here, there = (sum((access.first[k] * a.buffer.strides[k] for k in joined), ZERO) for access in (a, b))
+        yield here, here, there, there
+    yield from zip(a.first, a.last, b.first, b.last, strict=True)
+
+
+def _divides(at: Index) -> bool:
+    return any(isinstance(atom, Compound) and atom.kind == "div" for monomial in at.terms for atom in monomial)
 
 
 @dataclass(frozen=True)
@@ -103,10 +119,10 @@ class Verdict:
     advice: str | None = None
 
 
-def analyse(loop: loops.For) -> Verdict:
+def analyse(loop: loops.For, apart_from: frozenset[Buffer] = frozenset()) -> Verdict:
     if effect := _ordered_effect(loop):
         return Verdict({}, f"{effect} must happen in order", f"move {effect} out of the loop")
-    private = buffers_declared(loop.body)
+    private = buffers_declared(loop.body) | apart_from
     by_buffer: dict[Buffer, list[Access]] = defaultdict(list)
     for access in accesses(loop):
         if access.buffer not in private:

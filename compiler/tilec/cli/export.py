@@ -18,7 +18,7 @@ def export(program: Program, output: Folder, values: Values = None, name: Name =
     """Write a kernel as C that needs no Python. The values give the dtypes, ranks and constants; sizes stay dynamic."""
     from tilec.codegen.standalone import standalone
     from tilec.formats.whole_files import write_into
-    from tilec.kernel import staged_call
+    from tilec.kernel import exported_function
     from tilec.launch.options import Options
     from tilec.tools.exports import check_room
     from tilec.tools.subjects import find_subject
@@ -27,7 +27,7 @@ def export(program: Program, output: Folder, values: Values = None, name: Name =
     from tilec_runtime.targets import resolve_target
 
     chosen, subject = resolve_target(target, runnable=False), find_subject(program)
-    function, _ = staged_call(subject.kernel, subject.first_arguments(parse_assignments(values or [])), any_sizes=True)
+    function = exported_function(subject.kernel, subject.first_arguments(parse_assignments(values or [])))
     exported = standalone(function, chosen, Options().tiles_for(function.signature, chosen), name)
     cautions = check_room(output, exported)
     runtime = (path for path in INCLUDE_DIR.rglob("*.[ch]") if path.stem != "launch")

@@ -28,6 +28,15 @@ def is_variable(buffer: Buffer) -> bool:
     return not buffer.rank and buffer.role != "result"
 
 
+def _is_plain(buffer: Buffer, lanes: loops.Lanes | None) -> bool:
+    """Whether a subscript in C does the access."""
+    return buffer.vector or (lanes is None and buffer.dtype not in (FP16, BF16, BOOL))
+
+
+def element_type(buffer: Buffer) -> str:
+    return variable_type(buffer) if buffer.vector else buffer.dtype.c_type
+
+
 def literal(number: float, dtype: DType) -> str:
     if dtype is BOOL:
         return "true" if number else "false"
@@ -80,9 +89,8 @@ class Expressions:
                 return self.index(expression.index)
             case loops.Load():
                 return self._load(expression)
-        op = "mul" if expression.op == "product" else expression.op
         arguments = ", ".join(map(self.expression, expression.operands))
-        return f"{'v' * expression.vector}{expression.on.short}_{op}({arguments})"
+        return f"{'v' * expression.vector}{expression.on.short}_{expression.op}({arguments})"
 
     def condition(self, expression: loops.Expression) -> str:
         """Comparisons of indices read better as operators."""
@@ -100,7 +108,7 @@ class Expressions:
         buffer, lanes = load.buffer, load.lanes
         if is_variable(buffer):
             return self._names[buffer]
-        if lanes is None and buffer.dtype not in (FP16, BF16, BOOL):
+        if _is_plain(buffer, lanes):
             return f"{self._names[buffer]}[{self.index(buffer.address(load.position))}]"
         return self._access("load", buffer, load.position, lanes)
 
@@ -108,8 +116,8 @@ class Expressions:
         buffer, value = store.buffer, store.value
         if store.combine:
             current = loops.Load(buffer, store.position, store.lanes)
-            value = loops.folded(store.combine, current, value, vector=buffer.vector or store.lanes is not None)
-        if is_variable(buffer) or (store.lanes is None and buffer.dtype not in (FP16, BF16, BOOL)):
+            value = loops.folded(store, current, vector=buffer.vector or store.lanes is not None)
+        if is_variable(buffer) or _is_plain(buffer, store.lanes):
             return f"{self._load(loops.Load(buffer, store.position))} = {self.expression(value)}"
         return self._access("store", buffer, store.position, store.lanes, self.expression(value))
 
@@ -124,6 +132,13 @@ class Expressions:
             elif lanes.count:
                 name, arguments = f"{name}_n", [*arguments, count]
         return f"{name}({', '.join(arguments)})"
+
+    def turn(self, turn: loops.Turn) -> str:
+        assert turn.lanes is not None
+        columns, memory = [self._names[turn.columns]], [self.pointer(turn.buffer, turn.position), self.index(turn.lanes.stride)]
+        counts = [self.index(turn.count), self.index(turn.lanes.count) if turn.lanes.count else "TC_LANES"]
+        arguments = [*memory, *columns, *counts] if turn.stores else [*columns, *memory, *counts]
+        return f"v{'store' if turn.stores else 'load'}_{turn.buffer.dtype.short}_turned({', '.join(arguments)})"
 
     def argument(self, argument: Index | loops.Region) -> str:
         if isinstance(argument, Index):

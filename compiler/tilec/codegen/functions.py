@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 from pathlib import PurePath
 
-from tilec.codegen.expressions import Expressions, is_variable, variable_type
+from tilec.codegen.expressions import Expressions, element_type, is_variable, variable_type
 from tilec.codegen.text import Names, comment, identifier, string
 from tilec.diagnostics import Source, Span
 from tilec.ir import loops
@@ -16,33 +16,16 @@ from tilec.ir.loop_walks import (
     buffers_declared,
     buffers_used,
     indices_used,
+    is_innermost,
     symbols_defined,
     walk,
 )
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import Jump, Signature
+from tilec.ir.tile import Jump, arguments_of
 
 Argument = Buffer | Symbol
 _INDENT = "    "
 _WIDTH = 120
-
-
-def arguments_of(signature: Signature) -> tuple[Argument, ...]:
-    """Each tensor is followed by those of its sizes and strides that are not known yet."""
-    found: dict[Argument, None] = {}
-    buffers = [buffer for result in signature.results for buffer in (result.buffer, *(result.valid or ()))]
-    for parameter in signature.parameters:
-        found[parameter.symbol or parameter.buffer] = None
-        found |= dict.fromkeys(_layout_symbols(parameter.buffer))
-    for buffer in buffers:
-        found |= dict.fromkeys([buffer, *_layout_symbols(buffer)])
-    found |= dict.fromkeys([signature.rank] if signature.rank else [])
-    return tuple(argument for argument in found if argument not in dict(signature.derived))
-
-
-def _layout_symbols(buffer: Buffer) -> Iterator[Symbol]:
-    for size in buffer.shape + buffer.strides:
-        yield from sorted(size.symbols, key=lambda symbol: symbol.key)
 
 
 def wrapped(head: str, items: Iterable[str], tail: str) -> list[str]:
@@ -83,7 +66,7 @@ class Functions:
         if is_variable(thing):
             return f"{variable_type(thing)} {self.names[thing]}"
         read_only = thing.role == "parameter" and thing not in self._function.signature.written
-        return f"{'const ' * read_only}{thing.dtype.c_type} *{self.names[thing]}"
+        return f"{'const ' * read_only}{element_type(thing)} *{self.names[thing]}"
 
     def derived_sizes(self) -> Iterator[str]:
         for symbol, size in self._function.signature.derived:
@@ -97,7 +80,7 @@ class Functions:
             yield f"int64_t {total} = 0;"
             for slot in slots:
                 sizes = dict.fromkeys(
-                    f"TC_BYTES({tenant.dtype.size}, {', '.join(map(self._c.index, tenant.shape))})"
+                    f"TC_BYTES({_element_bytes(tenant)}, {', '.join(map(self._c.index, tenant.shape))})"
                     for tenant in slot.tenants
                 )
                 largest, *others = sizes
@@ -147,12 +130,14 @@ class Functions:
         match statement:
             case loops.Alloc(buffer) if is_variable(buffer):
                 yield self._variable(buffer, "{0}" if buffer.vector else "0")
+            case loops.Alloc(buffer, _, None):
+                yield f"{element_type(buffer)} {names.declare(buffer, buffer.name)}[{c.index(buffer.size)}];"
             case loops.Alloc(buffer, _, offset):
                 base = "own_scratch" if offset in self._thread_slots else "scratch"
                 names.declare(buffer, buffer.name)
-                yield f"{self.declaration(buffer)} = ({buffer.dtype.c_type} *)({base} + {names[offset]});"
+                yield f"{self.declaration(buffer)} = ({element_type(buffer)} *)({base} + {names[offset]});"
                 if self._fenced:
-                    yield f"tc_fence_in({names[buffer]}, {buffer.dtype.size} * {c.factor(product(buffer.shape))});"
+                    yield f"tc_fence_in({names[buffer]}, {_element_bytes(buffer)} * {c.factor(product(buffer.shape))});"
             case loops.Alias(buffer, choice, first, rest):
                 names.declare(buffer, buffer.name)
                 one, other = (c.pointer(window.buffer, window.offsets) for window in (first, rest))
@@ -160,6 +145,8 @@ class Functions:
                 yield f"{self.declaration(buffer)} = {chosen};"
             case loops.Store():
                 yield f"{c.store(statement)};"
+            case loops.Turn():
+                yield f"{c.turn(statement)};"
             case loops.Prefetch(buffer, position, for_writing):
                 yield f"tc_prefetch{'_write' * for_writing}({c.pointer(buffer, position)});"
             case loops.Let(symbol, value):
@@ -198,7 +185,7 @@ class Functions:
         with self.names.scope():
             name = self.names.declare(loop.variable, loop.variable.name)
             advance = f"{name}++" if loop.step == ONE else f"{name} += {step}"
-            may_run_long = loop.origin == "author" or (loop.origin == "blocks" and _calls_routines(loop))
+            may_run_long = _calls_routines(loop) or (loop.by_author and (loop.may_be_endless or not is_innermost(loop)))
             body = self._braced(loop.body, *["TC_POLL(tc);"] * may_run_long)
         return [f"for (int64_t {name} = {start}; {name} < {stop}; {advance}) {{", *body, "}"]
 
@@ -246,6 +233,10 @@ def _initializes(store: loops.Statement | None, alloc: loops.Alloc) -> bool:
     if not (isinstance(store, loops.Store) and store.buffer is alloc.buffer and is_variable(alloc.buffer)):
         return False
     return not store.combine and list(buffers_used(store)).count(alloc.buffer) == 1
+
+
+def _element_bytes(buffer: Buffer) -> str:
+    return f"sizeof({element_type(buffer)})" if buffer.vector else str(buffer.dtype.size)
 
 
 def _calls_routines(loop: loops.For) -> bool:

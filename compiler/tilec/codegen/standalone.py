@@ -14,7 +14,6 @@ from tilec.ir import tile
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import ZERO, Symbol
 from tilec.ir.loop_walks import libraries_of
-from tilec.pipeline import lower_fully
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.targets import Target
 

@@ -93,7 +93,8 @@ def _strides(name: str, shape: Shape, unit_stride: bool) -> Shape:
     def stride(axis: int) -> Index:
         if axis == len(shape) - 1 and unit_stride:
             return ONE
-        return ZERO if shape[axis] == 1 else index(Symbol(f"{name}_stride{axis}", at_launch=True))
+        guess = 1024 ** (len(shape) - 1 - axis) * (1 if unit_stride else 8)
+        return ZERO if shape[axis] == 1 else index(Symbol(f"{name}_stride{axis}", at_launch=True, typical=guess))
 
     return tuple(map(stride, range(len(shape))))
 

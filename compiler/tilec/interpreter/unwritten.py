@@ -70,7 +70,7 @@ class Unwritten:
                 return np.maximum(test, np.where(box(self._values[value.operands[0]], valid), a, b))
             case "elementwise", _:
                 return reduce(np.maximum, (box(operand, valid) for operand in marks))
-            case "reduce", _:
+            case "reduce" | "position", _:
                 return marks[0].max(attributes["axes"], initial=0)
             case "gather", _:
                 return value.op.meaning(valid, value.dtype, marks[0], self._values[value.operands[1]], **attributes)

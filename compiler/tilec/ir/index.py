@@ -21,13 +21,14 @@ _remembered = lru_cache(maxsize=8192)  # passes ask the same few questions over 
 
 
 class Symbol:
-    """An unknown integer in [lower, upper]. One that is known at launch may size memory."""
+    """An unknown integer in [lower, upper]. One that is known at launch may size memory. `typical` is only a guess."""
 
     size = 1
 
     def __init__(
-        self, name: str, lower: IndexLike | None = None, upper: IndexLike | None = None, *, at_launch: bool = False
+        self, name: str, lower: IndexLike | None = None, upper: IndexLike | None = None, *, at_launch: bool = False, typical: IndexLike | None = None
     ) -> None:
+        self.typical = None if typical is None else index(typical)
         self.name = name
         self.lower = None if lower is None else index(lower)
         self.upper = None if upper is None else index(upper)
@@ -322,7 +323,7 @@ def counter(name: str, stop: Index, start: Index = ZERO) -> Symbol:
     atom = stop.atom
     if isinstance(atom, Compound) and atom.kind == "max":
         stop = maximum(*([arg for arg in atom.args if not at_most(arg, start)] or [stop]))
-    return Symbol(name, start, stop - 1)
+    return Symbol(name, start, stop - 1, typical=start)
 
 
 def ceiling(value: Index) -> int | None:

@@ -7,12 +7,18 @@ from collections.abc import Iterator
 from tilec.ir import loops
 from tilec.ir.index import Compound, Index, Symbol
 from tilec.ir.memory import Buffer, Window
+from tilec.ir.nests import Axis, Nest, Walk
 from tilec.ir.tile import Jump
 
 
 def print_loops(function: loops.Function) -> str:
     lines = [f"kernel {function.signature.name}:", *_Printer().block(function.body)]
     return "".join(f"{line}\n" for line in lines)
+
+
+def _spelt(walk: Walk) -> str:
+    parts = {f"in tiles of {walk.tile}": walk.tile, f"by {walk.vectors} x lanes": walk.vectors, f"{walk.copies} at a time": walk.copies > 1}
+    return "".join(f" {text}" for text, applies in parts.items() if applies)
 
 
 class _Printer:
@@ -37,7 +43,10 @@ class _Printer:
                 return self.show(thing.index)
             case loops.Apply():
                 return f"{'v' * thing.vector}{thing.on.short}.{thing.op}({self.show(thing.operands)})"
-            case loops.Load() | loops.Store() | loops.Prefetch():
+            case Axis():
+                blocks = f" by {self.show(thing.grain)}" if thing.grain not in (None, 1) else ""
+                return f"{thing.kind} {self.show(thing.variable)} in range({self.show((thing.start, thing.stop))}){blocks}"
+            case loops.Load() | loops.Store() | loops.Prefetch() | loops.Turn():
                 place = self.show(thing.buffer) + (f"[{self.show(thing.position)}]" if thing.position else "")
                 return place + self._lanes(getattr(thing, "lanes", None))
             case loops.Region():
@@ -63,12 +72,20 @@ class _Printer:
         show = self.show
         match statement:
             case loops.Alloc(buffer, _, offset):
-                shape = f"[{show(buffer.shape)}]" if buffer.rank else " vector" * buffer.vector
+                shape = f"[{show(buffer.shape)}]" * bool(buffer.rank) + " vector" * buffer.vector
                 yield f"alloc {show(buffer)}: {buffer.dtype}{shape}{f' in {show(offset)}' if offset else ''}"
             case loops.Alias(buffer, choice, first, rest):
                 yield f"alias {show(buffer)} = {show(first)} if {show(choice)} == 0 else {show(rest)}"
             case loops.Store():
-                yield f"{show(statement)} {statement.combine or ''}= {show(statement.value)}"
+                how = f"{'running ' * statement.running}{'fused ' * statement.fused}{statement.combine or ''}"
+                seen = statement.witness and f", noting {show(statement.witness.value)} in {show(statement.witness.buffer)}"
+                yield f"{show(statement)} {how}= {show(statement.value)}{seen or ''}"
+            case loops.Turn(columns, count=count, stores=stores):
+                yield f"turn {show(count)} of {show(columns)} {'into' if stores else 'from'} {show(statement)}"
+            case Nest(axes, body, _, rule):
+                folding = f", {rule.combine} in {rule.dtype}, storing the {rule.stores}" if rule else ""
+                yield f"{'product' if statement.product else 'nest'} {show(axes)}{folding}:"
+                yield from self.block(body)
             case loops.Prefetch():
                 yield f"prefetch {show(statement)}"
             case loops.Let(symbol, value):
@@ -82,13 +99,13 @@ class _Printer:
             case loops.Collective(kind, combine, _, source, result):
                 yield f"{show(result)} = {kind}({show(source)}, {combine})"
             case loops.For(variable, start, stop, step, body):
-                yield f"for {show(variable)} in range({show((start, stop, step))}):"
+                yield f"for {show(variable)} in range({show((start, stop, step))}){_spelt(statement.walk)}:"
                 yield from self.block(body)
             case loops.Parallel(variables, counts, _, body):
                 yield f"parallel {show(variables)} in grid({show(counts)}):"
                 yield from self.block(body)
             case loops.If(condition, body, _, otherwise):
-                yield f"if {show(condition)}:"
+                yield f"if {show(condition)}{' in any lane' * statement.in_any_lane}:"
                 yield from self.block(body)
                 if otherwise:
                     yield "else:"

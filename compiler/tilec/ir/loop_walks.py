@@ -10,11 +10,12 @@ from tilec.ir import loops
 from tilec.ir.index import Index, Shape, Symbol, index
 from tilec.ir.loops import Block, Expression, Statement
 from tilec.ir.memory import Buffer
+from tilec.ir.nests import Axis, Nest
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
     match statement:
-        case loops.For() | loops.Parallel() | loops.Forever():
+        case loops.For() | loops.Parallel() | loops.Forever() | Nest():
             return (statement.body,)
         case loops.If():
             return (statement.body, statement.otherwise)
@@ -23,7 +24,7 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
 
 def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
     match statement:
-        case loops.For() | loops.Parallel() | loops.Forever():
+        case loops.For() | loops.Parallel() | loops.Forever() | Nest():
             return replace(statement, body=change(statement.body))
         case loops.If():
             return replace(statement, body=change(statement.body), otherwise=change(statement.otherwise))
@@ -38,11 +39,13 @@ def walk(block: Iterable[Statement]) -> Iterator[Statement]:
 
 
 def is_innermost(loop: loops.For) -> bool:
-    return not any(isinstance(s, loops.For | loops.Forever | loops.Call) for s in walk(loop.body))
+    return not any(isinstance(s, loops.For | loops.Forever | loops.Call | Nest) for s in walk(loop.body))
 
 
 def expressions_of(statement: Statement) -> tuple[Expression, ...]:
     match statement:
+        case loops.Store(witness=loops.Witness() as witness):
+            return (statement.value, witness.value)
         case loops.Store() | loops.Let():
             return (statement.value,)
         case loops.Check():
@@ -52,6 +55,27 @@ def expressions_of(statement: Statement) -> tuple[Expression, ...]:
         case loops.If():
             return (statement.condition,)
     return ()
+
+
+def map_expressions(statement: Statement, change: Callable[[Expression], Expression]) -> Statement:
+    """Those of the statement itself, not of its body."""
+    match statement:
+        case loops.Store(witness=loops.Witness(buffer, value)):
+            return replace(statement, value=change(statement.value), witness=loops.Witness(buffer, change(value)))
+        case loops.Store() | loops.Let():
+            return replace(statement, value=change(statement.value))
+        case loops.Check():
+            return replace(statement, condition=change(statement.condition), values=tuple(map(change, statement.values)))
+        case loops.Print():
+            return replace(statement, values=tuple(map(change, statement.values)))
+        case loops.If():
+            return replace(statement, condition=change(statement.condition))
+    return statement
+
+
+def places_of(statement: Statement) -> list[loops.Load | loops.Store]:
+    """Its loads, and then its store."""
+    return [node for node in (*nodes(expressions_of(statement)), statement) if isinstance(node, loops.Load | loops.Store)]
 
 
 def nodes(expressions: Iterable[Expression]) -> Iterator[Expression]:
@@ -75,6 +99,8 @@ def buffers_used(statement: Statement) -> Iterator[Buffer]:
     """By the statement itself, not by its body."""
     yield from (node.buffer for node in nodes(expressions_of(statement)) if isinstance(node, loops.Load))
     match statement:
+        case loops.Store(witness=loops.Witness(buffer)) | loops.Turn(columns=buffer):
+            yield from (statement.buffer, buffer)
         case loops.Store() | loops.Prefetch():
             yield statement.buffer
         case loops.Alias():
@@ -91,8 +117,9 @@ def indices_used(statement: Statement) -> Iterator[Index]:
         match node:
             case loops.IndexValue():
                 yield node.index
-            case loops.Load() | loops.Store():
+            case loops.Load() | loops.Store() | loops.Turn():
                 yield node.buffer.address(node.position)
+                yield from [node.count] if isinstance(node, loops.Turn) else ()
                 if node.lanes:
                     yield from (node.lanes.stride, node.lanes.count or node.lanes.stride)
             case loops.Prefetch():
@@ -103,6 +130,8 @@ def indices_used(statement: Statement) -> Iterator[Index]:
                 yield index(node.offset)
             case loops.For():
                 yield from (node.start, node.stop, node.step)
+            case Nest():
+                yield from (bound for axis in node.axes for bound in (axis.start, axis.stop, axis.grain or axis.stop))
             case loops.Parallel():
                 yield from (*node.counts, node.work)
             case loops.Collective():
@@ -115,6 +144,14 @@ def indices_used(statement: Statement) -> Iterator[Index]:
                         yield from (argument.buffer.address(argument.corner), *argument.strides)
 
 
+def symbols_mentioned(statement: Statement) -> set[Symbol]:
+    """Also those that cancel in an address, or only bound a new symbol."""
+    indices = [*indices_used(statement), *(at for place in places_of(statement) for at in place.position)]
+    if isinstance(statement, loops.Let):
+        indices += filter(None, (statement.symbol.lower, statement.symbol.upper))
+    return {symbol for at in indices for symbol in at.symbols}
+
+
 def symbols_defined(block: Iterable[Statement]) -> list[Symbol]:
     defined: list[Symbol] = []
     for statement in walk(block):
@@ -125,6 +162,8 @@ def symbols_defined(block: Iterable[Statement]) -> list[Symbol]:
                 defined.append(statement.variable)
             case loops.Parallel():
                 defined += statement.variables
+            case Nest():
+                defined += [axis.variable for axis in statement.axes]
     return defined
 
 
@@ -134,26 +173,26 @@ def buffers_declared(block: Iterable[Statement]) -> set[Buffer]:
 
 def renamed(symbol: Symbol, values: Mapping[Symbol, Index]) -> Symbol:
     """A new symbol with the same name and, after the substitution, the same bounds."""
-    lower, upper = (bound and bound.substitute(values) for bound in (symbol.lower, symbol.upper))
-    return Symbol(symbol.name, lower, upper)
+    lower, upper, typical = (at and at.substitute(values) for at in (symbol.lower, symbol.upper, symbol.typical))
+    return Symbol(symbol.name, lower, upper, typical=typical)
 
 
 Relocation = Callable[[Shape], tuple[Buffer, Shape]]
 
 
 class Rewriter:
-    """Substitutes symbols, and sends the accesses of some buffers elsewhere. It works before vectorization."""
+    """Substitutes symbols, and sends the accesses of some buffers elsewhere. `fresh` renames all that is defined."""
 
     def __init__(
-        self, values: Mapping[Symbol, Index] | None = None, moves: Mapping[Buffer, Relocation] | None = None
+        self, values: Mapping[Symbol, Index] | None = None, moves: Mapping[Buffer, Relocation] | None = None, *, fresh: bool = False
     ) -> None:
-        self._values, self._moves = dict(values or {}), moves or {}
+        self._values, self._moves, self._fresh = dict(values or {}), moves or {}, fresh
 
     def block(self, block: Iterable[Statement]) -> Block:
         return tuple(map(self._statement, block))
 
     def _all(self, indices: Shape) -> Shape:
-        return tuple(item.substitute(self._values) for item in indices)
+        return tuple([item.substitute(self._values) for item in indices]) if self._values else indices
 
     def _place(self, buffer: Buffer, position: Shape) -> tuple[Buffer, Shape]:
         position = self._all(position)
@@ -161,61 +200,78 @@ class Rewriter:
 
     def _defined(self, symbol: Symbol) -> Symbol:
         """Bounds may mention only older symbols, so one whose bounds change is made anew."""
-        if not any(bound.symbols & self._values.keys() for bound in (symbol.lower, symbol.upper) if bound):
+        if not (self._fresh or any(b.symbols & self._values.keys() for b in (symbol.lower, symbol.upper) if b)):
             return symbol
         fresh = renamed(symbol, self._values)
         self._values[symbol] = index(fresh)
         return fresh
+
+    def _lanes(self, lanes: loops.Lanes | None) -> loops.Lanes | None:
+        if lanes is None:
+            return None
+        stride, count = lanes.stride.substitute(self._values), lanes.count and lanes.count.substitute(self._values)
+        return loops.Lanes(stride, count, lanes.offsets and self.expression(lanes.offsets))
 
     def expression(self, expression: Expression) -> Expression:
         match expression:
             case loops.IndexValue():
                 return loops.IndexValue(expression.index.substitute(self._values))
             case loops.Load():
-                return loops.Load(*self._place(expression.buffer, expression.position))
+                return loops.Load(*self._place(expression.buffer, expression.position), self._lanes(expression.lanes))
             case loops.Apply():
-                return replace(expression, operands=tuple(map(self.expression, expression.operands)))
+                return expression.of(tuple(map(self.expression, expression.operands)))
         return expression
 
     def _argument(self, argument: Index | loops.Region) -> Index | loops.Region:
         if isinstance(argument, Index):
             return argument.substitute(self._values)
         buffer, corner = self._place(argument.buffer, argument.corner)
-        _, last = self._place(argument.buffer, argument.last)
-        extents = tuple(end - start + 1 for start, end in zip(corner, last, strict=True))
-        steps = tuple(self._place(argument.buffer, step)[1] for step in argument.steps)
+
+        def from_corner(offset: Shape) -> Shape:
+            _, moved = self._place(argument.buffer, tuple(map(Index.__add__, argument.corner, offset)))
+            return tuple(map(Index.__sub__, moved, corner))
+
+        extents = tuple(reach + 1 for reach in from_corner(tuple(extent - 1 for extent in argument.extents)))
         depth = argument.packed_depth and argument.packed_depth.substitute(self._values)
-        return loops.Region(buffer, corner, extents, argument.mode, steps, depth)
+        return loops.Region(buffer, corner, extents, argument.mode, tuple(map(from_corner, argument.steps)), depth)
+
+    def _axis(self, axis: Axis) -> Axis:
+        start, stop = self._all((axis.start, axis.stop))
+        grain = axis.grain and axis.grain.substitute(self._values)
+        return replace(axis, variable=self._defined(axis.variable), start=start, stop=stop, grain=grain)
 
     def _statement(self, statement: Statement) -> Statement:
+        statement = map_expressions(statement, self.expression)
         changes: dict[str, Any] = {}
-        if isinstance(statement, loops.Store | loops.Prefetch):
-            changes["buffer"], changes["position"] = self._place(statement.buffer, statement.position)
-        if isinstance(statement, loops.Store | loops.Let):
-            changes["value"] = self.expression(statement.value)
-        if isinstance(statement, loops.Check | loops.If):
-            changes["condition"] = self.expression(statement.condition)
         match statement:
-            case loops.Alloc(buffer):
+            case loops.Store(buffer, position) | loops.Prefetch(buffer, position) | loops.Turn(_, buffer, position):
+                changes["buffer"], changes["position"] = self._place(buffer, position)
+                if not isinstance(statement, loops.Prefetch) and statement.lanes:
+                    changes["lanes"] = self._lanes(statement.lanes)
+                if isinstance(statement, loops.Store) and (witness := statement.witness):
+                    changes["witness"] = replace(witness, buffer=self._place(witness.buffer, position)[0])
+                if isinstance(statement, loops.Turn):
+                    changes["count"] = statement.count.substitute(self._values)
+            case loops.Alloc(buffer) if buffer in self._moves:
                 changes["buffer"], _ = self._place(buffer, buffer.shape)
-            case loops.Check() | loops.Print():
-                changes["values"] = tuple(map(self.expression, statement.values))
             case loops.Let():
                 changes["symbol"] = self._defined(statement.symbol)
             case loops.Call():
                 changes["arguments"] = tuple(map(self._argument, statement.arguments))
                 changes["work"] = statement.work.substitute(self._values)
             case loops.For():
-                bounds = self._all((statement.start, statement.stop, statement.step))
-                changes |= dict(zip(("start", "stop", "step"), bounds, strict=True))
+                changes["start"], changes["stop"], changes["step"] = self._all((statement.start, statement.stop, statement.step))
                 changes["variable"] = self._defined(statement.variable)
-        return map_blocks(replace(statement, **changes), self.block)
+            case Nest():
+                changes["axes"] = tuple(map(self._axis, statement.axes))
+        return map_blocks(replace(statement, **changes) if changes else statement, self.block)
 
 
-def cloned(block: Block) -> Block:
-    """A copy with buffers of its own, as each may be declared only once."""
+def cloned(block: Block, values: Mapping[Symbol, Index] | None = None) -> Block:
+    """A copy with buffers and symbols of its own, which can stand beside the original."""
 
     def into(copy: Buffer) -> Relocation:
         return lambda position: (copy, position)
 
-    return Rewriter(moves={buffer: into(replace(buffer)) for buffer in buffers_declared(block)}).block(block)
+    moves = {buffer: into(replace(buffer)) for buffer in buffers_declared(block)}
+    return Rewriter(values, moves, fresh=True).block(block)

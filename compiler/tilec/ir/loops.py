@@ -5,13 +5,14 @@ Expressions are pure and have a lane type: fp32, fp64, int32, int64 or bool. A b
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tilec.diagnostics import Span
 from tilec.ir.dtypes import BOOL, INT64, DType, Number
 from tilec.ir.index import ONE, Index, Shape, Symbol, ceildiv, maximum
 from tilec.ir.memory import Buffer, Window
+from tilec.ir.nests import Nest, Walk
 from tilec.ir.tile import Jump, Signature
 
 
@@ -58,6 +59,22 @@ class Apply:
     cost: int = 1
     vector: bool = False
 
+    def of(self, operands: tuple[Expression, ...]) -> Apply:
+        """The same op on other operands."""
+        return self if operands == self.operands else replace(self, operands=operands)
+
+
+@dataclass(frozen=True, eq=False)
+class Convert(Apply):
+    """From one lane type to another."""
+
+
+@dataclass(frozen=True, eq=False)
+class Narrow(Apply):
+    """Rounds or wraps to a dtype that travels in wider lanes."""
+
+    to: DType = BOOL
+
 
 Expression = Const | IndexValue | Load | Apply
 
@@ -67,11 +84,11 @@ def apply(op: str, *operands: Expression, vector: bool = False) -> Apply:
     return Apply(op, operands, operands[-1].dtype, operands[-1].dtype, vector=vector)
 
 
-def folded(combine: str, total: Expression, term: Expression, *, vector: bool = False) -> Apply:
-    """A term whose op is "product" is a multiplication that may be added without being rounded first."""
-    if isinstance(term, Apply) and term.op == "product":
-        return apply("fma", *term.operands, total, vector=vector)
-    return apply(combine, total, term, vector=vector)
+def folded(fold: Store, total: Expression, *, vector: bool = False) -> Apply:
+    """The total, with the store's value folded in."""
+    if fold.fused and isinstance(fold.value, Apply) and fold.value.op == "mul":
+        return apply("fma", *fold.value.operands, total, vector=vector)
+    return apply(fold.combine or "", total, fold.value, vector=vector)
 
 
 def compare(op: str, a: Expression, b: Expression) -> Apply:
@@ -83,7 +100,12 @@ def less(a: Index, b: Index) -> Apply:
 
 
 def change_lane(operand: Expression, lane: DType) -> Expression:
-    return operand if operand.dtype is lane else Apply(f"from_{operand.dtype.short}", (operand,), lane, lane)
+    return operand if operand.dtype is lane else Convert(f"from_{operand.dtype.short}", (operand,), lane, lane)
+
+
+def narrowed(operand: Expression, dtype: DType) -> Expression:
+    op = f"{'round' if dtype.kind == 'float' else 'wrap'}_{dtype.short}"
+    return operand if dtype.lane is dtype else Narrow(op, (operand,), dtype.lane, dtype.lane, to=dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,14 +129,42 @@ class Alias:
 
 
 @dataclass(frozen=True, eq=False)
+class Witness:
+    """Where a maximum or a minimum keeps the `value` that came with the first term to reach it."""
+
+    buffer: Buffer
+    value: Expression
+
+
+@dataclass(frozen=True, eq=False)
 class Store:
-    """With `combine`, folds the value into what is there. The order of such folds is the compiler's to choose."""
+    """With `combine`, folds the value into what is there. The order of such folds is the compiler's to choose.
+
+    With `fused`, a value that is a multiplication need not be rounded first. With `running`, the statements that
+    follow read the total so far.
+    """
 
     buffer: Buffer
     position: Shape
     value: Expression
     span: Span
     combine: str | None = None
+    lanes: Lanes | None = None
+    fused: bool = False
+    running: bool = False
+    witness: Witness | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Turn:
+    """Copies `count` neighbouring elements from `position` on into `columns`, or back if it `stores`."""
+
+    columns: Buffer
+    buffer: Buffer
+    position: Shape
+    count: Index
+    stores: bool
+    span: Span
     lanes: Lanes | None = None
 
 
@@ -203,7 +253,7 @@ class Collective:
 
 @dataclass(frozen=True, eq=False)
 class For:
-    """`origin` says who made the loop: the author, an op for an axis or for an ordered walk, or a blocking."""
+    """`promised` is the author's `parallel=True`."""
 
     variable: Symbol
     start: Index
@@ -211,9 +261,15 @@ class For:
     step: Index
     body: Block
     span: Span
-    origin: Literal["author", "axis", "ordered", "blocks", "vector"] = "axis"
-    tile: int | None = None
+    walk: Walk = field(default_factory=Walk)
     promised: bool = False
+    by_author: bool = False
+
+    @property
+    def may_be_endless(self) -> bool:
+        """Whether something other than the size of memory bounds it."""
+        is_unbounded = any(symbol.lower is None for symbol in self.stop.symbols | self.start.symbols)
+        return is_unbounded or any(factor >> 32 > 0 for factor in self.stop.terms.values())
 
     @property
     def trips(self) -> Index:
@@ -233,10 +289,13 @@ class Parallel:
 
 @dataclass(frozen=True, eq=False)
 class If:
+    """In a loop with lanes, one that is taken `in_any_lane` is taken by all of them."""
+
     condition: Expression
     body: Block
     span: Span
     otherwise: Block = ()
+    in_any_lane: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -245,9 +304,9 @@ class Forever:
     span: Span
 
 
-Statement = (
-    Alloc | Alias | Store | Prefetch | Let | Check | Print | Call | Collective | For | Parallel | If | Forever | Jump
-)
+AnyNest = Nest["Block"]
+Simple = Alloc | Alias | Store | Turn | Prefetch | Let | Check | Print | Call | Collective | Jump
+Statement = Simple | For | Parallel | If | Forever | AnyNest
 Block = tuple[Statement, ...]
 
 

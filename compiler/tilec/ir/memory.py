@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 from tilec.ir.dtypes import DType
@@ -14,7 +15,8 @@ from tilec.ir.index import ZERO, Index, Shape, Symbol, product
 class Buffer:
     """A parameter, a result, a tensor that the author made, a carried variable, or a temporary of ours.
 
-    One of rank 0 is a C variable. It is dense unless it has `given_strides`. Once the passes begin, it never changes.
+    One of rank 0 is a C variable. It is dense unless it has `given_strides`. Each element of a `vector` one has lanes.
+    Once the passes begin, it never changes.
     """
 
     name: str
@@ -32,16 +34,29 @@ class Buffer:
         return len(self.shape)
 
     @property
+    def size(self) -> Index:
+        return product(self.shape)
+
+    @property
     def strides(self) -> Shape:
         """In elements."""
-        return self.given_strides or tuple(product(self.shape[axis + 1 :]) for axis in range(self.rank))
+        return self.given_strides or _dense(self.shape)
 
     @property
     def is_argument(self) -> bool:
         return self.role in ("parameter", "result")
 
-    def address(self, position: Sequence[Index]) -> Index:
-        return sum((at * stride for at, stride in zip(position, self.strides, strict=True)), ZERO)
+    def address(self, position: Shape) -> Index:
+        return _address(self.given_strides, self.shape, position)
+
+
+@lru_cache(maxsize=8192)
+def _address(strides: Shape | None, shape: Shape, position: Shape) -> Index:
+    return sum((at * stride for at, stride in zip(position, strides or _dense(shape), strict=True)), ZERO)
+
+
+def _dense(shape: Shape) -> Shape:
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Op:
     """
 
     name: str
-    kind: Literal["leaf", "elementwise", "layout", "gather", "pieces", "reduce", "scan", "sort", "product"]
+    kind: Literal["leaf", "elementwise", "layout", "gather", "pieces", "reduce", "position", "scan", "sort", "product"]
     meaning: Callable[..., Any] = field(repr=False)
     cost: int = 0
     source: Callable[[Value, Shape], Shape] | None = field(default=None, repr=False)
@@ -245,6 +245,22 @@ class Signature:
 class Function:
     signature: Signature
     body: Block
+
+
+def arguments_of(signature: Signature) -> tuple[Buffer | Symbol, ...]:
+    """Those of the C function. Each tensor is followed by those of its sizes and strides that are not known yet."""
+    found: dict[Buffer | Symbol, None] = {}
+    for parameter in signature.parameters:
+        found |= dict.fromkeys([parameter.symbol or parameter.buffer, *_layout_symbols(parameter.buffer)])
+    for buffer in (buffer for result in signature.results for buffer in (result.buffer, *(result.valid or ()))):
+        found |= dict.fromkeys([buffer, *_layout_symbols(buffer)])
+    found |= dict.fromkeys([signature.rank] if signature.rank else [])
+    return tuple(argument for argument in found if argument not in dict(signature.derived))
+
+
+def _layout_symbols(buffer: Buffer) -> Iterator[Symbol]:
+    for size in buffer.shape + buffer.strides:
+        yield from sorted(size.symbols, key=lambda symbol: symbol.key)
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:

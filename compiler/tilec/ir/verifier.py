@@ -125,7 +125,7 @@ class _Verifier:
             self._elementwise(value)
         elif value.op.kind in ("layout", "gather", "reduce"):
             require(value.operands[0].dtype.held is value.dtype.held, f"`{name}` changes the dtype")
-        if value.op.kind == "reduce":
+        if value.op.kind in ("reduce", "position"):
             require(
                 value.rank + len(value.attributes["axes"]) == value.operands[0].rank, "a reduction has a wrong rank"
             )

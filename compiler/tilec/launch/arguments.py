@@ -15,7 +15,8 @@ from tilec import limits
 from tilec.frontend.objects import Axis, Scalar, Tensor
 from tilec.frontend.staging import ScalarKind, TensorKind
 from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, DTYPES, FP64, INT64, DType, Number
-from tilec.ir.tile import LARGEST_AXIS
+from tilec.ir.tile import LARGEST_AXIS, Signature
+from tilec.ir.memory import Buffer
 from tilec.launch import array_likes, keys, torch_tensors, torch_tracers
 from tilec_runtime.errors import ArgumentError
 
@@ -32,6 +33,8 @@ class Operand:
     view: Array
     array: Array
     dtype: DType
+    order: tuple[int, ...] | None = None
+    """Of its axes in memory, if the build relies on that."""
 
     @staticmethod
     def of(name: str, given: Any) -> Operand:
@@ -45,7 +48,8 @@ class Operand:
         return operand
 
     def use_copy(self) -> None:
-        self.array = np.array(self.view, self.dtype.numpy, order="C")
+        order = self.order or tuple(range(self.view.ndim))
+        self.array = np.array(self.view.transpose(order), self.dtype.numpy, order="C").transpose(np.argsort(order))
 
     @property
     def is_copied(self) -> bool:
@@ -73,6 +77,9 @@ class Arguments:
     kinds: dict[str, Any] = field(default_factory=dict)
     """For each parameter, its TensorKind or ScalarKind, or its constant value."""
     keys: dict[str, Hashable] = field(default_factory=dict)
+
+    def arrays_for(self, signature: Signature) -> dict[Buffer, Array]:
+        return {p.buffer: self.tensors[p.name].array for p in signature.parameters if p.axes}
 
 
 def is_native(thing: object) -> bool:

@@ -7,13 +7,13 @@ import os
 import threading
 import warnings
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilec import limits
 from tilec.diagnostics import CompileError
-from tilec.frontend.staging import stage
+from tilec.frontend.staging import TensorKind, stage
 from tilec.ir import tile
 from tilec.ir.index import Symbol
 from tilec.ir.memory import Buffer
@@ -21,13 +21,15 @@ from tilec.launch.arguments import Arguments
 from tilec.launch.constants import Constants
 from tilec.launch.options import Options
 from tilec.launch.sizes import may_wrap
-from tilec.ops.reshapes import assume_dense
+from tilec.context import Context
+from tilec.launch.variants import Variants
+from tilec.transforms.specialise import Variant, specialise
 from tilec_runtime import launch
 from tilec_runtime.build import sanitizers
 from tilec_runtime.errors import ArgumentError, KernelError
 
 if TYPE_CHECKING:
-    from tilec.codegen import Emitted
+    from tilec.codegen.module import Emitted
 
 _BUILDS_KEPT = 256
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
@@ -61,24 +63,29 @@ def is_passed_by_value(buffer: Buffer) -> bool:
 
 
 class Build:
-    def __init__(self, function: tile.Function) -> None:
-        self.function = function
+    """A kernel as it was staged, and the C of each of its variants."""
+
+    def __init__(self, function: tile.Function, variants: Variants) -> None:
+        self.function, self.variants = function, variants
         self.has_collectives = any(isinstance(statement, tile.Collective) for statement in tile.walk(function.body))
         self._compiled: dict[Hashable, Compiled] = {}
 
-    def compiled(self, options: Options) -> Compiled:
-        key = options.runnable_target.name, options.tiles, options.tuned
+    def compiled(self, options: Options, variant: Variant) -> Compiled:
+        key = options.runnable_target.name, options.tiles, options.tuned, variant
         if key not in self._compiled:
             with compiling:
                 if key not in self._compiled:
-                    self._compiled[key] = self._compile(options)
+                    self._compiled[key] = self._compile(options, variant)
         return self._compiled[key]
 
-    def _compile(self, options: Options) -> Compiled:
-        from tilec.codegen import generate  # The interpreter can do without.
+    def _compile(self, options: Options, variant: Variant) -> Compiled:
+        from tilec.pipeline import generate  # The interpreter can do without.
 
         signature, target = self.function.signature, options.runnable_target
-        emitted = generate(self.function, target, options.tiles_for(signature, target), fenced=sanitizers.are_on())
+        function, originals = specialise(self.function, variant)
+        emitted = generate(function, Context(target, options.tiles_for(signature, target)), fenced=sanitizers.are_on())
+        in_place = frozenset((originals.get(a, a), originals.get(b, b)) for a, b in emitted.in_place)
+        emitted = replace(emitted, arguments=tuple(originals.get(a, a) for a in emitted.arguments), in_place=in_place)
         integers = {parameter.symbol: parameter.buffer for parameter in signature.parameters if parameter.symbol}
         arguments = [integers.get(a, a) if isinstance(a, Symbol) else a for a in emitted.arguments]
         passing = [
@@ -103,7 +110,7 @@ class Builds:
         self.constants = Constants()
         self._builds: dict[tuple[Hashable, ...], Build] = {}
         self._warned: set[str] = set()
-        self._reshapes = False  # once it does, contiguous tensors get a build of their own
+        self._variants: dict[Hashable, Variants] = {}
         self._asks_for_ranks = False  # until it does, MPI is left alone
 
     def get(self, arguments: Arguments, options: Options, *, any_sizes: bool = False) -> Build:
@@ -111,11 +118,9 @@ class Builds:
         return self._get(arguments, options, True) if may_wrap(build.function.signature, arguments) else build
 
     def _get(self, arguments: Arguments, options: Options, any_sizes: bool) -> Build:
-        contiguous = tuple(name for name, tensor in arguments.tensors.items() if tensor.array.flags.c_contiguous)
-
         def key() -> tuple[Hashable, ...]:
             ranks = options.group.size if self._asks_for_ranks else None
-            return (*self._argument_keys(arguments), ranks, any_sizes, contiguous if self._reshapes else None)
+            return (*self._argument_keys(arguments), ranks, any_sizes)
 
         if build := self._builds.get(key()):
             return build
@@ -123,8 +128,10 @@ class Builds:
             if key() not in self._builds:
                 if len(self._builds) >= _BUILDS_KEPT:
                     del self._builds[next(iter(self._builds))]
-                build = Build(self._stage(arguments, options, any_sizes))
-                self._reshapes |= assume_dense(build.function, contiguous)
+                    self._variants.clear()
+                function = self._stage(arguments, options, any_sizes)
+                family = tuple((k.dtype, len(k.axes)) if isinstance(k, TensorKind) else k for k in key())
+                build = Build(function, self._variants.setdefault(family, Variants()))
                 self._builds[key()] = build
                 self._warn_of_many(arguments)
             return self._builds[key()]

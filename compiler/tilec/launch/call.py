@@ -30,9 +30,17 @@ class Call:
         for buffer in self.written:
             aliasing.check_writable(self.given[buffer])
 
-        if not options.interprets:  # which sees them all, as it runs
-            sizes.warn_of_losses(signature, self.symbols)
-        self.compiled = None if options.interprets else build.compiled(options)
+        self.compiled = None
+        if not options.interprets:
+            sizes.warn_of_losses(signature, self.symbols)  # The interpreter sees them all, as it runs.
+            arrays = {buffer: operand.array for buffer, operand in self.given.items()}
+            variant = build.variants.choose(signature, arrays, self.symbols)
+            layouts = dict(variant.layouts)
+            for buffer, operand in self.given.items():
+                operand.order = layouts[buffer].order if buffer in layouts else None
+                if buffer not in layouts and buffer in self.outputs and not operand.has_unit_stride:
+                    operand.use_copy()
+            self.compiled = build.compiled(options, variant)
         aliasing.separate(self.given, self.written, self.compiled.emitted.in_place if self.compiled else ())
 
         torch = any(operand.is_torch for operand in self.given.values())

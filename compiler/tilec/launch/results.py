@@ -67,8 +67,6 @@ def given_outputs(signature: Signature, symbols: Symbols, out: Any) -> dict[Buff
                 f"`{name}` must be a tensor of {buffer.dtype} {list(shape)}, "
                 f"not of {operand.dtype} {list(operand.view.shape)}"
             )
-        if not (operand.has_unit_stride if buffer.given_strides else operand.array.flags.c_contiguous):
-            operand.use_copy()
     return outputs
 
 

@@ -19,10 +19,10 @@ from tilec.ir.index import (
     minimum,
     product,
 )
-from tilec.ir.loop_walks import Relocation, Rewriter
+from tilec.ir.loop_walks import Relocation, Rewriter, walk
 from tilec.ir.loops import Block, Const, For, IndexValue, Let, Load, Statement, Store
 from tilec.ir.memory import Buffer, Window
-from tilec.lower.sums import nest
+from tilec.ir.nests import Walk
 
 _WORK_PER_CHUNK = 1 << 16
 _MOST_CHUNKS = 64
@@ -56,7 +56,10 @@ def in_chunks(loop: For, accumulators: dict[Buffer, str], work: Index) -> tuple[
         *(loops.Alloc(partial.stack, span) for partial in partials),
         loops.Parallel((chunk,), (index(chunks),), work, tuple(share), span),
     )
-    return count, running, tuple(partial.combining(index(chunks)) for partial in partials)
+    by_total = {partial.total: partial for partial in partials}
+    witnesses = {s.buffer: by_total[s.witness.buffer] for s in walk(loop.body) if isinstance(s, Store) and s.witness and s.buffer in by_total}
+    totals = (partial for partial in partials if partial not in witnesses.values())
+    return count, running, tuple(partial.combining(index(chunks), witnesses.get(partial.total)) for partial in totals)
 
 
 class _Partial:
@@ -90,17 +93,28 @@ class _Partial:
         corner = (maximum(0, self._chunk - 1), *(ZERO for _ in own.shape))
         yield loops.Alias(own, self._chunk, Window.at(self.total), Window.at(self.stack, corner), span)
         at = tuple(index(counter("element", size)) for size in own.shape)
-        yield loops.If(later, (nest(at, own.shape, Store(own, at, self._start, span)),), span)
+        yield loops.If(later, (_over(at, own.shape, Store(own, at, self._start, span)),), span)
 
     def closing(self) -> Iterator[Statement]:
         if not self._own.rank:
             yield Store(self.stack, (self._chunk,), Load(self._own), self._span)
 
-    def combining(self, chunks: Index) -> Statement:
+    def combining(self, chunks: Index, witness: _Partial | None) -> Statement:
         """Chunk after chunk, in order."""
         span, count = self._span, chunks - self._skipped
         chunk = counter("chunk", count)
         at = tuple(index(counter("element", size)) for size in self.total.shape)
         partial = Load(self.stack, (index(chunk), *at))
         fold = Store(self.total, at, loops.apply(self._combine, Load(self.total, at), partial), span)
-        return For(chunk, ZERO, count, ONE, (nest(at, self.total.shape, fold),), span, "blocks")
+        if witness:
+            seen = loops.Witness(witness.total, Load(witness.stack, partial.position))
+            fold = Store(self.total, at, partial, span, self._combine, witness=seen)
+        return For(chunk, ZERO, count, ONE, (_over(at, self.total.shape, fold),), span)
+
+
+def _over(position: Shape, extents: Shape, statement: Statement) -> Statement:
+    """Loops around the statement, given a position that is made of their variables. The innermost has lanes."""
+    for depth, (at, extent) in enumerate(reversed(list(zip(position, extents, strict=True)))):
+        (variable,) = at.symbols
+        statement = For(variable, ZERO, extent, ONE, (statement,), statement.span, Walk(vectors=int(depth == 0)))
+    return statement

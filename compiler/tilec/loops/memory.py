@@ -12,6 +12,8 @@ from tilec.ir.loop_walks import blocks_of, buffers_used, map_blocks
 from tilec.ir.loops import Block, Statement
 from tilec.ir.memory import Buffer
 
+_MOST_VECTORS_ON_THE_STACK = 128
+
 
 @dataclass
 class _Life:
@@ -34,7 +36,7 @@ def plan_memory(function: loops.Function, context: Context) -> loops.Function:
             life.alloc.span,
             "scratch",
             text + " per thread" * life.per_thread,
-            size=product(buffer.shape) * buffer.dtype.size,
+            size=buffer.size * buffer.dtype.size * (context.target.lanes if buffer.vector else 1),
         )
 
     def placed(block: Block) -> Block:
@@ -48,13 +50,18 @@ def plan_memory(function: loops.Function, context: Context) -> loops.Function:
     return replace(function, body=placed(function.body), shared_slots=shared, thread_slots=private)
 
 
+def is_on_the_stack(buffer: Buffer) -> bool:
+    """A few vectors are an array of C's, which it can keep in registers."""
+    return buffer.vector and 0 < (buffer.size.constant or 0) <= _MOST_VECTORS_ON_THE_STACK
+
+
 def _trace(
     block: Block, lives: dict[Buffer, _Life], clock: itertools.count[int], depth: int, per_thread: bool
 ) -> set[Buffer]:
     """A buffer lives until the end of the last statement that uses it in the block that declares it."""
     outer: set[Buffer] = set()
     for statement in block:
-        if isinstance(statement, loops.Alloc) and statement.buffer.rank:
+        if isinstance(statement, loops.Alloc) and statement.buffer.rank and not is_on_the_stack(statement.buffer):
             now = next(clock)
             lives[statement.buffer] = _Life(statement, per_thread, depth, now, now)
         used = set(buffers_used(statement))

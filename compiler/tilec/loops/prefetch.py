@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from tilec.analysis.dependence import Access, accesses
 from tilec.analysis.work import cost_of
 from tilec.context import Context
 from tilec.ir import loops
-from tilec.ir.index import ONE, at_most, ceiling, index
+from tilec.ir.index import ONE, Index, Symbol, at_most, ceiling, index
 from tilec.ir.loop_walks import is_innermost, map_blocks, symbols_defined
+from tilec.ir.loop_walks import walk as walk_all
 from tilec.ir.loops import Block, For, Prefetch, Statement
 from tilec.ir.memory import Buffer
 
@@ -18,6 +20,15 @@ _PAGE = 4096
 _WIDEST_NARROW_TILE = 256
 _LONGEST_SHORT_ROW = 4096
 _SHORT_WALK_RATIO = 3
+_MOST_ROWS_AT_ONCE = 4
+
+
+class _Rows(NamedTuple):
+    """The loop around some walks, or the last axis of a grid."""
+
+    variable: Symbol
+    step: Index
+    body: Block
 
 
 def prefetch(function: loops.Function, context: Context) -> loops.Function:
@@ -29,12 +40,14 @@ def prefetch(function: loops.Function, context: Context) -> loops.Function:
     return replace(function, body=_with_hints(function.body, None, far))
 
 
-def _with_hints(block: Block, rows: For | None, far: set[Buffer]) -> Block:
-    walks = [s for s in block if isinstance(s, For) and s.origin == "axis" and is_innermost(s)]
+def _with_hints(block: Block, rows: _Rows | None, far: set[Buffer]) -> Block:
+    walks = [s for s in block if isinstance(s, For) and s.walk.vectors and is_innermost(s) and not s.by_author]
+    if rows and any(rows.variable in walk.start.symbols for walk in walks):  # pieces of one row, not rows
+        rows = None
     # Narrow tiles usually follow each other along the rows, so what lies to the right comes before what lies below.
-    wide = [walk for walk in walks if not at_most(walk.stop, _WIDEST_NARROW_TILE)]
-    if rows and wide and (len(walks) > 1 or at_most(wide[0].stop, _LONGEST_SHORT_ROW)):
-        pieces = [[walk for walk in walks if walk.stop == stop] for stop in {walk.stop for walk in walks}]
+    wide = [walk for walk in walks if not at_most(walk.trips, _WIDEST_NARROW_TILE)]
+    if rows and wide and (len(walks) > 1 or at_most(wide[0].trips, _LONGEST_SHORT_ROW)):
+        pieces = [[walk for walk in walks if walk.stop == stop] for stop in dict.fromkeys(walk.stop for walk in walks)]
         hints = dict(hosted for piece in pieces for hosted in _shared_between(piece, rows, far).items())
     else:
         hints = {walk: tuple(_along_the_row(rows, walk, far)) for walk in walks}
@@ -42,13 +55,25 @@ def _with_hints(block: Block, rows: For | None, far: set[Buffer]) -> Block:
     def hinted(statement: Statement) -> Statement:
         if isinstance(statement, For) and statement in hints:
             return replace(statement, body=hints[statement] + statement.body)
-        around = statement if isinstance(statement, For) else None
+        if isinstance(statement, For) and statement.walk.vectors:
+            return statement
+        around = _rows_of(statement) or (rows if isinstance(statement, loops.If) else None)
         return map_blocks(statement, lambda inner: _with_hints(inner, around, far))
 
     return tuple(map(hinted, block))
 
 
-def _streams(rows: For | None, walk: For, far: set[Buffer]) -> Iterator[Access]:
+def _rows_of(statement: Statement) -> _Rows | None:
+    if isinstance(statement, For):
+        return _Rows(statement.variable, statement.step, statement.body)
+    if isinstance(statement, loops.Parallel):
+        for let in (s for s in walk_all(statement.body) if isinstance(s, loops.Let) and isinstance(s.value, loops.IndexValue)):
+            if isinstance(let.value, loops.IndexValue) and (step := let.value.index.slope(statement.variables[-1])) not in (0, None):
+                return _Rows(let.symbol, step or ONE, tuple(s for s in walk_all(statement.body) if isinstance(s, For)))
+    return None
+
+
+def _streams(rows: _Rows | None, walk: For, far: set[Buffer]) -> Iterator[Access]:
     """One access to each buffer that the walk reads or writes in order, and anew in each row."""
     inner_symbols = set(symbols_defined(rows.body if rows else [walk]))
     seen: set[Buffer] = set()
@@ -60,17 +85,18 @@ def _streams(rows: For | None, walk: For, far: set[Buffer]) -> Iterator[Access]:
             yield access
 
 
-def _along_the_row(rows: For | None, walk: For, far: set[Buffer]) -> Iterator[Prefetch]:
-    narrow = at_most(walk.stop, _WIDEST_NARROW_TILE)
-    for access in _streams(rows, walk, far) if rows or not at_most(walk.stop, _LONGEST_SHORT_ROW) else ():
-        distance = (ceiling(walk.stop) or 0) + 16 if narrow else _PAGE // access.buffer.dtype.size
+def _along_the_row(rows: _Rows | None, walk: For, far: set[Buffer]) -> Iterator[Prefetch]:
+    narrow = at_most(walk.trips, _WIDEST_NARROW_TILE)
+    is_a_piece = walk.start.constant is None
+    for access in _streams(rows, walk, far) if rows or is_a_piece or not at_most(walk.trips, _LONGEST_SHORT_ROW) else ():
+        distance = (ceiling(walk.trips) or 0) + 16 if narrow else _PAGE // access.buffer.dtype.size
         ahead = {walk.variable: index(walk.variable) + distance}
         yield Prefetch(
             access.buffer, tuple(at.substitute(ahead) for at in access.first), access.mode != "read", walk.span
         )
 
 
-def _shared_between(walks: list[For], rows: For, far: set[Buffer]) -> dict[For, tuple[Prefetch, ...]]:
+def _shared_between(walks: list[For], rows: _Rows, far: set[Buffer]) -> dict[For, tuple[Prefetch, ...]]:
     """The hints for the walks over one piece of a row.
 
     To keep memory busy, the first long walk asks for what is read, and the last for what is written.
@@ -83,14 +109,15 @@ def _shared_between(walks: list[For], rows: For, far: set[Buffer]) -> dict[For, 
     return hints
 
 
-def _rows_ahead(rows: For, walks: list[For], host: For, far: set[Buffer]) -> Iterator[Prefetch]:
+def _rows_ahead(rows: _Rows, walks: list[For], host: For, far: set[Buffer]) -> Iterator[Prefetch]:
     """For each buffer, the row that will be touched first after the host: this one, or the next."""
     seen: set[Buffer] = set()
     for order, walk in enumerate(walks):
         for access in _streams(rows, walk, far - seen):
             seen.add(access.buffer)
             row = index(rows.variable) + (rows.step if order <= walks.index(host) else 0)
-            position = tuple(
-                at.substitute({walk.variable: index(host.variable), rows.variable: row}) for at in access.first
-            )
-            yield Prefetch(access.buffer, position, access.mode != "read", host.span)
+            side_by_side = rows.step.constant or 1
+            for k in range(side_by_side if side_by_side <= _MOST_ROWS_AT_ONCE else 1):
+                there = {walk.variable: index(host.variable), rows.variable: row + k}
+                position = tuple(at.substitute(there) for at in access.first)
+                yield Prefetch(access.buffer, position, access.mode != "read", host.span)

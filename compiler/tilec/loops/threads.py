@@ -27,16 +27,19 @@ from tilec.ir.index import (
 from tilec.ir.loop_walks import cloned, indices_used, is_innermost, map_blocks, symbols_defined, walk
 from tilec.ir.loops import Block, For, IndexValue, Let, Statement
 from tilec.ir.memory import Buffer
+from tilec.ir.nests import Walk
 from tilec.loops.chunks import in_chunks
-from tilec.lower.tiling import strip_mine
+from tilec.lower.axes import strip_mine
+from tilec.analysis.estimates import typical
 
 _WORTH_THREADS = 100_000
 _ELEMENTS_PER_TASK = 4096
+_MOST_LANES = 16
 
 
 def parallelize(function: loops.Function, context: Context) -> loops.Function:
     threading = _Threading(context, {source for source, _ in function.in_place})
-    return replace(function, body=threading.block(_with_lets_hoisted(function.body)))
+    return replace(function, body=threading.block(function.body))
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class _Threading:
         if isinstance(statement, For) and statement.body and not at_most(statement.trips, 1):
             work = work_of((statement,))
             if at_most(work, _WORTH_THREADS):
-                if statement.origin == "author":
+                if statement.by_author:
                     self._note(statement, f"not over {statement.variable.name}: it is too little work")
                 return (statement,)
             if threaded := self._loop(statement, work):
@@ -86,46 +89,22 @@ class _Threading:
         chunks += within.block(combining)
         # An accumulator that is large beside the work leaves one chunk. The threads then go inside the loop.
         wide = [total for total in accumulators if not at_most(product(total.shape), _WORTH_THREADS)]
-        if any(total.rank > 1 or loop.origin != "author" for total in wide):
+        if any(total.rank > 1 or not loop.by_author for total in wide):
             whole = within.block(cloned((loop,)))
             if any(isinstance(statement, loops.Parallel) for statement in walk(whole)):
                 return count, loops.If(loops.less(ONE, index(count.symbol)), chunks, loop.span, whole)
         return count, *chunks
 
 
-def _with_lets_hoisted(block: Block) -> Block:
-    """A loop whose bounds are named inside another can join its grid only once those names stand outside."""
-    statements: list[Statement] = []
-    for original in block:
-        statement = map_blocks(original, _with_lets_hoisted)
-        if isinstance(statement, For):
-            changing, body = set(symbols_defined([statement])), []
-            for inner in statement.body:
-                if (
-                    isinstance(inner, Let)
-                    and isinstance(inner.value, IndexValue)
-                    and changing.isdisjoint(_mentioned(inner))
-                ):
-                    changing.remove(inner.symbol)
-                    statements.append(inner)
-                else:
-                    body.append(inner)
-            statement = replace(statement, body=tuple(body))
-        statements.append(statement)
-    return tuple(statements)
-
-
-def _mentioned(let: Let) -> set[Symbol]:
-    indices = [*indices_used(let), let.symbol.lower, let.symbol.upper]
-    return {symbol for at in indices if at is not None for symbol in at.symbols}
-
-
 def _collapse(loop: For, inner_symbols: set[Symbol], aliased: set[Buffer]) -> tuple[tuple[Symbol, ...], Shape, Block]:
     """The grid of this loop and the independent ones nested in it, and the body for one point."""
-    variables, counts, body = _collapse_inner(loop, inner_symbols, aliased)
-    if is_innermost(loop) and loop.step == ONE:
-        loop, within = strip_mine(loop, _ELEMENTS_PER_TASK)
-        body = (within,)
+    variables: tuple[Symbol, ...] = ()
+    counts: Shape = ()
+    if loop.step == ONE and (is_innermost(loop) or loop.walk != Walk()):
+        loop, within = strip_mine(loop, _iterations_per_task(loop))
+        body: Block = (within,)
+    else:
+        variables, counts, body = _collapse_inner(loop, inner_symbols, aliased)
     count = _bound(loop.trips, inner_symbols) or loop.trips
     task = counter(f"{loop.variable.name}_task", count)
     position = loop.start + loop.step * task
@@ -133,6 +112,14 @@ def _collapse(loop: For, inner_symbols: set[Symbol], aliased: set[Buffer]) -> tu
     if count != loop.trips:
         body = (loops.If(loops.less(position, loop.stop), body, loop.span),)
     return (task, *variables), (count, *counts), body
+
+
+def _iterations_per_task(loop: For) -> int:
+    """Whole steps of the loop, on the widest target."""
+    if is_innermost(loop):
+        return _ELEMENTS_PER_TASK
+    step = max(loop.walk.vectors * _MOST_LANES, loop.walk.copies)
+    return step * max(1, _ELEMENTS_PER_TASK * 4 // (step * max(1, typical(work_of(loop.body)))))
 
 
 def _collapse_inner(

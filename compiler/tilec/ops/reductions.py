@@ -35,6 +35,13 @@ def _reduced(_: Extents, dtype: DType, array: Array, combine: str, axes: Extents
     return array.min(axes, initial=dtype.highest)
 
 
+def _located(valid: Extents, _: DType, array: Array, combine: str, axes: Extents) -> Any:
+    """The least position that holds the extreme. A NaN is the extreme if there is one."""
+    rows = np.moveaxis(array, axes, range(-len(axes), 0)).reshape(*valid, -1) if array.size else np.zeros((*valid, 1))
+    return rows.argmax(-1) if combine == "maximum" else rows.argmin(-1)
+
+
+POSITION = Op("position", "position", _located)
 REDUCE = Op("reduce", "reduce", _reduced)
 CUMSUM = Op("cumsum", "scan", lambda _, __, array, axis: np.cumsum(_widened(array), axis))
 
@@ -76,17 +83,10 @@ def _mean(value: Value, axes: Axes) -> Value:
 
 
 def _position_of(combine: str, value: Value, axes: Axes) -> Value:
-    """The least position that holds the extreme. A NaN is the extreme if there is one."""
-    best = broadcast(_with_axes_kept(reduce(value, combine, axes), value, axes), value.shape)
-    wins = ew.EQ.of([value, best], value.dtype)
-    if value.dtype.kind == "float":
-        wins = ew.OR.of([wins, ew.ISNAN.of([value], value.dtype)], BOOL)
-    position, *inner = (arrange(iota(value.shape[axis], value.valid[axis]), [axis], value.shape) for axis in axes)
-    for axis, along in zip(axes[1:], inner, strict=True):
-        position = ew.ADD.of([ew.MUL.of([position, from_index(value.valid[axis])], INT64), along], INT64)
-    nowhere = constant(INT64.highest, INT64)
-    first = reduce(ew.WHERE.of([wins, position, nowhere], INT64), "minimum", axes)
-    return ew.WHERE.of([ew.EQ.of([first, nowhere], INT64), constant(0, INT64), first], INT64)
+    kept = [axis for axis in range(value.rank) if axis not in axes]
+    shape, valid = tuple(value.shape[axis] for axis in kept), tuple(value.valid[axis] for axis in kept)
+    terms = converted(value, INT32) if value.dtype is BOOL else value
+    return current().value(POSITION, (terms,), INT64, shape, valid, combine=combine, axes=axes)
 
 
 @REDUCTIONS.entry

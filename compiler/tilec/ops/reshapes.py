@@ -37,15 +37,3 @@ def reshaped_source(write: tile.Write, stored: Collection[Value] = ()) -> Value 
     while is_reshape(value) and value not in stored:
         value, merges = value.operands[0], merges or value.op is MERGE
     return value if merges and value.valid == value.shape else None
-
-
-def assume_dense(function: tile.Function, contiguous: Collection[str]) -> bool:
-    """If the kernel merges axes, compiles in the strides of the parameters named and of results that are reshaped."""
-    statements = list(tile.walk(function.body))
-    if not any(isinstance(statement, Value) and statement.op is MERGE for statement in statements):
-        return False
-    dense: list[Buffer] = [p.buffer for p in function.signature.parameters if p.name in contiguous]
-    dense += [s.window.buffer for s in statements if isinstance(s, tile.Write) and reshaped_source(s)]
-    for buffer in dense:
-        buffer.given_strides = None
-    return True

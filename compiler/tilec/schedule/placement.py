@@ -1,29 +1,28 @@
-"""Decides which values get memory. Every other one is computed inside the loops of whatever consumes it."""
+"""Decides which values get memory. Every other one is computed inside the nests of whatever consumes it."""
 
 from __future__ import annotations
 
 import bisect
 from collections import defaultdict
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 from tilec.ir import tile
 from tilec.ir.index import at_most
 from tilec.ir.memory import Buffer
+from tilec.ir.placement import Placement
 from tilec.ir.tile import INDEX, Statement, Value, Write
 from tilec.ops.indexing import GATHER
-from tilec.ops.layout import CONCAT, MERGE
+from tilec.ops.layout import MERGE
 from tilec.ops.matrix import MATMUL
 from tilec.ops.primitives import CAST, CONSTANT, READ, repeats_elements
 from tilec.ops.reshapes import is_reshape, reads_dense, reshaped_source
 from tilec.ops.tiles import OVERLAY
 
-_WORTH_RECOMPUTING = 4  # about what a store and a load cost
+_THROUGH_MEMORY = 2  # what each use of a stored value costs, with its share of the store
+_MANY = 64
 _DEEPEST_EXPRESSION = 48
 _MOST_MERGES = 3
 _WRITES_EXAMINED = 8
-_TWICE, _REPEATEDLY = "twice", "repeatedly"
-_PIECEWISE = (OVERLAY, CONCAT)
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,17 @@ class _Recipe:
     merges: int = 0  # each doubles the size of the position
     dense: bool = True  # whether all that it reads is dense memory, in its own order
     reads: frozenset[tuple[Value, bool]] = frozenset()  # each read, and whether it is at the element's own position
-    product: Value | None = None  # the matmul that it is an epilogue of
 
 
-class Placement:
-    """`stored` says why each value is. `epilogue_of` gives the matmul whose blocks a value is computed on."""
+def place(body: tile.Block) -> Placement:
+    planner = _Planner(body)
+    shared = frozenset(value for value, users in planner.users.items() if len(users) > 1)
+    writes = (statement for statement in tile.walk(body) if isinstance(statement, Write))
+    reshaped = {write: source for write in writes if (source := planner.reshaped_result(write))}
+    return Placement(planner.stored, shared, reshaped)
 
+
+class _Planner:
     def __init__(self, body: tile.Block) -> None:
         self.stored: dict[Value, str] = {}
         self.users: dict[Value, list[Statement]] = defaultdict(list)
@@ -52,14 +56,15 @@ class Placement:
         self._recipes: dict[Value, _Recipe] = {}
         self._number(body, ())
         values = [statement for statement in self._times if isinstance(statement, Value)]
-        self._sites: dict[Value, Hashable] = {}
+        # For each value, the nests and positions at which an element is needed, and how often at each.
+        self._uses: dict[Value, dict[Statement, int]] = {}
         for value in reversed(values):
-            self._sites[value] = self._site_of(value)
+            self._uses[value] = {site: n for user in self.users[value] for site, n in self._sites(value, user).items()}
+        self._flattened = {_start_of_reshapes(value) for value in values if self._merges_lanes(value)}
         for value in values:
-            self._place(value)
-
-    def epilogue_of(self, value: Value) -> Value | None:
-        return self._recipes[value].product
+            self._recipes[value] = recipe = self._recipe(value)
+            if reason := self._reason_to_store(value, recipe):
+                self.stored[value] = reason
 
     def time_of(self, statement: Statement) -> int:
         return self._times[statement]
@@ -77,60 +82,39 @@ class Placement:
                 self._number(inner, loops if isinstance(statement, tile.If) else (*loops, statement))
             self._ends[statement] = len(self._times)
 
-    def _site_of(self, value: Value) -> Hashable:
-        """Names the one loop nest and position at which each element is needed, if there is just one."""
-        sites = {self._site_for(value, user) for user in self.users[value]}
-        return _REPEATEDLY if _REPEATEDLY in sites else sites.pop() if len(sites) == 1 else _TWICE
+    def _count(self, value: Value) -> int:
+        return min(sum(self._uses[value].values()), _MANY)
 
-    def _site_for(self, value: Value, user: Statement) -> Hashable:
+    def _sites(self, value: Value, user: Statement) -> dict[Statement, int]:
+        """An elementwise user with several sites counts once. Its own cost includes this value's, so it decides."""
         if self.loops_around[user] != self.loops_around[value]:
-            return _REPEATEDLY
+            return {user: _MANY}
         if not isinstance(user, Value):
-            return user
+            return {user: 1}
         if repeats_elements(user) or (user.op is GATHER and value is user.operands[0]):
-            return _REPEATEDLY
-        site = self._sites[user]
+            return {user: _MANY}
         if user.op.kind == "layout":
-            return site if site in (_TWICE, _REPEATEDLY) else user
+            return {user: self._count(user)}
         if user.op is MATMUL:  # the right operand serves hundreds of rows each time that it is computed
-            return _TWICE if value is user.operands[0] else user
-        return user if user.op.kind != "elementwise" or site in (_TWICE, _REPEATEDLY) else site
-
-    def _place(self, value: Value) -> None:
-        recipe = self._recipe(value)
-        if reason := self._reason_to_store(value, recipe):
-            self.stored[value] = reason
-        self._recipes[value] = recipe
+            return {user: 2 if value is user.operands[0] else 1}
+        return self._uses[user] if user.op.kind == "elementwise" and self._count(user) == 1 else {user: 1}
 
     def _recipe(self, value: Value) -> _Recipe:
         if value.op is READ:
             return _Recipe(dense=reads_dense(value), reads=frozenset([(value, True)]))
-        tensors = [operand for operand in dict.fromkeys(value.operands) if operand.rank]
-        if value.op is MERGE and value.attributes["axis"] == value.rank - 1 and not self._is_result_reshaped(value):
-            self._make_dense(tensors[0])
-        parts = [_Recipe() if operand in self.stored else self._recipes[operand] for operand in tensors]
+        operands = [operand for operand in dict.fromkeys(value.operands) if operand.rank]
+        parts = [_Recipe() if operand in self.stored else self._recipes[operand] for operand in operands]
         aligned = value.op.kind == "elementwise" or value.op is OVERLAY
-        products = list(dict.fromkeys(part.product for part in parts if part.product))
-        for extra in products[1:]:  # a loop nest follows the blocks of one product only
-            self.stored.setdefault(extra, "it meets another matrix product")
         return _Recipe(
             cost=0 if repeats_elements(value) else value.op.cost + sum(part.cost for part in parts),
             depth=1 + max((part.depth for part in parts), default=0),
             merges=(value.op is MERGE) + max((part.merges for part in parts), default=0),
             dense=bool(parts) and (value.op.kind == "elementwise" or is_reshape(value)) and all(p.dense for p in parts),
             reads=frozenset((read, here and aligned) for part in parts for read, here in part.reads),
-            product=value if value.op is MATMUL else next((p for p in products if p not in self.stored), None),
         )
 
-    def _make_dense(self, value: Value) -> None:
-        """Stores what a chain of reshapes starts from, unless that is dense already. Else each lane would divide."""
-        chain = [value]
-        while is_reshape(chain[-1]) and chain[-1] not in self.stored:
-            chain.append(chain[-1].operands[0])
-        if chain[-1] not in self.stored and not self._recipes[chain[-1]].dense:
-            self.stored[chain[-1]] = "it is reshaped, and does not lie in dense memory"
-            for link in reversed(chain[:-1]):
-                self._recipes[link] = self._recipe(link)
+    def _merges_lanes(self, value: Value) -> bool:
+        return value.op is MERGE and value.attributes["axis"] == value.rank - 1 and not self._is_result_reshaped(value)
 
     def _is_result_reshaped(self, value: Value) -> bool:
         while len(self.users[value]) == 1 and isinstance(user := self.users[value][0], Value) and is_reshape(user):
@@ -145,26 +129,20 @@ class Placement:
         return reshaped_source(write, self.stored) if alone and buffer.given_strides is None else None
 
     def _reason_to_store(self, value: Value, recipe: _Recipe) -> str | None:
-        users, site = self.users[value], self._sites[value]
+        users, uses, kind = self.users[value], self._count(value), value.op.kind
         if value.op in (CONSTANT, INDEX):
             return None
         if not value.rank:
             return "it is a scalar"
-        if recipe.product:
-            followed = all(isinstance(u, Write) or (isinstance(u, Value) and u.op.kind == "elementwise") for u in users)
-            if site in (_TWICE, _REPEATEDLY) or not followed:
-                return "it follows a matrix product, and is not used just once, element by element"
-        elif value.op in _PIECEWISE:
-            into_memory = isinstance(users[0], Write) or getattr(users[0], "op", None) in _PIECEWISE
-            if len(users) > 1 or site == _REPEATEDLY or not into_memory:
-                return "it is put together from pieces"
-        elif value.op.kind in ("reduce", "scan", "sort"):
+        if value in self._flattened and not recipe.dense:  # each lane would divide
+            return "it is reshaped, and does not lie in dense memory"
+        if kind == "pieces" and not (uses == 1 and len(users) == 1 and _takes_pieces(users[0], value)):
+            return "it is put together from pieces"
+        is_written = uses == 1 and len(users) == 1 and isinstance(users[0], Write)
+        if kind == "sort" or (kind in ("reduce", "position", "scan", "product") and not is_written):
             return f"it is the result of a {value.op.name}"
-        if value.op.kind != "layout" and not _is_widening(value):
-            if site == _TWICE and recipe.cost > _WORTH_RECOMPUTING:
-                return "it is costly and used twice"
-            if site == _REPEATEDLY and recipe.cost > 2:
-                return "it is used many times over"
+        if kind != "layout" and not _is_widening(value) and (uses - 1) * recipe.cost > _THROUGH_MEMORY * uses:
+            return "it is used many times over" if uses == _MANY else f"it is costly, and used {uses} times"
         if (
             max(recipe.depth, len(recipe.reads)) > _DEEPEST_EXPRESSION
             or recipe.merges > _MOST_MERGES + recipe.dense * 2
@@ -189,6 +167,19 @@ class Placement:
             if not in_place and not _apart(read, write):
                 return True
         return False
+
+
+def _start_of_reshapes(value: Value) -> Value:
+    while is_reshape(value):
+        value = value.operands[0]
+    return value
+
+
+def _takes_pieces(user: Statement, value: Value) -> bool:
+    """Whether it can hand each piece its own part of some memory. An overlay needs its ground at any position."""
+    if isinstance(user, Value):
+        return user.op.kind == "pieces" and not (user.op is OVERLAY and value is user.operands[1])
+    return isinstance(user, Write)
 
 
 def _is_widening(value: Value) -> bool:

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import get_args
 
-from tilec.codegen import generate
-from tilec.context import Note, Topic
+from tilec.pipeline import generate
+from tilec.launch.variants import describe
+from tilec.transforms.specialise import specialise
+from tilec.context import Context, Note, Topic
 from tilec.diagnostics import Source
 from tilec.ir import tile
 from tilec.ir.index import Symbol
-from tilec.kernel import Kernel, staged_call
+from tilec.kernel import Kernel, staged_call, variant_of_call
 from tilec.launch import tuning
 from tilec.tools.calls import Arguments
 from tilec_runtime.targets import Target
@@ -53,7 +55,12 @@ class Explanation:
 def explain(kernel: Kernel, arguments: Arguments, target: Target) -> Explanation:
     function, sizes = staged_call(kernel, arguments)
     record = tuning.find(function.signature, target)
-    emitted = generate(function, target, record.tiles if record else None, quotes_again=True)
+    variant, context = variant_of_call(kernel, arguments), Context(target, record.tiles if record else None)
+    if known := "; ".join(describe(variant)):
+        context.note(function.signature.span, "specialised", known)
+    specialised, originals = specialise(function, variant)
+    sizes |= {new: sizes[old] for new, old in originals.items() if old in sizes}
+    emitted = generate(specialised, context, quotes_again=True)
     remarks: dict[tuple[Source, int], dict[Remark, None]] = defaultdict(dict)
     for note in sorted(emitted.notes, key=lambda note: get_args(Topic).index(note.topic)):
         remarks[note.span.source, note.span.line][_remark(note, sizes)] = None

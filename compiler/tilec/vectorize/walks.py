@@ -1,148 +1,107 @@
-"""Runs innermost loops a vector at a time: unrolled, then singly, then under a mask for the tail."""
+"""Runs each loop that has lanes by several vectors at a time, then by single ones, and under a mask at its end."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial, reduce
 
-from tilec.analysis.dependence import analyse
-from tilec.analysis.work import cost_of
 from tilec.context import Context
 from tilec.ir import loops
-from tilec.ir.dtypes import identity
-from tilec.ir.index import ONE, Index, Symbol, at_most, counter, index
-from tilec.ir.loop_walks import is_innermost, map_blocks
-from tilec.ir.loops import Apply, Block, Const, For, Load, Statement, Store, apply
+from tilec.ir.index import Index, Symbol, at_most, counter, index, minimum
+from tilec.ir.loop_walks import blocks_of, cloned, map_blocks, walk
+from tilec.ir.loops import Block, For, Statement, Store, apply
 from tilec.ir.memory import Buffer
-from tilec.vectorize.lanes import Variation, VectorStep
+from tilec.ir.nests import Walk
+from tilec.lower.lanes import InStep, in_step
+from tilec.vectorize.folds import Totals, with_witness_spelt_out
+from tilec.vectorize.steps import Step
 
-_CACHE_LINE = 64
 _LONGEST_INLINE_BOUND = 4
 
 
 def vectorize(function: loops.Function, context: Context) -> loops.Function:
-    if context.target.lanes == 1:
-        return function
-    return replace(function, body=_vectorized(function.body, context))
+    return replace(function, body=_vectorized(function.body, context.target.lanes))
 
 
-def _vectorized(block: Block, context: Context) -> Block:
-    return tuple(new for statement in block for new in _vectorize(statement, context))
+def without_lanes(block: Block) -> Block:
+    """Ready for C, with every loop that is still scalar left so."""
+    return _vectorized(block, 1)
 
 
-def _vectorize(statement: Statement, context: Context) -> Iterator[Statement]:
-    if not isinstance(statement, For) or not is_innermost(statement):
-        yield map_blocks(statement, lambda inner: _vectorized(inner, context))
-        return
-    name = statement.variable.name
-    if refused := refusal(statement):
-        if statement.origin != "blocks":  # which the author cannot change
-            context.note(statement.span, "vectorised", f"not over {name}: {refused[0]}", refused[1])
-        yield statement
-        return
-    variation = Variation(statement)
-    if strided := variation.strided_buffer():
-        advice = "walk the tensor along its last axis, or pass it contiguous"
-        context.note(statement.span, "vectorised", f"over {name}, but `{strided.name}` is not contiguous there", advice)
-    else:
-        context.note(statement.span, "vectorised", f"over {name}, {context.target.lanes} lanes")
-    body = tuple(_VectorLoop(statement, variation, context).statements())
+def _vectorized(block: Block, lanes: int) -> Block:
+    return tuple(new for statement in block for new in _vectorize(statement, lanes))
+
+
+def _vectorize(statement: Statement, lanes: int) -> Block:
+    if isinstance(statement, Store) and statement.witness:
+        return with_witness_spelt_out(statement)
+    has_lanes = isinstance(statement, For) and statement.walk.vectors and lanes > 1
+    if not (isinstance(statement, For) and has_lanes and isinstance(ready := in_step(statement), InStep)):
+        return (map_blocks(statement, lambda inner: _vectorized(inner, lanes)),)
+    body = tuple(_VectorLoop(ready, statement.walk.vectors, lanes).statements())
+    if ready.tests:
+        serial = _vectorized(cloned((replace(statement, walk=Walk()),)), lanes)
+        body = (loops.If(reduce(partial(apply, "and"), ready.tests), body, statement.span, serial),)
     # What is hoisted out of the loop is safe only if the loop runs.
     runs = loops.less(statement.start, statement.stop)
-    yield from body if at_most(statement.start + 1, statement.stop) else [loops.If(runs, body, statement.span)]
-
-
-def refusal(loop: For) -> tuple[str, str] | None:
-    """Why an innermost loop cannot have lanes, and what to change."""
-    variation = Variation(loop)
-    if loop.step != ONE:
-        return "its step is not 1", "write it with slices, which can have a step"
-    if not all(isinstance(s, loops.Alloc | Store | loops.Let | loops.Check | loops.Prefetch) for s in loop.body):
-        return "it prints, jumps, or has a branch whose sides cannot both run", "choose with where()"
-    if any(isinstance(statement, loops.Alloc) and statement.buffer.rank for statement in loop.body):
-        return "it makes a tensor", "make the tensor outside the loop"
-    if any(isinstance(s, Store) and variation.stride(s.buffer, s.position) is None for s in loop.body):
-        return "it stores to computed positions", "scatter whole rows, if there are any"
-    verdict = analyse(replace(loop, promised=False))
-    if verdict.obstacle:
-        return verdict.obstacle, "only +=, maximum and minimum carry across lanes"
-    for store in loop.body:
-        if isinstance(store, Store) and store.buffer in verdict.accumulators:
-            if variation.stride(store.buffer, store.position) != 0:
-                return f"its updates of `{store.buffer.name}` may overlap", "update it in separate loops"
-            if store.buffer.dtype.held is not store.buffer.dtype:
-                return f"`{store.buffer.name}` is rounded after each update", "accumulate in fp32"
-    return None
+    return body if at_most(statement.start + 1, statement.stop) else (loops.If(runs, body, statement.span),)
 
 
 class _VectorLoop:
-    def __init__(self, loop: For, variation: Variation, context: Context) -> None:
-        self._loop, self._variation, self._lanes = loop, variation, context.target.lanes
-        self._varying = [statement for statement in loop.body if variation.of_statement(statement)]
-        self._folds = [s for s in self._varying if isinstance(s, Store) and variation.is_reduction(s)]
-        self._splats: dict[loops.Expression, Buffer] = {}
-        cost = cost_of(self._varying)
-        # A cheap body cannot hide the latency of an accumulator, or the loop's own overhead.
-        copies = (4 if cost <= 8 else 2 if cost <= 16 else 1) if self._folds else 2 if cost <= 8 else 1
-        if len(self._folds) > 2 or at_most(loop.stop - loop.start, copies * self._lanes - 1):
-            copies = 1
-        self._accumulators = [
-            {fold: Buffer(f"{fold.buffer.name}_lanes", fold.buffer.dtype.lane, (), vector=True) for fold in self._folds}
-            for _ in range(copies)
-        ]
+    def __init__(self, ready: InStep, vectors: int, lanes: int) -> None:
+        loop, variation = ready.loop, ready.variation
+        self._loop, self._variation, self._lanes = loop, variation, lanes
+        self._vectors = 1 if at_most(loop.stop - loop.start, vectors * lanes - 1) else vectors
+        self._is_straight = not any(map(blocks_of, loop.body))
+        stores = [statement.buffer for statement in loop.body if isinstance(statement, Store)]
+        has_order = any(stores.count(buffer) > 1 for buffer in variation.private - variation.buffers)
+        self._hoists = self._is_straight and not has_order
+        self._before = [s for s in loop.body if self._hoists and not variation.of_statement(s)]
+        self._body = tuple(statement for statement in loop.body if statement not in self._before)
+        self._totals = Totals([s for s in walk(self._body) if isinstance(s, Store)], variation, self._vectors)
+        # These are made before the loop, as C cannot know that its stores leave their memory alone.
+        self._splats: dict[loops.Expression, Buffer] | None = {} if self._hoists else None
 
     def statements(self) -> Iterator[Statement]:
-        span = self._loop.span
-        steps = list(self._steps())
-        yield from (statement for statement in self._loop.body if not self._variation.of_statement(statement))
-        for scalar, vector in self._splats.items():
+        steps, span = list(self._steps()), self._loop.span
+        yield from self._before
+        for scalar, vector in (self._splats or {}).items():
             yield from (loops.Alloc(vector, span), Store(vector, (), apply("splat", scalar, vector=True), span))
-        for copy in self._accumulators:
-            for fold, lanes in copy.items():
-                start = Const(identity(fold.combine or "", lanes.dtype), lanes.dtype)
-                yield from (loops.Alloc(lanes, span), Store(lanes, (), apply("splat", start, vector=True), span))
-        yield from steps
-        for fold in self._folds:
-            yield replace(fold, value=self._total(fold))
+        yield from (*self._totals.opening(), *steps, *self._totals.closing())
 
     def _steps(self) -> Iterator[Statement]:
-        span, name = self._loop.span, self._loop.variable.name
-        start, end = self._loop.start, self._loop.stop
-        # Only a loop that is not bounded by the size of memory can run long enough to need interrupting.
-        endless = any(symbol.lower is None for symbol in end.symbols) or any(c >> 32 > 0 for c in end.terms.values())
-        origin = self._loop.origin if endless else "vector"
+        loop, lanes = self._loop, self._lanes
+        span, name, start, end = loop.span, loop.variable.name, loop.start, loop.stop
         if end.size > _LONGEST_INLINE_BOUND:
             named = Symbol(f"{name}_stop", start, end)
             yield loops.Let(named, loops.IndexValue(end), span)
             end = index(named)
-        for copies in dict.fromkeys([len(self._accumulators), 1]):
-            width = copies * self._lanes
+        # A long body is written out only twice: the masked one then takes all that the widest steps leave.
+        widths = dict.fromkeys([self._vectors, 1] if self._is_straight else [self._vectors])
+        for vectors in widths:
+            width = vectors * lanes
             if at_most(end - start, width - 1):
                 continue
             stop = start + (end - start) // width * width
             if stop.constant is None and stop != end:
-                rest = Symbol(f"{name}_{'tail' if copies == 1 else 'rest'}", end - width + 1, end)
+                rest = Symbol(f"{name}_{'tail' if vectors == 1 else 'rest'}", end - width + 1, end)
                 yield loops.Let(rest, loops.IndexValue(stop), span)
                 stop = index(rest)
             variable = counter(name, stop, start)
-            body = [s for copy in range(copies) for s in self._step(index(variable) + copy * self._lanes, copy, None)]
-            yield For(variable, start, stop, index(width), tuple(body), span, origin)
+            body = self._step([index(variable) + k * lanes for k in range(vectors)], None)
+            yield replace(loop, variable=variable, start=start, stop=stop, step=index(width), body=body, walk=Walk())
             start = stop
-        if start != end:
-            tail = tuple(self._step(start, 0, end - start))
+        if start == end:
+            return
+        if 1 in widths or at_most(end - start, lanes):
+            tail = self._step([start], end - start)
             yield from tail if at_most(start + 1, end) else [loops.If(loops.less(start, end), tail, span)]
+        else:
+            variable = counter(name, end, start)
+            body = self._step([index(variable)], minimum(lanes, end - variable))
+            yield replace(loop, variable=variable, start=start, stop=end, step=index(lanes), body=body, walk=Walk())
 
-    def _step(self, first: Index, copy: int, count: Index | None) -> Iterator[Statement]:
-        step = VectorStep(self._variation, first, count, self._accumulators[copy], self._splats)
-        for statement in self._varying:
-            if isinstance(statement, loops.Prefetch):
-                new_line = copy * self._lanes * statement.buffer.dtype.size % _CACHE_LINE == 0
-                if not new_line:
-                    continue
-            yield from step.statement(statement)
-
-    def _total(self, fold: Store) -> Apply:
-        parts: list[loops.Expression] = [Load(copy[fold]) for copy in self._accumulators]
-        while len(parts) > 1:
-            parts = [apply(fold.combine or "", a, b, vector=True) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-        return apply(f"reduce_{fold.combine}", parts[0], vector=True)
+    def _step(self, firsts: list[Index], count: Index | None) -> Block:
+        step = Step(self._variation, firsts, count, self._lanes, self._totals, self._splats)
+        return step.block(self._body, interleaved=not self._hoists)

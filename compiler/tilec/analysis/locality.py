@@ -1,0 +1,57 @@
+"""How a nest's axes lie in the memory that it touches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilec.analysis.dependence import accesses
+from tilec.analysis.estimates import typical
+from tilec.ir.index import Symbol
+from tilec.ir.loops import Block
+from tilec.ir.nests import Axis
+
+_FAR = 1 << 40
+_STORE_WEIGHT = 1.5
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An access, with the bytes that it moves by for each axis that it follows."""
+
+    strides: dict[Symbol, int]
+    element_bytes: int
+    is_store: bool
+
+    @property
+    def fastest(self) -> Symbol:
+        return min(self.strides, key=self.strides.__getitem__)
+
+
+def streams_of(body: Block, variables: Sequence[Symbol]) -> list[Stream]:
+    found = []
+    for access in dict.fromkeys(access for statement in body for access in accesses(statement)):
+        address, size = access.buffer.address(access.first), access.buffer.dtype.size
+        slopes = {variable: address.slope(variable) for variable in variables if variable in address.symbols}
+        strides = {v: _FAR if slope is None else abs(typical(slope)) * size for v, slope in slopes.items()}
+        if strides:
+            found.append(Stream(strides, size, access.mode != "read"))
+    return found
+
+
+def in_memory_order(axes: Sequence[Axis], body: Block) -> list[Axis]:
+    """From the outermost. Each place, from the innermost on, goes to the axis that the fewest accesses jump along."""
+    streams, remaining = streams_of(body, [axis.variable for axis in axes]), list(axes)
+    order: list[Axis] = []
+
+    def jumps(axis: Axis) -> float:
+        def is_slower(stream: Stream) -> bool:
+            others = (stream.strides.get(other.variable, _FAR) for other in remaining)
+            return min(others) < stream.strides.get(axis.variable, 0)
+
+        return sum(_STORE_WEIGHT if stream.is_store else 1 for stream in streams if is_slower(stream))
+
+    while remaining:
+        order.insert(0, min(reversed(remaining), key=jumps))
+        remaining.remove(order[0])
+    return order

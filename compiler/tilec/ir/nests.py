@@ -1,0 +1,89 @@
+"""Nests, which say what to compute and leave the order open, and the parts of a schedule, which close it.
+
+A nest stands among the statements of loop IR until it is scheduled. The positions of its loads and stores are its
+access maps. Scheduling turns each axis into a loop, and says how to run that loop in a `Walk`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+from tilec.diagnostics import Span
+from tilec.ir.dtypes import DType, Number
+from tilec.ir.index import ONE, Index, Symbol
+
+_Body = TypeVar("_Body")
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """Points along a parallel axis are independent, and those along a reduction are folded in any order.
+
+    `size` bounds the extent, and is known at launch. `tile` is the author's. A loop around the nest takes `grain`
+    points at a time, and None keeps the axis inside.
+    """
+
+    variable: Symbol
+    start: Index
+    stop: Index
+    size: Index
+    kind: Literal["parallel", "reduction", "ordered"] = "parallel"
+    tile: int | None = None
+    grain: Index | None = ONE
+
+    @property
+    def extent(self) -> Index:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
+class Accumulation:
+    """The value of a nest's last store is a term. Terms are folded, from `start`, along the axes that are not parallel.
+
+    What is stored is their total, each running total, or the position of the first term that equals the total.
+    With `fused`, a term that is a multiplication need not be rounded.
+    """
+
+    combine: str
+    start: Number
+    dtype: DType
+    stores: Literal["total", "running", "position"] = "total"
+    fused: bool = False
+
+
+@dataclass(frozen=True)
+class Product:
+    """The last three axes are rows, columns and depth, and each term is left[row, depth] * right[depth, column].
+
+    The flags are the schedule's: the runtime multiplies the blocks; the right operand is packed already; and the blocks
+    have so few rows that whatever needs whole rows of the result may join them.
+    """
+
+    factors: DType
+    cube: tuple[int, int, int] | None
+    in_routine: bool = False
+    packed: bool = False
+    in_bands: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Nest(Generic[_Body]):
+    axes: tuple[Axis, ...]
+    body: _Body
+    span: Span
+    accumulation: Accumulation | None = None
+    product: Product | None = None
+
+    @property
+    def in_routine(self) -> bool:
+        return self.product is not None and self.product.in_routine
+
+
+@dataclass(frozen=True)
+class Walk:
+    """How a loop runs. By default, one iteration after the other."""
+
+    tile: int | None = None  # iterations in a block
+    vectors: int = 0  # if any, each step is this many vectors of iterations
+    copies: int = 1  # iterations that run side by side, and share their inner loops

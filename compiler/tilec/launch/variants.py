@@ -1,0 +1,102 @@
+"""Decides what a build may know of its arguments, beyond their kinds. Nothing else specialises.
+
+Any build for a kind of arguments is right for all of them that fit its variant. A closer fit is only faster.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from tilec import limits
+from tilec.ir import tile
+from tilec.ir.index import Symbol
+from tilec.ir.memory import Buffer
+from tilec.launch.arguments import Array
+from tilec.ops.layout import MERGE
+from tilec.ops.reshapes import reshaped_source
+from tilec.transforms.specialise import Layout, Size, Variant
+
+_WORTH_A_BUILD = 2048  # elements; below that a call's own cost hides the kernel's
+_TINY, _SMALL = 4, 32
+_SHORT, _LONG = Size(128), Size(2**31 - 1)
+
+
+class Variants:
+    """Those of one kernel for one choice of dtypes and constants. The first few get builds of their own."""
+
+    def __init__(self) -> None:
+        self._granted: set[Variant] = set()
+
+    def choose(self, signature: tile.Signature, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int]) -> Variant:
+        """`arrays` holds the tensors that the call was given. Results that it allocates are contiguous."""
+        tensors = [*arrays, *(r.buffer for r in signature.results if r.buffer.rank and r.buffer not in arrays)]
+        layouts = {b: layout_of(arrays[b]) if b in arrays else Layout(tuple(range(b.rank)), True) for b in tensors}
+        # A result's last axis is contiguous, unless all of its strides are compiled in.
+        layouts |= {b: None for b, layout in layouts.items() if b.role == "result" and layout and not layout.is_dense}
+        axes = {size.atom: None for b in arrays if b.role == "parameter" for size in b.shape}
+        symbols = [atom for atom in axes if isinstance(atom, Symbol)]
+        if any(sizes[symbol] > _LONG.most for symbol in symbols):
+            return Variant()
+        known = tuple((buffer, layout) for buffer, layout in layouts.items() if layout)
+        is_plain = all(layout == Layout(tuple(range(b.rank)), True) for b, layout in layouts.items())
+        plain = Variant(tuple((symbol, _LONG) for symbol in symbols), known if is_plain else ())
+        if max((_elements(buffer, sizes) for buffer in tensors), default=0) < _WORTH_A_BUILD:
+            return plain
+        inner = {symbol for buffer, layout in layouts.items() for symbol in _innermost(buffer, layout, sizes)}
+        closest = Variant(tuple((symbol, _size(sizes[symbol], symbol in inner)) for symbol in symbols), known)
+        if closest != plain and len(self._granted) < limits.VARIANTS:
+            self._granted.add(closest)
+        return closest if closest in self._granted else plain
+
+
+def for_export(function: tile.Function, arrays: Mapping[Buffer, Array]) -> Variant:
+    """Sizes and strides stay arguments, but for those of contiguous tensors in a kernel that merges axes."""
+    statements = list(tile.walk(function.body))
+    if not any(isinstance(statement, tile.Value) and statement.op is MERGE for statement in statements):
+        return Variant()
+    dense = [buffer for buffer, array in arrays.items() if array.flags.c_contiguous]
+    dense += [s.window.buffer for s in statements if isinstance(s, tile.Write) and reshaped_source(s)]
+    return Variant((), tuple((buffer, Layout(tuple(range(buffer.rank)), True)) for buffer in dense))
+
+
+def layout_of(array: Array) -> Layout | None:
+    """None if it has no more to say than the kind of the argument does."""
+    natural = tuple(range(array.ndim))
+    if array.flags.c_contiguous:
+        return Layout(natural, True)
+    # An axis that is never stepped along may be taken for the outermost.
+    steps = [abs(stride) * (size > 1) for size, stride in zip(array.shape, array.strides, strict=True)]
+    order = tuple(sorted(natural, key=lambda axis: (steps[axis] > 0, -steps[axis])))
+    if array.transpose(order).flags.c_contiguous:
+        return Layout(order, True)
+    is_turned = array.strides[order[-1]] == array.itemsize and order[-1] != natural[-1] and array.shape[-1] > 1
+    return Layout(order, False) if is_turned and array.strides[-1] != array.itemsize else None
+
+
+def describe(variant: Variant) -> Iterator[str]:
+    for symbol, size in variant.sizes:
+        if size != _LONG:
+            yield f"{symbol} is {'' if size.is_exact else 'at most '}{size.most}"
+    for buffer, layout in variant.layouts:
+        if layout.order != tuple(range(buffer.rank)):
+            yield f"`{buffer.name}` lies in memory with its axes in the order {list(layout.order)}"
+        elif buffer.rank > 1:
+            yield f"`{buffer.name}` is contiguous"
+
+
+def _elements(buffer: Buffer, sizes: Mapping[Symbol, int]) -> int:
+    return buffer.size.evaluate(sizes)
+
+
+def _innermost(buffer: Buffer, layout: Layout | None, sizes: Mapping[Symbol, int]) -> Iterator[Symbol]:
+    """The small axes that no larger one lies inside. Only those can share a vector, or stay in registers."""
+    for axis in reversed(layout.order if layout else range(buffer.rank)):
+        if buffer.shape[axis].evaluate(sizes) > _SMALL:
+            return
+        yield from buffer.shape[axis].symbols
+
+
+def _size(size: int, is_innermost: bool) -> Size:
+    if 0 < size <= (_SMALL if is_innermost else _TINY):
+        return Size(size, is_exact=True)
+    return _SHORT if size <= _SHORT.most else _LONG

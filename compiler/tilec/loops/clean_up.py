@@ -1,0 +1,171 @@
+"""Shares equal values, and drops what nothing reads. After it, what an author has named makes no difference.
+
+    y = round_bf16(a * b); z = round_bf16(a * b)        ->      y = a * b
+    out[i] = y; other[i] = z                                    out[i] = y; other[i] = y
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import ChainMap, Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from tilec.analysis.dependence import accesses
+from tilec.diagnostics import Span
+from tilec.ir import loops
+from tilec.ir.dtypes import BOOL, FP32, FP64, INT32, INT64
+from tilec.ir.index import Symbol
+from tilec.ir.loop_walks import blocks_of, buffers_used, map_blocks, map_expressions, symbols_mentioned, walk
+from tilec.ir.loops import Alloc, Apply, Block, Const, Convert, Expression, IndexValue, Load, Narrow, Statement, Store
+from tilec.ir.memory import Buffer
+from tilec.ir.nests import Nest
+
+_EXACT_WIDENINGS = {(FP32, FP64), (INT32, INT64)}
+
+
+def clean_up(body: Block) -> Block:
+    return without_unused(_Sharing(body).block(body))
+
+
+def definitions(body: Block) -> set[Buffer]:
+    """The variables that are set just once, in the block that declares them."""
+    counts: Counter[Buffer] = Counter()
+    beside: set[Buffer] = set()
+    for block in [body, *(inner for statement in walk(body) for inner in blocks_of(statement))]:
+        declared = {s.buffer for s in block if isinstance(s, Alloc) and not s.buffer.rank}
+        for store in (statement for statement in block if isinstance(statement, Store)):
+            counts.update([store.buffer, *([store.witness.buffer] if store.witness else [])])
+            beside.update([store.buffer] * (store.buffer in declared and not store.combine))
+    return {buffer for buffer in beside if counts[buffer] == 1}
+
+
+class _Sharing:
+    def __init__(self, body: Block) -> None:
+        self._defined = definitions(body)
+        self._meanings: dict[Buffer, Expression] = {}  # of the variables that have gone
+        self._known: ChainMap[Hashable, Load] = ChainMap()
+        self._versions: dict[Buffer, int] = {}
+        self._clock = itertools.count(1)
+
+    def block(self, block: Block) -> Block:
+        self._known = self._known.new_child()
+        statements = tuple(new for statement in block for new in self._statement(statement))
+        self._known = self._known.parents
+        return statements
+
+    def _statement(self, statement: Statement) -> Iterator[Statement]:
+        if isinstance(statement, Alloc) and statement.buffer in self._defined:
+            return
+        if isinstance(statement, Nest) and statement.product:  # its factors stay apart
+            self._overwrite(statement)
+            yield replace(statement, body=tuple(map_expressions(s, self._forwarded) for s in statement.body))
+            return
+        statement = map_expressions(statement, self._expression)
+        match statement:
+            case Store(buffer, _, value, span) if buffer in self._defined:
+                yield from self._define(buffer, value, span)
+            case Store(buffer, _, Narrow(operands=(exact,), to=dtype)) if dtype is buffer.dtype and dtype.kind == "float":
+                self._overwrite(statement)
+                yield statement if statement.combine else replace(statement, value=exact)  # the store rounds
+            case loops.Check(Const(True)):
+                pass
+            case loops.If(Const(holds), then, _, otherwise):
+                yield from self.block(then if holds else otherwise)
+            case _:
+                self._overwrite(statement)
+                outer, self._known = self._known, ChainMap() if isinstance(statement, Nest) else self._known
+                yield map_blocks(statement, self.block)
+                self._known = outer
+                self._overwrite(statement)
+
+    def _overwrite(self, statement: Statement) -> None:
+        if not isinstance(statement, loops.Let | loops.Check | Alloc):
+            self._versions.update((a.buffer, next(self._clock)) for a in accesses(statement) if a.mode != "read")
+
+    def _define(self, variable: Buffer, value: Expression, span: Span) -> Iterator[Statement]:
+        """A conversion stays in sight of the variable's users, where it may cancel."""
+        if self._is_steady(value):
+            self._meanings[variable] = value
+        elif isinstance(value, Convert | Narrow):
+            inner = Buffer(variable.name, value.operands[0].dtype, ())
+            self._defined.add(inner)
+            yield from self._define(inner, value.operands[0], span)
+            self._meanings[variable] = replace(value, operands=(self._meanings.get(inner, Load(inner)),))
+        else:
+            self._known[self._key(value)] = Load(variable)
+            yield from (Alloc(variable, span), Store(variable, (), value, span))
+
+    def _is_steady(self, value: Expression) -> bool:
+        """Whether it costs next to nothing, and is the same wherever it is in scope."""
+        if isinstance(value, Load):
+            return value.buffer in self._defined
+        if isinstance(value, Apply):
+            return value.dtype is BOOL and all(isinstance(side, Const | IndexValue) for side in value.operands)
+        return True
+
+    def _key(self, expression: Expression) -> Hashable:
+        match expression:
+            case Load(buffer, position):
+                return buffer, position, self._versions.get(buffer, 0)
+            case Apply(op, operands, dtype, on):
+                return op, dtype, on, *map(self._key, operands)
+            case Const(number, dtype):
+                return repr(number), dtype
+        return expression.index
+
+    def _forwarded(self, expression: Expression) -> Expression:
+        if isinstance(expression, Apply):
+            return replace(expression, operands=tuple(map(self._forwarded, expression.operands)))
+        return self._meanings.get(expression.buffer, expression) if isinstance(expression, Load) else expression
+
+    def _expression(self, expression: Expression) -> Expression:
+        if isinstance(expression, Load) and expression.buffer in self._meanings:
+            return self._meanings[expression.buffer]
+        if isinstance(expression, IndexValue) and (number := expression.index.modulo_64_bits().constant) is not None:
+            return Const(number, INT64)
+        if isinstance(expression, Apply):
+            expression = _simplified(replace(expression, operands=tuple(map(self._expression, expression.operands))))
+        return self._known.get(self._key(expression), expression) if isinstance(expression, Apply | Load) else expression
+
+
+def _simplified(applied: Apply) -> Expression:
+    match applied:
+        case Convert(operands=(Convert(operands=(narrow,)) as wide,)) if narrow.dtype is applied.dtype:
+            return narrow if (narrow.dtype, wide.dtype) in _EXACT_WIDENINGS else applied
+        case Narrow(operands=(Narrow() as inner,)) if inner.to is applied.to:
+            return inner
+        case Narrow(operands=(Load() as load,)) if load.buffer.dtype is applied.to:
+            return load
+        case Apply("le", (Const(low), Const(high))):
+            return Const(low <= high, BOOL)
+    return applied
+
+
+def without_unused(body: Block) -> Block:
+    needed: set[Buffer | Symbol] = set()
+    ours = {s.buffer for s in walk(body) if isinstance(s, Alloc) and s.buffer.role == "temporary"}
+    pending = list(walk(body))[::-1]
+
+    def is_dead(statement: Statement) -> bool:
+        if isinstance(statement, Alloc | Store):
+            return statement.buffer in ours and statement.buffer not in needed and not getattr(statement, "witness", None)
+        return isinstance(statement, loops.Let) and statement.symbol not in needed
+
+    # Uses mostly follow definitions, so going backwards takes few rounds.
+    while True:
+        doubtful = []
+        for statement in pending:
+            if is_dead(statement):
+                doubtful.append(statement)
+            else:
+                needed.update(buffers_used(statement), symbols_mentioned(statement))
+        if len(doubtful) == len(pending):
+            break
+        pending = doubtful
+
+    def kept(block: Block) -> Block:
+        statements = (map_blocks(statement, kept) for statement in block if not is_dead(statement))
+        return tuple(s for s in statements if not isinstance(s, loops.For | Nest | loops.If) or any(blocks_of(s)))
+
+    return kept(body)

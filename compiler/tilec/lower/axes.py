@@ -1,0 +1,92 @@
+"""A nest's axes become loops, one at a time. These steps keep its meaning in whatever order a schedule takes them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tilec.ir import loops
+from tilec.ir.dtypes import INT32, INT64
+from tilec.ir.index import ONE, ZERO, Index, at_most, ceiling, counter, index, minimum, product
+from tilec.ir.loop_walks import Rewriter, map_blocks
+from tilec.ir.loops import AnyNest, Block, Const, For, IndexValue, Load, Statement, Store, Witness, change_lane
+from tilec.ir.memory import Buffer
+from tilec.ir.nests import Axis, Nest, Walk
+
+
+def with_axes(nest: AnyNest, axes: list[Axis]) -> Block:
+    return (replace(nest, axes=tuple(axes)),) if axes or nest.accumulation else nest.body
+
+
+def peeled(nest: AnyNest, axis: Axis, grain: Index = ONE) -> For:
+    """The loop over one axis, around what is left of the nest. An accumulation gives up only parallel axes."""
+    if grain == ONE and not (nest.in_routine and axis in nest.axes[-3:]):
+        rest = with_axes(replace(nest, product=None) if axis in nest.axes[-3:] else nest, [a for a in nest.axes if a is not axis])
+        return For(axis.variable, axis.start, axis.stop, ONE, rest, nest.span, Walk(tile=axis.tile))
+    first = counter(f"first_{axis.variable.name}", axis.stop, axis.start)
+    block = restricted(nest, axis, index(first), first + minimum(grain, axis.stop - first))
+    return For(first, axis.start, axis.stop, grain, (block,), nest.span)
+
+
+def restricted(nest: AnyNest, axis: Axis, start: Index, stop: Index) -> AnyNest:
+    """The part of the nest in which one axis keeps to a range."""
+    variable, most = counter(axis.variable.name, stop, start), ceiling(stop - start)
+    size = minimum(axis.size, most) if most else axis.size
+    part = replace(axis, variable=variable, start=start, stop=stop, size=size, grain=None if nest.in_routine else ONE)
+    body = Rewriter({axis.variable: index(variable)}).block(nest.body)
+    return replace(nest, axes=tuple(part if other is axis else other for other in nest.axes), body=body)
+
+
+def opened(nest: AnyNest) -> Block:
+    """An accumulation as plain nests: one starts the totals, one folds the terms into them, and one stores them."""
+    *prelude, store = nest.body
+    rule, span = nest.accumulation, nest.span
+    assert rule is not None and isinstance(store, Store)
+    plain, kept = Nest(nest.axes, nest.body, span), [axis for axis in nest.axes if axis.kind == "parallel"]
+    shape, at = tuple(axis.size for axis in kept), tuple(axis.variable - axis.start for axis in kept)
+    outcome = total = Buffer(f"running_{store.buffer.name}", rule.dtype, shape)
+    starts = [Store(total, at, Const(rule.start, rule.dtype), span)]
+    fold = Store(total, at, change_lane(store.value, rule.dtype), span, rule.combine, fused=rule.fused)
+    if rule.stores == "position":
+        witness = _witness(nest, store.buffer.name, shape)
+        outcome, fold = witness.buffer, replace(fold, witness=witness)
+        starts.append(Store(outcome, at, Const(0, outcome.dtype), span))
+    final = replace(store, value=change_lane(Load(outcome, at), store.buffer.dtype.lane))
+    is_scan = rule.stores == "running"
+    return (
+        *(loops.Alloc(start.buffer, span) for start in starts),
+        *with_axes(replace(plain, body=tuple(starts)), kept),
+        *with_axes(replace(plain, body=(*prelude, replace(fold, running=is_scan), *[final] * is_scan)), [*nest.axes]),
+        *(() if is_scan else with_axes(replace(plain, body=(final,)), kept)),
+    )
+
+
+def _witness(nest: AnyNest, name: str, shape: tuple[Index, ...]) -> Witness:
+    """Counts the terms row by row. Narrow positions take half the registers."""
+    folded, position = [axis for axis in nest.axes if axis.kind != "parallel"], ZERO
+    for axis in folded:
+        position = position * axis.stop + axis.variable
+    dtype = INT32 if at_most(product(axis.size for axis in folded), int(INT32.highest)) else INT64
+    return Witness(Buffer(f"{name}_position", dtype, shape), change_lane(IndexValue(position), dtype))
+
+
+def in_given_order(block: Block) -> Block:
+    """The plainest schedule: each nest by itself, with its axes as they stand."""
+
+    def expanded(statement: Statement) -> Block:
+        if not isinstance(statement, Nest):
+            return (map_blocks(statement, in_given_order),)
+        if statement.accumulation and not (statement.axes and statement.axes[0].kind == "parallel"):
+            return in_given_order(opened(statement))
+        return in_given_order((peeled(statement, statement.axes[0]),))
+
+    return tuple(new for statement in block for new in expanded(statement))
+
+
+def strip_mine(loop: For, size: int) -> tuple[For, For]:
+    """The loop over blocks, with no body yet, and the loop within one. The step must be 1."""
+    first = counter(f"{loop.variable.name}_block", loop.stop, loop.start)
+    stop = minimum(loop.stop, index(first) + size)
+    variable = counter(loop.variable.name, stop, index(first))
+    body = Rewriter({loop.variable: index(variable)}).block(loop.body)
+    within = replace(loop, variable=variable, start=index(first), stop=stop, body=body, walk=replace(loop.walk, tile=None))
+    return For(first, loop.start, loop.stop, index(size), (), loop.span), within

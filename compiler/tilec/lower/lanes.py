@@ -1,0 +1,78 @@
+"""Whether a loop can have lanes, and the scalar code that its lanes would then run in step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tilec.analysis.dependence import analyse, jumps_out_of
+from tilec.analysis.variation import Variation
+from tilec.ir import loops
+from tilec.ir.index import ONE
+from tilec.ir.loop_walks import places_of, walk
+from tilec.ir.loops import Expression, For, Store
+from tilec.lower.masks import masked
+from tilec.lower.turns import turned
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    advice: str
+
+
+@dataclass(frozen=True)
+class InStep:
+    """Every branch and inner loop of `loop` goes the same way in all lanes. It holds only where the tests do."""
+
+    loop: For
+    tests: tuple[Expression, ...]
+    variation: Variation
+    writes_back: bool
+
+
+def in_step(loop: For) -> InStep | Refusal:
+    """It takes the iterations for independent; `dependence` says if they are."""
+    if loop.step != ONE:
+        return Refusal("its step is not 1", "write it with slices, which can have a step")
+    if any(isinstance(s, loops.Call | loops.Print | loops.Collective | loops.Alias) for s in walk(loop.body)):
+        return Refusal("it prints, or calls a routine", "move that out of the loop")
+    if (masking := masked(loop)) is None or jumps_out_of(masking.loop.body):
+        return Refusal("it jumps, or has a branch whose sides cannot both run", "choose with where()")
+    ready = turned(masking.loop)
+    variation = Variation(ready.variable, ready.body)
+    for statement in walk(ready.body):
+        if refusal := _refusal(statement, variation):
+            return refusal
+    return InStep(ready, masking.tests, variation, masking.writes_back)
+
+
+def _refusal(statement: loops.Statement, variation: Variation) -> Refusal | None:
+    if isinstance(statement, For) and variation.mentions((statement.start, statement.stop, statement.step)):
+        return Refusal("the bounds of a loop in it differ between iterations", "give that loop a fixed length")
+    if isinstance(statement, loops.Alloc) and statement.buffer.dtype.held is not statement.buffer.dtype:
+        return Refusal(f"it makes a tensor of {statement.buffer.dtype}", "make it in fp32")
+    for node in places_of(statement):
+        if node.buffer in variation.private and variation.mentions(node.position):
+            return Refusal(f"`{node.buffer.name}` is used at computed positions", "make the tensor outside the loop")
+    if isinstance(statement, Store) and statement.buffer not in variation.private:
+        if variation.stride(statement.buffer, statement.position) is None:
+            return Refusal("it stores to computed positions", "scatter whole rows, if there are any")
+    return None
+
+
+def dependence(loop: For, variation: Variation) -> Refusal | None:
+    """A promise does not count, as it may rest on a branch."""
+    scans = [s.buffer for s in loop.body if isinstance(s, Store) and s.running and not s.position]
+    verdict = analyse(replace(loop, promised=False), apart_from=frozenset(scans))
+    if verdict.obstacle:
+        return Refusal(verdict.obstacle, "only +=, maximum and minimum carry across lanes")
+    folds = [s for s in walk(loop.body) if isinstance(s, Store) and s.buffer in verdict.accumulators]
+    inner = {s.variable for s in walk(loop.body) if isinstance(s, For)} | {s.symbol for s in walk(loop.body) if isinstance(s, loops.Let)}
+    for fold in folds:
+        if not variation.is_reduction(fold) or any(at.symbols & inner for at in fold.position):
+            return Refusal(f"its updates of `{fold.buffer.name}` may overlap", "update it in separate loops")
+        if fold.witness and fold not in loop.body:
+            return Refusal("it looks for the first of several extremes, along several axes", "reshape them into one")
+        if fold.buffer.dtype.held is not fold.buffer.dtype:
+            return Refusal(f"`{fold.buffer.name}` is rounded after each update", "accumulate in fp32")
+    return None

@@ -1,0 +1,239 @@
+"""Tile IR to nests: one for each stored value and each effect, over the valid extents alone.
+
+    y[0:] = exp(x) * 2      ->      nest row < M, column < N:
+                                        y[row, column] = exp(x[row, column]) * 2
+
+Nothing is decided here. The axes are in the tensor's order, which the schedule is free to change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Literal
+
+from tilec.context import Context
+from tilec.diagnostics import Span
+from tilec.ir import loops, tile
+from tilec.ir.dtypes import FP32, FP64, identity
+from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, counter, index, maximum, minimum, product
+from tilec.ir.loops import Store, apply
+from tilec.ir.memory import Buffer, Window
+from tilec.ir.nests import Accumulation, Axis, Nest, Product
+from tilec.ir.placement import Placement
+from tilec.ir.tile import Tiles, Value, Write
+from tilec.lower.elements import Elements, name_of
+from tilec.lower.runs import TERMS_PER_LANE
+from tilec.ops import elementwise as ew
+from tilec.ops.layout import CONCAT
+from tilec.ops.matrix import depth_of
+from tilec.ops.tiles import OVERLAY
+
+_AXIS_NAMES = ("column", "row", "plane", "axis3", "axis4", "axis5")
+_Kind = Literal["reduction", "ordered"]
+
+
+def to_nests(function: tile.Function, placement: Placement, context: Context) -> loops.Function:
+    return loops.Function(function.signature, _Lowering(placement, context).block(function.body))
+
+
+class _Lowering:
+    def __init__(self, placement: Placement, context: Context) -> None:
+        self._placement, self._context = placement, context
+        self._elements = Elements(placement)
+
+    def block(self, block: tile.Block) -> loops.Block:
+        with self._elements.inside() as statements:
+            for statement in block:
+                self._statement(statement)
+        return tuple(statements)
+
+    def _statement(self, statement: tile.Statement) -> None:
+        emit, element, span = self._elements.emit, self._elements.element, statement.span
+        match statement:
+            case Value() if statement in self._placement.stored:
+                self._elements.homes[statement] = self._copy_of(statement)
+                if statement.rank and statement.op.kind not in ("reduce", "position"):
+                    label = f"`{statement.name}`" if statement.name else f"the {name_of(statement)}"
+                    self._context.note(span, "stored", f"{label} is stored: {self._placement.stored[statement]}")
+            case Value() if statement.rank and statement.op.kind in ("elementwise", "gather"):
+                self._context.note(span, "fused", "its elementwise ops run inside the loops that use their results")
+            case tile.Alloc():
+                emit(loops.Alloc(statement.buffer, span))
+            case Write() if source := self._placement.reshaped.get(statement):
+                result = statement.window
+                alias = Buffer(result.buffer.name, result.buffer.dtype, source.shape)
+                emit(loops.Alias(alias, ZERO, result, result, span))
+                self._write(replace(statement, window=Window.at(alias), value=source, extents=source.shape))
+            case Write():
+                self._write(statement)
+            case tile.Scatter():
+                self._scatter(statement)
+            case tile.Let():
+                emit(loops.Let(statement.symbol, element(statement.value), span))
+            case tile.Check(condition, message):
+                with self._nest(self._axes(condition.valid, condition.shape), span) as at:
+                    values = tuple(element(value, at if value.rank else ()) for value in message.values)
+                    emit(loops.Check(element(condition, at), message.template, values, span))
+            case tile.Print(message):
+                emit(loops.Print(message.template, tuple(map(element, message.values)), span))
+            case tile.Collective(kind, combine, value, result):
+                emit(loops.Collective(kind, combine, value.dtype, self._contiguous(value), result, span))
+            case tile.Loop(variable, start, stop, step, body, _, promised):
+                emit(loops.For(variable, start, stop, step, self.block(body), span, promised=promised, by_author=True))
+            case tile.If(condition, then, otherwise):
+                emit(loops.If(element(condition), self.block(then), span, self.block(otherwise)))
+            case tile.Forever():
+                emit(loops.Forever(self.block(statement.body), span))
+            case tile.Jump():
+                emit(statement)
+
+    def _axes(
+        self, extents: Shape, shape: Shape, tiles: Tiles | None = None, folded: Collection[int] = (), kind: _Kind = "ordered"
+    ) -> list[Axis]:
+        """The author's tile shapes are matched to the last axes."""
+        sizes, axes = self._context.tiles_for(tiles).vector if tiles else (), []
+        for k, (extent, size) in enumerate(zip(extents, shape, strict=True)):
+            from_end = len(extents) - 1 - k
+            cut = sizes[-1 - from_end] if from_end < len(sizes) else None
+            variable = counter(_AXIS_NAMES[from_end], extent)
+            axes.append(Axis(variable, ZERO, extent, size, kind if k in folded else "parallel", cut))
+        return axes
+
+    @contextmanager
+    def _nest(
+        self, axes: list[Axis], span: Span, accumulation: Accumulation | None = None, factors: Product | None = None
+    ) -> Iterator[Shape]:
+        """Yields the position. An axis of one point is left out, unless a product needs it to tell which is which."""
+        needed = axes[-3:] if factors else []
+        kept = tuple(axis for axis in axes if axis.stop != ONE or axis in needed)
+        with self._elements.inside() as body:
+            yield tuple(index(axis.variable) if axis in kept else ZERO for axis in axes)
+        if not (kept or accumulation):
+            self._elements.block += body
+        elif all(axis.stop != ZERO for axis in axes if axis.kind == "parallel"):
+            self._elements.emit(Nest(kept, tuple(body), span, accumulation, factors))
+
+    def _store(self, write: Write, position: Shape, element: loops.Expression) -> None:
+        window = write.window
+        self._elements.emit(Store(window.buffer, window.position(position), element, write.span, write.combine))
+
+    def _copy_of(self, value: Value) -> Buffer:
+        buffer = self._elements.allocate(name_of(value), value.dtype.held, value.shape, value.span)
+        self._write(Write(Window.at(buffer), value, value.valid, value.span, value.tiles))
+        return buffer
+
+    def _contiguous(self, value: Value) -> Buffer:
+        """A buffer that holds just this value: the local tensor that it reads, or else a copy."""
+        window = tile.window_read(value) if value not in self._elements.homes else None
+        if window and window == Window.at(window.buffer) and not window.buffer.is_argument:
+            buffer = window.buffer
+            if (buffer.shape, buffer.dtype) == (value.shape, value.dtype.held):
+                return buffer
+        return self._copy_of(value)
+
+    def _write(self, write: Write) -> None:
+        value = write.value
+        match "stored" if value in self._elements.homes else value.op.kind:
+            case "pieces":
+                {OVERLAY: self._overlay, CONCAT: self._concat}[value.op](write)
+            case "reduce" | "position":
+                self._reduce(write)
+            case "scan":
+                self._scan(write)
+            case "product":
+                self._multiply(write)
+            case "sort":
+                self._sort(write)
+            case _:
+                self._write_box(write, value, (ZERO,) * value.rank, write.extents)
+
+    def _write_box(self, write: Write, value: Value, corner: Shape, extents: Shape) -> None:
+        is_being_stored = value in self._placement.stored and value not in self._elements.homes
+        with self._nest(self._axes(extents, value.shape, write.tiles), write.span) as offset:
+            at = tuple(start + step for start, step in zip(corner, offset, strict=True))
+            self._store(write, at, (self._elements.compute if is_being_stored else self._elements.element)(value, at))
+
+    def _overlay(self, write: Write) -> None:
+        """The top, and then the ground in one box per axis: past the top on that axis, within it on earlier ones."""
+        top, ground = write.value.operands
+        covered = tuple(map(minimum, top.valid, write.extents))
+        self._write(replace(write, value=top, extents=covered))
+        for axis in reversed(range(top.rank)):
+            corner = tuple(covered[k] if k == axis else ZERO for k in range(top.rank))
+            extents = (*covered[:axis], write.extents[axis] - covered[axis], *write.extents[axis + 1 :])
+            self._write_box(write, ground, corner, extents)
+
+    def _concat(self, write: Write) -> None:
+        axis, start = write.value.attributes["axis"], ZERO
+        for part in write.value.operands:
+            corner = [start if k == axis else ZERO for k in range(part.rank)]
+            extents = list(write.extents)
+            extents[axis] = maximum(0, minimum(part.valid[axis], write.extents[axis] - start))
+            window = write.window.last_axes(part.rank, corner)
+            self._write(replace(write, window=window, value=part, extents=tuple(extents)))
+            start += part.shape[axis]
+
+    def _scatter(self, scatter: tile.Scatter) -> None:
+        axis, span = scatter.axis, scatter.span
+        with self._nest(self._axes(scatter.extents, scatter.positions.shape, None, [axis]), span) as at:
+            chosen = self._elements.checked_index(scatter.positions, at, scatter.buffer.shape[axis], span)
+            position, element = (*at[:axis], chosen, *at[axis + 1 :]), self._elements.element(scatter.value, at)
+            self._elements.emit(Store(scatter.buffer, position, element, span, scatter.combine))
+
+    def _reduce(self, write: Write) -> None:
+        value, (source,) = write.value, write.value.operands
+        folded, combine = value.attributes["axes"], value.attributes["combine"]
+        kept, lane = iter(write.extents), source.dtype.lane
+        extents = tuple(extent if k in folded else next(kept) for k, extent in enumerate(source.valid))
+        is_short = at_most(product(source.shape[k] for k in folded), TERMS_PER_LANE)
+        accumulation = Accumulation(
+            combine,
+            0 if combine == "add" else identity(combine, source.dtype),
+            FP64 if lane is FP32 and (combine == "mul" or (combine == "add" and not is_short)) else lane,
+            "position" if value.op.kind == "position" else "total",
+            combine == "add" and source.op is ew.MUL.op and lane.kind == "float" and source not in self._elements.homes,
+        )
+        axes = self._axes(extents, source.shape, value.tiles, folded, "reduction")
+        with self._nest(axes, value.span, accumulation) as at:
+            term = (self._elements.compute if accumulation.fused else self._elements.element)(source, at)
+            self._store(write, tuple(at[k] for k in range(source.rank) if k not in folded), term)
+
+    def _scan(self, write: Write) -> None:
+        value = write.value
+        lane = FP64 if value.dtype.kind == "float" else value.dtype
+        axes = self._axes(write.extents, value.shape, None, [value.attributes["axis"]])
+        with self._nest(axes, value.span, Accumulation("add", identity("add", lane), lane, "running")) as at:
+            self._store(write, at, self._elements.element(value.operands[0], at))
+
+    def _multiply(self, write: Write) -> None:
+        value, (left, right), depth = write.value, write.value.operands, depth_of(write.value)
+        axes = [*self._axes(write.extents, value.shape), Axis(counter("depth", depth), ZERO, depth, left.shape[-1], "reduction")]
+        accumulation = Accumulation("add", 0, value.dtype.lane, fused=value.dtype.kind == "float")
+        factors = Product(right.dtype, self._context.tiles_for(value.tiles).cube)
+        with self._nest(axes, value.span, accumulation, factors) as (*batch, row, column, inner):
+            a = self._elements.element(left, (*batch, row, inner))
+            with self._elements.inside() as statements:  # apart, as the two may be one value
+                b = self._elements.element(right, (*batch, inner, column))
+            self._elements.block += statements
+            self._store(write, (*batch, row, column), apply("mul", a, b))
+
+    def _sort(self, write: Write) -> None:
+        value, (source,), span = write.value, write.value.operands, write.span
+        size, length, count, result = source.shape[-1], source.valid[-1], value.valid[-1], write.window.buffer
+        *rows, along = self._axes(source.valid, source.shape)
+        with self._nest(rows, span) as row:
+            keys = self._elements.allocate("keys", source.dtype.lane, (size,), span)
+            spare = self._elements.allocate("spare", result.dtype, (size * 4,), span)
+            with self._nest([along], span) as at:
+                self._elements.emit(Store(keys, at, self._elements.element(source, (*row, *at)), span))
+            arguments: tuple[Index | loops.Region, ...] = (
+                loops.Region(keys, (ZERO,), (length,), "read"),
+                length,
+                count,
+                index(int(value.attributes["descending"])),
+                loops.Region(result, (*row, ZERO), (*(ONE for _ in row), count), "write"),
+                loops.Region(spare, (ZERO,), spare.shape, "write"),
+            )
+            self._elements.emit(loops.Call(f"tc_order_{keys.dtype.short}", arguments, "order", length * 32, span))

@@ -1,0 +1,104 @@
+"""Register tiles: iterations that run side by side, and short loops inside one with lanes that are written out.
+
+    for i in range(n) with 2 copies:        for i in range(0, whole, 2):
+        for j: s[j] += x[i, j]        ->        for j: s[j] += x[i, j] + x[i + 1, j]
+                                            for i in range(whole, n): ...
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tilec.analysis.dependence import jumps_out_of
+from tilec.analysis.work import cost_of
+from tilec.context import Context
+from tilec.ir import loops
+from tilec.ir.index import ONE, Symbol, at_most, counter, index
+from tilec.ir.loop_walks import Rewriter, buffers_declared, cloned, map_blocks, symbols_defined, walk
+from tilec.ir.loops import Block, For, Prefetch, Statement, Store
+from tilec.ir.nests import Walk
+
+_FEW, _MOST_ACCUMULATORS = 4, 16
+_COSTLIEST_UNROLLING = 400
+
+
+def tile_registers(function: loops.Function, context: Context) -> loops.Function:
+    return replace(function, body=_tiled(function.body))
+
+
+def _tiled(block: Block) -> Block:
+    statements: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, For) and statement.walk.vectors:
+            statements.append(unrolled_inside(statement))
+        else:
+            inner = map_blocks(statement, _tiled)
+            statements += _side_by_side(inner) if isinstance(inner, For) and inner.walk.copies > 1 else [inner]
+    return tuple(statements)
+
+
+def unrolled_inside(loop: For) -> For:
+    """Writes out inner loops of a few iterations, and those that step through what the lanes accumulate into."""
+    private, varying = buffers_declared(loop.body), loop.variable
+
+    def indexes_a_total(inner: For) -> bool:
+        folds = (s for s in walk(inner.body) if isinstance(s, Store) and s.combine and s.buffer not in private)
+        places = ({symbol for at in fold.position for symbol in at.symbols} for fold in folds)
+        return any(inner.variable in symbols and varying not in symbols for symbols in places)
+
+    def iterations(inner: Statement) -> Block:
+        inner = map_blocks(inner, unrolled)
+        if not isinstance(inner, For) or (trips := inner.trips.constant) is None or jumps_out_of(inner.body):
+            return (inner,)
+        is_short = trips <= _FEW or (trips <= _MOST_ACCUMULATORS and indexes_a_total(inner))
+        if not is_short or trips * cost_of(walk(inner.body)) > _COSTLIEST_UNROLLING:
+            return (inner,)
+        points = ({inner.variable: inner.start + inner.step * k} for k in range(trips))
+        return tuple(new for point in points for new in cloned(inner.body, point))
+
+    def unrolled(block: Block) -> Block:
+        return tuple(new for statement in block for new in iterations(statement))
+
+    return replace(loop, body=unrolled(loop.body))
+
+
+def _side_by_side(loop: For) -> Block:
+    name, span, count = loop.variable.name, loop.span, loop.walk.copies
+    whole = loop.start + (loop.stop - loop.start) // count * count
+    rest = Symbol(f"{name}_rest", loop.start, loop.stop)
+    end = whole if whole.constant is not None or whole == loop.stop else index(rest)
+    first, single = counter(name, end - count + 1, loop.start), counter(name, loop.stop, end)
+    copies = [cloned(loop.body, {loop.variable: index(first) + k}) for k in range(count)]
+    body = tuple(_zipped(copies))
+    remainder = Rewriter({loop.variable: index(single)}).block(loop.body)
+    statements = (
+        *[loops.Let(rest, loops.IndexValue(whole), span)] * (end is not whole),
+        replace(loop, variable=first, stop=end, step=index(count), body=body, walk=Walk()),
+        *[replace(loop, variable=single, start=end, body=remainder, walk=Walk())] * (end != loop.stop),
+    )
+    return statements if at_most(loop.start, loop.stop) else (loops.If(loops.less(loop.start, loop.stop), statements, span),)
+
+
+def _zipped(copies: Sequence[Block]) -> Iterator[Statement]:
+    for same in zip(*copies, strict=True):
+        first, inner = same[0], [statement for statement in same if isinstance(statement, For)]
+        if isinstance(first, For) and _are_alike(inner) and not jumps_out_of(first.body):
+            bodies = [Rewriter({loop.variable: index(first.variable)}).block(loop.body) for loop in inner]
+            yield replace(first, body=tuple(_zipped(bodies)))
+        elif isinstance(first, Store) and _share_a_total(stores := [s for s in same if isinstance(s, Store)]):
+            term = first.value
+            for store in stores[1:]:
+                term = loops.folded(store, term)
+            yield replace(first, value=term, fused=False)
+        else:
+            yield from same
+
+
+def _are_alike(inner: list[For]) -> bool:
+    return len({(loop.start, loop.stop, loop.step) for loop in inner}) == 1
+
+
+def _share_a_total(stores: list[Store]) -> bool:
+    is_fold = stores[0].combine is not None and not stores[0].running and not stores[0].witness
+    return is_fold and len({(store.buffer, store.position) for store in stores}) == 1

@@ -1,0 +1,77 @@
+"""From nests to loops: the order of each nest's axes, the loops that nests share, and the tiles that loops are cut into."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from tilec.analysis.dependence import accesses, analyse, jumps_out_of
+from tilec.analysis.in_place import harmless_overlaps
+from tilec.context import Context
+from tilec.ir import loops
+from tilec.ir.dtypes import identity
+from tilec.ir.index import ONE, ZERO
+from tilec.ir.loop_walks import map_blocks
+from tilec.ir.loops import AnyNest, Block, For, Forever, Statement, Store
+from tilec.ir.nests import Accumulation, Axis, Nest
+from tilec.lower.routines import packed_once, with_routines
+from tilec.schedule import products
+from tilec.schedule.contract import contracted
+from tilec.schedule.order import ordered, with_temporaries_in_order
+from tilec.schedule.sharing import share_loops
+from tilec.schedule.tiles import in_tiles
+
+
+def fuse(function: loops.Function, context: Context) -> loops.Function:
+    prepared = _Preparation(context).block(with_temporaries_in_order(function.body), ())
+    fused = replace(function, body=with_routines(contracted(share_loops(prepared, context))))
+    return replace(fused, body=in_tiles(fused.body, context), in_place=harmless_overlaps(fused))
+
+
+class _Preparation:
+    """Makes the choices that concern one nest alone."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._ahead: dict[Statement, list[Statement]] = defaultdict(list)  # what must stand before a loop
+
+    def block(self, block: Block, around: tuple[For | Forever, ...]) -> Block:
+        statements: list[Statement] = []
+        for original in block:
+            statement = _as_one_nest(original) if isinstance(original, For) else None
+            if isinstance(nest := statement or original, Nest):
+                statements += self._nest(nest, around)
+            else:
+                inside = (*around, original) if isinstance(original, For | Forever) else around
+                statement = map_blocks(original, lambda inner: self.block(inner, inside))  # noqa: B023
+                statements += [*self._ahead.pop(original, []), statement]
+        return tuple(statements)
+
+    def _nest(self, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
+        if not (nest.product and products.suits_the_routine(nest, self._context)):
+            return [ordered(nest, self._context)]
+        if len(nest.axes) == 3 and (loop := products.loop_that_reuses(nest, around)):
+            packing, nest = packed_once(nest)
+            self._ahead[loop] += packing
+            self._context.note(nest.span, "fused", "the right operand is packed once, outside the loop")
+        return products.in_blocks(nest, self._context, in_loop=bool(around))
+
+
+def _as_one_nest(loop: For) -> AnyNest | None:
+    """An author's loop that only folds one nest after another into the same elements is that nest's reduction axis."""
+    if not loop.body or not isinstance(nest := loop.body[-1], Nest) or not isinstance(store := nest.body[-1], Store):
+        return None
+    prelude, places = loop.body[:-1], (*store.position, *(axis.stop for axis in nest.axes))
+    is_scalar = all(isinstance(s, loops.Alloc | Store) and not s.buffer.rank for s in prelude)
+    is_plain = is_scalar and not nest.accumulation and all(axis.kind == "parallel" for axis in nest.axes)
+    is_counted = (loop.start, loop.step) == (ZERO, ONE) and not jumps_out_of(loop.body)
+    if not (is_plain and is_counted and store.combine and store.buffer.dtype.held is store.buffer.dtype):
+        return None
+    if any(loop.variable in at.symbols for at in places) or not loop.stop.at_launch or loop.may_be_endless:
+        return None
+    changed = {access.buffer for access in accesses(loop) if access.mode != "read"}
+    if changed != {store.buffer} or analyse(loop).accumulators.keys() != changed:
+        return None
+    dtype = store.buffer.dtype.lane
+    rule = Accumulation(store.combine, identity(store.combine, store.buffer.dtype), dtype)
+    return Nest((Axis(loop.variable, ZERO, loop.stop, loop.stop, "reduction"), *nest.axes), prelude + nest.body, nest.span, rule)

@@ -1,0 +1,186 @@
+"""Decides at which loop of its consumers each nest is computed. It turns axes into loops, from the outside in.
+
+    nest i, j: m[i] max= x[i, j]            for i:
+    nest i, j: y[i, j] = x[i, j] - m[i] ->      for j: m[i] max= x[i, j]
+                                                for j: y[i, j] = x[i, j] - m[i]
+
+Nests share a loop if they touch the same tensor along it, which is then still in the cache, and no iteration needs
+what another computes. A product in the routine offers blocks of rows and of columns instead of single ones.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from tilec.analysis.dependence import Iterations, accesses, jumps_out_of
+from tilec.context import Context
+from tilec.ir import loops
+from tilec.ir.index import ONE, Index, Symbol, index
+from tilec.ir.loop_walks import Rewriter, indices_used, map_blocks, walk
+from tilec.ir.loops import AnyNest, Block, For, Statement
+from tilec.ir.memory import Buffer
+from tilec.ir.nests import Axis, Nest
+from tilec.lower.axes import opened, peeled
+from tilec.schedule.halos import with_halos
+from tilec.schedule.order import may_go_first
+
+_LOOK_BACK = 64
+_LARGEST_BODY = 400
+
+
+@dataclass(frozen=True)
+class _Effects:
+    """Declaring a buffer or a symbol counts as writing it."""
+
+    reads: frozenset[Buffer | Symbol]
+    writes: frozenset[Buffer | Symbol]
+    guards: bool  # what follows may be safe only because it has passed
+    pinned: bool
+    size: int
+
+
+@lru_cache(maxsize=4096)
+def _effects(statement: Statement) -> _Effects:
+    inside = list(walk([statement]))
+    reads: set[Buffer | Symbol] = {s for inner in inside for used in indices_used(inner) for s in used.symbols}
+    reads |= {access.buffer for access in accesses(statement)}
+    writes: set[Buffer | Symbol] = {access.buffer for access in accesses(statement) if access.mode != "read"}
+    if isinstance(statement, loops.Alloc | loops.Alias | loops.Let):
+        writes.add(statement.symbol if isinstance(statement, loops.Let) else statement.buffer)
+    visible = any(isinstance(inner, loops.Print | loops.Collective | loops.Forever) for inner in inside)
+    pinned = visible or bool(jumps_out_of((statement,)))
+    guards = any(isinstance(inner, loops.Check) for inner in inside) and not isinstance(statement, Nest | For)
+    return _Effects(frozenset(reads), frozenset(writes), guards, pinned, len(inside))
+
+
+def _must_follow(later: Statement, earlier: Statement) -> bool:
+    a, b = _effects(earlier), _effects(later)
+    if a.guards and not isinstance(later, loops.Alloc):
+        return True
+    return bool(a.writes & (b.reads | b.writes) or a.reads & b.writes)
+
+
+def share_loops(block: Block, context: Context) -> Block:
+    """Of the nests, only blocks of products are left."""
+    done: list[Statement] = []
+    shared: set[Statement] = set()  # the loops made here, which more nests may join
+    for statement in with_halos(list(_with_totals(block)), context):
+        if not (isinstance(statement, Nest) and _join(done, shared, statement, context)):
+            done.append(statement)
+    return tuple(_inside(statement, context) for statement in done)
+
+
+def _with_totals(block: Block) -> Iterator[Statement]:
+    """An accumulation is opened when its next axis is one that it folds along."""
+    pending = deque(block)
+    while pending:
+        nest = pending.popleft()
+        is_folding = isinstance(nest, Nest) and nest.accumulation and not nest.in_routine
+        if isinstance(nest, Nest) and is_folding and not (nest.axes and nest.axes[0].kind == "parallel"):
+            pending.extendleft(reversed(opened(nest)))
+        else:
+            yield nest
+
+
+def _inside(statement: Statement, context: Context) -> Statement:
+    if isinstance(statement, Nest):
+        axis = next((axis for axis in statement.axes if axis.grain and _may_leave(statement, axis)), None)
+        if axis is None:
+            return statement
+        statement = peeled(statement, axis, axis.grain or ONE)
+    return map_blocks(statement, lambda inner: share_loops(inner, context))
+
+
+def _may_leave(nest: AnyNest, axis: Axis) -> bool:
+    return axis.kind == "parallel" or nest.accumulation is None
+
+
+def _join(done: list[Statement], shared: set[Statement], nest: AnyNest, context: Context) -> bool:
+    """Gives the nest a loop with an earlier one. What lies between goes before them if the nest needs it, else after."""
+    before: list[Statement] = []
+    after: list[Statement] = []
+    for at in reversed(range(max(0, len(done) - _LOOK_BACK), len(done))):
+        earlier = done[at]
+        if _effects(earlier).pinned:
+            return False
+        held_back = any(_must_follow(needed, earlier) for needed in before)
+        is_open = isinstance(earlier, Nest) or earlier in shared
+        if is_open and not held_back and (merged := _merged(earlier, nest)) and context.pays(True):
+            done[at:] = [*before, merged, *after]
+            shared.add(merged)
+            if earlier.span.line != nest.span.line:
+                context.note(nest.span, "fused", f"shares its {merged.variable.name} loop with line {earlier.span.line}")
+            return True
+        (before if held_back or _must_follow(nest, earlier) else after).insert(0, earlier)
+    return False
+
+
+def _merged(earlier: Statement, nest: AnyNest) -> For | None:
+    a, b = _effects(earlier), _effects(nest)
+    common = {buffer for buffer in a.reads & b.reads if isinstance(buffer, Buffer) and buffer.rank}
+    if not common or a.size + b.size > _LARGEST_BODY:
+        return None
+    for first in [earlier] if isinstance(earlier, For) else _outer_loops(earlier):
+        for axis in _joining_axes(first, nest):
+            second = peeled(nest, axis, first.step)
+            second = replace(second, body=Rewriter({second.variable: index(first.variable)}).block(second.body))
+            walk_ = replace(first.walk, tile=first.walk.tile or second.walk.tile)
+            merged = replace(first, body=first.body + second.body, walk=walk_)
+            if common & _followed(first, merged) & _followed(second, merged) and _is_legal(first, second, merged):
+                return merged
+    return None
+
+
+def _outer_loops(nest: Statement) -> Iterator[For]:
+    assert isinstance(nest, Nest)
+    for axis in nest.axes:
+        if axis.grain and axis.kind != "ordered" and _may_leave(nest, axis):
+            if nest.in_routine or axis is nest.axes[0] or may_go_first(nest, nest.axes, axis):
+                yield peeled(nest, axis, axis.grain)
+            if nest.in_routine:
+                return
+
+
+def _joining_axes(loop: For, nest: AnyNest) -> Iterator[Axis]:
+    """Those of the nest that are as long as the loop, and that it costs little to take first."""
+    axes = [a for a in nest.axes if (a.start, a.stop) == (loop.start, loop.stop) and a.kind != "ordered" and _may_leave(nest, a)]
+    if loop.step == ONE:
+        batch = nest.axes[:-3] if nest.in_routine else nest.axes
+        is_small = not any(isinstance(statement, Nest) for statement in loop.body)
+        yield from (a for a in axes if a in batch and (a is nest.axes[0] or (not is_small and may_go_first(nest, nest.axes, a))))
+    elif _suits_blocks(loop, nest):
+        yield from (axis for axis in axes if not nest.in_routine or axis is nest.axes[0] is nest.axes[-3])
+
+
+def _suits_blocks(loop: For, nest: AnyNest) -> bool:
+    """A nest that needs whole rows would keep a product's columns from being cut, and from having threads."""
+    product = next(statement for statement in loop.body if isinstance(statement, Nest) and statement.in_routine)
+    rows, columns, _ = product.axes
+    if rows.start.atom is not loop.variable:
+        return not nest.in_routine and not nest.accumulation
+    if product.product and product.product.in_bands:
+        return True
+    follows = not nest.accumulation and any(axis.stop == columns.stop for axis in nest.axes)
+    return not nest.in_routine and (follows or columns.grain is None)
+
+
+def _followed(part: For, loop: For) -> set[Buffer]:
+    """The tensors in which the part moves on with the loop."""
+    moving = {loop.variable}
+    for nest in walk(part.body):
+        if isinstance(nest, Nest):
+            moving.update(axis.variable for axis in nest.axes if loop.variable in axis.start.symbols)
+    return {access.buffer for access in accesses(part) if any(at.symbols & moving for at in access.first)}
+
+
+def _is_legal(first: For, second: For, merged: For) -> bool:
+    iterations, both = Iterations(merged), (accesses(first), accesses(second))
+    for buffer in {access.buffer for access in both[0]} & {access.buffer for access in both[1]}:
+        mine, theirs = ([access for access in side if access.buffer is buffer] for side in both)
+        for writer, other in ((mine, theirs), (theirs, mine)):
+            if not iterations.never_meet([access for access in writer if access.mode != "read"], other):
+                return False
+    return True

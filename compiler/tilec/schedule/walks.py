@@ -1,0 +1,184 @@
+"""Gives each loop its walk: which loop of a nest has the lanes, in how many vectors, and which runs side by side.
+
+Choices are made from the inside out. A loop may take the lanes from the loops inside it, if that is cheaper.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tilec.analysis.dependence import analyse, jumps_out_of
+from tilec.analysis.estimates import typical
+from tilec.analysis.variation import Variation
+from tilec.analysis.work import cost_of
+from tilec.context import Context, Note
+from tilec.ir import loops
+from tilec.ir.index import ONE, at_most
+from tilec.ir.loop_walks import places_of, blocks_of, expressions_of, is_innermost, map_blocks, nodes, walk
+from tilec.ir.loops import Block, For, Load, Statement, Store
+from tilec.ir.nests import Walk
+from tilec.lower.lanes import InStep, Refusal, dependence, in_step
+from tilec.lower.registers import unrolled_inside
+from tilec.schedule.cost import LOOP_STEP, TRIPS_OF_A_WHILE, Prices, latency
+
+_LONG_ENOUGH = 256
+_LARGEST_STEP = 96  # in operations; more code only takes longer to build
+_LARGEST_OUTER_LOOP = 600
+_COSTLIEST_COPY = 32  # beyond this the arithmetic hides the loads and stores
+_COPIES = 4
+_FOR_MORE_CODE = 1.1
+_FOR_OUTER_LANES = 1.15
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """It `wastes` lanes if some loop in it has none, or is short, or is strided."""
+
+    block: Block
+    cost: float
+    wastes: bool
+    notes: tuple[Note, ...] = ()
+
+
+def choose_walks(function: loops.Function, context: Context) -> loops.Function:
+    plan = _Chooser(context).block(function.body, promised=False)
+    context.notes += plan.notes
+    return replace(function, body=plan.block)
+
+
+class _Chooser:
+    def __init__(self, context: Context) -> None:
+        self._context, self._lanes = context, context.target.lanes
+
+    def block(self, block: Block, promised: bool) -> _Plan:
+        plans = [self._statement(statement, promised) for statement in block if blocks_of(statement)]
+        chosen = iter(plan.block[0] for plan in plans)
+        return _Plan(
+            tuple(next(chosen) if blocks_of(statement) else statement for statement in block),
+            sum(plan.cost for plan in plans) + Prices().block(tuple(s for s in block if not blocks_of(s))),
+            any(plan.wastes for plan in plans),
+            tuple(note for plan in plans for note in plan.notes),
+        )
+
+    def _statement(self, statement: Statement, promised: bool) -> _Plan:
+        if isinstance(statement, For):
+            return self._loop(statement, promised or statement.promised)
+        sides = [self.block(side, promised) for side in blocks_of(statement)]
+        chosen, cost = iter(sides), sum(side.cost for side in sides)
+        if isinstance(statement, loops.Forever):
+            cost = TRIPS_OF_A_WHILE * max(cost, latency(statement.body))
+        else:
+            cost += Prices().block((map_blocks(statement, lambda _: ()),))
+        wastes = isinstance(statement, loops.Forever) or any(side.wastes for side in sides)
+        notes = tuple(note for side in sides for note in side.notes)
+        return _Plan((map_blocks(statement, lambda _: next(chosen).block),), cost, wastes, notes)
+
+    def _loop(self, loop: For, promised: bool) -> _Plan:
+        inside, is_last = self.block(loop.body, promised), is_innermost(loop)
+        cost = max(typical(loop.trips), 0) * max(inside.cost + LOOP_STEP, latency(loop.body))
+        serial = _Plan((replace(loop, body=inside.block),), cost, inside.wastes or is_last, inside.notes)
+        plans = [serial, *self._side_by_side(serial)]
+        if self._lanes > 1 and (is_last or self._context.pays(inside.wastes)):
+            if not isinstance(ready := self._ready(loop, promised), Refusal):
+                plans[:0] = self._with_lanes(loop, ready, cost)
+            elif is_last and loop.step.constant is not None and (loop.by_author or loop.step == ONE):
+                note = Note(loop.span, "vectorised", f"not over {loop.variable.name}: {ready.reason}", ready.advice)
+                plans[0] = replace(serial, notes=(*serial.notes, note))
+        return plans[self._context.cheapest({k: plan.cost for k, plan in enumerate(plans)})]
+
+    def _ready(self, loop: For, promised: bool) -> InStep | Refusal:
+        if cost_of(walk(loop.body)) > _LARGEST_OUTER_LOOP and not is_innermost(loop):
+            return Refusal("its body is very long", "split it")
+        unrolled = unrolled_inside(loop)
+        ready = in_step(unrolled)
+        if isinstance(ready, Refusal):
+            return ready
+        if promised and ready.writes_back:  # the element may be another thread's to write
+            return Refusal("it writes under a branch, in a loop with parallel=True", "choose with where()")
+        return dependence(unrolled, Variation(loop.variable, unrolled.body)) or ready
+
+    def _with_lanes(self, loop: For, ready: InStep, serial_cost: float) -> Iterator[_Plan]:
+        size, is_last, name = cost_of(walk(ready.loop.body)), is_innermost(loop), loop.variable.name
+        strided = next(_strided(ready), None)
+        wastes = strided is not None or typical(loop.trips) < _LONG_ENOUGH or any(isinstance(s, loops.Turn) for s in ready.loop.body)
+        for doublings, vectors in enumerate((1, 2, 4)):
+            is_too_much = size * vectors > _LARGEST_STEP or _carried(ready) * vectors > self._context.target.registers // 2
+            if doublings and (is_too_much or at_most(loop.trips, self._lanes * vectors - 1)):
+                break
+            cost = Prices(ready.variation, self._lanes, vectors).loop(ready.loop)
+            text = f"over {name}, {self._lanes} lanes" + f" by {vectors}" * (vectors > 1)
+            if not is_last:
+                text += f", which costs about {cost / max(serial_cost, 1):.0%} of lanes for the loops inside it"
+            if ready.loop is not loop and any(isinstance(s, loops.If) for s in walk(loop.body)):
+                text += "; where lanes disagree, both sides of a branch run"
+            advice = "walk the tensor along its last axis, or pass it contiguous" if strided else None
+            note = Note(loop.span, "vectorised", text + f", but `{strided}` is not contiguous there" * bool(strided), advice)
+            cost *= _FOR_MORE_CODE**doublings * (0.9 if is_last else _FOR_OUTER_LANES)
+            yield _Plan((replace(loop, walk=Walk(vectors=vectors)),), cost, wastes, (note,))
+
+    def _side_by_side(self, serial: _Plan) -> Iterator[_Plan]:
+        """Copies of an iteration share what their folds load, and the totals that they fold into."""
+        (loop,) = serial.block
+        assert isinstance(loop, For)
+        inside = list(walk(loop.body))
+        inner = [statement for statement in inside if isinstance(statement, For)]
+        if loop.step != ONE or at_most(loop.trips, _COPIES - 1) or not any(other.walk.vectors for other in inner):
+            return
+        is_simple = all(isinstance(s, loops.Alloc | Store | For) and not (isinstance(s, loops.Alloc) and s.buffer.rank) for s in inside)
+        if not is_simple or any(other.walk.copies > 1 or loop.variable in other.trips.symbols for other in inner):
+            return
+        saved = _shared_share(loop) * (1 - 1 / _COPIES)
+        if cost_of(inside) > _COSTLIEST_COPY or not (saved or self._context.dice) or jumps_out_of(loop.body):
+            return
+        verdict = analyse(replace(loop, promised=False))
+        folds = [s for s in inside if isinstance(s, Store) and s.buffer in verdict.accumulators]
+        if verdict.obstacle or any(fold.witness or fold.buffer.dtype.held is not fold.buffer.dtype for fold in folds):
+            return
+        note = Note(loop.span, "tiled", f"{_COPIES} of {loop.variable.name} at a time, which share loads and totals")
+        jammed = replace(loop, body=_narrower(loop.body), walk=Walk(copies=_COPIES))
+        yield _Plan((jammed,), serial.cost * (1 - saved) * _FOR_MORE_CODE, serial.wastes, (*serial.notes, note))
+
+
+def _strided(ready: InStep) -> Iterator[str]:
+    for place in (place for statement in walk(ready.loop.body) for place in places_of(statement)):
+        if place.buffer not in ready.variation.private:
+            if ready.variation.stride(place.buffer, place.position) not in (0, 1, None):
+                yield place.buffer.name
+
+
+def _carried(ready: InStep) -> int:
+    """The registers that one vector of iterations holds on to, from one iteration of a loop to the next."""
+    bodies = [ready.loop.body, *(s.body for s in walk(ready.loop.body) if isinstance(s, For | loops.Forever))]
+
+    def held(body: Block) -> int:
+        own = {statement.buffer for statement in walk(body) if isinstance(statement, loops.Alloc)}
+        stores = (s for s in walk(body) if isinstance(s, Store) and s.buffer not in own)
+        kept = {(s.buffer, s.position): s for s in stores if not s.position or ready.variation.is_reduction(s)}
+        is_wide = (s.buffer.dtype.size == 8 and not isinstance(s.value, loops.Convert) for s in kept.values())
+        return len(kept) + sum(is_wide)
+
+    return max(map(held, bodies))
+
+
+def _shared_share(loop: For) -> float:
+    """Of the work in its innermost loops, the share that is the same in every iteration."""
+    shared = total = 0
+    for inner in (s for s in walk(loop.body) if isinstance(s, For) and is_innermost(s)):
+        total += cost_of(inner.body)
+        if folds := [s for s in inner.body if isinstance(s, Store) and s.combine]:
+            loads = [node for s in inner.body for node in nodes(expressions_of(s)) if isinstance(node, Load)]
+            for place in (*loads, *folds, *folds):
+                shared += bool(place.position) and all(loop.variable not in at.symbols for at in place.position)
+    return min(shared / max(total, 1), 0.8)
+
+
+def _narrower(block: Block) -> Block:
+    """The copies have totals of their own, and hide each other's latency."""
+
+    def narrow(statement: Statement) -> Statement:
+        if isinstance(statement, For) and statement.walk.vectors > 1:
+            return replace(statement, walk=Walk(vectors=1 if is_innermost(statement) else 2))
+        return map_blocks(statement, _narrower)
+
+    return tuple(map(narrow, block))

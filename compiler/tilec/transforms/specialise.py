@@ -1,0 +1,103 @@
+"""Compiles in what a build knows of its arguments: sizes, bounds on sizes, and the order of axes in memory.
+
+It follows staging, so a program never means anything else for it: `range(n)` stays a run-time loop, and a dynamic axis
+of size 1 still does not broadcast.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
+
+from tilec.diagnostics import Span
+from tilec.ir import tile
+from tilec.ir.dtypes import DType
+from tilec.ir.index import ONE, Index, Shape, Symbol, index, product
+from tilec.ir.memory import Buffer
+
+
+@dataclass(frozen=True)
+class Size:
+    """Just `most`, or any size up to it."""
+
+    most: int
+    is_exact: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The axes, from the one with the longest stride. Unless it is dense, only the last is known to be contiguous."""
+
+    order: tuple[int, ...]
+    is_dense: bool
+
+
+@dataclass(frozen=True)
+class Variant:
+    sizes: tuple[tuple[Symbol, Size], ...] = ()
+    layouts: tuple[tuple[Buffer, Layout], ...] = ()
+
+
+def specialise(function: tile.Function, variant: Variant) -> tuple[tile.Function, Mapping[Any, Any]]:
+    """Also returns, for each new buffer and symbol, the one that it stands for."""
+    if variant == Variant():
+        return function, {}
+    copier = _Copier(variant, dict(function.signature.derived))
+    return copier.copy(function), {new: old for old, new in copier.copies.items() if isinstance(old, Buffer | Symbol)}
+
+
+class _Copier:
+    def __init__(self, variant: Variant, derived: Mapping[Symbol, Index]) -> None:
+        self.copies: dict[Any, Any] = {}
+        self._layouts, self._derived = dict(variant.layouts), derived
+        self._values: dict[Symbol, Index] = {}
+        for symbol, size in variant.sizes:
+            self.copies[symbol] = Symbol(symbol.name, 0, size.most, at_launch=True)
+            self._values[symbol] = index(size.most if size.is_exact else self.copies[symbol])
+
+    def copy(self, thing: Any) -> Any:
+        match thing:
+            case Index():
+                for symbol in thing.symbols:
+                    self.copy(symbol)
+                return thing.substitute(self._values)
+            case Symbol() | Buffer() | tile.Value():
+                if thing not in self.copies:
+                    self.copies[thing] = self._made_anew(thing)
+                return self.copies[thing]
+            case tuple() | frozenset():
+                return type(thing)(map(self.copy, thing))
+            case dict():
+                return {name: self.copy(attribute) for name, attribute in thing.items()}
+        return thing if isinstance(thing, Span | DType | tile.Op) or not is_dataclass(thing) else self._fields(thing)
+
+    def _fields(self, node: Any) -> Any:
+        return replace(node, **{field.name: self.copy(getattr(node, field.name)) for field in fields(node)})
+
+    def _made_anew(self, thing: Symbol | Buffer | tile.Value) -> Any:
+        if isinstance(thing, Symbol):
+            bounds = self.copy((thing.lower, thing.upper))
+            if bounds == (thing.lower, thing.upper):
+                return thing
+            symbol = Symbol(thing.name, *bounds, at_launch=thing.at_launch)
+            self._values[thing] = index(symbol)
+            return symbol
+        new = self._fields(thing)
+        if isinstance(thing, Buffer) and (layout := self._layouts.get(thing)):
+            new.given_strides = self._strides(new, layout)
+        return new
+
+    def _strides(self, buffer: Buffer, layout: Layout) -> Shape | None:
+        order, rank = layout.order, buffer.rank
+        if layout.is_dense:
+            dense = tuple(product(buffer.shape[inner] for inner in order[order.index(k) + 1 :]) for k in range(rank))
+            return None if order == tuple(range(rank)) else dense
+        strides = list(buffer.strides)
+        for depth, axis in enumerate(reversed(order)):
+            if depth == 0:
+                strides[axis] = ONE
+            elif isinstance(old := strides[axis].atom, Symbol):
+                self.copies[old] = Symbol(old.name, at_launch=True, typical=1024**depth)
+                strides[axis] = index(self.copies[old])
+        return tuple(strides)
