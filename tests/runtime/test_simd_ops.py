@@ -50,6 +50,31 @@ def test_reduction_folds_upper_lanes_onto_lower(target, t, op):
     assert_same(actual, rows[:, 0])
 
 
+@pytest.mark.parametrize("t", NUMBERS)
+def test_running_sum_and_last_lane(target, t):
+    rng = np.random.default_rng(4)
+    rows = random_values(t, 64 * target.lanes, rng).reshape(64, target.lanes)
+    if t in FLOATS:
+        # Whole numbers sum exactly in any order.
+        rows = rng.integers(-999, 999, rows.shape).astype(rows.dtype)
+        np.fill_diagonal(rows[: target.lanes], np.nan)
+        np.fill_diagonal(rows[16 : 16 + target.lanes], np.inf)
+        rows[-1] = -0.0
+    expected = {"running_add": rows.cumsum(1, rows.dtype), "splat_last": rows[:, -1:].repeat(target.lanes, 1)}
+    for name, lanes in expected.items():
+        assert_same(run(target, f"v{t}_{name}", np.zeros_like(rows), rows, n=rows.size)[0].ravel(), lanes.ravel())
+
+
+@pytest.mark.parametrize("name", ["i64_floor_div", "i64_remainder"])
+def test_division_of_whole_vectors_of_one_size(target, name):
+    """Small operands take a path of their own, but only if every lane is small."""
+    rng = np.random.default_rng(5)
+    b = rng.integers(1, 2 ** rng.integers(1, 50, 4096)) * rng.choice([-1, 1], 4096)
+    reach = 2 ** np.arange(40, 56).repeat(256)
+    a = rng.integers(-reach, reach) // b * b + rng.integers(-1, 2, 4096)
+    assert_same(apply(target, name, a, b)[0], EXACT_OPS[name].meaning(a, b), a, b)
+
+
 def test_any_all_and_find_on_every_mask(target):
     masks = np.array(list(itertools.product([False, True], repeat=target.lanes)))
     first = np.where(masks.any(1), masks.argmax(1), target.lanes).astype(np.int32)

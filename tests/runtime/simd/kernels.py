@@ -8,14 +8,20 @@ FAR_STRIDE = 2**31 + 2**16
 FAR_STORAGE = ("u8", "f32")
 
 # Constant (stride, count) pairs; None is given at run time. Dtypes of one size share their paths, so one takes them all.
-EVERY_PATH = [(-1, 1), (2, 1), (2, 2), (3, 1), (3, 2), (3, 3), (4, 1), (4, 3), (4, 4), (6, 6), (12, 12)]
-EVERY_PATH += [(None, 1), (None, 3), (None, 5), (None, 19)]
+EVERY_PATH = [(-1, 1), (2, 1), (2, 2), (3, 1), (3, 2), (3, 3), (4, 1), (4, 3), (4, 4), (6, 6)]
+EVERY_PATH += [(12, 12), (None, 2), (None, 1), (None, 3), (None, 5), (None, 19)]
 TURNED_SHAPES = {s: EVERY_PATH if s in ("u8", "u16", "f32", "f64") else [(3, 3)] for s in STORAGE}
 
 
 def kernel(types, body):
     """A function body whose arrays, of the given storage types, are named a0, a1 and so on."""
     return "".join(f"{STORAGE[t].element} *a{i} = arrays[{i}]; " for i, t in enumerate(types)) + body
+
+
+def with_constant_n(statement, constants):
+    """Runs a statement with n = r->n, which the C compiler knows if it is one of the constants."""
+    cases = [f"if ({n} <= TC_LANES && r->n == {n}) {{ int64_t n = {n}; {statement} }}" for n in constants]
+    return " else ".join([*cases, f"{{ int64_t n = r->n; {statement} }}"])
 
 
 def elementwise_kernels():
@@ -33,11 +39,14 @@ def memory_kernels():
         for v, loop in (("", EACH_ELEMENT), ("v", EACH_VECTOR)):
             yield f"{v}load_{s}", kernel((t, s), f"{loop} {v}store_{t}(a0 + i, {v}load_{s}(a1 + i));")
             yield f"{v}store_{s}", kernel((s, t), f"{loop} {v}store_{s}(a0 + i, {v}load_{t}(a1 + i));")
-        for form, arguments in (("n", ""), ("strided", " + r->origin, r->stride")):
-            yield f"vload_{s}_{form}", kernel((t, s), f"vstore_{t}(a0, vload_{s}_{form}(a1{arguments}, r->n));")
-            yield f"vstore_{s}_{form}", kernel((s, t), f"vstore_{s}_{form}(a0{arguments}, vload_{t}(a1), r->n);")
-        gather = f"vstore_{t}(a0, vgather_{s}(a1 + r->origin, vload_i64(a2), r->n));"
-        yield f"vgather_{s}", kernel((t, s, "i64"), gather)
+        constants = ["1", "2", "4", "6"] if s in ("f32", "f64") else []
+        for form, arguments, known in (("n", "", constants), ("strided", " + r->origin, r->stride", [])):
+            load = f"vstore_{t}(a0, vload_{s}_{form}(a1{arguments}, n));"
+            store = f"vstore_{s}_{form}(a0{arguments}, vload_{t}(a1), r->n);"
+            yield f"vload_{s}_{form}", kernel((t, s), with_constant_n(load, known))
+            yield f"vstore_{s}_{form}", kernel((s, t), store)
+        gather = f"vstore_{t}(a0, vgather_{s}(a1 + r->origin, vload_i64(a2), n));"
+        yield f"vgather_{s}", kernel((t, s, "i64"), with_constant_n(gather, ["TC_LANES"]))
     for s in FAR_STORAGE:
         body = f"""
             __typeof__(a0) far = map_islands(r->n, r->stride * (int64_t)sizeof *a0, GUARD_BYTES);
@@ -75,6 +84,8 @@ def cross_lane_kernels():
 
     for t in NUMBERS:
         yield from (per_vector(t, t, f"v{t}_reduce_{op}") for op in REDUCTIONS)
+        for name in (f"v{t}_running_add", f"v{t}_splat_last"):
+            yield name, kernel((t, t), f"{EACH_VECTOR} vstore_{t}(a0 + i, {name}(vload_{t}(a1 + i)));")
     yield per_vector("bool", "bool", "vbool_any")
     yield per_vector("bool", "bool", "vbool_all")
     yield per_vector("i32", "bool", "vbool_find")

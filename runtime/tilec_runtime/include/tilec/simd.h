@@ -27,6 +27,7 @@
 
 #include "simd/derived.h"
 #include "simd/memory.h"
+#include "simd/running.h"
 #include "simd/turned.h"
 
 #if defined(TC_TARGET_SCALAR)

@@ -26,9 +26,9 @@ static inline tc_matrix tc_matrix_at(const void *data, tc_format format, int64_t
  *
  * For f32 the operands may be f32, f16, bf16 or i8. For bf16 they may be bf16 values held in f32, the result is f32,
  * and a packed b must be used to its whole depth. For i8 the result is i32. */
-#define TC_DECLARE_MATMUL(S)                                                                                \
+#define TC_DECLARE_MATMUL(S)                                                                                           \
     TC_LINKAGE void tc_matmul_##S(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, tc_matrix b, tc_matrix c, \
-                       bool accumulate, int64_t depth_block, void *scratch) TC_ROUTINE(tc_matmul_##S);      \
+                       bool accumulate, int64_t depth_block, void *scratch) TC_ROUTINE(tc_matmul_##S);                 \
     TC_LINKAGE void tc_pack_##S(int64_t depth, int64_t columns, tc_matrix b, void *panel) TC_ROUTINE(tc_pack_##S);
 
 TC_DECLARE_MATMUL(f32)

@@ -137,6 +137,8 @@ TC_OP vi64 vi64_exchange(vi64 v, int distance) {
     return (vi64){vi32_exchange(v.lo, 2 * distance), vi32_exchange(v.hi, 2 * distance)};
 }
 
+TC_TERNARY(vi32, shuffle, _mm512_permutex2var_epi32(a, c, b))
+
 /* Squares of 4 x 4 are turned over within each 128 bits, and then change places. No shuffle here overwrites an operand,
  * as a permute of two vectors would. */
 TC_OP void vf32_transpose(vf32 rows[TC_LANES]) {

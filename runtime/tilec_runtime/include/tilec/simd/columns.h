@@ -2,7 +2,14 @@
  *
  * Rows lie `pitch` bytes apart, and have `count` elements of `size` bytes; count and size are constants. A register
  * holds a column of TC_LANES rows, or of half as many if size is 8. Elements of 1 and 2 bytes are loaded zero-extended,
- * and stored from the low bits. */
+ * and stored from the low bits. A target supplies:
+ *
+ *   vi32_shuffle(a, b, from)       lane i is lane from[i] of a followed by b.
+ *   tc_load_quads(p, pitch)        each 16 bytes of a register from a row of its own, at any alignment.
+ *   tc_store_quads(p, pitch, v)    the reverse.
+ *
+ * If it has better ways for some constant pitches, it defines TC_HAS_SHORT_ROWS, and tc_load_short_rows and
+ * tc_store_short_rows say whether they did the work. */
 #pragma once
 
 #include "shuffle.h"
@@ -21,16 +28,29 @@ TC_OP void tc_store_register(char *p, vi32 v, int size) {
 
 typedef int64_t tc_doublewords __attribute__((vector_size(4 * TC_LANES)));
 
+TC_OP vi32 tc_load_element(const char *p, int size) {
+    int64_t element = 0;
+    memcpy(&element, p, size);
+    return size == 8 ? (vi32)vi64_splat(element).lo : vi32_splat((int32_t)element);
+}
+
 TC_OP vi32 tc_load_column(const char *p, int64_t pitch, int size) {
-    tc_words words = {0};
-    tc_doublewords doublewords = {0};
-    TC_UNROLLED for (int l = 0; l < TC_LANES / tc_width(size); l++) {
-        uint64_t element = 0;
-        memcpy(&element, p + l * pitch, size);
-        if (size == 8) doublewords[l] = (int64_t)element;
-        else words[l] = (int32_t)element;
+    if (size < 4) {
+        char narrow[2 * TC_LANES];
+        TC_UNROLLED for (int l = 0; l < TC_LANES; l++) memcpy(narrow + l * size, p + l * pitch, size);
+        return tc_load_register(narrow, size);
     }
-    return size == 8 ? (vi32)doublewords : (vi32)words;
+#ifdef TC_TARGET_AVX512
+    vi64 offsets = vi64_mul(vi64_iota(), vi64_splat(pitch));
+    if (size == 8) return _mm512_i64gather_epi64(offsets.lo, p, 1);
+    return vi32_join(_mm512_i64gather_epi32(offsets.lo, p, 1), _mm512_i64gather_epi32(offsets.hi, p, 1));
+#else
+    int width = tc_width(size);
+    vi32 v = tc_load_element(p, size);
+    TC_UNROLLED for (int l = 1; l < TC_LANES / width; l++)
+        v = tc_blend(v, tc_load_element(p + l * pitch, size), tc_elements(width) == l, width);
+    return v;
+#endif
 }
 
 TC_OP void tc_store_column(char *p, int64_t pitch, vi32 v, int size) {
@@ -93,34 +113,45 @@ TC_OP void tc_store_elements(char *p, int64_t pitch, const vi32 *columns, int co
 /* Narrow elements travel several to a word where they can, and are then parted by shifts. A row that does not end on a
  * whole word has one more, which overlaps the one before. */
 
+typedef uint32_t tc_bits __attribute__((vector_size(4 * TC_LANES)));
+
 TC_OP bool tc_packs(int64_t pitch, int count, int size) {
-    return size < 4 && count * size >= 4 && !(tc_zips(pitch, count, size) && count == 3);
+    return size < 4 && count > 1 && !(tc_zips(pitch, count, size) && count == 3);
 }
 
+TC_OP int tc_word_bytes(int count, int size) { return count * size >= 4 ? 4 : 2; }
+
 TC_OP void tc_load_columns(vi32 *columns, const char *p, int64_t pitch, int count, int size) {
+#ifdef TC_HAS_SHORT_ROWS
+    if (__builtin_constant_p(pitch) && tc_load_short_rows(columns, p, pitch, count, size)) return;
+#endif
     if (!tc_packs(pitch, count, size)) return tc_load_elements(columns, p, pitch, count, size);
-    int bytes = count * size, whole = bytes / 4;
+    int bytes = count * size, unit = tc_word_bytes(count, size), whole = bytes / unit;
     vi32 words[TC_MOST_COLUMNS / 2];
-    tc_load_elements(words, p, pitch, whole, 4);
-    if (bytes % 4) words[whole] = tc_load_column(p + bytes - 4, pitch, 4);
+    tc_load_elements(words, p, pitch, whole, unit);
+    if (bytes % unit) words[whole] = tc_load_column(p + bytes - unit, pitch, unit);
     TC_UNROLLED for (int c = 0; c < count; c++) {
-        int word = c * size / 4, start = word < whole ? 4 * word : bytes - 4;
-        columns[c] = (vi32)((tc_words)words[word] >> 8 * (c * size - start) & ((1 << 8 * size) - 1));
+        int word = c * size / unit, start = word < whole ? unit * word : bytes - unit;
+        columns[c] = (vi32)((tc_bits)words[word] >> 8 * (c * size - start) & ((1u << 8 * size) - 1));
     }
 }
 
-TC_OP vi32 tc_pack_word(const vi32 *columns, int size) {
-    typedef uint32_t bits __attribute__((vector_size(4 * TC_LANES)));
-    bits word = {0};
-    TC_UNROLLED for (int c = 0; c < 4 / size; c++) word |= ((bits)columns[c] & ((1u << 8 * size) - 1)) << 8 * size * c;
+TC_OP vi32 tc_pack_word(const vi32 *columns, int unit, int size) {
+    tc_bits word = {0};
+    TC_UNROLLED for (int c = 0; c < unit / size; c++)
+        word |= ((tc_bits)columns[c] & ((1u << 8 * size) - 1)) << 8 * size * c;
     return (vi32)word;
 }
 
 TC_OP void tc_store_columns(char *p, int64_t pitch, const vi32 *columns, int count, int size) {
+#ifdef TC_HAS_SHORT_ROWS
+    if (__builtin_constant_p(pitch) && tc_store_short_rows(p, pitch, columns, count, size)) return;
+#endif
     if (!tc_packs(pitch, count, size)) return tc_store_elements(p, pitch, columns, count, size);
-    int bytes = count * size;
+    int bytes = count * size, unit = tc_word_bytes(count, size), whole = bytes / unit;
     vi32 words[TC_MOST_COLUMNS / 2];
-    TC_UNROLLED for (int word = 0; word < bytes / 4; word++) words[word] = tc_pack_word(columns + word * 4 / size, size);
-    tc_store_elements(p, pitch, words, bytes / 4, 4);
-    if (bytes % 4) tc_store_column(p + bytes - 4, pitch, tc_pack_word(columns + count - 4 / size, size), 4);
+    TC_UNROLLED for (int w = 0; w < whole; w++) words[w] = tc_pack_word(columns + w * unit / size, unit, size);
+    tc_store_elements(p, pitch, words, whole, unit);
+    if (bytes % unit)
+        tc_store_column(p + bytes - unit, pitch, tc_pack_word(columns + count - unit / size, unit, size), unit);
 }

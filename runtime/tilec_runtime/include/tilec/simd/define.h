@@ -9,7 +9,13 @@
 /* Inlining is forced because compilers give up on it in large kernels, and a call spills every vector register. */
 #define TC_OP static inline __attribute__((always_inline, unused))
 #define TC_OUTLINED static __attribute__((noinline, unused))
+
+/* For a loop whose count is a constant once inlined. Given a factor, Clang would unroll it before that. */
+#ifdef __clang__
+#define TC_UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define TC_UNROLLED _Pragma("GCC unroll 64")
+#endif
 
 #define TC_CONVERT(To, name, From, expression) TC_OP To name(From a) { return expression; }
 #define TC_UNARY(V, op, expression) TC_OP V V##_##op(V a) { return expression; }

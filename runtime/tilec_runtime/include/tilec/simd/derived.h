@@ -84,10 +84,7 @@ TC_DERIVE_FLOAT(f64, vf64, double, vi64)
 TC_DERIVE_INTEGER(i32, vi32, int32_t)
 TC_DERIVE_INTEGER(i64, vi64, int64_t)
 
-TC_LANEWISE_BINARY(vi64, int64_t, floor_div, i64_floor_div)
-TC_LANEWISE_BINARY(vi64, int64_t, remainder, i64_remainder)
-
-/* A quotient of 32-bit integers is either whole or too far from whole for rounding to f64 to make it so. */
+/* A quotient of integers below 2^52 is either whole or too far from whole for rounding to f64 to make it so. */
 TC_OP vi32 vi32_floor_div(vi32 a, vi32 b) {
     if (TC_LANES == 1) return vi32_splat(i32_floor_div(vi32_lane(a, 0), vi32_lane(b, 0)));
     vi32 quotient = vi32_from_f64(vf64_floor(vf64_div(vf64_from_i32(a), vf64_from_i32(b))));
@@ -96,6 +93,17 @@ TC_OP vi32 vi32_floor_div(vi32 a, vi32 b) {
 }
 
 TC_BINARY(vi32, remainder, vi32_where(vi32_eq(b, vi32_splat(0)), b, vi32_sub(a, vi32_mul(vi32_floor_div(a, b), b))))
+
+TC_LANEWISE_BINARY(vi64, int64_t, floor_div_by_lanes, i64_floor_div)
+
+TC_OUTLINED vi64 vi64_floor_div(vi64 a, vi64 b) {
+    vf64 x = vf64_from_i64(a), y = vf64_from_i64(b), quotient = vf64_floor(vf64_div(x, y));
+    vf64 size = vf64_add(vf64_add(vf64_abs(x), vf64_abs(y)), vf64_abs(quotient));
+    if (TC_LANES == 1 || !vbool_all(vf64_lt(size, vf64_splat(0x1p51)))) return vi64_floor_div_by_lanes(a, b);
+    return vi64_sub(vf64_to_bits(vf64_add(quotient, vf64_splat(0x1.8p52))), vf64_to_bits(vf64_splat(0x1.8p52)));
+}
+
+TC_BINARY(vi64, remainder, vi64_where(vi64_eq(b, vi64_splat(0)), b, vi64_sub(a, vi64_mul(vi64_floor_div(a, b), b))))
 
 /* Conversions and narrowing, by the same methods as in scalar.h. */
 

@@ -121,6 +121,9 @@ TC_OP vi64 vi64_exchange(vi64 v, int distance) {
     return distance == 2 ? (vi64){v.hi, v.lo} : (vi64){vextq_s64(v.lo, v.lo, 1), vextq_s64(v.hi, v.hi, 1)};
 }
 
+TC_TERNARY(vi32, shuffle,
+           (vi32)vqtbl2q_u8(((uint8x16x2_t){{(uint8x16_t)a, (uint8x16_t)b}}), (uint8x16_t)(c * 0x04040404 + 0x03020100)))
+
 TC_OP void vf32_transpose(vf32 rows[TC_LANES]) {
     vf32 even_front = vzip1q_f32(rows[0], rows[2]), even_back = vzip2q_f32(rows[0], rows[2]);
     vf32 odd_front = vzip1q_f32(rows[1], rows[3]), odd_back = vzip2q_f32(rows[1], rows[3]);
@@ -162,3 +165,24 @@ TC_NEON_MEMORY(u8, uint8_t, vi32, (vi32)vmovl_u16(vget_low_u16(vmovl_u8(tc_load_
 
 TC_OP vi32 tc_load_quads(const char *p, int64_t pitch) { return (void)pitch, (vi32)vld1q_u8((const void *)p); }
 TC_OP void tc_store_quads(char *p, int64_t pitch, vi32 v) { (void)pitch, vst1q_u8((void *)p, (uint8x16_t)v); }
+
+/* Rows of three have instructions of their own. Rows of two and four take no more shuffles than those would. */
+#define TC_HAS_SHORT_ROWS
+
+TC_OP bool tc_load_short_rows(vi32 *columns, const char *p, int64_t pitch, int count, int size) {
+    if (count != 3 || pitch != 3 * size || size == 1) return false;
+    TC_UNROLLED for (int c = 0; c < 3; c++)
+        columns[c] = size == 2   ? (vi32)vmovl_u16(vld3_u16((const void *)p).val[c])
+                     : size == 4 ? vld3q_s32((const void *)p).val[c]
+                                 : (vi32)vld3q_s64((const void *)p).val[c];
+    return true;
+}
+
+TC_OP bool tc_store_short_rows(char *p, int64_t pitch, const vi32 *columns, int count, int size) {
+    if (count != 3 || pitch != 3 * size || size == 1) return false;
+    vi32 a = columns[0], b = columns[1], c = columns[2];
+    if (size == 2) vst3_s16((void *)p, ((int16x4x3_t){{vmovn_s32(a), vmovn_s32(b), vmovn_s32(c)}}));
+    if (size == 4) vst3q_s32((void *)p, ((int32x4x3_t){{a, b, c}}));
+    if (size == 8) vst3q_s64((void *)p, ((int64x2x3_t){{(vi64_half)a, (vi64_half)b, (vi64_half)c}}));
+    return true;
+}

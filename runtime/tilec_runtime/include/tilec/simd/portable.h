@@ -1,6 +1,5 @@
 /* The scalar target: vectors of one lane, in plain C. It doubles as the list of primitives that a target supplies.
- * Vector targets add four for the maths functions (see math/vector.h), and tc_load_quads and tc_store_quads, which
- * move each 16 bytes of a register from or to a place of its own, `pitch` bytes after the last and at any alignment. */
+ * Vector targets add four for the maths functions (see math/vector.h), and three for columns (see columns.h). */
 #pragma once
 
 #include "scalar.h"

@@ -22,9 +22,7 @@ TC_OP tc_words tc_elements(int width) {
 TC_OP vi32 tc_shuffle(vi32 a, vi32 b, tc_words from, int width) {
     from = (from * width + (tc_elements(1) & (width - 1))) & (2 * TC_LANES - 1);
 #ifdef __clang__
-    tc_words result = {0};
-    TC_UNROLLED for (int i = 0; i < TC_LANES; i++) result[i] = ((tc_words)(from[i] < TC_LANES ? a : b))[from[i] % TC_LANES];
-    return (vi32)result;
+    return vi32_shuffle(a, b, (vi32)from);
 #else
     if (width == 2) { /* GCC finds more of its patterns in the elements' own type. */
         typedef uint64_t pairs __attribute__((vector_size(4 * TC_LANES)));
@@ -61,7 +59,10 @@ TC_OP void tc_turn_quads(vi32 *v, int width) {
 }
 
 TC_OP vi32 tc_every_second(vi32 a, vi32 b, int first, int width) {
-    return tc_shuffle(a, b, 2 * tc_elements(width) + first, width);
+    tc_words i = tc_elements(width), j = tc_elements(2);
+    if (TC_LANES != 8 || width == 2) return tc_shuffle(a, b, 2 * i + first, width);
+    /* AVX2 shuffles two registers only within their halves. */
+    return tc_permute(tc_shuffle(a, b, (i & 4) + (i & 2) * 4 + (i & 1) * 2 + first, 1), (j >> 1) + (j & 1) * 2, 2);
 }
 
 TC_OP vi32 tc_alternate(vi32 a, vi32 b, int back, int width) {

@@ -12,16 +12,16 @@
 enum { TC_MOST_COLUMNS = 64 };
 
 /* The slow way is through whole vectors on the stack, so that the caller's columns can stay in registers. */
-#define TC_STAGING(bits)                                                                                       \
-    TC_OUTLINED void tc_stage_##bits(void *lanes, const void *p, int64_t stride, int64_t count, int64_t n) {   \
-        for (int64_t c = 0; c < count; c++)                                                                    \
-            for (int64_t l = 0; l < TC_LANES; l++)                                                             \
+#define TC_STAGING(bits)                                                                                             \
+    TC_OUTLINED void tc_stage_##bits(void *lanes, const void *p, int64_t stride, int64_t count, int64_t n) {         \
+        for (int64_t c = 0; c < count; c++)                                                                          \
+            for (int64_t l = 0; l < TC_LANES; l++)                                                                   \
                 ((tc_bits##bits *)lanes)[c * TC_LANES + l] = l < n ? ((const tc_bits##bits *)p)[l * stride + c] : 0; \
-    }                                                                                                          \
-    TC_OUTLINED void tc_unstage_##bits(void *p, int64_t stride, const void *lanes, int64_t count, int64_t n) { \
-        for (int64_t l = 0; l < n; l++)                                                                        \
-            for (int64_t c = 0; c < count; c++)                                                                \
-                ((tc_bits##bits *)p)[l * stride + c] = ((const tc_bits##bits *)lanes)[c * TC_LANES + l];       \
+    }                                                                                                                \
+    TC_OUTLINED void tc_unstage_##bits(void *p, int64_t stride, const void *lanes, int64_t count, int64_t n) {       \
+        for (int64_t l = 0; l < n; l++)                                                                              \
+            for (int64_t c = 0; c < count; c++)                                                                      \
+                ((tc_bits##bits *)p)[l * stride + c] = ((const tc_bits##bits *)lanes)[c * TC_LANES + l];             \
     }
 
 typedef tc_aliasing_u8 tc_bits8;
