@@ -17,7 +17,9 @@ def delicate_points(dtype):
     """The floats around each place where a function overflows, underflows, changes method or has a root."""
     limits = np.finfo(dtype)
     edges = [f(np.longdouble(limit)) for f in (np.log, np.log2) for limit in (limits.max, limits.smallest_normal)]
-    centres = np.array([*edges, 1, 4, 10, 20, 89, 2**17, 0.5**0.5, *(np.pi / 2 * np.arange(1, 80000, 997))], dtype)
+    centres = np.array(
+        [*edges, 1, 4, 6, 10, 20, 89, 2**17, 2**36, 0.5**0.5, *(np.pi / 2 * np.arange(1, 80000, 997))], dtype
+    )
     points = (centres.view(f"i{centres.itemsize}")[:, None] + np.arange(-4, 5, dtype=np.int8)).view(dtype).ravel()
     return np.concatenate([points, -points])
 
@@ -30,8 +32,9 @@ def cases(name):
     x = rng.choice([-1, 1], SAMPLES) * 2.0 ** rng.uniform(-30, 20, SAMPLES)
     x = np.concatenate([x, *(rng.uniform(-reach, reach, SAMPLES) for reach in (1, 5, 130)), delicate_points(dtype)])
     with np.errstate(all="ignore"):
-        # Exponents that spread the powers over the whole range of f32.
-        sample = [x, rng.uniform(-130, 130, len(x)) / np.log2(np.abs(x))][: len(op.operands)]
+        # Exponents that spread the powers over the whole range of the type.
+        reach = np.finfo(dtype).maxexp + 2
+        sample = [x, rng.uniform(-reach, reach, len(x)) / np.log2(np.abs(x))][: len(op.operands)]
         probes = probing_operands(op.operands, rng)
         operands = [np.concatenate(parts, dtype=dtype) for parts in zip(probes, sample, strict=True)]
         # libm's pow treats signalling NaNs differently from quiet ones.
@@ -90,3 +93,10 @@ def test_landmarks_are_exact(target, t, function, x, expected):
     x = np.array(x, STORAGE[t].dtype)
     for actual in apply(target, f"{t}_{function}", x):
         assert_same(actual, expected, x)
+
+
+def test_whole_powers_are_exact_in_f64(target):
+    powers = [(base, n, base**n) for base in range(-40, 100) for n in range(53) if abs(base**n) < 2**53]
+    base, exponent, expected = np.array(powers, np.float64).T
+    for actual in apply(target, "f64_pow", base, exponent):
+        assert_same(actual, expected, base, exponent)

@@ -112,12 +112,10 @@ TC_OP vf32 vf32_log_mantissa(vf32 x, vf32 *exponent) {
 }
 
 /* Replaces `result`, a logarithm of x, wherever x is not finite and positive. */
-#define TC_LOG_SPECIALS(V)                                                                                        \
-    TC_OP V V##_log_specials(V x, V result) {                                                                     \
-        V special = V##_where(V##_eq(x, V##_splat(0)), V##_splat(-INFINITY), V##_splat(NAN));                     \
-        return V##_where(V##_gt(x, V##_splat(0)), V##_where(V##_lt(x, V##_splat(INFINITY)), result, x), special); \
-    }
-TC_LOG_SPECIALS(vf32)
+TC_OP vf32 vf32_log_specials(vf32 x, vf32 result) {
+    vf32 special = vf32_where(vf32_eq(x, vf32_splat(0)), vf32_splat(-INFINITY), vf32_splat(NAN));
+    return vf32_where(vf32_gt(x, vf32_splat(0)), vf32_where(vf32_lt(x, vf32_splat(INFINITY)), result, x), special);
+}
 
 /* Within 1.2 ulp. */
 TC_OP vf32 vf32_log(vf32 x) {

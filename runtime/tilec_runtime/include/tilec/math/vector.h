@@ -24,31 +24,19 @@ TC_OUTLINED vf32 vf32_pow(vf32 base, vf32 exponent) {
 }
 
 #define TC_FROM_LANE_ZERO(T, C, op) TC_CONVERT(C, T##_##op, C, v##T##_lane(v##T##_##op(v##T##_splat(a)), 0))
-#define TC_F64_FROM_LIBM(op) TC_CONVERT(double, f64_##op, double, op(a)) TC_LANEWISE_UNARY(vf64, double, op, op)
+#define TC_SCALAR_MATHS(T, C)                                                                          \
+    TC_FROM_LANE_ZERO(T, C, exp)                                                                       \
+    TC_FROM_LANE_ZERO(T, C, exp2)                                                                      \
+    TC_FROM_LANE_ZERO(T, C, expm1)                                                                     \
+    TC_FROM_LANE_ZERO(T, C, log)                                                                       \
+    TC_FROM_LANE_ZERO(T, C, log2)                                                                      \
+    TC_FROM_LANE_ZERO(T, C, log1p)                                                                     \
+    TC_FROM_LANE_ZERO(T, C, sin)                                                                       \
+    TC_FROM_LANE_ZERO(T, C, cos)                                                                       \
+    TC_FROM_LANE_ZERO(T, C, tanh)                                                                      \
+    TC_FROM_LANE_ZERO(T, C, erf)                                                                       \
+    TC_FROM_LANE_ZERO(T, C, sigmoid)                                                                   \
+    TC_OP C T##_pow(C a, C b) { return v##T##_lane(v##T##_pow(v##T##_splat(a), v##T##_splat(b)), 0); }
 
-TC_FROM_LANE_ZERO(f32, float, exp)
-TC_FROM_LANE_ZERO(f32, float, exp2)
-TC_FROM_LANE_ZERO(f32, float, expm1)
-TC_FROM_LANE_ZERO(f32, float, log)
-TC_FROM_LANE_ZERO(f32, float, log2)
-TC_FROM_LANE_ZERO(f32, float, log1p)
-TC_FROM_LANE_ZERO(f32, float, sin)
-TC_FROM_LANE_ZERO(f32, float, cos)
-TC_FROM_LANE_ZERO(f32, float, tanh)
-TC_FROM_LANE_ZERO(f32, float, erf)
-TC_FROM_LANE_ZERO(f32, float, sigmoid)
-TC_OP float f32_pow(float a, float b) { return vf32_lane(vf32_pow(vf32_splat(a), vf32_splat(b)), 0); }
-
-TC_FROM_LANE_ZERO(f64, double, exp)
-TC_FROM_LANE_ZERO(f64, double, exp2)
-TC_FROM_LANE_ZERO(f64, double, log)
-TC_FROM_LANE_ZERO(f64, double, tanh)
-TC_FROM_LANE_ZERO(f64, double, sigmoid)
-TC_F64_FROM_LIBM(expm1)
-TC_F64_FROM_LIBM(log2)
-TC_F64_FROM_LIBM(log1p)
-TC_F64_FROM_LIBM(sin)
-TC_F64_FROM_LIBM(cos)
-TC_F64_FROM_LIBM(erf)
-TC_OP double f64_pow(double a, double b) { return pow(a, b); }
-TC_LANEWISE_BINARY(vf64, double, pow, pow)
+TC_SCALAR_MATHS(f32, float)
+TC_SCALAR_MATHS(f64, double)
