@@ -135,7 +135,8 @@ TC_PAIR_CONVERT(vf64, vf64_from_i64, vi64, tc_widen_words(a))
 TC_OP vi64_half tc_truncate_words(vf64_half a) {
     vf64_half whole = vf64_half_trunc(a), high = vf64_half_floor(whole * 0x1p-32);
     vf64_half low = vf64_half_fma(high, _mm256_set1_pd(-0x1p32), whole);
-    vi64_half joined = _mm256_blend_epi32((vi64_half)(low + 0x1p52), _mm256_slli_epi64((vi64_half)(high + 0x1.8p52), 32), 0xaa);
+    vi64_half upper = _mm256_slli_epi64((vi64_half)(high + 0x1.8p52), 32);
+    vi64_half joined = _mm256_blend_epi32((vi64_half)(low + 0x1p52), upper, 0xaa);
     vi64_half limit = (INT64_MAX ^ vi64_half_sign_bits((vi64_half)a)) & vf64_half_eq(a, a);
     return vi64_half_where(vf64_half_lt(vf64_half_abs(a), _mm256_set1_pd(0x1p63)), joined, limit);
 }

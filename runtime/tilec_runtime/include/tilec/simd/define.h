@@ -10,6 +10,8 @@
 #define TC_OP static inline __attribute__((always_inline, unused))
 #define TC_OUTLINED static __attribute__((noinline, unused))
 
+enum { TC_MOST_COLUMNS = 64 }; /* of one turned access, and so the longest loop to unroll */
+
 /* For a loop whose count is a constant once inlined. Given a factor, Clang would unroll it before that. */
 #ifdef __clang__
 #define TC_UNROLLED _Pragma("clang loop unroll(full)")

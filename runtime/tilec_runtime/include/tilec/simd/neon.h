@@ -121,8 +121,10 @@ TC_OP vi64 vi64_exchange(vi64 v, int distance) {
     return distance == 2 ? (vi64){v.hi, v.lo} : (vi64){vextq_s64(v.lo, v.lo, 1), vextq_s64(v.hi, v.hi, 1)};
 }
 
-TC_TERNARY(vi32, shuffle,
-           (vi32)vqtbl2q_u8(((uint8x16x2_t){{(uint8x16_t)a, (uint8x16_t)b}}), (uint8x16_t)(c * 0x04040404 + 0x03020100)))
+TC_OP vi32 vi32_shuffle(vi32 a, vi32 b, vi32 from) {
+    uint8x16x2_t table = {{(uint8x16_t)a, (uint8x16_t)b}};
+    return (vi32)vqtbl2q_u8(table, (uint8x16_t)(from * 0x04040404 + 0x03020100));
+}
 
 TC_OP void vf32_transpose(vf32 rows[TC_LANES]) {
     vf32 even_front = vzip1q_f32(rows[0], rows[2]), even_back = vzip2q_f32(rows[0], rows[2]);

@@ -32,7 +32,9 @@ TC_OP vi32 tc_shuffle(vi32 a, vi32 b, tc_words from, int width) {
 #endif
 }
 
-TC_OP vi32 tc_permute(vi32 a, tc_words from, int width) { return tc_shuffle(a, a, from & (TC_LANES / width - 1), width); }
+TC_OP vi32 tc_permute(vi32 a, tc_words from, int width) {
+    return tc_shuffle(a, a, from & (TC_LANES / width - 1), width);
+}
 
 /* b where `chosen`, which is a comparison, and a elsewhere. */
 TC_OP vi32 tc_blend(vi32 a, vi32 b, tc_words chosen, int width) {
@@ -82,8 +84,10 @@ TC_OP tc_words tc_thirds(int first, int width) { return (tc_elements(width) - fi
 TC_OP vi32 tc_unzip(const vi32 *v, int count, int c, int width) {
     if (count == 1) return v[0];
     if (count == 2) return tc_every_second(v[0], v[1], c, width);
-    if (count == 4)
-        return tc_every_second(tc_every_second(v[0], v[1], c & 1, width), tc_every_second(v[2], v[3], c & 1, width), c / 2, width);
+    if (count == 4) {
+        vi32 front = tc_every_second(v[0], v[1], c % 2, width), back = tc_every_second(v[2], v[3], c % 2, width);
+        return tc_every_second(front, back, c / 2, width);
+    }
     vi32 mixed = tc_blend_thirds(v, (3 * tc_thirds(c, width) + c) / (TC_LANES / width), width);
     return tc_permute(mixed, 3 * tc_elements(width) + c, width);
 }
@@ -92,8 +96,10 @@ TC_OP vi32 tc_unzip(const vi32 *v, int count, int c, int width) {
 TC_OP vi32 tc_zip(const vi32 *v, int count, int r, int width) {
     if (count == 1) return v[0];
     if (count == 2) return tc_alternate(v[0], v[1], r, width);
-    if (count == 4)
-        return tc_alternate(tc_alternate(v[0], v[2], r / 2, width), tc_alternate(v[1], v[3], r / 2, width), r & 1, width);
+    if (count == 4) {
+        vi32 even = tc_alternate(v[0], v[2], r / 2, width), odd = tc_alternate(v[1], v[3], r / 2, width);
+        return tc_alternate(even, odd, r % 2, width);
+    }
     vi32 mixed[3];
     TC_UNROLLED for (int c = 0; c < 3; c++) mixed[c] = tc_permute(v[c], tc_thirds(c, width), width);
     return tc_blend_thirds(mixed, (tc_elements(width) + r * (TC_LANES / width)) % 3, width);

@@ -9,29 +9,24 @@
 
 #include "memory.h"
 
-enum { TC_MOST_COLUMNS = 64 };
-
 /* The slow way is through whole vectors on the stack, so that the caller's columns can stay in registers. */
-#define TC_STAGING(bits)                                                                                             \
-    TC_OUTLINED void tc_stage_##bits(void *lanes, const void *p, int64_t stride, int64_t count, int64_t n) {         \
-        for (int64_t c = 0; c < count; c++)                                                                          \
-            for (int64_t l = 0; l < TC_LANES; l++)                                                                   \
-                ((tc_bits##bits *)lanes)[c * TC_LANES + l] = l < n ? ((const tc_bits##bits *)p)[l * stride + c] : 0; \
-    }                                                                                                                \
-    TC_OUTLINED void tc_unstage_##bits(void *p, int64_t stride, const void *lanes, int64_t count, int64_t n) {       \
-        for (int64_t l = 0; l < n; l++)                                                                              \
-            for (int64_t c = 0; c < count; c++)                                                                      \
-                ((tc_bits##bits *)p)[l * stride + c] = ((const tc_bits##bits *)lanes)[c * TC_LANES + l];             \
+#define TC_STAGING(bits, Element)                                                                              \
+    TC_OUTLINED void tc_stage_##bits(void *lanes, const void *p, int64_t stride, int64_t count, int64_t n) {   \
+        memset(lanes, 0, count * TC_LANES * sizeof(Element));                                                  \
+        for (int64_t l = 0; l < n; l++)                                                                        \
+            for (int64_t c = 0; c < count; c++)                                                                \
+                ((Element *)lanes)[c * TC_LANES + l] = ((const Element *)p)[l * stride + c];                   \
+    }                                                                                                          \
+    TC_OUTLINED void tc_unstage_##bits(void *p, int64_t stride, const void *lanes, int64_t count, int64_t n) { \
+        for (int64_t l = 0; l < n; l++)                                                                        \
+            for (int64_t c = 0; c < count; c++)                                                                \
+                ((Element *)p)[l * stride + c] = ((const Element *)lanes)[c * TC_LANES + l];                   \
     }
 
-typedef tc_aliasing_u8 tc_bits8;
-typedef tc_aliasing_u16 tc_bits16;
-typedef tc_aliasing_i32 tc_bits32;
-typedef tc_aliasing_i64 tc_bits64;
-TC_STAGING(8)
-TC_STAGING(16)
-TC_STAGING(32)
-TC_STAGING(64)
+TC_STAGING(8, tc_aliasing_u8)
+TC_STAGING(16, tc_aliasing_u16)
+TC_STAGING(32, tc_aliasing_i32)
+TC_STAGING(64, tc_aliasing_i64)
 
 #define TC_EACH_COLUMN(statement)                                                      \
     if (__builtin_constant_p(count)) {                                                 \
@@ -56,29 +51,31 @@ TC_STAGING(64)
 #endif
 
 /* `decode` makes a V of the registers lo[c] and, for 64 bits, hi[c]. `encode` sets them from the V `a`. */
-#define TC_TURNED(S, Element, V, bits, decode, encode)                                                                 \
-    TC_OP void vload##S##_turned(V *columns, const Element *p, int64_t stride, int64_t count, int64_t n) {             \
-        TC_IF_WHOLE(tc_load_columns(lo, (const char *)p, pitch, (int)count, size);                                     \
-                    if (size == 8) tc_load_columns(hi, (const char *)p + TC_LANES / 2 * pitch, pitch, (int)count, 8);  \
-                    TC_UNROLLED for (int c = 0; c < count; c++) columns[c] = decode)                                   \
-        Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                                     \
-        tc_stage_##bits(lanes, p, stride, count, n);                                                                   \
-        TC_EACH_COLUMN(columns[c] = vload##S(lanes + c * TC_LANES))                                                    \
-    }                                                                                                                  \
-    TC_OP void vstore##S##_turned(Element *p, int64_t stride, const V *columns, int64_t count, int64_t n) {            \
-        TC_IF_WHOLE(TC_UNROLLED for (int c = 0; c < count; c++) { V a = columns[c]; encode; }                          \
-                    tc_store_columns((char *)p, pitch, lo, (int)count, size);                                          \
-                    if (size == 8) tc_store_columns((char *)p + TC_LANES / 2 * pitch, pitch, hi, (int)count, 8))       \
-        Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                                     \
-        TC_EACH_COLUMN(vstore##S(lanes + c * TC_LANES, columns[c]))                                                    \
-        tc_unstage_##bits(p, stride, lanes, count, n);                                                                 \
-    }                                                                                                                  \
-    TC_OP V vload##S##_strided(const Element *p, int64_t stride, int64_t n) {                                          \
-        V v;                                                                                                           \
-        vload##S##_turned(&v, p, stride, 1, n);                                                                        \
-        return v;                                                                                                      \
-    }                                                                                                                  \
-    TC_OP void vstore##S##_strided(Element *p, int64_t stride, V v, int64_t n) { vstore##S##_turned(p, stride, &v, 1, n); }
+#define TC_TURNED(S, Element, V, bits, decode, encode)                                                                \
+    TC_OP void vload##S##_turned(V *columns, const Element *p, int64_t stride, int64_t count, int64_t n) {            \
+        TC_IF_WHOLE(tc_load_columns(lo, (const char *)p, pitch, (int)count, size);                                    \
+                    if (size == 8) tc_load_columns(hi, (const char *)p + TC_LANES / 2 * pitch, pitch, (int)count, 8); \
+                    TC_UNROLLED for (int c = 0; c < count; c++) columns[c] = decode)                                  \
+        Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                                    \
+        tc_stage_##bits(lanes, p, stride, count, n);                                                                  \
+        TC_EACH_COLUMN(columns[c] = vload##S(lanes + c * TC_LANES))                                                   \
+    }                                                                                                                 \
+    TC_OP void vstore##S##_turned(Element *p, int64_t stride, const V *columns, int64_t count, int64_t n) {           \
+        TC_IF_WHOLE(TC_UNROLLED for (int c = 0; c < count; c++) { V a = columns[c]; encode; }                         \
+                    tc_store_columns((char *)p, pitch, lo, (int)count, size);                                         \
+                    if (size == 8) tc_store_columns((char *)p + TC_LANES / 2 * pitch, pitch, hi, (int)count, 8))      \
+        Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                                    \
+        TC_EACH_COLUMN(vstore##S(lanes + c * TC_LANES, columns[c]))                                                   \
+        tc_unstage_##bits(p, stride, lanes, count, n);                                                                \
+    }                                                                                                                 \
+    TC_OP V vload##S##_strided(const Element *p, int64_t stride, int64_t n) {                                         \
+        V v;                                                                                                          \
+        vload##S##_turned(&v, p, stride, 1, n);                                                                       \
+        return v;                                                                                                     \
+    }                                                                                                                 \
+    TC_OP void vstore##S##_strided(Element *p, int64_t stride, V v, int64_t n) {                                      \
+        vstore##S##_turned(p, stride, &v, 1, n);                                                                      \
+    }
 
 TC_OP vf32 tc_decode_f16(vi32 a) {
     uint16_t narrow[TC_LANES];
@@ -103,5 +100,9 @@ TC_TURNED(_u8, uint8_t, vi32, 8, lo[c], lo[c] = a)
 TC_TURNED(_u16, uint16_t, vi32, 16, lo[c], lo[c] = a)
 TC_TURNED(_u32, uint32_t, vi64, 32, tc_decode_u32(lo[c]), lo[c] = tc_encode_u32(a))
 TC_TURNED(_bool, uint8_t, vbool, 8, vbool_from_i32(lo[c]), lo[c] = vi32_from_bool(a))
-TC_TURNED(_f64, double, vf64, 64, ((vf64){(vf64_half)lo[c], (vf64_half)hi[c]}), (lo[c] = (vi32)a.lo, hi[c] = (vi32)a.hi))
-TC_TURNED(_i64, int64_t, vi64, 64, ((vi64){(vi64_half)lo[c], (vi64_half)hi[c]}), (lo[c] = (vi32)a.lo, hi[c] = (vi32)a.hi))
+
+#define TC_TURNED_PAIR(S, Element, V) \
+    TC_TURNED(S, Element, V, 64, ((V){(V##_half)lo[c], (V##_half)hi[c]}), (lo[c] = (vi32)a.lo, hi[c] = (vi32)a.hi))
+
+TC_TURNED_PAIR(_f64, double, vf64)
+TC_TURNED_PAIR(_i64, int64_t, vi64)

@@ -41,11 +41,23 @@ TC_OP int64_t round_up(int64_t size, int64_t multiple) { return (size + multiple
 /* The last rows are split so that no tile is much smaller than it need be. */
 TC_OP int next_rows(int64_t left) { return left == 8 || left == 4 || left == 5 ? 4 : left >= 6 ? 6 : left >= 2 ? 2 : 1; }
 
+/* An operand with no contiguous axis is rare, and its reading would be inlined many times over. */
+#define DEFINE_READ_STRIDED(S, Element, V)                                        \
+    TC_OUTLINED V read_strided_##S(const Element *p, int64_t stride, int64_t n) { \
+        return vload_##S##_strided(p, stride, tc_min(n, TC_LANES));               \
+    }
+
+DEFINE_READ_STRIDED(f32, float, vf32)
+DEFINE_READ_STRIDED(f64, double, vf64)
+DEFINE_READ_STRIDED(f16, uint16_t, vf32)
+DEFINE_READ_STRIDED(bf16, uint16_t, vf32)
+DEFINE_READ_STRIDED(i8, int8_t, vi32)
+
 /* The first n lanes, for any n: none if it is not positive, all if it is large. */
-#define READ(S, Element, zero)                                                                   \
-    (n <= 0          ? zero                                                                      \
-     : stride != 1   ? vload_##S##_strided((const Element *)p, stride, tc_min(n, TC_LANES))      \
-     : n >= TC_LANES ? vload_##S((const Element *)p)                                             \
+#define READ(S, Element, zero)                                         \
+    (n <= 0          ? zero                                            \
+     : stride != 1   ? read_strided_##S((const Element *)p, stride, n) \
+     : n >= TC_LANES ? vload_##S((const Element *)p)                   \
                      : vload_##S##_n((const Element *)p, n))
 
 TC_OP vi32 read_i8(const void *p, tc_format format, int64_t stride, int64_t n) {
