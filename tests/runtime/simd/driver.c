@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "tilec/routines/order.c"
 #include "tilec/simd.h"
 
 enum { ARRAYS = 4, ARENA_BYTES = 1 << 22, GUARD_BYTES = 1 << 16 };

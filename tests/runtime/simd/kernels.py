@@ -7,7 +7,7 @@ EACH_VECTOR = "for (int64_t i = 0; i < r->n; i += TC_LANES)"
 FAR_STRIDE = 2**31 + 2**16
 FAR_STORAGE = ("u8", "f32")
 
-# Constant (stride, count) pairs; None is given at run time. Dtypes of one size share their paths, so one takes them all.
+# Constant (stride, count) pairs; None is given at run time. Dtypes of one size share paths, so one takes them all.
 EVERY_PATH = [(-1, 1), (2, 1), (2, 2), (3, 1), (3, 2), (3, 3), (4, 1), (4, 3), (4, 4), (6, 6)]
 EVERY_PATH += [(12, 12), (None, 2), (None, 1), (None, 3), (None, 5), (None, 19)]
 TURNED_SHAPES = {s: EVERY_PATH if s in ("u8", "u16", "f32", "f64") else [(3, 3)] for s in STORAGE}
@@ -98,7 +98,14 @@ def cross_lane_kernels():
     yield "sizes", kernel(("i32",), "a0[0] = TC_LANES; a0[1] = TC_REGISTERS;")
 
 
-KERNELS = dict([*elementwise_kernels(), *memory_kernels(), *turned_kernels(), *cross_lane_kernels()])
+def order_kernels():
+    for t in NUMBERS:
+        for descending in (0, 1):
+            body = f"tc_order_{t}(a1, r->n, r->count, {descending}, a0, a2);"
+            yield f"order_{t}_{descending}", kernel(("i64", t, "i64"), body)
+
+
+KERNELS = dict([*elementwise_kernels(), *memory_kernels(), *turned_kernels(), *cross_lane_kernels(), *order_kernels()])
 
 
 def source():
