@@ -52,11 +52,12 @@ int main(void) {{
 
 
 def library(name):
+    source = toolchain.INCLUDE_DIR / "tilec" / f"{name}.c"
+
     def build(path):
-        source = toolchain.INCLUDE_DIR / "tilec" / f"{name}.c"
         subprocess.run(["aarch64-linux-gnu-gcc", "-c", source, "-o", path, *FLAGS], check=True)
 
-    return cache.fetch("neon", [name], f"{name}.o", build)
+    return cache.fetch("neon", [name], f"{source.stem}.o", build)
 
 
 def _ragged_case(subject):
@@ -103,7 +104,7 @@ def assert_agrees(kernel, given, tmp_path):
         arguments=", ".join(map(spelt, emitted.arguments)),
     )
     (tmp_path / "main.c").write_text(emitted.text + main)
-    inputs = ["main.c", *map(library, ["kernel", *emitted.libraries])]
+    inputs = ["main.c", *map(library, ["kernel", *(f"routines/{name}" for name in emitted.libraries)])]
     subprocess.run(["aarch64-linux-gnu-gcc", *inputs, "-o", "main", *FLAGS], cwd=tmp_path, check=True)
     command = ["qemu-aarch64", "-cpu", "max", "-L", "/usr/aarch64-linux-gnu", tmp_path / "main"]
     output = subprocess.run(command, input=b"".join(map(np.ndarray.tobytes, arrays)), capture_output=True, check=True)
