@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -14,42 +15,10 @@ from tilec_runtime.platform import openmp
 from tilec_runtime.targets import TARGETS, Target
 
 DECLINED = -1
-"""The status of a call that did nothing, because of where its operands lie or because one is read-only."""
+"""TC_DECLINED: the status of a call that did nothing, because of where its operands lie or because one is read-only."""
 
-_DECLARATIONS = """
-typedef struct { int64_t kind; union { int64_t integer; double real; }; } tc_value;
-typedef struct { int site, count; const char *format; const tc_value *values; } tc_message;
-typedef int (*tc_collective)(int, const char *, const char *, const char *, void *, void *, int, const int64_t *);
-typedef struct { int (*print)(const tc_message *); int (*interrupted)(void); tc_collective collective; } tc_host;
-typedef struct { int64_t low, high; int alignment; bool is_ndarray, written; } tc_operand;
-typedef struct { int first, second; bool may_coincide; } tc_pair;
-typedef struct {
-    const tc_host *host;
-    int (*report)(const tc_message *);
-    unsigned scratch_key;
-    int ndarray_offset;
-    const bool *pool_is_lost;
-    int threads;
-    bool follows_openmp;
-    int pair_count;
-    const tc_pair *pairs;
-    const tc_operand *operands;
-    const int64_t *symbols;
-} tc_plan;
-void tc_entry(void);
-"""
-_ENTRY = """
-#include "tilec/launch.h"
-
-int tc_entry({parameters}) {{
-    intptr_t tc_data[] = {{{handles}}};
-    if (!tc_locate(tc_p, tc_data, {count})) return TC_DECLINED;
-    tc_context tc_call;
-    tc_begin(&tc_call, tc_p);
-    {function}({arguments});
-    return tc_end(&tc_call, tc_p);
-}}
-"""
+_HOST_HEADER = (toolchain.INCLUDE_DIR / "tilec/kernel/host.h").read_text(encoding="utf-8")
+_DECLARATIONS = re.sub(r"(?m)^#.*", "", _HOST_HEADER) + "void tc_entry(void);"
 
 POINTER, PLANNED = "intptr_t", "planned"
 """How an argument reaches a kernel, other than as a value of some C type: as an operand, or from the plan."""
@@ -133,13 +102,8 @@ def _entry_source(function: str, passing: Sequence[str]) -> str:
             parameters.append(f"{way} tc_{position}")
             arguments.append(f"(void *)tc_data[{earlier}]" if way == POINTER else f"tc_{position}")
     handles = [f"tc_{position}" for position, way in enumerate(passing) if way == POINTER]
-    return _ENTRY.format(
-        parameters=", ".join(parameters),
-        handles=", ".join(handles) or "0",
-        count=len(handles),
-        function=function,
-        arguments=", ".join(arguments),
-    )
+    body = f"TC_LAUNCH(tc_p, {function}({', '.join(arguments)}), {len(handles)}, {', '.join(handles) or 0});"
+    return f'\n#include "tilec/launch.h"\n\nint tc_entry({", ".join(parameters)}) {{\n    {body}\n}}\n'
 
 
 @functools.cache
@@ -181,12 +145,9 @@ class _Host:
         callback = functools.partial(
             ffi.callback, error=1, onerror=lambda _, error, __: setattr(_stops, "error", error)
         )
-        self.report = callback("int (*)(const tc_message *)", _report)
-        self._callbacks = (
-            callback("int (*)(const tc_message *)", _print),
-            callback("int (*)(void)", _run_signal_handlers),
-            callback("tc_collective", _collective),
-        )
+        self.report = callback(dict(ffi.typeof("tc_plan").fields)["report"].type, _report)
+        answers = {"print": _print, "interrupted": _run_signal_handlers, "collective": _collective}
+        self._callbacks = {name: callback(field.type, answers[name]) for name, field in ffi.typeof("tc_host").fields}
         self.pointer = ffi.new("tc_host *", self._callbacks)
 
         libc, key = ctypes.CDLL(None), ctypes.c_uint()

@@ -1,5 +1,26 @@
-/* What an exported kernel needs in place of Python: its messages as text, and a context for each call. */
+/* What an exported kernel needs in place of Python: its messages as text, and a context for each call.
+ * Include it before anything else. */
 #pragma once
+
+/* The meaning of the kernel must not depend on the flags that it happens to be built with. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#ifdef __FAST_MATH__
+#error "-ffast-math would change this kernel's results"
+#endif
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#else
+#pragma GCC optimize("fp-contract=off", "wrapv", "no-strict-aliasing")
+#endif
+#pragma GCC diagnostic ignored "-Wunknown-pragmas"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wunused-variable"
+#pragma GCC diagnostic ignored "-Wunused-value"
+#pragma GCC diagnostic ignored "-Wunused-function"
+#pragma GCC diagnostic ignored "-Wunused-but-set-variable"
+#define TC_EXPORTED
 
 #include <stdio.h>
 
@@ -54,6 +75,13 @@ static inline tc_context tc_open(int threads) {
 /* `places` names each site. */
 static inline int tc_close(tc_context *tc, const char *const *places) {
     free(tc->scratch);
-    if (tc->status) tc_format_message(tc_last_error, tc->failure.site < 0 ? "" : places[tc->failure.site], &tc->failure);
+    if (tc->status)
+        tc_format_message(tc_last_error, tc->failure.site < 0 ? "" : places[tc->failure.site], &tc->failure);
     return tc->status;
 }
+
+/* The end of a kernel's entry point. `call` may use `tc_call`. */
+#define TC_RUN(threads, places, call)      \
+    tc_context tc_call = tc_open(threads); \
+    call;                                  \
+    return tc_close(&tc_call, places)

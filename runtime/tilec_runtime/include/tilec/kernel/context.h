@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "host.h"
+
 #define TC_UNLIKELY(test) __builtin_expect(!!(test), 0)
 #define TC_COLD __attribute__((cold))
 
@@ -28,40 +30,18 @@ static inline int64_t tc_div(int64_t a, int64_t b) {
 
 /* Messages */
 
-enum { TC_INT, TC_FLOAT, TC_BOOL };
-typedef struct {
-    int64_t kind;
-    union { int64_t integer; double real; };
-} tc_value;
-
 static inline tc_value tc_int(int64_t i) { return (tc_value){.kind = TC_INT, .integer = i}; }
 static inline tc_value tc_float(double x) { return (tc_value){.kind = TC_FLOAT, .real = x}; }
 static inline tc_value tc_bool(bool b) { return (tc_value){.kind = TC_BOOL, .integer = b}; }
 
-/* `site` numbers a place in the source. `format` is a template for Python's str.format, with a field per value. */
-typedef struct {
-    int site, count;
-    const char *format;
-    const tc_value *values;
-} tc_message;
-
 enum { TC_NO_SITE = -1 };
 
 /* The dummy first value keeps the array from being empty. */
-#define TC_MESSAGE(site, format, ...) \
+#define TC_MESSAGE(site, format, ...)                                                                       \
     (&(const tc_message){site, sizeof((const tc_value[]){{0}, __VA_ARGS__}) / sizeof(tc_value) - 1, format, \
                          (const tc_value[]){{0}, __VA_ARGS__} + 1})
 
 /* The context */
-
-/* What the calling program provides. Each is called on the calling thread only, and stops the kernel by returning
- * non-zero. Any may be NULL. */
-typedef struct {
-    int (*print)(const tc_message *message);
-    int (*interrupted)(void);
-    int (*collective)(int site, const char *kind, const char *combine, const char *dtype, const void *source, void *destination,
-                      int rank, const int64_t *source_shape);
-} tc_host;
 
 enum { TC_OK, TC_FAILED, TC_STOPPED_BY_HOST };
 enum { TC_FAILURE_VALUES = 32 };
@@ -96,22 +76,22 @@ TC_LINKAGE TC_COLD int tc_fail(tc_context *tc, const tc_message *message);
 /* `return TC_FAIL(tc, site, "index {} is out of range", tc_int(i));` on any thread. The first failure wins. */
 #define TC_FAIL(tc, site, format, ...) tc_fail(tc, TC_MESSAGE(site, format, __VA_ARGS__))
 
-#define TC_ASK_HOST(tc, question) \
-    do { \
-        if (question) { \
+#define TC_ASK_HOST(tc, question)            \
+    do {                                     \
+        if (question) {                      \
             tc_stop(tc, TC_STOPPED_BY_HOST); \
-            return tc_status(tc); \
-        } \
+            return tc_status(tc);            \
+        }                                    \
     } while (0)
 
 #define TC_PRINT(tc, site, format, ...) \
     TC_ASK_HOST(tc, (tc)->host && (tc)->host->print && (tc)->host->print(TC_MESSAGE(site, format, __VA_ARGS__)))
 
 /* The arguments from `site` on are those of tc_host's `collective`. */
-#define TC_COLLECTIVE(tc, site, ...) \
-    do { \
+#define TC_COLLECTIVE(tc, site, ...)                                                                                 \
+    do {                                                                                                             \
         if (!(tc)->host || !(tc)->host->collective) return TC_FAIL(tc, site, "there are no other ranks to talk to"); \
-        TC_ASK_HOST(tc, (tc)->host->collective(site, __VA_ARGS__)); \
+        TC_ASK_HOST(tc, (tc)->host->collective(site, __VA_ARGS__));                                                  \
     } while (0)
 
 /* Interrupts. A kernel installs no signal handler: once it has run for a while it asks the host, now and then. */
@@ -122,8 +102,8 @@ enum { TC_POLLS_PER_CHECK = 64, TC_NANOSECONDS_PER_QUESTION = 100000000 };
 TC_LINKAGE TC_COLD int tc_check(tc_context *tc);
 
 /* For the body of a loop that may run long, on any thread. */
-#define TC_POLL(tc) \
-    do { \
+#define TC_POLL(tc)                                                                                     \
+    do {                                                                                                \
         if (TC_UNLIKELY(++(tc)->polls % TC_POLLS_PER_CHECK == 0) && tc_check(tc)) return tc_status(tc); \
     } while (0)
 

@@ -1,0 +1,60 @@
+/* The types that a kernel shares with the program that calls it. launch.py hands this file to cffi, which knows no
+ * macros, so it holds nothing but plain declarations. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { TC_INT, TC_FLOAT, TC_BOOL };
+typedef struct {
+    int64_t kind;
+    union { int64_t integer; double real; };
+} tc_value;
+
+/* `site` numbers a place in the source. `format` is a template for Python's str.format, with a field per value. */
+typedef struct {
+    int site, count;
+    const char *format;
+    const tc_value *values;
+} tc_message;
+
+/* What the calling program provides. Each is called on the calling thread only, and stops the kernel by returning
+ * non-zero. Any may be NULL. */
+typedef struct {
+    int (*print)(const tc_message *message);
+    int (*interrupted)(void);
+    int (*collective)(int site, const char *kind, const char *combine, const char *dtype, const void *source,
+                      void *destination, int rank, const int64_t *source_shape);
+} tc_host;
+
+/* A call from Python. */
+
+typedef struct {
+    int64_t low, high; /* the bytes that it spans, counted from its first element */
+    int alignment;
+    bool is_ndarray; /* it is passed as the address of a NumPy array, not of its data */
+    bool written;
+} tc_operand;
+
+/* Two operands that must not overlap, unless they may coincide and do. */
+typedef struct {
+    int first, second;
+    bool may_coincide;
+} tc_pair;
+
+/* All that follows from the arguments' dtypes, shapes and strides. Each call checks what depends on their addresses. */
+typedef struct {
+    const tc_host *host;
+    int (*report)(const tc_message *failure);
+    unsigned scratch_key;     /* a pthread key for each thread's idle block */
+    int ndarray_offset;       /* where the fields of a NumPy array start */
+    const bool *pool_is_lost; /* to a fork, which leaves only the calling thread */
+    int threads;
+    bool follows_openmp; /* `threads` is only the most, and the program may lower the count at any time */
+    int pair_count;
+    const tc_pair *pairs;
+    const tc_operand *operands;
+    const int64_t *symbols;
+} tc_plan;
+
+enum { TC_DECLINED = -1 };
