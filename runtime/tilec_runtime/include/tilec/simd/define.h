@@ -12,8 +12,17 @@
 
 enum { TC_MOST_COLUMNS = 64 }; /* of one turned access, and so the longest loop to unroll */
 
-/* For a loop whose count is a constant once inlined. Given a factor, Clang would unroll it before that. */
-#ifdef __clang__
+#ifdef __has_feature
+#define TC_HAS_FEATURE __has_feature
+#else
+#define TC_HAS_FEATURE(name) 0
+#endif
+
+/* For a loop whose count is a constant once inlined. Given a factor, Clang would unroll it before that. A sanitizer's
+ * test for overflow looks to it like a count of 2^31. */
+#if defined(TC_SANITIZE) || TC_HAS_FEATURE(undefined_behavior_sanitizer)
+#define TC_UNROLLED
+#elif defined(__clang__)
 #define TC_UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define TC_UNROLLED _Pragma("GCC unroll 64")
