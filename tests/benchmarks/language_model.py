@@ -6,7 +6,7 @@ from pydoc_data.topics import topics
 
 import numpy as np
 import torch
-from harness import Race, Row
+from harness import Race, Row, check
 
 from tilec.program import bundled_directory
 
@@ -47,9 +47,14 @@ def prompt():
     return Race(partial(ours().forward, tokens), {"transformers": lambda: theirs()(given, logits_to_keep=1).logits[0]})
 
 
-def one_token(int8=False):
+def _our_token(int8=False):
     *tokens, last = reference_text()[: PROMPT_LENGTH + 1]
     ours(int8).forward(tokens)
+    return partial(ours(int8).forward, [last], PROMPT_LENGTH)
+
+
+def one_token():
+    *tokens, last = reference_text()[: PROMPT_LENGTH + 1]
     past, given = theirs()(torch.tensor([tokens])).past_key_values, torch.tensor([[last]])
 
     def with_transformers():
@@ -57,15 +62,18 @@ def one_token(int8=False):
         past.crop(-1)
         return logits
 
-    step = partial(ours(int8).forward, [last], PROMPT_LENGTH)
-    return Race(step, {"transformers": with_transformers}, tolerance=0.2 if int8 else 1e-4)
+    return Race(_our_token(), {"transformers": with_transformers})
 
 
-ROWS = [
-    Row("gpt2 prompt", prompt, 1.0, 1.5),
-    Row("gpt2 token", one_token, 1.15),
-    Row("gpt2 token int8", partial(one_token, True), 2, 3),
-]
+def int8_token():
+    """No peer has the same precision, so this is measured against our own token."""
+    narrow, wide = _our_token(int8=True), _our_token()
+    check(Race(narrow, {"its fp32 weights": wide}, tolerance=0.2))
+    return narrow, wide, 1
+
+
+ROWS = [Row("gpt2 prompt", prompt, 1.0, 1.5), Row("gpt2 token", one_token, 1.15)]
+COSTS = [("gpt2 token int8 / fp32", int8_token, 0.575)]
 
 
 def main():
