@@ -11,12 +11,12 @@ from functools import partial
 import numpy as np
 import torch
 import torch.distributed as distributed
-from harness import ROUNDS, Race, as_torch, check, normal
+from harness import Race, as_torch, check, normal
 
 import tilec
 from tilec.cli.ranks import local_environment, local_launcher
 
-RANKS, SIZE = 2, 1024
+RANKS, SIZE, ROUNDS = 2, 1024, 60
 
 
 def times():
@@ -48,7 +48,7 @@ def _one_rank(folder):
     check(Race(ours, peers))
     contenders = {"tilec": ours, **peers, "the local product": partial(tilec.load("matmul").matmul, a, b, out=whole)}
     samples = {name: [] for name in contenders}
-    for _ in range(4 * ROUNDS):
+    for _ in range(ROUNDS):
         for name, function in contenders.items():
             function()
             world.Barrier()

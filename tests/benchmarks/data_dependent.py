@@ -24,7 +24,7 @@ def sinkhorn(spread=1):
             v = (1 / columns) / (u @ kernel)
         kernel *= u[:, None]
         kernel *= v
-        return kernel
+        return kernel, ITERATIONS
 
     peers = {"torch": partial(plain, torch.exp, as_torch(cost)), "numpy": partial(plain, np.exp, cost)}
     return Race(partial(tilec.load("sinkhorn").sinkhorn, cost, -1.0, ITERATIONS), peers)

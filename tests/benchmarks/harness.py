@@ -1,5 +1,6 @@
 """Times tilec beside its peers: one process, the same inputs and threads, results checked, rounds interleaved."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -9,21 +10,30 @@ import ml_dtypes
 import numpy as np
 import torch
 
-ROUNDS = 15
-SECONDS_PER_TURN = 0.04
+ROUNDS = 7
+SECONDS_PER_TURN = 0.03
 # Longer than OpenMP's and OpenBLAS's idle workers spin, so that no library is timed beside another's.
 SETTLE_SECONDS = 0.08
+# A peer that takes this many times as long as the fastest one gets no rounds.
+HOPELESS = 2
 
 
 @dataclass
 class Race:
-    """`limits` are things to time that bound the speed but compute something else, such as a copy."""
+    """`limits` are things to time that bound the speed but compute something else, such as a copy.
+
+    Floats must agree within `tolerance` of the largest value, and integers exactly. The share `outliers` of the
+    elements may differ by more, up to `largest_error`. The inputs in `written` count as results.
+    """
 
     ours: Callable
     peers: dict[str, Callable]
     limits: dict[str, Callable] = field(default_factory=dict)
     flops: float = 0
     tolerance: float = 1e-4
+    outliers: float = 0
+    largest_error: float = math.inf
+    written: list[np.ndarray] = field(default_factory=list)
 
 
 @dataclass
@@ -32,6 +42,7 @@ class Row:
     build: Callable[[], Race]
     must: float | None = None
     aim: float | None = None
+    groups: tuple[str, ...] = ("bundled",)
 
 
 def normal(*shape, dtype=np.float32, seed=0):
@@ -52,32 +63,60 @@ def as_torch(array):
     return torch.from_numpy(array)
 
 
-def _as_float64(result):
-    first = result[0] if isinstance(result, tuple) else result
-    return first.double().numpy() if isinstance(first, torch.Tensor) else np.array(first, np.float64)
+def _copied(result):
+    if isinstance(result, torch.Tensor):
+        result = (result.float() if result.dtype == torch.bfloat16 else result).numpy()
+    return np.array(result)
+
+
+def _results(function, written):
+    """Leaves `written` as it was, so that no contender finds its work already done."""
+    before = [array.copy() for array in written]
+    returned = function()
+    results = [_copied(result) for result in (*(returned if isinstance(returned, tuple) else [returned]), *written)]
+    for array, values in zip(written, before, strict=True):
+        array[...] = values
+    return results
 
 
 def check(race):
-    ours = _as_float64(race.ours())
+    results = _results(race.ours, race.written)
     for name, peer in race.peers.items():
-        theirs = _as_float64(peer())
-        error = np.abs(ours - theirs).max() / np.abs(theirs).max()
-        assert error <= race.tolerance, f"tilec and {name} differ by {error:.2g} of the largest value"
+        for place, (ours, theirs) in enumerate(zip(results, _results(peer, race.written), strict=True)):
+            what = f"result {place} of tilec and {name}"
+            assert ours.shape == theirs.shape, f"{what}: shapes {ours.shape} and {theirs.shape}"
+            errors = np.abs(ours.astype(np.float64) - theirs.astype(np.float64))
+            bound = 0 if ours.dtype.kind in "iub" else race.tolerance * float(np.abs(theirs).max())
+            share, largest = np.mean(errors > bound), errors.max()
+            # A NaN fails the second comparison.
+            agree = share <= race.outliers and largest <= race.largest_error
+            assert agree, f"{what}: {share:.2g} of the elements differ by more than {bound:.2g}, up to {largest:.2g}"
 
 
-def medians(contenders):
-    return {name: statistics.median(times) for name, times in _rounds(contenders).items()}
+def hopeless(peers):
+    """The peers that a few calls show to be far behind the fastest, with their best times."""
+    if len(peers) == 1:
+        return {}
+    times = {}
+    for name, function in peers.items():
+        time.sleep(SETTLE_SECONDS)
+        times[name] = min(_calls(function, at_least=2))
+    return {name: seconds for name, seconds in times.items() if seconds > HOPELESS * min(times.values())}
 
 
-def relative_time(measured, baseline):
+def medians(contenders, rounds=ROUNDS):
+    return {name: statistics.median(times) for name, times in _rounds(contenders, rounds).items()}
+
+
+def relative_time(measured, baseline, rounds=ROUNDS):
     """Compared within each round, as the machine's speed changes from one second to the next."""
-    times = _rounds({"measured": measured, "baseline": baseline})
+    times = _rounds({"measured": measured, "baseline": baseline}, rounds)
     return statistics.median(ours / theirs for ours, theirs in zip(*times.values(), strict=True))
 
 
-def _rounds(contenders):
+def _rounds(contenders, rounds):
     samples = {name: [] for name in contenders}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, function in contenders.items():
             time.sleep(SETTLE_SECONDS)
             samples[name].append(_turn(function))
@@ -86,16 +125,17 @@ def _rounds(contenders):
 
 def _turn(function):
     """The median of a turn's calls, after as long again of warming up."""
-    times, start = [], time.perf_counter()
-    function()
-    while time.perf_counter() < start + SECONDS_PER_TURN:
-        function()
-    deadline = time.perf_counter() + SECONDS_PER_TURN
-    while not times or time.perf_counter() < deadline:
+    _calls(function)
+    return statistics.median(_calls(function))
+
+
+def _calls(function, at_least=1):
+    times, deadline = [], time.perf_counter() + SECONDS_PER_TURN
+    while len(times) < at_least or time.perf_counter() < deadline:
         before = time.perf_counter()
         function()
         times.append(time.perf_counter() - before)
-    return statistics.median(times)
+    return times
 
 
 def compiled(function):

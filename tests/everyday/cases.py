@@ -239,7 +239,6 @@ CORE = [
     Case("deep", "products", "product", _product, (32, 100000, 32), (7, 1009, 19)),
     Case("nearest centroid", "products", "nearest_centroid", _two_sets, (50000, 256, 32), (53, 19, 13)),
     Case("manhattan distances", "products", "manhattan", _two_sets, (600, 600, 128), (19, 23, 37)),
-    Case("attention as two products", "products", "attention", _three, (1, 8, 1024, 64), (1, 3, 37, 19)),
     Case("embedding bag", "indexing", "embedding_bag", _bags, (100000, 64, 2048, 40), (101, 37, 19, 7)),
     Case("top 50 of a vocabulary", "indexing", "top_50", _normal, (16, 50257), (3, 1009)),
     Case("argsort rows", "indexing", "argsort_rows", _normal, (256, 1000), (5, 83)),
@@ -247,7 +246,7 @@ CORE = [
     Case("mandelbrot", "divergent", "mandelbrot", _plane, (600, 600), (5, 19)),
 ]
 
-# From images, audio, geometry, finance, graphs and solvers.
+# From images, audio, geometry, finance, graphs and solvers, and attention without its dedicated program.
 FIELDS = [
     Case("RGB to grey", "short_axes", "grey", _pixels, (1080, 1920, 3), (7, 83, 3)),
     Case("complex multiply", "short_axes", "complex_multiply", _two, (500009, 2), (101, 2)),
@@ -275,6 +274,7 @@ FIELDS = [
     Case("4x4 transform of points", "products", "transform", _two_sets, (500000, 4, 4), (101, 4, 4)),
     Case("k-means assignment 3-D", "products", "assign", _two_sets, (200000, 12, 3), (101, 12, 3)),
     Case("covariance column-major", "products", "covariance", _table, (5000, 150), (83, 19)),
+    Case("attention as two products", "products", "attention", _three, (1, 8, 1024, 64), (1, 3, 37, 19)),
     Case("PageRank step f64", "indexing", "pagerank_step", _graph, (100000, 1000000), (53, 307)),
     Case("linear resampling", "indexing", "resample", _playback, (882000, 960000), (101, 149)),
     Case("Kepler by Newton f64", "divergent", "kepler", _orbits, (100000,), (53,)),
