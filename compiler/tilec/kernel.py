@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 from tilec import pickling
+from tilec.context import Context
 from tilec.diagnostics import CompileError
 from tilec.frontend.objects import Function
 from tilec.frontend.python import Bound, Defined, signature_of
@@ -20,13 +21,12 @@ from tilec.ir import tile
 from tilec.ir.index import Symbol
 from tilec.launch.arguments import Arguments, classify, receiver_of
 from tilec.launch.builds import Build, Builds, compiling
-from tilec.context import Context
-from tilec.launch.variants import for_export
-from tilec.transforms.specialise import Variant, specialise
 from tilec.launch.dispatch import Dispatcher
 from tilec.launch.options import Options, checked_options
 from tilec.launch.sizes import bind_sizes
 from tilec.launch.torch_tracers import hide_from_dynamo
+from tilec.launch.variants import for_export
+from tilec.transforms.specialise import Variant, specialise
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import end_job_on_uncaught_exception
 from tilec_runtime.targets import resolve_target
@@ -216,7 +216,9 @@ def _variant(build: Build, arguments: Arguments, options: Options) -> Variant:
     """Sizes that a call would be refused for say nothing."""
     signature = build.function.signature
     try:
-        return build.variants.choose(signature, arguments.arrays_for(signature), bind_sizes(signature, arguments, options))
+        return build.variants.choose(
+            signature, arguments.arrays_for(signature), bind_sizes(signature, arguments, options)
+        )
     except ArgumentError:
         return Variant()
 

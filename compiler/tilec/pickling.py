@@ -17,6 +17,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from tilec import language
 from tilec.diagnostics import Source
 from tilec.frontend.names import NAMES
 from tilec.frontend.python import Defined, closure_of, known_signatures, signature_of

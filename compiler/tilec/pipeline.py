@@ -45,7 +45,13 @@ _LOOP_STAGES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {
 }
 STAGES = ("tile", "simplify", "nests", *_LOOP_STAGES, "c")
 # Each stands for the stage that does its work.
-FORMER_STAGES = {"branches": "vectorize", "unroll": "registers", "flatten": "fuse", "tiling": "runs", "jam": "registers"}
+FORMER_STAGES = {
+    "branches": "vectorize",
+    "unroll": "registers",
+    "flatten": "fuse",
+    "tiling": "runs",
+    "jam": "registers",
+}
 
 
 def run_stages(function: tile.Function, context: Context) -> Iterator[tuple[str, tile.Function | loops.Function]]:

@@ -10,12 +10,12 @@ import pytest
 import tilec
 from kernels import sample
 from tilec.context import Context
-from tilec.pipeline import generate
 from tilec.ir.index import Symbol
 from tilec.launch.arguments import classify
 from tilec.launch.builds import Builds
 from tilec.launch.call import Call
 from tilec.launch.options import Options
+from tilec.pipeline import generate
 from tilec.tools.subjects import bundled_programs, subjects_in
 from tilec_runtime.build import cache, toolchain
 from tilec_runtime.targets import TARGETS

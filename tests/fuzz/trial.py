@@ -30,10 +30,12 @@ _LOW_THRESHOLDS = {
     "loops.threads._ELEMENTS_PER_TASK": 20,
     "loops.chunks._WORK_PER_CHUNK": 8,
     "loops.chunks._WORK_PER_PARTIAL_ELEMENT": 0,
-    "lower.statements.TERMS_PER_LANE": 2,
-    "lower.tiling.TERMS_PER_LANE": 2,
-    "lower.lower_matmul._TALLEST_BLOCK": 12,
-    "lower.lower_matmul._SHORTEST_BLOCK": 3,
+    "lower.nests.TERMS_PER_LANE": 2,
+    "lower.runs.TERMS_PER_LANE": 2,
+    "schedule.products._TALLEST_BLOCK": 12,
+    "schedule.products._SHORTEST_BLOCK": 3,
+    "schedule.products._DEEPEST_STRETCH": 7,
+    "launch.variants._WORTH_A_BUILD": 0,
 }
 # On a short job one thread would do every task, in order, before the others woke. So five start from the far end.
 _EAGER_THREADS = """

@@ -21,7 +21,8 @@ def worst_iterations(check: Check, loop: For) -> list[Index]:
     low, high = map(_as_index, check.condition.operands)
     if low is None or high is None:
         return []
-    slopes, last = (low.slope(loop.variable), high.slope(loop.variable)), loop.stop - 1
+    slopes = tuple(slope and slope.constant for slope in (low.slope(loop.variable), high.slope(loop.variable)))
+    last = loop.stop - 1
     if slopes == (0, 0):
         return [loop.start]
     if loop.step != 1 or slopes not in [(1, 0), (0, 1), (-1, 0), (0, -1)]:

@@ -17,9 +17,11 @@ Name = Annotated[
 def export(program: Program, output: Folder, values: Values = None, name: Name = None, target: Target = None) -> None:
     """Write a kernel as C that needs no Python. The values give the dtypes, ranks and constants; sizes stay dynamic."""
     from tilec.codegen.standalone import standalone
+    from tilec.context import Context
     from tilec.formats.whole_files import write_into
     from tilec.kernel import exported_function
     from tilec.launch.options import Options
+    from tilec.pipeline import lower_fully
     from tilec.tools.exports import check_room
     from tilec.tools.subjects import find_subject
     from tilec.tools.values import parse_assignments
@@ -28,7 +30,8 @@ def export(program: Program, output: Folder, values: Values = None, name: Name =
 
     chosen, subject = resolve_target(target, runnable=False), find_subject(program)
     function = exported_function(subject.kernel, subject.first_arguments(parse_assignments(values or [])))
-    exported = standalone(function, chosen, Options().tiles_for(function.signature, chosen), name)
+    lowered = lower_fully(function, Context(chosen, Options().tiles_for(function.signature, chosen)))
+    exported = standalone(lowered, chosen, name)
     cautions = check_room(output, exported)
     runtime = (path for path in INCLUDE_DIR.rglob("*.[ch]") if path.stem != "launch")
     files = {str(path.relative_to(INCLUDE_DIR)): path.read_text(encoding="utf-8") for path in runtime}

@@ -135,8 +135,11 @@ class Expressions:
 
     def turn(self, turn: loops.Turn) -> str:
         assert turn.lanes is not None
-        columns, memory = [self._names[turn.columns]], [self.pointer(turn.buffer, turn.position), self.index(turn.lanes.stride)]
-        counts = [self.index(turn.count), self.index(turn.lanes.count) if turn.lanes.count else "TC_LANES"]
+        columns, memory = (
+            [self._names[turn.columns]],
+            [self.pointer(turn.buffer, turn.position), self.index(turn.lanes.stride)],
+        )
+        counts = [self.index(turn.columns.size), self.index(turn.lanes.count) if turn.lanes.count else "TC_LANES"]
         arguments = [*memory, *columns, *counts] if turn.stores else [*columns, *memory, *counts]
         return f"v{'store' if turn.stores else 'load'}_{turn.buffer.dtype.short}_turned({', '.join(arguments)})"
 

@@ -6,15 +6,12 @@ from dataclasses import dataclass
 
 from tilec.codegen.functions import Functions
 from tilec.codegen.text import comment
-from tilec.context import Context, Note, TileChoice
+from tilec.context import Context, Note
 from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.index import Symbol
-from tilec.ir.loop_printer import print_loops
 from tilec.ir.loop_walks import libraries_of
 from tilec.ir.memory import Buffer
-from tilec.ir.printer import print_function
-from tilec_runtime.targets import Target
 
 
 @dataclass(frozen=True)

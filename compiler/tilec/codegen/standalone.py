@@ -9,8 +9,7 @@ from pathlib import PurePath
 from tilec.codegen.expressions import Expressions, is_variable
 from tilec.codegen.functions import Argument, Functions, wrapped
 from tilec.codegen.text import comment, identifier, string
-from tilec.context import Context, TileChoice
-from tilec.ir import tile
+from tilec.ir import loops, tile
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import ZERO, Symbol
 from tilec.ir.loop_walks import libraries_of
@@ -26,12 +25,9 @@ class Standalone:
     flags: tuple[str, ...]
 
 
-def standalone(
-    function: tile.Function, target: Target, tiles: TileChoice = None, name: str | None = None
-) -> Standalone:
+def standalone(function: loops.Function, target: Target, name: str | None = None) -> Standalone:
     """`name` stands for the kernel's in the files and the symbols. tools/exports.py reads both files back."""
-    lowered = lower_fully(function, Context(target, tiles))
-    functions, chosen = Functions(lowered), name is not None
+    functions, chosen = Functions(function), name is not None
     name = identifier(function.signature.name).rstrip("_") if name is None else name
     entry = functions.names.declare("entry", f"tilec_{name}")
     error = functions.names.declare("error", f"{entry}_error")
@@ -51,7 +47,7 @@ def standalone(
         f"#ifndef {target.macro}\n#define {target.macro}\n#endif\n",
         '#include "tilec/exported.h"',
         f'#include "{name}.h"',
-        *(f'#include "tilec/routines/{library}.c"' for library in libraries_of(lowered)),
+        *(f'#include "tilec/routines/{library}.c"' for library in libraries_of(function)),
         "",
         *body,
         "",
@@ -91,7 +87,7 @@ def standalone(
     return Standalone(name, "\n".join(source) + "\n", "\n".join(header) + "\n", flags)
 
 
-def _tests(function: tile.Function, functions: Functions) -> Iterator[str]:
+def _tests(function: loops.Function, functions: Functions) -> Iterator[str]:
     """Sizes that must be equal are one argument, so only the other requirements are left to test."""
     signature, c = function.signature, Expressions(functions.names)
     pairs = [pair for p in signature.parameters for pair in zip(p.axes, p.buffer.shape, strict=True)]

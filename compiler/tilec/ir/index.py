@@ -26,7 +26,13 @@ class Symbol:
     size = 1
 
     def __init__(
-        self, name: str, lower: IndexLike | None = None, upper: IndexLike | None = None, *, at_launch: bool = False, typical: IndexLike | None = None
+        self,
+        name: str,
+        lower: IndexLike | None = None,
+        upper: IndexLike | None = None,
+        *,
+        at_launch: bool = False,
+        typical: IndexLike | None = None,
     ) -> None:
         self.typical = None if typical is None else index(typical)
         self.name = name

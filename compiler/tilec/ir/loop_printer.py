@@ -17,7 +17,11 @@ def print_loops(function: loops.Function) -> str:
 
 
 def _spelt(walk: Walk) -> str:
-    parts = {f"in tiles of {walk.tile}": walk.tile, f"by {walk.vectors} x lanes": walk.vectors, f"{walk.copies} at a time": walk.copies > 1}
+    parts = {
+        f"in tiles of {walk.tile}": walk.tile,
+        f"by {walk.vectors} x lanes": walk.vectors,
+        f"{walk.copies} at a time": walk.copies > 1,
+    }
     return "".join(f" {text}" for text, applies in parts.items() if applies)
 
 
@@ -45,7 +49,9 @@ class _Printer:
                 return f"{'v' * thing.vector}{thing.on.short}.{thing.op}({self.show(thing.operands)})"
             case Axis():
                 blocks = f" by {self.show(thing.grain)}" if thing.grain not in (None, 1) else ""
-                return f"{thing.kind} {self.show(thing.variable)} in range({self.show((thing.start, thing.stop))}){blocks}"
+                return (
+                    f"{thing.kind} {self.show(thing.variable)} in range({self.show((thing.start, thing.stop))}){blocks}"
+                )
             case loops.Load() | loops.Store() | loops.Prefetch() | loops.Turn():
                 place = self.show(thing.buffer) + (f"[{self.show(thing.position)}]" if thing.position else "")
                 return place + self._lanes(getattr(thing, "lanes", None))
@@ -78,10 +84,13 @@ class _Printer:
                 yield f"alias {show(buffer)} = {show(first)} if {show(choice)} == 0 else {show(rest)}"
             case loops.Store():
                 how = f"{'running ' * statement.running}{'fused ' * statement.fused}{statement.combine or ''}"
-                seen = statement.witness and f", noting {show(statement.witness.value)} in {show(statement.witness.buffer)}"
+                seen = (
+                    statement.witness
+                    and f", noting {show(statement.witness.value)} in {show(statement.witness.buffer)}"
+                )
                 yield f"{show(statement)} {how}= {show(statement.value)}{seen or ''}"
-            case loops.Turn(columns, count=count, stores=stores):
-                yield f"turn {show(count)} of {show(columns)} {'into' if stores else 'from'} {show(statement)}"
+            case loops.Turn(columns, stores=stores):
+                yield f"turn {show(columns)} {'into' if stores else 'from'} {show(statement)}"
             case Nest(axes, body, _, rule):
                 folding = f", {rule.combine} in {rule.dtype}, storing the {rule.stores}" if rule else ""
                 yield f"{'product' if statement.product else 'nest'} {show(axes)}{folding}:"

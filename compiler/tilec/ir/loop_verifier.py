@@ -37,7 +37,8 @@ class _Verifier:
         local = [thing for thing in defining if thing not in self._in_scope]
         self._in_scope.update(local)
         for statement in block:
-            for thing in (*buffers_used(statement), *(s for at in indices_used(statement) for s in at.symbols)):
+            used: list[Any] = [*buffers_used(statement), *(s for at in indices_used(statement) for s in at.symbols)]
+            for thing in used:
                 self._require(thing in self._in_scope, statement, f"`{thing.name}` is out of scope")
             for node in nodes(expressions_of(statement)):
                 self._expression(node, statement)
@@ -75,7 +76,7 @@ class _Verifier:
             case loops.Forever(body):
                 self.block(body, in_loop=True)
             case Nest(axes, body):
-                variables = [axis.variable for axis in axes]
+                variables = tuple(axis.variable for axis in axes)
                 require(isinstance(body[-1], Store) or not statement.accumulation, "an accumulation stores nothing")
                 self.block(body, in_loop=False, defining=variables, terms=statement.accumulation is not None)
             case Jump(kind):
@@ -93,7 +94,9 @@ class _Verifier:
             expected = node.vector and node.op not in _FROM_SCALARS
             self._require(all(_is_vector(o) == expected for o in node.operands), statement, f"`{node.op}` mixes lanes")
             operands = node.operands[node.op == "where" :]
-            self._require(len({o.dtype for o in operands}) <= 1, statement, f"the operands of `{node.op}` differ in type")
+            self._require(
+                len({o.dtype for o in operands}) <= 1, statement, f"the operands of `{node.op}` differ in type"
+            )
 
 
 def _is_vector(expression: Expression) -> bool:

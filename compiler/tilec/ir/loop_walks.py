@@ -65,7 +65,9 @@ def map_expressions(statement: Statement, change: Callable[[Expression], Express
         case loops.Store() | loops.Let():
             return replace(statement, value=change(statement.value))
         case loops.Check():
-            return replace(statement, condition=change(statement.condition), values=tuple(map(change, statement.values)))
+            return replace(
+                statement, condition=change(statement.condition), values=tuple(map(change, statement.values))
+            )
         case loops.Print():
             return replace(statement, values=tuple(map(change, statement.values)))
         case loops.If():
@@ -75,7 +77,9 @@ def map_expressions(statement: Statement, change: Callable[[Expression], Express
 
 def places_of(statement: Statement) -> list[loops.Load | loops.Store]:
     """Its loads, and then its store."""
-    return [node for node in (*nodes(expressions_of(statement)), statement) if isinstance(node, loops.Load | loops.Store)]
+    return [
+        node for node in (*nodes(expressions_of(statement)), statement) if isinstance(node, loops.Load | loops.Store)
+    ]
 
 
 def nodes(expressions: Iterable[Expression]) -> Iterator[Expression]:
@@ -85,6 +89,13 @@ def nodes(expressions: Iterable[Expression]) -> Iterator[Expression]:
             yield from nodes(expression.operands)
         elif isinstance(expression, loops.Load) and expression.lanes and expression.lanes.offsets:
             yield from nodes([expression.lanes.offsets])
+
+
+def last_store(nest: loops.AnyNest) -> loops.Store:
+    """Of a nest that is known to end in one."""
+    store = nest.body[-1]
+    assert isinstance(store, loops.Store)
+    return store
 
 
 def regions_of(call: loops.Call) -> list[loops.Region]:
@@ -119,7 +130,6 @@ def indices_used(statement: Statement) -> Iterator[Index]:
                 yield node.index
             case loops.Load() | loops.Store() | loops.Turn():
                 yield node.buffer.address(node.position)
-                yield from [node.count] if isinstance(node, loops.Turn) else ()
                 if node.lanes:
                     yield from (node.lanes.stride, node.lanes.count or node.lanes.stride)
             case loops.Prefetch():
@@ -184,7 +194,11 @@ class Rewriter:
     """Substitutes symbols, and sends the accesses of some buffers elsewhere. `fresh` renames all that is defined."""
 
     def __init__(
-        self, values: Mapping[Symbol, Index] | None = None, moves: Mapping[Buffer, Relocation] | None = None, *, fresh: bool = False
+        self,
+        values: Mapping[Symbol, Index] | None = None,
+        moves: Mapping[Buffer, Relocation] | None = None,
+        *,
+        fresh: bool = False,
     ) -> None:
         self._values, self._moves, self._fresh = dict(values or {}), moves or {}, fresh
 
@@ -250,8 +264,6 @@ class Rewriter:
                     changes["lanes"] = self._lanes(statement.lanes)
                 if isinstance(statement, loops.Store) and (witness := statement.witness):
                     changes["witness"] = replace(witness, buffer=self._place(witness.buffer, position)[0])
-                if isinstance(statement, loops.Turn):
-                    changes["count"] = statement.count.substitute(self._values)
             case loops.Alloc(buffer) if buffer in self._moves:
                 changes["buffer"], _ = self._place(buffer, buffer.shape)
             case loops.Let():
@@ -260,7 +272,9 @@ class Rewriter:
                 changes["arguments"] = tuple(map(self._argument, statement.arguments))
                 changes["work"] = statement.work.substitute(self._values)
             case loops.For():
-                changes["start"], changes["stop"], changes["step"] = self._all((statement.start, statement.stop, statement.step))
+                changes["start"], changes["stop"], changes["step"] = self._all(
+                    (statement.start, statement.stop, statement.step)
+                )
                 changes["variable"] = self._defined(statement.variable)
             case Nest():
                 changes["axes"] = tuple(map(self._axis, statement.axes))

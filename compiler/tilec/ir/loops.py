@@ -157,12 +157,11 @@ class Store:
 
 @dataclass(frozen=True, eq=False)
 class Turn:
-    """Copies `count` neighbouring elements from `position` on into `columns`, or back if it `stores`."""
+    """Fills `columns` with the neighbouring elements from `position` on, or `stores` them back."""
 
     columns: Buffer
     buffer: Buffer
     position: Shape
-    count: Index
     stores: bool
     span: Span
     lanes: Lanes | None = None

@@ -15,8 +15,8 @@ from tilec import limits
 from tilec.frontend.objects import Axis, Scalar, Tensor
 from tilec.frontend.staging import ScalarKind, TensorKind
 from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, DTYPES, FP64, INT64, DType, Number
-from tilec.ir.tile import LARGEST_AXIS, Signature
 from tilec.ir.memory import Buffer
+from tilec.ir.tile import LARGEST_AXIS, Signature
 from tilec.launch import array_likes, keys, torch_tensors, torch_tracers
 from tilec_runtime.errors import ArgumentError
 

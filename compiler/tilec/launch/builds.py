@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilec import limits
+from tilec.context import Context
 from tilec.diagnostics import CompileError
 from tilec.frontend.staging import TensorKind, stage
 from tilec.ir import tile
@@ -21,7 +22,6 @@ from tilec.launch.arguments import Arguments
 from tilec.launch.constants import Constants
 from tilec.launch.options import Options
 from tilec.launch.sizes import may_wrap
-from tilec.context import Context
 from tilec.launch.variants import Variants
 from tilec.transforms.specialise import Variant, specialise
 from tilec_runtime import launch

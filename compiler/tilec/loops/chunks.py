@@ -11,6 +11,7 @@ from tilec.ir.index import (
     ONE,
     ZERO,
     Index,
+    Shape,
     Symbol,
     ceildiv,
     counter,
@@ -57,7 +58,11 @@ def in_chunks(loop: For, accumulators: dict[Buffer, str], work: Index) -> tuple[
         loops.Parallel((chunk,), (index(chunks),), work, tuple(share), span),
     )
     by_total = {partial.total: partial for partial in partials}
-    witnesses = {s.buffer: by_total[s.witness.buffer] for s in walk(loop.body) if isinstance(s, Store) and s.witness and s.buffer in by_total}
+    witnesses = {
+        s.buffer: by_total[s.witness.buffer]
+        for s in walk(loop.body)
+        if isinstance(s, Store) and s.witness and s.buffer in by_total
+    }
     totals = (partial for partial in partials if partial not in witnesses.values())
     return count, running, tuple(partial.combining(index(chunks), witnesses.get(partial.total)) for partial in totals)
 

@@ -1,7 +1,7 @@
 """Shares equal values, and drops what nothing reads. After it, what an author has named makes no difference.
 
-    y = round_bf16(a * b); z = round_bf16(a * b)        ->      y = a * b
-    out[i] = y; other[i] = z                                    out[i] = y; other[i] = y
+y = round_bf16(a * b); z = round_bf16(a * b)        ->      y = a * b
+out[i] = y; other[i] = z                                    out[i] = y; other[i] = y
 """
 
 from __future__ import annotations
@@ -65,7 +65,9 @@ class _Sharing:
         match statement:
             case Store(buffer, _, value, span) if buffer in self._defined:
                 yield from self._define(buffer, value, span)
-            case Store(buffer, _, Narrow(operands=(exact,), to=dtype)) if dtype is buffer.dtype and dtype.kind == "float":
+            case Store(buffer, _, Narrow(operands=(exact,), to=dtype)) if (
+                dtype is buffer.dtype and dtype.kind == "float"
+            ):
                 self._overwrite(statement)
                 yield statement if statement.combine else replace(statement, value=exact)  # the store rounds
             case loops.Check(Const(True)):
@@ -126,7 +128,9 @@ class _Sharing:
             return Const(number, INT64)
         if isinstance(expression, Apply):
             expression = _simplified(replace(expression, operands=tuple(map(self._expression, expression.operands))))
-        return self._known.get(self._key(expression), expression) if isinstance(expression, Apply | Load) else expression
+        return (
+            self._known.get(self._key(expression), expression) if isinstance(expression, Apply | Load) else expression
+        )
 
 
 def _simplified(applied: Apply) -> Expression:
@@ -149,7 +153,9 @@ def without_unused(body: Block) -> Block:
 
     def is_dead(statement: Statement) -> bool:
         if isinstance(statement, Alloc | Store):
-            return statement.buffer in ours and statement.buffer not in needed and not getattr(statement, "witness", None)
+            return (
+                statement.buffer in ours and statement.buffer not in needed and not getattr(statement, "witness", None)
+            )
         return isinstance(statement, loops.Let) and statement.symbol not in needed
 
     # Uses mostly follow definitions, so going backwards takes few rounds.

@@ -15,7 +15,15 @@ from tilec.analysis.bounds import worst_iterations
 from tilec.analysis.dependence import accesses
 from tilec.ir import loops
 from tilec.ir.index import Symbol, at_most
-from tilec.ir.loop_walks import Rewriter, buffers_declared, buffers_used, map_blocks, symbols_defined, symbols_mentioned, walk
+from tilec.ir.loop_walks import (
+    Rewriter,
+    buffers_declared,
+    buffers_used,
+    map_blocks,
+    symbols_defined,
+    symbols_mentioned,
+    walk,
+)
 from tilec.ir.loops import Alloc, Block, Check, For, Let, Statement, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Jump
@@ -38,18 +46,31 @@ def _out_of(loop: For, defined: set[Buffer]) -> list[Statement]:
     changing: set[Buffer | Symbol] = {*symbols_defined([loop]), *buffers_declared(loop.body)}
     changing |= {access.buffer for access in accesses(loop) if access.mode != "read"}
     # What is printed, or a loop that is left early, must see just the checks that come before it.
-    may_fail_early = not any(isinstance(s, Jump | loops.Print | loops.Collective | loops.Forever) for s in walk(loop.body))
+    may_fail_early = not any(
+        isinstance(s, Jump | loops.Print | loops.Collective | loops.Forever) for s in walk(loop.body)
+    )
     before: list[Statement] = []
     checks: list[Statement] = []
     kept: list[Statement] = []
     for statement in loop.body:
-        made = statement.symbol if isinstance(statement, Let) else statement.buffer if isinstance(statement, Store) else None
+        made = (
+            statement.symbol
+            if isinstance(statement, Let)
+            else statement.buffer
+            if isinstance(statement, Store)
+            else None
+        )
         inputs = {*buffers_used(statement), *symbols_mentioned(statement)} - {made}
         is_pure = not any(isinstance(thing, Buffer) and thing.rank for thing in inputs)
         if made and (made in defined or isinstance(made, Symbol)) and is_pure and changing.isdisjoint(inputs):
             changing.remove(made)
             before += [*([Alloc(made, statement.span)] if isinstance(made, Buffer) else []), statement]
-        elif may_fail_early and is_pure and changing.isdisjoint(inputs - {loop.variable}) and (early := _early(statement, loop)):
+        elif (
+            may_fail_early
+            and is_pure
+            and changing.isdisjoint(inputs - {loop.variable})
+            and (early := _early(statement, loop))
+        ):
             checks += early
         else:
             kept.append(statement)
@@ -63,7 +84,11 @@ def _early(statement: Statement, loop: For) -> list[Statement]:
     """What checks as much before the loop. Checks from an inner loop come wrapped in a test that it is not empty."""
     if isinstance(statement, Check):
         return [Rewriter({loop.variable: at}).block([statement])[0] for at in worst_iterations(statement, loop)]
-    if isinstance(statement, loops.If) and not statement.otherwise and loop.variable not in symbols_mentioned(statement):
+    if (
+        isinstance(statement, loops.If)
+        and not statement.otherwise
+        and loop.variable not in symbols_mentioned(statement)
+    ):
         outer = set(symbols_defined(loop.body))
         is_check = (isinstance(s, Check | loops.If) and not [*buffers_used(s)] for s in walk(statement.body))
         if all(is_check) and all(outer.isdisjoint(symbols_mentioned(s)) for s in walk(statement.body)):

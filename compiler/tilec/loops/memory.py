@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tilec.context import Context
 from tilec.ir import loops
-from tilec.ir.index import Symbol, product
+from tilec.ir.index import Symbol
 from tilec.ir.loop_walks import blocks_of, buffers_used, map_blocks
 from tilec.ir.loops import Block, Statement
 from tilec.ir.memory import Buffer

@@ -67,8 +67,12 @@ def _rows_of(statement: Statement) -> _Rows | None:
     if isinstance(statement, For):
         return _Rows(statement.variable, statement.step, statement.body)
     if isinstance(statement, loops.Parallel):
-        for let in (s for s in walk_all(statement.body) if isinstance(s, loops.Let) and isinstance(s.value, loops.IndexValue)):
-            if isinstance(let.value, loops.IndexValue) and (step := let.value.index.slope(statement.variables[-1])) not in (0, None):
+        for let in (
+            s for s in walk_all(statement.body) if isinstance(s, loops.Let) and isinstance(s.value, loops.IndexValue)
+        ):
+            if isinstance(let.value, loops.IndexValue) and (
+                step := let.value.index.slope(statement.variables[-1])
+            ) not in (0, None):
                 return _Rows(let.symbol, step or ONE, tuple(s for s in walk_all(statement.body) if isinstance(s, For)))
     return None
 
@@ -88,7 +92,9 @@ def _streams(rows: _Rows | None, walk: For, far: set[Buffer]) -> Iterator[Access
 def _along_the_row(rows: _Rows | None, walk: For, far: set[Buffer]) -> Iterator[Prefetch]:
     narrow = at_most(walk.trips, _WIDEST_NARROW_TILE)
     is_a_piece = walk.start.constant is None
-    for access in _streams(rows, walk, far) if rows or is_a_piece or not at_most(walk.trips, _LONGEST_SHORT_ROW) else ():
+    for access in (
+        _streams(rows, walk, far) if rows or is_a_piece or not at_most(walk.trips, _LONGEST_SHORT_ROW) else ()
+    ):
         distance = (ceiling(walk.trips) or 0) + 16 if narrow else _PAGE // access.buffer.dtype.size
         ahead = {walk.variable: index(walk.variable) + distance}
         yield Prefetch(

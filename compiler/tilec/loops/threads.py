@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tilec.analysis.dependence import accesses, analyse, jumps_out_of
+from tilec.analysis.estimates import typical
 from tilec.analysis.work import work_of
 from tilec.context import Context
 from tilec.ir import loops
@@ -24,13 +25,12 @@ from tilec.ir.index import (
     minimum,
     product,
 )
-from tilec.ir.loop_walks import cloned, indices_used, is_innermost, map_blocks, symbols_defined, walk
+from tilec.ir.loop_walks import cloned, is_innermost, map_blocks, symbols_defined, walk
 from tilec.ir.loops import Block, For, IndexValue, Let, Statement
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Walk
 from tilec.loops.chunks import in_chunks
 from tilec.lower.axes import strip_mine
-from tilec.analysis.estimates import typical
 
 _WORTH_THREADS = 100_000
 _ELEMENTS_PER_TASK = 4096

@@ -20,7 +20,9 @@ def with_axes(nest: AnyNest, axes: list[Axis]) -> Block:
 def peeled(nest: AnyNest, axis: Axis, grain: Index = ONE) -> For:
     """The loop over one axis, around what is left of the nest. An accumulation gives up only parallel axes."""
     if grain == ONE and not (nest.in_routine and axis in nest.axes[-3:]):
-        rest = with_axes(replace(nest, product=None) if axis in nest.axes[-3:] else nest, [a for a in nest.axes if a is not axis])
+        rest = with_axes(
+            replace(nest, product=None) if axis in nest.axes[-3:] else nest, [a for a in nest.axes if a is not axis]
+        )
         return For(axis.variable, axis.start, axis.stop, ONE, rest, nest.span, Walk(tile=axis.tile))
     first = counter(f"first_{axis.variable.name}", axis.stop, axis.start)
     block = restricted(nest, axis, index(first), first + minimum(grain, axis.stop - first))
@@ -88,5 +90,7 @@ def strip_mine(loop: For, size: int) -> tuple[For, For]:
     stop = minimum(loop.stop, index(first) + size)
     variable = counter(loop.variable.name, stop, index(first))
     body = Rewriter({loop.variable: index(variable)}).block(loop.body)
-    within = replace(loop, variable=variable, start=index(first), stop=stop, body=body, walk=replace(loop.walk, tile=None))
+    within = replace(
+        loop, variable=variable, start=index(first), stop=stop, body=body, walk=replace(loop.walk, tile=None)
+    )
     return For(first, loop.start, loop.stop, index(size), (), loop.span), within

@@ -52,7 +52,9 @@ class Elements:
             return Load(self.homes[value], position)
         if (value, position) not in self._computed:
             expression = self.compute(value, position)
-            is_worth_a_name = value.name or value in self._placement.shared or _depth(expression) > _DEEPEST_C_EXPRESSION
+            is_worth_a_name = (
+                value.name or value in self._placement.shared or _depth(expression) > _DEEPEST_C_EXPRESSION
+            )
             if isinstance(expression, Apply) and is_worth_a_name:
                 variable = self.allocate(name_of(value), expression.dtype, (), value.span)
                 self.block.append(loops.Store(variable, (), expression, value.span))

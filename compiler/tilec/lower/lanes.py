@@ -54,8 +54,7 @@ def _refusal(statement: loops.Statement, variation: Variation) -> Refusal | None
     for node in places_of(statement):
         if node.buffer in variation.private and variation.mentions(node.position):
             return Refusal(f"`{node.buffer.name}` is used at computed positions", "make the tensor outside the loop")
-    if isinstance(statement, Store) and statement.buffer not in variation.private:
-        if variation.stride(statement.buffer, statement.position) is None:
+        if node is statement and variation.stride(node.buffer, node.position) is None:
             return Refusal("it stores to computed positions", "scatter whole rows, if there are any")
     return None
 
@@ -67,7 +66,9 @@ def dependence(loop: For, variation: Variation) -> Refusal | None:
     if verdict.obstacle:
         return Refusal(verdict.obstacle, "only +=, maximum and minimum carry across lanes")
     folds = [s for s in walk(loop.body) if isinstance(s, Store) and s.buffer in verdict.accumulators]
-    inner = {s.variable for s in walk(loop.body) if isinstance(s, For)} | {s.symbol for s in walk(loop.body) if isinstance(s, loops.Let)}
+    inner = {s.variable for s in walk(loop.body) if isinstance(s, For)} | {
+        s.symbol for s in walk(loop.body) if isinstance(s, loops.Let)
+    }
     for fold in folds:
         if not variation.is_reduction(fold) or any(at.symbols & inner for at in fold.position):
             return Refusal(f"its updates of `{fold.buffer.name}` may overlap", "update it in separate loops")

@@ -21,7 +21,7 @@ from tilec.analysis.variation import Variation
 from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.dtypes import BOOL, identity
-from tilec.ir.loop_walks import Rewriter, buffers_declared, expressions_of, indices_used, nodes, symbols_defined, walk
+from tilec.ir.loop_walks import Rewriter, expressions_of, indices_used, nodes, symbols_defined, walk
 from tilec.ir.loops import Alloc, Block, Check, Const, Expression, For, Forever, If, Load, Statement, Store, apply
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Jump
@@ -65,7 +65,9 @@ class _Masking:
         self.is_stuck = self.keeps_checks = self.writes_back = False
         self._loop = loop
 
-    def iteration(self, body: Block, mask: Expression | None, own: set[Buffer], live: Buffer | None) -> Iterator[Statement]:
+    def iteration(
+        self, body: Block, mask: Expression | None, own: set[Buffer], live: Buffer | None
+    ) -> Iterator[Statement]:
         """`own` holds the buffers that no lane outside the mask will read."""
         if not self.variation.diverges(body):
             yield from self._block(body, mask, own, None)
@@ -92,7 +94,9 @@ class _Masking:
     ) -> Iterator[Statement]:
         span = statement.span
         if mask and not isinstance(statement, For | Forever):
-            self.speculated.append(replace(statement, body=(), otherwise=()) if isinstance(statement, If) else statement)
+            self.speculated.append(
+                replace(statement, body=(), otherwise=()) if isinstance(statement, If) else statement
+            )
         match statement:
             case If(condition, then, _, otherwise) if self.variation.splits(statement):
                 # Both are worked out first, as a side may change what the condition reads.

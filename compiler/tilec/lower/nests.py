@@ -90,7 +90,12 @@ class _Lowering:
                 emit(statement)
 
     def _axes(
-        self, extents: Shape, shape: Shape, tiles: Tiles | None = None, folded: Collection[int] = (), kind: _Kind = "ordered"
+        self,
+        extents: Shape,
+        shape: Shape,
+        tiles: Tiles | None = None,
+        folded: Collection[int] = (),
+        kind: _Kind = "ordered",
     ) -> list[Axis]:
         """The author's tile shapes are matched to the last axes."""
         sizes, axes = self._context.tiles_for(tiles).vector if tiles else (), []
@@ -209,7 +214,10 @@ class _Lowering:
 
     def _multiply(self, write: Write) -> None:
         value, (left, right), depth = write.value, write.value.operands, depth_of(write.value)
-        axes = [*self._axes(write.extents, value.shape), Axis(counter("depth", depth), ZERO, depth, left.shape[-1], "reduction")]
+        axes = [
+            *self._axes(write.extents, value.shape),
+            Axis(counter("depth", depth), ZERO, depth, left.shape[-1], "reduction"),
+        ]
         accumulation = Accumulation("add", 0, value.dtype.lane, fused=value.dtype.kind == "float")
         factors = Product(right.dtype, self._context.tiles_for(value.tiles).cube)
         with self._nest(axes, value.span, accumulation, factors) as (*batch, row, column, inner):

@@ -1,8 +1,8 @@
 """Register tiles: iterations that run side by side, and short loops inside one with lanes that are written out.
 
-    for i in range(n) with 2 copies:        for i in range(0, whole, 2):
-        for j: s[j] += x[i, j]        ->        for j: s[j] += x[i, j] + x[i + 1, j]
-                                            for i in range(whole, n): ...
+for i in range(n) with 2 copies:        for i in range(0, whole, 2):
+    for j: s[j] += x[i, j]        ->        for j: s[j] += x[i, j] + x[i + 1, j]
+                                        for i in range(whole, n): ...
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ from tilec.analysis.dependence import jumps_out_of
 from tilec.analysis.work import cost_of
 from tilec.context import Context
 from tilec.ir import loops
-from tilec.ir.index import ONE, Symbol, at_most, counter, index
-from tilec.ir.loop_walks import Rewriter, buffers_declared, cloned, map_blocks, symbols_defined, walk
-from tilec.ir.loops import Block, For, Prefetch, Statement, Store
+from tilec.ir.index import Symbol, at_most, counter, index
+from tilec.ir.loop_walks import Rewriter, buffers_declared, cloned, map_blocks, walk
+from tilec.ir.loops import Block, For, Statement, Store
 from tilec.ir.nests import Walk
 
 _FEW, _MOST_ACCUMULATORS = 4, 16
@@ -72,12 +72,16 @@ def _side_by_side(loop: For) -> Block:
     copies = [cloned(loop.body, {loop.variable: index(first) + k}) for k in range(count)]
     body = tuple(_zipped(copies))
     remainder = Rewriter({loop.variable: index(single)}).block(loop.body)
-    statements = (
+    statements: Block = (
         *[loops.Let(rest, loops.IndexValue(whole), span)] * (end is not whole),
         replace(loop, variable=first, stop=end, step=index(count), body=body, walk=Walk()),
         *[replace(loop, variable=single, start=end, body=remainder, walk=Walk())] * (end != loop.stop),
     )
-    return statements if at_most(loop.start, loop.stop) else (loops.If(loops.less(loop.start, loop.stop), statements, span),)
+    return (
+        statements
+        if at_most(loop.start, loop.stop)
+        else (loops.If(loops.less(loop.start, loop.stop), statements, span),)
+    )
 
 
 def _zipped(copies: Sequence[Block]) -> Iterator[Statement]:

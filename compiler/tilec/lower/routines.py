@@ -80,7 +80,9 @@ def factors_of(nest: AnyNest) -> tuple[Factor, Factor]:
         return tuple(statement for statement in prelude if not variation.of_statement(statement))
 
     dtype, span = nest.product.factors, nest.span
-    return Factor(needed(columns), left, rows, depth, dtype, span), Factor(needed(rows), right, depth, columns, dtype, span)
+    return Factor(needed(columns), left, rows, depth, dtype, span), Factor(
+        needed(rows), right, depth, columns, dtype, span
+    )
 
 
 def packed_once(nest: AnyNest) -> tuple[Block, AnyNest]:
@@ -98,16 +100,15 @@ def packed_once(nest: AnyNest) -> tuple[Block, AnyNest]:
     arguments = (depth.stop, width, source, Region(packed, (index(panel), ZERO), (ONE, panel_bytes), "write"))
     call = loops.Call(f"tc_pack_{kind}", arguments, f"matmul_{kind}", depth.stop * width * 2, span)
     packing = For(panel, ZERO, ceildiv(columns.stop, PANEL), ONE, (*statements, call), span)
-    term = Apply("mul", (left.element, Load(packed, (index(columns.variable) // PANEL, ZERO))), *[left.element.dtype] * 2)
+    ready = Load(packed, (index(columns.variable) // PANEL, ZERO))
+    term = Apply("mul", (left.element, ready), left.element.dtype, left.element.dtype)
     body = (*left.prelude, replace(store, value=term))
     return (loops.Alloc(packed, span), packing), replace(nest, body=body, product=replace(nest.product, packed=True))
 
 
 def with_routines(block: Block) -> Block:
     """The nests that scheduling has left are blocks of products."""
-    return tuple(
-        new for s in block for new in (_guarded(s) if isinstance(s, Nest) else [map_blocks(s, with_routines)])
-    )
+    return tuple(new for s in block for new in (_guarded(s) if isinstance(s, Nest) else [map_blocks(s, with_routines)]))
 
 
 def _guarded(nest: AnyNest) -> Block:
@@ -120,10 +121,11 @@ def _calls(nest: AnyNest) -> Iterator[Statement]:
     (rows, columns, depth), store, span = nest.axes, nest.body[-1], nest.span
     assert nest.product and nest.accumulation and isinstance(store, Store)
     result, dtype = Load(store.buffer, store.position), nest.accumulation.dtype
-    is_direct = store.buffer.dtype is dtype and store.combine in (None, "add") and _matrix(result, rows, columns, "write")
-    is_direct = is_direct and store.buffer.address(store.position).slope(columns.variable) == ONE
+    is_direct = store.buffer.dtype is dtype and store.combine in (None, "add")
+    is_direct &= store.buffer.address(store.position).slope(columns.variable) == ONE
+    is_direct &= _matrix(result, rows, columns, "write") is not None
     sums = result if is_direct else _block_for("block", dtype, (rows, columns))
-    adds = bool(is_direct and store.combine)
+    adds = is_direct and store.combine is not None
     if not is_direct:
         yield loops.Alloc(sums.buffer, span)
     if depth.grain is None:
@@ -156,7 +158,9 @@ def _multiplied(nest: AnyNest, sums: Load, adds: bool) -> Iterator[Statement]:
     work = (rows.extent + 2 * _PRODUCTS_PER_CHEAP_OP) * columns.extent * (depth.extent // _PRODUCTS_PER_CHEAP_OP + 1)
     library = f"matmul_{_routines_for(nest.product.factors)}"
     yield loops.Alloc(scratch, span)
-    yield loops.Call(f"tc_{library}", (rows.extent, columns.extent, depth.extent, a, b, c, *options), library, work, span)
+    yield loops.Call(
+        f"tc_{library}", (rows.extent, columns.extent, depth.extent, a, b, c, *options), library, work, span
+    )
 
 
 def _routines_for(factors: DType) -> str:
@@ -170,11 +174,11 @@ def _block_for(name: str, dtype: DType, axes: tuple[Axis, Axis]) -> Load:
 
 def _matrix(element: Load, down: Axis, across: Axis, mode: loops.Mode) -> Region | None:
     """The block that an element sweeps, if it moves through memory by fixed steps."""
-    starts: dict = {axis.variable: axis.start for axis in (down, across)}  # type: ignore[type-arg]
+    starts = {axis.variable: axis.start for axis in (down, across)}
     slopes = [[at.slope(axis.variable) for at in element.position] for axis in (down, across)]
     steps: list[Shape] = [tuple(s for s in row if s is not None and s.symbols.isdisjoint(starts)) for row in slopes]
     if not element.position or any(len(step) < len(element.position) for step in steps):
         return None
     corner = tuple(at.substitute(starts) for at in element.position)
     extents: tuple[Index, Index] = down.extent, across.extent
-    return Region(element.buffer, corner, loops.matrix_box(*steps, extents), mode, tuple(steps))
+    return Region(element.buffer, corner, loops.matrix_box(steps[0], steps[1], extents), mode, tuple(steps))

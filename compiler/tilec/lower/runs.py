@@ -1,9 +1,9 @@
 """Keeps long fp32 sums accurate at fp32 speed. They are totalled in fp64, but summed in fp32 over short runs.
 
-    for i in range(n):                  for i_block in range(0, n, 128):
-        total += f64(x[i])      ->          part = 0
-                                            for i in range(i_block, ...): part += x[i]
-                                            total += f64(part)
+for i in range(n):                  for i_block in range(0, n, 128):
+    total += f64(x[i])      ->          part = 0
+                                        for i in range(i_block, ...): part += x[i]
+                                        total += f64(part)
 """
 
 from __future__ import annotations

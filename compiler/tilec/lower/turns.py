@@ -19,11 +19,19 @@ from tilec.analysis.dependence import jumps_out_of
 from tilec.analysis.variation import Variation
 from tilec.diagnostics import Span
 from tilec.ir import loops
-from tilec.ir.index import ONE, Index, Shape, Symbol, at_most, ceiling, index, maximum
-from tilec.ir.loop_walks import Relocation, Rewriter, blocks_of, expressions_of, map_blocks, nodes, symbols_defined, walk
+from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, at_most, counter, index
+from tilec.ir.loop_walks import (
+    Relocation,
+    Rewriter,
+    blocks_of,
+    expressions_of,
+    map_blocks,
+    nodes,
+    symbols_defined,
+    walk,
+)
 from tilec.ir.loops import Block, For, Load, Statement, Store, Turn
 from tilec.ir.memory import Buffer
-from tilec.lower.axes import strip_mine
 
 STRETCH = 16  # a cache line of fp32
 _MOST_COLUMNS = 64
@@ -39,7 +47,7 @@ class _Touch:
     position: Shape
     along: tuple[For, ...]
     lowest: Shape
-    length: Index
+    length: int
     reads: bool
     writes: bool
 
@@ -51,11 +59,11 @@ class _Touch:
     def offset(self) -> int:
         return self.first.terms.get((), 0)
 
-    def covers(self, most_trips: int) -> set[int]:
+    @property
+    def covered(self) -> set[int]:
         address = self.buffer.address(self.position)
-        steps = [abs((address.slope(loop.variable) or ONE).constant or 0) for loop in self.along]
-        ranges = [range(loop.trips.constant or min(most_trips, ceiling(loop.trips) or 0)) for loop in self.along]
-        return {self.offset + sum(map(int.__mul__, steps, point)) for point in itertools.product(*ranges)}
+        ranges = (range(0, _reach(address, loop) + 1, abs(_step(address, loop))) for loop in self.along)
+        return {self.offset + sum(point) for point in itertools.product(*ranges)}
 
 
 def turned(loop: For) -> For:
@@ -79,24 +87,23 @@ class _Turning:
             places: dict[Shape, tuple[Buffer, Shape]] = {}
             for group in self._groups(found):
                 first, count = group[0], _count(group)
-                columns = Buffer(f"{buffer.name}_columns", buffer.dtype.lane, (index(ceiling(count) or 0),))
+                columns = Buffer(f"{buffer.name}_columns", buffer.dtype.lane, (index(count),))
                 self._variation.private.add(columns)
-                turn = Turn(columns, buffer, first.lowest, count, False, span)
+                turn = Turn(columns, buffer, first.lowest, False, span)
                 before += [loops.Alloc(columns, span), *[turn] * any(touch.reads for touch in group)]
                 after += [replace(turn, stores=True)] * any(touch.writes for touch in group)
                 places |= {t.position: (columns, (buffer.address(t.position) - first.first,)) for t in group}
             if places:
                 moves[buffer] = _relocation(buffer, places)
         block = Rewriter(moves=moves).block(block) if moves else block
-        return (*before, *map(self._deeper, block), *after)
+        return (*before, *(new for statement in block for new in self._deeper(statement)), *after)
 
-    def _deeper(self, statement: Statement) -> Statement:
+    def _deeper(self, statement: Statement) -> Block:
         if isinstance(statement, For) and statement.step == ONE and self._walks_along_rows(statement):
-            blocks, stretch = strip_mine(statement, STRETCH)
-            body = self.block((stretch,), statement.span)
-            if len(body) > 1:
-                return replace(blocks, body=body)
-        return map_blocks(statement, lambda inner: self.block(inner, statement.span))
+            stretches, rest = _in_stretches(statement)
+            if len(body := self.block(stretches.body, statement.span)) > 1:
+                return replace(stretches, body=body), *rest
+        return (map_blocks(statement, lambda inner: self.block(inner, statement.span)),)
 
     def _is_outside(self, buffer: Buffer) -> bool:
         return buffer not in self._variation.private
@@ -117,7 +124,11 @@ class _Turning:
         for statement in block:
             for node in (*nodes(expressions_of(statement)), statement):
                 if isinstance(node, Load | Store) and node.position and self._is_outside(node.buffer):
-                    is_safe = around is not None and self._is_strided(node.buffer, node.position) and not getattr(node, "witness", None)
+                    is_safe = (
+                        around is not None
+                        and self._is_strided(node.buffer, node.position)
+                        and not getattr(node, "witness", None)
+                    )
                     is_safe = is_safe and (not checked[0] or is_in_bounds(node.buffer, node.position))
                     yield node.buffer, _touch(node, around or (), inner) if is_safe else None
             checked[0] |= isinstance(statement, loops.Check)
@@ -137,7 +148,7 @@ class _Turning:
             else:
                 groups.append([touch])
         groups = [group for row in rows.values() for group in row]
-        useful = [group for group in groups if 1 < (ceiling(_count(group)) or 0) <= _MOST_COLUMNS]
+        useful = [group for group in groups if 1 < _count(group) <= _MOST_COLUMNS]
         if not useful or touches[0].buffer not in self._written:
             return useful
         return useful if len(groups) == 1 and len(touches) == len(found) and self._may_store(touches) else []
@@ -145,47 +156,69 @@ class _Turning:
     def _joins(self, group: list[_Touch], touch: _Touch) -> bool:
         distance, stride = touch.offset - group[0].offset, self._variation.stride(touch.buffer, touch.position)
         is_next_lanes = stride is not None and 0 < (stride.constant or 0) <= min(distance, _WIDEST_SHUFFLE)
-        return not is_next_lanes and distance <= (ceiling(_count(group)) or 0) + _WIDEST_GAP
+        return not is_next_lanes and distance <= _count(group) + _WIDEST_GAP
 
     def _may_store(self, group: list[_Touch]) -> bool:
         """Every column is stored, so each must be one that this iteration, and no other, has for itself."""
         buffer, variable = group[0].buffer, self._variation.variable
-        stride, most = self._variation.stride(buffer, group[0].position), ceiling(_count(group)) or 0
+        stride, most = self._variation.stride(buffer, group[0].position), _count(group)
         has_own_row = any(
             len({t.position[k] for t in group}) == 1 and group[0].lowest[k] == at and at.slope(variable) in (1, -1)
             for k, at in enumerate(group[0].position)
         )
         rounds = buffer.dtype.held is not buffer.dtype and any(touch.reads for touch in group)
-        varying_lengths = {loop.trips for touch in group for loop in touch.along if loop.trips.constant is None}
-        if rounds or len(varying_lengths) > 1 or not (has_own_row or (stride and abs(stride.constant or 0) >= most)):
-            return False
-        coverings = (set().union(*(touch.covers(trips) for touch in group)) for trips in (1, _MOST_COLUMNS))
-        return all(len(covered) == max(covered) - min(covered) + 1 for covered in coverings)
+        is_apart = has_own_row or (stride is not None and abs(stride.constant or 0) >= most)
+        return is_apart and not rounds and len({offset for touch in group for offset in touch.covered}) == most
+
+
+def _in_stretches(loop: For) -> tuple[For, Block]:
+    """A loop over whole stretches, and one over what they leave."""
+    name, whole = loop.variable.name, loop.start + loop.trips // STRETCH * STRETCH
+    first = counter(f"{name}_stretch", whole - STRETCH + 1, loop.start)
+
+    def part(start: Index, stop: Index, variable: Symbol) -> For:
+        body = Rewriter({loop.variable: index(variable)}).block(loop.body)
+        return replace(loop, variable=variable, start=start, stop=stop, body=body)
+
+    within = part(index(first), index(first) + STRETCH, counter(name, index(first) + STRETCH, index(first)))
+    rest = [part(whole, loop.stop, counter(name, loop.stop, whole))] * (whole != loop.stop)
+    return For(first, loop.start, whole, index(STRETCH), (within,), loop.span), tuple(rest)
 
 
 def _always_runs(loop: For, inner: set[Symbol]) -> bool:
-    is_rectangular = (loop.start.symbols | loop.stop.symbols).isdisjoint(inner) and loop.step == ONE
-    return is_rectangular and at_most(loop.start + 1, loop.stop) and not jumps_out_of(loop.body)
+    is_rectangular = loop.start.symbols.isdisjoint(inner) and loop.step == ONE
+    return is_rectangular and (loop.trips.constant or 0) > 0 and not jumps_out_of(loop.body)
+
+
+def _step(address: Index, loop: For) -> int:
+    """0 if it is not a constant."""
+    return (address.slope(loop.variable) or ZERO).constant or 0
+
+
+def _reach(address: Index, loop: For) -> int:
+    return abs(_step(address, loop)) * ((loop.trips.constant or 1) - 1)
 
 
 def _touch(node: Load | Store, around: tuple[For, ...], inner: set[Symbol]) -> _Touch | None:
-    address, lowest, length = node.buffer.address(node.position), {}, ONE
+    address, writes = node.buffer.address(node.position), isinstance(node, Store)
     along = tuple(loop for loop in around if any(loop.variable in at.symbols for at in node.position))
-    for loop in along:
-        step = (address.slope(loop.variable) or Index({})).constant
-        if not step:
-            return None
-        lowest[loop.variable] = loop.start if step > 0 else loop.stop - 1
-        length += (loop.stop - loop.start - 1) * abs(step)
-    position = tuple(at.substitute(lowest) for at in node.position)
-    if any(at.symbols & inner for at in position) or not at_most(length, _MOST_COLUMNS):
+    ends = {loop.variable: loop.start if _step(address, loop) > 0 else loop.stop - 1 for loop in along}
+    lowest, length = (
+        tuple(at.substitute(ends) for at in node.position),
+        1 + sum(_reach(address, loop) for loop in along),
+    )
+    if (
+        not all(_step(address, loop) for loop in along)
+        or any(at.symbols & inner for at in lowest)
+        or length > _MOST_COLUMNS
+    ):
         return None
-    writes = isinstance(node, Store)
-    return _Touch(node.buffer, node.position, along, position, length, not writes or bool(getattr(node, "combine", None)), writes)
+    reads = not isinstance(node, Store) or node.combine is not None
+    return _Touch(node.buffer, node.position, along, lowest, length, reads, writes)
 
 
-def _count(group: list[_Touch]) -> Index:
-    return maximum(*(touch.length + touch.offset - group[0].offset for touch in group))
+def _count(group: list[_Touch]) -> int:
+    return max(touch.length + touch.offset - group[0].offset for touch in group)
 
 
 def _relocation(buffer: Buffer, places: dict[Shape, tuple[Buffer, Shape]]) -> Relocation:

@@ -14,7 +14,7 @@ from tilec.ir.index import ONE, product
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.operands import as_axis, as_flag, as_tensor, public
-from tilec.ops.primitives import Array, Extents, arrange, broadcast, constant, converted, from_index, iota
+from tilec.ops.primitives import Array, Extents, arrange, constant, converted, from_index
 from tilec.ops.sections import Section
 
 REDUCTIONS = Section("Reductions and scans")

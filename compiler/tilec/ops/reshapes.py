@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tilec.ir import tile
-from tilec.ir.memory import Buffer, Window
+from tilec.ir.memory import Window
 from tilec.ir.tile import Value
 from tilec.ops.layout import MERGE, SPLIT
 from tilec.ops.primitives import ARRANGE, repeats_elements

@@ -61,10 +61,11 @@ class Prices:
                 total += self._access(buffer, position, walking) * (2 if statement.combine else 1)
                 total += self.vectors * (bool(statement.combine) - statement.fused + 3 * bool(statement.witness))
                 total += self.vectors * _ACROSS_LANES * (statement.running and self.variation is not None)
-            case loops.Turn(columns, buffer, position, count):
+            case loops.Turn(columns, buffer, position):
                 stride = self.variation.stride(buffer, position) if self.variation else None
+                count = typical(columns.size)
                 is_dense = stride is not None and 0 < (stride.constant or 0) <= 4
-                each = _SHUFFLED * typical(count) if is_dense else _TRANSPOSED * max(typical(count), self.lanes)
+                each = _SHUFFLED * count if is_dense else _TRANSPOSED * max(count, 4)
                 total += each * self.vectors * _registers(columns)
             case loops.Check():
                 total += self.vectors

@@ -1,4 +1,4 @@
-"""From nests to loops: the order of each nest's axes, the loops that nests share, and the tiles that loops are cut into."""
+"""From nests to loops: the order of each nest's axes, the loops that nests share, and the tiles of those loops."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ class _Preparation:
     def block(self, block: Block, around: tuple[For | Forever, ...]) -> Block:
         statements: list[Statement] = []
         for original in block:
-            statement = _as_one_nest(original) if isinstance(original, For) else None
-            if isinstance(nest := statement or original, Nest):
+            nest = _as_one_nest(original) if isinstance(original, For) else original
+            if isinstance(nest, Nest):
                 statements += self._nest(nest, around)
             else:
                 inside = (*around, original) if isinstance(original, For | Forever) else around
@@ -74,4 +74,6 @@ def _as_one_nest(loop: For) -> AnyNest | None:
         return None
     dtype = store.buffer.dtype.lane
     rule = Accumulation(store.combine, identity(store.combine, store.buffer.dtype), dtype)
-    return Nest((Axis(loop.variable, ZERO, loop.stop, loop.stop, "reduction"), *nest.axes), prelude + nest.body, nest.span, rule)
+    return Nest(
+        (Axis(loop.variable, ZERO, loop.stop, loop.stop, "reduction"), *nest.axes), prelude + nest.body, nest.span, rule
+    )

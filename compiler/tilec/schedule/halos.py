@@ -17,7 +17,7 @@ from tilec.analysis.estimates import typical
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import counter, index, minimum
-from tilec.ir.loop_walks import walk
+from tilec.ir.loop_walks import last_store, walk
 from tilec.ir.loops import AnyNest, For, Statement, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Nest
@@ -62,7 +62,7 @@ def _halos(block: list[Statement], users: dict[Buffer, dict[Statement, None]]) -
     for producer in reversed(earlier):
         if not needed:
             break
-        if isinstance(producer, Nest) and _can_be_cut(producer) and (store := producer.body[-1]).buffer in needed:
+        if isinstance(producer, Nest) and _can_be_cut(producer) and (store := last_store(producer)).buffer in needed:
             needed.remove(store.buffer)
             is_pure = store.combine is None and not any(isinstance(s, loops.Check) for s in walk(producer.body))
             reads = {access.buffer for access in accesses(producer) if access.mode == "read"}
@@ -75,7 +75,7 @@ def _halos(block: list[Statement], users: dict[Buffer, dict[Statement, None]]) -
 
 
 def _halo(producer: AnyNest, readers: list[Statement], halos: dict[AnyNest, _Halo]) -> _Halo | None:
-    store, row = producer.body[-1], index(producer.axes[0].variable)
+    store, row = last_store(producer), index(producer.axes[0].variable)
     if row not in store.position or producer.axes[0].kind != "parallel":
         return None
     offsets, axis = [], store.position.index(row)
@@ -102,6 +102,6 @@ def _tiled(consumer: AnyNest, halos: dict[AnyNest, _Halo], context: Context) -> 
         for nest, (low, high) in reversed(halos.items())
     )
     for nest in body[:-1]:
-        text = f"is computed inside each tile of {size} of line {consumer.span.line}, with the {axis.variable.name}s around it"
+        text = f"is computed inside each tile of line {consumer.span.line}: {size} {axis.variable.name}s, and a halo"
         context.note(nest.span, "fused", text)
     return For(first, axis.start, axis.stop, index(size), body, consumer.span)

@@ -1,4 +1,4 @@
-"""The order of each nest's axes: that of the memory it walks, with totals kept in registers where that costs no misses."""
+"""The order of each nest's axes: that of its memory, with totals in registers where that costs no misses."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tilec.analysis.locality import in_memory_order, streams_of
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import Compound, Shape, index
-from tilec.ir.loop_walks import Relocation, Rewriter, buffers_used, walk
+from tilec.ir.loop_walks import Relocation, Rewriter, buffers_used, last_store, walk
 from tilec.ir.loops import AnyNest, Block, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Nest
@@ -59,9 +59,9 @@ def _with_parallel_axes_outside(nest: AnyNest, axes: list[Axis]) -> list[Axis]:
 def may_go_first(nest: AnyNest, axes: Sequence[Axis], axis: Axis) -> bool:
     """Whether memory is still walked in long runs, or else in few enough streams."""
     passed = axes[: axes.index(axis)]
-    if all(other.kind != "parallel" for other in passed):
-        if math.prod(typical(other.extent) for other in passed) <= _STREAMS_IN_CACHE:
-            return True
+    are_few = math.prod(typical(other.extent) for other in passed) <= _STREAMS_IN_CACHE
+    if are_few and all(other.kind != "parallel" for other in passed):
+        return True
     streams = streams_of(nest.body, [other.variable for other in axes])
     crossed = [stream for stream in streams if any(other.variable in stream.strides for other in passed)]
     return axis is not axes[-1] and all(s.strides.get(axis.variable, math.inf) >= _LONG_RUN_BYTES for s in crossed)
@@ -71,16 +71,18 @@ def with_temporaries_in_order(body: Block) -> Block:
     """A temporary lies in memory as the tensors that it is computed from do."""
     moves: dict[Buffer, Relocation] = {}
     for nest in walk(body):
-        if isinstance(nest, Nest) and not nest.product and isinstance(store := nest.body[-1], Store):
-            if store.buffer.role == "temporary" and store.buffer.rank > 1 and store.buffer not in moves:
-                order = _natural_order(Rewriter(moves=moves).block([nest])[0] if moves else nest, store)
-                if order != sorted(order) and _is_plainly_used(store.buffer, body):
-                    moves[store.buffer] = _permuted(store.buffer, order)
+        if not isinstance(nest, Nest) or nest.product or not isinstance(store := nest.body[-1], Store):
+            continue
+        if store.buffer.role == "temporary" and store.buffer.rank > 1 and store.buffer not in moves:
+            order = _natural_order(Rewriter(moves=moves).block([nest])[0] if moves else nest, store)
+            if order != sorted(order) and _is_plainly_used(store.buffer, body):
+                moves[store.buffer] = _permuted(store.buffer, order)
     return Rewriter(moves=moves).block(body) if moves else body
 
 
 def _natural_order(nest: loops.Statement, store: Store) -> list[int]:
-    assert isinstance(nest, Nest) and isinstance(last := nest.body[-1], Store)
+    assert isinstance(nest, Nest)
+    last = last_store(nest)
     reads = (*nest.body[:-1], loops.Print("", (last.value,), nest.span))
     places = {index(axis.variable): place for place, axis in enumerate(in_memory_order(nest.axes, reads))}
     followed = [k for k, at in enumerate(last.position) if at in places]
@@ -93,7 +95,9 @@ def _is_plainly_used(buffer: Buffer, body: Block) -> bool:
     whole = (s for s in walk(body) if isinstance(s, loops.Call | loops.Collective | loops.Alias))
     if any(buffer in buffers_used(s) or buffer is getattr(s, "buffer", None) for s in whole):
         return False
-    positions = (at for s in walk(body) if isinstance(s, Nest) for a in accesses(s) if a.buffer is buffer for at in a.first)
+    positions = (
+        at for s in walk(body) if isinstance(s, Nest) for a in accesses(s) if a.buffer is buffer for at in a.first
+    )
     return not any(isinstance(atom, Compound) for at in positions for monomial in at.terms for atom in monomial)
 
 

@@ -62,7 +62,13 @@ def in_blocks(nest: AnyNest, context: Context, *, in_loop: bool) -> list[Stateme
         replace(axis, grain=None if at_most(axis.extent, size) or size == axis.size else size)
         for axis, size in ((rows, height), (columns, width))
     )
-    how = "cut along its depth" if stretch else "in blocks of rows and columns" if rows.grain or columns.grain else "whole"
+    how = (
+        "cut along its depth"
+        if stretch
+        else "in blocks of rows and columns"
+        if rows.grain or columns.grain
+        else "whole"
+    )
     context.note(nest.span, "tiled", f"the product is multiplied by the runtime's routine, {how}")
     axes = (*batch, rows, columns, replace(depth, grain=stretch))
     return [*lets, replace(nest, axes=axes, product=replace(nest.product, in_routine=True, in_bands=_is_shallow(nest)))]
@@ -75,7 +81,11 @@ def _block_sizes(nest: AnyNest, lets: list[Statement]) -> tuple[Index, Index]:
     tallest = _SHORTEST_BLOCK if _is_shallow(nest) else _TALLEST_BLOCK
     for_tasks = minimum(rows.stop // _SHORTEST_BLOCK, index(_TASKS_WANTED) // panels)
     row_blocks = _named("row_blocks", maximum(ceildiv(rows.stop, tallest), for_tasks), None, span, lets)
-    height = index(tallest) if _is_shallow(nest) else _named("block_rows", ceildiv(rows.stop, row_blocks), tallest, span, lets)
+    height = (
+        index(tallest)
+        if _is_shallow(nest)
+        else _named("block_rows", ceildiv(rows.stop, row_blocks), tallest, span, lets)
+    )
     widest, tasks = _WIDEST_BLOCK, _TASKS_WANTED
     if not nest.product.packed and right.in_memory is None:
         widest = PANEL  # what is computed for a block should stay in the cache

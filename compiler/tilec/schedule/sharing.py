@@ -18,7 +18,7 @@ from functools import lru_cache
 from tilec.analysis.dependence import Iterations, accesses, jumps_out_of
 from tilec.context import Context
 from tilec.ir import loops
-from tilec.ir.index import ONE, Index, Symbol, index
+from tilec.ir.index import ONE, Symbol, index
 from tilec.ir.loop_walks import Rewriter, indices_used, map_blocks, walk
 from tilec.ir.loops import AnyNest, Block, For, Statement
 from tilec.ir.memory import Buffer
@@ -99,7 +99,7 @@ def _may_leave(nest: AnyNest, axis: Axis) -> bool:
 
 
 def _join(done: list[Statement], shared: set[Statement], nest: AnyNest, context: Context) -> bool:
-    """Gives the nest a loop with an earlier one. What lies between goes before them if the nest needs it, else after."""
+    """Shares a loop with an earlier nest. What lies between goes before them if this one needs it, else after."""
     before: list[Statement] = []
     after: list[Statement] = []
     for at in reversed(range(max(0, len(done) - _LOOK_BACK), len(done))):
@@ -112,7 +112,9 @@ def _join(done: list[Statement], shared: set[Statement], nest: AnyNest, context:
             done[at:] = [*before, merged, *after]
             shared.add(merged)
             if earlier.span.line != nest.span.line:
-                context.note(nest.span, "fused", f"shares its {merged.variable.name} loop with line {earlier.span.line}")
+                context.note(
+                    nest.span, "fused", f"shares its {merged.variable.name} loop with line {earlier.span.line}"
+                )
             return True
         (before if held_back or _must_follow(nest, earlier) else after).insert(0, earlier)
     return False
@@ -146,11 +148,17 @@ def _outer_loops(nest: Statement) -> Iterator[For]:
 
 def _joining_axes(loop: For, nest: AnyNest) -> Iterator[Axis]:
     """Those of the nest that are as long as the loop, and that it costs little to take first."""
-    axes = [a for a in nest.axes if (a.start, a.stop) == (loop.start, loop.stop) and a.kind != "ordered" and _may_leave(nest, a)]
+    axes = [
+        a
+        for a in nest.axes
+        if (a.start, a.stop) == (loop.start, loop.stop) and a.kind != "ordered" and _may_leave(nest, a)
+    ]
     if loop.step == ONE:
         batch = nest.axes[:-3] if nest.in_routine else nest.axes
         is_small = not any(isinstance(statement, Nest) for statement in loop.body)
-        yield from (a for a in axes if a in batch and (a is nest.axes[0] or (not is_small and may_go_first(nest, nest.axes, a))))
+        yield from (
+            a for a in axes if a in batch and (a is nest.axes[0] or (not is_small and may_go_first(nest, nest.axes, a)))
+        )
     elif _suits_blocks(loop, nest):
         yield from (axis for axis in axes if not nest.in_routine or axis is nest.axes[0] is nest.axes[-3])
 

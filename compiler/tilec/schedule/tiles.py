@@ -27,10 +27,11 @@ def _joined(block: Block, context: Context, *, in_loop: bool) -> Block:
     def join(statement: Statement) -> Statement:
         inside = in_loop or (isinstance(statement, For) and statement.by_author)
         outer = map_blocks(statement, lambda inner: _joined(inner, context, in_loop=inside))
-        if isinstance(outer, For) and len(outer.body) == 1 and isinstance(inner := outer.body[0], For):
-            # Inside an author's loop, a longer row makes its iterations harder to tell apart.
-            if _walk_as_one(outer, inner) and context.pays(not in_loop or typical(inner.trips) < _LONG_ENOUGH):
-                return _as_one(outer, inner, context)
+        match outer:
+            case For(body=(For() as inner,)) if _walk_as_one(outer, inner):
+                # Inside an author's loop, a longer row makes its iterations harder to tell apart.
+                if context.pays(not in_loop or typical(inner.trips) < _LONG_ENOUGH):
+                    return _as_one(outer, inner, context)
         return outer
 
     return tuple(map(join, block))
@@ -66,7 +67,9 @@ def _as_one(outer: For, inner: For, context: Context) -> For:
 
 
 def _cut(block: Block, context: Context) -> Block:
-    return tuple(_cut_band(s, context) if isinstance(s, For) else map_blocks(s, lambda b: _cut(b, context)) for s in block)
+    return tuple(
+        _cut_band(s, context) if isinstance(s, For) else map_blocks(s, lambda b: _cut(b, context)) for s in block
+    )
 
 
 def _cut_band(loop: For, context: Context) -> Statement:
@@ -120,7 +123,9 @@ def _is_free(loop: For) -> bool:
 
 def _note(band: list[For], sizes: list[int | None], context: Context) -> None:
     if any(sizes):
-        narrow = is_innermost(band[-1]) and 0 < (band[-1].walk.tile or 0) < _VECTORS_PER_GOOD_TILE * context.target.lanes
+        narrow = (
+            is_innermost(band[-1]) and 0 < (band[-1].walk.tile or 0) < _VECTORS_PER_GOOD_TILE * context.target.lanes
+        )
         advice = "so narrow a tile spends its time starting and ending loops; widen it, or run tilec tune"
         names, described = " x ".join(loop.variable.name for loop in band), " x ".join(str(s or "all") for s in sizes)
         context.note(band[0].span, "tiled", f"{names} by {described}", advice if narrow else None)

@@ -15,7 +15,7 @@ from tilec.analysis.work import cost_of
 from tilec.context import Context, Note
 from tilec.ir import loops
 from tilec.ir.index import ONE, at_most
-from tilec.ir.loop_walks import places_of, blocks_of, expressions_of, is_innermost, map_blocks, nodes, walk
+from tilec.ir.loop_walks import blocks_of, expressions_of, is_innermost, map_blocks, nodes, places_of, walk
 from tilec.ir.loops import Block, For, Load, Statement, Store
 from tilec.ir.nests import Walk
 from tilec.lower.lanes import InStep, Refusal, dependence, in_step
@@ -101,9 +101,15 @@ class _Chooser:
     def _with_lanes(self, loop: For, ready: InStep, serial_cost: float) -> Iterator[_Plan]:
         size, is_last, name = cost_of(walk(ready.loop.body)), is_innermost(loop), loop.variable.name
         strided = next(_strided(ready), None)
-        wastes = strided is not None or typical(loop.trips) < _LONG_ENOUGH or any(isinstance(s, loops.Turn) for s in ready.loop.body)
+        wastes = (
+            strided is not None
+            or typical(loop.trips) < _LONG_ENOUGH
+            or any(isinstance(s, loops.Turn) for s in ready.loop.body)
+        )
         for doublings, vectors in enumerate((1, 2, 4)):
-            is_too_much = size * vectors > _LARGEST_STEP or _carried(ready) * vectors > self._context.target.registers // 2
+            is_too_much = (
+                size * vectors > _LARGEST_STEP or _carried(ready) * vectors > self._context.target.registers // 2
+            )
             if doublings and (is_too_much or at_most(loop.trips, self._lanes * vectors - 1)):
                 break
             cost = Prices(ready.variation, self._lanes, vectors).loop(ready.loop)
@@ -113,7 +119,9 @@ class _Chooser:
             if ready.loop is not loop and any(isinstance(s, loops.If) for s in walk(loop.body)):
                 text += "; where lanes disagree, both sides of a branch run"
             advice = "walk the tensor along its last axis, or pass it contiguous" if strided else None
-            note = Note(loop.span, "vectorised", text + f", but `{strided}` is not contiguous there" * bool(strided), advice)
+            note = Note(
+                loop.span, "vectorised", text + f", but `{strided}` is not contiguous there" * bool(strided), advice
+            )
             cost *= _FOR_MORE_CODE**doublings * (0.9 if is_last else _FOR_OUTER_LANES)
             yield _Plan((replace(loop, walk=Walk(vectors=vectors)),), cost, wastes, (note,))
 
@@ -125,7 +133,10 @@ class _Chooser:
         inner = [statement for statement in inside if isinstance(statement, For)]
         if loop.step != ONE or at_most(loop.trips, _COPIES - 1) or not any(other.walk.vectors for other in inner):
             return
-        is_simple = all(isinstance(s, loops.Alloc | Store | For) and not (isinstance(s, loops.Alloc) and s.buffer.rank) for s in inside)
+        is_simple = all(
+            isinstance(s, loops.Alloc | Store | For) and not (isinstance(s, loops.Alloc) and s.buffer.rank)
+            for s in inside
+        )
         if not is_simple or any(other.walk.copies > 1 or loop.variable in other.trips.symbols for other in inner):
             return
         saved = _shared_share(loop) * (1 - 1 / _COPIES)
@@ -142,9 +153,8 @@ class _Chooser:
 
 def _strided(ready: InStep) -> Iterator[str]:
     for place in (place for statement in walk(ready.loop.body) for place in places_of(statement)):
-        if place.buffer not in ready.variation.private:
-            if ready.variation.stride(place.buffer, place.position) not in (0, 1, None):
-                yield place.buffer.name
+        if ready.variation.stride(place.buffer, place.position) not in (0, 1, None):
+            yield place.buffer.name
 
 
 def _carried(ready: InStep) -> int:
@@ -168,7 +178,8 @@ def _shared_share(loop: For) -> float:
         total += cost_of(inner.body)
         if folds := [s for s in inner.body if isinstance(s, Store) and s.combine]:
             loads = [node for s in inner.body for node in nodes(expressions_of(s)) if isinstance(node, Load)]
-            for place in (*loads, *folds, *folds):
+            places: list[Load | Store] = [*loads, *folds, *folds]
+            for place in places:
                 shared += bool(place.position) and all(loop.variable not in at.symbols for at in place.position)
     return min(shared / max(total, 1), 0.8)
 

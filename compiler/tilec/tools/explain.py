@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import get_args
 
-from tilec.pipeline import generate
-from tilec.launch.variants import describe
-from tilec.transforms.specialise import specialise
 from tilec.context import Context, Note, Topic
 from tilec.diagnostics import Source
 from tilec.ir import tile
 from tilec.ir.index import Symbol
 from tilec.kernel import Kernel, staged_call, variant_of_call
 from tilec.launch import tuning
+from tilec.launch.variants import describe
+from tilec.pipeline import generate
 from tilec.tools.calls import Arguments
+from tilec.transforms.specialise import specialise
 from tilec_runtime.targets import Target
 
 

@@ -29,7 +29,11 @@ class Totals:
 
     def opening(self) -> Iterator[Statement]:
         for fold, vectors in self.lanes.items():
-            start = Load(fold.buffer) if fold.running else Const(identity(fold.combine or "", fold.buffer.dtype), vectors[0].dtype)
+            start = (
+                Load(fold.buffer)
+                if fold.running
+                else Const(identity(fold.combine or "", fold.buffer.dtype), vectors[0].dtype)
+            )
             for vector in vectors:
                 yield from _defined(vector, _splat(start), fold.span)
             for vector in self.positions.get(fold, ()):
@@ -38,7 +42,9 @@ class Totals:
     def closing(self) -> Iterator[Statement]:
         for fold, vectors in self.lanes.items():
             if fold.running:
-                first = Apply("lane", (Load(vectors[0]), Const(0, INT32)), *[vectors[0].dtype] * 2, vector=True)
+                first = Apply(
+                    "lane", (Load(vectors[0]), Const(0, INT32)), vectors[0].dtype, vectors[0].dtype, vector=True
+                )
                 yield Store(fold.buffer, (), first, fold.span)
                 continue
             total = _across(fold.combine or "", [Load(vector) for vector in vectors])
@@ -49,7 +55,9 @@ class Totals:
             yield from _defined(best, total, fold.span)
             pairs = zip(vectors, self.positions[fold], strict=True)
             first_position = _across("minimum", [_position_if_best(*pair, best) for pair in pairs])
-            yield from with_witness_spelt_out(replace(fold, value=Load(best), witness=Witness(fold.witness.buffer, first_position)))
+            yield from with_witness_spelt_out(
+                replace(fold, value=Load(best), witness=Witness(fold.witness.buffer, first_position))
+            )
 
 
 def with_witness_spelt_out(fold: Store, mask: Expression | None = None) -> Block:
@@ -66,7 +74,9 @@ def with_witness_spelt_out(fold: Store, mask: Expression | None = None) -> Block
         *_defined(term, fold.value, span),
         *_defined(wins, apply("and", mask, beats, vector=vector) if mask else beats, span),
         *(
-            Store(old.buffer, fold.position, apply("where", Load(wins), new, old, vector=vector), span, lanes=fold.lanes)
+            Store(
+                old.buffer, fold.position, apply("where", Load(wins), new, old, vector=vector), span, lanes=fold.lanes
+            )
             for old, new in ((total, Load(term)), (place, fold.witness.value))
         ),
     )
@@ -76,7 +86,9 @@ def _position_if_best(totals: Buffer, positions: Buffer, best: Buffer) -> Expres
     is_best = _compared("eq", Load(totals), _splat(Load(best)), True)
     if totals.dtype.kind == "float":  # if any lane holds a NaN, that is the extreme
         is_best = apply("or", is_best, _compared("ne", Load(totals), Load(totals), True), vector=True)
-    return apply("where", is_best, Load(positions), _splat(Const(positions.dtype.highest, positions.dtype)), vector=True)
+    return apply(
+        "where", is_best, Load(positions), _splat(Const(positions.dtype.highest, positions.dtype)), vector=True
+    )
 
 
 def _across(combine: str, vectors: list[Expression]) -> Apply:

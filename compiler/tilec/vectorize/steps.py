@@ -43,14 +43,21 @@ class Step:
     def _statement(self, statement: Statement, vectors: list[_Vector]) -> Iterator[Statement]:
         if isinstance(statement, loops.If) and statement.in_any_lane:
             masks = (vector.live(vector.of(statement.condition)) for vector in vectors)
-            statement = replace(statement, condition=_apply("any", reduce(partial(_apply, "or"), masks)), in_any_lane=False)
+            statement = replace(
+                statement, condition=_apply("any", reduce(partial(_apply, "or"), masks)), in_any_lane=False
+            )
         if blocks_of(statement):
             yield map_blocks(statement, self.block)
         elif not self._variation.of_statement(statement):
-            yield from with_witness_spelt_out(statement) if isinstance(statement, Store) and statement.witness else [statement]
+            yield from (
+                with_witness_spelt_out(statement) if isinstance(statement, Store) and statement.witness else [statement]
+            )
         else:
             for vector in vectors:
-                is_repeat = isinstance(statement, loops.Prefetch) and vector.number * self._lanes * statement.buffer.dtype.size % _CACHE_LINE
+                is_repeat = (
+                    isinstance(statement, loops.Prefetch)
+                    and vector.number * self._lanes * statement.buffer.dtype.size % _CACHE_LINE
+                )
                 yield from () if is_repeat else vector.statement(statement)
 
 
@@ -83,7 +90,7 @@ class _Vector:
         return mask if (used := self._used()) is None else _apply("and", used, mask)
 
     def _used(self) -> Expression | None:
-        return self._count and Apply("first", (IndexValue(self._count),), BOOL, BOOL, vector=True)
+        return None if self._count is None else Apply("first", (IndexValue(self._count),), BOOL, BOOL, vector=True)
 
     def statement(self, statement: Statement) -> Iterator[Statement]:
         span = statement.span
@@ -92,7 +99,10 @@ class _Vector:
                 yield loops.Alloc(self._declare(statement.buffer), span)
             case loops.Let():
                 value = self.of(statement.value)
-                yield from (loops.Alloc(vector := self._declare(statement.symbol), span), Store(vector, (), value, span))
+                yield from (
+                    loops.Alloc(vector := self._declare(statement.symbol), span),
+                    Store(vector, (), value, span),
+                )
             case loops.Prefetch():
                 yield replace(statement, position=self._at(statement.position))
             case loops.Check():

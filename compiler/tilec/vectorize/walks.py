@@ -54,6 +54,7 @@ class _VectorLoop:
         self._loop, self._variation, self._lanes = loop, variation, lanes
         self._vectors = 1 if at_most(loop.stop - loop.start, vectors * lanes - 1) else vectors
         self._is_straight = not any(map(blocks_of, loop.body))
+        self._turns = any(isinstance(statement, loops.Turn) for statement in walk(loop.body))  # slow under a mask
         stores = [statement.buffer for statement in loop.body if isinstance(statement, Store)]
         has_order = any(stores.count(buffer) > 1 for buffer in variation.private - variation.buffers)
         self._hoists = self._is_straight and not has_order
@@ -78,7 +79,7 @@ class _VectorLoop:
             yield loops.Let(named, loops.IndexValue(end), span)
             end = index(named)
         # A long body is written out only twice: the masked one then takes all that the widest steps leave.
-        widths = dict.fromkeys([self._vectors, 1] if self._is_straight else [self._vectors])
+        widths = dict.fromkeys([self._vectors, 1] if self._is_straight or self._turns else [self._vectors])
         for vectors in widths:
             width = vectors * lanes
             if at_most(end - start, width - 1):
