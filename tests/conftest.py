@@ -5,7 +5,10 @@ import zlib
 
 import pytest
 
+from tilec.context import Context
 from tilec_runtime.targets import available_targets
+
+Context.verifies = True
 
 
 def pytest_addoption(parser):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from random import Random
-from typing import Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 from tilec.diagnostics import Span
 from tilec.ir.index import Index
@@ -37,7 +37,7 @@ class Context:
     target: Target
     tiles: TileChoice = None
     notes: list[Note] = field(default_factory=list)
-    verifies: bool = False
+    verifies: ClassVar[bool] = False
     """Whether the IR is checked after every pass."""
     last_stage: str | None = None
     """After this stage, only what C cannot do without is done."""

@@ -122,6 +122,7 @@ class Expressions:
         ops = {self.viewed: 3, self.sliced: 3, self.unary: 3, self.binary: 8, self.compared: 1, self.chosen: 2}
         ops |= {self.recast: 2, self.padded: 2, self.reduced: 4, self.centred: 2, self.scanned: 1, self.joined: 1}
         ops |= {self.permuted: 2, self.reshaped: 2, self.gathered: 2, self.multiplied: 3, self.ordered: 1}
+        ops |= {self.stencil: 1}
         result = self.weighted(ops)(t)
         self.footprints.add((tuple(self.loops), result.shape))
         return result
@@ -259,6 +260,17 @@ class Expressions:
         t = self.numeric(t)
         centre = self.converted(self.reduced_over(t, (self.pick(t.rank - 1, self.axis_of(t)),), keep=True), t.dtype)
         return replace(t, text=f"({t.text} - {centre.text})", whole=t.whole and centre.whole)
+
+    def stencil(self, t):
+        """Neighbours along one axis are added, once or twice over."""
+        axis, t = self.axis_of(t), self.rounded(self.numeric(t))
+        t = t if t.full else self.padded(t)
+        if isinstance(t.shape[axis], int) and t.shape[axis] < 6:
+            return t
+        lead, text = ":, " * axis, t.text
+        for reach in self.pick((1,), (1, 2), (2, 2)):
+            text = f"(lambda h: abs(h[{lead}:-{reach}] * 2 - h[{lead}{reach}:]) + 1)(abs({text}) + 1)"
+        return replace(t, text=f"view({text}, {listed(t.shape)}, {[0] * t.rank})", full=False)
 
     def scanned(self, t):
         dtype = t.dtype if t.dtype in FLOATS else "INT64"

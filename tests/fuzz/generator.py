@@ -91,6 +91,7 @@ class _Statements(Expressions, Hazards):
         kinds[self.update] = 4 if self.carried else 0
         if self.depth <= _DEEPEST_NESTING and self.has_room():
             kinds |= {self.loop: 7 if self.depth == 1 else 3, self.branch: 1, self.repeat: 1, self.blocked_product: 1}
+            kinds |= {self.recurrence: 1, self.interleaved: 1} if not self.loops else {}
             kinds[self.promised_loop] = 1 if self.loops else 2
         if self.chance(0.12):
             self.emit(f"set_tile_shapes({', '.join(str(self.pick(*SIZES)) for _ in range(self.pick(1, 2, 2, 3)))})")
@@ -303,6 +304,45 @@ class _Statements(Expressions, Hazards):
             [f"if {test}: continue", store, second],
             [f"{store} if {test} else {value}"],
         )
+
+    def recurrence(self):
+        """Each row carries numbers along its columns, or iterates until its data let it stop."""
+        t = self.existing(lambda t: t.full and t.whole and t.rank == 2)
+        target = self.local(t.shape, self.pick("FP32", "INT32", "FP64", "INT16"))
+        self.written.append(target)
+        rows, i, j, a = Loop(self.name("i"), t.shape[0], 1), self.name("k"), self.name("k"), self.name("a")
+        row, columns = rows.variable, t.shape[1]
+        self.footprints.add(((rows, Loop(j, columns, 8)), ()))
+        element, store = f"cast({t.text}[{row}, {j}], DT_INT64) % 7", f"{target.text}[{row}, {j}]"
+        leave = self.pick("break", "continue")
+        along = self.pick(f"loop({columns})", f"loop(1, {columns})", f"loop({columns} - 1, -1, -1)")
+        lines = self.pick(
+            [f"{a} = ({a} * 3 + {element}) % 11", f"{store} = {a}"],
+            [f"{store} += ({a} + {element}) % 5", f"{a} = cast({store}, DT_INT64)"],
+            [f"if {element} == 3: {leave}", f"{a} += {element}", f"if {a} % 2 == 0: {store} = {a} % 50"],
+            [
+                f"{i} = {element}",
+                f"while {i} > 0 and {a} < 40:",
+                f"    {i}, {a} = {i} - 2, {a} + 1",
+                f"{store} = {a} + {i}",
+            ],
+        )
+        for line in [f"for {row} in loop({t.shape[0]}):", f"    {a} = s", f"    for {j} in {along}:"]:
+            self.emit(line)
+        for line in lines:
+            self.emit(" " * 8 + line)
+
+    def interleaved(self):
+        """A few channels, each written by itself."""
+        count, dtype = self.pick(2, 2, 3, 4, 5), self.pick(*self.tensors).dtype
+        shape = (self.pick(*AXES), self.pick(1, 4, 9, 20))
+        target = self.local((shape[0], shape[1] * count), dtype)
+        self.written.append(target)
+        source = self.bind("v", self.padded(self.rounded(self.like(target.shape, dtype))))
+        for channel in self.random.sample(range(count), self.pick(count, count, 1)):
+            self.emit(
+                f"{target.text}[:, {channel}::{count}] = {source.text}[:, {self.random.randrange(count)}::{count}]"
+            )
 
     def blocked_product(self):
         dtype, axis = self.pick(*FLOATS, "INT8"), self.pick(*AXES)

@@ -4,8 +4,9 @@ import re
 import warnings
 from collections import Counter
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
+from random import Random
 from unittest import mock
 
 import ml_dtypes
@@ -15,7 +16,10 @@ import tilec
 from fuzz.hazards import is_owned_up_to
 from fuzz.inputs import draw_call
 from kernels import is_float
+from tilec.context import Context
 from tilec.interpreter.machine import _Machine
+from tilec.launch import builds
+from tilec.pipeline import STAGES
 from tilec_runtime.build import cache, toolchain
 
 THREADS = (5, 2, 1)
@@ -24,6 +28,21 @@ _QUICK_FLAGS = ("-O0", "-Dalways_inline=unused")
 _MATHS_ULPS = 4.5  # half of one is the interpreter's own rounding
 _MAY_BE_UNUSED = re.compile(r"out of range.*(gather|index_select)\(|(gather|index_select)\(.*out of range", re.DOTALL)
 
+# How `explain` tells of each.
+_MECHANISMS = {
+    "axes reordered": "from the outside in",
+    "axes joined": "as one long row",
+    "shared loops": "shares its",
+    "halos": "and a halo",
+    "outer lanes": "of lanes for the loops inside it",
+    "masks": "where lanes disagree",
+    "shuffles": "shuffles",
+    "vector scans": "a scan",
+    "copies": "at a time",
+    "routines": "the runtime's routine",
+    "split depths": "cut along its depth",
+    "packing once": "packed once",
+}
 # With these, small inputs are threaded, chunked, blocked and summed in runs as large ones are.
 _LOW_THRESHOLDS = {
     "loops.threads._WORTH_THREADS": 0,
@@ -63,6 +82,9 @@ class Build:
     target: str
     low_thresholds: bool = True
     optimise: bool = True
+    dice: int | None = None
+    """Seeds a random legal schedule."""
+    last_stage: str | None = None
 
 
 def _taking_turns(worker):
@@ -83,13 +105,21 @@ def _building(build, promises):
             source = re.sub(r"(?ms)^static int \w+_worker\d+\(.*?^}", _taking_turns, source)
         return load(source, *arguments, **keywords, extra_flags=() if build.optimise else _QUICK_FLAGS)
 
+    def context(*arguments):
+        dice = None if build.dice is None else Random(build.dice)
+        contexts.append(Context(*arguments, last_stage=build.last_stage, dice=dice))
+        return contexts[-1]
+
+    contexts = []
     with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(builds, "Context", context))
+        stack.enter_context(mock.patch.object(Context, "verifies", True))
         stack.enter_context(mock.patch.object(toolchain, "load", altered))
         stack.enter_context(mock.patch.object(cache, "_tidy"))  # it would look at every entry after every build
         for name, value in _LOW_THRESHOLDS.items() if build.low_thresholds else ():
             module, constant = name.rsplit(".", 1)
             stack.enter_context(mock.patch.object(import_module(f"tilec.{module}"), constant, value))
-        yield
+        yield contexts
 
 
 @contextmanager
@@ -203,10 +233,32 @@ def _loses_no_update(kernel, program):
     return not any(is_owned_up_to(complaint.message) for complaint in complaints)
 
 
+def first_wrong_stage(program, build):
+    """Runs the IR after each stage in turn. `nests` also stands for all that comes before it."""
+    for stage in STAGES[STAGES.index("nests") : -1]:
+        try:
+            _check(program, replace(build, last_stage=stage))
+        except Exception:
+            return stage
+    return None
+
+
 def check(program, build):
-    """Raises if anything is wrong. Otherwise counts the calls by how they agreed."""
+    """Raises if anything is wrong. Otherwise counts the calls by how they agreed, and the mechanisms that were used."""
+    try:
+        return _check(program, build)
+    except AssertionError as error:
+        error.add_note(f"The first stage that is wrong: {first_wrong_stage(program, build)}")
+        raise
+
+
+def _check(program, build):
     verdicts = Counter()
-    with _building(build, "parallel=True" in program.source), np.errstate(all="ignore"), warnings.catch_warnings():
+    with (
+        _building(build, "parallel=True" in program.source) as contexts,
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", r"<string>:\d+", RuntimeWarning)  # of writes that are clipped
         kernel, plain = (tilec.loads(source).k for source in (program.source, program.plain_source))
         if not _loses_no_update(kernel, program):
@@ -218,4 +270,7 @@ def check(program, build):
                 call = draw_call(program, number)
                 error.add_note(f"{build}, call {number}: {call.sizes}, s, f = {call.arguments[-2:]}\n{program.source}")
                 raise
-    return verdicts
+    notes = [f"{note.topic} {note.text}" for context in contexts for note in context.notes]
+    return verdicts + Counter(
+        f"with {name}" for name, sign in _MECHANISMS.items() if any(sign in note for note in notes)
+    )

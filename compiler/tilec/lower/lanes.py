@@ -27,6 +27,7 @@ class InStep:
     loop: For
     tests: tuple[Expression, ...]
     variation: Variation
+    is_masked: bool
     writes_back: bool
 
 
@@ -43,7 +44,7 @@ def in_step(loop: For) -> InStep | Refusal:
     for statement in walk(ready.body):
         if refusal := _refusal(statement, variation):
             return refusal
-    return InStep(ready, masking.tests, variation, masking.writes_back)
+    return InStep(ready, masking.tests, variation, masking.loop is not loop, masking.writes_back)
 
 
 def _refusal(statement: loops.Statement, variation: Variation) -> Refusal | None:

@@ -116,8 +116,7 @@ class _Chooser:
             text = f"over {name}, {self._lanes} lanes" + f" by {vectors}" * (vectors > 1)
             if not is_last:
                 text += f", which costs about {cost / max(serial_cost, 1):.0%} of lanes for the loops inside it"
-            if ready.loop is not loop and any(isinstance(s, loops.If) for s in walk(loop.body)):
-                text += "; where lanes disagree, both sides of a branch run"
+            text += "".join(f"; {remark}" for remark in _remarks(loop, ready))
             advice = "walk the tensor along its last axis, or pass it contiguous" if strided else None
             note = Note(
                 loop.span, "vectorised", text + f", but `{strided}` is not contiguous there" * bool(strided), advice
@@ -149,6 +148,18 @@ class _Chooser:
         note = Note(loop.span, "tiled", f"{_COPIES} of {loop.variable.name} at a time, which share loads and totals")
         jammed = replace(loop, body=_narrower(loop.body), walk=Walk(copies=_COPIES))
         yield _Plan((jammed,), serial.cost * (1 - saved) * _FOR_MORE_CODE, serial.wastes, (*serial.notes, note))
+
+
+def _remarks(loop: For, ready: InStep) -> Iterator[str]:
+    if ready.is_masked:
+        yield "where lanes disagree, both sides of a branch run, and a loop runs until all have left it"
+    if turns := dict.fromkeys(f"`{s.buffer.name}`" for s in walk(ready.loop.body) if isinstance(s, loops.Turn)):
+        yield f"neighbouring elements of {' and '.join(turns)} move together, by shuffles"
+    if any(
+        isinstance(s, Store) and s.running and s.buffer not in ready.variation.private and not s.position
+        for s in loop.body
+    ):
+        yield "a scan runs across the lanes"
 
 
 def _strided(ready: InStep) -> Iterator[str]:
