@@ -22,6 +22,7 @@ from tilec.lower.nests import to_nests
 from tilec.lower.registers import tile_registers
 from tilec.lower.runs import sum_in_runs
 from tilec.schedule.fusion import fuse
+from tilec.schedule.interchange import interchanged
 from tilec.schedule.placement import place
 from tilec.schedule.walks import choose_walks
 from tilec.transforms.simplify import simplify
@@ -30,7 +31,7 @@ from tilec.vectorize.walks import vectorize, without_lanes
 
 def _fuse(function: loops.Function, context: Context) -> loops.Function:
     fused = fuse(function, context)
-    return replace(fused, body=hoist(clean_up(fused.body)))
+    return replace(fused, body=interchanged(hoist(clean_up(fused.body)), context))
 
 
 _LOOP_STAGES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {
@@ -61,7 +62,7 @@ def run_stages(function: tile.Function, context: Context) -> Iterator[tuple[str,
     verify(function)
     yield "simplify", function
     nests = to_nests(function, place(function.body), context)
-    lowered = replace(nests, body=clean_up(nests.body))
+    lowered = replace(nests, body=hoist(clean_up(nests.body)))
     for name, run in {"nests": lambda function, _: function, **_LOOP_STAGES}.items():
         lowered = run(lowered, context)
         if context.verifies:

@@ -101,7 +101,10 @@ def _spans(a: Access, b: Access) -> Iterator[tuple[Index, Index, Index, Index]]:
     is_point = a.first == a.last and b.first == b.last
     joined = [k for k, pair in enumerate(pairs) if is_point and any(map(_divides, pair))]
     if len(joined) > 1:
-        here, there = (sum((access.first[k] * a.buffer.strides[k] for k in joined), ZERO) for access in (a, b))
+        strides = [a.buffer.strides[k] for k in joined]
+        unit = min(strides, key=lambda stride: (stride.size, stride.key))  # which may be 0, for all the prover knows
+        weights = dict(zip(joined, (stride.divide_exactly(unit) or stride for stride in strides), strict=True))
+        here, there = (sum((access.first[k] * weights[k] for k in joined), ZERO) for access in (a, b))
         yield here, here, there, there
     yield from zip(a.first, a.last, b.first, b.last, strict=True)
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from tilec.ir.index import Index, Symbol
 
 LONG = 1024
-_FROM_DATA = 32
+_FROM_DATA = 12
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tilec.frontend.objects import LoopRange
 from tilec.ir.dtypes import INT64
-from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, counter, index, maximum, minimum
+from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceildiv, counter, index, maximum, minimum
 from tilec.ir.tile import TAME
 from tilec.ops.checks import check
 from tilec.ops.elementwise.choices import ne
@@ -43,7 +43,7 @@ def iterations(name: str, bounds: LoopRange) -> Iterations:
             set_reach(variable, furthest)
             return Iterations(variable, start, stop, step, index(variable))
     if is_tame(start) and is_tame(stop):
-        count = maximum(0, -((start - stop) // step))
+        count = maximum(0, ceildiv(start - stop, -step) if (step.constant or 0) < 0 else -((start - stop) // step))
         variable = counter(f"{name}_count", count)
     else:
         count = _count(start, stop, step)

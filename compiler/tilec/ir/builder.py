@@ -33,6 +33,7 @@ class Builder:
         self.assumed_tame: dict[Index, None] | None = None  # None if the build must suit any sizes
         self.reaches: dict[Atom, tuple[Index | None, Index | None]] = {}
         self.fitting: set[Index] = set()  # the sizes that a call is refused for, should they wrap
+        self.sizes: set[Index] = set()  # those that a call is refused for, should they be negative
         self.derived: dict[Symbol, Index] = {}
         self.rebound: dict[Value, frozenset[Buffer]] = {}  # copies that names stand for, and of which tensors
         self.warnings: list[tuple[Span, str]] = []

@@ -61,7 +61,8 @@ class _Threading:
                 return (statement,)
             if threaded := self._loop(statement, work):
                 return threaded
-        return (map_blocks(statement, self.block),)
+        # What runs in step, by lanes or side by side, cannot part ways inside.
+        return (statement if isinstance(statement, For) and statement.walk != Walk() else map_blocks(statement, self.block),)
 
     def _note(self, loop: For, text: str, advice: str | None = None) -> None:
         self.context.note(loop.span, "threaded", text, advice)

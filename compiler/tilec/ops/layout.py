@@ -10,7 +10,7 @@ import numpy as np
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
 from tilec.ir.dtypes import INT32, INT64, DType
-from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, ceildiv, index, maximum, minimum, product
+from tilec.ir.index import ONE, ZERO, Compound, Index, Shape, at_most, ceildiv, index, maximum, minimum, product
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.checks import check_at_most, check_position
@@ -98,11 +98,23 @@ def _groups(old: Shape, new: Shape) -> list[tuple[int, Shape]]:
     """Pairs runs of old axes (by their count) with runs of new sizes that hold as many elements."""
     for count in range(1, len(old)):
         for taken in range(1, len(new)):
-            if product(old[:count]) == product(new[:taken]) != ZERO and product(old[count:]) == product(new[taken:]):
+            if product(old[:count]) != ZERO and _fills(old[:count], new[:taken]) and _fills(old[count:], new[taken:]):
                 return [(count, new[:taken]), *_groups(old[count:], new[taken:])]
     if len(old) > 1 and len(new) > 1 and old[0] == new[0]:
         return [(1, new[:1]), *_groups(old[1:], new[1:])]
     return [(len(old), new)]
+
+
+def _fills(old: Shape, new: Shape) -> bool:
+    """Whether they hold as many elements, given that both whole shapes do. `h // 2` by 2 can then only be `h`."""
+    total = product(new)
+    # An exported kernel's signature depends on whether it merges axes, so there the rule stays the plain one.
+    for size in new if current().assumed_tame is not None else ():
+        if isinstance(atom := size.atom, Compound) and atom.kind == "div" and at_most(0, atom.args[1]):
+            whole, by = atom.args
+            if whole in old and (rest := total.divide_exactly(size * by)):
+                total = rest * whole
+    return total == product(old)
 
 
 def _without_unit_axes(shape: Shape) -> list[int]:

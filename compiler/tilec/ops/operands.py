@@ -127,7 +127,7 @@ def as_shape(things: Any, what: str = "the shape", rank: int | None = None) -> S
                 "give the largest size as the shape, and the real extent as valid_shape",
             )
         current().require(size, ">=", ZERO, f"a size in {what} is negative")
-        require_fit(size, what)
+        current().sizes.add(require_fit(size, what))
     return shape
 
 

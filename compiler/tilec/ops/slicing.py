@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilec.diagnostics import CompileError
+from tilec.ir.builder import current
 from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, index, maximum, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Loss, Value
@@ -57,7 +58,7 @@ class _Selection:
             offset = start
         if _counts_from_end(stop):
             stop += extent
-        elif not (at_most(start, stop) and is_tame(stop - start)):
+        elif not ((at_most(start, stop) or stop - start in current().sizes) and is_tame(stop - start)):
             problem = "the stop {} is negative; only constants count from the end"
             check_at_most(0, maximum(exact(stop), -extent), problem, stop)
         length = rounded_up(maximum(0, _distance(start, stop)), index(step))

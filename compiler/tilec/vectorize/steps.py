@@ -205,7 +205,11 @@ class _Vector:
         """Most targets have no instruction that multiplies 64-bit lanes."""
         if (bits := _exponent(scale)) is not None:
             return _apply("shl", vector, self._index(index(bits))) if bits else vector
-        return _apply("neg", vector) if scale == -1 else _apply("mul", vector, self._index(scale))
+        if (scale.constant or 0) < 0 and _exponent(-scale) is not None:
+            return _apply("neg", self._scaled(vector, -scale))
+        if _exponent(scale - 1) is not None:
+            return _apply("add", vector, self._scaled(vector, scale - 1))
+        return _apply("mul", vector, self._index(scale))
 
     def _atom(self, atom: Atom) -> Expression:
         if atom is self._variation.variable:

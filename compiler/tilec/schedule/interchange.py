@@ -1,0 +1,65 @@
+"""Takes independent rows out of a loop whose own iterations must follow each other, such as one over time.
+
+    for step:                       for row:
+        for row: ...        ->          for step: ...
+
+The rows then get threads once, and each stays in the cache, or in registers, through all the steps. Rows that are
+neighbours in memory go out in blocks, so that memory is still walked in runs.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tilec.analysis.dependence import analyse, jumps_out_of
+from tilec.analysis.estimates import typical
+from tilec.analysis.locality import streams_of
+from tilec.context import Context
+from tilec.ir import loops
+from tilec.ir.index import ONE, at_most
+from tilec.ir.loop_walks import is_innermost, map_blocks, symbols_defined
+from tilec.ir.loops import Block, For, Statement
+from tilec.lower.axes import strip_mine
+
+_BLOCK_BYTES = 2048
+_FEW_STEPS = 2
+
+
+def interchanged(block: Block, context: Context) -> Block:
+    return tuple(_swapped(map_blocks(s, lambda inner: interchanged(inner, context)), context) for s in block)
+
+
+def _swapped(steps: Statement, context: Context) -> Statement:
+    if not (isinstance(steps, For) and steps.body and isinstance(rows := steps.body[-1], For)):
+        return steps
+    prelude = steps.body[:-1]
+    is_scalar = all(
+        isinstance(s, loops.Let) or (isinstance(s, loops.Alloc | loops.Store) and not s.buffer.rank) for s in prelude
+    )
+    own = {steps.variable, *symbols_defined(prelude)}
+    is_rectangle = own.isdisjoint(rows.start.symbols | rows.stop.symbols) and rows.step == ONE
+    if (
+        not (is_scalar and is_rectangle)
+        or rows.by_author
+        or at_most(steps.trips, _FEW_STEPS)
+        or jumps_out_of(steps.body)
+    ):
+        return steps
+    if not analyse(steps).obstacle:
+        return steps
+    swapped = replace(rows, body=(replace(steps, body=prelude + rows.body),))
+    verdict = analyse(swapped)
+    if verdict.obstacle or verdict.accumulators or not context.pays(True):
+        return steps
+    streams = streams_of(rows.body, [rows.variable])
+    neighbours = [stream.element_bytes for stream in streams if stream.strides[rows.variable] == stream.element_bytes]
+    size = _BLOCK_BYTES // max(neighbours, default=1)
+    if is_innermost(rows) and 2 * len(neighbours) > len(streams) and typical(rows.trips) > size // 8:
+        if at_most(rows.trips, size):
+            return steps
+        blocks, within = strip_mine(rows, size)
+        swapped = replace(blocks, body=(replace(steps, body=(*prelude, within)),))
+    context.note(
+        steps.span, "ordered", f"{rows.variable.name} goes outside {steps.variable.name}, as it is independent"
+    )
+    return swapped
