@@ -55,6 +55,7 @@ _LOW_THRESHOLDS = {
     "schedule.products._SHORTEST_BLOCK": 3,
     "schedule.products._DEEPEST_STRETCH": 7,
     "launch.variants._WORTH_A_BUILD": 0,
+    "limits.VARIANTS": 1,
 }
 # On a short job one thread would do every task, in order, before the others woke. So five start from the far end.
 _EAGER_THREADS = """
