@@ -20,6 +20,7 @@ def _spelt(walk: Walk) -> str:
     parts = {
         f"in tiles of {walk.tile}": walk.tile,
         f"by {walk.vectors} x lanes": walk.vectors,
+        "by narrow lanes": walk.narrow,
         f"{walk.copies} at a time": walk.copies > 1,
     }
     return "".join(f" {text}" for text, applies in parts.items() if applies)

@@ -86,4 +86,5 @@ class Walk:
 
     tile: int | None = None  # iterations in a block
     vectors: int = 0  # if any, each step is this many vectors of iterations
+    narrow: bool = False  # the lanes are as narrow as the integers in them
     copies: int = 1  # iterations that run side by side, and share their inner loops

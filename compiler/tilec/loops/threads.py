@@ -62,7 +62,9 @@ class _Threading:
             if threaded := self._loop(statement, work):
                 return threaded
         # What runs in step, by lanes or side by side, cannot part ways inside.
-        return (statement if isinstance(statement, For) and statement.walk != Walk() else map_blocks(statement, self.block),)
+        return (
+            statement if isinstance(statement, For) and statement.walk != Walk() else map_blocks(statement, self.block),
+        )
 
     def _note(self, loop: For, text: str, advice: str | None = None) -> None:
         self.context.note(loop.span, "threaded", text, advice)

@@ -21,6 +21,7 @@ from tilec.ir.nests import Walk
 from tilec.lower.lanes import InStep, Refusal, dependence, in_step
 from tilec.lower.registers import unrolled_inside
 from tilec.schedule.cost import LOOP_STEP, TRIPS_OF_A_WHILE, Prices, latency
+from tilec.schedule.narrow import has_narrow_lanes
 
 _LONG_ENOUGH = 256
 _LARGEST_STEP = 96  # in operations; more code only takes longer to build
@@ -106,7 +107,12 @@ class _Chooser:
             or typical(loop.trips) < _LONG_ENOUGH
             or any(isinstance(s, loops.Turn) for s in ready.loop.body)
         )
-        for doublings, vectors in enumerate((1, 2, 4)):
+        if is_last and has_narrow_lanes(ready) and self._context.pays(typical(loop.trips) >= _LONG_ENOUGH):
+            note = Note(loop.span, "vectorised", f"over {name}, in lanes of 8 or 16 bits")
+            cost = Prices(ready.variation, self._lanes).loop(ready.loop) / 2
+            yield _Plan((replace(loop, walk=Walk(narrow=True)),), cost, False, (note,))
+        # An inner loop's sums wait for each other, unless there are enough of them.
+        for doublings, vectors in enumerate((1, 2, 4) if is_last else (1, 2, 4, 8)):
             is_too_much = (
                 size * vectors > _LARGEST_STEP or _carried(ready) * vectors > self._context.target.registers // 2
             )

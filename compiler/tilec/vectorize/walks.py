@@ -18,6 +18,7 @@ from tilec.vectorize.folds import Totals, with_witness_spelt_out
 from tilec.vectorize.steps import Step
 
 _LONGEST_INLINE_BOUND = 4
+_MOST_UNDER_A_MASK = 4
 
 
 def vectorize(function: loops.Function, context: Context) -> loops.Function:
@@ -79,7 +80,8 @@ class _VectorLoop:
             yield loops.Let(named, loops.IndexValue(end), span)
             end = index(named)
         # A long body is written out only twice: the masked one then takes all that the widest steps leave.
-        widths = dict.fromkeys([self._vectors, 1] if self._is_straight or self._turns else [self._vectors])
+        narrower = 1 if self._is_straight or self._turns else 2 if self._vectors > _MOST_UNDER_A_MASK else self._vectors
+        widths = dict.fromkeys([self._vectors, narrower])
         for vectors in widths:
             width = vectors * lanes
             if at_most(end - start, width - 1):

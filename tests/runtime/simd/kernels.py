@@ -9,7 +9,7 @@ FAR_STORAGE = ("u8", "f32")
 
 # Constant (stride, count) pairs; None is given at run time. Dtypes of one size share paths, so one takes them all.
 EVERY_PATH = [(-1, 1), (2, 1), (2, 2), (3, 1), (3, 2), (3, 3), (4, 1), (4, 3), (4, 4), (6, 6)]
-EVERY_PATH += [(12, 12), (None, 2), (None, 1), (None, 3), (None, 5), (None, 19)]
+EVERY_PATH += [(12, 12), (None, 2), (None, 1), (None, 3), (None, 5), (None, 16), (None, 19)]
 TURNED_SHAPES = {s: EVERY_PATH if s in ("u8", "u16", "f32", "f64") else [(3, 3)] for s in STORAGE}
 
 
@@ -64,8 +64,9 @@ def turned_kernels():
                 f"r->{name}" if x is None else x for name, x in zip(("stride", "count"), shape, strict=True)
             )
             start, each = f"v{t} columns[{shape[1] or 64}];", f"for (int c = 0; c < {count}; c++)"
-            load = f"vload_{s}_turned(columns, a1 + r->origin, {stride}, {count}, r->n);"
-            store = f"vstore_{s}_turned(a0 + r->origin, {stride}, columns, {count}, r->n);"
+            load = f"vload_{s}_turned(columns, a1 + r->origin, {stride}, {count}, n);"
+            store = f"vstore_{s}_turned(a0 + r->origin, {stride}, columns, {count}, n);"
+            load, store = (with_constant_n(access, ["TC_LANES"]) for access in (load, store))
             unload, reload = (
                 f"vstore_{t}(a0 + c * TC_LANES, columns[c]);",
                 f"columns[c] = vload_{t}(a1 + c * TC_LANES);",

@@ -10,6 +10,13 @@
 #define TC_OP static inline __attribute__((always_inline, unused))
 #define TC_OUTLINED static __attribute__((noinline, unused))
 
+/* Stands before a loop over small integers whose iterations are independent. */
+#if defined(_OPENMP) && !defined(TC_SANITIZE)
+#define TC_NARROW_LANES _Pragma("omp simd")
+#else
+#define TC_NARROW_LANES
+#endif
+
 enum { TC_MOST_COLUMNS = 64 }; /* of one turned access, and so the longest loop to unroll */
 
 #ifdef __has_feature

@@ -1,7 +1,7 @@
 /* Loads and stores whose lanes lie `stride` elements apart. As in memory.h, only the first n lanes take part.
  *
  * vload_S_turned and vstore_S_turned move `count` neighbouring elements for each lane: lane l of columns[c] is
- * p[l * stride + c]. They are fast for whole vectors and a constant count. The _strided forms move one column.
+ * p[l * stride + c]. They are fast if n is TC_LANES and count a constant. The _strided forms move one column.
  *
  * A store writes only its elements, and in lane order if there is one column, so at stride 0 the last lane wins. A load
  * with a small constant stride may also read the gaps between its elements. */
@@ -38,43 +38,69 @@ TC_STAGING(64, tc_aliasing_i64)
 #if TC_LANES > 1
 #include "columns.h"
 
-#define TC_IF_WHOLE(...)                                \
-    if (__builtin_constant_p(count) && n == TC_LANES) { \
-        vi32 lo[TC_MOST_COLUMNS], hi[TC_MOST_COLUMNS];  \
-        int size = sizeof *p;                           \
-        int64_t pitch = stride * size;                  \
-        __VA_ARGS__;                                    \
-        return;                                         \
-    }
+/* A count of lanes that is known only at run time is a loop's tail, and not worth the shuffles' time to build. */
+#define TC_IS_WHOLE (__builtin_constant_p(count) && __builtin_constant_p(n) && n == TC_LANES)
+#define TC_BY_SHUFFLES(...)                        \
+    vi32 lo[TC_MOST_COLUMNS], hi[TC_MOST_COLUMNS]; \
+    int size = sizeof *p;                          \
+    int64_t pitch = stride * size;                 \
+    __VA_ARGS__
 #else
-#define TC_IF_WHOLE(...)
+#define TC_IS_WHOLE 0
+#define TC_BY_SHUFFLES(...) (void)columns, (void)p, (void)stride, (void)count
 #endif
 
+/* So many columns of long rows do not stay in registers, so all their moves can share one function. */
+#define TC_STRETCH 16
+#define TC_IS_STRETCH (TC_IS_WHOLE && count == TC_STRETCH && !__builtin_constant_p(stride))
+
 /* `decode` makes a V of the registers lo[c] and, for 64 bits, hi[c]. `encode` sets them from the V `a`. */
-#define TC_TURNED(S, Element, V, bits, decode, encode)                                                                \
-    TC_OP void vload##S##_turned(V *columns, const Element *p, int64_t stride, int64_t count, int64_t n) {            \
-        TC_IF_WHOLE(tc_load_columns(lo, (const char *)p, pitch, (int)count, size);                                    \
-                    if (size == 8) tc_load_columns(hi, (const char *)p + TC_LANES / 2 * pitch, pitch, (int)count, 8); \
-                    TC_UNROLLED for (int c = 0; c < count; c++) columns[c] = decode)                                  \
-        Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                                    \
-        tc_stage_##bits(lanes, p, stride, count, n);                                                                  \
-        TC_EACH_COLUMN(columns[c] = vload##S(lanes + c * TC_LANES))                                                   \
-    }                                                                                                                 \
-    TC_OP void vstore##S##_turned(Element *p, int64_t stride, const V *columns, int64_t count, int64_t n) {           \
-        TC_IF_WHOLE(TC_UNROLLED for (int c = 0; c < count; c++) { V a = columns[c]; encode; }                         \
-                    tc_store_columns((char *)p, pitch, lo, (int)count, size);                                         \
-                    if (size == 8) tc_store_columns((char *)p + TC_LANES / 2 * pitch, pitch, hi, (int)count, 8))      \
-        Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                                    \
-        TC_EACH_COLUMN(vstore##S(lanes + c * TC_LANES, columns[c]))                                                   \
-        tc_unstage_##bits(p, stride, lanes, count, n);                                                                \
-    }                                                                                                                 \
-    TC_OP V vload##S##_strided(const Element *p, int64_t stride, int64_t n) {                                         \
-        V v;                                                                                                          \
-        vload##S##_turned(&v, p, stride, 1, n);                                                                       \
-        return v;                                                                                                     \
-    }                                                                                                                 \
-    TC_OP void vstore##S##_strided(Element *p, int64_t stride, V v, int64_t n) {                                      \
-        vstore##S##_turned(p, stride, &v, 1, n);                                                                      \
+#define TC_TURNED(S, Element, V, bits, decode, encode)                                                              \
+    TC_OP void tc_load_whole##S(V *columns, const Element *p, int64_t stride, int count) {                          \
+        TC_BY_SHUFFLES(tc_load_columns(lo, (const char *)p, pitch, count, size);                                    \
+                       if (size == 8) tc_load_columns(hi, (const char *)p + TC_LANES / 2 * pitch, pitch, count, 8); \
+                       TC_UNROLLED for (int c = 0; c < count; c++) columns[c] = decode);                            \
+    }                                                                                                               \
+    TC_OP void tc_store_whole##S(Element *p, int64_t stride, const V *columns, int count) {                         \
+        TC_BY_SHUFFLES(TC_UNROLLED for (int c = 0; c < count; c++) { V a = columns[c]; encode; }                    \
+                       tc_store_columns((char *)p, pitch, lo, count, size);                                         \
+                       if (size == 8) tc_store_columns((char *)p + TC_LANES / 2 * pitch, pitch, hi, count, 8));     \
+    }                                                                                                               \
+    TC_OUTLINED void tc_load_stretch##S(V *columns, const Element *p, int64_t stride) {                             \
+        tc_load_whole##S(columns, p, stride, TC_STRETCH);                                                           \
+    }                                                                                                               \
+    TC_OUTLINED void tc_store_stretch##S(Element *p, int64_t stride, const V *columns) {                            \
+        tc_store_whole##S(p, stride, columns, TC_STRETCH);                                                          \
+    }                                                                                                               \
+    TC_OP void vload##S##_turned(V *columns, const Element *p, int64_t stride, int64_t count, int64_t n) {          \
+        if (TC_IS_STRETCH) {                                                                                        \
+            tc_load_stretch##S(columns, p, stride);                                                                 \
+        } else if (TC_IS_WHOLE) {                                                                                   \
+            tc_load_whole##S(columns, p, stride, (int)count);                                                       \
+        } else {                                                                                                    \
+            Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                              \
+            tc_stage_##bits(lanes, p, stride, count, n);                                                            \
+            TC_EACH_COLUMN(columns[c] = vload##S(lanes + c * TC_LANES))                                             \
+        }                                                                                                           \
+    }                                                                                                               \
+    TC_OP void vstore##S##_turned(Element *p, int64_t stride, const V *columns, int64_t count, int64_t n) {         \
+        if (TC_IS_STRETCH) {                                                                                        \
+            tc_store_stretch##S(p, stride, columns);                                                                \
+        } else if (TC_IS_WHOLE) {                                                                                   \
+            tc_store_whole##S(p, stride, columns, (int)count);                                                      \
+        } else {                                                                                                    \
+            Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                              \
+            TC_EACH_COLUMN(vstore##S(lanes + c * TC_LANES, columns[c]))                                             \
+            tc_unstage_##bits(p, stride, lanes, count, n);                                                          \
+        }                                                                                                           \
+    }                                                                                                               \
+    TC_OP V vload##S##_strided(const Element *p, int64_t stride, int64_t n) {                                       \
+        V v;                                                                                                        \
+        vload##S##_turned(&v, p, stride, 1, n);                                                                     \
+        return v;                                                                                                   \
+    }                                                                                                               \
+    TC_OP void vstore##S##_strided(Element *p, int64_t stride, V v, int64_t n) {                                    \
+        vstore##S##_turned(p, stride, &v, 1, n);                                                                    \
     }
 
 TC_OP vf32 tc_decode_f16(vi32 a) {
