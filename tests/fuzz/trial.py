@@ -35,6 +35,8 @@ _MECHANISMS = {
     "shared loops": "shares its",
     "halos": "and a halo",
     "outer lanes": "of lanes for the loops inside it",
+    "narrow lanes": "lanes of 8 or 16 bits",
+    "rows outside time": "as it is independent",
     "masks": "where lanes disagree",
     "shuffles": "shuffles",
     "vector scans": "a scan",

@@ -17,7 +17,11 @@ def typical(size: Index) -> int:
     values = {symbol: _typical_symbol(symbol) for symbol in size.symbols}
     # Data may cancel, as the two ends of a row do. Those that come later are taken for larger.
     unknown = sorted((symbol for symbol in values if _is_data(symbol)), key=lambda symbol: symbol.key)
-    return size.evaluate(values | {symbol: _FROM_DATA * (1 + k) for k, symbol in enumerate(unknown)})
+    values |= {symbol: _FROM_DATA * (1 + k) for k, symbol in enumerate(unknown)}
+    # An author's tiles are whole where a loop starts, while a triangle grows as it goes on.
+    moving = {s: typical(s.lower) for s in values if s.lower is not None and s.typical is None and not s.at_launch}
+    halfway = {symbol: (start + values[symbol]) // 2 for symbol, start in moving.items()}
+    return max(size.evaluate(values | moving), size.evaluate(values | halfway))
 
 
 def _is_data(symbol: Symbol) -> bool:

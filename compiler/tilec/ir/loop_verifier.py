@@ -9,7 +9,7 @@ from tilec.diagnostics import InternalError
 from tilec.ir import loops
 from tilec.ir.dtypes import BOOL, INT64
 from tilec.ir.index import at_most
-from tilec.ir.loop_walks import blocks_of, buffers_used, expressions_of, indices_used, nodes
+from tilec.ir.loop_walks import blocks_of, buffers_used, expressions_of, indices_used, nodes, places_of
 from tilec.ir.loops import Apply, Block, Expression, Load, Statement, Store
 from tilec.ir.nests import Nest
 from tilec.ir.tile import Jump, arguments_of
@@ -37,6 +37,8 @@ class _Verifier:
         local = [thing for thing in defining if thing not in self._in_scope]
         self._in_scope.update(local)
         for statement in block:
+            for place in places_of(statement):
+                self._place(place, statement)
             used: list[Any] = [*buffers_used(statement), *(s for at in indices_used(statement) for s in at.symbols)]
             for thing in used:
                 self._require(thing in self._in_scope, statement, f"`{thing.name}` is out of scope")
@@ -56,7 +58,6 @@ class _Verifier:
 
         match statement:
             case Store(buffer, position, value):
-                self._place(statement, statement)
                 require(is_term or value.dtype is buffer.dtype.lane, f"{value.dtype} is stored in {buffer.dtype}")
                 require(_is_vector(value) == _is_vector(Load(buffer, position, statement.lanes)), "lanes are lost")
                 require(statement.combine or not (statement.witness or statement.running), "a store folds nothing")
@@ -88,9 +89,7 @@ class _Verifier:
         self._require(not (place.lanes and buffer.vector), statement, f"`{buffer}` has lanes twice")
 
     def _expression(self, node: Expression, statement: Statement) -> None:
-        if isinstance(node, Load):
-            self._place(node, statement)
-        elif isinstance(node, Apply) and not node.op.startswith(("lane", "find")):
+        if isinstance(node, Apply) and not node.op.startswith(("lane", "find")):
             expected = node.vector and node.op not in _FROM_SCALARS
             self._require(all(_is_vector(o) == expected for o in node.operands), statement, f"`{node.op}` mixes lanes")
             operands = node.operands[node.op == "where" :]

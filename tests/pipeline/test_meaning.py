@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kernels import INTERPRET, assert_same, kernel, sample
+from stages import after, grids
 
 pytestmark = pytest.mark.one_target
 BODIES = {
@@ -167,4 +168,4 @@ def test_a_promise_does_not_cover_a_name_that_is_bound_again(backend, afterwards
     last = threaded(x, y, order)
     assert_same(y[order], expected := np.where(x[:, :1] > 0, x * 2, x + 1))
     assert last == (expected[-1, 0] if afterwards != "0" else 0)
-    assert ("parallel i_" in threaded.emit(x, y, order, stage="parallelize")) == (afterwards == "0")
+    assert any(grid[0] == "i" for grid in grids(after("parallelize", threaded, x, y, order))) == (afterwards == "0")

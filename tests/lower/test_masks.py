@@ -5,6 +5,7 @@ import pytest
 
 import tilec
 from kernels import INTERPRET, assert_same, kernel, sample
+from stages import after, with_lanes
 
 VECTORISED = {
     "one side": "if x[j] < 0: y[j] = 0",
@@ -38,7 +39,7 @@ def arguments(size=77):
 
 
 def has_lanes(source):
-    return "vload" in kernel(source, {"target": "avx2"}).emit(*arguments())
+    return bool(with_lanes(after("schedule", kernel(source), *arguments())))
 
 
 @pytest.mark.one_target

@@ -1,0 +1,16 @@
+from stages import MATRIX, after, bundled, found, with_lanes
+from tilec.ir import loops
+
+
+def prefetched_in(holder):
+    return [hint.buffer.name for hint in found(loops.Prefetch, holder)]
+
+
+def test_each_piece_of_a_row_fetches_what_it_touches():
+    copy, *_ = with_lanes(after("prefetch", bundled("fillpad"), MATRIX, (300, 1000), 0, (16, 1024)))
+    assert prefetched_in(copy) == ["x", "y"]
+
+
+def test_a_masked_tail_fetches_ahead_too():
+    function = after("vectorize", bundled("softmax"), MATRIX)
+    assert {name for tail in found(loops.If, function) for name in prefetched_in(tail)} == {"x", "y"}
