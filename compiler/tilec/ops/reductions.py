@@ -109,13 +109,13 @@ def mean(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
 
 @REDUCTIONS.entry
 def amax(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    """The largest element over `dim`; NaN if there is one, and the dtype's lowest value over nothing."""
+    """The largest element over `dim`. A NaN wins, and an empty axis gives the dtype's lowest value."""
     return _reduction(lambda value, axes: reduce(value, "maximum", axes), t, dim, keepdim)
 
 
 @REDUCTIONS.entry
 def amin(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    """The smallest element over `dim`; NaN if there is one, and the dtype's highest value over nothing."""
+    """The smallest element over `dim`. A NaN wins, and an empty axis gives the dtype's highest value."""
     return _reduction(lambda value, axes: reduce(value, "minimum", axes), t, dim, keepdim)
 
 
