@@ -1,12 +1,15 @@
 """Running a few lines of the tile language from a test, and comparing what comes back."""
 
+import ctypes
 import itertools
+import mmap
 import textwrap
 from functools import cache
 
 import ml_dtypes
 import numpy as np
 import pytest
+from numpy.lib.array_utils import byte_bounds
 
 import tilec
 from tilec_runtime.targets import available_targets
@@ -17,6 +20,7 @@ INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint3
 DTYPES = [*FLOATS, *INTEGERS, np.bool_]
 ONE_OF_EACH_KIND = [np.float64, np.float32, BF16, np.int8, np.uint32, np.bool_]
 INTERPRET = {"interpret": True}
+_PROT_NONE = 0
 
 
 @cache
@@ -84,3 +88,16 @@ def assert_all_same(results, expected):
     """`expected` maps each returned expression to its value."""
     for result, (expression, value) in zip(results, expected.items(), strict=True):
         assert_same(result, value, expression)
+
+
+def guarded(array, side):
+    """A copy with the same strides, whose "first" or "last" byte is next to a page that may not be touched."""
+    low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+    room = -((low - high) // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
+    for guard in (memory, memory[-mmap.PAGESIZE :]):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), mmap.PAGESIZE, _PROT_NONE) == 0
+    start = mmap.PAGESIZE + (room - (high - low) if side == "last" else 0)
+    copy = np.ndarray(array.shape, array.dtype, memory, start + array.ctypes.data - low, array.strides)
+    copy[...] = array
+    return copy

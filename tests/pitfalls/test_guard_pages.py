@@ -1,31 +1,13 @@
 """Every argument and result borders a page that may not be touched, so one stray access ends the process."""
 
-import ctypes
-import mmap
 
 import numpy as np
 import pytest
-from numpy.lib.array_utils import byte_bounds
 
-from kernels import assert_same, kernel, sample
+from kernels import assert_same, guarded, kernel, sample
 from tilec.launch.arguments import classify
 from tilec.tools.calls import as_results, bind, fresh_copy, tensors_of
 from tilec.tools.subjects import bundled_programs, subjects_in
-
-PROT_NONE = 0
-
-
-def guarded(array, side):
-    """A copy with the same strides, whose "first" or "last" byte is next to such a page."""
-    low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
-    room = -((low - high) // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
-    for guard in (memory, memory[-mmap.PAGESIZE :]):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), mmap.PAGESIZE, PROT_NONE) == 0
-    start = mmap.PAGESIZE + (room - (high - low) if side == "last" else 0)
-    copy = np.ndarray(array.shape, array.dtype, memory, start + array.ctypes.data - low, array.strides)
-    copy[...] = array
-    return copy
 
 
 def test_a_copy_of_any_length_stays_inside_its_buffers(target):

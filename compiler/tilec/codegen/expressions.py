@@ -139,9 +139,15 @@ class Expressions:
             [self._names[turn.columns]],
             [self.pointer(turn.buffer, turn.position), self.index(turn.lanes.stride)],
         )
-        counts = [self.index(turn.columns.size), self.index(turn.lanes.count) if turn.lanes.count else "TC_LANES"]
+        counts = [self.index(turn.count), self.index(turn.lanes.count) if turn.lanes.count else "TC_LANES"]
         arguments = [*memory, *columns, *counts] if turn.stores else [*columns, *memory, *counts]
         return f"v{'store' if turn.stores else 'load'}_{turn.buffer.dtype.short}_turned({', '.join(arguments)})"
+
+    def prefetch(self, hint: loops.Prefetch) -> str:
+        name, pointer = f"tc_prefetch{'_write' * hint.for_writing}", self.pointer(hint.buffer, hint.position)
+        if hint.lanes is None:
+            return f"{name}({pointer})"
+        return f"TC_FOR_EACH_LANE({name}, {pointer}, {self.index(hint.lanes.stride)})"
 
     def argument(self, argument: Index | loops.Region) -> str:
         if isinstance(argument, Index):

@@ -147,8 +147,8 @@ class Functions:
                 yield f"{c.store(statement)};"
             case loops.Turn():
                 yield f"{c.turn(statement)};"
-            case loops.Prefetch(buffer, position, for_writing):
-                yield f"tc_prefetch{'_write' * for_writing}({c.pointer(buffer, position)});"
+            case loops.Prefetch():
+                yield f"{c.prefetch(statement)};"
             case loops.Let(symbol, value):
                 text = c.expression(value)
                 yield f"const int64_t {names.declare(symbol, symbol.name)} = {text};"

@@ -90,8 +90,8 @@ class _Printer:
                     and f", noting {show(statement.witness.value)} in {show(statement.witness.buffer)}"
                 )
                 yield f"{show(statement)} {how}= {show(statement.value)}{seen or ''}"
-            case loops.Turn(columns, stores=stores):
-                yield f"turn {show(columns)} {'into' if stores else 'from'} {show(statement)}"
+            case loops.Turn(columns, count=count, stores=stores):
+                yield f"turn {show(columns)}[:{show(count)}] {'into' if stores else 'from'} {show(statement)}"
             case Nest(axes, body, _, rule):
                 folding = f", {rule.combine} in {rule.dtype}, storing the {rule.stores}" if rule else ""
                 yield f"{'product' if statement.product else 'nest'} {show(axes)}{folding}:"

@@ -128,12 +128,12 @@ def indices_used(statement: Statement) -> Iterator[Index]:
         match node:
             case loops.IndexValue():
                 yield node.index
-            case loops.Load() | loops.Store() | loops.Turn():
+            case loops.Load() | loops.Store() | loops.Turn() | loops.Prefetch():
                 yield node.buffer.address(node.position)
+                if isinstance(node, loops.Turn):
+                    yield node.count
                 if node.lanes:
                     yield from (node.lanes.stride, node.lanes.count or node.lanes.stride)
-            case loops.Prefetch():
-                yield node.buffer.address(node.position)
             case loops.Alias():
                 yield from (node.choice, *(window.buffer.address(window.offsets) for window in (node.first, node.rest)))
             case loops.Alloc() if node.offset:
@@ -260,8 +260,10 @@ class Rewriter:
         match statement:
             case loops.Store(buffer, position) | loops.Prefetch(buffer, position) | loops.Turn(_, buffer, position):
                 changes["buffer"], changes["position"] = self._place(buffer, position)
-                if not isinstance(statement, loops.Prefetch) and statement.lanes:
+                if statement.lanes:
                     changes["lanes"] = self._lanes(statement.lanes)
+                if isinstance(statement, loops.Turn):
+                    changes["count"] = statement.count.substitute(self._values)
                 if isinstance(statement, loops.Store) and (witness := statement.witness):
                     changes["witness"] = replace(witness, buffer=self._place(witness.buffer, position)[0])
             case loops.Alloc(buffer) if buffer in self._moves:

@@ -157,11 +157,12 @@ class Store:
 
 @dataclass(frozen=True, eq=False)
 class Turn:
-    """Fills `columns` with the neighbouring elements from `position` on, or `stores` them back."""
+    """Fills `columns` with `count` neighbouring elements from `position` on, or `stores` them back."""
 
     columns: Buffer
     buffer: Buffer
     position: Shape
+    count: Index
     stores: bool
     span: Span
     lanes: Lanes | None = None
@@ -173,6 +174,7 @@ class Prefetch:
     position: Shape
     for_writing: bool
     span: Span
+    lanes: Lanes | None = None  # if each has a cache line of its own
 
 
 @dataclass(frozen=True, eq=False)

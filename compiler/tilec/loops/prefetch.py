@@ -7,16 +7,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilec.analysis.dependence import Access, accesses
+from tilec.analysis.estimates import typical
 from tilec.analysis.work import cost_of
 from tilec.context import Context
 from tilec.ir import loops
-from tilec.ir.index import ONE, Index, Symbol, at_most, ceiling, index
+from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceiling, index
 from tilec.ir.loop_walks import is_innermost, map_blocks, symbols_defined
 from tilec.ir.loop_walks import walk as walk_all
 from tilec.ir.loops import Block, For, Prefetch, Statement
 from tilec.ir.memory import Buffer
 
-_PAGE = 4096
+_PAGE, _TWO_LINES = 4096, 128
 _WIDEST_NARROW_TILE = 256
 _LONGEST_SHORT_ROW = 4096
 _SHORT_WALK_RATIO = 3
@@ -56,7 +57,7 @@ def _with_hints(block: Block, rows: _Rows | None, far: set[Buffer]) -> Block:
         if isinstance(statement, For) and statement in hints:
             return replace(statement, body=hints[statement] + statement.body)
         if isinstance(statement, For) and statement.walk.vectors:
-            return statement
+            return _down_the_columns(statement, statement, {rows.variable} if rows else set(), far)
         around = _rows_of(statement) or (rows if isinstance(statement, loops.If) else None)
         return map_blocks(statement, lambda inner: _with_hints(inner, around, far))
 
@@ -100,6 +101,26 @@ def _along_the_row(rows: _Rows | None, walk: For, far: set[Buffer]) -> Iterator[
         yield Prefetch(
             access.buffer, tuple(at.substitute(ahead) for at in access.first), access.mode != "read", walk.span
         )
+
+
+def _down_the_columns(loop: For, lanes: For, around: set[Symbol], far: set[Buffer]) -> For:
+    """Where a loop inside the lanes jumps from row to row, it asks for what the next lanes will need of each."""
+    if not is_innermost(loop):
+        inside = (_down_the_columns(s, lanes, around, far) if isinstance(s, For) else s for s in loop.body)
+        return replace(loop, body=tuple(inside))
+    hints: dict[Buffer, Prefetch] = {}
+    for access in accesses(loop) if loop is not lanes and typical(loop.trips) > _MOST_ROWS_AT_ONCE else ():
+        buffer, address = access.buffer, access.buffer.address(access.first)
+        jumps = abs(typical(address.slope(loop.variable) or ZERO)) * buffer.dtype.size > _TWO_LINES
+        is_known = address.symbols.isdisjoint(symbols_defined(loop.body))
+        if buffer in far and jumps and is_known and around <= address.symbols and address.slope(lanes.variable) == ONE:
+            ahead = {
+                lanes.variable: index(lanes.variable) + max(_TWO_LINES // buffer.dtype.size, 16 * lanes.walk.vectors)
+            }
+            hints[buffer] = Prefetch(
+                buffer, tuple(at.substitute(ahead) for at in access.first), access.mode != "read", loop.span
+            )
+    return replace(loop, body=(*hints.values(), *loop.body))
 
 
 def _shared_between(walks: list[For], rows: _Rows, far: set[Buffer]) -> dict[For, tuple[Prefetch, ...]]:

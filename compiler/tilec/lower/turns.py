@@ -19,7 +19,7 @@ from tilec.analysis.dependence import jumps_out_of
 from tilec.analysis.variation import Variation
 from tilec.diagnostics import Span
 from tilec.ir import loops
-from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, at_most, counter, index
+from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, at_most, ceiling, index, maximum
 from tilec.ir.loop_walks import (
     Relocation,
     Rewriter,
@@ -32,8 +32,10 @@ from tilec.ir.loop_walks import (
 )
 from tilec.ir.loops import Block, For, Load, Statement, Store, Turn
 from tilec.ir.memory import Buffer
+from tilec.lower.axes import strip_mine
 
 STRETCH = 16  # a cache line of fp32
+_BYTES_AHEAD = 128
 _MOST_COLUMNS = 64
 _WIDEST_GAP = 4
 _WIDEST_SHUFFLE = 4  # up to this stride, whole vectors are loaded and picked apart
@@ -41,13 +43,17 @@ _WIDEST_SHUFFLE = 4  # up to this stride, whole vectors are loaded and picked ap
 
 @dataclass(frozen=True)
 class _Touch:
-    """An access, the inner loops that move it along the row, and the position at which it is lowest."""
+    """An access, the inner loops that move it along the row, and the position at which it is lowest.
+
+    It spans `exact_length` elements, which are `length` at most.
+    """
 
     buffer: Buffer
     position: Shape
     along: tuple[For, ...]
     lowest: Shape
     length: int
+    exact_length: Index
     reads: bool
     writes: bool
 
@@ -59,10 +65,12 @@ class _Touch:
     def offset(self) -> int:
         return self.first.terms.get((), 0)
 
-    @property
-    def covered(self) -> set[int]:
+    def covered(self, open_trips: int) -> set[int]:
+        """If the loop whose length is not a constant takes so many trips."""
         address = self.buffer.address(self.position)
-        ranges = (range(0, _reach(address, loop) + 1, abs(_step(address, loop))) for loop in self.along)
+        ranges = (
+            [abs(_step(address, loop)) * k for k in range(loop.trips.constant or open_trips)] for loop in self.along
+        )
         return {self.offset + sum(point) for point in itertools.product(*ranges)}
 
 
@@ -89,7 +97,8 @@ class _Turning:
                 first, count = group[0], _count(group)
                 columns = Buffer(f"{buffer.name}_columns", buffer.dtype.lane, (index(count),))
                 self._variation.private.add(columns)
-                turn = Turn(columns, buffer, first.lowest, False, span)
+                exact = maximum(*(touch.exact_length + touch.offset - first.offset for touch in group))
+                turn = Turn(columns, buffer, first.lowest, exact, False, span)
                 before += [loops.Alloc(columns, span), *[turn] * any(touch.reads for touch in group)]
                 after += [replace(turn, stores=True)] * any(touch.writes for touch in group)
                 places |= {t.position: (columns, (buffer.address(t.position) - first.first,)) for t in group}
@@ -100,9 +109,9 @@ class _Turning:
 
     def _deeper(self, statement: Statement) -> Block:
         if isinstance(statement, For) and statement.step == ONE and self._walks_along_rows(statement):
-            stretches, rest = _in_stretches(statement)
-            if len(body := self.block(stretches.body, statement.span)) > 1:
-                return replace(stretches, body=body), *rest
+            stretches, within = strip_mine(statement, STRETCH)
+            if len(body := self.block((within,), statement.span)) > 1:
+                return (replace(stretches, body=(*_hints(body, stretches), *body)),)
         return (map_blocks(statement, lambda inner: self.block(inner, statement.span)),)
 
     def _is_outside(self, buffer: Buffer) -> bool:
@@ -114,7 +123,7 @@ class _Turning:
     def _walks_along_rows(self, loop: For) -> bool:
         places = [node for s in loop.body for node in (s, *nodes(expressions_of(s))) if isinstance(node, Load | Store)]
         strided = (place for place in places if place.position and self._is_strided(place.buffer, place.position))
-        is_long = not jumps_out_of(loop.body) and not at_most(loop.trips, STRETCH)
+        is_long = not jumps_out_of(loop.body) and not _is_a_stretch(loop)
         return is_long and any(p.buffer.address(p.position).slope(loop.variable) in (1, -1) for p in strided)
 
     def _touches(
@@ -168,26 +177,32 @@ class _Turning:
         )
         rounds = buffer.dtype.held is not buffer.dtype and any(touch.reads for touch in group)
         is_apart = has_own_row or (stride is not None and abs(stride.constant or 0) >= most)
-        return is_apart and not rounds and len({offset for touch in group for offset in touch.covered}) == most
+        return is_apart and not rounds and _leaves_no_gaps(group)
 
 
-def _in_stretches(loop: For) -> tuple[For, Block]:
-    """A loop over whole stretches, and one over what they leave."""
-    name, whole = loop.variable.name, loop.start + loop.trips // STRETCH * STRETCH
-    first = counter(f"{name}_stretch", whole - STRETCH + 1, loop.start)
+def _hints(body: Block, stretches: For) -> Iterator[loops.Prefetch]:
+    """The hardware follows too few rows at once to fetch these ahead."""
+    for (buffer, position), turn in {(s.buffer, s.position): s for s in body if isinstance(s, Turn)}.items():
+        ahead = {stretches.variable: index(stretches.variable) + _BYTES_AHEAD // buffer.dtype.size}
+        if stretches.variable in buffer.address(position).symbols:
+            yield loops.Prefetch(buffer, tuple(at.substitute(ahead) for at in position), turn.stores, turn.span)
 
-    def part(start: Index, stop: Index, variable: Symbol) -> For:
-        body = Rewriter({loop.variable: index(variable)}).block(loop.body)
-        return replace(loop, variable=variable, start=start, stop=stop, body=body)
 
-    within = part(index(first), index(first) + STRETCH, counter(name, index(first) + STRETCH, index(first)))
-    rest = [part(whole, loop.stop, counter(name, loop.stop, whole))] * (whole != loop.stop)
-    return For(first, loop.start, whole, index(STRETCH), (within,), loop.span), tuple(rest)
+def _leaves_no_gaps(group: list[_Touch]) -> bool:
+    open_lengths = {loop.trips for touch in group for loop in touch.along if loop.trips.constant is None}
+    spans = ({offset for touch in group for offset in touch.covered(trips)} for trips in range(1, STRETCH + 1))
+    checked = itertools.islice(spans, STRETCH if open_lengths else 1)
+    return len(open_lengths) <= 1 and all(len(span) == max(span) - min(span) + 1 for span in checked)
+
+
+def _is_a_stretch(loop: For) -> bool:
+    return at_most(loop.trips, STRETCH) and at_most(loop.start + 1, loop.stop)
 
 
 def _always_runs(loop: For, inner: set[Symbol]) -> bool:
-    is_rectangular = loop.start.symbols.isdisjoint(inner) and loop.step == ONE
-    return is_rectangular and (loop.trips.constant or 0) > 0 and not jumps_out_of(loop.body)
+    is_rectangular = inner.isdisjoint(loop.start.symbols | loop.stop.symbols) and loop.step == ONE
+    is_bounded = (loop.trips.constant or 0) > 0 or (_is_a_stretch(loop) and ceiling(loop.trips) is not None)
+    return is_rectangular and is_bounded and not jumps_out_of(loop.body)
 
 
 def _step(address: Index, loop: For) -> int:
@@ -196,7 +211,7 @@ def _step(address: Index, loop: For) -> int:
 
 
 def _reach(address: Index, loop: For) -> int:
-    return abs(_step(address, loop)) * ((loop.trips.constant or 1) - 1)
+    return abs(_step(address, loop)) * ((ceiling(loop.trips) or 1) - 1)
 
 
 def _touch(node: Load | Store, around: tuple[For, ...], inner: set[Symbol]) -> _Touch | None:
@@ -214,7 +229,8 @@ def _touch(node: Load | Store, around: tuple[For, ...], inner: set[Symbol]) -> _
     ):
         return None
     reads = not isinstance(node, Store) or node.combine is not None
-    return _Touch(node.buffer, node.position, along, lowest, length, reads, writes)
+    exact = sum(((loop.stop - loop.start - 1) * abs(_step(address, loop)) for loop in along), ONE)
+    return _Touch(node.buffer, node.position, along, lowest, length, exact, reads, writes)
 
 
 def _count(group: list[_Touch]) -> int:

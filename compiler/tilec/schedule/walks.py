@@ -101,6 +101,7 @@ class _Chooser:
 
     def _with_lanes(self, loop: For, ready: InStep, serial_cost: float) -> Iterator[_Plan]:
         size, is_last, name = cost_of(walk(ready.loop.body)), is_innermost(loop), loop.variable.name
+        size += sum(typical(s.columns.size) for s in walk(ready.loop.body) if isinstance(s, loops.Turn)) // 4
         strided = next(_strided(ready), None)
         wastes = (
             strided is not None

@@ -54,11 +54,13 @@ class Step:
             )
         else:
             for vector in vectors:
-                is_repeat = (
-                    isinstance(statement, loops.Prefetch)
-                    and vector.number * self._lanes * statement.buffer.dtype.size % _CACHE_LINE
-                )
-                yield from () if is_repeat else vector.statement(statement)
+                yield from () if self._is_repeat(statement, vector) else vector.statement(statement)
+
+    def _is_repeat(self, hint: Statement, vector: _Vector) -> bool:
+        """Whether it asks for a cache line that an earlier vector has asked for."""
+        if not isinstance(hint, loops.Prefetch) or self._variation.stride(hint.buffer, hint.position) != ONE:
+            return False
+        return vector.number * self._lanes * hint.buffer.dtype.size % _CACHE_LINE > 0
 
 
 class _Vector:
@@ -103,8 +105,9 @@ class _Vector:
                     loops.Alloc(vector := self._declare(statement.symbol), span),
                     Store(vector, (), value, span),
                 )
-            case loops.Prefetch():
-                yield replace(statement, position=self._at(statement.position))
+            case loops.Prefetch(buffer, position):
+                spread = self._spread(buffer, position)
+                yield replace(statement, position=self._at(position), lanes=None if spread.stride == ONE else spread)
             case loops.Check():
                 yield from self._check(statement)
             case loops.Turn(columns, buffer, position):

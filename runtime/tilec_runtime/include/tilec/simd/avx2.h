@@ -312,7 +312,7 @@ TC_OP bool tc_store_short_rows(char *p, int64_t pitch, const vi32 *columns, int 
     return true;
 }
 
-/* For a whole vector, plain loads beat the gather instructions on AMD, and on Intel since the Downfall microcode. */
+/* A whole vector is gathered by plain loads, for the reason given in memory.h. */
 
 TC_OP vi32 vgather_i32(const int32_t *p, vi64 offsets, int64_t n) {
     if (__builtin_constant_p(n) && n == TC_LANES) {

@@ -7,7 +7,6 @@
 
 #define TC_LANES 16
 #define TC_REGISTERS 32
-#define TC_HAS_GATHER
 #define TC_HAS_SCALE
 
 typedef __m512 vf32;
@@ -194,20 +193,6 @@ TC_AVX512_8_BIT_MEMORY(u8, uint8_t, vi32, _mm512_cvtepu8_epi32, _mm512_cvtepi32_
 TC_AVX512_16_BIT_MEMORY(i16, int16_t, vi32, _mm512_cvtepi16_epi32, _mm512_cvtepi32_epi16(v))
 TC_AVX512_16_BIT_MEMORY(u16, uint16_t, vi32, _mm512_cvtepu16_epi32, _mm512_cvtepi32_epi16(v))
 TC_AVX512_16_BIT_MEMORY(f16, uint16_t, vf32, _mm512_cvtph_ps, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT))
-
-#define TC_AVX512_GATHER(S, Element, s, zero, join)                                                \
-    TC_OP v##S vgather_##S(const Element *p, vi64 offsets, int64_t n) {                            \
-        vbool m = vbool_first(n);                                                                  \
-        return join(_mm512_mask_i64gather_##s(zero, vbool_lo(m), offsets.lo, p, sizeof(Element)),  \
-                    _mm512_mask_i64gather_##s(zero, vbool_hi(m), offsets.hi, p, sizeof(Element))); \
-    }
-
-TC_OP vf64 vf64_join(vf64_half lo, vf64_half hi) { return (vf64){lo, hi}; }
-TC_OP vi64 vi64_join(vi64_half lo, vi64_half hi) { return (vi64){lo, hi}; }
-TC_AVX512_GATHER(f32, float, ps, _mm256_setzero_ps(), vf32_join)
-TC_AVX512_GATHER(i32, int32_t, epi32, _mm256_setzero_si256(), vi32_join)
-TC_AVX512_GATHER(f64, double, pd, _mm512_setzero_pd(), vf64_join)
-TC_AVX512_GATHER(i64, int64_t, epi64, _mm512_setzero_si512(), vi64_join)
 
 TC_OP vi32 tc_load_quads(const char *p, int64_t pitch) {
     vi32 v = _mm512_castsi128_si512(_mm_loadu_si128((const void *)p));

@@ -40,17 +40,11 @@ TC_OP vi32 tc_load_column(const char *p, int64_t pitch, int size) {
         TC_UNROLLED for (int l = 0; l < TC_LANES; l++) memcpy(narrow + l * size, p + l * pitch, size);
         return tc_load_register(narrow, size);
     }
-#ifdef TC_TARGET_AVX512
-    vi64 offsets = vi64_mul(vi64_iota(), vi64_splat(pitch));
-    if (size == 8) return _mm512_i64gather_epi64(offsets.lo, p, 1);
-    return vi32_join(_mm512_i64gather_epi32(offsets.lo, p, 1), _mm512_i64gather_epi32(offsets.hi, p, 1));
-#else
     int width = tc_width(size);
     vi32 v = tc_load_element(p, size);
     TC_UNROLLED for (int l = 1; l < TC_LANES / width; l++)
         v = tc_blend(v, tc_load_element(p + l * pitch, size), tc_elements(width) == l, width);
     return v;
-#endif
 }
 
 TC_OP void tc_store_column(char *p, int64_t pitch, vi32 v, int size) {

@@ -199,3 +199,5 @@ TC_SCALAR_MEMORY(bool, uint8_t, bool, *p != 0, x)
 
 TC_OP void tc_prefetch(const void *p) { __builtin_prefetch(p, 0); }
 TC_OP void tc_prefetch_write(const void *p) { __builtin_prefetch(p, 1); }
+#define TC_FOR_EACH_LANE(hint, p, stride) \
+    for (int64_t tc_lane = 0; tc_lane < TC_LANES; tc_lane++) hint((p) + tc_lane * (stride))

@@ -1,13 +1,14 @@
 /* Loads and stores whose lanes lie `stride` elements apart. As in memory.h, only the first n lanes take part.
  *
  * vload_S_turned and vstore_S_turned move `count` neighbouring elements for each lane: lane l of columns[c] is
- * p[l * stride + c]. They are fast if n is TC_LANES and count a constant. The _strided forms move one column.
+ * p[l * stride + c]. A few are fast if n is TC_LANES and count a constant. The _strided forms move one column.
  *
  * A store writes only its elements, and in lane order if there is one column, so at stride 0 the last lane wins. A load
  * with a small constant stride may also read the gaps between its elements. */
 #pragma once
 
 #include "memory.h"
+#include "squares.h"
 
 /* The slow way is through whole vectors on the stack, so that the caller's columns can stay in registers. */
 #define TC_STAGING(bits, Element)                                                                              \
@@ -50,9 +51,52 @@ TC_STAGING(64, tc_aliasing_i64)
 #define TC_BY_SHUFFLES(...) (void)columns, (void)p, (void)stride, (void)count
 #endif
 
-/* So many columns of long rows do not stay in registers, so all their moves can share one function. */
+/* Many columns do not stay in registers, so their moves can share one function, which transposes square after square.
+ * It touches each row's cache line once: rows a multiple of 4 KB apart compete for one set of the cache. */
 #define TC_STRETCH 16
-#define TC_IS_STRETCH (TC_IS_WHOLE && count == TC_STRETCH && !__builtin_constant_p(stride))
+#define TC_FEWEST_FOR_SQUARES 4
+#define TC_IS_INLINE (TC_IS_WHOLE && count < TC_STRETCH + __builtin_constant_p(stride))
+#define TC_HAS_SQUARES(V) \
+    (TC_LANES > 1 && sizeof(V) >= sizeof(vi32) && !(__builtin_constant_p(count) && count < TC_FEWEST_FOR_SQUARES))
+
+/* Whole squares move between memory and the columns at once, or packed into words if their elements are narrow. */
+#define TC_SQUARES(S, Element, V)                                                                                  \
+    TC_OUTLINED void tc_load_squares##S(V *columns, const Element *p, int64_t stride, int64_t count, int64_t n) {  \
+        enum { SIZE = sizeof(V) / TC_LANES };                                                                      \
+        for (int64_t width; count > 0; count -= width, columns += width, p += width) {                             \
+            V rows[TC_LANES], square[TC_LANES];                                                                    \
+            if (n == TC_LANES && sizeof *p < 4 && count >= TC_STRETCH) {                                           \
+                tc_load_whole##S(columns, p, stride, width = TC_STRETCH);                                          \
+            } else if (n == TC_LANES && sizeof *p == SIZE && count >= TC_LANES) {                                  \
+                tc_turn_square(columns, sizeof(V), p, stride * SIZE, SIZE), width = TC_LANES;                      \
+            } else if (n == TC_LANES && count == 1) {                                                              \
+                tc_load_whole##S(columns, p, stride, width = 1);                                                   \
+            } else {                                                                                               \
+                width = count < TC_LANES ? count : TC_LANES;                                                       \
+                for (int l = 0; l < TC_LANES; l++) rows[l] = l < n ? vload##S##_n(p + l * stride, width) : (V){0}; \
+                tc_turn_square(square, sizeof(V), rows, sizeof(V), SIZE);                                          \
+                memcpy(columns, square, width * sizeof(V));                                                        \
+            }                                                                                                      \
+        }                                                                                                          \
+    }                                                                                                              \
+    TC_OUTLINED void tc_store_squares##S(Element *p, int64_t stride, const V *columns, int64_t count, int64_t n) { \
+        enum { SIZE = sizeof(V) / TC_LANES };                                                                      \
+        for (int64_t width; count > 0; count -= width, columns += width, p += width) {                             \
+            V rows[TC_LANES], square[TC_LANES];                                                                    \
+            if (n == TC_LANES && sizeof *p < 4 && count >= TC_STRETCH) {                                           \
+                tc_store_whole##S(p, stride, columns, width = TC_STRETCH);                                         \
+            } else if (n == TC_LANES && sizeof *p == SIZE && count >= TC_LANES) {                                  \
+                tc_turn_square(p, stride * SIZE, columns, sizeof(V), SIZE), width = TC_LANES;                      \
+            } else if (n == TC_LANES && count == 1) {                                                              \
+                tc_store_whole##S(p, stride, columns, width = 1);                                                  \
+            } else {                                                                                               \
+                width = count < TC_LANES ? count : TC_LANES;                                                       \
+                for (int c = 0; c < TC_LANES; c++) square[c] = columns[c < width ? c : 0];                         \
+                tc_turn_square(rows, sizeof(V), square, sizeof(V), SIZE);                                          \
+                for (int l = 0; l < n; l++) vstore##S##_n(p + l * stride, rows[l], width);                         \
+            }                                                                                                      \
+        }                                                                                                          \
+    }
 
 /* `decode` makes a V of the registers lo[c] and, for 64 bits, hi[c]. `encode` sets them from the V `a`. */
 #define TC_TURNED(S, Element, V, bits, decode, encode)                                                              \
@@ -66,17 +110,12 @@ TC_STAGING(64, tc_aliasing_i64)
                        tc_store_columns((char *)p, pitch, lo, count, size);                                         \
                        if (size == 8) tc_store_columns((char *)p + TC_LANES / 2 * pitch, pitch, hi, count, 8));     \
     }                                                                                                               \
-    TC_OUTLINED void tc_load_stretch##S(V *columns, const Element *p, int64_t stride) {                             \
-        tc_load_whole##S(columns, p, stride, TC_STRETCH);                                                           \
-    }                                                                                                               \
-    TC_OUTLINED void tc_store_stretch##S(Element *p, int64_t stride, const V *columns) {                            \
-        tc_store_whole##S(p, stride, columns, TC_STRETCH);                                                          \
-    }                                                                                                               \
+    TC_SQUARES(S, Element, V)                                                                                       \
     TC_OP void vload##S##_turned(V *columns, const Element *p, int64_t stride, int64_t count, int64_t n) {          \
-        if (TC_IS_STRETCH) {                                                                                        \
-            tc_load_stretch##S(columns, p, stride);                                                                 \
-        } else if (TC_IS_WHOLE) {                                                                                   \
+        if (TC_IS_INLINE) {                                                                                         \
             tc_load_whole##S(columns, p, stride, (int)count);                                                       \
+        } else if (TC_HAS_SQUARES(V)) {                                                                             \
+            tc_load_squares##S(columns, p, stride, count, n);                                                       \
         } else {                                                                                                    \
             Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                              \
             tc_stage_##bits(lanes, p, stride, count, n);                                                            \
@@ -84,10 +123,10 @@ TC_STAGING(64, tc_aliasing_i64)
         }                                                                                                           \
     }                                                                                                               \
     TC_OP void vstore##S##_turned(Element *p, int64_t stride, const V *columns, int64_t count, int64_t n) {         \
-        if (TC_IS_STRETCH) {                                                                                        \
-            tc_store_stretch##S(p, stride, columns);                                                                \
-        } else if (TC_IS_WHOLE) {                                                                                   \
+        if (TC_IS_INLINE) {                                                                                         \
             tc_store_whole##S(p, stride, columns, (int)count);                                                      \
+        } else if (TC_HAS_SQUARES(V)) {                                                                             \
+            tc_store_squares##S(p, stride, columns, count, n);                                                      \
         } else {                                                                                                    \
             Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                              \
             TC_EACH_COLUMN(vstore##S(lanes + c * TC_LANES, columns[c]))                                             \

@@ -16,30 +16,30 @@ TC_OP Word *NAME(column_of)(NAME(Strips) to, int64_t j) {
     return to.data + j / TILE_COLUMNS * to.strip_stride + j % TILE_COLUMNS;
 }
 
-/* Reads down the columns, where those are contiguous, and transposes squares in registers. */
+/* Reads down the columns, where those are contiguous, and transposes squares. */
 TC_OP void NAME(copy_turning)(tc_format format, int64_t rows, int64_t columns, tc_matrix m, NAME(Strips) strips) {
-    const int64_t column_bytes = m.column_stride * element_bytes(format);
+    const int64_t column_bytes = m.column_stride * element_bytes(format), pitch = strips.row_stride * sizeof(Word);
     for (int64_t j = 0; j < columns; j += TC_LANES)
         for (int64_t i = 0; i < rows; i += TC_LANES) {
             const char *from = element_at(m, format, i, j);
-            float *to = (float *)NAME(column_of)(strips, j) + i * strips.row_stride;
-            vf32 square[TC_LANES];
-            if (j + TC_LANES <= columns && i + TC_LANES <= rows) {
-                TC_UNROLLED for (int n = 0; n < TC_LANES; n++, from += column_bytes)
-                    square[n] = read_f32(IN_REGISTER(from), format, 1, TC_LANES);
-                vf32_transpose(square);
-                TC_UNROLLED for (int n = 0; n < TC_LANES; n++, to += strips.row_stride) vstore_f32(IN_REGISTER(to), square[n]);
-                continue;
+            Word *to = NAME(column_of)(strips, j) + i * strips.row_stride;
+            Vector widened[TC_LANES], square[TC_LANES];
+            if (j + TC_LANES > columns || i + TC_LANES > rows) {
+                for (int n = 0; n < TC_LANES; n++)
+                    widened[n] = NAME(read)(from + n * column_bytes, format, 1, j + n < columns ? rows - i : 0);
+                tc_turn_square(square, sizeof(Vector), widened, sizeof(Vector), sizeof(Word));
+                for (int n = 0; n < tc_min(TC_LANES, rows - i); n++) MEMORY(vstore)(to + n * strips.row_stride, square[n]);
+            } else if (element_bytes(format) == sizeof(Word)) {
+                tc_turn_square(to, pitch, from, column_bytes, sizeof(Word));
+            } else {
+                for (int n = 0; n < TC_LANES; n++) widened[n] = NAME(read)(from + n * column_bytes, format, 1, TC_LANES);
+                tc_turn_square(to, pitch, widened, sizeof(Vector), sizeof(Word));
             }
-            for (int n = 0; n < TC_LANES; n++)
-                square[n] = read_f32(from + n * column_bytes, format, 1, j + n < columns ? rows - i : 0);
-            vf32_transpose(square);
-            for (int n = 0; n < tc_min(TC_LANES, rows - i); n++) vstore_f32(to + n * strips.row_stride, square[n]);
         }
 }
 
 TC_OP void NAME(copy_from)(tc_format format, int64_t rows, int64_t columns, tc_matrix m, NAME(Strips) strips) {
-    if (is_turned(m) && rows > FEW_ROWS && format != TC_F64) {
+    if (is_turned(m) && rows > FEW_ROWS) {
         NAME(copy_turning)(format, rows, columns, m, strips);
         return;
     }
