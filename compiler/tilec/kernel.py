@@ -217,7 +217,7 @@ def _variant(build: Build, arguments: Arguments, options: Options) -> Variant:
     signature = build.function.signature
     try:
         return build.variants.choose(
-            signature, arguments.arrays_for(signature), bind_sizes(signature, arguments, options)
+            build.function, arguments.arrays_for(signature), bind_sizes(signature, arguments, options)
         )
     except ArgumentError:
         return Variant()

@@ -12,6 +12,7 @@ from tilec.ir.loop_printer import print_loops
 from tilec.ir.loop_verifier import verify_loops
 from tilec.ir.printer import print_function
 from tilec.ir.verifier import verify
+from tilec.loops.carry import carried_in_variables
 from tilec.loops.clean_up import clean_up
 from tilec.loops.hoist import hoist
 from tilec.loops.memory import plan_memory
@@ -31,7 +32,8 @@ from tilec.vectorize.walks import vectorize, without_lanes
 
 def _fuse(function: loops.Function, context: Context) -> loops.Function:
     fused = fuse(function, context)
-    return replace(fused, body=interchanged(hoist(clean_up(fused.body)), context))
+    ordered = interchanged(hoist(clean_up(fused.body)), context)
+    return replace(fused, body=carried_in_variables(ordered, context))
 
 
 _LOOP_STAGES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {

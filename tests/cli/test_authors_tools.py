@@ -33,7 +33,7 @@ def test_explain_gives_reasons_hints_and_sizes(command):
     for expected in ("threaded    over i", "4 lanes", "shares its row loop", "`e`: N of fp32 per thread, 4,000 bytes"):
         assert expected in printed
     Path("scan.tile").write_text("@jit\ndef scan(x):\n    for i in loop(1, x.shape[0]):\n        x[i] = x[i - 1] * 2\n")
-    printed = command("explain", "scan.tile", "x=zeros:9x9:fp32")
+    printed = command("explain", "scan.tile", "x=zeros:9:fp32")
     assert "not over i: iterations may read what another writes in `x`" in printed
     assert "parallel=True" in printed
 
@@ -61,12 +61,12 @@ def record_path():
 def test_tuning_works_on_copies_and_later_calls_use_its_record(command, monkeypatch):
     """The clock is replaced, so the outcome is certain. The kernel asserts that it gets fresh zeros."""
     monkeypatch.setattr(Search, "_speedup", lambda self, challenger, holder: 2.0)
-    assert "column_block = 8 *" in tilec.load("bump.tile").bump.emit(X)
+    assert "column_block += 8)" in tilec.load("bump.tile").bump.emit(X)
     command("tune", "bump.tile", "x=zeros:30x50:fp32", "--seconds", "0")
     kernel, x = tilec.load("bump.tile").bump, X.copy()
     kernel(x)
     assert (x == 1).all()
-    assert "column_block = 8 *" not in kernel.emit(X)
+    assert "column_block += 8)" not in kernel.emit(X)
     assert "tuned to the compiler's tile shapes" in command("explain", "bump.tile", "x=zeros:30x50:fp32")
     assert not record_path().is_relative_to(cache.directory())
 
@@ -100,7 +100,7 @@ def test_a_record_of_version_1_is_found_and_read(command, monkeypatch):
     path = Path("data/tilec/tuning/3b3f9a708bc18b01f2a4fb94a8b0ad64.json")
     path.parent.mkdir(parents=True)
     path.write_text('{"version": 1, "tiles": {"vector": [3, 24], "cube": [96, 128, 64]}, "speedup": 1.5}')
-    assert "column_block = 24 *" in tilec.load("bump.tile").bump.options(target="avx2").emit(X)
+    assert "range(0, x_size1, 24)" in tilec.load("bump.tile").bump.options(target="avx2").emit(X, stage="schedule")
 
 
 def test_each_arm_model_has_its_own_record_and_reads_the_one_that_all_shared(command, monkeypatch):
@@ -128,7 +128,7 @@ def test_a_damaged_record_is_reported_and_ignored(command, damage):
     record_path().parent.mkdir(parents=True)
     record_path().write_text(damage)
     with pytest.warns(RuntimeWarning, match="ignoring the tuning record"):
-        assert "column_block = 8 *" in tilec.load("bump.tile").bump.emit(X)
+        assert "column_block += 8)" in tilec.load("bump.tile").bump.emit(X)
 
 
 CALLER = """

@@ -19,7 +19,9 @@ from kernels import is_float
 from tilec.context import Context
 from tilec.interpreter.machine import _Machine
 from tilec.launch import builds
+from tilec.launch.variants import describe
 from tilec.pipeline import STAGES
+from tilec.transforms.specialise import specialise
 from tilec_runtime.build import cache, toolchain
 
 THREADS = (5, 2, 1)
@@ -44,6 +46,9 @@ _MECHANISMS = {
     "routines": "the runtime's routine",
     "split depths": "cut along its depth",
     "packing once": "packed once",
+    "held elements": "held in a variable",
+    "layouts compiled in": "with its axes in the order",
+    "even divisions": "is a multiple of",
 }
 # With these, small inputs are threaded, chunked, blocked and summed in runs as large ones are.
 _LOW_THRESHOLDS = {
@@ -97,6 +102,7 @@ def _taking_turns(worker):
 
 @contextmanager
 def _building(build, promises):
+    """Yields a list that is filled with what `explain` would say of the builds."""
     load, header = toolchain.load, '#include "tilec/kernel.h"\n'
 
     def altered(source, *arguments, **keywords):
@@ -113,8 +119,13 @@ def _building(build, promises):
         contexts.append(Context(*arguments, last_stage=build.last_stage, dice=dice))
         return contexts[-1]
 
-    contexts = []
+    def specialised(function, variant):
+        told.extend(describe(variant))
+        return specialise(function, variant)
+
+    contexts, told = [], []
     with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(builds, "specialise", specialised))
         stack.enter_context(mock.patch.object(builds, "Context", context))
         stack.enter_context(mock.patch.object(Context, "verifies", True))
         stack.enter_context(mock.patch.object(toolchain, "load", altered))
@@ -122,7 +133,8 @@ def _building(build, promises):
         for name, value in _LOW_THRESHOLDS.items() if build.low_thresholds else ():
             module, constant = name.rsplit(".", 1)
             stack.enter_context(mock.patch.object(import_module(f"tilec.{module}"), constant, value))
-        yield contexts
+        yield told
+    told.extend(f"{note.topic} {note.text}" for context in contexts for note in context.notes)
 
 
 @contextmanager
@@ -258,7 +270,7 @@ def check(program, build):
 def _check(program, build):
     verdicts = Counter()
     with (
-        _building(build, "parallel=True" in program.source) as contexts,
+        _building(build, "parallel=True" in program.source) as notes,
         np.errstate(all="ignore"),
         warnings.catch_warnings(),
     ):
@@ -273,7 +285,6 @@ def _check(program, build):
                 call = draw_call(program, number)
                 error.add_note(f"{build}, call {number}: {call.sizes}, s, f = {call.arguments[-2:]}\n{program.source}")
                 raise
-    notes = [f"{note.topic} {note.text}" for context in contexts for note in context.notes]
     return verdicts + Counter(
         f"with {name}" for name, sign in _MECHANISMS.items() if any(sign in note for note in notes)
     )

@@ -46,3 +46,12 @@ def test_a_build_for_one_layout_never_meets_another():
     totals, x = fresh("return sum(x, 0)").options(target="scalar"), sample((100, 60))
     for view in (x, np.asfortranarray(x), np.asfortranarray(x)[:90], x[:, :50], x[::-1], x):
         assert_same(totals(view), view.sum(0))
+
+
+def test_a_build_for_even_sizes_never_meets_an_odd_one():
+    halves = fresh("return x[0::2] * 2, x[1::2] * 3")
+    for length, factor in ((5000, 2), (5001, 1), (5002, 2), (0, 1)):
+        x = sample((length,))
+        assert [size.factor for _, size in variant_of_call(halves, {"x": x}).sizes] == [factor]
+        for actual, expected in zip(halves(x), (x[0::2] * 2, x[1::2] * 3), strict=True):
+            assert_same(actual, expected)

@@ -1,6 +1,5 @@
 """Every argument and result borders a page that may not be touched, so one stray access ends the process."""
 
-
 import numpy as np
 import pytest
 

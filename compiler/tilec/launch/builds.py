@@ -16,7 +16,7 @@ from tilec.context import Context
 from tilec.diagnostics import CompileError
 from tilec.frontend.staging import TensorKind, stage
 from tilec.ir import tile
-from tilec.ir.index import Symbol
+from tilec.ir.index import Index, Symbol, index
 from tilec.ir.memory import Buffer
 from tilec.launch.arguments import Arguments
 from tilec.launch.constants import Constants
@@ -44,7 +44,7 @@ class Compiled:
     signature: tile.Signature
     emitted: Emitted
     entry: launch.Entry
-    planned: tuple[Symbol, ...]
+    planned: tuple[Index, ...]
     """Sizes and strides."""
     passed: tuple[Buffer, ...]
     """The other arguments, in the entry's order."""
@@ -85,18 +85,18 @@ class Build:
         function, originals = specialise(self.function, variant)
         emitted = generate(function, Context(target, options.tiles_for(signature, target)), fenced=sanitizers.are_on())
         in_place = frozenset((originals.get(a, a), originals.get(b, b)) for a, b in emitted.in_place)
-        emitted = replace(emitted, arguments=tuple(originals.get(a, a) for a in emitted.arguments), in_place=in_place)
-        integers = {parameter.symbol: parameter.buffer for parameter in signature.parameters if parameter.symbol}
-        arguments = [integers.get(a, a) if isinstance(a, Symbol) else a for a in emitted.arguments]
+        integers = {index(p.symbol): p.buffer for p in signature.parameters if p.symbol}
+        meanings = (originals.get(a, index(a) if isinstance(a, Symbol) else a) for a in emitted.arguments)
+        arguments = [integers.get(meaning, meaning) for meaning in meanings]
         passing = [
-            launch.PLANNED if isinstance(a, Symbol) else a.dtype.c_type if is_passed_by_value(a) else launch.POINTER
+            launch.PLANNED if isinstance(a, Index) else a.dtype.c_type if is_passed_by_value(a) else launch.POINTER
             for a in arguments
         ]
         return Compiled(
             signature,
-            emitted,
+            replace(emitted, in_place=in_place),
             launch.Entry(emitted.text, emitted.function, passing, emitted.libraries, target),
-            tuple(argument for argument in arguments if isinstance(argument, Symbol)),
+            tuple(argument for argument in arguments if isinstance(argument, Index)),
             tuple(argument for argument in arguments if isinstance(argument, Buffer)),
         )
 

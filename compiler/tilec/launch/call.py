@@ -34,7 +34,7 @@ class Call:
         if not options.interprets:
             sizes.warn_of_losses(signature, self.symbols)  # The interpreter sees them all, as it runs.
             arrays = {buffer: operand.array for buffer, operand in self.given.items()}
-            variant = build.variants.choose(signature, arrays, self.symbols)
+            variant = build.variants.choose(build.function, arrays, self.symbols)
             layouts = dict(variant.layouts)
             for buffer, operand in self.given.items():
                 operand.order = layouts[buffer].order if buffer in layouts else None
@@ -69,7 +69,7 @@ class Call:
         return results.packed(self.signature, {buffer: operand.given for buffer, operand in self.operands.items()})
 
     def plan(self, compiled: Compiled, operands: list[launch.Operand], pairs: list[launch.Pair]) -> launch.Plan:
-        symbols = [self.symbols[symbol] for symbol in compiled.planned]
+        symbols = [size.evaluate(self.symbols) for size in compiled.planned]
         return launch.Plan(self.options.thread_count, symbols, operands, pairs)
 
     def _scalars(self) -> dict[Buffer, Any]:

@@ -5,11 +5,13 @@ Any build for a kind of arguments is right for all of them that fit its variant.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from tilec import limits
 from tilec.ir import tile
-from tilec.ir.index import Symbol
+from tilec.ir.index import Compound, Index, Symbol
 from tilec.ir.memory import Buffer
 from tilec.launch.arguments import Array
 from tilec.ops.layout import MERGE
@@ -27,9 +29,10 @@ class Variants:
     def __init__(self) -> None:
         self._granted: set[Variant] = set()
 
-    def choose(self, signature: tile.Signature, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int]) -> Variant:
+    def choose(self, function: tile.Function, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int]) -> Variant:
         """`arrays` holds the tensors that the call was given. Results that it allocates are contiguous."""
-        tensors = [*arrays, *(r.buffer for r in signature.results if r.buffer.rank and r.buffer not in arrays)]
+        results = (result.buffer for result in function.signature.results)
+        tensors = [*arrays, *(buffer for buffer in results if buffer.rank and buffer not in arrays)]
         layouts = {b: layout_of(arrays[b]) if b in arrays else Layout(tuple(range(b.rank)), True) for b in tensors}
         # A result's last axis is contiguous, unless all of its strides are compiled in.
         layouts |= {b: None for b, layout in layouts.items() if b.role == "result" and layout and not layout.is_dense}
@@ -43,7 +46,8 @@ class Variants:
         if max((_elements(buffer, sizes) for buffer in tensors), default=0) < _WORTH_A_BUILD:
             return plain
         inner = {symbol for buffer, layout in layouts.items() for symbol in _innermost(buffer, layout, sizes)}
-        closest = Variant(tuple((symbol, _size(sizes[symbol], symbol in inner)) for symbol in symbols), known)
+        divisors = _divisors(function)
+        closest = Variant(tuple((s, _size(sizes[s], s in inner, divisors.get(s, 1))) for s in symbols), known)
         if closest != plain and len(self._granted) < limits.VARIANTS:
             self._granted.add(closest)
         return closest if closest in self._granted else plain
@@ -75,8 +79,10 @@ def layout_of(array: Array) -> Layout | None:
 
 def describe(variant: Variant) -> Iterator[str]:
     for symbol, size in variant.sizes:
-        if size != _LONG:
+        if size.most != _LONG.most:
             yield f"{symbol} is {'' if size.is_exact else 'at most '}{size.most}"
+        if size.factor > 1:
+            yield f"{symbol} is a multiple of {size.factor}"
     for buffer, layout in variant.layouts:
         if layout.order != tuple(range(buffer.rank)):
             yield f"`{buffer.name}` lies in memory with its axes in the order {list(layout.order)}"
@@ -96,7 +102,28 @@ def _innermost(buffer: Buffer, layout: Layout | None, sizes: Mapping[Symbol, int
         yield from buffer.shape[axis].symbols
 
 
-def _size(size: int, is_innermost: bool) -> Size:
+def _divisors(function: tile.Function) -> dict[Symbol, int]:
+    """What the shapes of tensors divide each size by. If it goes evenly, `x[0::2]` is as long as `x[1::2]`."""
+    shapes = {
+        size for statement in tile.walk(function.body) if isinstance(statement, tile.Value) for size in statement.shape
+    }
+    divisors: dict[Symbol, int] = {}
+    for size in shapes | {size for _, size in function.signature.derived}:
+        for symbol, divisor in _divisions(size):
+            divisors[symbol] = math.lcm(divisors.get(symbol, 1), divisor)
+    return divisors
+
+
+def _divisions(size: Index) -> Iterator[tuple[Symbol, int]]:
+    for atom in (atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)):
+        if atom.kind == "div" and len(atom.symbols) == 1 and 1 < (divisor := atom.args[1].constant or 0) <= _SMALL:
+            yield from ((symbol, divisor) for symbol in atom.symbols)
+        for operand in atom.args:
+            yield from _divisions(operand)
+
+
+def _size(size: int, is_innermost: bool, divisor: int) -> Size:
     if 0 < size <= (_SMALL if is_innermost else _TINY):
         return Size(size, is_exact=True)
-    return _SHORT if size <= _SHORT.most else _LONG
+    bound = _SHORT if size <= _SHORT.most else _LONG
+    return replace(bound, factor=divisor) if size and size % divisor == 0 else bound

@@ -35,7 +35,7 @@ from tilec.ir.memory import Buffer
 from tilec.lower.axes import strip_mine
 
 STRETCH = 16  # a cache line of fp32
-_BYTES_AHEAD = 128
+_CACHE_LINE, _STRETCHES_AHEAD = 64, 2
 _MOST_COLUMNS = 64
 _WIDEST_GAP = 4
 _WIDEST_SHUFFLE = 4  # up to this stride, whole vectors are loaded and picked apart
@@ -183,8 +183,9 @@ class _Turning:
 def _hints(body: Block, stretches: For) -> Iterator[loops.Prefetch]:
     """The hardware follows too few rows at once to fetch these ahead."""
     for (buffer, position), turn in {(s.buffer, s.position): s for s in body if isinstance(s, Turn)}.items():
-        ahead = {stretches.variable: index(stretches.variable) + _BYTES_AHEAD // buffer.dtype.size}
-        if stretches.variable in buffer.address(position).symbols:
+        line = _CACHE_LINE // buffer.dtype.size
+        for within in range(0, STRETCH, line) if stretches.variable in buffer.address(position).symbols else ():
+            ahead = {stretches.variable: index(stretches.variable) + _STRETCHES_AHEAD * max(line, STRETCH) + within}
             yield loops.Prefetch(buffer, tuple(at.substitute(ahead) for at in position), turn.stores, turn.span)
 
 

@@ -10,7 +10,7 @@ from typing import get_args
 from tilec.context import Context, Note, Topic
 from tilec.diagnostics import Source
 from tilec.ir import tile
-from tilec.ir.index import Symbol
+from tilec.ir.index import Index, Symbol
 from tilec.kernel import Kernel, staged_call, variant_of_call
 from tilec.launch import tuning
 from tilec.launch.variants import describe
@@ -59,7 +59,8 @@ def explain(kernel: Kernel, arguments: Arguments, target: Target) -> Explanation
     if known := "; ".join(describe(variant)):
         context.note(function.signature.span, "specialised", known)
     specialised, originals = specialise(function, variant)
-    sizes |= {new: sizes[old] for new, old in originals.items() if old in sizes}
+    meanings = {new: old for new, old in originals.items() if isinstance(old, Index) and old.symbols <= sizes.keys()}
+    sizes |= {new: old.evaluate(sizes) for new, old in meanings.items()}
     emitted = generate(specialised, context, quotes_again=True)
     remarks: dict[tuple[Source, int], dict[Remark, None]] = defaultdict(dict)
     for note in sorted(emitted.notes, key=lambda note: get_args(Topic).index(note.topic)):

@@ -19,10 +19,11 @@ from tilec.ir.memory import Buffer
 
 @dataclass(frozen=True)
 class Size:
-    """Just `most`, or any size up to it."""
+    """Just `most`, or any size up to it. With a `factor`, a positive multiple of that."""
 
     most: int
     is_exact: bool = False
+    factor: int = 1
 
 
 @dataclass(frozen=True)
@@ -40,21 +41,26 @@ class Variant:
 
 
 def specialise(function: tile.Function, variant: Variant) -> tuple[tile.Function, Mapping[Any, Any]]:
-    """Also returns, for each new buffer and symbol, the one that it stands for."""
+    """Also returns the buffer that each new one stands for, and the index that each new symbol does."""
     if variant == Variant():
         return function, {}
-    copier = _Copier(variant, dict(function.signature.derived))
-    return copier.copy(function), {new: old for old, new in copier.copies.items() if isinstance(old, Buffer | Symbol)}
+    copier, factors = _Copier(variant), {symbol: size.factor for symbol, size in variant.sizes}
+    return copier.copy(function), {
+        new: old if isinstance(old, Buffer) else index(old) // factors.get(old, 1)
+        for old, new in copier.copies.items()
+        if isinstance(old, Buffer | Symbol)
+    }
 
 
 class _Copier:
-    def __init__(self, variant: Variant, derived: Mapping[Symbol, Index]) -> None:
+    def __init__(self, variant: Variant) -> None:
         self.copies: dict[Any, Any] = {}
-        self._layouts, self._derived = dict(variant.layouts), derived
+        self._layouts = dict(variant.layouts)
         self._values: dict[Symbol, Index] = {}
         for symbol, size in variant.sizes:
-            self.copies[symbol] = Symbol(symbol.name, 0, size.most, at_launch=True)
-            self._values[symbol] = index(size.most if size.is_exact else self.copies[symbol])
+            name, least = (symbol.name, 0) if size.factor == 1 else (f"{symbol.name}_over_{size.factor}", 1)
+            self.copies[symbol] = Symbol(name, least, size.most // size.factor, at_launch=True)
+            self._values[symbol] = index(size.most) if size.is_exact else index(self.copies[symbol]) * size.factor
 
     def copy(self, thing: Any) -> Any:
         match thing:

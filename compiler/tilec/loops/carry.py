@@ -1,0 +1,68 @@
+"""Keeps in a variable an element that a loop writes over and over, so that a recurrence does not wait for memory.
+
+for t in range(n):                      z_held = z[i]
+    z[i] = z[i] * a + x[t, i]   ->      for t in range(n): z_held = z_held * a + x[t, i]
+                                        z[i] = z_held
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from tilec.analysis.bounds import is_in_bounds
+from tilec.analysis.dependence import Access, accesses
+from tilec.context import Context
+from tilec.ir import loops
+from tilec.ir.index import Shape
+from tilec.ir.loop_walks import Relocation, Rewriter, buffers_used, map_blocks, symbols_defined, walk
+from tilec.ir.loops import Block, For, Load, Statement, Store
+from tilec.ir.memory import Buffer
+
+
+def carried_in_variables(block: Block, context: Context) -> Block:
+    return tuple(new for statement in block for new in _carried(statement, context))
+
+
+def _carried(loop: Statement, context: Context) -> Block:
+    within = partial(carried_in_variables, context=context)
+    if isinstance(loop, For) and loop.promised:  # an element that an empty loop leaves alone may be another thread's
+        return (loop,)
+    elements = dict(_rewritten_elements(loop)) if isinstance(loop, For) else {}
+    if not elements:
+        return (map_blocks(loop, within),)
+    span, held = loop.span, {buffer: Buffer(f"{buffer.name}_held", buffer.dtype, ()) for buffer in elements}
+    for buffer in elements:
+        context.note(span, "stored", f"`{buffer.name}`: the element that this loop rewrites is held in a variable")
+    (rewritten,) = Rewriter(moves={buffer: _into(variable) for buffer, variable in held.items()}).block([loop])
+    return (
+        *(loops.Alloc(variable, span) for variable in held.values()),
+        *(Store(held[buffer], (), Load(buffer, at), span) for buffer, at in elements.items()),
+        map_blocks(rewritten, within),
+        *(Store(buffer, at, Load(held[buffer]), span) for buffer, at in elements.items()),
+    )
+
+
+def _rewritten_elements(loop: For) -> Iterator[tuple[Buffer, Shape]]:
+    """Those that are all that it touches of their tensors. Folds stay as they are, for threads and lanes to share."""
+    touches: dict[Buffer, list[Access]] = defaultdict(list)
+    for access in accesses(loop):
+        touches[access.buffer].append(access)
+    written = dict.fromkeys(s.buffer for s in loop.body if isinstance(s, Store) and s.position and not s.combine)
+    inner = set(symbols_defined([loop]))
+    for buffer in (buffer for buffer in written if buffer in touches and buffer.dtype.lane is buffer.dtype):
+        at = touches[buffer][0].first
+        is_the_only_one = all(access.first == access.last == at for access in touches[buffer])
+        is_fixed = all(inner.isdisjoint(position.symbols) for position in at)
+        if is_the_only_one and is_fixed and is_in_bounds(buffer, at) and not _needs_an_address(buffer, loop):
+            yield buffer, at
+
+
+def _needs_an_address(buffer: Buffer, loop: For) -> bool:
+    whole = (s for s in walk(loop.body) if isinstance(s, loops.Call | loops.Collective | loops.Alias))
+    return any(buffer in buffers_used(statement) for statement in whole)
+
+
+def _into(variable: Buffer) -> Relocation:
+    return lambda _: (variable, ())
