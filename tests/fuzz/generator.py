@@ -91,7 +91,7 @@ class _Statements(Expressions, Hazards):
         kinds[self.update] = 4 if self.carried else 0
         if self.depth <= _DEEPEST_NESTING and self.has_room():
             kinds |= {self.loop: 7 if self.depth == 1 else 3, self.branch: 1, self.repeat: 1, self.blocked_product: 1}
-            kinds |= {self.recurrence: 1, self.interleaved: 1} if not self.loops else {}
+            kinds |= {self.recurrence: 2, self.interleaved: 1, self.chain: 3, self.filter: 2} if not self.loops else {}
             kinds[self.promised_loop] = 1 if self.loops else 2
         if self.chance(0.12):
             self.emit(f"set_tile_shapes({', '.join(str(self.pick(*SIZES)) for _ in range(self.pick(1, 2, 2, 3)))})")
@@ -331,6 +331,36 @@ class _Statements(Expressions, Hazards):
             self.emit(line)
         for line in lines:
             self.emit(" " * 8 + line)
+
+    def chain(self):
+        """Stencils that read each other's results, mostly from neighbouring rows."""
+        t = self.bind("v", self.converted(self.rounded(self.tensors[0]), self.pick("INT32", "INT64")))
+        stages = [t.text]
+        for _ in range(self.pick(2, 2, 3)):
+            lead, reach, last = ":, " * self.pick(0, 0, self.axis_of(t)), self.pick(1, 2, 3), stages[-1]
+            other, whole = self.pick(last, last, *stages), f"view({{}}, {last}.shape, {[0] * t.rank})"
+            stages.append(self.name("h"))
+            near = f"{last}[{lead}:-{reach}] * 2 - {whole.format(other)}[{lead}{reach}:]"
+            self.emit(f"{stages[-1]} = ({near}) % 11")
+        result = replace(t, text=f"view({stages[-1]}, {listed(t.shape)}, {[0] * t.rank})", full=False)
+        if self.chance(0.3):
+            self.keep(result)
+        else:
+            self.bind("v", result)
+
+    def filter(self):
+        """A row of state is carried from each row to the next."""
+        t = self.converted(self.existing(lambda t: t.full and t.whole and t.rank == 2), "INT32")
+        source, target, step = self.bind("v", t).text, self.local(t.shape, "INT32"), self.name("i")
+        state = self.local(t.shape[1:], "INT32")
+        self.written += [target, state] if self.chance(0.5) else [target]
+        self.emit(f"for {step} in loop({self.pick(0, 0, 1)}, {t.shape[0]}):")
+        lines = [
+            f"{state.text}[:] = ({state.text} * 3 + {source}[{step}]) % 11",
+            f"{target.text}[{step}] = {state.text}",
+        ]
+        for line in self.random.sample(lines, 2):
+            self.emit("    " + line)
 
     def interleaved(self):
         """A few channels, each written by itself."""
