@@ -23,7 +23,7 @@ from tilec.lower.nests import to_nests
 from tilec.lower.registers import tile_registers
 from tilec.lower.runs import sum_in_runs
 from tilec.schedule.fusion import fuse
-from tilec.schedule.interchange import interchanged
+from tilec.schedule.interchange import interchange
 from tilec.schedule.placement import place
 from tilec.schedule.walks import choose_walks
 from tilec.transforms.simplify import simplify
@@ -32,8 +32,8 @@ from tilec.vectorize.walks import vectorize, without_lanes
 
 def _fuse(function: loops.Function, context: Context) -> loops.Function:
     fused = fuse(function, context)
-    ordered = interchanged(hoist(clean_up(fused.body)), context)
-    return replace(fused, body=carried_in_variables(ordered, context))
+    ordered = interchange(replace(fused, body=hoist(clean_up(fused.body))), context)
+    return replace(ordered, body=carried_in_variables(ordered.body, context))
 
 
 _LOOP_STAGES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.platform import cpu
 
+CACHE_LINE = 64  # in bytes
 _DOT_PRODUCTS = {
     ("matmul_i8", "avx512"): ("avx512_vnni", "-mavx512vnni"),
     ("matmul_i8", "avx2"): ("avx_vnni", "-mavxvnni"),

@@ -106,7 +106,7 @@ class Contents:
         """`dst = dst + a + b` as `dst += a; dst += b`."""
         if value.op not in _FOLDS or self.uses[value] > 1 or depth == 0:
             return None
-        rounds = write.window.buffer.dtype.held is not write.window.buffer.dtype
+        rounds = write.window.buffer.dtype.rounds
         for mine, term in (value.operands, value.operands[::-1])[: 1 if value.op is ew.SUB.op else 2]:
             if self._is_content(mine, write.window):
                 return _fold(write, value, term)

@@ -43,6 +43,11 @@ class DType:
         return FP32 if self in (FP16, BF16) else self
 
     @property
+    def rounds(self) -> bool:
+        """Whether a store loses precision that the value had."""
+        return self.held is not self
+
+    @property
     def lane(self) -> DType:
         """The register type that carries it."""
         if self.kind == "int":

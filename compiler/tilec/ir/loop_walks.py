@@ -60,8 +60,8 @@ def expressions_of(statement: Statement) -> tuple[Expression, ...]:
 def map_expressions(statement: Statement, change: Callable[[Expression], Expression]) -> Statement:
     """Those of the statement itself, not of its body."""
     match statement:
-        case loops.Store(witness=loops.Witness(buffer, value)):
-            return replace(statement, value=change(statement.value), witness=loops.Witness(buffer, change(value)))
+        case loops.Store(witness=loops.Witness(_, value) as witness):
+            return replace(statement, value=change(statement.value), witness=replace(witness, value=change(value)))
         case loops.Store() | loops.Let():
             return replace(statement, value=change(statement.value))
         case loops.Check():

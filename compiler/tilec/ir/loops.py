@@ -103,9 +103,9 @@ def change_lane(operand: Expression, lane: DType) -> Expression:
     return operand if operand.dtype is lane else Convert(f"from_{operand.dtype.short}", (operand,), lane, lane)
 
 
-def narrowed(operand: Expression, dtype: DType) -> Expression:
+def narrowed(operand: Expression, dtype: DType, *, vector: bool = False) -> Expression:
     op = f"{'round' if dtype.kind == 'float' else 'wrap'}_{dtype.short}"
-    return operand if dtype.lane is dtype else Narrow(op, (operand,), dtype.lane, dtype.lane, to=dtype)
+    return operand if dtype.lane is dtype else Narrow(op, (operand,), dtype.lane, dtype.lane, vector=vector, to=dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,10 +130,14 @@ class Alias:
 
 @dataclass(frozen=True, eq=False)
 class Witness:
-    """Where a maximum or a minimum keeps the `value` that came with the first term to reach it."""
+    """Where a maximum or a minimum keeps the least `value` of the terms that reach it.
+
+    If the terms come `in_order` of their values, that is the first one's, and ties need no test.
+    """
 
     buffer: Buffer
     value: Expression
+    in_order: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -326,3 +330,7 @@ class Function:
     in_place: frozenset[tuple[Buffer, Buffer]] = frozenset()
     shared_slots: tuple[Slot, ...] = ()
     thread_slots: tuple[Slot, ...] = ()
+
+
+def defined(variable: Buffer, value: Expression, span: Span) -> Block:
+    return Alloc(variable, span), Store(variable, (), value, span)

@@ -17,11 +17,11 @@ from tilec.launch.aliasing import address
 from tilec.launch.arguments import Array, Operand, is_native, view_of
 from tilec.launch.sizes import Symbols
 from tilec_runtime.errors import ArgumentError
+from tilec_runtime.targets import CACHE_LINE
 
 # NumPy aligns to 16 bytes, and a vector store across two cache lines costs double. From this size on that outweighs
 # the cost of aligning.
 _ALIGNED_FROM_BYTES = 1 << 17
-_CACHE_LINE = 64
 
 
 def buffers_of(signature: Signature) -> list[Buffer]:
@@ -45,8 +45,8 @@ def allocator(shape: tuple[int, ...], dtype: DType, *, torch: bool) -> Callable[
 
 
 def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -address(memory) % _CACHE_LINE)
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address(memory) % CACHE_LINE)
 
 
 def given_outputs(signature: Signature, symbols: Symbols, out: Any) -> dict[Buffer, Operand]:

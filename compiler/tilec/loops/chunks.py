@@ -88,7 +88,7 @@ class _Partial:
     def opening(self) -> Iterator[Statement]:
         span, own, later = self._span, self._own, loops.less(ZERO, self._chunk)
         if not own.rank:
-            yield from (loops.Alloc(own, span), Store(own, (), self._start, span))
+            yield from loops.defined(own, self._start, span)
             return
         for stride, given, dense in zip(self._strides, self.total.strides, self.stack.strides[1:], strict=True):
             if isinstance(symbol := stride.atom, Symbol) and given != dense:

@@ -96,7 +96,7 @@ class _Sharing:
             self._meanings[variable] = replace(value, operands=(self._meanings.get(inner, Load(inner)),))
         else:
             self._known[self._key(value)] = Load(variable)
-            yield from (Alloc(variable, span), Store(variable, (), value, span))
+            yield from loops.defined(variable, value, span)
 
     def _is_steady(self, value: Expression) -> bool:
         """Whether it costs next to nothing, and is the same wherever it is in scope."""

@@ -73,7 +73,7 @@ class _Threading:
         verdict, name = analyse(loop), loop.variable.name
         if verdict.obstacle:
             self._note(loop, f"not over {name}: {verdict.obstacle}", verdict.advice)
-        elif rounding := [buffer for buffer in verdict.accumulators if buffer.dtype.held is not buffer.dtype]:
+        elif rounding := [buffer for buffer in verdict.accumulators if buffer.dtype.rounds]:
             obstacle = f"`{rounding[0].name}` is rounded to {rounding[0].dtype} after each update"
             self._note(loop, f"not over {name}: {obstacle}", "accumulate in fp32, and cast at the end")
         elif not verdict.accumulators:

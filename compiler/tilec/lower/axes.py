@@ -68,7 +68,8 @@ def _witness(nest: AnyNest, name: str, shape: tuple[Index, ...]) -> Witness:
     for axis in folded:
         position = position * axis.stop + axis.variable
     dtype = INT32 if at_most(product(axis.size for axis in folded), int(INT32.highest)) else INT64
-    return Witness(Buffer(f"{name}_position", dtype, shape), change_lane(IndexValue(position), dtype))
+    buffer = Buffer(f"{name}_position", dtype, shape)
+    return Witness(buffer, change_lane(IndexValue(position), dtype), in_order=len(folded) == 1)
 
 
 def in_given_order(block: Block) -> Block:

@@ -50,7 +50,7 @@ def in_step(loop: For) -> InStep | Refusal:
 def _refusal(statement: loops.Statement, variation: Variation) -> Refusal | None:
     if isinstance(statement, For) and variation.mentions((statement.start, statement.stop, statement.step)):
         return Refusal("the bounds of a loop in it differ between iterations", "give that loop a fixed length")
-    if isinstance(statement, loops.Alloc) and statement.buffer.dtype.held is not statement.buffer.dtype:
+    if isinstance(statement, loops.Alloc) and statement.buffer.dtype.rounds:
         return Refusal(f"it makes a tensor of {statement.buffer.dtype}", "make it in fp32")
     for node in places_of(statement):
         if node.buffer in variation.private and variation.mentions(node.position):
@@ -75,6 +75,6 @@ def dependence(loop: For, variation: Variation) -> Refusal | None:
             return Refusal(f"its updates of `{fold.buffer.name}` may overlap", "update it in separate loops")
         if fold.witness and fold not in loop.body:
             return Refusal("it looks for the first of several extremes, along several axes", "reshape them into one")
-        if fold.buffer.dtype.held is not fold.buffer.dtype:
+        if fold.buffer.dtype.rounds:
             return Refusal(f"`{fold.buffer.name}` is rounded after each update", "accumulate in fp32")
     return None

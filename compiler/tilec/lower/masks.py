@@ -18,7 +18,6 @@ from dataclasses import dataclass, replace
 from tilec.analysis.bounds import is_in_bounds, worst_iterations
 from tilec.analysis.dependence import accesses, jumps_out_of
 from tilec.analysis.variation import Variation
-from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.dtypes import BOOL, identity
 from tilec.ir.loop_walks import Rewriter, expressions_of, indices_used, nodes, symbols_defined, walk
@@ -73,7 +72,7 @@ class _Masking:
             yield from self._block(body, mask, own, None)
             return
         going = Buffer("going", BOOL, ())
-        yield from _defined(going, Load(live) if live else mask or Const(True, BOOL), body[0].span)
+        yield from loops.defined(going, Load(live) if live else mask or Const(True, BOOL), body[0].span)
         yield from self._block(body, Load(going), set(), _Lanes(live or going, going), is_body=live is not None)
 
     def _block(
@@ -84,7 +83,7 @@ class _Masking:
             yield from self._statement(statement, mask, own, lanes)
             if lanes and mask and (jumps := jumps_out_of((statement,))):
                 rest = Buffer("remaining", BOOL, ())
-                yield from _defined(rest, apply("and", mask, Load(lanes.going)), statement.span)
+                yield from loops.defined(rest, apply("and", mask, Load(lanes.going)), statement.span)
                 mask = Load(rest)
                 if is_body and "break" in jumps:
                     yield If(Load(lanes.live), (), statement.span, (Jump("break", statement.span),), in_any_lane=True)
@@ -101,8 +100,8 @@ class _Masking:
             case If(condition, then, _, otherwise) if self.variation.splits(statement):
                 # Both are worked out first, as a side may change what the condition reads.
                 taken, not_taken = Buffer("taken", BOOL, ()), Buffer("not_taken", BOOL, ())
-                yield from _defined(taken, _both(mask, condition), span)
-                yield from _defined(not_taken, _both(mask, apply("not", Load(taken))), span) if otherwise else ()
+                yield from loops.defined(taken, _both(mask, condition), span)
+                yield from loops.defined(not_taken, _both(mask, apply("not", Load(taken))), span) if otherwise else ()
                 yield from self._block(then, Load(taken), set(), lanes)
                 yield from self._block(otherwise, Load(not_taken), set(), lanes)
             case If(_, then, _, otherwise):
@@ -113,7 +112,7 @@ class _Masking:
                 yield from [If(mask, inner, span, in_any_lane=True)] if mask else inner
             case Jump(kind) if lanes and mask:
                 leaving = Buffer("leaving", BOOL, ())
-                yield from _defined(leaving, mask, span)
+                yield from loops.defined(leaving, mask, span)
                 for flag in dict.fromkeys([lanes.going, lanes.live if kind == "break" else lanes.going]):
                     yield Store(flag, (), apply("and", Load(flag), apply("not", Load(leaving))), span)
             case Store() if mask and statement.buffer not in own:
@@ -130,7 +129,7 @@ class _Masking:
     def _inner_loop(self, loop: For | Forever, mask: Expression | None, own: set[Buffer]) -> Iterator[Statement]:
         live = Buffer("live", BOOL, ()) if self.variation.diverges(loop.body) else None
         if live:
-            yield from _defined(live, mask or Const(True, BOOL), loop.span)
+            yield from loops.defined(live, mask or Const(True, BOOL), loop.span)
         yield replace(loop, body=tuple(self.iteration(loop.body, mask, own, live)))
 
     def _check(self, check: Check, mask: Expression) -> Iterator[Statement]:
@@ -146,10 +145,6 @@ class _Masking:
 
 def _both(mask: Expression | None, condition: Expression) -> Expression:
     return apply("and", mask, condition) if mask else condition
-
-
-def _defined(flag: Buffer, value: Expression, span: Span) -> Block:
-    return Alloc(flag, span), Store(flag, (), value, span)
 
 
 def _harmless(store: Store) -> Expression:

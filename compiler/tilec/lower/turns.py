@@ -33,9 +33,10 @@ from tilec.ir.loop_walks import (
 from tilec.ir.loops import Block, For, Load, Statement, Store, Turn
 from tilec.ir.memory import Buffer
 from tilec.lower.axes import strip_mine
+from tilec_runtime.targets import CACHE_LINE
 
 STRETCH = 16  # a cache line of fp32
-_CACHE_LINE, _STRETCHES_AHEAD = 64, 2
+_STRETCHES_AHEAD = 2
 _MOST_COLUMNS = 64
 _WIDEST_GAP = 4
 _WIDEST_SHUFFLE = 4  # up to this stride, whole vectors are loaded and picked apart
@@ -175,15 +176,17 @@ class _Turning:
             len({t.position[k] for t in group}) == 1 and group[0].lowest[k] == at and at.slope(variable) in (1, -1)
             for k, at in enumerate(group[0].position)
         )
-        rounds = buffer.dtype.held is not buffer.dtype and any(touch.reads for touch in group)
+        # The columns are as wide as lanes, so they would keep what memory rounds off, or wraps in a fold.
+        is_read, is_folded = any(t.reads for t in group), any(t.reads and t.writes for t in group)
+        keeps_too_much = is_read if buffer.dtype.rounds else is_folded and buffer.dtype.lane is not buffer.dtype
         is_apart = has_own_row or (stride is not None and abs(stride.constant or 0) >= most)
-        return is_apart and not rounds and _leaves_no_gaps(group)
+        return is_apart and not keeps_too_much and _leaves_no_gaps(group)
 
 
 def _hints(body: Block, stretches: For) -> Iterator[loops.Prefetch]:
     """The hardware follows too few rows at once to fetch these ahead."""
     for (buffer, position), turn in {(s.buffer, s.position): s for s in body if isinstance(s, Turn)}.items():
-        line = _CACHE_LINE // buffer.dtype.size
+        line = CACHE_LINE // buffer.dtype.size
         for within in range(0, STRETCH, line) if stretches.variable in buffer.address(position).symbols else ():
             ahead = {stretches.variable: index(stretches.variable) + _STRETCHES_AHEAD * max(line, STRETCH) + within}
             yield loops.Prefetch(buffer, tuple(at.substitute(ahead) for at in position), turn.stores, turn.span)

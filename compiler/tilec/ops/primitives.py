@@ -124,7 +124,7 @@ def is_rounded(value: Value) -> bool:
         value = value.operands[0]
     if value.op is READ:
         return value.attributes["window"].buffer.dtype is value.dtype
-    return value.dtype.held is value.dtype or value.op is CAST
+    return not value.dtype.rounds or value.op is CAST
 
 
 def converted(value: Value, dtype: DType) -> Value:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
+from tilec.analysis.bounds import is_in_bounds
 from tilec.analysis.dependence import accesses, analyse, jumps_out_of
 from tilec.analysis.in_place import harmless_overlaps
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.dtypes import identity
-from tilec.ir.index import ONE, ZERO
-from tilec.ir.loop_walks import map_blocks
+from tilec.ir.index import ONE, ZERO, at_most
+from tilec.ir.loop_walks import last_store, map_blocks, walk
 from tilec.ir.loops import AnyNest, Block, For, Forever, Statement, Store
 from tilec.ir.nests import Accumulation, Axis, Nest
 from tilec.lower.routines import packed_once, with_routines
@@ -38,14 +39,23 @@ class _Preparation:
     def block(self, block: Block, around: tuple[For | Forever, ...]) -> Block:
         statements: list[Statement] = []
         for original in block:
-            nest = _as_one_nest(original) if isinstance(original, For) else original
-            if isinstance(nest, Nest):
-                statements += self._nest(nest, around)
+            if isinstance(original, Nest):
+                statements += self._nest(original, around)
+            elif isinstance(original, For) and (nest := _as_one_nest(original)):
+                statements += self._unless_empty(original, nest, around)
             else:
                 inside = (*around, original) if isinstance(original, For | Forever) else around
                 statement = map_blocks(original, lambda inner: self.block(inner, inside))  # noqa: B023
                 statements += [*self._ahead.pop(original, []), statement]
         return tuple(statements)
+
+    def _unless_empty(self, loop: For, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
+        """The nest stores its totals even if the loop has no terms. That must be in bounds, and race with nothing."""
+        store, scheduled = last_store(nest), self._nest(nest, around)
+        is_shared = any(isinstance(outer, For) and outer.promised for outer in around)
+        if at_most(1, loop.stop) or (not is_shared and is_in_bounds(store.buffer, store.position)):
+            return scheduled
+        return [loops.If(loops.less(ZERO, loop.stop), tuple(scheduled), loop.span)]
 
     def _nest(self, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
         if not (nest.product and products.suits_the_routine(nest, self._context)):
@@ -62,12 +72,13 @@ def _as_one_nest(loop: For) -> AnyNest | None:
     if not loop.body or not isinstance(nest := loop.body[-1], Nest) or not isinstance(store := nest.body[-1], Store):
         return None
     prelude, places = loop.body[:-1], (*store.position, *(axis.stop for axis in nest.axes))
+    varying = {loop.variable, *(s.symbol for s in walk(nest.body) if isinstance(s, loops.Let))}
     is_scalar = all(isinstance(s, loops.Alloc | Store) and not s.buffer.rank for s in prelude)
     is_plain = is_scalar and not nest.accumulation and all(axis.kind == "parallel" for axis in nest.axes)
     is_counted = (loop.start, loop.step) == (ZERO, ONE) and not jumps_out_of(loop.body)
-    if not (is_plain and is_counted and store.combine and store.buffer.dtype.held is store.buffer.dtype):
+    if not (is_plain and is_counted and store.combine and not store.buffer.dtype.rounds):
         return None
-    if any(loop.variable in at.symbols for at in places) or not loop.stop.at_launch or loop.may_be_endless:
+    if any(at.symbols & varying for at in places) or not loop.stop.at_launch or loop.may_be_endless:
         return None
     changed = {access.buffer for access in accesses(loop) if access.mode != "read"}
     if changed != {store.buffer} or analyse(loop).accumulators.keys() != changed:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tilec.analysis.dependence import analyse, jumps_out_of
+from tilec.analysis.dependence import accesses, analyse, jumps_out_of
 from tilec.analysis.estimates import typical
 from tilec.analysis.locality import streams_of
 from tilec.context import Context
@@ -19,17 +19,25 @@ from tilec.ir import loops
 from tilec.ir.index import ONE, at_most
 from tilec.ir.loop_walks import is_innermost, map_blocks, symbols_defined
 from tilec.ir.loops import Block, For, Statement
+from tilec.ir.memory import Buffer
 from tilec.lower.axes import strip_mine
 
 _BLOCK_BYTES = 2048
 _FEW_STEPS = 2
 
 
-def interchanged(block: Block, context: Context) -> Block:
-    return tuple(_swapped(map_blocks(s, lambda inner: interchanged(inner, context)), context) for s in block)
+def interchange(function: loops.Function, context: Context) -> loops.Function:
+    """What a step read once, each row now reads again. So no result may be written over that."""
+    read_again: set[Buffer] = set()
+
+    def within(block: Block) -> Block:
+        return tuple(_swapped(map_blocks(statement, within), read_again, context) for statement in block)
+
+    body = within(function.body)
+    return replace(function, body=body, in_place=frozenset(p for p in function.in_place if p[0] not in read_again))
 
 
-def _swapped(steps: Statement, context: Context) -> Statement:
+def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Statement:
     if not (isinstance(steps, For) and steps.body and isinstance(rows := steps.body[-1], For)):
         return steps
     prelude = steps.body[:-1]
@@ -59,6 +67,7 @@ def _swapped(steps: Statement, context: Context) -> Statement:
             return steps
         blocks, within = strip_mine(rows, size)
         swapped = replace(blocks, body=(replace(steps, body=(*prelude, within)),))
+    read_again.update(access.buffer for statement in prelude for access in accesses(statement))
     context.note(
         steps.span, "ordered", f"{rows.variable.name} goes outside {steps.variable.name}, as it is independent"
     )

@@ -27,7 +27,7 @@ def ordered(nest: AnyNest, context: Context) -> AnyNest:
     axes = _with_parallel_axes_outside(nest, _with_small_axes_inside(nest, axes))
     if context.dice and context.pays(False):
         context.dice.shuffle(axes)
-    if nest.accumulation and nest.accumulation.stores == "position":  # the first of equal terms wins
+    if nest.accumulation and nest.accumulation.stores == "position":  # positions count along the axes as they stand
         folded = (axis for axis in nest.axes if axis.kind != "parallel")
         axes = [axis if axis.kind == "parallel" else next(folded) for axis in axes]
     if axes != list(nest.axes):

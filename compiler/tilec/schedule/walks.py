@@ -150,7 +150,7 @@ class _Chooser:
             return
         verdict = analyse(replace(loop, promised=False))
         folds = [s for s in inside if isinstance(s, Store) and s.buffer in verdict.accumulators]
-        if verdict.obstacle or any(fold.witness or fold.buffer.dtype.held is not fold.buffer.dtype for fold in folds):
+        if verdict.obstacle or any(fold.witness or fold.buffer.dtype.rounds for fold in folds):
             return
         note = Note(loop.span, "tiled", f"{_COPIES} of {loop.variable.name} at a time, which share loads and totals")
         jammed = replace(loop, body=_narrower(loop.body), walk=Walk(copies=_COPIES))

@@ -7,10 +7,9 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from tilec.analysis.variation import Variation
-from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.dtypes import BOOL, INT32, identity
-from tilec.ir.loops import Alloc, Apply, Block, Const, Expression, Load, Statement, Store, Witness, apply
+from tilec.ir.loops import Apply, Block, Const, Expression, Load, Statement, Store, apply
 from tilec.ir.memory import Buffer
 
 
@@ -35,9 +34,9 @@ class Totals:
                 else Const(identity(fold.combine or "", fold.buffer.dtype), vectors[0].dtype)
             )
             for vector in vectors:
-                yield from _defined(vector, _splat(start), fold.span)
+                yield from loops.defined(vector, _splat(start), fold.span)
             for vector in self.positions.get(fold, ()):
-                yield from _defined(vector, _splat(Const(0, vector.dtype)), fold.span)
+                yield from loops.defined(vector, _splat(Const(0, vector.dtype)), fold.span)
 
     def closing(self) -> Iterator[Statement]:
         for fold, vectors in self.lanes.items():
@@ -52,27 +51,33 @@ class Totals:
                 yield replace(fold, value=total, fused=False)
                 continue
             best = Buffer("extreme", total.dtype, ())
-            yield from _defined(best, total, fold.span)
+            yield from loops.defined(best, total, fold.span)
             pairs = zip(vectors, self.positions[fold], strict=True)
             first_position = _across("minimum", [_position_if_best(*pair, best) for pair in pairs])
             yield from with_witness_spelt_out(
-                replace(fold, value=Load(best), witness=Witness(fold.witness.buffer, first_position))
+                replace(fold, value=Load(best), witness=replace(fold.witness, value=first_position))
             )
 
 
 def with_witness_spelt_out(fold: Store, mask: Expression | None = None) -> Block:
-    """A term wins if it is further out than the total, or the first NaN."""
+    """A term wins if it is further out than the total, or level with it and earlier. A NaN is furthest of all."""
     assert fold.witness is not None
     vector, span = fold.buffer.vector or fold.lanes is not None, fold.span
     term, wins = Buffer("term", fold.value.dtype, (), vector=vector), Buffer("wins", BOOL, (), vector=vector)
     total, place = (Load(buffer, fold.position, fold.lanes) for buffer in (fold.buffer, fold.witness.buffer))
-    stays = _compared("le" if fold.combine == "maximum" else "ge", Load(term), total, vector)
-    if term.dtype.kind == "float":
-        stays = apply("or", stays, _compared("ne", total, total, vector), vector=vector)
-    beats = apply("not", stays, vector=vector)
+
+    def reaches(a: Expression, b: Expression) -> Expression:
+        is_as_far = _compared("ge" if fold.combine == "maximum" else "le", a, b, vector)
+        is_nan = _compared("ne", a, a, vector)
+        return apply("or", is_as_far, is_nan, vector=vector) if term.dtype.kind == "float" else is_as_far
+
+    beats = apply("not", reaches(total, Load(term)), vector=vector)
+    if not fold.witness.in_order:
+        is_earlier = _compared("lt", fold.witness.value, place, vector)
+        beats = apply("or", beats, apply("and", is_earlier, reaches(Load(term), total), vector=vector), vector=vector)
     return (
-        *_defined(term, fold.value, span),
-        *_defined(wins, apply("and", mask, beats, vector=vector) if mask else beats, span),
+        *loops.defined(term, fold.value, span),
+        *loops.defined(wins, apply("and", mask, beats, vector=vector) if mask else beats, span),
         *(
             Store(
                 old.buffer, fold.position, apply("where", Load(wins), new, old, vector=vector), span, lanes=fold.lanes
@@ -107,7 +112,3 @@ def _vector(scalar: Buffer) -> Buffer:
 
 def _splat(scalar: Expression) -> Apply:
     return apply("splat", scalar, vector=True)
-
-
-def _defined(variable: Buffer, value: Expression, span: Span) -> Block:
-    return Alloc(variable, span), Store(variable, (), value, span)

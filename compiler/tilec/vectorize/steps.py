@@ -14,8 +14,8 @@ from tilec.ir.loop_walks import Rewriter, blocks_of, map_blocks, nodes
 from tilec.ir.loops import Apply, Block, Const, Convert, Expression, IndexValue, Lanes, Load, Statement, Store, Witness
 from tilec.ir.memory import Buffer
 from tilec.vectorize.folds import Totals, with_witness_spelt_out
+from tilec_runtime.targets import CACHE_LINE
 
-_CACHE_LINE = 64
 _INDEX_OPS = {"min": "minimum", "max": "maximum", "div": "floor_div"}
 _apply = partial(loops.apply, vector=True)
 
@@ -60,7 +60,7 @@ class Step:
         """Whether it asks for a cache line that an earlier vector has asked for."""
         if not isinstance(hint, loops.Prefetch) or self._variation.stride(hint.buffer, hint.position) != ONE:
             return False
-        return vector.number * self._lanes * hint.buffer.dtype.size % _CACHE_LINE > 0
+        return vector.number * self._lanes * hint.buffer.dtype.size % CACHE_LINE > 0
 
 
 class _Vector:
@@ -101,10 +101,7 @@ class _Vector:
                 yield loops.Alloc(self._declare(statement.buffer), span)
             case loops.Let():
                 value = self.of(statement.value)
-                yield from (
-                    loops.Alloc(vector := self._declare(statement.symbol), span),
-                    Store(vector, (), value, span),
-                )
+                yield from loops.defined(self._declare(statement.symbol), value, span)
             case loops.Prefetch(buffer, position):
                 spread = self._spread(buffer, position)
                 yield replace(statement, position=self._at(position), lanes=None if spread.stride == ONE else spread)
@@ -124,16 +121,23 @@ class _Vector:
     def _store(self, store: Store) -> Block:
         lanes = None if store.buffer in self._vectors else self._spread(store.buffer, store.position)
         buffer, value, witness = self._vectors.get(store.buffer, store.buffer), self.of(store.value), store.witness
+        dtype = store.buffer.dtype
         store = replace(store, buffer=buffer, position=self._at(store.position), value=value, lanes=lanes)
+        if store.combine in ("add", "mul") and buffer.dtype is not dtype:  # its lanes are wider, and would not wrap
+            folded = loops.folded(store, Load(buffer, store.position), vector=True)
+            return (Store(buffer, store.position, loops.narrowed(folded, dtype, vector=True), store.span),)
         if witness is None:
             return (store,)
-        witness = Witness(self._vectors.get(witness.buffer, witness.buffer), self.of(witness.value))
+        witness = replace(
+            witness, buffer=self._vectors.get(witness.buffer, witness.buffer), value=self.of(witness.value)
+        )
         return with_witness_spelt_out(replace(store, witness=witness))
 
     def _accumulate(self, fold: Store) -> Block:
         own = replace(fold, buffer=self._totals.lanes[fold][self.number], position=(), value=self.of(fold.value))
         if fold.witness:
-            witness = Witness(self._totals.positions[fold][self.number], self.of(fold.witness.value))
+            # A lane's own terms differ in this loop alone.
+            witness = Witness(self._totals.positions[fold][self.number], self.of(fold.witness.value), in_order=True)
             return with_witness_spelt_out(replace(own, witness=witness), self._used())
         if (used := self._used()) is None:
             return (own,)
@@ -146,8 +150,8 @@ class _Vector:
         if used := self._used():
             terms = _apply("where", used, terms, _apply("splat", Const(identity("add", terms.dtype), terms.dtype)))
         within, running = Buffer("within", terms.dtype, (), vector=True), self._declare(fold.buffer)
-        yield from (loops.Alloc(within, span), Store(within, (), _apply("running_add", terms), span))
-        yield from (loops.Alloc(running, span), Store(running, (), _apply("add", Load(carried), Load(within)), span))
+        yield from loops.defined(within, _apply("running_add", terms), span)
+        yield from loops.defined(running, _apply("add", Load(carried), Load(within)), span)
         yield Store(carried, (), _apply("splat_last", Load(within)), span, "add")
 
     def _check(self, check: loops.Check) -> Iterator[Statement]:
