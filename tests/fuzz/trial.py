@@ -97,7 +97,7 @@ class Build:
 
 def _taking_turns(worker):
     turning = re.sub(r"(?m)(?<!TC_NARROW_LANES\n)^(?= {12,}(for|if) \()", "TAKE_TURNS", worker[0])
-    return turning.replace(") {\n", ") { START_TOGETHER\n", 1)
+    return turning.replace("{\n", "{ START_TOGETHER\n", 1)
 
 
 @contextmanager
