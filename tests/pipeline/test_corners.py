@@ -46,6 +46,22 @@ return y""",
         "for t in loop(1, x.shape[0]):\n    y[t] = y[t - 1] + x[t, 0]",
         lambda: [ones(50, 100)] * 2,
     ),
+    "a scan at each step": (
+        "for t in loop(x.shape[0]):\n    y[:] = cumsum(x[t], 0)",
+        lambda: [ones(6, 4000), ones(4000)],
+    ),
+    "terms that are rounded": (
+        "return sum(cast(x, DT_BF16), -1), cumsum(cast(x, DT_BF16), -1)",
+        lambda: [np.tile(np.float32([1.003, -1]), (2, 50))],
+    ),
+    "a deep product into a plane": (
+        "z[:, :, 0] = x @ y",
+        lambda: [ones(64, 20000), ones(20000, 64), ones(2, 64, 64).transpose(1, 2, 0)],
+    ),
+    "a sum of which nothing is used": (
+        "return sum(gather(x, 1, y), 1)[:0]",
+        lambda: [ones(5, 4), ones(5, 4, dtype=np.int64)],
+    ),
     "no rows to add to no row": (
         "for i in loop(x.shape[0]):\n    y[0] += x[i]",
         lambda: [ones(0, 3_000_000), ones(0, 3_000_000)],

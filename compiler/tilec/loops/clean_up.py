@@ -47,6 +47,7 @@ class _Sharing:
         self._known: ChainMap[Hashable, Load] = ChainMap()
         self._versions: dict[Buffer, int] = {}
         self._clock = itertools.count(1)
+        self._terms = {s.body[-1] for s in walk(body) if isinstance(s, Nest) and s.accumulation}
 
     def block(self, block: Block) -> Block:
         self._known = self._known.new_child()
@@ -61,6 +62,7 @@ class _Sharing:
             self._overwrite(statement)
             yield replace(statement, body=tuple(map_expressions(s, self._forwarded) for s in statement.body))
             return
+        is_term = statement in self._terms or (isinstance(statement, Store) and statement.combine)
         statement = map_expressions(statement, self._expression)
         match statement:
             case Store(buffer, _, value, span) if buffer in self._defined:
@@ -69,7 +71,7 @@ class _Sharing:
                 dtype is buffer.dtype and dtype.kind == "float"
             ):
                 self._overwrite(statement)
-                yield statement if statement.combine else replace(statement, value=exact)  # the store rounds
+                yield statement if is_term else replace(statement, value=exact)  # the store rounds
             case loops.Check(Const(True)):
                 pass
             case loops.If(Const(holds), then, _, otherwise):
@@ -152,6 +154,8 @@ def without_unused(body: Block) -> Block:
     pending = list(walk(body))[::-1]
 
     def is_dead(statement: Statement) -> bool:
+        if isinstance(statement, Nest):
+            return statement.accumulation is not None and is_dead(statement.body[-1])
         if isinstance(statement, Alloc | Store):
             return (
                 statement.buffer in ours and statement.buffer not in needed and not getattr(statement, "witness", None)

@@ -123,6 +123,8 @@ def _calls(nest: AnyNest) -> Iterator[Statement]:
     result, dtype = Load(store.buffer, store.position), nest.accumulation.dtype
     is_direct = store.buffer.dtype is dtype and store.combine in (None, "add")
     is_direct &= store.buffer.address(store.position).slope(columns.variable) == ONE
+    # Threads may sum into copies of the tensor, in which only the last axis is contiguous.
+    is_direct &= bool(store.position) and store.position[-1].slope(columns.variable) == ONE
     is_direct &= _matrix(result, rows, columns, "write") is not None
     sums = result if is_direct else _block_for("block", dtype, (rows, columns))
     adds = is_direct and store.combine is not None

@@ -53,7 +53,7 @@ def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Sta
         or jumps_out_of(steps.body)
     ):
         return steps
-    if not analyse(steps).obstacle:
+    if not analyse(steps).obstacle or _carries_along(rows, prelude):
         return steps
     swapped = replace(rows, body=(replace(steps, body=prelude + rows.body),))
     verdict = analyse(swapped)
@@ -72,3 +72,9 @@ def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Sta
         steps.span, "ordered", f"{rows.variable.name} goes outside {steps.variable.name}, as it is independent"
     )
     return swapped
+
+
+def _carries_along(rows: For, prelude: Block) -> bool:
+    """Whether the rows hand a variable on, as a scan does. Each would get one of its own."""
+    variables = {statement.buffer for statement in prelude if isinstance(statement, loops.Alloc)}
+    return any(access.mode != "read" and access.buffer in variables for access in accesses(rows))
