@@ -31,6 +31,27 @@ CASES = {
         "return argmax(x @ y)",
         lambda: [marked((200, 300), (0, 0), (1, 1)), marked((300, 600), (0, 500), (1, 3))],
     ),
+    "nothing but -inf": ("return argmax(x), argmax(x, 0)", lambda: [ones(701, 300) * -np.inf]),
+    "a sum in fp64": ("return sum(cast(x, DT_FP64))", lambda: [ones(4096) * 2.0**127]),
+    "a fold that never runs": (
+        "at = y[0]\nfor i in loop(x.shape[0]):\n    if at < z.shape[0]:\n        z[at] += x[i]",
+        lambda: [ones(3000), np.array([10**12]), ones(4)],
+    ),
+    "columns gathered by each lane": (
+        """
+for i in loop(48):
+    s = 0.0
+    for j in loop(8):
+        s = s * s % 5 + x[y[i], j, i]
+    z[i] = s""",
+        lambda: [ones(2, 8, 48), np.arange(48) % 2, ones(48)],
+    ),
+    "a row that its neighbour chooses": (
+        """
+for i in loop(x.shape[0]):
+    z[i] = y[i, argmax(x[i] * x[i]) % y.shape[1]] * x[i]""",
+        lambda: [ones(40, 1000), ones(40, 6, 1000), ones(40, 1000)],
+    ),
     "bytes that wrap in a row": ("y += x\nreturn sum(y, -1)", lambda: [bytes_of_200(), bytes_of_200()]),
     "bytes that wrap in a local": (
         """

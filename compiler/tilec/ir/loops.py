@@ -70,6 +70,11 @@ class Convert(Apply):
 
 
 @dataclass(frozen=True, eq=False)
+class Widen(Convert):
+    """Takes an fp32 term to a total in fp64 that the author did not ask for. Terms may be added in fp32 first."""
+
+
+@dataclass(frozen=True, eq=False)
 class Narrow(Apply):
     """Rounds or wraps to a dtype that travels in wider lanes."""
 

@@ -45,7 +45,10 @@ def in_chunks(loop: For, accumulators: dict[Buffer, str], work: Index) -> tuple[
     chunk = counter(f"{name}_chunk", index(chunks))
     start = loop.start + loop.step * minimum(loop.trips, index(length) * chunk)
     stop = minimum(loop.stop, start + loop.step * length)
-    partials = [_Partial(buffer, combine, most, chunk, loop) for buffer, combine in accumulators.items()]
+    witnessed = {s.buffer: s.witness.buffer for s in walk(loop.body) if isinstance(s, Store) and s.witness}
+    # A chunk that has noted no position must lose every tie.
+    combines = {buffer: "minimum" if buffer in witnessed.values() else how for buffer, how in accumulators.items()}
+    partials = [_Partial(buffer, combine, most, chunk, loop) for buffer, combine in combines.items()]
     body = Rewriter(moves={partial.total: partial.relocation for partial in partials}).block(loop.body)
     share = [
         *(statement for partial in partials for statement in partial.opening()),
@@ -58,11 +61,7 @@ def in_chunks(loop: For, accumulators: dict[Buffer, str], work: Index) -> tuple[
         loops.Parallel((chunk,), (index(chunks),), work, tuple(share), span),
     )
     by_total = {partial.total: partial for partial in partials}
-    witnesses = {
-        s.buffer: by_total[s.witness.buffer]
-        for s in walk(loop.body)
-        if isinstance(s, Store) and s.witness and s.buffer in by_total
-    }
+    witnesses = {total: by_total[witness] for total, witness in witnessed.items() if total in by_total}
     totals = (partial for partial in partials if partial not in witnesses.values())
     return count, running, tuple(partial.combining(index(chunks), witnesses.get(partial.total)) for partial in totals)
 

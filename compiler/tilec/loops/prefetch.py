@@ -68,13 +68,12 @@ def _rows_of(statement: Statement) -> _Rows | None:
     if isinstance(statement, For):
         return _Rows(statement.variable, statement.step, statement.body)
     if isinstance(statement, loops.Parallel):
-        for let in (
-            s for s in walk_all(statement.body) if isinstance(s, loops.Let) and isinstance(s.value, loops.IndexValue)
-        ):
-            if isinstance(let.value, loops.IndexValue) and (
-                step := let.value.index.slope(statement.variables[-1])
-            ) not in (0, None):
-                return _Rows(let.symbol, step or ONE, tuple(s for s in walk_all(statement.body) if isinstance(s, For)))
+        inside = list(walk_all(statement.body))
+        for at, let in enumerate(inside):
+            if isinstance(let, loops.Let) and isinstance(let.value, loops.IndexValue):
+                step = let.value.index.slope(statement.variables[-1])
+                if step is not None and step != ZERO:
+                    return _Rows(let.symbol, step, tuple(inside[at + 1 :]))
     return None
 
 

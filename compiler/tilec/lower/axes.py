@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilec.ir import loops
-from tilec.ir.dtypes import INT32, INT64
+from tilec.ir.dtypes import FP32, FP64, INT32, INT64, DType
 from tilec.ir.index import ONE, ZERO, Index, at_most, ceiling, counter, index, minimum, product
 from tilec.ir.loop_walks import Rewriter, map_blocks
 from tilec.ir.loops import AnyNest, Block, Const, For, IndexValue, Load, Statement, Store, Witness, change_lane
@@ -47,7 +47,7 @@ def opened(nest: AnyNest) -> Block:
     shape, at = tuple(axis.size for axis in kept), tuple(axis.variable - axis.start for axis in kept)
     outcome = total = Buffer(f"running_{store.buffer.name}", rule.dtype, shape)
     starts = [Store(total, at, Const(rule.start, rule.dtype), span)]
-    fold = Store(total, at, change_lane(store.value, rule.dtype), span, rule.combine, fused=rule.fused)
+    fold = Store(total, at, _as_a_term(store.value, rule.dtype), span, rule.combine, fused=rule.fused)
     if rule.stores == "position":
         witness = _witness(nest, store.buffer.name, shape)
         outcome, fold = witness.buffer, replace(fold, witness=witness)
@@ -60,6 +60,12 @@ def opened(nest: AnyNest) -> Block:
         *with_axes(replace(plain, body=(*prelude, replace(fold, running=is_scan), *[final] * is_scan)), [*nest.axes]),
         *(() if is_scan else with_axes(replace(plain, body=(final,)), kept)),
     )
+
+
+def _as_a_term(value: loops.Expression, dtype: DType) -> loops.Expression:
+    if (value.dtype, dtype) == (FP32, FP64):
+        return loops.Widen("from_f32", (value,), FP64, FP64)
+    return change_lane(value, dtype)
 
 
 def _witness(nest: AnyNest, name: str, shape: tuple[Index, ...]) -> Witness:

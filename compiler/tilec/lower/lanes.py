@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from tilec.analysis.bounds import is_in_bounds
 from tilec.analysis.dependence import analyse, jumps_out_of
 from tilec.analysis.variation import Variation
 from tilec.ir import loops
-from tilec.ir.index import ONE
-from tilec.ir.loop_walks import places_of, walk
+from tilec.ir.index import ONE, at_most
+from tilec.ir.loop_walks import blocks_of, places_of, walk
 from tilec.ir.loops import Expression, For, Store
 from tilec.lower.masks import masked
 from tilec.lower.turns import turned
@@ -44,7 +46,19 @@ def in_step(loop: For) -> InStep | Refusal:
     for statement in walk(ready.body):
         if refusal := _refusal(statement, variation):
             return refusal
-    return InStep(ready, masking.tests, variation, masking.loop is not loop, masking.writes_back)
+    # The lanes' totals are stored after the loop, even if their fold has never run.
+    idle = [store for store in _stores_that_may_not_run(ready.body) if store.position and variation.is_reduction(store)]
+    if unsafe := [store.buffer.name for store in idle if not is_in_bounds(store.buffer, store.position)]:
+        return Refusal(f"its update of `{unsafe[0]}` may not run", "sum into a variable, and store that after the loop")
+    return InStep(ready, masking.tests, variation, masking.loop is not loop, masking.writes_back or bool(idle))
+
+
+def _stores_that_may_not_run(block: loops.Block) -> Iterator[Store]:
+    for statement in block:
+        if isinstance(statement, For) and at_most(1, statement.trips) and not jumps_out_of(statement.body):
+            yield from _stores_that_may_not_run(statement.body)
+        else:
+            yield from (s for inner in blocks_of(statement) for s in walk(inner) if isinstance(s, Store))
 
 
 def _refusal(statement: loops.Statement, variation: Variation) -> Refusal | None:

@@ -17,7 +17,7 @@ from tilec.ir import loops
 from tilec.ir.dtypes import FP32, FP64
 from tilec.ir.index import ONE, at_most
 from tilec.ir.loop_walks import buffers_declared, map_blocks, symbols_defined
-from tilec.ir.loops import Block, Const, Convert, For, Load, Statement, Store, change_lane
+from tilec.ir.loops import Block, Const, For, Load, Statement, Store, change_lane
 from tilec.ir.memory import Buffer
 from tilec.lower.axes import strip_mine
 
@@ -46,9 +46,8 @@ def _cut(loop: Statement, lanes: int) -> Block:
 
 def widened_term(store: Store) -> loops.Expression | None:
     """The fp32 term that a store adds to a total of the compiler's own in fp64."""
-    is_total = store.combine == "add" and store.buffer.role == "temporary" and not store.running
-    widens = isinstance(store.value, Convert) and (store.value.operands[0].dtype, store.value.dtype) == (FP32, FP64)
-    return store.value.operands[0] if is_total and widens and isinstance(store.value, Convert) else None
+    is_total = store.combine == "add" and not store.running
+    return store.value.operands[0] if is_total and isinstance(store.value, loops.Widen) else None
 
 
 def _wide_sums(loop: For) -> list[_Sum]:

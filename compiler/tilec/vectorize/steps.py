@@ -102,7 +102,7 @@ class _Vector:
             case loops.Let():
                 value = self.of(statement.value)
                 yield from loops.defined(self._declare(statement.symbol), value, span)
-            case loops.Prefetch(buffer, position):
+            case loops.Prefetch(buffer, position) if self._variation.stride(buffer, position) is not None:
                 spread = self._spread(buffer, position)
                 yield replace(statement, position=self._at(position), lanes=None if spread.stride == ONE else spread)
             case loops.Check():
