@@ -1,4 +1,4 @@
-from stages import MATRIX, after, bundled, found, with_lanes
+from stages import INDICES, MATRIX, after, bundled, found, with_lanes
 from tilec.ir import loops
 
 
@@ -14,3 +14,9 @@ def test_each_piece_of_a_row_fetches_what_it_touches():
 def test_a_masked_tail_fetches_ahead_too():
     function = after("vectorize", bundled("softmax"), MATRIX)
     assert {name for tail in found(loops.If, function) for name in prefetched_in(tail)} == {"x", "y"}
+
+
+def test_rows_that_indices_choose_are_fetched_ahead():
+    function = after("prefetch", "return index_select(x, 0, y)", MATRIX, INDICES)
+    (hint,) = (hint for hint in found(loops.Prefetch, function) if hint.buffer.name == "x")
+    assert "position_ahead" in str(hint.position[0])

@@ -56,7 +56,7 @@ def test_contiguous_axes_are_walked_as_one():
 
 def test_a_transpose_is_cut_into_tiles_and_needs_no_temporary():
     function = after("fuse", "return transpose(x, 0, 1) + 1", MATRIX)
-    assert [loop.step for loop in found(loops.For, function)] == [64, 64, 1, 1]
+    assert [loop.step for loop in found(loops.For, function)] == [256, 64, 1, 1]
     assert temporaries(function) == []
 
 

@@ -16,6 +16,7 @@ from tilec.ir.loop_walks import is_innermost, map_blocks, symbols_defined
 from tilec.ir.loop_walks import walk as walk_all
 from tilec.ir.loops import Block, For, Prefetch, Statement
 from tilec.ir.memory import Buffer
+from tilec.loops.look_ahead import with_chosen_rows_ahead
 
 _PAGE, _TWO_LINES = 4096, 128
 _WIDEST_NARROW_TILE = 256
@@ -38,7 +39,8 @@ def prefetch(function: loops.Function, context: Context) -> loops.Function:
     # Only these outlive a tile, and so may have left the cache.
     far = {access.buffer for s in function.body for access in accesses(s) if access.buffer.is_argument}
     far |= {statement.buffer for statement in function.body if isinstance(statement, loops.Alloc | loops.Alias)}
-    return replace(function, body=_with_hints(function.body, None, far))
+    hinted = replace(function, body=_with_hints(function.body, None, far))
+    return replace(hinted, body=with_chosen_rows_ahead(hinted))
 
 
 def _with_hints(block: Block, rows: _Rows | None, far: set[Buffer]) -> Block:

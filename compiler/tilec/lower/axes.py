@@ -7,7 +7,7 @@ from dataclasses import replace
 from tilec.ir import loops
 from tilec.ir.dtypes import FP32, FP64, INT32, INT64, DType
 from tilec.ir.index import ONE, ZERO, Index, at_most, ceiling, counter, index, minimum, product
-from tilec.ir.loop_walks import Rewriter, map_blocks
+from tilec.ir.loop_walks import Rewriter, last_store, map_blocks
 from tilec.ir.loops import AnyNest, Block, Const, For, IndexValue, Load, Statement, Store, Witness, change_lane
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Nest, Walk
@@ -45,7 +45,7 @@ def opened(nest: AnyNest) -> Block:
     assert rule is not None and isinstance(store, Store)
     plain, kept = Nest(nest.axes, nest.body, span), [axis for axis in nest.axes if axis.kind == "parallel"]
     shape, at = tuple(axis.size for axis in kept), tuple(axis.variable - axis.start for axis in kept)
-    outcome = total = Buffer(f"running_{store.buffer.name}", rule.dtype, shape)
+    outcome = total = Buffer(f"running_{store.buffer.name}", _dtype_of_totals(nest) if kept else rule.dtype, shape)
     starts = [Store(total, at, Const(rule.start, rule.dtype), span)]
     fold = Store(total, at, _as_a_term(store.value, rule.dtype), span, rule.combine, fused=rule.fused)
     if rule.stores == "position":
@@ -60,6 +60,15 @@ def opened(nest: AnyNest) -> Block:
         *with_axes(replace(plain, body=(*prelude, replace(fold, running=is_scan), *[final] * is_scan)), [*nest.axes]),
         *(() if is_scan else with_axes(replace(plain, body=(final,)), kept)),
     )
+
+
+def _dtype_of_totals(nest: AnyNest) -> DType:
+    """An extreme of narrow integers is as narrow, so that more of them fit a vector."""
+    rule, term = nest.accumulation, last_store(nest).value
+    assert rule is not None
+    is_extreme = rule.stores == "total" and rule.combine in ("maximum", "minimum") and rule.dtype is INT32
+    fits = isinstance(term, Load) and term.buffer.dtype.lowest <= rule.start <= term.buffer.dtype.highest
+    return term.buffer.dtype if isinstance(term, Load) and is_extreme and fits else rule.dtype
 
 
 def _as_a_term(value: loops.Expression, dtype: DType) -> loops.Expression:

@@ -98,8 +98,7 @@ class _Turning:
                 first, count = group[0], _count(group)
                 columns = Buffer(f"{buffer.name}_columns", buffer.dtype.lane, (index(count),))
                 self._variation.private.add(columns)
-                exact = maximum(*(touch.exact_length + touch.offset - first.offset for touch in group))
-                turn = Turn(columns, buffer, first.lowest, exact, False, span)
+                turn = Turn(columns, buffer, first.lowest, _span(group), False, span)
                 before += [loops.Alloc(columns, span), *[turn] * any(touch.reads for touch in group)]
                 after += [replace(turn, stores=True)] * any(touch.writes for touch in group)
                 places |= {t.position: (columns, (buffer.address(t.position) - first.first,)) for t in group}
@@ -179,7 +178,9 @@ class _Turning:
         # The columns are as wide as lanes, so they would keep what memory rounds off, or wraps in a fold.
         is_read, is_folded = any(t.reads for t in group), any(t.reads and t.writes for t in group)
         keeps_too_much = is_read if buffer.dtype.rounds else is_folded and buffer.dtype.lane is not buffer.dtype
-        is_apart = has_own_row or (stride is not None and abs(stride.constant or 0) >= most)
+        is_apart = has_own_row or (
+            stride is not None and (abs(stride.constant or 0) >= most or at_most(_span(group), stride))
+        )
         return is_apart and not keeps_too_much and _leaves_no_gaps(group)
 
 
@@ -235,6 +236,10 @@ def _touch(node: Load | Store, around: tuple[For, ...], inner: set[Symbol]) -> _
     reads = not isinstance(node, Store) or node.combine is not None
     exact = sum(((loop.stop - loop.start - 1) * abs(_step(address, loop)) for loop in along), ONE)
     return _Touch(node.buffer, node.position, along, lowest, length, exact, reads, writes)
+
+
+def _span(group: list[_Touch]) -> Index:
+    return maximum(*(touch.exact_length + touch.offset - group[0].offset for touch in group))
 
 
 def _count(group: list[_Touch]) -> int:

@@ -20,7 +20,9 @@ _SHIFTS = {"shl", "shr"}
 def has_narrow_lanes(ready: InStep) -> bool:
     def is_narrow(node: loops.Statement | loops.Expression) -> bool:
         match node:
-            case Store() if node.combine or not (node.position or node.buffer in ready.variation.private):
+            case Store(buffer, (), combine=combine) if combine or buffer not in ready.variation.private:
+                return False
+            case Store() if node.witness or node.running:
                 return False
             case Load(buffer, position) | Store(buffer, position) if position:
                 is_in_order = ready.variation.stride(buffer, position) == 1

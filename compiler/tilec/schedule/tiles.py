@@ -14,7 +14,7 @@ from tilec.ir.loop_walks import Rewriter, expressions_of, is_innermost, map_bloc
 from tilec.ir.loops import Block, For, Statement
 from tilec.lower.axes import strip_mine
 
-_SIDE = 64  # of a tile that is read along one axis and written along the other
+_ALONG, _ACROSS = 256, 64  # the sides of a tile that is read along one axis and written along the other
 _LONG_ENOUGH = 256
 _VECTORS_PER_GOOD_TILE = 4
 
@@ -82,8 +82,9 @@ def _cut_band(loop: For, context: Context) -> Statement:
     free = band[: next((k for k, other in enumerate(band) if not _is_free(other)), len(band)) or 1]
     body, sizes = free[-1].body, {other.variable: other.walk.tile for other in free}
     if crossing and free == band:
-        free = [*(other for other in band[:-1] if other is not crossing), crossing, band[-1]]
-        sizes |= {other.variable: _SIDE for other in free[-2:]}
+        # The lanes then go along most of the tensors, and squares of the others are turned.
+        free = [*(other for other in band[:-1] if other is not crossing), band[-1], crossing]
+        sizes |= {band[-1].variable: _ALONG, crossing.variable: _ACROSS}
     cuts = [size if (size := sizes[other.variable]) and not at_most(other.trips, size) else None for other in free]
     _note(free, cuts, context)
     blocks, within = [], []
@@ -103,7 +104,7 @@ def _cut_band(loop: For, context: Context) -> Statement:
 
 def _crossing(band: list[For]) -> For | None:
     """An outer loop along which some tensor is contiguous, though the innermost one jumps through it."""
-    if len(band) < 2 or not is_innermost(band[-1]) or at_most(band[-1].trips, _SIDE // 2):
+    if len(band) < 2 or not is_innermost(band[-1]) or at_most(band[-1].trips, _ACROSS // 2):
         return None
     outer = {loop.variable: loop for loop in band[:-1]}
     for stream in streams_of(band[-1].body, [loop.variable for loop in band]):
