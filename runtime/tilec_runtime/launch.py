@@ -67,7 +67,11 @@ class Entry:
             _load_shared(name, target)
         # The library is unmapped with this object.
         self._library = toolchain.load(
-            source + _entry_source(function, passing), _DECLARATIONS, target, sanitize=sanitizers.are_on()
+            source + _entry_source(function, passing),
+            _DECLARATIONS,
+            target,
+            sanitize=sanitizers.are_on(),
+            optional_flags=target.kernel_flags,
         )
         types = ", ".join(["const tc_plan *", *(way for way in passing if way != PLANNED)])
         self.call: Callable[..., int] = _ffi().cast(f"int (*)({types})", self._library.tc_entry)

@@ -19,6 +19,7 @@ INSTRUCTION_OF_FLAG = {
     "-mavxvnni": "{vex} vpdpbusd %ymm0, %ymm0, %ymm0",
     "-march=armv8.2-a+dotprod": "sdot v0.4s, v0.16b, v0.16b",
     "-DTC_FAST_BF16": "vdpbf16ps %zmm0, %zmm0, %zmm0",
+    "-DTC_CONVERTS_BF16": "vcvtneps2bf16 %zmm0, %ymm0",
 }
 
 
@@ -40,6 +41,11 @@ class Target:
         # Intel's bf16 dot product is slower than two fp32 multiply-adds.
         pays = library != "matmul_bf16" or cpu.vendor() == "AuthenticAMD"
         return (flag,) if feature in cpu.features() and pays else ()
+
+    @property
+    def kernel_flags(self) -> tuple[str, ...]:
+        """What lets a kernel that stays on this CPU round to bf16 with its own instruction."""
+        return ("-DTC_CONVERTS_BF16",) if self.name == "avx512" and "avx512_bf16" in cpu.features() else ()
 
     @property
     def macro(self) -> str:

@@ -5,7 +5,7 @@ import textwrap
 import numpy as np
 import pytest
 
-from kernels import INTERPRET, kernel
+from kernels import INTERPRET, assert_same, kernel
 from stages import ones
 
 pytestmark = pytest.mark.one_target
@@ -107,3 +107,13 @@ def test_agrees_with_the_interpreter(body, arguments, target):
 
     for actual, wanted in zip(outcome({"target": target.name}), outcome(INTERPRET), strict=True):
         np.testing.assert_array_equal(actual, wanted)
+
+
+def test_every_bf16_is_rounded_to_the_same_bits(target):
+    upper = np.arange(1 << 16, dtype=np.uint32)[None] << 16
+    x = (upper | np.uint32([0, 1, 0x7FFF, 0x8000, 0x8001])[:, None]).view(np.float32)
+    source = "@jit\ndef k(x):\n    return cast(x, DT_BF16)"
+    vector, scalar = (kernel(source, {"target": name})(x) for name in (target.name, "scalar"))
+    np.testing.assert_array_equal(vector.view(np.uint16), scalar.view(np.uint16))
+    with np.errstate(invalid="ignore"):
+        assert_same(vector, x.astype(vector.dtype))

@@ -19,6 +19,22 @@
 
 TC_ENCODED_MEMORY(bf16, uint16_t, vf32, u16, uint16_t, vf32_from_bits(vi32_shl(a, vi32_splat(16))),
                   vi32_shr(vf32_round_upper_bits(a), vi32_splat(16)))
+
+#ifdef TC_CONVERTS_BF16
+/* The instruction gives the same bits, except that it flushes subnormals. */
+TC_OP void tc_store_converted_bf16(uint16_t *p, vf32 a) {
+    const vi32 bits = vf32_to_bits(a);
+    const vbool tiny = _mm512_testn_epi32_mask(bits, vi32_splat(0x7f800000));
+    __m256i converted;
+    if (__builtin_expect(_mm512_mask_test_epi32_mask(tiny, bits, vi32_splat(0x7fffff)) != 0, 0))
+        converted = _mm512_cvtepi32_epi16(tc_encode_bf16(a));
+    else
+        __asm__("vcvtneps2bf16 %1, %0" : "=v"(converted) : "v"(a));
+    _mm256_storeu_si256((void *)p, converted);
+}
+#define vstore_bf16 tc_store_converted_bf16
+#endif
+
 TC_ENCODED_MEMORY(u32, uint32_t, vi64, i32, int32_t, vi64_wrap_u32(vi64_from_i32(a)), vi32_from_i64(a))
 TC_ENCODED_MEMORY(bool, uint8_t, vbool, u8, uint8_t, vbool_from_i32(a), vi32_from_bool(a))
 
