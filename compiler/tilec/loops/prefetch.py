@@ -59,7 +59,9 @@ def _with_hints(block: Block, rows: _Rows | None, far: set[Buffer]) -> Block:
         if isinstance(statement, For) and statement in hints:
             return replace(statement, body=hints[statement] + statement.body)
         if isinstance(statement, For) and statement.walk.vectors:
-            return _down_the_columns(statement, statement, {rows.variable} if rows else set(), far)
+            earlier = (s for s in block[: block.index(statement)] if rows and isinstance(s, For))
+            cached = {access.buffer for loop in earlier for access in accesses(loop)}
+            return _down_the_columns(statement, statement, {rows.variable} if rows else set(), far - cached)
         around = _rows_of(statement) or (rows if isinstance(statement, loops.If) else None)
         return map_blocks(statement, lambda inner: _with_hints(inner, around, far))
 
