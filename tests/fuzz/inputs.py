@@ -98,6 +98,8 @@ def _values(shape, name, rng):
     dtype = DTYPES[name.lower()]
     if dtype.kind == "bool":
         return rng.random(shape) < 0.5
+    if rng.random() < 0.03:  # nothing beats the start of a maximum or a minimum
+        return np.full(shape, rng.choice([dtype.lowest, dtype.highest]), dtype.numpy)
     if dtype.kind == "int" and rng.random() < 0.4:
         return rng.integers(dtype.lowest, dtype.highest, shape, dtype.numpy, endpoint=True)
     values = rng.integers(max(-4, dtype.lowest), 6, shape).astype(dtype.numpy)

@@ -332,6 +332,7 @@ def counter(name: str, stop: Index, start: Index = ZERO) -> Symbol:
     return Symbol(name, start, stop - 1, typical=start)
 
 
+@_remembered
 def ceiling(value: Index) -> int | None:
     """The least constant from 1 to 2^20 that is proven to bound the value, if there is one."""
     if not at_most(value, 1 << 20):
