@@ -39,3 +39,16 @@ def test_small_integers_get_narrow_lanes(dtype, narrow):
     body = f"return cast(minimum(cast(x, {dtype}) + cast(y, {dtype}), 255), DT_UINT8)"
     (loop,) = found(loops.For, after("schedule", body, *[ones(5000, dtype=np.uint8)] * 2))
     assert (loop.walk.narrow, loop.walk.vectors > 0) == (narrow, not narrow)
+
+
+def test_a_promised_loop_never_stores_an_element_that_it_may_not_have_touched():
+    body = """
+for p in loop(x.shape[0], parallel=True):
+    for i in loop(x.shape[1]):
+        v = 0.0
+        if x[p, i] > 0:
+            v = y[i, p + 1]
+        y[i, p] = v + 1
+"""
+    function = after("vectorize", body, ones(64, 5000), ones(5000, 65))
+    assert not [turn for turn in found(loops.Turn, function) if turn.stores]

@@ -50,7 +50,10 @@ def in_step(loop: For) -> InStep | Refusal:
     idle = [store for store in _stores_that_may_not_run(ready.body) if store.position and variation.is_reduction(store)]
     if unsafe := [store.buffer.name for store in idle if not is_in_bounds(store.buffer, store.position)]:
         return Refusal(f"its update of `{unsafe[0]}` may not run", "sum into a variable, and store that after the loop")
-    return InStep(ready, masking.tests, variation, masking.loop is not loop, masking.writes_back or bool(idle))
+    is_masked = masking.loop is not loop
+    # A turn stores the columns that were only read too, and under a mask the program may never have touched those.
+    turns_back = is_masked and any(isinstance(s, loops.Turn) and s.stores for s in walk(ready.body))
+    return InStep(ready, masking.tests, variation, is_masked, masking.writes_back or bool(idle) or turns_back)
 
 
 def _stores_that_may_not_run(block: loops.Block) -> Iterator[Store]:

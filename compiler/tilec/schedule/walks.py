@@ -96,7 +96,9 @@ class _Chooser:
         if isinstance(ready, Refusal):
             return ready
         if promised and ready.writes_back:  # the element may be another thread's to write
-            return Refusal("it writes under a branch, in a loop with parallel=True", "choose with where()")
+            return Refusal(
+                "it would write what a branch leaves alone, in a loop with parallel=True", "choose with where()"
+            )
         return dependence(unrolled, Variation(loop.variable, unrolled.body)) or ready
 
     def _with_lanes(self, loop: For, ready: InStep, serial_cost: float) -> Iterator[_Plan]:
@@ -143,7 +145,9 @@ class _Chooser:
             isinstance(s, loops.Alloc | Store | For) and not (isinstance(s, loops.Alloc) and s.buffer.rank)
             for s in inside
         )
-        if not is_simple or any(other.walk.copies > 1 or loop.variable in other.trips.symbols for other in inner):
+        if not is_simple or any(other.walk.narrow for other in inner):  # the copies' iterations might overlap
+            return
+        if any(other.walk.copies > 1 or loop.variable in other.trips.symbols for other in inner):
             return
         saved = _shared_share(loop) * (1 - 1 / _COPIES)
         if cost_of(inside) > _COSTLIEST_COPY or not (saved or self._context.dice) or jumps_out_of(loop.body):
