@@ -21,6 +21,7 @@ _SHORTEST_BLOCK = 96
 _WIDEST_BLOCK = 4 * PANEL
 _FEW_ROWS = 4
 _TASKS_WANTED = 8
+_MANY_REGISTERS = 32
 _SMALL, _THIN = 32, 16
 _SHORT = 128
 _DEEPEST_STRETCH = 1024
@@ -57,7 +58,7 @@ def in_blocks(nest: AnyNest, context: Context, *, in_loop: bool) -> list[Stateme
         height, width = rows.size, columns.size
         stretch = None if batch or nest.product.packed else index(_DEEPEST_STRETCH)
     else:
-        height, width = _block_sizes(nest, lets)
+        height, width = _block_sizes(nest, lets, context)
     rows, columns = (
         replace(axis, grain=None if at_most(axis.extent, size) or size == axis.size else size)
         for axis, size in ((rows, height), (columns, width))
@@ -74,7 +75,7 @@ def in_blocks(nest: AnyNest, context: Context, *, in_loop: bool) -> list[Stateme
     return [*lets, replace(nest, axes=axes, product=replace(nest.product, in_routine=True, in_bands=_is_shallow(nest)))]
 
 
-def _block_sizes(nest: AnyNest, lets: list[Statement]) -> tuple[Index, Index]:
+def _block_sizes(nest: AnyNest, lets: list[Statement], context: Context) -> tuple[Index, Index]:
     assert nest.product is not None
     (rows, columns, _), (_, right), span = nest.axes[-3:], factors_of(nest), nest.span
     panels = _named("panels", ceildiv(columns.stop, PANEL), None, span, lets)
@@ -86,7 +87,9 @@ def _block_sizes(nest: AnyNest, lets: list[Statement]) -> tuple[Index, Index]:
         if _is_shallow(nest)
         else _named("block_rows", ceildiv(rows.stop, row_blocks), tallest, span, lets)
     )
-    widest, tasks = _WIDEST_BLOCK, _TASKS_WANTED
+    # Narrow blocks leave more room in the cache, but each packs the left operand again, which costs on few registers.
+    packs_cheaply = nest.product.factors.kind == "float" and context.target.registers >= _MANY_REGISTERS
+    widest, tasks = _WIDEST_BLOCK, _TASKS_WANTED * (2 if packs_cheaply else 1)
     if not nest.product.packed and right.in_memory is None:
         widest = PANEL  # what is computed for a block should stay in the cache
     elif at_most(rows.size, _FEW_ROWS) and not right.is_transposed:

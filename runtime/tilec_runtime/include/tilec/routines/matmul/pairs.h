@@ -46,11 +46,19 @@ TC_OP vf32 paired(vf32 first, vf32 second) {
     return vf32_from_bits(vi32_or(lower, vf32_to_bits(second)));
 }
 
-/* Each strip is contiguous, and whole. A few rows at a time are widened, and then paired. */
+/* Each strip is contiguous, and whole. Rows that cannot be paired where they lie are widened first, a few at a time. */
 static void pack_right_bf16(int64_t depth, int64_t columns, tc_matrix b, float *packed) {
     const Strips_bf16 strips = {packed, TILE_COLUMNS, round_up(depth, GROUP) / GROUP * TILE_COLUMNS};
     _Alignas(TC_CACHE_LINE) float staged[STAGED_ROWS][BLOCK_COLUMNS];
-    for (int64_t k = 0; k < depth; k += STAGED_ROWS) {
+    int64_t k = 0;
+    if (b.format == TC_BF16 && b.column_stride == 1 && columns % TILE_COLUMNS == 0)
+        for (; k + GROUP <= depth; k += GROUP)
+            for (int64_t j = 0; j < columns; j += TC_LANES) {
+                const uint16_t *first = (uint16_t *)element_at(b, TC_BF16, k, j), *second = first + b.row_stride;
+                tc_prefetch(first + STEPS_AHEAD * b.row_stride), tc_prefetch(second + STEPS_AHEAD * b.row_stride);
+                vstore_f32(column_of_bf16(strips, j) + k / GROUP * TILE_COLUMNS, paired(vload_bf16(first), vload_bf16(second)));
+            }
+    for (; k < depth; k += STAGED_ROWS) {
         int64_t rows = tc_min(STAGED_ROWS, depth - k);
         widen_bf16(rows, columns, from_corner(b, k, 0), staged[0], BLOCK_COLUMNS);
         for (int64_t j = 0; j < round_up(columns, TILE_COLUMNS); j += TC_LANES)
