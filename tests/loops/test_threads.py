@@ -43,3 +43,8 @@ def test_with_one_chunk_the_threads_go_inside_the_loop(body):
     function = after("parallelize", body, MATRIX, MATRIX.copy(), MATRIX.copy())
     (choice,) = (statement for statement in function.body if isinstance(statement, loops.If) and statement.otherwise)
     assert found(loops.Parallel, loops.Forever(choice.otherwise, choice.span))
+
+
+def test_neighbouring_tasks_share_the_larger_block():
+    distances = after("parallelize", "return sum(abs(x[:, None] - y[None]), -1)", MATRIX, MATRIX)
+    assert grids(distances) == [["row_block", "plane"]]

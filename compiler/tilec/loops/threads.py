@@ -30,6 +30,7 @@ from tilec.ir.loops import Block, For, IndexValue, Let, Statement
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Walk
 from tilec.loops.chunks import in_chunks
+from tilec.loops.grids import in_order_of_reuse
 from tilec.lower.axes import strip_mine
 
 _WORTH_THREADS = 100_000
@@ -78,8 +79,9 @@ class _Threading:
             self._note(loop, f"not over {name}: {obstacle}", "accumulate in fp32, and cast at the end")
         elif not verdict.accumulators:
             variables, counts, body = _collapse(loop, set(symbols_defined([loop])), self.aliased)
-            self._note(loop, f"over {' x '.join(variable.name.removesuffix('_task') for variable in variables)}")
-            return (loops.Parallel(variables, counts, work, body, loop.span),)
+            grid = in_order_of_reuse(loops.Parallel(variables, counts, work, body, loop.span))
+            self._note(loop, f"over {' x '.join(variable.name.removesuffix('_task') for variable in grid.variables)}")
+            return (grid,)
         elif self.may_chunk:
             names = ", ".join(f"`{buffer.name}`" for buffer in verdict.accumulators)
             self._note(loop, f"over chunks of {name}, each with its own {names}")
