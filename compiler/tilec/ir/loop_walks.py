@@ -122,6 +122,12 @@ def buffers_used(statement: Statement) -> Iterator[Buffer]:
             yield from (statement.source, statement.result)
 
 
+def needs_an_address(buffer: Buffer, block: Block) -> bool:
+    """Whether a routine, a collective or an alias takes it whole, and not an element at a time."""
+    whole = (s for s in walk(block) if isinstance(s, loops.Call | loops.Collective | loops.Alias))
+    return any(buffer in buffers_used(s) or (isinstance(s, loops.Alias) and s.buffer is buffer) for s in whole)
+
+
 def indices_used(statement: Statement) -> Iterator[Index]:
     """What the statement's C mentions: addresses rather than positions."""
     for node in (statement, *nodes(expressions_of(statement))):

@@ -16,7 +16,7 @@ from tilec.analysis.dependence import Access, accesses
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import Shape
-from tilec.ir.loop_walks import Relocation, Rewriter, buffers_used, map_blocks, symbols_defined, walk
+from tilec.ir.loop_walks import Relocation, Rewriter, map_blocks, needs_an_address, symbols_defined
 from tilec.ir.loops import Block, For, Load, Statement, Store
 from tilec.ir.memory import Buffer
 
@@ -55,13 +55,8 @@ def _rewritten_elements(loop: For) -> Iterator[tuple[Buffer, Shape]]:
         at = touches[buffer][0].first
         is_the_only_one = all(access.first == access.last == at for access in touches[buffer])
         is_fixed = all(inner.isdisjoint(position.symbols) for position in at)
-        if is_the_only_one and is_fixed and is_in_bounds(buffer, at) and not _needs_an_address(buffer, loop):
+        if is_the_only_one and is_fixed and is_in_bounds(buffer, at) and not needs_an_address(buffer, loop.body):
             yield buffer, at
-
-
-def _needs_an_address(buffer: Buffer, loop: For) -> bool:
-    whole = (s for s in walk(loop.body) if isinstance(s, loops.Call | loops.Collective | loops.Alias))
-    return any(buffer in buffers_used(statement) for statement in whole)
 
 
 def _into(variable: Buffer) -> Relocation:

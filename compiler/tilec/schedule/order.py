@@ -12,7 +12,7 @@ from tilec.analysis.locality import in_memory_order, streams_of
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import Compound, Shape, index
-from tilec.ir.loop_walks import Relocation, Rewriter, buffers_used, last_store, walk
+from tilec.ir.loop_walks import Relocation, Rewriter, last_store, needs_an_address, walk
 from tilec.ir.loops import AnyNest, Block, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Nest
@@ -92,8 +92,7 @@ def _natural_order(nest: loops.Statement, store: Store) -> list[int]:
 
 def _is_plainly_used(buffer: Buffer, body: Block) -> bool:
     """Routines, collectives and reshapes rely on rows lying one after the other."""
-    whole = (s for s in walk(body) if isinstance(s, loops.Call | loops.Collective | loops.Alias))
-    if any(buffer in buffers_used(s) or buffer is getattr(s, "buffer", None) for s in whole):
+    if needs_an_address(buffer, body):
         return False
     positions = (
         at for s in walk(body) if isinstance(s, Nest) for a in accesses(s) if a.buffer is buffer for at in a.first
