@@ -4,10 +4,16 @@ Type checkers and editors cannot work out `__all__`. Without one they follow the
 the forms that hand a name on.
 """
 
+from tilec.ops import reductions
+from tilec.ops.bitcasts import bitcast as bitcast
+from tilec.ops.einsum import einsum as einsum
+from tilec.ops.random import rand as rand, randn as randn
+from tilec.ops.windows import chunk as chunk, flip as flip, pad as pad, roll as roll, split as split, unfold as unfold
 from typing import TYPE_CHECKING
 
 from tilec.frontend.loops import is_loop_begin as is_loop_begin, is_loop_end as is_loop_end, loop as loop
-from tilec.frontend.names import NAMES
+from tilec.frontend.library import WRITTEN
+from tilec.frontend.names import STARRED
 from tilec.frontend.objects import Axis, Scalar as Scalar, Tensor as Tensor
 from tilec.ir import dtypes
 from tilec.ops.collectives import (
@@ -19,22 +25,29 @@ from tilec.ops.elementwise.choices import *
 from tilec.ops.elementwise.maths import *
 from tilec.ops.indexing import (
     argsort as argsort, gather as gather, index_add_ as index_add_, index_select as index_select, scatter_ as scatter_,
-    topk as topk,
+    sort as sort, topk as topk,
 )  # fmt: skip
 from tilec.ops.layout import (
-    concat as concat, expand as expand, permute as permute, reshape as reshape, squeeze as squeeze,
-    transpose as transpose, tril as tril, triu as triu, unsqueeze as unsqueeze,
+    concat as concat, expand as expand, flatten as flatten, permute as permute, reshape as reshape, squeeze as squeeze,
+    stack as stack, transpose as transpose, tril as tril, triu as triu, unflatten as unflatten, unsqueeze as unsqueeze,
 )  # fmt: skip
 from tilec.ops.matrix import matmul as matmul
 from tilec.ops.reductions import (
-    amax as amax, amin as amin, argmax as argmax, argmin as argmin, cumsum as cumsum, mean as mean, prod as prod,
-    sum as sum,
+    amax as amax, amin as amin, argmax as argmax, argmin as argmin, cummax as cummax, cummin as cummin,
+    cumprod as cumprod, cumsum as cumsum, mean as mean, prod as prod, sum as sum,
 )  # fmt: skip
 from tilec.ops.tiles import (
-    arange as arange, assemble as assemble, fillpad as fillpad, full as full, ones as ones,
+    arange as arange, assemble as assemble, fillpad as fillpad, full as full, full_like as full_like, ones as ones,
+    ones_like as ones_like, zeros_like as zeros_like,
     set_cube_tile_shapes as set_cube_tile_shapes, set_tile_shapes as set_tile_shapes,
     set_vec_tile_shapes as set_vec_tile_shapes, tensor as tensor, view as view, zeros as zeros,
 )  # fmt: skip
+
+any, all = reductions.any_, reductions.all_
+softmax, log_softmax, gelu, silu = map(WRITTEN.__getitem__, ["softmax", "log_softmax", "gelu", "silu"])
+conv1d, conv2d, max_pool2d, avg_pool2d = map(WRITTEN.__getitem__, ["conv1d", "conv2d", "max_pool2d", "avg_pool2d"])
+var, std, logsumexp, searchsorted = map(WRITTEN.__getitem__, ["var", "std", "logsumexp", "searchsorted"])
+layer_norm, rms_norm = WRITTEN["layer_norm"], WRITTEN["rms_norm"]
 
 STATIC, DYNAMIC = Axis.STATIC, Axis.DYNAMIC
 DT_FP64, DT_FP32, DT_FP16, DT_BF16 = dtypes.FP64, dtypes.FP32, dtypes.FP16, dtypes.BF16
@@ -42,4 +55,4 @@ DT_INT8, DT_INT16, DT_INT32, DT_INT64 = dtypes.INT8, dtypes.INT16, dtypes.INT32,
 DT_UINT8, DT_UINT16, DT_UINT32, DT_BOOL = dtypes.UINT8, dtypes.UINT16, dtypes.UINT32, dtypes.BOOL
 
 if not TYPE_CHECKING:
-    __all__ = sorted(NAMES)
+    __all__ = list(STARRED)

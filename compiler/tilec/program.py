@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilec.frontend.modules import bundled_files
 import os
 from dataclasses import dataclass
 from functools import partial
@@ -81,7 +82,7 @@ def load(program: str | os.PathLike[str]) -> Program:
     """Reads a `.tile` file, or the bundled program of that name."""
     path = Path(program)
     is_name = isinstance(program, str) and program.isidentifier()
-    bundled = {file.stem: file for file in bundled_directory().rglob("*.tile")} if is_name else {}
+    bundled = bundled_files() if is_name else {}
     try:
         if str(program) in bundled and not path.is_file():
             path = bundled[str(program)]
@@ -95,16 +96,10 @@ def load(program: str | os.PathLike[str]) -> Program:
 
 
 def loads(text: str) -> Program:
-    """Reads a program from its text. It cannot import other files."""
+    """Reads a program from its text. It can import bundled programs, but no other files."""
     if not isinstance(text, str):
         raise ArgumentError(f"loads() takes a program's text, not a value of type {type(text).__name__}")
     return Program(read_source("<string>", text), None)
-
-
-def bundled_directory() -> Path:
-    """A wheel has the programs inside the package, and a checkout has them at its root."""
-    package = Path(__file__).absolute().parent
-    return package / "programs" if (package / "programs").is_dir() else package.parents[1] / "programs"
 
 
 def kernels_of(program: Program) -> dict[str, Kernel]:

@@ -186,7 +186,7 @@ def _report(failure: Any) -> int:
 
 
 def _print(message: Any) -> int:
-    print(_text(message), file=sys.stdout)
+    print(_text(message), end="", file=sys.stdout)
     return 0
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from tilec.frontend.names import STARRED
+from tilec.ops.operands import as_number
 import ast
 import inspect
 import math
@@ -44,7 +47,8 @@ def jit(function: Any = None) -> Any:
 
 def _on_constants(function: Callable[..., Any], otherwise: Callable[..., Any] | None = None) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if otherwise and not keywords and len(arguments) == 1 and is_run_time(arguments[0]):
+        arity = 2 if function is math.atan2 else 1
+        if otherwise and not keywords and len(arguments) == arity and any(map(is_run_time, arguments)):
             return call_builtin(otherwise, *arguments)
         constant([arguments, keywords], f"the argument of {function.__name__}()")
         listed = [elements(argument) if isinstance(argument, range) else argument for argument in arguments]
@@ -57,7 +61,7 @@ def _on_constants(function: Callable[..., Any], otherwise: Callable[..., Any] | 
 
 def _converter(dtype: DType, first: Callable[[Any], Any] = lambda scalar: scalar) -> Callable[[Any], Any]:
     def convert(scalar: Any) -> Any:
-        if is_tensor(scalar):
+        if is_tensor(scalar := as_number(scalar)):
             raise CompileError(f"expected a number, not {describe(scalar)}", "cast(t, dtype) converts a tensor")
         return choices.cast(first(scalar), dtype)
 
@@ -67,7 +71,7 @@ def _converter(dtype: DType, first: Callable[[Any], Any] = lambda scalar: scalar
 def _extreme(python: Callable[..., Any], op: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         name = python.__name__
-        if any(map(is_tensor, arguments)):
+        if any(is_tensor(argument) and argument.rank for argument in arguments):
             raise CompileError(f"`{name}` takes numbers", f"on tensors use a{name}(t, dim) or {name}imum(a, b)")
         items = elements(arguments[0]) if len(arguments) == 1 else arguments
         return reduce(op, items) if any(map(is_run_time, items)) else _on_constants(python)(items)
@@ -77,7 +81,7 @@ def _extreme(python: Callable[..., Any], op: Callable[[Any, Any], Any]) -> Calla
 
 
 def _len(thing: Any) -> Any:
-    return public_index(thing.shape[0]) if is_tensor(thing) else len(elements(thing))
+    return public_index(thing.shape[0]) if is_tensor(thing) and thing.rank else len(elements(thing))
 
 
 def _range(*bounds: Any) -> Any:
@@ -91,6 +95,13 @@ def _sum(t: Any, *arguments: Any, **keywords: Any) -> Any:
     if is_tensor(t):
         return call_builtin(reductions.sum, t, *arguments, **keywords)
     return call_builtin(lambda start=0: reduce(partial(binary, ast.Add()), elements(t), start), *arguments, **keywords)
+
+
+def _quantifier(op: Callable[..., Any], on_items: Callable[[Any], Any]) -> Callable[..., Any]:
+    def call(t: Any, *arguments: Any, **keywords: Any) -> Any:
+        return call_builtin(op, t, *arguments, **keywords) if is_tensor(t) or arguments or keywords else on_items(elements(t))
+
+    return call
 
 
 def _round(t: Any, digits: Any = None) -> Any:
@@ -125,6 +136,14 @@ def call_builtin(function: Callable[..., Any], /, *arguments: Any, **keywords: A
         raise
 
 
+def in_our_spelling(function: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+    """An op also takes NumPy's names for its parameters."""
+    axes = "dims" if function in (OPS["flip"], OPS["roll"], OPS["permute"]) else "dim"
+    ours = {"axis": axes, "axes": axes, "keepdims": "keepdim"}
+    spelt = {ours.get(name, name): value for name, value in keywords.items()}
+    return spelt if len(spelt) == len(keywords) else keywords
+
+
 def _math_member(name: str) -> Any:
     member = getattr(math, name)
     if not callable(member):
@@ -144,8 +163,8 @@ def _math_member(name: str) -> Any:
 
 PYTHON: dict[str, Any] = {
     "abs": _on_constants(abs, arithmetic.abs),
-    "all": lambda tests: all_of(elements(tests)),
-    "any": lambda tests: any_of(elements(tests)),
+    "all": _quantifier(reductions.all_, all_of),
+    "any": _quantifier(reductions.any_, any_of),
     "bool": lambda thing=False: truth(thing),
     "enumerate": _enumerate,
     "float": _on_constants(float, _converter(FP64)),
@@ -164,6 +183,6 @@ PYTHON: dict[str, Any] = {
     "zip": _zip,
 }
 BUILTINS: dict[str, Any] = {**NAMES, **PYTHON, "jit": jit}
-TILEC = Namespace.of("tilec", BUILTINS)
+TILEC = replace(Namespace.of("tilec", BUILTINS), starred=(*STARRED, *PYTHON, "jit"))
 MATH = Namespace.of("math", {name: _math_member(name) for name in dir(math) if not name.startswith("_")})
 MODULES = {"tilec": TILEC, "pypto": TILEC, "math": MATH}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tilec.frontend.swaps import NotSwappedError, Seating, Swaps
+from tilec.ops.operands import Cell, ReboundError
 import ast
 import contextlib
 import itertools
@@ -70,6 +72,7 @@ class ControlFlow:
         self._builder = evaluator.state.builder
         # What failed attempts have shown of each loop. Without it, each loop around one would double the attempts.
         self._needs_run_time: set[Hashable] = set()
+        self._swapped: dict[Hashable, set[str]] = {}
         self._outgrown: dict[Hashable, dict[str, Form | Ended]] = {}
 
     @property
@@ -242,6 +245,23 @@ class ControlFlow:
         return None
 
     def _stage_loop(self, node: ast.For | ast.While, body: Body, close: Callable[[tile.Block], tile.Statement]) -> None:
+        """A name that the loop rebinds holds a copy, unless the loop writes to it. Then it must be only swapped."""
+        place, roll_back = (self._state.place, node), self._state.checkpoint()
+        if place not in self._swapped:
+            try:
+                return self._stage_carrying(node, body, close, set())
+            except ReboundError:
+                roll_back()
+                self._swapped[place] = {name for name in self._rebound(node) if isinstance(self._bound(name), Buffer)}
+        try:
+            return self._stage_carrying(node, body, close, self._swapped[place])
+        except ReboundError:  # a loop further out may be the one that swaps, and then this one starts afresh
+            del self._swapped[place]
+            raise
+
+    def _stage_carrying(
+        self, node: ast.For | ast.While, body: Body, close: Callable[[tile.Block], tile.Statement], swapped: set[str]
+    ) -> None:
         """Stages the body, and again whenever a carried name outgrows its form. Forms only widen, so this ends."""
         own = node.target.id if isinstance(node, ast.For) and isinstance(node.target, ast.Name) else None
         initial = {name: self._bound(name) for name in self._rebound(node) if name != own}
@@ -253,17 +273,26 @@ class ControlFlow:
         roll_back, homes = self._state.checkpoint(), self._state.frame.homes
         while True:
             opened = OpenLoop(node, self._builder.depth)
-            forms = {name: needed.get(name, form) for name, form in first.items()}
+            seating = {name: v for name, v in initial.items() if name in swapped and isinstance(v, Buffer)}
+            forms = {name: needed.get(name, form) for name, form in first.items() if name not in seating}
+            reached = self._state.named_tensors()
+            outside = {*reached, *self._builder.parameters}
+            opened.swaps = Swaps(seating, outside) if seating else None
             try:
-                outside = self._state.named_tensors().union(self._builder.parameters)
                 self._names.update({name: form for name, form in forms.items() if isinstance(form, Ended)})
                 variables = {name: self._variable_for(name, f) for name, f in forms.items() if not isinstance(f, Ended)}
                 for name, variable in variables.items():
                     variable.store(initial[name])
-                self._state.frame.homes = homes | variables
+                self._state.frame.homes = {n: home for n, home in homes.items() if n not in seating} | variables
                 with self._state.within(0):
                     self._stage_body(opened, variables, outside, body, close)
+                self._names.update(opened.swaps.afterwards(reached) if opened.swaps else {})
                 return
+            except NotSwappedError as strayed:
+                if strayed.swaps is not opened.swaps:
+                    raise
+                roll_back()
+                swapped.difference_update(strayed.names)
             except _OutgrownError as outgrown:
                 if outgrown.loop is not opened:
                     raise
@@ -287,6 +316,8 @@ class ControlFlow:
             return {name: variable.load() for name, variable in variables.items()}
 
         def carry() -> None:
+            if opened.swaps:
+                opened.swaps.carry(self._names)
             needed = {name: _widened(variable, self._names[name], outside) for name, variable in variables.items()}
             if any(needed[name] != variable.form for name, variable in variables.items()):
                 raise _OutgrownError(opened, needed)
@@ -300,12 +331,15 @@ class ControlFlow:
         if first:
             first.store(True)
         opened.carry = carry
-        block: list[tile.Statement] = []
-        with self._builder.inside(block), self._open(opened):
-            self._names.update(loaded())
+        def iteration(seating: Seating) -> None:
+            self._state.frame.scope.names = before | loaded() | seating
             if body() is None:
                 self._builder.span = span
                 carry()
+
+        block: list[tile.Statement] = []
+        with self._builder.inside(block), self._open(opened):
+            opened.swaps.each(iteration) if opened.swaps else iteration({})
         self._builder.span = span
         self._builder.emit(close(tuple(block)))
         for name in self._names.keys() - before.keys():
@@ -349,7 +383,7 @@ class ControlFlow:
                     yield from (name for target in targets for name in _names_in(target))
                 case ast.AnnAssign(target):
                     yield from _names_in(target)
-                case ast.AugAssign(ast.Name(name)) if not isinstance(self._bound(name), Buffer):
+                case ast.AugAssign(ast.Name(name)) if not isinstance(self._bound(name), Buffer | Cell):
                     yield name
                 case ast.FunctionDef(name):
                     yield name

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cache
+from tilec.diagnostics import Source
+from tilec.frontend import library
+from tilec.frontend.parser import parse
+from tilec.frontend.builtins import in_our_spelling
+from tilec.ops.operands import as_number
 import ast
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -37,13 +43,14 @@ class Evaluator:
 
     @contextmanager
     def _at(self, node: ast.AST) -> Iterator[None]:
-        """What is emitted or goes wrong in here belongs to `node`."""
-        outer, self._builder.span = self._builder.span, span_of(node, self.state.frame.source)
+        """What is emitted or goes wrong in here belongs to `node`, or in the library to the author's call."""
+        outer, source = self._builder.span, self.state.frame.source
+        self._builder.span = here = outer if source in library.SOURCES else span_of(node, source)
         try:
             self.state.spend()
             yield
         except CompileError as error:
-            error.span = error.span or span_of(node, self.state.frame.source)
+            error.span = error.span or here
             raise
         except RecursionError:
             raise CompileError("calls and brackets nest too deeply", span=outer) from None
@@ -173,7 +180,7 @@ class Evaluator:
             text = messages.joined([text, " (", messages.joined(values, ", "), ")"])
         if test is False and self._builder.depth == 0 and isinstance(text, str):
             raise CompileError(text)
-        message = messages.as_message(text)
+        message = messages.without_tensors(messages.as_message(text))
         check(as_scalar(test, "the test"), message.template, *message.values)
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
@@ -192,7 +199,7 @@ class Evaluator:
             raise CompileError(f"cannot import from `{name}` here", "import at the top of the file")
         module = self._importer(name) if self._importer and name not in MODULES else MODULES[name]
         for alias in node.names:
-            for member in module.members if alias.name == "*" else [alias.name]:
+            for member in (module.starred or module.members) if alias.name == "*" else [alias.name]:
                 names[alias.asname or member] = operators.attribute(module, member)
 
     # Expressions
@@ -366,21 +373,32 @@ class Evaluator:
             try:
                 return self.run_function(callee, bound)
             except CompileError as error:
-                error.callers += [site] if error.span else []
+                error.callers += [site] if error.span and error.span != site else []
                 raise
         if isinstance(callee, Method):
             if callee.mutates:
                 self.state.before_change(callee.receiver, only_grows=True)
                 self.state.spend(sum(len(a) // 4 for a in arguments if isinstance(a, list | tuple | str)))
             with python_rules() if isinstance(callee.receiver, dict) else nullcontext():
-                result = call_builtin(callee.function, callee.receiver, *arguments, **keywords)
+                result = self._call_builtin(callee.function, [callee.receiver, *arguments], keywords)
             operators.bounded(callee.receiver)
             return result
-        if not (inspect.isfunction(callee) or inspect.isclass(callee)):
+        if not (inspect.isfunction(callee) or inspect.isclass(callee) or isinstance(callee, library.Written)):
             raise CompileError(f"{describe(callee)} cannot be called")
         self.state.spend(sum(len(a[: limits.STEPS * 4]) // 4 for a in arguments if isinstance(a, list | tuple | range)))
-        result = call_builtin(callee, *arguments, **keywords)
+        result = self._call_builtin(callee, arguments, keywords)
         return self.state.fresh(result) if callee is BUILTINS["list"] else result
+
+    def _call_builtin(self, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        token = library.inliner.set(self._inline)
+        try:
+            return call_builtin(callee, *arguments, **in_our_spelling(callee, keywords))
+        finally:
+            library.inliner.reset(token)
+
+    def _inline(self, written: library.Written, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        function = definition_of(written)
+        return self.run_function(function, functions.bind(function, arguments, keywords))
 
     def run_function(self, function: Function, arguments: dict[str, Any]) -> Any:
         if self._call_depth >= limits.CALL_DEPTH:
@@ -398,3 +416,17 @@ class Evaluator:
         finally:
             self._call_depth -= 1
             self.state.frame = caller
+
+
+def definition_of(written: library.Written) -> Function:
+    function: Function = _library_scope(written.source)[written.name]
+    return function
+
+
+@cache
+def _library_scope(source: Source) -> Scope:
+    builder, scope = Builder(Span(source, 1, 0, 1), int), Scope()
+    scope.names |= library.PRIVILEGES | {"shown": lambda number, spec: messages.field(as_number(number), spec)}
+    with builder.active():
+        Evaluator(builder, Frame(source, scope, 0, is_module=True)).run_block(parse(source).body)
+    return scope

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilec.ops.operands import as_number
 import ast
 from collections.abc import Callable
 from inspect import Parameter, Signature
@@ -59,7 +60,7 @@ def bind(function: Function, arguments: list[Any], keywords: dict[str, Any]) -> 
     for name, value in bound.arguments.items():
         annotation, what = function.signature.parameters[name].annotation, f"`{name}` of {function.name}()"
         if isinstance(annotation, Scalar) and value is not None:
-            as_scalar(value, what)
+            as_scalar(value := as_number(value), what)
             bound.arguments[name] = cast(value, annotation.dtype) if annotation.dtype else value
         elif isinstance(annotation, Tensor) and value is not None:
             _check_tensor(value, annotation, named_sizes, what)
@@ -71,7 +72,7 @@ def _check_tensor(value: Any, annotation: Tensor, named_sizes: dict[str, Index],
     reason = f"{describe(tensor)} does not fit the annotation on {what}"
     if annotation.dtype not in (None, tensor.dtype) or not annotation.accepts_rank(tensor.rank):
         raise CompileError(reason)
-    for axis, size in zip(annotation.axes, tensor.shape, strict=False):
+    for axis, size in zip(annotation.declared(tensor.rank), tensor.shape, strict=True):
         if isinstance(axis, int | str):
             wanted = index(axis) if isinstance(axis, int) else named_sizes.setdefault(axis, size)
             current().require(size, "==", wanted, reason)

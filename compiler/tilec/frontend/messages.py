@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from string import Formatter
+from tilec.frontend.library import WRITTEN
+from tilec.ir.dtypes import SCALAR_TYPES
+from tilec.ir.tile import Value
+from tilec.ops.operands import as_constant, as_tensor
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -15,16 +20,17 @@ from tilec.ops.checks import literal
 from tilec.ops.operands import as_scalar, describe, is_run_time, is_tensor
 
 
+_FLOAT_FORMAT = ".6g"
+
+
 def field(thing: Any, spec: str = "") -> str | Message:
     """What `{thing:spec}` stands for. It is a plain string if it is known while compiling."""
     if any(int(digits[:8]) > 1000 for digits in re.findall(r"\d+", spec)):
         raise CompileError("a format's width and precision are at most 1000")
-    if is_tensor(thing):
-        raise CompileError(f"cannot show {describe(thing)}", "show one element, or a reduction such as amax(t)")
     if is_run_time(thing):
-        value = as_scalar(thing, "what is shown")
+        value = as_tensor(thing, "it") if is_tensor(thing) else as_scalar(thing, "what is shown")
         with python_rules():
-            format(value.dtype.numpy.type(0).item(), spec)
+            format(SCALAR_TYPES[value.dtype.kind].numpy.type(0).item(), spec)
         return Message(f"{{:{spec}}}" if spec else "{}", (value,))
     if isinstance(thing, Message):
         return thing
@@ -50,5 +56,30 @@ def as_message(text: str | Message) -> Message:
     return Message(literal(text)) if isinstance(text, str) else text
 
 
-def print_(*things: Any) -> None:
-    current().emit(Print(as_message(joined(map(field, things), " ")), current().span))
+def without_tensors(message: Message) -> Message:
+    if tensor := next(filter(is_tensor, message.values), None):
+        raise CompileError(f"only `print` can show {describe(tensor)}", "show an element, or a reduction: amax(t)")
+    return message
+
+
+def print_(*things: Any, sep: str = " ", end: str = "\n") -> None:
+    text = joined([joined(map(field, things), as_constant(sep, str, "sep")), as_constant(end, str, "end")])
+    message, template = as_message(text), ""
+    numbers: list[Value] = []
+    values = iter(message.values)
+    for before, name, spec, _ in Formatter().parse(message.template):
+        template += literal(before)
+        if name is None:
+            continue
+        if is_tensor(value := next(values)):
+            _emit(template, numbers)
+            template, numbers = "", []
+            WRITTEN["_print_tensor"](value, spec or (_FLOAT_FORMAT if value.dtype.kind == "float" else ""))
+        else:
+            template, numbers = template + (f"{{:{spec}}}" if spec else "{}"), [*numbers, value]
+    _emit(template, numbers)
+
+
+def _emit(template: str, numbers: list[Value]) -> None:
+    if template:
+        current().emit(Print(Message(template, tuple(numbers)), current().span))

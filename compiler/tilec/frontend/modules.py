@@ -27,12 +27,22 @@ def read_file(path: Path) -> Source:
         raise CompileError(f"{path}:{line}:1: the file is not UTF-8 text", "save it as UTF-8") from None
 
 
+def bundled_directory() -> Path:
+    """A wheel has the programs inside the package, and a checkout has them at its root."""
+    package = Path(__file__).absolute().parents[1]
+    return package / "programs" if (package / "programs").is_dir() else package.parents[1] / "programs"
+
+
+def bundled_files() -> dict[str, Path]:
+    return {file.stem: file for file in bundled_directory().rglob("*.tile")}
+
+
 def _no_world() -> int:
     raise CompileError("the number of ranks is known only inside a kernel")
 
 
 class Loader:
-    """Evaluates a file and, once each, the files that it imports from `folder`."""
+    """Evaluates a file and, once each, the files that it imports, from `folder` or among the bundled ones."""
 
     def __init__(self, folder: Path | None, sources: dict[str, Source] | None = None) -> None:
         self._folder = folder
@@ -50,15 +60,21 @@ class Loader:
 
     def _import(self, name: str) -> Namespace:
         if name not in self._modules:
-            hint = "a program imports tilec, pypto, math, and .tile files in its own folder"
-            if self._folder is None or "." in name:
-                raise CompileError(f"cannot import from `{name}`", hint)
-            try:
-                source = self.sources[name] = self.sources.get(name) or read_file(self._folder / f"{name}.tile")
-            except OSError as error:
-                raise CompileError(f"cannot read {name}.tile: {error.strerror}", hint) from None
+            source = self.sources[name] = self.sources.get(name) or self._read(name)
             self._modules[name] = None
             self._modules[name] = Namespace.of(f"{name}.tile", self.evaluate(source).names)
         if (module := self._modules[name]) is None:
             raise CompileError(f"the imports of {name}.tile form a cycle", "move what they share to a third file")
         return module
+
+    def _read(self, name: str) -> Source:
+        """The author's own file comes first."""
+        bundled = bundled_files()
+        hint = f"a program imports tilec, pypto, math, .tile files in its own folder, and {', '.join(sorted(bundled))}"
+        own = None if self._folder is None or "." in name else self._folder / f"{name}.tile"
+        if (path := bundled[name] if name in bundled and not (own and own.exists()) else own) is None:
+            raise CompileError(f"cannot import from `{name}`", hint)
+        try:
+            return read_file(path)
+        except OSError as error:
+            raise CompileError(f"cannot read {name}.tile: {error.strerror}", hint) from None

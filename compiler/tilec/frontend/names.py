@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from tilec.frontend.library import LIBRARY
+from tilec.ops.windows import WINDOWS
+from tilec.ops.random import RANDOM
 from typing import Any
 
 from tilec.frontend.loops import LOOPS
@@ -13,12 +16,14 @@ from tilec.ops.elementwise.choices import CHOICES
 from tilec.ops.elementwise.maths import FLOATS_ONLY
 from tilec.ops.indexing import INDEXING, SORTING
 from tilec.ops.layout import LAYOUT
+from tilec.ops import bitcasts, einsum  # noqa: F401  # They add to the sections of others.
 from tilec.ops.matrix import MATRICES
 from tilec.ops.reductions import REDUCTIONS
 from tilec.ops.tiles import TILES
 
 SECTIONS = (
-    TILES, LOOPS, ARITHMETIC, FLOATS_ONLY, CHOICES, REDUCTIONS, SORTING, LAYOUT, INDEXING, MATRICES, COLLECTIVES,
+    TILES, LOOPS, ARITHMETIC, FLOATS_ONLY, CHOICES, REDUCTIONS, SORTING, LAYOUT, WINDOWS, INDEXING, MATRICES, RANDOM,
+    LIBRARY, COLLECTIVES,
 )  # fmt: skip
 OPS = {name: op for section in SECTIONS for name, op in section.ops.items()}
 NAMES: dict[str, Any] = {
@@ -28,3 +33,9 @@ NAMES: dict[str, Any] = {
     "Scalar": Scalar,
     "Tensor": Tensor,
 }
+
+
+# What `from tilec import *` brings. It never grows, as a new name could replace one that its importer already has.
+STARRED = tuple(
+    """""".split()  # noqa: SIM905
+)

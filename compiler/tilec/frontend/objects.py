@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 import ast
 import enum
 import inspect
@@ -25,24 +26,24 @@ class Tensor:
     """Annotates a tensor parameter.
 
     Each axis is a size that it must have, `STATIC` (compiled in), `DYNAMIC`, or a name that stands for one dynamic
-    size wherever it appears. A last `...` leaves the remaining axes undeclared.
+    size wherever it appears. One `...` stands for any number of undeclared axes.
     """
 
     def __init__(self, shape: Any = None, dtype: Any = None) -> None:
         axes = [...] if shape is None else shape
         if not isinstance(axes, list | tuple):
             raise CompileError(f"the shape of a Tensor is a list, not {describe(shape)}")
-        self.open_ended = bool(axes) and axes[-1] is ...
-        self.axes = tuple(axes[: len(axes) - self.open_ended])
+        self._dots = next((place for place, axis in enumerate(axes) if axis is ...), len(axes))
+        self.open_ended = self._dots < len(axes)
+        self.axes = (*axes[: self._dots], *axes[self._dots + 1 :])
         self.dtype: DType | None = None if dtype is None else as_dtype(dtype)
         if any(axis is ... for axis in self.axes):
-            hint = "leave the shape out, as in Tensor(), and read the last size with x.shape[-1]"
-            raise CompileError("`...` can stand only last in the shape of a Tensor", hint)
+            raise CompileError("`...` can stand only once in the shape of a Tensor")
         for axis in self.axes:
             if not isinstance(axis, str | Axis) and not (type(axis) is int and 0 <= axis < 1 << 62):
                 raise CompileError(f"{describe(axis)} is not an axis", 'write a size, STATIC, DYNAMIC or a name: "M"')
-        if not (axes and len(self.axes) <= limits.RANK):
-            raise CompileError(f"a Tensor has 1 to {limits.RANK} axes")
+        if len(self.axes) > limits.RANK:
+            raise CompileError(f"a Tensor has at most {limits.RANK} axes")
 
     def __or__(self, other: None) -> Tensor:
         return self
@@ -50,8 +51,9 @@ class Tensor:
     def accepts_rank(self, rank: int) -> bool:
         return rank == len(self.axes) or (self.open_ended and rank > len(self.axes))
 
-    def axis(self, position: int) -> int | str | Axis | None:
-        return self.axes[position] if position < len(self.axes) else None
+    def declared(self, rank: int) -> tuple[int | str | Axis | None, ...]:
+        """For each axis of a tensor whose rank it accepts."""
+        return (*self.axes[: self._dots], *[None] * (rank - len(self.axes)), *self.axes[self._dots :])
 
 
 class Scalar:
@@ -82,6 +84,13 @@ class Ended:
     reason: str
     hint: str
     unless_equal: tuple[tuple[Index, Index], ...] = ()
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a tensor was in a list, a dict or a dataclass that a kernel is given. It is passed under its `path`."""
+
+    path: str
 
 
 class Scope:
@@ -124,6 +133,7 @@ class Namespace:
     find: Callable[[str], Any] = field(compare=False)
     identity: Any = None
     members: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    starred: Collection[str] | None = field(default=None, compare=False)  # what `import *` takes, if not all
 
     @staticmethod
     def of(name: str, members: Mapping[str, Any]) -> Namespace:

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
+from tilec.frontend.objects import Slot
+from tilec.ir.builder import current
+from tilec.ir.dtypes import DType
+from tilec.ops.operands import as_number
+from tilec.ops.layout import permute, reshape, transpose
 import ast
 import difflib
 import operator
@@ -45,7 +51,7 @@ _ORDERINGS: dict[type[ast.AST], tuple[_Operation, _Operation]] = {
     ast.GtE: (operator.ge, choices.ge),
 }
 _TORCH_HABITS = {
-    "T": "transpose(t, 0, 1)", "to": "cast(t, dtype)", "astype": "cast(t, dtype)", "float": "cast(t, DT_FP32)",
+    "to": "cast(t, dtype)", "astype": "cast(t, dtype)", "float": "cast(t, DT_FP32)",
     "max": "amax(t) or maximum(a, b)", "min": "amin(t) or minimum(a, b)", "clamp": "clip(t, low, high)",
     "size": "t.shape", "cat": "concat(ts, dim)", "empty": "tensor(shape, dtype)", "inf": "math.inf",
 }  # fmt: skip
@@ -146,10 +152,10 @@ def unary(op: ast.unaryop, a: Any) -> Any:
 
 def truth(thing: Any) -> Any:
     """A bool, constant or run-time."""
-    if is_tensor(thing):
+    if is_tensor(thing := as_number(thing)):
         raise CompileError(
             f"{describe(thing)} is neither true nor false",
-            "reduce it with amax() or amin(), combine masks with & | ~, or choose elements with where()",
+            "reduce it with any() or all(), combine masks with & | ~, or choose elements with where()",
         )
     return choices.cast(thing, BOOL) if is_run_time(thing) else bool(thing)
 
@@ -232,10 +238,43 @@ _COLLECTION_METHODS: dict[tuple[type, str], tuple[Callable[..., Any], bool]] = {
 }
 
 
+def _item(t: Any) -> Any:
+    return as_number(reshape(t, [])) if is_tensor(t) else t
+
+
+def _view(t: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Without offsets, it is PyTorch's."""
+    if len(arguments) == 1 and not keywords and isinstance(arguments[0], DType):
+        return OPS["bitcast"](t, *arguments)
+    if arguments and not keywords and (len(arguments) == 1 or all(map(scalar_kind, arguments))):
+        return reshape(t, *arguments)
+    try:
+        inspect.signature(OPS["view"]).bind(t, *arguments, **keywords)
+    except TypeError as mismatch:
+        raise CompileError(str(mismatch), "the parameters are (shape, offsets, valid_shape=None)") from None
+    return OPS["view"](t, *arguments, **keywords)
+
+
+_TENSOR_METHODS: dict[str, Callable[..., Any]] = {"item": _item, "view": _view}
+
+
+def with_tensors(thing: Any) -> Any:
+    """An argument, or a part of one, with the tensors that its slots stand for."""
+    if isinstance(thing, Slot):
+        return current().slots[thing.path]
+    if not isinstance(thing, list | tuple | dict) or not current().slots:
+        return thing
+    if not any(isinstance(leaf, Slot) for leaf in leaves(thing)):
+        return thing
+    if isinstance(thing, dict):
+        return {key: with_tensors(item) for key, item in thing.items()}
+    return getattr(thing, "_make", type(thing))(map(with_tensors, thing))
+
+
 def attribute(thing: Any, name: str) -> Any:
     if isinstance(thing, Namespace):
         try:
-            return thing.find(name)
+            return with_tensors(thing.find(name))
         except KeyError:
             raise CompileError(f"{thing.name} has no `{name}`", suggestion(name, thing.members)) from None
     if is_tensor(thing):
@@ -243,8 +282,10 @@ def attribute(thing: Any, name: str) -> Any:
         if name in properties:
             found = properties[name]
             return Sizes(map(public_index, found)) if isinstance(found, tuple) else found
-    if (is_tensor(thing) or scalar_kind(thing)) and name in OPS:
-        return Method(OPS[name], thing)
+        if name in ("T", "mT"):
+            return transpose(thing, -2, -1) if name == "mT" else permute(thing, list(reversed(range(thing.rank))))
+    if (is_tensor(thing) or scalar_kind(thing)) and (method := _TENSOR_METHODS.get(name) or OPS.get(name)):
+        return Method(method, thing)
     if (type(thing), name) in _COLLECTION_METHODS:
         function, mutates = _COLLECTION_METHODS[type(thing), name]
         return Method(function, thing, mutates)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilec.frontend.objects import Slot
 import ast
 import dataclasses
 import enum
@@ -32,7 +33,7 @@ if sys.version_info >= (3, 14):  # Annotations are evaluated when asked for, and
 else:
     _signature = inspect.signature
 
-_UNCHANGED = (types.NoneType, types.EllipsisType, range, DType, Axis, Tensor, Scalar, Function, Namespace)
+_UNCHANGED = (types.NoneType, types.EllipsisType, range, DType, Axis, Tensor, Scalar, Function, Namespace, Slot)
 _MODULES = {"tilec": TILEC, "tilec.language": TILEC, "math": MATH}
 _ARRAY_LIBRARIES = ("numpy", "torch")
 _DTYPES_BY_TORCH_NAME = {f"torch.{dtype.numpy_name}": dtype for dtype in DTYPES.values()}
@@ -174,7 +175,7 @@ class Translator:
 
     def _other(self, thing: Any, name: str) -> Any:
         if hasattr(thing, "__array__") and not isinstance(thing, type):
-            raise CompileError(f"`{name}` is an array, not a constant", "pass each tensor as an argument of its own")
+            raise CompileError(f"`{name}` is an array, not a constant", "pass it as an argument, or in a list, dict or dataclass that is one")
         if _package(thing) == "tilec" and getattr(thing, "__name__", "") == "jit":
             return BUILTINS["jit"]
         if _is_inlined(thing):

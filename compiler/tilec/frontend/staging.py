@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tilec.frontend.operators import with_tensors
+from tilec.ops.operands import Cell, is_point
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -39,11 +41,13 @@ class ScalarKind:
 
 
 def stage(
-    function: Function, arguments: Mapping[str, Any], world_size: Callable[[], int], *, any_sizes: bool = True
+    function: Function, arguments: Mapping[str, Any], world_size: Callable[[], int], *, any_sizes: bool = True,
+    given: Mapping[str, Any] | None = None,
 ) -> tile.Function:
     """`arguments` holds a kind for each run-time parameter, and the value of each constant one.
 
     Without `any_sizes`, the kernel may assume that arithmetic on sizes does not wrap; its signature then says so.
+    `given` holds the shapes and integers of one call, for the ops whose number of results depends on those.
 
     Ops find out that two dynamic sizes must be equal only when they meet. Staging then starts over with one symbol
     for both, so that every later proof knows it.
@@ -55,10 +59,13 @@ def stage(
     requirements: list[tile.Requirement] = []
     derived: dict[Symbol, Index] = {}
     assumed: dict[Index, None] = {}
+    settled: dict[Index, int] = {}
+    sizes_of_call = _sizes_in(parameters, given) if given else {}
     while True:
         unified = [_with_sizes(parameter, equal) for parameter in parameters]
         builder = Builder(span, world_size, [parameter.buffer for parameter in unified])
         builder.derived, builder.assumed_tame = derived, None if any_sizes else assumed
+        builder.settled, builder.sizes_of_call = settled, sizes_of_call
         if any(isinstance(kind, TensorKind) and kind.is_vast for kind in arguments.values()):
             builder.axes.clear()
         try:
@@ -73,8 +80,14 @@ def stage(
                 for place, message in dict.fromkeys(builder.warnings):
                     place.warn(message)
                 signature = replace(staged.signature, requirements=known, derived=sizes, assumed_tame=tuple(assumed))
-                return replace(staged, signature=signature)
+                return replace(staged, signature=replace(signature, settled=tuple(settled.items())))
         requirements += builder.requirements
+
+
+def _sizes_in(parameters: list[tile.Parameter], given: Mapping[str, Any]) -> dict[Symbol, int]:
+    pairs = [pair for p in parameters if p.axes for pair in zip(p.axes, given[p.name], strict=True)]
+    sizes = {axis.atom: size for axis, size in pairs if isinstance(axis.atom, Symbol)}
+    return sizes | {p.symbol: given[p.name] for p in parameters if p.symbol}
 
 
 def _learn(requirements: list[tile.Requirement], axes: set[Any], equal: dict[Symbol, Index]) -> bool:
@@ -110,7 +123,7 @@ def _declare(arguments: Mapping[str, Any]) -> list[tile.Parameter]:
     parameters = []
     for name, kind in arguments.items():
         if isinstance(kind, TensorKind):
-            shape = tuple(size(name, position, axis) for position, axis in enumerate(kind.axes))
+            shape = tuple(size(name, position, axis) for position, axis in enumerate(kind.axes or (1,)))
             buffer = Buffer(name, kind.dtype, shape, "parameter", _strides(name, shape, kind.unit_stride))
             parameters.append(tile.Parameter(name, buffer, shape))
         elif isinstance(kind, ScalarKind):
@@ -133,12 +146,15 @@ def _run(
     with builder.active():
         bound = dict(arguments)
         for parameter in parameters:
-            if parameter.symbol or parameter.buffer.rank:
+            if parameter.axes and not arguments[parameter.name].axes:
+                bound[parameter.name] = Cell(parameter.buffer)
+            elif parameter.symbol or parameter.buffer.rank:
                 bound[parameter.name] = index(parameter.symbol) if parameter.symbol else parameter.buffer
             else:
                 bound[parameter.name] = cast(read_whole(parameter.buffer), arguments[parameter.name].dtype)
+        builder.slots = {path: bound.pop(path) for path in list(bound) if not path.isidentifier()}
         try:
-            returned = evaluator.run_function(function, bound)
+            returned = evaluator.run_function(function, {name: with_tensors(thing) for name, thing in bound.items()})
             several = isinstance(returned, tuple | list)
             builder.span = evaluator.returned_at or span
             results = _results(returned if several else [] if returned is None else [returned], builder)
@@ -164,6 +180,10 @@ def _results(things: Any, builder: Builder) -> tuple[tile.Result, ...]:
             thing.given_strides = _strides(thing.name, thing.shape, True)
             alloc = next(s for s in builder.block if isinstance(s, tile.Alloc) and s.buffer is thing)
             results.append(tile.Result(thing, made_at=alloc.span))
+        elif is_point(thing):
+            buffer = Buffer(name, thing.dtype, (ONE,), "result", (ONE,))
+            write(Window(buffer, (ZERO,), (), ()), as_tensor(thing, name))
+            results.append(tile.Result(buffer, is_point=True))
         elif is_tensor(thing):
             value = as_tensor(thing, name)
             buffer = Buffer(name, value.dtype, value.shape, "result", _strides(name, value.shape, True))

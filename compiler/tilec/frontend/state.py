@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from tilec.frontend.swaps import Swaps
+from collections import Counter
+from tilec.frontend.objects import Function, Method
 import ast
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -32,6 +35,7 @@ class OpenLoop:
     node: ast.For | ast.While
     depth: int
     carry: Callable[[], None] | None = None
+    swaps: Swaps | None = None
 
 
 @dataclass(eq=False)
@@ -79,18 +83,24 @@ class State:
         finally:
             self.place = outer
 
-    def named_tensors(self) -> set[Buffer]:
-        """Those that can be written, and that this function or one of its callers can still reach."""
+    def named_tensors(self) -> Counter[Buffer]:
+        """Those that can be written, each with the number of ways in which this function and its callers reach it."""
         frame: Frame | None = self.frame
         pending: list[Any] = []
         while frame:
-            pending += frame.scope.names.values()
+            pending.append(frame.scope)
             frame = frame.caller
-        found, seen = set(), set()
+        found, seen = Counter[Buffer](), set()
         while pending:
             thing = pending.pop()
             if isinstance(thing, Buffer):
-                found.add(thing)
+                found[thing] += 1
+            elif isinstance(thing, Method | Function):
+                pending.append(thing.receiver if isinstance(thing, Method) else thing.scope)
+                pending += [] if isinstance(thing, Method) else [p.default for p in thing.signature.parameters.values()]
+            elif isinstance(thing, Scope) and id(thing) not in seen:
+                seen.add(id(thing))
+                pending += [*thing.names.values(), thing.parent]
             elif isinstance(thing, list | tuple | dict) and id(thing) not in seen:
                 seen.add(id(thing))
                 self.spend(len(thing) // 64)

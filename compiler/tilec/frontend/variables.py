@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilec.ops.operands import is_point
 from collections.abc import Callable, Collection
 from copy import copy
 from dataclasses import dataclass, replace
@@ -52,6 +53,8 @@ _WIDENING = (BOOL, INT64, FP64)
 
 
 def form_of(thing: Any) -> Form:
+    if is_point(thing):  # so that it can take the place of a number, as in `total = 0.0; total += t`
+        return ScalarForm(SCALAR_TYPES[thing.dtype.kind])
     if is_tensor(thing):
         originals = frozenset([thing]) if isinstance(thing, Buffer) else current().rebound.get(thing, frozenset())
         return TensorForm(thing.dtype, thing.shape, valid_of(thing), originals)

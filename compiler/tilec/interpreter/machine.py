@@ -89,7 +89,7 @@ class _Machine:
             case tile.Print(message, span):
                 for value in message.values:
                     self._unwritten.check_used(value, span)
-                print(self._text(message, ()), flush=True)
+                print(self._text(message, ()), end="", flush=True)
             case tile.Collective():
                 self._collective(statement)
             case tile.Loop():
@@ -135,17 +135,19 @@ class _Machine:
             if value.op.kind == "elementwise":
                 operands = [box(operand, valid) for operand in operands]
             elif value.op.kind == "gather":
-                self._positions(value.operands[1], valid, operands[0].shape[attributes["axis"]], value)
+                limits = (size for size, axis in zip(operands[0].shape, attributes["axes"], strict=True) if axis is None)
+                for positions, limit in zip(value.operands[1:], limits, strict=True):
+                    self._positions(positions, valid, limit, value, wraps=attributes["wraps"])
             self._unwritten.compute(value, valid, attributes)
         result = np.asarray(value.op.meaning(valid, value.dtype, *operands, **attributes))
         if result.shape != valid and result.ndim:
             raise InternalError(value.span.describe(f"`{value.op.name}` gives {result.shape}, not {valid}"))
         self._values[value] = np.broadcast_to(result.astype(held, copy=False), valid)
 
-    def _positions(self, positions: tile.Value, extents: Extents, limit: int, user: tile.Statement) -> Array:
+    def _positions(self, positions: tile.Value, extents: Extents, limit: int, user: tile.Statement, *, wraps: bool = False) -> Array:
         self._unwritten.check_used(positions, user.span, extents)
         array = box(self._values[positions], extents).astype(np.int64)
-        outside = array[(array < 0) | (array >= limit)]
+        outside = array[(array < -limit * wraps) | (array >= limit)]
         if outside.size:
             raise KernelError(user.span.describe(OUT_OF_RANGE.format(outside[0], limit)))
         return array

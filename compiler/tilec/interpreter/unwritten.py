@@ -6,6 +6,7 @@ A mark says where an element's garbage comes from: 0 for nowhere, else the numbe
 
 from __future__ import annotations
 
+from tilec.ops.matrix import as_matrices
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any
@@ -73,16 +74,16 @@ class Unwritten:
             case "reduce" | "position", _:
                 return marks[0].max(attributes["axes"], initial=0)
             case "gather", _:
-                return value.op.meaning(valid, value.dtype, marks[0], self._values[value.operands[1]], **attributes)
-            case _, "cumsum":
+                positions = (self._values[operand] for operand in value.operands[1:])
+                return value.op.meaning(valid, value.dtype, marks[0], *positions, **attributes)
+            case "scan", _:
                 return np.maximum.accumulate(marks[0], attributes["axis"])
-            case _, "order":
+            case "sort", _:
                 return marks[0].max(-1, keepdims=True)
-            case _, "matmul":
-                depth = min(marks[0].shape[-1], marks[1].shape[-2])
-                rows = marks[0][..., :depth].max(-1, keepdims=True, initial=0)
-                columns = marks[1][..., :depth, :].max(-2, keepdims=True, initial=0)
-                return np.maximum(box(rows, valid), box(columns, valid))
+            case "product", _:
+                a, b = as_matrices(valid, marks[0], marks[1], attributes["groups"])
+                rows, columns = a.max(-1, keepdims=True, initial=0), b.max(-2, keepdims=True, initial=0)
+                return np.maximum(rows, columns).reshape(valid)
         return value.op.meaning(valid, value.dtype, *marks, **attributes)  # the rest only move elements
 
     def write(self, buffer: Buffer, key: Key, value: Value, extents: Extents, *, combines: bool) -> None:

@@ -36,6 +36,10 @@ class Builder:
         self.sizes: set[Index] = set()  # those that a call is refused for, should they be negative
         self.derived: dict[Symbol, Index] = {}
         self.rebound: dict[Value, frozenset[Buffer]] = {}  # copies that names stand for, and of which tensors
+        self.points: set[Value] = set()  # the values of rank 0 that are tensors to the author, and not numbers
+        self.slots: dict[str, Any] = {}  # the tensors that came inside other arguments, by their paths
+        self.sizes_of_call: dict[Symbol, int] = {}
+        self.settled: dict[Index, int] = {}
         self.warnings: list[tuple[Span, str]] = []
         self.world_size = world_size  # asked only when needed, as the answer may start MPI
         self.rank_symbol: Symbol | None = None
@@ -101,6 +105,19 @@ class Builder:
             symbol = Symbol("extent", 0, size)
             self.emit(Let(symbol, self.value(INDEX, (), INT64, (), (), index=extent), self.span))
         return index(symbol)
+
+    def settle(self, count: Index, reason: str) -> int:
+        """A count that follows from sizes, as a constant. A call in which it is another gets another build."""
+        if count.constant is not None:
+            return count.constant
+        known = dict(self.sizes_of_call)
+        for symbol, size in self.derived.items():
+            known |= {symbol: size.evaluate(known)} if size.symbols <= known.keys() else {}
+        if not count.symbols <= known.keys():
+            raise CompileError(f"{reason} must follow from the arguments' sizes, but it is {count}")
+        self.settled[count] = number = count.evaluate(known)
+        self.require(count, "==", index(number), f"{reason} is {number} in this build")
+        return number
 
     def require(self, left: Index, relation: Literal["==", ">="], right: Index, reason: str, hint: str = "") -> None:
         """Proves a fact about shapes now, refutes it now, or leaves it to be checked at each call."""

@@ -78,6 +78,7 @@ BOOL = DType("bool", "bool", "bool", "bool", "uint8_t")
 
 DTYPES = {d.name: d for d in (FP64, FP32, FP16, BF16, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, BOOL)}
 BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in DTYPES.values()}
+KINDS = ("bool", "int", "float")  # each can stand for those before it
 SCALAR_TYPES = {"float": FP64, "int": INT64, "bool": BOOL}
 
 
@@ -86,6 +87,11 @@ def holding_both(a: DType, b: DType) -> DType:
     if BF16 in (a, b) and a is not b:
         return holding_both(a.held, b.held)
     return BY_NUMPY_NAME[np.promote_types(a.numpy, b.numpy).name]
+
+
+def promoted(a: DType, b: DType) -> DType:
+    """PyTorch's rule: a float beats an integer of any width, and an integer beats bool."""
+    return holding_both(a, b) if a.kind == b.kind else max(a, b, key=lambda dtype: KINDS.index(dtype.kind))
 
 
 def identity(combine: str, dtype: DType) -> Number:

@@ -33,7 +33,8 @@ class Op:
 
     `meaning(valid, dtype, *operands, **attributes)` defines it on NumPy arrays that hold just the valid boxes.
     It is never asked for an empty result.
-    A layout op only moves elements: `source(value, element)` says which one of its operand an element is.
+    A layout op only moves elements: `source(value, element)` says which one of its operand an element is. One
+    without a `source` fills in where there is none.
     """
 
     name: str
@@ -138,6 +139,8 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class Print:
+    """The message holds its own line end."""
+
     message: Message
     span: Span
 
@@ -216,17 +219,22 @@ class Parameter:
 class Result:
     """A tensor, or a scalar in a buffer of rank 0. `valid` holds the extents of a tensor that may be cut.
 
-    `made_at` is where the author made it, if it is a local tensor that is built in place.
+    `made_at` is where the author made it, if it is a local tensor that is built in place. A point is a tensor of
+    rank 0, which lies in a buffer of one element.
     """
 
     buffer: Buffer
     valid: tuple[Buffer, ...] | None = None
     made_at: Span | None = None
+    is_point: bool = False
 
 
 @dataclass(frozen=True)
 class Signature:
-    """`derived` names long sizes, in order. A call in which one of `assumed_tame` passes TAME needs another build."""
+    """`derived` names long sizes, in order.
+
+    A call needs another build if one of `assumed_tame` passes TAME in it, or one of `settled` has another value.
+    """
 
     name: str
     span: Span
@@ -239,6 +247,7 @@ class Signature:
     derived: tuple[tuple[Symbol, Index], ...] = ()
     assumed_tame: tuple[Index, ...] = ()
     losses: tuple[Loss, ...] = ()
+    settled: tuple[tuple[Index, int], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from tilec.ir.index import at_most
 from tilec.ir.memory import Buffer, Window
 
 _TESTS = ("eq", "ne", "lt", "le", "gt", "ge", "isnan", "isfinite")
+_CONVERSIONS = ("cast", "to_bits", "to_half_bits", "as_float", "as_half")
 _COMBINES = (None, "add", "maximum", "minimum")
 
 
@@ -140,7 +141,7 @@ class _Verifier:
         if name == "where":
             self._require(operands[0].dtype is BOOL, "the condition of `where` is not bool")
             operands = operands[1:]
-        if name != "cast":
+        if name not in _CONVERSIONS:
             held = {operand.dtype.held for operand in operands}
             self._require(len(held) == 1, f"the operands of `{name}` differ in dtype")
             self._require(value.dtype.held in ({BOOL} if name in _TESTS else held), f"`{name}` gives {value.dtype}")

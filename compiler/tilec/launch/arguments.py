@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from tilec.frontend.objects import Slot
+from tilec.launch.containers import Route, mapped
 import inspect
 import math
 from collections.abc import Hashable, Mapping
@@ -36,13 +40,17 @@ class Operand:
     order: tuple[int, ...] | None = None
     """Of its axes in memory, if the build relies on that."""
 
+    is_point: bool = False
+    """Whether it has rank 0. Its views then have one element on one axis."""
+
     @staticmethod
     def of(name: str, given: Any) -> Operand:
         view = view_of(name, given)
         dtype = BY_NUMPY_NAME.get(view.dtype.name)
         if dtype is None:
             raise ArgumentError(f"`{name}` has the dtype {view.dtype}; the dtypes are {', '.join(DTYPES)}")
-        operand = Operand(name, given, view, view, dtype)
+        view, is_point = view if view.ndim else view[None], not view.ndim
+        operand = Operand(name, given, view, view, dtype, is_point=is_point)
         if not (view.dtype.isnative and view.flags.aligned):
             operand.use_copy()
         return operand
@@ -77,6 +85,8 @@ class Arguments:
     kinds: dict[str, Any] = field(default_factory=dict)
     """For each parameter, its TensorKind or ScalarKind, or its constant value."""
     keys: dict[str, Hashable] = field(default_factory=dict)
+    routes: dict[str, tuple[str, Route]] = field(default_factory=dict)
+    """For each tensor that came inside an argument: the parameter, and the way there."""
 
     def arrays_for(self, signature: Signature) -> dict[Buffer, Array]:
         return {p.buffer: self.tensors[p.name].array for p in signature.parameters if p.axes}
@@ -109,6 +119,15 @@ def receiver_of(signature: inspect.Signature) -> str | None:
 def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Arguments:
     arguments = Arguments()
     named_sizes: dict[str, tuple[str, int]] = {}
+
+    def slot(name: str, tensor: Any, path: str, route: Route) -> Slot:
+        if path in arguments.tensors:
+            raise ArgumentError(f"two keys of `{name}` are both spelt as in {path}")
+        torch_tracers.refuse_proxy(path, tensor)
+        operand = arguments.tensors[path] = Operand.of(path, tensor)
+        arguments.kinds[path], arguments.routes[path] = _tensor_kind(operand, _UNDECLARED, named_sizes), (name, route)
+        return Slot(path)
+
     for name, value in values.items():
         annotation = signature.parameters[name].annotation
         torch_tracers.refuse_proxy(name, value)
@@ -120,25 +139,28 @@ def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Argumen
             operand = arguments.tensors[name] = Operand.of(name, value)
             kind = _tensor_kind(operand, annotation if isinstance(annotation, Tensor) else _UNDECLARED, named_sizes)
         else:
+            arguments.keys[name] = None
+            if name != receiver_of(signature):
+                value, key = _with_slots(name, value, partial(slot, name))
+                arguments.keys[name] = key, *(arguments.kinds[p] for p, (n, _) in arguments.routes.items() if n == name)
             arguments.kinds[name] = arguments.constants[name] = value
-            arguments.keys[name] = None if name == receiver_of(signature) else _constant_key(name, value)
             continue
         arguments.kinds[name] = arguments.keys[name] = kind
     return arguments
 
 
 def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tuple[str, int]]) -> TensorKind:
-    name, shape = operand.name, operand.array.shape
+    name, shape = operand.name, () if operand.is_point else operand.array.shape
     if annotation.dtype not in (None, operand.dtype):
         raise ArgumentError(f"`{name}` must have the dtype {annotation.dtype}, not {operand.dtype}")
-    if not 1 <= len(shape) <= limits.RANK:
-        raise ArgumentError(f"`{name}` has rank {len(shape)}, but a tensor has 1 to {limits.RANK} axes")
+    if len(shape) > limits.RANK:
+        raise ArgumentError(f"`{name}` has rank {len(shape)}, but a tensor has at most {limits.RANK} axes")
     if not annotation.accepts_rank(len(shape)):
         wanted = f"{len(annotation.axes)}{' or more' * annotation.open_ended}"
         raise ArgumentError(f"`{name}` must have rank {wanted}, but its shape is {list(shape)}")
 
     def axis(position: int, size: int) -> int | str | None:
-        declared = annotation.axis(position)
+        declared = annotation.declared(len(shape))[position]
         if isinstance(declared, str):
             owner, wanted = named_sizes.setdefault(declared, (name, size))
             if size != wanted:
@@ -153,7 +175,7 @@ def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tu
         return None if declared is Axis.DYNAMIC or (declared is None and size != 1) else size
 
     return TensorKind(
-        operand.dtype, tuple(map(axis, range(len(shape)), shape)), operand.has_unit_stride, max(shape) > LARGEST_AXIS
+        operand.dtype, tuple(map(axis, range(len(shape)), shape)), operand.has_unit_stride, max(shape, default=1) > LARGEST_AXIS
     )
 
 
@@ -191,13 +213,15 @@ def convert_scalar(name: str, dtype: DType, value: Any) -> Number:
 _INTEGER_RANGES = {dtype: (dtype.lowest, dtype.highest) for dtype in DTYPES.values() if dtype.kind == "int"}
 
 
-def _constant_key(name: str, value: Any) -> keys.Key:
+def _with_slots(name: str, value: Any, slot: Callable[[Any, str, Route], Slot]) -> tuple[Any, keys.Key]:
+    """A constant in which slots stand for the tensors, and its key."""
     try:
-        return keys.key(value)
+        constant = mapped(value, name, is_array, slot)
+        return constant, keys.key(constant)
     except RecursionError:
         raise ArgumentError(f"`{name}` contains itself, or nests too deeply") from None
     except keys.NoKeyError as error:
         raise ArgumentError(
             f"`{name}` cannot be a value of type {error}; pass an array, a number, a string, a dtype, a function, "
-            "or a list, tuple, dict or dataclass of constants"
+            "or a list, tuple, dict or dataclass of those"
         ) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilec.launch.sizes import settled_counts
 import inspect
 import os
 import threading
@@ -114,13 +115,21 @@ class Builds:
         self._asks_for_ranks = False  # until it does, MPI is left alone
 
     def get(self, arguments: Arguments, options: Options, *, any_sizes: bool = False) -> Build:
-        build = self._get(arguments, options, any_sizes)
-        return self._get(arguments, options, True) if may_wrap(build.function.signature, arguments) else build
+        counts: tuple[int, ...] = ()
+        while True:
+            build = self._get(arguments, options, any_sizes, counts)
+            signature = build.function.signature
+            if may_wrap(signature, arguments):
+                any_sizes = True
+            elif (actual := settled_counts(signature, arguments)) != tuple(count for _, count in signature.settled):
+                counts += actual
+            else:
+                return build
 
-    def _get(self, arguments: Arguments, options: Options, any_sizes: bool) -> Build:
+    def _get(self, arguments: Arguments, options: Options, any_sizes: bool, counts: tuple[int, ...]) -> Build:
         def key() -> tuple[Hashable, ...]:
             ranks = options.group.size if self._asks_for_ranks else None
-            return (*self._argument_keys(arguments), ranks, any_sizes)
+            return (*self._argument_keys(arguments), ranks, any_sizes, counts)
 
         if build := self._builds.get(key()):
             return build
@@ -157,10 +166,11 @@ class Builds:
                 except CompileError as error:
                     raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
             try:
-                return stage(outside.kernel(self._definition), kinds, world_size, any_sizes=any_sizes)
+                given = {name: operand.array.shape for name, operand in arguments.tensors.items()} | arguments.scalars
+                return stage(outside.kernel(self._definition), kinds, world_size, any_sizes=any_sizes, given=given)
             except CompileError as error:  # Its message knows dynamic sizes only by name.
                 error.arguments = [
-                    f"{name}: {kinds[name].dtype} {list(t.array.shape)}" for name, t in arguments.tensors.items()
+                    f"{name}: {kinds[name].dtype} {[] if t.is_point else list(t.array.shape)}" for name, t in arguments.tensors.items()
                 ]
                 raise
             finally:

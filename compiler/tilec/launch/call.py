@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilec.launch.variants import result_orders
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -31,9 +32,10 @@ class Call:
             aliasing.check_writable(self.given[buffer])
 
         self.compiled = None
+        arrays = {buffer: operand.array for buffer, operand in self.given.items()}
+        orders = result_orders(build.function, arrays)
         if not options.interprets:
             sizes.warn_of_losses(signature, self.symbols)  # The interpreter sees them all, as it runs.
-            arrays = {buffer: operand.array for buffer, operand in self.given.items()}
             variant = build.variants.choose(build.function, arrays, self.symbols)
             layouts = dict(variant.layouts)
             for buffer, operand in self.given.items():
@@ -45,7 +47,7 @@ class Call:
 
         torch = any(operand.is_torch for operand in self.given.values())
         self.allocators: dict[Buffer, Callable[[], Any]] = {
-            buffer: results.allocator(results.shape_of(buffer, self.symbols), buffer.dtype, torch=torch)
+            buffer: results.allocator(signature, buffer, self.symbols, orders.get(buffer), torch=torch)
             for buffer in results.buffers_of(signature)
             if buffer not in self.outputs
         }

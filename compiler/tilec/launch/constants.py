@@ -6,6 +6,7 @@ outside, such as a global, is not looked at by a call, so it keeps the value tha
 
 from __future__ import annotations
 
+from tilec.frontend.objects import Slot
 import types
 import weakref
 from collections.abc import Iterator
@@ -78,7 +79,7 @@ class Constants:
     def key(self, thing: Any, seen: dict[int, tuple[int, Any]] | None = None) -> keys.Key:
         """Takes any object, and covers as much of it as builds have read."""
         kind = type(thing)
-        if kind in keys.OWN_KEYS:
+        if kind in keys.OWN_KEYS or kind is Slot:
             return thing
         if keys.is_plain(thing):
             return keys.key(thing)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import methodcaller
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -35,8 +36,21 @@ def shape_of(buffer: Buffer, symbols: Symbols) -> tuple[int, ...]:
     return shape
 
 
-def allocator(shape: tuple[int, ...], dtype: DType, *, torch: bool) -> Callable[[], Any]:
-    if torch and shape:
+def allocator(
+    signature: Signature, buffer: Buffer, symbols: Symbols, order: tuple[int, ...] | None, *, torch: bool
+) -> Callable[[], Any]:
+    """`order` is that of its axes in memory, unless it is contiguous."""
+    shape, dtype = shape_of(buffer, symbols), buffer.dtype
+    if order:
+        dense = _allocator(tuple(shape[axis] for axis in order), dtype, torch=torch)
+        turned = methodcaller("permute" if torch else "transpose", *map(order.index, range(buffer.rank)))
+        return lambda: turned(dense())
+    is_point = any(result.buffer is buffer and result.is_point for result in signature.results)
+    return _allocator(() if is_point else shape, dtype, torch=torch and buffer.rank > 0)
+
+
+def _allocator(shape: tuple[int, ...], dtype: DType, *, torch: bool) -> Callable[[], Any]:
+    if torch:
         return torch_tensors.allocator(shape, dtype)
     size = math.prod(shape) * dtype.size
     if size < _ALIGNED_FROM_BYTES:

@@ -41,10 +41,15 @@ def make_shortcut(call: Call, values: dict[str, Any], out: Any, long_way: LongWa
         "stopped": partial(_stopped, compiled, plan, long_way),
     }
     parameters = {name: f"a{k}" for k, name in enumerate(values)}
-    variables = {parameter.buffer: parameters[parameter.name] for parameter in call.signature.parameters}
+    inside = {path: f"t{k}" for k, path in enumerate(arguments.routes)}
+    variables = {parameter.buffer: (parameters | inside)[parameter.name] for parameter in call.signature.parameters}
     variables |= {buffer: f"r{k}" for k, buffer in enumerate(results.buffers_of(call.signature))}
 
     body = []
+    for path, (name, route) in arguments.routes.items():
+        steps = {f"{inside[path]}_step{k}": step for k, step in enumerate(route)}
+        closure |= steps
+        body.append(f"{inside[path]} = {''.join(f'{step}(' for step in reversed(steps))}{parameters[name]}{')' * len(steps)}")
     if call.outputs:
         body.append(f"{', '.join(variables[buffer] for buffer in call.outputs)}{',' * _is_sequence(out)} = out")
     listed = "".join(f"{variable}, " for variable in parameters.values())

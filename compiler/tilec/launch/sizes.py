@@ -30,6 +30,14 @@ def may_wrap(signature: Signature, arguments: Arguments) -> bool:
     return any(magnitude.evaluate(symbols) > TAME for magnitude in signature.assumed_tame)
 
 
+def settled_counts(signature: Signature, arguments: Arguments) -> tuple[int, ...]:
+    """What the counts that the build has compiled in are for these sizes."""
+    symbols = _given(signature, arguments) if signature.settled else {}
+    for symbol, size in signature.derived:
+        symbols |= {symbol: size.evaluate(symbols)} if size.symbols <= symbols.keys() else {}
+    return tuple(count.evaluate(symbols) for count, _ in signature.settled)
+
+
 def bind_sizes(signature: Signature, arguments: Arguments, options: Options) -> Symbols:
     symbols = _given(signature, arguments) | ({signature.rank: options.group.rank} if signature.rank else {})
     for symbol, size in signature.derived:

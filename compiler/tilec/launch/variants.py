@@ -5,6 +5,7 @@ Any build for a kind of arguments is right for all of them that fit its variant.
 
 from __future__ import annotations
 
+from tilec.ops.primitives import has_windows
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -20,6 +21,8 @@ from tilec.transforms.specialise import Layout, Size, Variant
 
 _WORTH_A_BUILD = 2048  # elements; below that a call's own cost hides the kernel's
 _TINY, _SMALL = 4, 32
+_CHANNELS_LAST = (0, 2, 3, 1)
+_FEW_PARTS = 8
 _SHORT, _LONG = Size(128), Size(2**31 - 1)
 
 
@@ -30,18 +33,20 @@ class Variants:
         self._granted: set[Variant] = set()
 
     def choose(self, function: tile.Function, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int]) -> Variant:
-        """`arrays` holds the tensors that the call was given. Results that it allocates are contiguous."""
+        """`arrays` holds the tensors that the call was given. Results that it allocates are dense."""
         results = (result.buffer for result in function.signature.results)
         tensors = [*arrays, *(buffer for buffer in results if buffer.rank and buffer not in arrays)]
-        layouts = {b: layout_of(arrays[b]) if b in arrays else Layout(tuple(range(b.rank)), True) for b in tensors}
+        orders = result_orders(function, arrays)
+        fresh = {buffer: Layout(orders.get(buffer, tuple(range(buffer.rank))), True) for buffer in tensors}
+        layouts = {buffer: layout_of(arrays[buffer]) if buffer in arrays else fresh[buffer] for buffer in tensors}
         # A result's last axis is contiguous, unless all of its strides are compiled in.
         layouts |= {b: None for b, layout in layouts.items() if b.role == "result" and layout and not layout.is_dense}
         axes = {size.atom: None for b in arrays if b.role == "parameter" for size in b.shape}
         symbols = [atom for atom in axes if isinstance(atom, Symbol)]
         if any(sizes[symbol] > _LONG.most for symbol in symbols):
-            return Variant()
+            return Variant((), tuple((buffer, fresh[buffer]) for buffer in orders))
         known = tuple((buffer, layout) for buffer, layout in layouts.items() if layout)
-        is_plain = all(layout == Layout(tuple(range(b.rank)), True) for b, layout in layouts.items())
+        is_plain = bool(orders) or all(layout == Layout(tuple(range(b.rank)), True) for b, layout in layouts.items())
         plain = Variant(tuple((symbol, _LONG) for symbol in symbols), known if is_plain else ())
         if max((_elements(buffer, sizes) for buffer in tensors), default=0) < _WORTH_A_BUILD:
             return plain
@@ -51,6 +56,17 @@ class Variants:
         if closest != plain and len(self._granted) < limits.VARIANTS:
             self._granted.add(closest)
         return closest if closest in self._granted else plain
+
+
+def result_orders(function: tile.Function, arrays: Mapping[Buffer, Array]) -> dict[Buffer, tuple[int, ...]]:
+    """Images stay channels_last through windows, as in PyTorch. Every other result that a call makes is contiguous."""
+    images = (array for buffer, array in arrays.items() if buffer.role == "parameter" and buffer.rank == 4)
+    if (image := next(images, None)) is None or image.flags.c_contiguous:
+        return {}
+    results = [r.buffer for r in function.signature.results if r.buffer.rank == 4 and r.buffer not in arrays]
+    is_channels_last = image.transpose(_CHANNELS_LAST).flags.c_contiguous
+    is_windowed = is_channels_last and any(isinstance(s, tile.Value) and has_windows(s) for s in tile.walk(function.body))
+    return dict.fromkeys(results, _CHANNELS_LAST) if is_windowed else {}
 
 
 def for_export(function: tile.Function, arrays: Mapping[Buffer, Array]) -> Variant:
@@ -116,14 +132,15 @@ def _divisors(function: tile.Function) -> dict[Symbol, int]:
 
 def _divisions(size: Index) -> Iterator[tuple[Symbol, int]]:
     for atom in (atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)):
-        if atom.kind == "div" and len(atom.symbols) == 1 and 1 < (divisor := atom.args[1].constant or 0) <= _SMALL:
+        if atom.kind == "div" and len(atom.symbols) == 1 and (divisor := atom.args[1].constant or 0) > 1:
             yield from ((symbol, divisor) for symbol in atom.symbols)
         for operand in atom.args:
             yield from _divisions(operand)
 
 
 def _size(size: int, is_innermost: bool, divisor: int) -> Size:
-    if 0 < size <= (_SMALL if is_innermost else _TINY):
+    is_in_few_parts = divisor > _TINY and size % divisor == 0 and size // divisor <= _FEW_PARTS
+    if 0 < size <= (_SMALL if is_innermost else _TINY) or (size and is_in_few_parts):
         return Size(size, is_exact=True)
     bound = _SHORT if size <= _SHORT.most else _LONG
-    return replace(bound, factor=divisor) if size and size % divisor == 0 else bound
+    return replace(bound, factor=divisor) if size and size % divisor == 0 and divisor <= _SMALL else bound

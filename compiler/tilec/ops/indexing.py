@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from tilec.ops.primitives import counting_along, common_extent
+from tilec.ops.elementwise import common_shape
+from tilec.ops.operands import assignable
 from typing import Any
 
 import numpy as np
@@ -20,11 +25,19 @@ from tilec.ops.sections import Section
 
 INDEXING = Section("Indexing")
 SORTING = Section("Order")
+_Axes = tuple[int | None, ...]
 
 
-def _gathered(valid: Extents, _: DType, source: Array, positions: Array, axis: int) -> Array:
-    box = tuple(slice(None if k == axis else extent) for k, extent in enumerate(valid))
-    return np.take_along_axis(source[box], positions[tuple(map(slice, valid))].astype(np.int64), axis)
+class Ranked(NamedTuple):
+    values: Any
+    indices: Any
+
+
+def _gathered(valid: Extents, _: DType, source: Array, *positions: Array, axes: _Axes, wraps: bool) -> Any:
+    """Axis k of the source follows axis `axes[k]` of the result, or else the next of the positions."""
+    chosen = (array[tuple(map(slice, valid))].astype(np.int64) for array in positions)
+    key = tuple(next(chosen) if axis is None else counting_along(axis, valid) for axis in axes)
+    return np.broadcast_to(source[key], valid)
 
 
 def _ordered(valid: Extents, _: DType, array: Array, descending: bool) -> Any:
@@ -58,9 +71,33 @@ def _require_fit(positions: Value, other: Value | Buffer, but: int | None = None
             current().require(other.shape[axis], ">=", positions.shape[axis], reason)
 
 
+def gathered(source: Value, axes: _Axes, positions: Sequence[Value], shape: Shape, *, wraps: bool = False) -> Value:
+    """The positions have the result's shape. If it `wraps`, negative ones count from the end."""
+    valid = [common_extent(positions, k) if positions else size for k, size in enumerate(shape)]
+    for axis, size, extent in zip(axes, source.shape, source.valid, strict=True):
+        if axis is not None and (extent != size or size != shape[axis]):
+            valid[axis] = minimum(valid[axis], extent)
+    return current().value(GATHER, (source, *positions), source.dtype, shape, tuple(valid), axes=axes, wraps=wraps)
+
+
 def _gather(source: Value, axis: int, positions: Value) -> Value:
-    valid = _replaced(tuple(map(minimum, positions.valid, source.valid)), axis, positions.valid[axis : axis + 1])
-    return current().value(GATHER, (source, positions), source.dtype, positions.shape, valid, axis=axis)
+    return gathered(source, tuple(None if k == axis else k for k in range(source.rank)), [positions], positions.shape)
+
+
+def subscripted(source: Value, subscripts: Mapping[int, Any]) -> Value:
+    """By tensors, on some axes. Their common shape takes the place of those if they are neighbours, else the front."""
+    positions = [as_tensor(subscript, "a subscript") for subscript in subscripts.values()]
+    for value in positions:
+        if value.dtype.kind != "int":
+            hint = "the size of the result would depend on data; use where()" if value.dtype.kind == "bool" else None
+            raise CompileError(f"a subscript must hold integers, but it is {describe(value)}", hint)
+    common = common_shape("[]", [value.shape for value in positions])
+    first = min(subscripts) if max(subscripts) - min(subscripts) < len(subscripts) else 0
+    others = [k for k in range(source.rank) if k not in subscripts]
+    places = {k: place + len(common) * (place >= first) for place, k in enumerate(others)}
+    shape = (*(source.shape[k] for k in others[:first]), *common, *(source.shape[k] for k in others[first:]))
+    spread = [arrange(broadcast(value, common), range(first, first + len(common)), shape) for value in positions]
+    return gathered(source, tuple(map(places.get, range(source.rank))), spread, shape, wraps=True)
 
 
 @INDEXING.entry
@@ -83,10 +120,9 @@ def index_select(t: Any, dim: int, index: Any) -> Any:
 def _as_source(src: Any, target: Buffer, shape: Shape) -> Value:
     if not is_tensor(src):
         return broadcast(scalar_like(src, target.dtype), shape)
-    same_dtype([target, src], "a write", target.dtype)
     if src.rank != target.rank:
         raise CompileError(f"src is {describe(src)}, but the destination has rank {target.rank}")
-    return as_tensor(src, "src")
+    return assignable(src, target.dtype, "a write")
 
 
 def _scatter(target: Buffer, axis: int, positions: Value, value: Value, combine: str | None) -> None:
@@ -137,10 +173,18 @@ def argsort(t: Any, dim: int = -1, descending: bool = False) -> Any:
 
 
 @SORTING.entry
+def sort(t: Any, dim: int = -1, descending: bool = False, stable: bool = True) -> Any:
+    """(values, indices) in order along `dim`. It is always stable."""
+    source = as_tensor(t, "what is sorted")
+    positions = argsort(source, dim, descending)
+    return Ranked(_gather(source, as_axis(dim, source.rank), positions), positions)
+
+
+@SORTING.entry
 def topk(t: Any, k: Any, dim: int = -1, largest: bool = True) -> Any:
     """(values, indices) of the k largest or smallest along `dim`, in order. Ties go to the lower index."""
     source = as_tensor(t, "what is ranked")
     axis, count = as_axis(dim, source.rank), as_shape([k], "k")
     current().require(source.shape[axis], ">=", count[0], f"k is {k}, but the axis has size {source.shape[axis]}")
     positions = _order(source, axis, count, as_flag(largest, "largest"))
-    return _gather(source, axis, positions), positions
+    return Ranked(_gather(source, axis, positions), positions)

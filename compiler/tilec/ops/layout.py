@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from tilec.ops.sections import taking_loose_sizes
+from tilec.ops.operands import with_one_dtype, scalar_kind, as_scalar
+from tilec.ops.primitives import point
+from tilec.ir.dtypes import FP32
 from itertools import pairwise
 from typing import Any
 
@@ -117,21 +121,31 @@ def _fills(old: Shape, new: Shape) -> bool:
     return total == product(old)
 
 
+def _completed(shape: Any, total: Index) -> Shape:
+    """With the size that -1 stands for."""
+    sizes = list(as_integers(shape if isinstance(shape, list | tuple) else [shape], "the shape"))
+    if sizes.count(index(-1)) == 1:
+        known = product(size for size in sizes if size != -1)
+        sizes[sizes.index(index(-1))] = total.divide_exactly(known) or total // known
+    return as_shape(sizes)
+
+
 def _without_unit_axes(shape: Shape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size != ONE] or [0]
 
 
 @LAYOUT.entry
+@taking_loose_sizes(1)
 def reshape(t: Any, shape: Any) -> Any:
     """The same elements, row by row, in another shape. One size may be -1."""
     value = as_tensor(t, "what is reshaped")
-    sizes = list(as_integers(shape if isinstance(shape, list | tuple) else [shape], "the shape"))
     total = product(value.shape)
-    if sizes.count(index(-1)) == 1:
-        known = product(size for size in sizes if size != -1)
-        sizes[sizes.index(index(-1))] = total.divide_exactly(known) or total // known
-    target = as_shape(sizes)
+    target = _completed(shape, total)
     current().require(product(target), "==", total, f"cannot reshape {list(value.shape)} to {list(target)}")
+    if not (value.rank and target):
+        for extent in value.valid:
+            check_position(ZERO, extent)
+        return point(arrange(value, [None] * value.rank, target))
     old_axes, new_axes = _without_unit_axes(value.shape), _without_unit_axes(target)
     old, new = tuple(value.shape[k] for k in old_axes), tuple(target[k] for k in new_axes)
     value = arrange(value, [old_axes.index(k) if k in old_axes else None for k in range(value.rank)], old)
@@ -145,6 +159,36 @@ def reshape(t: Any, shape: Any) -> Any:
     return arrange(value, new_axes, target)
 
 
+@LAYOUT.entry
+def flatten(t: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
+    """Merges the axes from `start_dim` to `end_dim` into one."""
+    value = as_tensor(t, "what is flattened")
+    first, last = (as_axis(dim, value.rank, of_point=True) for dim in (start_dim, end_dim))
+    if first > last:
+        raise CompileError(f"start_dim is {first}, which comes after end_dim, {last}")
+    if ONE in value.shape[first : last + 1] or not value.rank:
+        return reshape(value, _spliced(value.shape, first, last + 1 - first, product(value.shape[first : last + 1])))
+    for _ in range(last - first):
+        value = _merge(value, first)
+    return value
+
+
+@LAYOUT.entry
+def unflatten(t: Any, dim: int, sizes: Any) -> Any:
+    """Splits an axis into several. One size may be -1."""
+    value = as_tensor(t, "what is unflattened")
+    axis = as_axis(dim, value.rank)
+    parts = _completed(sizes, value.shape[axis])
+    reason = f"cannot split axis {axis} of {list(value.shape)} into {list(parts)}"
+    current().require(product(parts), "==", value.shape[axis], reason)
+    if not parts:
+        raise CompileError(reason)
+    as_shape(_spliced(value.shape, axis, 1, *parts))
+    for last in range(len(parts) - 1, 0, -1):
+        value = _split(value, axis, product(parts[:last]), parts[last])
+    return value
+
+
 def permuted(value: Value, order: list[int]) -> Value:
     return arrange(value, [order.index(axis) for axis in range(value.rank)], tuple(value.shape[k] for k in order))
 
@@ -154,6 +198,7 @@ def swapped(value: Value, a: int, b: int) -> Value:
 
 
 @LAYOUT.entry
+@taking_loose_sizes(1)
 def permute(t: Any, dims: Any) -> Any:
     """Reorders the axes: axis k of the result is axis dims[k] of t."""
     value = as_tensor(t, "what is permuted")
@@ -191,6 +236,7 @@ def squeeze(t: Any, dim: int) -> Any:
 
 
 @LAYOUT.entry
+@taking_loose_sizes(1)
 def expand(t: Any, shape: Any) -> Any:
     """Repeats axes of size 1, and adds leading ones, up to `shape`. A size of -1 keeps that axis."""
     value = as_tensor(t, "what is expanded")
@@ -217,8 +263,8 @@ def concat(ts: Any, dim: int = 0) -> Any:
     """Joins a list of tensors along `dim`. Only the last part that holds data may be partly valid along it."""
     if not isinstance(ts, list | tuple) or not ts:
         raise CompileError(f"concat takes a list of tensors that is not empty, not {describe(ts)}")
-    parts = [as_tensor(t, "each part") for t in ts]
-    first, dtype = parts[0], same_dtype(parts, "concat")
+    parts = with_one_dtype([as_tensor(t, "each part") for t in ts])
+    first, dtype = parts[0], parts[0].dtype
     axis = as_axis(dim, first.rank)
     for before, part in pairwise(parts):
         reason = f"cannot concat {list(before.shape)} and {list(part.shape)} along axis {axis}"
@@ -235,6 +281,29 @@ def concat(ts: Any, dim: int = 0) -> Any:
     require_fit(size, "the joined shape")
     valid = tuple(extent if k == axis else common_extent(parts, k) for k in range(first.rank))
     return current().value(CONCAT, tuple(parts), dtype, _spliced(first.shape, axis, 1, size), valid, axis=axis)
+
+
+@LAYOUT.entry
+def stack(ts: Any, dim: int = 0) -> Any:
+    """Joins a list of tensors of one shape along a new axis."""
+    if not isinstance(ts, list | tuple) or not ts:
+        raise CompileError(f"stack takes a list of tensors that is not empty, not {describe(ts)}")
+    parts = [_as_point(t) if scalar_kind(t) else as_tensor(t, "each part") for t in ts]
+    for before, part in pairwise(parts):
+        reason = f"cannot stack {list(before.shape)} and {list(part.shape)}"
+        if part.rank != before.rank:
+            raise CompileError(reason)
+        for size, wanted in zip(part.shape, before.shape, strict=True):
+            current().require(size, "==", wanted, reason)
+    axis = as_axis(dim, parts[0].rank + 1)
+    spread, shape = [k + (k >= axis) for k in range(parts[0].rank)], _spliced(parts[0].shape, axis, 0, ONE)
+    return concat([arrange(part, spread, shape) for part in parts], axis)
+
+
+def _as_point(number: Any) -> Value:
+    """An element or a total has lost its dtype by becoming a number. It gets PyTorch's default for its kind."""
+    value = as_scalar(number, "each part")
+    return converted(value, FP32) if value.dtype.kind == "float" else value
 
 
 def _triangle(t: Any, diagonal: Any, keeps: ew.Elementwise) -> Value:

@@ -1,65 +1,98 @@
-"""The matrix product."""
+"""The product of two tensors. Its rows, its columns and its depth may each be several axes."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import FP32, INT8, INT32, DType, holding_both
-from tilec.ir.index import Index, minimum
+from tilec.ir.dtypes import INT8, INT32, DType
+from tilec.ir.index import Shape, minimum
 from tilec.ir.tile import Op, Value
-from tilec.ops.elementwise import common_shape
-from tilec.ops.layout import swapped
-from tilec.ops.operands import as_dtype, as_flag, as_tensor, describe, same_dtype
+from tilec.ops import elementwise as ew
+from tilec.ops.layout import swapped, unsqueeze
+from tilec.ops.operands import as_dtype, as_flag, as_tensor, describe, public, with_one_dtype
 from tilec.ops.primitives import Array, Extents, broadcast, common_extent, converted
+from tilec.ops.reductions import reduce
 from tilec.ops.sections import Section
 
 MATRICES = Section("Matrices")
+Groups = tuple[int, int, int]  # how many axes are rows, columns and depth
 
 
-def _multiplied(valid: Extents, _: DType, a: Array, b: Array) -> Array:
-    batch, depth = tuple(map(slice, valid[:-2])), slice(min(a.shape[-1], b.shape[-2]))
+def as_matrices(valid: Extents, a: Array, b: Array, groups: Groups) -> tuple[Array, Array]:
+    """The parts of the operands that take part, each group as one axis."""
+    rows, columns, depth = groups
+    batch = valid[: len(valid) - rows - columns]
+    deep = tuple(map(min, a.shape[a.ndim - depth :], b.shape[len(batch) :]))
+    tall, wide = valid[len(batch) : len(batch) + rows], valid[len(batch) + rows :]
+    a, b = a[tuple(map(slice, batch + tall + deep))], b[tuple(map(slice, batch + deep + wide))]
+    return a.reshape(*batch, math.prod(tall), math.prod(deep)), b.reshape(*batch, math.prod(deep), math.prod(wide))
+
+
+def _multiplied(valid: Extents, _: DType, a: Array, b: Array, groups: Groups) -> Array:
     # Products of int8 are exact in fp64, which NumPy multiplies far faster than integers.
-    result: Array = a[(*batch, slice(None), depth)].astype(np.float64) @ b[(*batch, depth)].astype(np.float64)
+    wide = np.float64 if a.dtype.kind == "f" or a.itemsize == 1 else np.int64
+    left, right = as_matrices(valid, a, b, groups)
+    result: Array = (left.astype(wide) @ right.astype(wide)).reshape(valid)
     return result if a.dtype.kind == "f" else result.astype(np.int64)
 
 
 MATMUL = Op("matmul", "product", _multiplied)
 
 
-def depth_of(product: Value) -> Index:
-    a, b = product.operands
-    return minimum(a.valid[-1], b.valid[-2])
+def depth_of(product: Value) -> Shape:
+    (a, b), (_, columns, depth) = product.operands, product.attributes["groups"]
+    return tuple(map(minimum, a.valid[-depth:], b.valid[-depth - columns :]))
+
+
+def _summed_in(dtype: DType) -> DType:
+    if dtype.kind == "bool":
+        raise CompileError("a product takes numbers, not bool", "convert an operand with cast(t, DT_FP32)")
+    return INT32 if dtype is INT8 else dtype
+
+
+def multiplied(left: Value, right: Value, groups: Groups, out_dtype: DType | None = None) -> Value:
+    """[batch, rows, depth] by [batch, depth, columns] gives [batch, rows, columns]. The operands have one dtype."""
+    (rows, columns, depth), natural = groups, _summed_in(left.dtype)
+    batch, wanted = left.rank - rows - depth, out_dtype or natural
+    left, right = converted(left, left.dtype), converted(right, right.dtype)
+    shape = (*left.shape[:-depth], *right.shape[-columns:])
+    valid = (*(common_extent([left, right], k) for k in range(batch)), *left.valid[batch:-depth], *right.valid[-columns:])
+    dtype = wanted if wanted.held is natural.held else natural
+    result = current().value(MATMUL, (left, right), dtype, shape, valid, groups=groups)
+    return result if dtype is wanted else converted(result, wanted)
+
+
+def dotted(left: Value, right: Value, axes: tuple[int, ...]) -> Value:
+    """A product that lacks rows or columns reuses too little to be worth packing. It is a plain sum."""
+    dtype = _summed_in(left.dtype)
+    return reduce(ew.MUL(converted(left, dtype), converted(right, dtype)), "add", axes)
 
 
 def _operand(t: Any, transposed: Any, name: str) -> Value:
     value = as_tensor(t, f"matmul's operand {name}")
-    if value.rank < 2:
-        raise CompileError(f"matmul needs rank 2 or more, but {name} is {describe(value)}", "add an axis: t[None, :]")
-    return swapped(value, value.rank - 2, value.rank - 1) if as_flag(transposed, f"{name}_trans") else value
+    if not value.rank:
+        raise CompileError(f"matmul needs rank 1 or more, but {name} is {describe(value)}", "multiply with *")
+    is_turned = as_flag(transposed, f"{name}_trans") and value.rank > 1
+    return swapped(value, value.rank - 2, value.rank - 1) if is_turned else value
 
 
 @MATRICES.entry
 def matmul(a: Any, b: Any, out_dtype: Any = None, a_trans: bool = False, b_trans: bool = False) -> Any:
-    """The product of the last two axes; leading axes batch and broadcast. It sums in fp32, fp64 or (int8) int32."""
-    left, right = _operand(a, a_trans, "a"), _operand(b, b_trans, "b")
-    common = holding_both(a.dtype, b.dtype)
-    usable = common if common.kind == "float" or common is INT8 else holding_both(common, FP32)
-    dtype = same_dtype([a, b], "matmul", usable)
-    if dtype is not usable:
-        hint = f"convert both operands with cast(t, DT_{usable.name.upper()})"
-        raise CompileError(f"matmul takes floats and int8, not {dtype}", hint)
+    """The product of the last two axes, or with a vector; leading axes batch and broadcast. int8 gives int32."""
+    left, right = with_one_dtype([_operand(a, a_trans, "a"), _operand(b, b_trans, "b")])
+    wanted = None if out_dtype is None else as_dtype(out_dtype)
     shapes = (f"{list(t.shape)}{' transposed' * bool(flip)}" for t, flip in ((a, a_trans), (b, b_trans)))
     reason = "the inner sizes differ in the product of {} and {}".format(*shapes)
-    current().require(right.shape[-2], "==", left.shape[-1], reason, "a_trans and b_trans transpose an operand")
-    batch = common_shape("matmul", [left.shape[:-2], right.shape[:-2]])
-    left, right = (broadcast(converted(value, dtype), batch + value.shape[-2:]) for value in (left, right))
-    shape = (*batch, left.shape[-2], right.shape[-1])
-    valid = (*(common_extent([left, right], axis) for axis in range(len(batch))), left.valid[-2], right.valid[-1])
-    natural = INT32 if dtype is INT8 else dtype
-    wanted = natural if out_dtype is None else as_dtype(out_dtype)
-    result = current().value(MATMUL, (left, right), wanted if wanted.held is natural.held else natural, shape, valid)
-    return result if result.dtype is wanted else converted(result, wanted)
+    current().require(right.shape[-2:][0], "==", left.shape[-1], reason, "a_trans and b_trans transpose an operand")
+    if left.rank == 1 or right.rank == 1:
+        axis = left.rank - 1 if right.rank == 1 else right.rank - 2
+        result = dotted(left if right.rank == 1 else unsqueeze(left, 1), right, (axis,))
+        return public(result if wanted in (None, result.dtype) else converted(result, wanted))
+    batch = ew.common_shape("matmul", [left.shape[:-2], right.shape[:-2]])
+    left, right = (broadcast(converted(value, value.dtype), batch + value.shape[-2:]) for value in (left, right))
+    return multiplied(left, right, (1, 1, 1), wanted)

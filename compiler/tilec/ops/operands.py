@@ -1,11 +1,16 @@
 """Turns what an author passes into what an op needs, or says what is wrong with it.
 
 Inside a kernel a run-time integer is an `Index`, a run-time float or bool is a `Value` of rank 0, a tensor that can be
-written is a `Buffer`, and any other tensor is a `Value`.
+written is a `Buffer`, and any other tensor is a `Value`. A tensor of rank 0 is a `Cell` if it can be written, and
+else a `Value` among the builder's points.
 """
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from tilec.ir.dtypes import KINDS, promoted
+from tilec.ir.memory import Window
+from tilec.ops.primitives import CAST, point, read
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -24,23 +29,52 @@ from tilec.ops.wrapping import exact, is_tame
 _LARGEST_EXPRESSION = 60
 
 
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """A tensor of rank 0 in memory. Its buffer has one element, as one of rank 0 would be a C variable."""
+
+    buffer: Buffer
+    shape: Shape = ()
+    rank: int = 0
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    def read(self) -> Value:
+        return point(read(Window(self.buffer, (ZERO,), (), ()), (), ()))
+
+
+def is_point(thing: object) -> bool:
+    """Whether it is a tensor of rank 0."""
+    return isinstance(thing, Cell) or (isinstance(thing, Value) and not thing.rank and thing in current().points)
+
+
 def is_tensor(thing: object) -> bool:
-    return isinstance(thing, Value | Buffer) and thing.rank > 0
+    return (isinstance(thing, Value | Buffer) and thing.rank > 0) or is_point(thing)
+
+
+def as_number(thing: Any) -> Any:
+    """The number in a tensor of rank 0. Anything else stays as it is."""
+    if not is_point(thing):
+        return thing
+    value = as_tensor(thing, "it")
+    return public(current().value(CAST, (value,), value.dtype.held, (), ()))
 
 
 def is_run_time(thing: object) -> bool:
-    return isinstance(thing, Value | Buffer | Index)
+    return isinstance(thing, Value | Buffer | Cell | Index)
 
 
 def scalar_kind(thing: object) -> str | None:
     """ "bool", "int" or "float" for a number, constant or not."""
     if isinstance(thing, Value):
-        return None if thing.rank else thing.dtype.kind
+        return None if is_tensor(thing) else thing.dtype.kind
     return {bool: "bool", int: "int", Index: "int", float: "float"}.get(type(thing))
 
 
 def describe(thing: object) -> str:
-    if isinstance(thing, Value | Buffer) and thing.rank:
+    if isinstance(thing, Value | Buffer | Cell) and is_tensor(thing):
         return f"a tensor of {thing.dtype} {list(thing.shape)}"
     if is_run_time(thing):
         return f"a run-time {scalar_kind(thing)}"
@@ -53,7 +87,9 @@ def describe(thing: object) -> str:
 
 
 def as_storage(thing: Any, what: str) -> Value | Buffer:
-    if not isinstance(thing, Value | Buffer) or not thing.rank:
+    if isinstance(thing, Cell):
+        return thing.read()
+    if not isinstance(thing, Value | Buffer) or not is_tensor(thing):
         raise CompileError(f"{what} must be a tensor, not {describe(thing)}")
     return thing
 
@@ -63,13 +99,19 @@ def as_tensor(thing: Any, what: str) -> Value:
     return read_whole(tensor) if isinstance(tensor, Buffer) else tensor
 
 
+class ReboundError(CompileError):
+    """A write to a name that stands for a copy. A loop that only swaps tensors can do without those."""
+
+
 def as_writable(thing: Any, what: str) -> Buffer:
+    if isinstance(thing, Cell):
+        raise CompileError(f"{what} has rank 0", "write it whole: t[...] = value")
     tensor = as_storage(thing, what)
     if not isinstance(tensor, Buffer):
         if tensor in current().rebound:
-            raise CompileError(
-                f"{what} was rebound under run-time control flow, as by a swap, so it is a copy and cannot be written",
-                "keep each name on one tensor and copy with a[:] = b, or keep both in one: t[step % 2, :] = ...",
+            raise ReboundError(
+                f"{what} was rebound under run-time control flow, so it is a copy and cannot be written",
+                "a loop may swap tensors that were made before it, outside any `if`; otherwise copy with a[:] = b",
             )
         raise CompileError(
             f"{what} is a view or a computed value, which cannot be written",
@@ -78,12 +120,12 @@ def as_writable(thing: Any, what: str) -> Buffer:
     return tensor
 
 
-def valid_of(tensor: Value | Buffer) -> Shape:
+def valid_of(tensor: Value | Buffer | Cell) -> Shape:
     return tensor.valid if isinstance(tensor, Value) else tensor.shape
 
 
 def as_scalar(thing: Any, what: str) -> Value:
-    kind = scalar_kind(thing)
+    kind = scalar_kind(thing := as_number(thing))
     if kind is None:
         raise CompileError(f"{what} must be a number, not {describe(thing)}")
     if isinstance(thing, Value):
@@ -98,7 +140,7 @@ def as_index(thing: Any, what: str) -> Index:
 
 def as_integer(thing: Any, what: str) -> Index:
     """An integer that may have wrapped, and so is good only for sums and products."""
-    if isinstance(thing, Index):
+    if isinstance(thing := as_number(thing), Index):
         return thing
     if type(thing) is not int:
         hint = "use // for whole division, or int(...)" if scalar_kind(thing) == "float" else None
@@ -118,8 +160,8 @@ def as_integers(things: Any, what: str, rank: int | None = None) -> Shape:
 
 def as_shape(things: Any, what: str = "the shape", rank: int | None = None) -> Shape:
     shape = as_integers([things] if scalar_kind(things) == "int" else things, what, rank)
-    if not 1 <= len(shape) <= limits.RANK:
-        raise CompileError(f"{what} has {len(shape)} axes, but a tensor has 1 to {limits.RANK}")
+    if len(shape) > limits.RANK:
+        raise CompileError(f"{what} has {len(shape)} axes, but a tensor has at most {limits.RANK}")
     for size in shape:
         if not size.at_launch:
             raise CompileError(
@@ -149,8 +191,10 @@ def as_flag(thing: Any, what: str) -> bool:
     return bool(thing if type(thing) is int else as_constant(thing, bool, what))
 
 
-def as_axis(thing: Any, rank: int, what: str = "dim") -> int:
+def as_axis(thing: Any, rank: int, what: str = "dim", *, of_point: bool = False) -> int:
+    """With `of_point`, a tensor of rank 0 counts as having an axis, as it does in PyTorch's reductions."""
     axis: int = as_constant(thing, int, what)
+    rank = max(rank, 1) if of_point else rank
     if not -rank <= axis < rank:
         raise CompileError(f"{what} is {axis}, but must be in [{-rank}, {rank - 1}]")
     return axis % rank
@@ -177,6 +221,20 @@ def same_dtype(values: Sequence[Value | Buffer], what: str, fixed: DType | None 
     return first
 
 
+def with_one_dtype(values: Sequence[Value]) -> list[Value]:
+    dtype = reduce(promoted, (value.dtype for value in values))
+    return [value if value.dtype is dtype else converted(value, dtype) for value in values]
+
+
+def assignable(value: Any, dtype: DType, what: str) -> Value:
+    """A tensor that is written takes its destination's dtype, unless that would drop fractions or magnitudes."""
+    tensor = as_tensor(value, "the value")
+    if KINDS.index(tensor.dtype.kind) > KINDS.index(dtype.kind):
+        hint = f"convert it with cast(t, DT_{dtype.name.upper()})"
+        raise CompileError(f"{what} cannot put {describe(tensor)} into a tensor of {dtype}", hint)
+    return tensor if tensor.dtype is dtype else converted(tensor, dtype)
+
+
 def public_index(value: Index) -> Index | int:
     """An integer as the author sees it."""
     if value.constant is not None:
@@ -188,7 +246,7 @@ def public_index(value: Index) -> Index | int:
 
 def public(value: Value) -> Any:
     """A result as the author sees it: a scalar is widened to int64, float64 or bool, and a constant is a number."""
-    if value.rank:
+    if is_tensor(value):
         return value
     if value.op is CONSTANT:
         return value.attributes["number"]

@@ -47,6 +47,21 @@ def window_key(valid: Extents, offsets: Extents, axes: Extents, steps: Extents) 
     return (*key, ...)
 
 
+def counting_along(axis: int, extents: Extents) -> Array:
+    """0, 1, 2 and so on, shaped to broadcast along one axis."""
+    return np.arange(extents[axis]).reshape([-1 if k == axis else 1 for k in range(len(extents))])
+
+
+def _viewed(valid: Extents, _: DType, array: Array, offsets: Extents, axes: Extents, steps: Extents) -> Any:
+    """Unlike a window of memory, a view may walk backwards, and along one axis twice."""
+    if len(set(axes)) == len(axes) and min(steps, default=1) > 0:
+        return array[window_key(valid, offsets, axes, steps)]
+    position: list[Any] = list(offsets)
+    for k, (axis, step) in enumerate(zip(axes, steps, strict=True)):
+        position[axis] = position[axis] + counting_along(k, valid) * step
+    return array[tuple(position)]
+
+
 def _view_source(value: Value, element: Shape) -> Shape:
     position = list(value.attributes["offsets"])
     for axis, step, at in zip(value.attributes["axes"], value.attributes["steps"], element, strict=True):
@@ -65,7 +80,7 @@ CONSTANT = Op("constant", "leaf", lambda _, dtype, number: np.array(number, dtyp
 IOTA = Op("iota", "leaf", lambda valid, _: np.arange(valid[0], dtype=np.int64))
 READ = Op("read", "leaf", lambda _, dtype, window: window.astype(dtype.held.numpy))
 CAST = Op("cast", "elementwise", lambda _, dtype, array: convert(array, dtype), cost=1)
-VIEW = Op("view", "layout", lambda valid, _, array, **where: array[window_key(valid, **where)], source=_view_source)
+VIEW = Op("view", "layout", _viewed, source=_view_source)
 ARRANGE = Op(
     "arrange",
     "layout",
@@ -110,7 +125,18 @@ def compute(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
     tensors = [operand for operand in operands if operand.rank]
     shape = tensors[0].shape if tensors else ()
     valid = tuple(common_extent(tensors, axis) for axis in range(len(shape)))
-    return current().value(op, tuple(operands), dtype, shape, valid)
+    return like(operands, current().value(op, tuple(operands), dtype, shape, valid))
+
+
+def point(value: Value) -> Value:
+    """Makes a value of rank 0 a tensor to the author."""
+    current().points.update([] if value.rank else [value])
+    return value
+
+
+def like(operands: Sequence[Value], result: Value) -> Value:
+    """What is made from a tensor of rank 0 is a tensor too."""
+    return result if result.rank or current().points.isdisjoint(operands) else point(result)
 
 
 def common_extent(values: Sequence[Value], axis: int) -> Index:
@@ -166,6 +192,10 @@ def broadcast(value: Value, shape: Shape) -> Value:
     lead = len(shape) - value.rank
     axes = [None if size == ONE and shape[lead + k] != ONE else lead + k for k, size in enumerate(value.shape)]
     return arrange(value, axes, shape)
+
+
+def has_windows(value: Value) -> bool:
+    return value.op is VIEW and len(set(value.attributes["axes"])) < value.rank
 
 
 def repeats_elements(value: Value) -> bool:

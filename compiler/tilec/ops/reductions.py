@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+from tilec.ops.primitives import iota, point
+from tilec.ops.indexing import Ranked
+from tilec.ops.elementwise.choices import where
 from collections.abc import Callable
 from typing import Any
 
@@ -41,9 +45,14 @@ def _located(valid: Extents, _: DType, array: Array, combine: str, axes: Extents
     return rows.argmax(-1) if combine == "maximum" else rows.argmin(-1)
 
 
+def _scanned(_: Extents, __: DType, array: Array, combine: str, axis: int) -> Any:
+    operation = np.multiply if combine == "mul" else getattr(np, combine)
+    return operation.accumulate(_widened(array), axis)
+
+
 POSITION = Op("position", "position", _located)
 REDUCE = Op("reduce", "reduce", _reduced)
-CUMSUM = Op("cumsum", "scan", lambda _, __, array, axis: np.cumsum(_widened(array), axis))
+SCAN = Op("scan", "scan", _scanned)
 
 Axes = tuple[int, ...]
 
@@ -63,6 +72,8 @@ def _with_axes_kept(result: Value, source: Value, axes: Axes) -> Value:
 
 def _reduction(how: Callable[[Value, Axes], Value], t: Any, dim: Any, keepdim: Any) -> Any:
     value = as_tensor(t, "what is reduced")
+    if not value.rank:
+        return point(arrange(_reduction(how, arrange(value, [], (ONE,)), dim, True), [None], ()))
     dims = range(value.rank) if dim is None else dim if isinstance(dim, list | tuple) else [dim]
     axes = tuple(sorted(as_axis(axis, value.rank) for axis in dims))
     if not axes or len(set(axes)) < len(axes):
@@ -131,8 +142,53 @@ def argmin(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     return _reduction(lambda value, axes: _position_of("minimum", value, axes), t, dim, keepdim)
 
 
+@partial(REDUCTIONS.entry, name="any")
+def any_(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """Whether any element over `dim` is non-zero."""
+    return amax(converted(as_tensor(t, "what is reduced"), BOOL), dim, keepdim)
+
+
+@partial(REDUCTIONS.entry, name="all")
+def all_(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """Whether all elements over `dim` are non-zero."""
+    return amin(converted(as_tensor(t, "what is reduced"), BOOL), dim, keepdim)
+
+
+def _scan(value: Value, combine: str, dim: Any) -> Value:
+    axis = as_axis(dim, value.rank, of_point=True)
+    if not value.rank:
+        return value
+    return current().value(SCAN, (value,), value.dtype, value.shape, value.valid, combine=combine, axis=axis)
+
+
 @REDUCTIONS.entry
 def cumsum(t: Any, dim: int) -> Any:
     """Running sums along `dim`. Integers and bools give int64."""
-    value = _summable(as_tensor(t, "what is summed"))
-    return current().value(CUMSUM, (value,), value.dtype, value.shape, value.valid, axis=as_axis(dim, value.rank))
+    return _scan(_summable(as_tensor(t, "what is summed")), "add", dim)
+
+
+@REDUCTIONS.entry
+def cumprod(t: Any, dim: int) -> Any:
+    """Running products along `dim`. Integers and bools give int64."""
+    return _scan(_summable(as_tensor(t, "what is multiplied")), "mul", dim)
+
+
+def _running_extreme(t: Any, combine: str, dim: Any) -> Ranked:
+    value = as_tensor(t, "what is scanned")
+    terms = converted(value, INT32) if value.dtype is BOOL else value
+    extremes, axis = _scan(terms, combine, dim), as_axis(dim, value.rank, of_point=True)
+    places = arrange(iota(value.shape[axis], value.valid[axis]), [axis], value.shape) if value.rank else 0
+    records = where(ew.OR(ew.EQ(terms, extremes), ew.NE(terms, terms)), places, 0)
+    return Ranked(converted(extremes, BOOL) if value.dtype is BOOL else extremes, _scan(records, "maximum", dim))
+
+
+@REDUCTIONS.entry
+def cummax(t: Any, dim: int) -> Any:
+    """(values, indices) of the largest element so far along `dim`. A NaN wins, and so does the later of a tie."""
+    return _running_extreme(t, "maximum", dim)
+
+
+@REDUCTIONS.entry
+def cummin(t: Any, dim: int) -> Any:
+    """(values, indices) of the smallest element so far along `dim`."""
+    return _running_extreme(t, "minimum", dim)

@@ -6,10 +6,30 @@ in `tilec` and in the reference, all of which are made from the sections.
 
 from __future__ import annotations
 
+from functools import wraps
+from itertools import takewhile
+from typing import cast
+from tilec.ir.index import Index
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def taking_loose_sizes(position: int) -> Callable[[_Function], _Function]:
+    """Lets the list at that position be spelt without its brackets, as in x.reshape(4, 32)."""
+
+    def decorate(function: _Function) -> _Function:
+        @wraps(function)
+        def gathered(*arguments: Any, **keywords: Any) -> Any:
+            sizes = list(takewhile(lambda thing: isinstance(thing, int | Index), arguments[position:]))
+            if sizes:
+                arguments = (*arguments[:position], sizes, *arguments[position + len(sizes) :])
+            return function(*arguments, **keywords)
+
+        return cast(_Function, gathered)
+
+    return decorate
 
 
 class Section:

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial, reduce
+from tilec.ops.operands import Cell, as_index, as_storage, assignable
+from tilec.ops.primitives import ARRANGE, point
+from tilec.ops.windows import flipped
+from tilec.ops.indexing import subscripted
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,10 +37,10 @@ class _Selection:
     lengths: list[Index] = field(default_factory=list)  # as written, not clipped to the tensor
     open_ended: list[bool] = field(default_factory=list)
     new_axes: list[int] = field(default_factory=list)
+    backwards: list[int] = field(default_factory=list)  # the sliced axes that are then flipped
+    tensors: dict[int, Any] = field(default_factory=dict)  # subscripts, by the axis of the result that they pick from
 
     def add_position(self, item: Any, extent: Index) -> None:
-        if is_tensor(item):
-            raise CompileError("a tensor cannot be a subscript", "use gather(), index_select() or where()")
         position = as_integer(item, "a subscript")
         if _counts_from_end(position):
             check_at_most(-position, extent, "index {} is out of range for {} valid elements", position, extent)
@@ -46,8 +51,11 @@ class _Selection:
 
     def add_slice(self, item: slice, size: Index, extent: Index) -> None:
         step = 1 if item.step is None else item.step
-        if type(step) is not int or not 0 < step < 1 << 31:
-            raise CompileError(f"a step must be a positive constant, not {describe(step)}")
+        if type(step) is not int or not 0 < abs(step) < 1 << 31:
+            raise CompileError(f"a step must be a constant other than 0, not {describe(step)}")
+        if step < 0:
+            self._add_backwards(item, -step, size, extent)
+            return
         start = ZERO if item.start is None else as_integer(item.start, "the start of a slice")
         stop = size if item.stop is None else as_integer(item.stop, "the stop of a slice")
         if _counts_from_end(start):
@@ -70,6 +78,28 @@ class _Selection:
         self.shape.append(shape)
         self.valid.append(ceildiv(maximum(0, minimum(_distance(offset, stop), extent - exact(offset))), step))
         self.open_ended.append(item.start is not None and item.stop is None)
+
+    def _add_backwards(self, item: slice, step: int, size: Index, extent: Index) -> None:
+        """As the slice that takes the same elements forwards."""
+
+        def bound(given: Any, default: Index) -> Index:
+            position = default if given is None else as_index(given, "a bound of a slice")
+            if given is not None and not _counts_from_end(position):
+                check_at_most(0, position, "the bound {} is negative; only constants count from the end", position)
+            elif given is not None:
+                position += extent
+            return maximum(-1, minimum(position, extent - 1))
+
+        first, stop = bound(item.start, extent - 1), bound(item.stop, index(-1))
+        count = ceildiv(maximum(0, first - stop), step)
+        self.backwards.append(len(self.axes))
+        self.axes.append(len(self.offsets))
+        self.offsets.append(maximum(0, first - (count - 1) * step))
+        self.lengths.append(count)
+        self.steps.append(step)
+        self.shape.append(count if count.at_launch else ceildiv(size, step))
+        self.valid.append(count)
+        self.open_ended.append(False)
 
 
 def _distance(start: Index, stop: Index) -> Index:
@@ -97,6 +127,9 @@ def _select(tensor: Value | Buffer, key: Any) -> _Selection:
         axis = len(selection.offsets)
         if item is None:
             selection.new_axes.append(len(selection.axes) + len(selection.new_axes))
+        elif is_tensor(item) and item.rank:
+            selection.tensors[len(selection.axes) + len(selection.new_axes)] = item
+            selection.add_slice(slice(None), tensor.shape[axis], valid_of(tensor)[axis])
         elif isinstance(item, slice):
             selection.add_slice(item, tensor.shape[axis], valid_of(tensor)[axis])
         else:
@@ -104,12 +137,15 @@ def _select(tensor: Value | Buffer, key: Any) -> _Selection:
     return selection
 
 
-def get_item(tensor: Value | Buffer, key: Any) -> Any:
+def get_item(thing: Any, key: Any) -> Any:
+    tensor = as_storage(thing, "what is subscripted")
     s = _select(tensor, key)
     value = take(tensor, tuple(s.offsets), tuple(s.axes), tuple(s.steps), tuple(s.shape), tuple(s.valid))
+    value = reduce(flipped, s.backwards, value if tensor.rank else point(value))
     kept = [axis for axis in range(value.rank + len(s.new_axes)) if axis not in s.new_axes]
     shape = tuple(s.shape[kept.index(axis)] if axis in kept else ONE for axis in range(len(kept) + len(s.new_axes)))
-    return public(arrange(value, kept, shape))
+    value = arrange(value, kept, shape)
+    return subscripted(value, s.tensors) if s.tensors else public(value)
 
 
 def _fitted(value: Value, selection: _Selection, *, updating: bool) -> Value:
@@ -132,31 +168,47 @@ def _fitted(value: Value, selection: _Selection, *, updating: bool) -> Value:
 
 def set_item(target: Any, key: Any, source: Any, operation: Callable[[Any, Any], Any] | None = None) -> None:
     """`target[key] = source`, or with `operation`, `target[key] += source` and its kin."""
+    if isinstance(target, Cell):
+        _select(target.read(), key)
+        target, key = target.buffer, 0
     buffer = as_writable(target, "the tensor")
     selection = _select(buffer, key)
     if selection.new_axes:
         raise CompileError("None cannot be a subscript of a write")
+    if selection.tensors:
+        raise CompileError("a tensor cannot be a subscript of a write", "use scatter_() or index_add_(), or where()")
     window = Window(buffer, tuple(selection.offsets), tuple(selection.axes), tuple(selection.steps))
     if operation is not None and not window.axes:
         # One element is updated as a tile of one, so that it keeps the tensor's arithmetic.
         window = Window(buffer, window.offsets, (buffer.rank - 1,), (1,))
         selection = _Selection(axes=[0], shape=[ONE], valid=[ONE], lengths=[ONE], open_ended=[False])
     if is_tensor(source):
-        same_dtype([buffer, source], "a write", buffer.dtype)
-        value = _fitted(as_tensor(source, "the value"), selection, updating=operation is not None)
+        given = as_tensor(source, "the value") if operation else assignable(source, buffer.dtype, "a write")
+        value = _fitted(given, selection, updating=operation is not None)
+        value = reduce(partial(_against_the_slice, selection), selection.backwards, value)
     else:
         value = _fitted(scalar_like(source, buffer.dtype), selection, updating=True)
     extents = tuple(map(minimum, value.valid, selection.valid))
     losses = list(_losses(window, value, selection, source))
     if operation is not None:
         value = operation(read(window, value.shape, extents), value if is_tensor(source) else source)
-        same_dtype([buffer, value], "an update in place")
+        value = assignable(value, buffer.dtype, "an update in place")
     write(window, value, extents, losses)
+
+
+def _against_the_slice(selection: _Selection, value: Value, axis: int) -> Value:
+    """Nothing is clipped here, as it would be unclear at which end."""
+    extent, room = value.valid[axis], selection.valid[axis]
+    if value.op is ARRANGE and axis not in value.attributes["axes"]:
+        return value
+    for low, high in ((extent, room), (room, extent)):
+        check_at_most(low, high, "cannot write {} elements into a backward slice of {}", extent, room)
+    return flipped(value, axis)
 
 
 def _losses(window: Window, value: Value, selection: _Selection, source: Any) -> Iterator[Loss]:
     """A number has no size of its own, and so fills whatever room there is."""
-    if is_tensor(source):
+    if is_tensor(source) and source.rank:
         yield from past_the_end(window, value)
         for axis, (length, room) in enumerate(zip(selection.lengths, selection.valid, strict=True)):
             is_repeated = value is not source and value.valid[axis] == selection.shape[axis]

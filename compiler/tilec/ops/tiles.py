@@ -2,6 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from tilec.ops.sections import taking_loose_sizes
+from tilec.ir.index import ONE, ZERO, Index
+from tilec.ir.dtypes import FP64
+from tilec.ops.operands import Cell, as_number, assignable, as_integer, scalar_kind
+from tilec.ops.elementwise import ADD, MUL
+from tilec.ops.wrapping import rounded_up
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -74,37 +81,86 @@ def as_offsets(offsets: Any, rank: int) -> tuple[Shape, Shape]:
 
 
 @TILES.entry
+@taking_loose_sizes(0)
 def tensor(shape: Any, dtype: Any = FP32) -> Any:
     """A local tensor that can be written. Its elements start out undefined."""
-    return allocate("", as_dtype(dtype), as_shape(shape))
+    sizes = as_shape(shape)
+    buffer = allocate("", as_dtype(dtype), sizes or (ONE,))
+    return buffer if sizes else Cell(buffer)
 
 
 @TILES.entry
 def full(shape: Any, value: Any, dtype: Any = FP32) -> Any:
     """A local tensor that can be written, filled with `value`."""
-    buffer = tensor(shape, dtype)
+    made, value = tensor(shape, dtype), as_number(value)
+    buffer = made.buffer if isinstance(made, Cell) else made
     number = cast(value, dtype) if buffer.dtype.kind == "float" and not is_tensor(value) else value
     write(Window.at(buffer), broadcast(scalar_like(number, buffer.dtype), buffer.shape))
-    return buffer
+    return made
 
 
 @TILES.entry
+@taking_loose_sizes(0)
 def zeros(shape: Any, dtype: Any = FP32) -> Any:
     """A local tensor that can be written, filled with 0."""
     return full(shape, 0, dtype)
 
 
 @TILES.entry
+@taking_loose_sizes(0)
 def ones(shape: Any, dtype: Any = FP32) -> Any:
     """A local tensor that can be written, filled with 1."""
     return full(shape, 1, dtype)
 
 
 @TILES.entry
-def arange(n: Any, dtype: Any = INT64) -> Any:
-    """0, 1, ..., n - 1."""
-    (size,) = as_shape([n], "the length")
-    return converted(iota(size, size), as_dtype(dtype))
+def full_like(t: Any, fill_value: Any, dtype: Any = None) -> Any:
+    """full() with the shape of t, and by default its dtype. All of it is valid."""
+    model = as_storage(t, "the model")
+    return full(model.shape, fill_value, dtype or model.dtype)
+
+
+@TILES.entry
+def zeros_like(t: Any, dtype: Any = None) -> Any:
+    """full_like(t, 0)."""
+    return full_like(t, 0, dtype)
+
+
+@TILES.entry
+def ones_like(t: Any, dtype: Any = None) -> Any:
+    """full_like(t, 1)."""
+    return full_like(t, 1, dtype)
+
+
+@TILES.entry
+def arange(n: Any, end: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    """From 0 up to n, or from n up to `end` by `step`. It is int64, or fp32 if a bound is a float."""
+    given = [n, end, step]
+    if isinstance(end, DType) or isinstance(step, DType):
+        dtype, given = (end, [n, None, step]) if isinstance(end, DType) else (step, [n, end, 1])
+    start, stop, step = (0, given[0], given[2]) if given[1] is None else given
+    is_float = "float" in map(scalar_kind, (start, stop, step))
+    (size,) = as_shape([_count_of_floats(start, stop, step) if is_float else _count(start, stop, step)], "the length")
+    values = converted(iota(size, size), FP64 if is_float else INT64)
+    values = values if step == 1 else MUL(values, step)
+    return converted(values if start == 0 else ADD(values, start), as_dtype(dtype or (FP32 if is_float else INT64)))
+
+
+def _count(start: Any, stop: Any, step: Any) -> Index:
+    distance, stride = as_integer(stop, "a bound") - as_integer(start, "a bound"), as_index(step, "the step")
+    if stride == ONE:
+        return distance
+    if stride.at_launch:
+        current().require(maximum(stride, -stride), ">=", ONE, "the step is zero")
+    return rounded_up(exact(distance), stride)
+
+
+def _count_of_floats(start: Any, stop: Any, step: Any) -> int:
+    if not all(isinstance(bound, int | float) and abs(bound) < 1e300 for bound in (start, stop, step)) or not step:
+        hint = "scale a range of integers: start + arange(n) * step"
+        raise CompileError("a range of floats needs finite constants, and a step that is not zero", hint)
+    count: int = math.ceil(max(-1, min((stop - start) / step, 1 << 63)))
+    return count
 
 
 @TILES.entry
@@ -144,16 +200,15 @@ def assemble(t: Any, offsets: Any, dst: Any) -> None:
     write(window, tile, tuple(map(minimum, tile.valid, room)), past_the_end(window, tile))
 
 
-def update(a: Value | Buffer, operation: Callable[[Any, Any], Any], b: Any) -> Value | Buffer:
+def update(a: Value | Buffer | Cell, operation: Callable[[Any, Any], Any], b: Any) -> Value | Buffer | Cell:
     """`a += b` and its kin: changes `a` where `b` is valid, and keeps the rest."""
     old = as_tensor(a, "what is updated")
-    if is_tensor(b):
-        same_dtype([old, b], "an update in place", old.dtype)
-    new = operation(old, broadcast_exactly(as_tensor(b, "the update"), old.shape, "+=") if is_tensor(b) else b)
-    same_dtype([old, new], "an update in place")
+    if is_tensor(b) and b.rank:
+        b = broadcast_exactly(as_tensor(b, "the update"), old.shape, "+=")
+    new = assignable(operation(old, b), old.dtype, "an update in place")
     if isinstance(a, Value):
         return overlay(new, old)
-    write(Window.at(a), new)
+    write(Window(a.buffer, (ZERO,), (), ()) if isinstance(a, Cell) else Window.at(a), new)
     return a
 
 

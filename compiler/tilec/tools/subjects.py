@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tilec
-from tilec.program import bundled_directory, kernels_of, path_of
+from tilec.frontend.modules import bundled_directory
+from tilec.program import kernels_of, path_of
 from tilec.tools.calls import Arguments, bind, call_form, describe_arguments
 from tilec.tools.golden import Case, Golden, execute_golden_file, golden_path
 from tilec_runtime.errors import ArgumentError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilec.ops.elementwise.choices import AND, OR
 import operator
 from functools import reduce
 from typing import Any
@@ -23,13 +24,18 @@ from tilec.ops.wrapping import exact, rounded_up
 
 ARITHMETIC = Section("Arithmetic")
 
+
+def _are_masks(a: Any, b: Any) -> bool:
+    return kind_of(a, b) == "bool" and "int" not in (scalar_kind(a), scalar_kind(b))
+
+
 ADD = primitive("add", np.add, NUMBERS, on_indices=operator.add)
 
 
 @ARITHMETIC.entry
 def add(a: Any, b: Any) -> Any:
     """a + b. Integers wrap."""
-    return ADD(a, b)
+    return OR(a, b) if _are_masks(a, b) else ADD(a, b)
 
 
 SUB = primitive("sub", np.subtract, NUMBERS, on_indices=operator.sub)
@@ -47,7 +53,7 @@ MUL = primitive("mul", np.multiply, NUMBERS, on_indices=operator.mul)
 @ARITHMETIC.entry
 def mul(a: Any, b: Any) -> Any:
     """a * b. Integers wrap."""
-    return MUL(a, b)
+    return AND(a, b) if _are_masks(a, b) else MUL(a, b)
 
 
 DIV = primitive("div", np.divide, FLOATS, cost=8)
@@ -56,10 +62,7 @@ DIV = primitive("div", np.divide, FLOATS, cost=8)
 @ARITHMETIC.entry
 def div(a: Any, b: Any) -> Any:
     """a / b, correctly rounded. Integer tensors give fp32."""
-    if kind_of(a, b) != "int":
-        return DIV(a, b)
-    _, operands = unify("div", (a, b), NUMBERS)
-    return DIV.of([converted(operand, FP32) for operand in operands], FP32)
+    return DIV(a, b)
 
 
 def _check_where_used(condition: Value, result: Value, template: str, *values: Value) -> None:

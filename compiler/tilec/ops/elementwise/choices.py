@@ -146,7 +146,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     if test.dtype is not BOOL:
         raise CompileError(f"the condition must be bool, not {describe(condition)}", "compare it, as in t != 0")
     dtype, choices = unify("where", (a, b), ANY)
-    if test.rank and kind_of(a, b) is None and dtype.kind == "float":  # as in PyTorch
+    if is_tensor(test) and kind_of(a, b) is None and dtype.kind == "float":  # as in PyTorch
         dtype, choices = FP32, [converted(choice, FP32) for choice in choices]
     return public(WHERE.of(aligned("where", [test, *choices]), dtype))
 

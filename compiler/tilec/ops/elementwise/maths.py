@@ -52,15 +52,14 @@ def _formula(approximates: Callable[[Array], Any]) -> Callable[[_Unary], _Unary]
 
 
 @cache
-def _libm_fma(dtype: np.dtype[Any]) -> Any:
-    """NumPy has no fused multiply-add."""
-    real = np.ctypeslib.as_ctypes_type(dtype)
-    name = "fmaf" if dtype == np.float32 else "fma"
-    function = ctypes.CFUNCTYPE(real, real, real, real)((name, ctypes.CDLL(ctypes.util.find_library("m"))))
+def _from_libm(name: str, dtype: np.dtype[Any], arity: int) -> Any:
+    """For what NumPy lacks, and Python lacks or has less accurately."""
+    real, library = np.ctypeslib.as_ctypes_type(dtype), ctypes.CDLL(ctypes.util.find_library("m"))
+    function = ctypes.CFUNCTYPE(real, *[real] * arity)((name + "f" * (dtype == np.float32), library))
     return np.vectorize(function, otypes=[dtype])
 
 
-FMA = primitive("fma", lambda a, b, c: _libm_fma(a.dtype)(a, b, c), FLOATS)
+FMA = primitive("fma", lambda a, b, c: _from_libm("fma", a.dtype, 3)(a, b, c), FLOATS)
 
 
 @FLOATS_ONLY.entry
@@ -151,6 +150,51 @@ def cos(t: Any) -> Any:
     return np.cos(t)
 
 
+@_in_vocabulary(cost=36)
+def tan(t: Any) -> Any:
+    """The tangent, in radians."""
+    return np.tan(t)
+
+
+@_in_vocabulary(cost=28)
+def asin(t: Any) -> Any:
+    """The inverse sine; NaN outside [-1, 1]."""
+    return np.arcsin(t)
+
+
+@_in_vocabulary(cost=28)
+def acos(t: Any) -> Any:
+    """The inverse cosine; NaN outside [-1, 1]."""
+    return np.arccos(t)
+
+
+@_in_vocabulary(cost=26)
+def atan(t: Any) -> Any:
+    """The inverse tangent."""
+    return np.arctan(t)
+
+
+ATAN2 = primitive("atan2", lambda y, x: np.arctan2(y, x, dtype=np.float64).astype(y.dtype), FLOATS, cost=36)
+
+
+@FLOATS_ONLY.entry
+def atan2(y: Any, x: Any) -> Any:
+    """The angle of the point (x, y), in [-pi, pi]."""
+    return ATAN2(y, x)
+
+
+@_in_vocabulary(cost=32)
+def sinh(t: Any) -> Any:
+    """The hyperbolic sine."""
+    return np.sinh(t)
+
+
+@_in_vocabulary(cost=26)
+def cosh(t: Any) -> Any:
+    """The hyperbolic cosine."""
+    return np.cosh(t)
+
+
 @_in_vocabulary(cost=24)
 def tanh(t: Any) -> Any:
     """The hyperbolic tangent."""
@@ -161,6 +205,18 @@ def tanh(t: Any) -> Any:
 def erf(t: Any) -> Any:
     """The error function."""
     return np.vectorize(math.erf, otypes=[np.float64])(t)
+
+
+@_in_vocabulary(cost=50)
+def erfc(t: Any) -> Any:
+    """1 - erf(t), accurate where that is tiny."""
+    return np.vectorize(math.erfc, otypes=[np.float64])(t)
+
+
+@_in_vocabulary(cost=200)
+def lgamma(t: Any) -> Any:
+    """The logarithm of the gamma function's magnitude."""
+    return _from_libm("lgamma", np.dtype(np.float64), 1)(t)
 
 
 @_in_vocabulary(cost=22)

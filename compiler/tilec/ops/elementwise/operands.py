@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import reduce
+from tilec.ir.dtypes import FP32, promoted
+from tilec.ir.index import Index
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,17 +26,35 @@ def unify(name: str, arguments: Sequence[Any], takes: tuple[str, ...]) -> tuple[
     for argument in arguments:
         if not is_tensor(argument) and scalar_kind(argument) is None:
             raise CompileError(f"`{name}` takes tensors and numbers, not {describe(argument)}")
-    tensors = [argument for argument in arguments if is_tensor(argument)]
-    if tensors:
-        dtype = same_dtype(tensors, f"`{name}`")
-    else:  # scalars widen as in Python
-        widest = max(ANY.index(scalar_kind(argument) or "") for argument in arguments)
-        dtype = SCALAR_TYPES[next((kind for kind in ANY[widest:] if kind in takes), ANY[widest])]
+    dtype = common_dtype(arguments, takes)
     if dtype.kind not in takes:
         hint = f"convert it first, as in cast(t, {'DT_FP32' if 'float' in takes else 'DT_INT32'})"
         raise CompileError(f"`{name}` does not take {dtype}", hint)
-    operands = [as_tensor(a, name) if is_tensor(a) else scalar_like(a, dtype) for a in arguments]
-    return dtype, aligned(name, operands)
+    return dtype, aligned(name, [_in_dtype(argument, dtype) for argument in arguments])
+
+
+def common_dtype(arguments: Sequence[Any], takes: tuple[str, ...] = ANY) -> DType:
+    """As in PyTorch: a number, or a tensor of rank 0 beside a larger one, counts only if it is of a higher kind."""
+    tensors = [argument for argument in arguments if is_tensor(argument)]
+    if not tensors:  # scalars widen as in Python
+        widest = max(ANY.index(scalar_kind(argument) or "bool") for argument in arguments)
+        return SCALAR_TYPES[next((kind for kind in ANY[widest:] if kind in takes), ANY[widest])]
+    dtype = reduce(promoted, (tensor.dtype for tensor in [t for t in tensors if t.rank] or tensors))
+    others = [tensor.dtype for tensor in tensors if ANY.index(tensor.dtype.kind) > ANY.index(dtype.kind)]
+    dtype = reduce(promoted, others, dtype)
+    for number in arguments:
+        kind = scalar_kind(number)
+        is_a_truth = kind == "int" and "bool" in takes and (isinstance(number, Index) or number in (0, 1))
+        if kind and not is_a_truth and ANY.index(kind) > ANY.index(dtype.kind):
+            dtype = FP32 if kind == "float" else INT64
+    return FP32 if takes == FLOATS and dtype.kind != "float" else dtype
+
+
+def _in_dtype(argument: Any, dtype: DType) -> Value:
+    if not is_tensor(argument):
+        return scalar_like(argument, dtype)
+    value = as_tensor(argument, "the operand")
+    return value if value.dtype is dtype else converted(value, dtype if value.rank else dtype.held)
 
 
 def as_float(number: int) -> float:
@@ -80,5 +101,5 @@ def aligned(name: str, operands: Sequence[Value]) -> list[Value]:
 
 
 def kind_of(*arguments: Any) -> str | None:
-    """The element kind of the first tensor; None if there are only scalars."""
-    return next((argument.dtype.kind for argument in arguments if is_tensor(argument)), None)
+    """The kind of the dtype that they have together; None if there are only scalars."""
+    return common_dtype(arguments).kind if any(map(is_tensor, arguments)) else None

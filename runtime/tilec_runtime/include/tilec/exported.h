@@ -48,10 +48,10 @@ static void tc_format_message(char text[TC_MESSAGE_BYTES], const char *place, co
     text[length] = 0;
 }
 
-static int tc_print_line(const tc_message *message) {
+static int tc_print_text(const tc_message *message) {
     char text[TC_MESSAGE_BYTES];
     tc_format_message(text, "", message);
-    puts(text);
+    fputs(text, stdout);
     return 0;
 }
 
@@ -63,7 +63,7 @@ static inline int tc_refuse(const char *reason) {
 }
 
 static inline tc_context tc_open(int threads) {
-    static const tc_host host = {.print = tc_print_line};
+    static const tc_host host = {.print = tc_print_text};
 #ifdef _OPENMP
     threads = threads > 0 ? threads : omp_get_max_threads();
 #else

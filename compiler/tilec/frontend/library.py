@@ -1,0 +1,62 @@
+"""The standard library: functions that are written in the tile language, in `standard/`, and read at their first use."""
+
+from __future__ import annotations
+
+from tilec.ops.elementwise import cast
+from tilec.ops.operands import as_tensor
+from tilec.ir.dtypes import FP32
+import re
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilec.diagnostics import CompileError, Source
+from tilec.ir.builder import current
+from tilec.ops.operands import as_index, is_tensor
+from tilec.ops.sections import Section
+
+LIBRARY = Section("The standard library")
+inliner: ContextVar[Callable[[Written, list[Any], dict[str, Any]], Any]] = ContextVar("inliner")
+
+
+@dataclass(frozen=True, eq=False)
+class Written:
+    """Stands for one of the library's functions, wherever an op can."""
+
+    name: str
+    source: Source
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        current()
+        return inliner.get()(self, list(arguments), keywords)
+
+
+def _refuse(message: Any, hint: Any = None) -> None:
+    raise CompileError(message, hint)
+
+
+def _require_equal(left: Any, right: Any, reason: str) -> None:
+    current().require(as_index(left, "a size"), "==", as_index(right, "a size"), reason)
+
+
+def _require_at_least(left: Any, right: Any, reason: str) -> None:
+    current().require(as_index(left, "a size"), ">=", as_index(right, "a size"), reason)
+
+
+PRIVILEGES: dict[str, Any] = {
+    "refuse": _refuse,
+    "require_equal": _require_equal,
+    "require_at_least": _require_at_least,
+    "is_tensor": is_tensor,
+    "is_sequence": lambda thing: isinstance(thing, list | tuple),
+    "floating": lambda t: t if is_tensor(t) and t.dtype.kind == "float" else cast(as_tensor(t, "the input"), FP32),
+    "sizes": lambda thing: str(list(thing.shape if is_tensor(thing) else thing)),
+}
+"""The names that only the library sees. With them it can refuse a call as an op does."""
+
+_FILES = sorted(Path(__file__).with_name("standard").glob("*.tile"))
+SOURCES = tuple(Source(f"<library>/{path.name}", path.read_text(encoding="utf-8")) for path in _FILES)
+WRITTEN = {name: Written(name, s) for s in SOURCES for name in re.findall(r"^def (\w+)", s.text, re.MULTILINE)}
+LIBRARY.ops |= {name: function for name, function in WRITTEN.items() if not name.startswith("_")}
