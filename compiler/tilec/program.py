@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tilec.frontend.modules import bundled_files
 import os
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tilec.diagnostics import Source
-from tilec.frontend.modules import Loader, read_file
+from tilec.frontend.modules import Loader, bundled_files, read_file
 from tilec.frontend.objects import Function
 from tilec.frontend.parser import read_source
 from tilec.kernel import Kernel

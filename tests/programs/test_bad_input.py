@@ -8,7 +8,7 @@ import pytest
 
 import tilec
 from kernels import assert_same, sample
-from tilec.program import bundled_directory
+from tilec.frontend.modules import bundled_directory
 
 KERNELS = {
     name: getattr(tilec.load(name), name) for name in ("attention", "bincount", "matmul", "paged_attention", "sinkhorn")

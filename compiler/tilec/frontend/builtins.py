@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from tilec.frontend.names import STARRED
-from tilec.ops.operands import as_number
 import ast
 import inspect
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.frontend import messages
 from tilec.frontend.loops import loop
-from tilec.frontend.names import NAMES, OPS
+from tilec.frontend.names import NAMES, OPS, STARRED
 from tilec.frontend.objects import Function, Namespace
 from tilec.frontend.operators import (
     all_of,
@@ -31,7 +29,7 @@ from tilec.frontend.operators import (
 from tilec.ir.dtypes import FP64, INT64, DType
 from tilec.ops import reductions
 from tilec.ops.elementwise import arithmetic, choices
-from tilec.ops.operands import describe, is_run_time, is_tensor, public_index
+from tilec.ops.operands import as_number, describe, is_run_time, is_tensor, public_index
 
 
 def jit(function: Any = None) -> Any:
@@ -99,7 +97,11 @@ def _sum(t: Any, *arguments: Any, **keywords: Any) -> Any:
 
 def _quantifier(op: Callable[..., Any], on_items: Callable[[Any], Any]) -> Callable[..., Any]:
     def call(t: Any, *arguments: Any, **keywords: Any) -> Any:
-        return call_builtin(op, t, *arguments, **keywords) if is_tensor(t) or arguments or keywords else on_items(elements(t))
+        return (
+            call_builtin(op, t, *arguments, **keywords)
+            if is_tensor(t) or arguments or keywords
+            else on_items(elements(t))
+        )
 
     return call
 

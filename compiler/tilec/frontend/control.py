@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from tilec.frontend.swaps import NotSwappedError, Seating, Swaps
-from tilec.ops.operands import Cell, ReboundError
 import ast
 import contextlib
 import itertools
@@ -17,6 +15,7 @@ from tilec.frontend.loops import loop
 from tilec.frontend.objects import Ended, LoopRange
 from tilec.frontend.operators import elements, truth
 from tilec.frontend.state import Exit, OpenLoop, State
+from tilec.frontend.swaps import NotSwappedError, Seating, Swaps
 from tilec.frontend.variables import (
     Form,
     ScalarForm,
@@ -31,7 +30,7 @@ from tilec.ir import tile
 from tilec.ir.dtypes import BOOL
 from tilec.ir.index import Index, index
 from tilec.ir.memory import Buffer
-from tilec.ops.operands import is_run_time
+from tilec.ops.operands import Cell, ReboundError, is_run_time
 
 Body = Callable[[], Exit | None]
 _Arrival = tuple[list[tile.Statement], dict[str, Any]]  # a side of a branch that runs to its end, and its names
@@ -331,6 +330,7 @@ class ControlFlow:
         if first:
             first.store(True)
         opened.carry = carry
+
         def iteration(seating: Seating) -> None:
             self._state.frame.scope.names = before | loaded() | seating
             if body() is None:

@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-from functools import cache
-from tilec.diagnostics import Source
-from tilec.frontend import library
-from tilec.frontend.parser import parse
-from tilec.frontend.builtins import in_our_spelling
-from tilec.ops.operands import as_number
 import ast
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from tilec import limits
-from tilec.diagnostics import CompileError, Span
-from tilec.frontend import functions, messages, operators
-from tilec.frontend.builtins import BUILTINS, MODULES, call_builtin
+from tilec.diagnostics import CompileError, Source, Span
+from tilec.frontend import functions, library, messages, operators
+from tilec.frontend.builtins import BUILTINS, MODULES, call_builtin, in_our_spelling
 from tilec.frontend.control import ControlFlow
 from tilec.frontend.objects import Ended, Function, Method, Namespace, Scope
 from tilec.frontend.operators import elements, python_rules, truth
+from tilec.frontend.parser import parse
 from tilec.frontend.state import Exit, Frame, State
 from tilec.frontend.syntax import span_of
 from tilec.frontend.variables import give_name
 from tilec.ir.builder import Builder
 from tilec.ops import slicing, tiles
 from tilec.ops.checks import check
-from tilec.ops.operands import as_scalar, describe, is_run_time, is_tensor
+from tilec.ops.operands import as_number, as_scalar, describe, is_run_time, is_tensor
 
 
 class Evaluator:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tilec.ops.operands import as_number
 import ast
 from collections.abc import Callable
 from inspect import Parameter, Signature
@@ -14,7 +13,7 @@ from tilec.frontend.state import Frame
 from tilec.ir.builder import current
 from tilec.ir.index import Index, index
 from tilec.ops.elementwise import cast
-from tilec.ops.operands import as_scalar, as_storage, describe
+from tilec.ops.operands import as_number, as_scalar, as_storage, describe
 
 Evaluate = Callable[[ast.expr], Any]
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from tilec.ops.elementwise import cast
-from tilec.ops.operands import as_tensor
-from tilec.ir.dtypes import FP32
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -14,7 +11,9 @@ from typing import Any
 
 from tilec.diagnostics import CompileError, Source
 from tilec.ir.builder import current
-from tilec.ops.operands import as_index, is_tensor
+from tilec.ir.dtypes import FP32
+from tilec.ops.elementwise import cast
+from tilec.ops.operands import as_index, as_tensor, is_tensor
 from tilec.ops.sections import Section
 
 LIBRARY = Section("The standard library")

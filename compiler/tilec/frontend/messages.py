@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from string import Formatter
-from tilec.frontend.library import WRITTEN
-from tilec.ir.dtypes import SCALAR_TYPES
-from tilec.ir.tile import Value
-from tilec.ops.operands import as_constant, as_tensor
 import re
 from collections.abc import Iterable
+from string import Formatter
 from typing import Any
 
 from tilec.diagnostics import CompileError
+from tilec.frontend.library import WRITTEN
 from tilec.frontend.operators import bounded, check_length, leaves, python_rules
 from tilec.ir.builder import current
-from tilec.ir.dtypes import DType
-from tilec.ir.tile import Message, Print
+from tilec.ir.dtypes import SCALAR_TYPES, DType
+from tilec.ir.tile import Message, Print, Value
 from tilec.ops.checks import literal
-from tilec.ops.operands import as_scalar, describe, is_run_time, is_tensor
-
+from tilec.ops.operands import as_constant, as_scalar, as_tensor, describe, is_run_time, is_tensor
 
 _FLOAT_FORMAT = ".6g"
 

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
-from tilec.frontend.objects import Slot
-from tilec.ir.builder import current
-from tilec.ir.dtypes import DType
-from tilec.ops.operands import as_number
-from tilec.ops.layout import permute, reshape, transpose
 import ast
 import difflib
+import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -19,13 +14,15 @@ from typing import Any
 from tilec import limits
 from tilec.diagnostics import CompileError
 from tilec.frontend.names import NAMES, OPS
-from tilec.frontend.objects import LoopRange, Method, Namespace, Sizes
-from tilec.ir.dtypes import BOOL
+from tilec.frontend.objects import LoopRange, Method, Namespace, Sizes, Slot
+from tilec.ir.builder import current
+from tilec.ir.dtypes import BOOL, DType
 from tilec.ir.index import Index
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise import arithmetic, choices
+from tilec.ops.layout import permute, reshape, transpose
 from tilec.ops.matrix import matmul
-from tilec.ops.operands import describe, is_run_time, is_tensor, public_index, scalar_kind, valid_of
+from tilec.ops.operands import as_number, describe, is_run_time, is_tensor, public_index, scalar_kind, valid_of
 from tilec.ops.slicing import get_item
 
 _Operation = Callable[[Any, Any], Any]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tilec.frontend.objects import Slot
 import ast
 import dataclasses
 import enum
@@ -21,7 +20,7 @@ import numpy as np
 from tilec.diagnostics import CompileError, Span
 from tilec.frontend.builtins import BUILTINS, MATH, TILEC
 from tilec.frontend.names import NAMES
-from tilec.frontend.objects import Axis, Function, Namespace, Scalar, Scope, Tensor, annotation_from
+from tilec.frontend.objects import Axis, Function, Namespace, Scalar, Scope, Slot, Tensor, annotation_from
 from tilec.frontend.parser import parse
 from tilec.frontend.sources import source_of
 from tilec.ir.dtypes import BY_NUMPY_NAME, DTYPES, DType
@@ -175,7 +174,10 @@ class Translator:
 
     def _other(self, thing: Any, name: str) -> Any:
         if hasattr(thing, "__array__") and not isinstance(thing, type):
-            raise CompileError(f"`{name}` is an array, not a constant", "pass it as an argument, or in a list, dict or dataclass that is one")
+            raise CompileError(
+                f"`{name}` is an array, not a constant",
+                "pass it as an argument, or in a list, dict or dataclass that is one",
+            )
         if _package(thing) == "tilec" and getattr(thing, "__name__", "") == "jit":
             return BUILTINS["jit"]
         if _is_inlined(thing):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from tilec.frontend.operators import with_tensors
-from tilec.ops.operands import Cell, is_point
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 from tilec.diagnostics import CompileError
 from tilec.frontend.evaluator import Evaluator
 from tilec.frontend.objects import Function
+from tilec.frontend.operators import with_tensors
 from tilec.frontend.state import Frame
 from tilec.frontend.syntax import span_of
 from tilec.ir import tile
@@ -20,7 +19,7 @@ from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, index
 from tilec.ir.memory import Buffer, Window
 from tilec.ops.clipping import foreseeable
 from tilec.ops.elementwise import cast
-from tilec.ops.operands import as_scalar, as_tensor, describe, is_tensor, scalar_kind
+from tilec.ops.operands import Cell, as_scalar, as_tensor, describe, is_point, is_tensor, scalar_kind
 from tilec.ops.primitives import from_index, read_whole
 from tilec.ops.tiles import write
 
@@ -41,7 +40,11 @@ class ScalarKind:
 
 
 def stage(
-    function: Function, arguments: Mapping[str, Any], world_size: Callable[[], int], *, any_sizes: bool = True,
+    function: Function,
+    arguments: Mapping[str, Any],
+    world_size: Callable[[], int],
+    *,
+    any_sizes: bool = True,
     given: Mapping[str, Any] | None = None,
 ) -> tile.Function:
     """`arguments` holds a kind for each run-time parameter, and the value of each constant one.

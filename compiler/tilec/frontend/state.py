@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from tilec.frontend.swaps import Swaps
-from collections import Counter
-from tilec.frontend.objects import Function, Method
 import ast
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,7 +11,8 @@ from typing import Any
 
 from tilec import limits
 from tilec.diagnostics import CompileError, Source
-from tilec.frontend.objects import Scope
+from tilec.frontend.objects import Function, Method, Scope
+from tilec.frontend.swaps import Swaps
 from tilec.frontend.variables import Variable
 from tilec.ir.builder import Builder
 from tilec.ir.memory import Buffer

@@ -88,7 +88,11 @@ class Swaps:
 
             self.each(put_back)
             return dict(first)
-        copies = [Variable(name, TensorForm(t.dtype, t.shape, t.shape, frozenset(used))) for name, t in first.items() if name in moved]
+        copies = [
+            Variable(name, TensorForm(t.dtype, t.shape, t.shape, frozenset(used)))
+            for name, t in first.items()
+            if name in moved
+        ]
 
         def copy(seating: Seating) -> None:
             for variable in copies:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tilec.ops.operands import is_point
 from collections.abc import Callable, Collection
 from copy import copy
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Let, Value
 from tilec.ops.checks import check, literal
 from tilec.ops.elementwise.choices import eq, logical_or
-from tilec.ops.operands import as_scalar, as_tensor, describe, is_tensor, public, scalar_kind, valid_of
+from tilec.ops.operands import as_scalar, as_tensor, describe, is_point, is_tensor, public, scalar_kind, valid_of
 from tilec.ops.primitives import converted, from_index, read_whole
 from tilec.ops.tiles import allocate, write
 

@@ -135,7 +135,9 @@ class _Machine:
             if value.op.kind == "elementwise":
                 operands = [box(operand, valid) for operand in operands]
             elif value.op.kind == "gather":
-                limits = (size for size, axis in zip(operands[0].shape, attributes["axes"], strict=True) if axis is None)
+                limits = (
+                    size for size, axis in zip(operands[0].shape, attributes["axes"], strict=True) if axis is None
+                )
                 for positions, limit in zip(value.operands[1:], limits, strict=True):
                     self._positions(positions, valid, limit, value, wraps=attributes["wraps"])
             self._unwritten.compute(value, valid, attributes)
@@ -144,7 +146,9 @@ class _Machine:
             raise InternalError(value.span.describe(f"`{value.op.name}` gives {result.shape}, not {valid}"))
         self._values[value] = np.broadcast_to(result.astype(held, copy=False), valid)
 
-    def _positions(self, positions: tile.Value, extents: Extents, limit: int, user: tile.Statement, *, wraps: bool = False) -> Array:
+    def _positions(
+        self, positions: tile.Value, extents: Extents, limit: int, user: tile.Statement, *, wraps: bool = False
+    ) -> Array:
         self._unwritten.check_used(positions, user.span, extents)
         array = box(self._values[positions], extents).astype(np.int64)
         outside = array[(array < -limit * wraps) | (array >= limit)]

@@ -6,7 +6,6 @@ A mark says where an element's garbage comes from: 0 for nowhere, else the numbe
 
 from __future__ import annotations
 
-from tilec.ops.matrix import as_matrices
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 from tilec.diagnostics import Span
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Value
+from tilec.ops.matrix import as_matrices
 from tilec.ops.primitives import Array, Extents, Key
 from tilec_runtime.errors import KernelError
 

@@ -299,13 +299,24 @@ class Parallel:
 
 @dataclass(frozen=True, eq=False)
 class If:
-    """In a loop with lanes, one that is taken `in_any_lane` is taken by all of them."""
+    """In a loop with lanes, one that is taken `in_any_lane` is taken by all of them.
+
+    A guard has a `margin`: it is taken when that is not negative, and its body may read out of bounds otherwise.
+    """
 
     condition: Expression
     body: Block
     span: Span
     otherwise: Block = ()
     in_any_lane: bool = False
+    is_guard: bool = False
+
+    @property
+    def margin(self) -> Index | None:
+        match self.condition:
+            case Apply("le", (Const(0), IndexValue(margin))) if self.is_guard:
+                return margin
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -339,3 +350,12 @@ class Function:
 
 def defined(variable: Buffer, value: Expression, span: Span) -> Block:
     return Alloc(variable, span), Store(variable, (), value, span)
+
+
+def guard(margin: Index, body: Block, span: Span) -> If:
+    return If(compare("le", Const(0, INT64), IndexValue(margin)), body, span, is_guard=True)
+
+
+def use_of(expression: Expression, span: Span) -> Statement:
+    """For the analyses, which take statements."""
+    return Let(Symbol("use"), expression, span)

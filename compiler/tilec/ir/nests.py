@@ -7,13 +7,14 @@ access maps. Scheduling turns each axis into a loop, and says how to run that lo
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar, get_args
 
 from tilec.diagnostics import Span
 from tilec.ir.dtypes import DType, Number
-from tilec.ir.index import ONE, Index, Symbol
+from tilec.ir.index import ONE, Index, Shape, Symbol, product
 
 _Body = TypeVar("_Body")
+Role = Literal["row", "column", "depth"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,7 @@ class Axis:
     """Points along a parallel axis are independent, and those along a reduction are folded in any order.
 
     `size` bounds the extent, and is known at launch. `tile` is the author's. A loop around the nest takes `grain`
-    points at a time, and None keeps the axis inside.
+    points at a time, and None keeps the axis inside. In a product, all but the batch axes have a `role`.
     """
 
     variable: Symbol
@@ -31,10 +32,25 @@ class Axis:
     kind: Literal["parallel", "reduction", "ordered"] = "parallel"
     tile: int | None = None
     grain: Index | None = ONE
+    role: Role | None = None
+    wholes: Shape = ()
+    """Of a block's axis: these equal its extent, unless each axis before it in its group has a single point."""
 
     @property
     def extent(self) -> Index:
         return self.stop - self.start
+
+
+Group = tuple[Axis, ...]
+"""The axes that have one role. Together they count along one side of a matrix, the last of them fastest."""
+
+
+def extent_of(group: Group) -> Index:
+    return product(axis.extent for axis in group)
+
+
+def size_of(group: Group) -> Index:
+    return product(axis.size for axis in group)
 
 
 @dataclass(frozen=True)
@@ -54,7 +70,7 @@ class Accumulation:
 
 @dataclass(frozen=True)
 class Product:
-    """The last three axes are rows, columns and depth, and each term is left[row, depth] * right[depth, column].
+    """Each term is left[rows, depth] * right[depth, columns], where each of the three is a group of axes.
 
     The flags are the schedule's: the runtime multiplies the blocks; the right operand is packed already; and the blocks
     have so few rows that whatever needs whole rows of the result may join them.
@@ -78,6 +94,12 @@ class Nest(Generic[_Body]):
     @property
     def in_routine(self) -> bool:
         return self.product is not None and self.product.in_routine
+
+    @property
+    def groups(self) -> tuple[Group, Group, Group]:
+        """A product's rows, columns and depth."""
+        rows, columns, depth = (tuple(axis for axis in self.axes if axis.role == role) for role in get_args(Role))
+        return rows, columns, depth
 
 
 @dataclass(frozen=True)

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from tilec.frontend.objects import Slot
-from tilec.launch.containers import Route, mapped
 import inspect
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilec import limits
-from tilec.frontend.objects import Axis, Scalar, Tensor
+from tilec.frontend.objects import Axis, Scalar, Slot, Tensor
 from tilec.frontend.staging import ScalarKind, TensorKind
 from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, DTYPES, FP64, INT64, DType, Number
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import LARGEST_AXIS, Signature
 from tilec.launch import array_likes, keys, torch_tensors, torch_tracers
+from tilec.launch.containers import Route, mapped
 from tilec_runtime.errors import ArgumentError
 
 Array = NDArray[Any]
@@ -175,7 +173,10 @@ def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tu
         return None if declared is Axis.DYNAMIC or (declared is None and size != 1) else size
 
     return TensorKind(
-        operand.dtype, tuple(map(axis, range(len(shape)), shape)), operand.has_unit_stride, max(shape, default=1) > LARGEST_AXIS
+        operand.dtype,
+        tuple(map(axis, range(len(shape)), shape)),
+        operand.has_unit_stride,
+        max(shape, default=1) > LARGEST_AXIS,
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tilec.launch.sizes import settled_counts
 import inspect
 import os
 import threading
@@ -22,7 +21,7 @@ from tilec.ir.memory import Buffer
 from tilec.launch.arguments import Arguments
 from tilec.launch.constants import Constants
 from tilec.launch.options import Options
-from tilec.launch.sizes import may_wrap
+from tilec.launch.sizes import may_wrap, settled_counts
 from tilec.launch.variants import Variants
 from tilec.transforms.specialise import Variant, specialise
 from tilec_runtime import launch
@@ -170,7 +169,8 @@ class Builds:
                 return stage(outside.kernel(self._definition), kinds, world_size, any_sizes=any_sizes, given=given)
             except CompileError as error:  # Its message knows dynamic sizes only by name.
                 error.arguments = [
-                    f"{name}: {kinds[name].dtype} {[] if t.is_point else list(t.array.shape)}" for name, t in arguments.tensors.items()
+                    f"{name}: {kinds[name].dtype} {[] if t.is_point else list(t.array.shape)}"
+                    for name, t in arguments.tensors.items()
                 ]
                 raise
             finally:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tilec.launch.variants import result_orders
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from tilec.launch import aliasing, exchanges, results, sizes, torch_tensors
 from tilec.launch.arguments import Arguments, Operand
 from tilec.launch.builds import Build, Compiled, is_passed_by_value
 from tilec.launch.options import Options
+from tilec.launch.variants import result_orders
 from tilec_runtime import launch
 
 

@@ -6,14 +6,13 @@ outside, such as a global, is not looked at by a call, so it keeps the value tha
 
 from __future__ import annotations
 
-from tilec.frontend.objects import Slot
 import types
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tilec.frontend.objects import Function, Scalar, Tensor
+from tilec.frontend.objects import Function, Scalar, Slot, Tensor
 from tilec.frontend.python import ABSENT, METHODS, Part, Translator
 from tilec.launch import keys
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from operator import methodcaller
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np

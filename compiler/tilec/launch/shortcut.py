@@ -49,7 +49,9 @@ def make_shortcut(call: Call, values: dict[str, Any], out: Any, long_way: LongWa
     for path, (name, route) in arguments.routes.items():
         steps = {f"{inside[path]}_step{k}": step for k, step in enumerate(route)}
         closure |= steps
-        body.append(f"{inside[path]} = {''.join(f'{step}(' for step in reversed(steps))}{parameters[name]}{')' * len(steps)}")
+        body.append(
+            f"{inside[path]} = {''.join(f'{step}(' for step in reversed(steps))}{parameters[name]}{')' * len(steps)}"
+        )
     if call.outputs:
         body.append(f"{', '.join(variables[buffer] for buffer in call.outputs)}{',' * _is_sequence(out)} = out")
     listed = "".join(f"{variable}, " for variable in parameters.values())

@@ -5,7 +5,6 @@ Any build for a kind of arguments is right for all of them that fit its variant.
 
 from __future__ import annotations
 
-from tilec.ops.primitives import has_windows
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -16,6 +15,7 @@ from tilec.ir.index import Compound, Index, Symbol
 from tilec.ir.memory import Buffer
 from tilec.launch.arguments import Array
 from tilec.ops.layout import MERGE
+from tilec.ops.primitives import has_windows
 from tilec.ops.reshapes import reshaped_source
 from tilec.transforms.specialise import Layout, Size, Variant
 
@@ -65,7 +65,9 @@ def result_orders(function: tile.Function, arrays: Mapping[Buffer, Array]) -> di
         return {}
     results = [r.buffer for r in function.signature.results if r.buffer.rank == 4 and r.buffer not in arrays]
     is_channels_last = image.transpose(_CHANNELS_LAST).flags.c_contiguous
-    is_windowed = is_channels_last and any(isinstance(s, tile.Value) and has_windows(s) for s in tile.walk(function.body))
+    is_windowed = is_channels_last and any(
+        isinstance(s, tile.Value) and has_windows(s) for s in tile.walk(function.body)
+    )
     return dict.fromkeys(results, _CHANNELS_LAST) if is_windowed else {}
 
 

@@ -19,21 +19,21 @@ def with_axes(nest: AnyNest, axes: list[Axis]) -> Block:
 
 def peeled(nest: AnyNest, axis: Axis, grain: Index = ONE) -> For:
     """The loop over one axis, around what is left of the nest. An accumulation gives up only parallel axes."""
-    if grain == ONE and not (nest.in_routine and axis in nest.axes[-3:]):
-        rest = with_axes(
-            replace(nest, product=None) if axis in nest.axes[-3:] else nest, [a for a in nest.axes if a is not axis]
-        )
+    if grain == ONE and not (nest.in_routine and axis.role):
+        rest = with_axes(replace(nest, product=None) if axis.role else nest, [a for a in nest.axes if a is not axis])
         return For(axis.variable, axis.start, axis.stop, ONE, rest, nest.span, Walk(tile=axis.tile))
     first = counter(f"first_{axis.variable.name}", axis.stop, axis.start)
-    block = restricted(nest, axis, index(first), first + minimum(grain, axis.stop - first))
+    block = restricted(nest, axis, index(first), first + minimum(grain, axis.stop - first), grain)
     return For(first, axis.start, axis.stop, grain, (block,), nest.span)
 
 
-def restricted(nest: AnyNest, axis: Axis, start: Index, stop: Index) -> AnyNest:
+def restricted(nest: AnyNest, axis: Axis, start: Index, stop: Index, grain: Index | None = None) -> AnyNest:
     """The part of the nest in which one axis keeps to a range."""
-    variable, most = counter(axis.variable.name, stop, start), ceiling(stop - start)
+    variable = counter(axis.variable.name, stop, start)
+    most = grain if grain and grain.at_launch else ceiling(stop - start)
     size = minimum(axis.size, most) if most else axis.size
     part = replace(axis, variable=variable, start=start, stop=stop, size=size, grain=None if nest.in_routine else ONE)
+    part = replace(part, wholes=(axis.extent, size) if axis.extent == axis.size else (axis.extent,))
     body = Rewriter({axis.variable: index(variable)}).block(nest.body)
     return replace(nest, axes=tuple(part if other is axis else other for other in nest.axes), body=body)
 

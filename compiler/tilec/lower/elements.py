@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.dtypes import BF16, BOOL, FP16, FP32, FP64, INT64, DType
-from tilec.ir.index import Index, Shape, Symbol, index
+from tilec.ir.index import Index, Shape, Symbol, at_most, index
 from tilec.ir.loops import Apply, Const, Expression, IndexValue, Load, apply, change_lane, compare, narrowed
 from tilec.ir.memory import Buffer
 from tilec.ir.placement import Placement
@@ -16,6 +16,7 @@ from tilec.ir.tile import INDEX, Value
 from tilec.ops.checks import OUT_OF_RANGE
 from tilec.ops.indexing import GATHER
 from tilec.ops.primitives import CAST, CONSTANT, IOTA, READ
+from tilec.ops.windows import PAD
 
 _DEEPEST_C_EXPRESSION = 4
 _NOUNS = {"add": "sum", "sub": "difference", "mul": "product", "div": "quotient", "maximum": "max", "minimum": "min"}
@@ -56,9 +57,7 @@ class Elements:
                 value.name or value in self._placement.shared or _depth(expression) > _DEEPEST_C_EXPRESSION
             )
             if isinstance(expression, Apply) and is_worth_a_name:
-                variable = self.allocate(name_of(value), expression.dtype, (), value.span)
-                self.block.append(loops.Store(variable, (), expression, value.span))
-                expression = Load(variable)
+                expression = self._named(name_of(value), expression, value.span)
             self._computed[value, position] = expression
         return self._computed[value, position]
 
@@ -75,19 +74,54 @@ class Elements:
         if op.source:
             return self.element(value.operands[0], op.source(value, position))
         if op is GATHER:
-            (source, positions), axis = value.operands, value.attributes["axis"]
-            chosen = self.checked_index(positions, position, source.valid[axis], value.span)
-            return self.element(source, (*position[:axis], chosen, *position[axis + 1 :]))
+            return self._gathered(value, position)
+        if op is PAD:
+            return self._padded(value, position)
         operands = [self.element(operand, position if operand.rank else ()) for operand in value.operands]
         return cast(operands[0], value.dtype) if op is CAST else _elementwise(value, operands)
 
-    def checked_index(self, positions: Value, position: Shape, extent: Index, span: Span) -> Index:
+    def _gathered(self, value: Value, position: Shape) -> Expression:
+        (source, *subscripts), wraps = value.operands, value.attributes["wraps"]
+        chosen = (
+            self.checked_index(subscripts.pop(0), position, extent, value.span, wraps)
+            if axis is None
+            else position[axis]
+            for axis, extent in zip(value.attributes["axes"], source.valid, strict=True)
+        )
+        return self.element(source, tuple(chosen))
+
+    def _padded(self, value: Value, position: Shape) -> Expression:
+        """Each border has its own guard, so that a loop can be split where that one stops mattering."""
+        (source, filler), axis, span = value.operands, value.attributes["axis"], value.span
+        at, padded = position[axis] - value.attributes["before"], self.allocate("padded", value.dtype, (), span)
+        self.block.append(loops.Store(padded, (), self.element(filler), span))
+        known = self._computed
+        with self.inside() as statements:
+            inner = self.element(source, (*position[:axis], at, *position[axis + 1 :]))
+            statements.append(loops.Store(padded, (), inner, span))
+        guarded = tuple(statements)
+        for margin in (source.valid[axis] - 1 - at, at):
+            guarded = guarded if at_most(0, margin) else (loops.guard(margin, guarded, span),)
+        self.block += guarded
+        self._computed = known
+        return Load(padded)
+
+    def checked_index(self, positions: Value, position: Shape, extent: Index, span: Span, wraps: bool = False) -> Index:
+        given, end, zero = change_lane(self.element(positions, position), INT64), IndexValue(extent), Const(0, INT64)
+        if wraps:
+            given = self._named("subscript", given, span)
         chosen = Symbol("position")
-        self.block.append(loops.Let(chosen, change_lane(self.element(positions, position), INT64), span))
-        at, end = IndexValue(index(chosen)), IndexValue(extent)
-        inside = apply("and", compare("le", Const(0, INT64), at), compare("lt", at, end))
-        self.block.append(loops.Check(inside, OUT_OF_RANGE, (at, end), span))
+        counted = apply("where", compare("lt", given, zero), apply("add", given, end), given) if wraps else given
+        self.block.append(loops.Let(chosen, counted, span))
+        at = IndexValue(index(chosen))
+        inside = apply("and", compare("le", zero, at), compare("lt", at, end))
+        self.block.append(loops.Check(inside, OUT_OF_RANGE, (given if wraps else at, end), span))
         return index(chosen)
+
+    def _named(self, name: str, expression: Expression, span: Span) -> Load:
+        variable = self.allocate(name, expression.dtype, (), span)
+        self.block.append(loops.Store(variable, (), expression, span))
+        return Load(variable)
 
 
 def name_of(value: Value) -> str:

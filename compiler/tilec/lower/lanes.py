@@ -80,6 +80,8 @@ def _refusal(statement: loops.Statement, variation: Variation) -> Refusal | None
 def dependence(loop: For, variation: Variation) -> Refusal | None:
     """A promise does not count, as it may rest on a branch."""
     scans = [s.buffer for s in loop.body if isinstance(s, Store) and s.running and not s.position]
+    if any(isinstance(s, Store) and s.buffer in scans and s.combine == "mul" for s in loop.body):
+        return Refusal("a running product could overflow in another order", "scan along an axis that is not the last")
     verdict = analyse(replace(loop, promised=False), apart_from=frozenset(scans))
     if verdict.obstacle:
         return Refusal(verdict.obstacle, "only +=, maximum and minimum carry across lanes")

@@ -98,6 +98,7 @@ class _Masking:
             )
         match statement:
             case If(condition, then, _, otherwise) if self.variation.splits(statement):
+                self.is_stuck |= statement.is_guard
                 # Both are worked out first, as a side may change what the condition reads.
                 taken, not_taken = Buffer("taken", BOOL, ()), Buffer("not_taken", BOOL, ())
                 yield from loops.defined(taken, _both(mask, condition), span)

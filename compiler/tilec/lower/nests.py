@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal
 
+from tilec import limits
 from tilec.context import Context
 from tilec.diagnostics import Span
 from tilec.ir import loops, tile
@@ -20,7 +21,7 @@ from tilec.ir.dtypes import FP32, FP64, identity
 from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, counter, index, maximum, minimum, product
 from tilec.ir.loops import Store, apply
 from tilec.ir.memory import Buffer, Window
-from tilec.ir.nests import Accumulation, Axis, Nest, Product
+from tilec.ir.nests import Accumulation, Axis, Nest, Product, Role
 from tilec.ir.placement import Placement
 from tilec.ir.tile import Tiles, Value, Write
 from tilec.lower.elements import Elements, name_of
@@ -30,7 +31,7 @@ from tilec.ops.layout import CONCAT
 from tilec.ops.matrix import depth_of
 from tilec.ops.tiles import OVERLAY
 
-_AXIS_NAMES = ("column", "row", "plane", "axis3", "axis4", "axis5")
+_AXIS_NAMES = ("column", "row", "plane", *(f"axis{k}" for k in range(3, limits.RANK)))
 _Kind = Literal["reduction", "ordered"]
 
 
@@ -110,8 +111,9 @@ class _Lowering:
     def _nest(
         self, axes: list[Axis], span: Span, accumulation: Accumulation | None = None, factors: Product | None = None
     ) -> Iterator[Shape]:
-        """Yields the position. An axis of one point is left out, unless a product needs it to tell which is which."""
-        needed = axes[-3:] if factors else []
+        """Yields the position. An axis of one point is left out, unless a product has no other in that role."""
+        filled = {None, *(axis.role for axis in axes if axis.stop != ONE)}
+        needed = {axis.role: axis for axis in axes if axis.role not in filled}.values()
         kept = tuple(axis for axis in axes if axis.stop != ONE or axis in needed)
         with self._elements.inside() as body:
             yield tuple(index(axis.variable) if axis in kept else ZERO for axis in axes)
@@ -206,26 +208,34 @@ class _Lowering:
             self._store(write, tuple(at[k] for k in range(source.rank) if k not in folded), term)
 
     def _scan(self, write: Write) -> None:
-        value = write.value
-        lane = FP64 if value.dtype.kind == "float" else value.dtype
+        value, combine = write.value, write.value.attributes["combine"]
+        lane = FP64 if value.dtype.kind == "float" and combine in ("add", "mul") else value.dtype.lane
         axes = self._axes(write.extents, value.shape, None, [value.attributes["axis"]])
-        with self._nest(axes, value.span, Accumulation("add", identity("add", lane), lane, "running")) as at:
+        with self._nest(axes, value.span, Accumulation(combine, identity(combine, lane), lane, "running")) as at:
             self._store(write, at, self._elements.element(value.operands[0], at))
 
     def _multiply(self, write: Write) -> None:
-        value, (left, right), depth = write.value, write.value.operands, depth_of(write.value)
+        value, (left, right), (rows, columns, deep) = (
+            write.value,
+            write.value.operands,
+            write.value.attributes["groups"],
+        )
+        batch = value.rank - rows - columns
+        roles: list[Role | None] = [*[None] * batch, *["row"] * rows, *["column"] * columns]
         axes = [
-            *self._axes(write.extents, value.shape),
-            Axis(counter("depth", depth), ZERO, depth, left.shape[-1], "reduction"),
+            replace(axis, role=role) for axis, role in zip(self._axes(write.extents, value.shape), roles, strict=True)
         ]
+        for extent, size in zip(depth_of(value), left.shape[-deep:], strict=True):
+            axes.append(Axis(counter("depth", extent), ZERO, extent, size, "reduction", role="depth"))
         accumulation = Accumulation("add", 0, value.dtype.lane, fused=value.dtype.kind == "float")
         factors = Product(right.dtype, self._context.tiles_for(value.tiles).cube)
-        with self._nest(axes, value.span, accumulation, factors) as (*batch, row, column, inner):
-            a = self._elements.element(left, (*batch, row, inner))
+        with self._nest(axes, value.span, accumulation, factors) as at:
+            place, inner = at[:-deep], at[-deep:]
+            a = self._elements.element(left, (*place[:-columns], *inner))
             with self._elements.inside() as statements:  # apart, as the two may be one value
-                b = self._elements.element(right, (*batch, inner, column))
+                b = self._elements.element(right, (*place[:batch], *inner, *place[-columns:]))
             self._elements.block += statements
-            self._store(write, (*batch, row, column), apply("mul", a, b))
+            self._store(write, place, apply("mul", a, b))
 
     def _sort(self, write: Write) -> None:
         value, (source,), span = write.value, write.value.operands, write.span

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tilec.ops.operands import as_scalar
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ from tilec.ir.tile import Value
 from tilec.ops.elementwise.arithmetic import mul
 from tilec.ops.indexing import gathered
 from tilec.ops.matrix import MATRICES, dotted, multiplied
-from tilec.ops.operands import as_constant, as_tensor, describe, is_tensor, public, with_one_dtype
+from tilec.ops.operands import as_constant, as_scalar, as_tensor, describe, is_tensor, public, with_one_dtype
 from tilec.ops.primitives import arrange, converted
 from tilec.ops.reductions import reduce
 
@@ -37,7 +36,9 @@ class _Term:
 
 def _labels(text: str, rank: int | None, most_unnamed: int = 0) -> list[str] | None:
     if not (match := _TERM.fullmatch(text)):
-        raise CompileError(f"{text!r} is not a term of `einsum`", "write a letter for each axis, and `...` at most once")
+        raise CompileError(
+            f"{text!r} is not a term of `einsum`", "write a letter for each axis, and `...` at most once"
+        )
     before, dots, after = match.groups()
     unnamed = (most_unnamed if rank is None else rank - len(before + after)) if dots else 0
     labels = [*before, *map(str, reversed(range(unnamed))), *after]
@@ -104,7 +105,7 @@ def _contracted(a: _Term, b: _Term, needed: _Labels, sizes: dict[str, Index]) ->
     rows, columns = ([label for label in kept if label not in other.labels] for other in (b, a))
     batch = [label for label in kept if label not in rows + columns]
     depth = [label for label in a.labels if label not in kept]
-    if depth and rows and columns:
+    if depth and all(any(sizes[label] != ONE for label in side) for side in (rows, columns)):
         left, right = a.arranged(batch + rows + depth, sizes), b.arranged(batch + depth + columns, sizes)
         return _Term(multiplied(left, right, (len(rows), len(columns), len(depth))), batch + rows + columns)
     left, right = (term.arranged(kept + depth, sizes) for term in (a, b))

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
 from collections.abc import Mapping, Sequence
-from tilec.ops.primitives import counting_along, common_extent
-from tilec.ops.elementwise import common_shape
-from tilec.ops.operands import assignable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +13,19 @@ from tilec.ir.dtypes import INT32, INT64, DType
 from tilec.ir.index import Shape, minimum
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Op, Scatter, Value
-from tilec.ops.elementwise import scalar_like
+from tilec.ops.elementwise import common_shape, scalar_like
 from tilec.ops.layout import swapped
-from tilec.ops.operands import as_axis, as_flag, as_shape, as_tensor, as_writable, describe, is_tensor, same_dtype
-from tilec.ops.primitives import Array, Extents, arrange, broadcast, converted
+from tilec.ops.operands import (
+    as_axis,
+    as_flag,
+    as_shape,
+    as_tensor,
+    as_writable,
+    assignable,
+    describe,
+    is_tensor,
+)
+from tilec.ops.primitives import Array, Extents, arrange, broadcast, common_extent, converted, counting_along
 from tilec.ops.sections import Section
 
 INDEXING = Section("Indexing")

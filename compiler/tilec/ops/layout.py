@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from tilec.ops.sections import taking_loose_sizes
-from tilec.ops.operands import with_one_dtype, scalar_kind, as_scalar
-from tilec.ops.primitives import point
-from tilec.ir.dtypes import FP32
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +9,7 @@ import numpy as np
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import INT32, INT64, DType
+from tilec.ir.dtypes import FP32, INT32, INT64, DType
 from tilec.ir.index import ONE, ZERO, Compound, Index, Shape, at_most, ceildiv, index, maximum, minimum, product
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
@@ -22,12 +18,14 @@ from tilec.ops.operands import (
     as_axis,
     as_index,
     as_integers,
+    as_scalar,
     as_shape,
     as_tensor,
     describe,
     public,
     require_fit,
-    same_dtype,
+    scalar_kind,
+    with_one_dtype,
 )
 from tilec.ops.primitives import (
     Array,
@@ -39,8 +37,9 @@ from tilec.ops.primitives import (
     converted,
     from_index,
     iota,
+    point,
 )
-from tilec.ops.sections import Section
+from tilec.ops.sections import Section, taking_loose_sizes
 
 LAYOUT = Section("Layout")
 

@@ -61,7 +61,11 @@ def multiplied(left: Value, right: Value, groups: Groups, out_dtype: DType | Non
     batch, wanted = left.rank - rows - depth, out_dtype or natural
     left, right = converted(left, left.dtype), converted(right, right.dtype)
     shape = (*left.shape[:-depth], *right.shape[-columns:])
-    valid = (*(common_extent([left, right], k) for k in range(batch)), *left.valid[batch:-depth], *right.valid[-columns:])
+    valid = (
+        *(common_extent([left, right], k) for k in range(batch)),
+        *left.valid[batch:-depth],
+        *right.valid[-columns:],
+    )
     dtype = wanted if wanted.held is natural.held else natural
     result = current().value(MATMUL, (left, right), dtype, shape, valid, groups=groups)
     return result if dtype is wanted else converted(result, wanted)

@@ -7,22 +7,19 @@ else a `Value` among the builder's points.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from tilec.ir.dtypes import KINDS, promoted
-from tilec.ir.memory import Window
-from tilec.ops.primitives import CAST, point, read
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 from tilec import limits
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import BOOL, FP64, INT64, SCALAR_TYPES, DType, holding_both
+from tilec.ir.dtypes import BOOL, FP64, INT64, KINDS, SCALAR_TYPES, DType, holding_both, promoted
 from tilec.ir.index import ZERO, Index, Shape, Symbol, index, wrap
-from tilec.ir.memory import Buffer
+from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import INDEX, Let, Value
-from tilec.ops.primitives import CONSTANT, constant, converted, from_index, read_whole
+from tilec.ops.primitives import CAST, CONSTANT, constant, converted, from_index, point, read, read_whole
 from tilec.ops.wrapping import exact, is_tame
 
 # Past this an integer becomes one opaque symbol, as expressions must stay small.

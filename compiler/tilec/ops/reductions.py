@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
-from tilec.ops.primitives import iota, point
-from tilec.ops.indexing import Ranked
-from tilec.ops.elementwise.choices import where
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +14,10 @@ from tilec.ir.dtypes import BOOL, FP32, FP64, INT32, INT64, DType
 from tilec.ir.index import ONE, product
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
+from tilec.ops.elementwise.choices import where
+from tilec.ops.indexing import Ranked
 from tilec.ops.operands import as_axis, as_flag, as_tensor, public
-from tilec.ops.primitives import Array, Extents, arrange, constant, converted, from_index
+from tilec.ops.primitives import Array, Extents, arrange, constant, converted, from_index, iota, point
 from tilec.ops.sections import Section
 
 REDUCTIONS = Section("Reductions and scans")

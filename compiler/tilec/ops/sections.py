@@ -6,12 +6,12 @@ in `tilec` and in the reference, all of which are made from the sections.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import wraps
 from itertools import takewhile
-from typing import cast
+from typing import Any, TypeVar, cast
+
 from tilec.ir.index import Index
-from collections.abc import Callable
-from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

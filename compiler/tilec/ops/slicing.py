@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from functools import partial, reduce
-from tilec.ops.operands import Cell, as_index, as_storage, assignable
-from tilec.ops.primitives import ARRANGE, point
-from tilec.ops.windows import flipped
-from tilec.ops.indexing import subscripted
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any
 
 from tilec.diagnostics import CompileError
@@ -19,9 +15,23 @@ from tilec.ir.tile import Loss, Value
 from tilec.ops.checks import check_at_most, check_position
 from tilec.ops.clipping import beside_the_slice, past_the_end
 from tilec.ops.elementwise import scalar_like
-from tilec.ops.operands import as_integer, as_tensor, as_writable, describe, is_tensor, public, same_dtype, valid_of
-from tilec.ops.primitives import arrange, read, take
+from tilec.ops.indexing import subscripted
+from tilec.ops.operands import (
+    Cell,
+    as_index,
+    as_integer,
+    as_storage,
+    as_tensor,
+    as_writable,
+    assignable,
+    describe,
+    is_tensor,
+    public,
+    valid_of,
+)
+from tilec.ops.primitives import ARRANGE, arrange, point, read, take
 from tilec.ops.tiles import write
+from tilec.ops.windows import flipped
 from tilec.ops.wrapping import as_address, exact, is_tame, rounded_up
 
 

@@ -3,43 +3,42 @@
 from __future__ import annotations
 
 import math
-from tilec.ops.sections import taking_loose_sizes
-from tilec.ir.index import ONE, ZERO, Index
-from tilec.ir.dtypes import FP64
-from tilec.ops.operands import Cell, as_number, assignable, as_integer, scalar_kind
-from tilec.ops.elementwise import ADD, MUL
-from tilec.ops.wrapping import rounded_up
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import FP32, INT64, DType
-from tilec.ir.index import Shape, maximum, minimum
+from tilec.ir.dtypes import FP32, FP64, INT64, DType
+from tilec.ir.index import ONE, ZERO, Index, Shape, maximum, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Alloc, Loss, Op, Value, Write
 from tilec.ops.checks import check_at_most
 from tilec.ops.clipping import past_the_end
-from tilec.ops.elementwise import cast, scalar_like
+from tilec.ops.elementwise import ADD, MUL, cast, scalar_like
 from tilec.ops.layout import broadcast_exactly
 from tilec.ops.operands import (
+    Cell,
     as_dtype,
     as_index,
+    as_integer,
     as_integers,
+    as_number,
     as_scalar,
     as_shape,
     as_storage,
     as_tensor,
     as_writable,
+    assignable,
     describe,
     is_tensor,
     same_dtype,
+    scalar_kind,
     valid_of,
 )
 from tilec.ops.primitives import Array, Extents, broadcast, converted, iota, take
-from tilec.ops.sections import Section
-from tilec.ops.wrapping import as_address, exact
+from tilec.ops.sections import Section, taking_loose_sizes
+from tilec.ops.wrapping import as_address, exact, rounded_up
 
 TILES = Section("Tensors and tiles")
 

@@ -117,7 +117,9 @@ def pad(t: Any, pads: Any, mode: str = "constant", value: Any = None) -> Any:
 def _pad_axis(value: Value, axis: int, before: Index, after: Index, mode: str, filler: Value) -> Value:
     length, extent = value.shape[axis], value.valid[axis]
     problem = f"cannot pad axis {axis} of {list(value.shape)} by {before} and {after}"
-    current().require(length + minimum(0, before) + minimum(0, after), ">=", ZERO, f"{problem}: that crops more than all")
+    current().require(
+        length + minimum(0, before) + minimum(0, after), ">=", ZERO, f"{problem}: that crops more than all"
+    )
     (size,) = as_shape([length + before + after], "the padded shape")
     grown = size if extent == length else maximum(0, extent + before + after)
     shape, valid = _with(value.shape, axis, size), _with(value.valid, axis, grown)
@@ -133,7 +135,9 @@ def _pad_axis(value: Value, axis: int, before: Index, after: Index, mode: str, f
     needed = {"reflect": widest + 1, "replicate": index(1), "circular": widest}[mode]
     current().require(length, ">=", needed, f'{problem}: "{mode}" needs {needed} or more elements')
     if extent != length:
-        check_at_most(needed, extent, f'{literal(problem)}: "{mode}" needs {{}} valid elements, not {{}}', needed, extent)
+        check_at_most(
+            needed, extent, f'{literal(problem)}: "{mode}" needs {{}} valid elements, not {{}}', needed, extent
+        )
     return current().value(EXTEND, (value,), value.dtype, shape, valid, axis=axis, before=before, mode=mode)
 
 

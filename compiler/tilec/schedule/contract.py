@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tilec.analysis.dependence import accesses
 from tilec.ir import loops
-from tilec.ir.index import ONE, ZERO, Index, Shape, ceiling, index, minimum, product
+from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, ceiling, index, minimum, product
 from tilec.ir.loop_walks import Relocation, Rewriter, map_blocks, regions_of, symbols_defined, walk
 from tilec.ir.loops import Block, For, Statement
 from tilec.ir.memory import Buffer
@@ -48,6 +48,8 @@ def _own_part(loop: For, buffer: Buffer) -> _Part | None:
         offsets = [(access.first[axis].substitute(starts) - own).constant for access in touches]
         if None not in offsets:
             origin = own + min(offset or 0 for offset in offsets)
+            if loop.step.at_launch and all(at_most(access.last[axis] + 1, origin + loop.step) for access in touches):
+                return _Part(axis, origin, minimum(buffer.shape[axis], loop.step))
             sizes = [ceiling(access.last[axis] - origin + 1) for access in touches]
             if None not in sizes:
                 return _Part(axis, origin, minimum(buffer.shape[axis], max(size or 0 for size in sizes)))

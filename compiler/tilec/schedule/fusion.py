@@ -24,8 +24,10 @@ from tilec.schedule.tiles import in_tiles
 
 
 def fuse(function: loops.Function, context: Context) -> loops.Function:
-    prepared = _Preparation(context).block(with_temporaries_in_order(function.body), ())
-    fused = replace(function, body=with_routines(contracted(share_loops(prepared, context))))
+    preparation = _Preparation(context)
+    prepared = preparation.block(with_temporaries_in_order(function.body), ())
+    signature = replace(function.signature, derived=(*function.signature.derived, *preparation.sizes.derived))
+    fused = replace(function, signature=signature, body=with_routines(contracted(share_loops(prepared, context))))
     return replace(fused, body=in_tiles(fused.body, context), in_place=harmless_overlaps(fused))
 
 
@@ -33,7 +35,7 @@ class _Preparation:
     """Makes the choices that concern one nest alone."""
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self._context, self.sizes = context, products.Sizes()
         self._ahead: dict[Statement, list[Statement]] = defaultdict(list)  # what must stand before a loop
 
     def block(self, block: Block, around: tuple[For | Forever, ...]) -> Block:
@@ -64,7 +66,7 @@ class _Preparation:
             packing, nest = packed_once(nest)
             self._ahead[loop] += packing
             self._context.note(nest.span, "fused", "the right operand is packed once, outside the loop")
-        return products.in_blocks(nest, self._context, in_loop=bool(around))
+        return products.in_blocks(nest, self.sizes, self._context, in_loop=bool(around))
 
 
 def _as_one_nest(loop: For) -> AnyNest | None:

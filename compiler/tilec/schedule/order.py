@@ -83,7 +83,7 @@ def with_temporaries_in_order(body: Block) -> Block:
 def _natural_order(nest: loops.Statement, store: Store) -> list[int]:
     assert isinstance(nest, Nest)
     last = last_store(nest)
-    reads = (*nest.body[:-1], loops.Print("", (last.value,), nest.span))
+    reads = (*nest.body[:-1], loops.use_of(last.value, nest.span))
     places = {index(axis.variable): place for place, axis in enumerate(in_memory_order(nest.axes, reads))}
     followed = [k for k, at in enumerate(last.position) if at in places]
     by_place = iter(sorted(followed, key=lambda k: places[last.position[k]]))

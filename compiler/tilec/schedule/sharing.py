@@ -154,25 +154,25 @@ def _joining_axes(loop: For, nest: AnyNest) -> Iterator[Axis]:
         if (a.start, a.stop) == (loop.start, loop.stop) and a.kind != "ordered" and _may_leave(nest, a)
     ]
     if loop.step == ONE:
-        batch = nest.axes[:-3] if nest.in_routine else nest.axes
+        batch = [a for a in nest.axes if not (nest.in_routine and a.role)]
         is_small = not any(isinstance(statement, Nest) for statement in loop.body)
         yield from (
             a for a in axes if a in batch and (a is nest.axes[0] or (not is_small and may_go_first(nest, nest.axes, a)))
         )
     elif _suits_blocks(loop, nest):
-        yield from (axis for axis in axes if not nest.in_routine or axis is nest.axes[0] is nest.axes[-3])
+        yield from (axis for axis in axes if not nest.in_routine or nest.groups[0] == (axis,) == nest.axes[:1])
 
 
 def _suits_blocks(loop: For, nest: AnyNest) -> bool:
     """A nest that needs whole rows would keep a product's columns from being cut, and from having threads."""
     product = next(statement for statement in loop.body if isinstance(statement, Nest) and statement.in_routine)
-    rows, columns, _ = product.axes
-    if rows.start.atom is not loop.variable:
+    if not any(axis.start.atom is loop.variable for axis in product.groups[0]):
         return not nest.in_routine and not nest.accumulation
-    if product.product and product.product.in_bands:
+    if product.product and product.product.in_bands and len(product.groups[0]) == 1:
         return True
-    follows = not nest.accumulation and any(axis.stop == columns.stop for axis in nest.axes)
-    return not nest.in_routine and (follows or columns.grain is None)
+    uncut = {axis.stop for axis in product.axes if axis.grain and axis.role != "depth"}
+    follows = not nest.accumulation and uncut <= {axis.stop for axis in nest.axes}
+    return not nest.in_routine and (follows or not uncut)
 
 
 def _followed(part: For, loop: For) -> set[Buffer]:

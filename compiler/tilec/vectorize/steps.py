@@ -145,14 +145,15 @@ class _Vector:
         return (Store(own.buffer, (), _apply("where", used, folded, Load(own.buffer)), fold.span),)
 
     def _scan(self, fold: Store) -> Iterator[Statement]:
-        """The total so far is added last, so that one vector waits for the next by a single addition."""
-        (carried,), span, terms = self._totals.lanes[fold], fold.span, self.of(fold.value)
+        """The total so far is folded in last, so that one vector waits for the next by a single op."""
+        (carried,), span, terms, combine = self._totals.lanes[fold], fold.span, self.of(fold.value), fold.combine
+        assert combine is not None
         if used := self._used():
-            terms = _apply("where", used, terms, _apply("splat", Const(identity("add", terms.dtype), terms.dtype)))
+            terms = _apply("where", used, terms, _apply("splat", Const(identity(combine, terms.dtype), terms.dtype)))
         within, running = Buffer("within", terms.dtype, (), vector=True), self._declare(fold.buffer)
-        yield from loops.defined(within, _apply("running_add", terms), span)
-        yield from loops.defined(running, _apply("add", Load(carried), Load(within)), span)
-        yield Store(carried, (), _apply("splat_last", Load(within)), span, "add")
+        yield from loops.defined(within, _apply(f"running_{combine}", terms), span)
+        yield from loops.defined(running, _apply(combine, Load(carried), Load(within)), span)
+        yield Store(carried, (), _apply("splat_last", Load(within)), span, combine)
 
     def _check(self, check: loops.Check) -> Iterator[Statement]:
         failing = Buffer("failing", BOOL, (), vector=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tilec.ops.elementwise.choices import AND, OR
 import operator
 from functools import reduce
 from typing import Any
@@ -10,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from tilec.ir import index as algebra
-from tilec.ir.dtypes import FP32
 from tilec.ir.index import Index
 from tilec.ir.tile import Value
 from tilec.ops import checks
-from tilec.ops.elementwise.choices import GE, MAXIMUM, NE, cast, ne
+from tilec.ops.elementwise.choices import AND, GE, MAXIMUM, NE, OR, cast, ne
 from tilec.ops.elementwise.operands import FLOATS, NUMBERS, as_float, kind_of, unify
 from tilec.ops.elementwise.primitive import Elementwise, on_exact, primitive
 from tilec.ops.operands import as_index, as_scalar, public, public_index, scalar_kind
-from tilec.ops.primitives import CONSTANT, Array, constant, converted, crop
+from tilec.ops.primitives import CONSTANT, Array, constant, crop
 from tilec.ops.sections import Section
 from tilec.ops.wrapping import exact, rounded_up
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from tilec.ir.tile import Op
-from tilec.ops.primitives import Array
 from typing import Any
 
 import numpy as np
 
 from tilec.ir.index import Index
+from tilec.ir.tile import Op
 from tilec.ops.elementwise.arithmetic import FLOOR_DIV, MUL
 from tilec.ops.elementwise.operands import BITS, INTEGERS
 from tilec.ops.elementwise.primitive import Elementwise, primitive
+from tilec.ops.primitives import Array
 
 XOR = primitive("xor", np.bitwise_xor, BITS)
 SHL = primitive("shl", np.left_shift, INTEGERS)

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from functools import reduce
-from tilec.ir.dtypes import FP32, promoted
-from tilec.ir.index import Index
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import INT64, SCALAR_TYPES, DType
-from tilec.ir.index import ONE, Shape
+from tilec.ir.dtypes import FP32, INT64, SCALAR_TYPES, DType, promoted
+from tilec.ir.index import ONE, Index, Shape
 from tilec.ir.tile import Value
 from tilec.ops import checks
-from tilec.ops.operands import as_index, as_scalar, as_tensor, describe, is_tensor, same_dtype, scalar_kind
+from tilec.ops.operands import as_index, as_scalar, as_tensor, describe, is_tensor, scalar_kind
 from tilec.ops.primitives import broadcast, constant, converted
 
 FLOATS, INTEGERS, NUMBERS = ("float",), ("int",), ("int", "float")

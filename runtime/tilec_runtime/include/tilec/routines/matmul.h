@@ -31,6 +31,20 @@ static inline tc_matrix tc_matrix_at(const void *data, tc_format format, int64_t
                        bool accumulate, int64_t depth_block, void *scratch) TC_ROUTINE(tc_matmul_##S);                 \
     TC_LINKAGE void tc_pack_##S(int64_t depth, int64_t columns, tc_matrix b, void *panel) TC_ROUTINE(tc_pack_##S);
 
+/* The same where a has no strides, as the windows of an image have none: a[i, k] is a[row_offsets[i] + depth_offsets[k]]. */
+#define TC_DECLARE_INDEXED(S, Element)                                                                              \
+    TC_LINKAGE void tc_matmul_indexed_##S(int64_t rows, int64_t columns, int64_t depth, const Element *a,           \
+                       const int64_t *row_offsets, const int64_t *depth_offsets, tc_matrix b, tc_matrix c,          \
+                       bool accumulate, int64_t depth_block, void *scratch) TC_ROUTINE(tc_matmul_indexed_##S);
+
+/* Adds an outer axis to a table of `count` offsets. */
+static inline void tc_spread_offsets(int64_t *offsets, int64_t count, int64_t extent, int64_t stride) {
+    for (int64_t i = 1; i < extent; i++)
+        for (int64_t k = 0; k < count; k++) offsets[i * count + k] = offsets[k] + i * stride;
+}
+
+TC_DECLARE_INDEXED(f32, float)
+TC_DECLARE_INDEXED(f64, double)
 TC_DECLARE_MATMUL(f32)
 TC_DECLARE_MATMUL(f64)
 TC_DECLARE_MATMUL(bf16)

@@ -5,6 +5,7 @@
 #define V(op) vf32_##op
 #define MEMORY(op, ...) op##_f32##__VA_ARGS__
 #define VECTORS (TC_REGISTERS >= 32 ? 4 : 2)
+#define WITH_INDEXED
 
 #include "matmul/floats.h"
 #include "matmul/blocked.h"

@@ -5,6 +5,7 @@
 #define V(op) vf64_##op
 #define MEMORY(op, ...) op##_f64##__VA_ARGS__
 #define VECTORS (TC_REGISTERS >= 32 || TC_LANES == 1 ? 2 : 1) /* each is two registers */
+#define WITH_INDEXED
 
 #include "matmul/floats.h"
 #include "matmul/blocked.h"

@@ -4,37 +4,46 @@
 #include "derived.h"
 
 #if TC_LANES == 1
-#define TC_RUNNING(V, zero) TC_UNARY(V, running_add, a) TC_UNARY(V, splat_last, a)
+#define TC_RUNNING(V, op, neutral) TC_UNARY(V, running_##op, a)
 #define TC_PAIR_RUNNING TC_RUNNING
+#define TC_LAST(V) TC_UNARY(V, splat_last, a)
+#define TC_PAIR_LAST TC_LAST
 #else
 #include "shuffle.h"
 
-/* Sums of `run` lanes become sums of twice as many, as the last of every other run is added to all of the next. The
- * other lanes add `zero`, which must change nothing, so for floats it is -0.0. */
-#define TC_REGISTER_RUNNING(V, width, zero)                                                                 \
-    TC_UNARY(V, splat_last, (V)tc_permute((vi32)a, (tc_words){0} - 1, width))                               \
-    TC_OP V V##_running_add(V v) {                                                                          \
-        tc_words i = tc_elements(width);                                                                    \
-        v = V##_add(v, (V)tc_shuffle((vi32)zero, (vi32)v, (i & -2) + (i & 1) * (TC_LANES / width), width)); \
-        TC_UNROLLED for (int step = 1; step < __builtin_ctz(TC_LANES / width); step++) {                    \
-            int run = 1 << step;                                                                            \
-            vi32 lasts = tc_permute((vi32)v, (i & -2 * run) + run - 1, width);                              \
-            v = V##_add(v, (V)tc_blend(lasts, (vi32)zero, (i & run) == 0, width));                          \
-        }                                                                                                   \
-        return v;                                                                                           \
+#define TC_REGISTER_LAST(V, width) TC_UNARY(V, splat_last, (V)tc_permute((vi32)a, (tc_words){0} - 1, width))
+#define TC_LAST(V) TC_REGISTER_LAST(V, 1)
+#define TC_PAIR_LAST(V)           \
+    TC_REGISTER_LAST(V##_half, 2) \
+    TC_UNARY(V, splat_last, ((V){V##_half_splat_last(a.hi), V##_half_splat_last(a.hi)}))
+
+/* Totals of `run` lanes become totals of twice as many, as the last of every other run is folded into all of the next.
+ * The other lanes fold in `neutral`, which must change nothing, so for a sum of floats it is -0.0. */
+#define TC_REGISTER_RUNNING(V, op, width, neutral)                                                              \
+    TC_OP V V##_running_##op(V v) {                                                                             \
+        tc_words i = tc_elements(width);                                                                        \
+        v = V##_##op((V)tc_shuffle((vi32)neutral, (vi32)v, (i & -2) + (i & 1) * (TC_LANES / width), width), v); \
+        TC_UNROLLED for (int step = 1; step < __builtin_ctz(TC_LANES / width); step++) {                        \
+            int run = 1 << step;                                                                                \
+            vi32 lasts = tc_permute((vi32)v, (i & -2 * run) + run - 1, width);                                  \
+            v = V##_##op((V)tc_blend(lasts, (vi32)neutral, (i & run) == 0, width), v);                          \
+        }                                                                                                       \
+        return v;                                                                                               \
     }
 
-#define TC_RUNNING(V, zero) TC_REGISTER_RUNNING(V, 1, V##_splat(zero))
-#define TC_PAIR_RUNNING(V, zero)                                                            \
-    TC_REGISTER_RUNNING(V##_half, 2, V##_splat(zero).lo)                                    \
-    TC_UNARY(V, splat_last, ((V){V##_half_splat_last(a.hi), V##_half_splat_last(a.hi)}))    \
-    TC_OP V V##_running_add(V v) {                                                          \
-        V##_half lo = V##_half_running_add(v.lo);                                           \
-        return (V){lo, V##_half_add(V##_half_running_add(v.hi), V##_half_splat_last(lo))};  \
+#define TC_RUNNING(V, op, neutral) TC_REGISTER_RUNNING(V, op, 1, V##_splat(neutral))
+#define TC_PAIR_RUNNING(V, op, neutral)                                                      \
+    TC_REGISTER_RUNNING(V##_half, op, 2, V##_splat(neutral).lo)                              \
+    TC_OP V V##_running_##op(V v) {                                                          \
+        V##_half lo = V##_half_running_##op(v.lo);                                           \
+        return (V){lo, V##_half_##op(V##_half_splat_last(lo), V##_half_running_##op(v.hi))}; \
     }
 #endif
 
-TC_RUNNING(vf32, -0.0f)
-TC_RUNNING(vi32, 0)
-TC_PAIR_RUNNING(vf64, -0.0)
-TC_PAIR_RUNNING(vi64, 0)
+#define TC_SCANS(RUNNING, V, zero, least, most) \
+    RUNNING(V, add, zero) RUNNING(V, maximum, least) RUNNING(V, minimum, most)
+
+TC_LAST(vf32) TC_SCANS(TC_RUNNING, vf32, -0.0f, -INFINITY, INFINITY)
+TC_LAST(vi32) TC_SCANS(TC_RUNNING, vi32, 0, INT32_MIN, INT32_MAX)
+TC_PAIR_LAST(vf64) TC_SCANS(TC_PAIR_RUNNING, vf64, -0.0, -INFINITY, INFINITY)
+TC_PAIR_LAST(vi64) TC_SCANS(TC_PAIR_RUNNING, vi64, 0, INT64_MIN, INT64_MAX)

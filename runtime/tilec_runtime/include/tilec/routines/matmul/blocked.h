@@ -15,16 +15,22 @@ _Static_assert((BLOCK_COLUMNS * BLOCK_WORDS + TURNED_ROWS * LEFT_STRIDE) * sizeo
 #define MULTIPLY_WITH_CARE NAME(multiply_words)
 #endif
 
-/* Some rows of a and a panel of b. Strides count words. */
+/* Some rows of a and a panel of b. Strides count words. An indexed a has the two tables instead of a stride. */
 typedef struct {
     const Word *a, *starts;
     int64_t a_stride, strip_stride, c_stride, words;
     bool accumulate;
+    const int64_t *row_offsets, *depth_offsets;
 } NAME(Job);
 
-TC_OP void NAME(tile)(int rows, int vectors, bool careful, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
+TC_OP void NAME(tile)(int rows, int vectors, Manner manner, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
     enum { WORDS_TO_HIDE_A_MISS = 128 };
-    const Word *a = job->a;
+    const Word *a = job->a, *row_starts[TILE_ROWS];
+    const int64_t *depth_offsets = job->depth_offsets;
+    TC_UNROLLED for (int i = 0; i < rows && manner == INDEXED; i++) {
+        const Word *start = a + job->row_offsets[i];
+        row_starts[i] = IN_REGISTER(start);
+    }
     const int64_t a_stride = COPIES_LEFT ? LEFT_STRIDE : job->a_stride, c_stride = job->c_stride, words = job->words;
     for (int i = 0; i < rows && words > WORDS_TO_HIDE_A_MISS; i++)
         TC_UNROLLED for (int v = 0; v < vectors; v++) tc_prefetch_write(c + i * c_stride + v * TC_LANES);
@@ -38,10 +44,10 @@ TC_OP void NAME(tile)(int rows, int vectors, bool careful, const NAME(Job) *job,
         TC_UNROLLED for (int at = 0; at < vectors * (int)sizeof(Vector); at += 2 * TC_CACHE_LINE)
             tc_prefetch((const char *)(b + STEPS_AHEAD * TILE_COLUMNS) + at);
         TC_UNROLLED for (int i = 0; i < rows; i++) {
-            Vector left = V(splat)(a[i * a_stride]);
+            Vector left = V(splat)(manner == INDEXED ? row_starts[i][depth_offsets[k]] : a[i * a_stride]);
             TC_UNROLLED for (int v = 0; v < vectors; v++)
-                sums[i][v] = careful ? MULTIPLY_WITH_CARE(left, right[v], sums[i][v])
-                                     : NAME(multiply_words)(left, right[v], sums[i][v]);
+                sums[i][v] = manner == CAREFUL ? MULTIPLY_WITH_CARE(left, right[v], sums[i][v])
+                                               : NAME(multiply_words)(left, right[v], sums[i][v]);
         }
     }
     const bool accumulate = job->accumulate;
@@ -54,26 +60,26 @@ TC_OP void NAME(tile)(int rows, int vectors, bool careful, const NAME(Job) *job,
         }
 }
 
-TC_OP void NAME(tiles)(int rows, bool careful, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
+TC_OP void NAME(tiles)(int rows, Manner manner, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
     for (; columns > TILE_COLUMNS - TC_LANES; columns -= TILE_COLUMNS, b += job->strip_stride, c += TILE_COLUMNS)
-        NAME(tile)(rows, VECTORS, careful, job, b, c, columns);
+        NAME(tile)(rows, VECTORS, manner, job, b, c, columns);
     if (VECTORS > 2 && columns > TC_LANES) {
-        NAME(tile)(rows, 2, careful, job, b, c, columns);
+        NAME(tile)(rows, 2, manner, job, b, c, columns);
         columns -= 2 * TC_LANES, b += 2 * TC_LANES, c += 2 * TC_LANES;
     }
-    if (VECTORS > 1 && columns > 0) NAME(tile)(rows, 1, careful, job, b, c, columns);
+    if (VECTORS > 1 && columns > 0) NAME(tile)(rows, 1, manner, job, b, c, columns);
 }
 
-#define DEFINE_TILES(name, rows, careful)                                                          \
+#define DEFINE_TILES(name, rows, manner)                                                           \
     TC_OUTLINED void NAME(name)(const NAME(Job) *job, const Word *b, Word *c, int64_t columns) { \
-        NAME(tiles)(rows, careful, job, b, c, columns);                                          \
+        NAME(tiles)(rows, manner, job, b, c, columns);                                           \
     }
-DEFINE_TILES(tiles1, 1, false)
-DEFINE_TILES(tiles2, 2, false)
-DEFINE_TILES(tiles4, 4, false)
-DEFINE_TILES(tiles6, 6, false)
-DEFINE_TILES(careful1, 1, true)
-DEFINE_TILES(careful2, 2, true)
+DEFINE_TILES(tiles1, 1, PLAIN)
+DEFINE_TILES(tiles2, 2, PLAIN)
+DEFINE_TILES(tiles4, 4, PLAIN)
+DEFINE_TILES(tiles6, 6, PLAIN)
+DEFINE_TILES(careful1, 1, CAREFUL)
+DEFINE_TILES(careful2, 2, CAREFUL)
 
 /* A block of b as the tiles read it: the steps to the next strip and to the next panel. */
 typedef struct {
@@ -100,7 +106,7 @@ static void NAME(multiply_block)(int64_t rows, int64_t columns, int64_t depth, t
         for (int64_t i = 0, count; i < band; i += count) {
             count = careful ? tc_min(2, band - i) : next_rows(band - i);
             NAME(Job) job = {(Word *)left.data + i * left.row_stride, starts + i, left.row_stride, b.strip_stride,
-                             c.row_stride, words, accumulate};
+                             c.row_stride, words, accumulate, NULL, NULL};
             Word *to = from_corner(c, first + i, 0).data;
             for (int64_t j = 0; j < columns; j += TC_PANEL)
                 (careful      ? (count == 2 ? NAME(careful2) : NAME(careful1))
@@ -127,6 +133,12 @@ static NAME(Block) NAME(right_block)(tc_matrix b, int64_t k, int64_t j, int64_t 
     return (NAME(Block)){room, words * TILE_COLUMNS, words * TC_PANEL};
 }
 
+TC_OP int64_t NAME(depth_step)(int64_t depth, int64_t depth_block) {
+    int64_t longest = tc_min(depth_block ? round_up(depth_block, GROUP) : INT64_MAX, BLOCK_WORDS * GROUP);
+    int64_t blocks = round_up(depth, longest) / longest;
+    return tc_min(longest, round_up(round_up(depth, blocks) / blocks, 16 * GROUP));
+}
+
 void NAME(tc_pack)(int64_t depth, int64_t columns, tc_matrix b, void *panel) { NAME(pack_right)(depth, columns, b, panel); }
 
 void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, tc_matrix b, tc_matrix c,
@@ -139,9 +151,7 @@ void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, 
         else NAME(stream)(columns, rows, depth, transposed(b), transposed(a), transposed(c), scratch);
         return;
     }
-    int64_t longest = tc_min(depth_block ? round_up(depth_block, GROUP) : INT64_MAX, BLOCK_WORDS * GROUP);
-    int64_t blocks = round_up(depth, longest) / longest;
-    int64_t step = tc_min(longest, round_up(round_up(depth, blocks) / blocks, 16 * GROUP));
+    const int64_t step = NAME(depth_step)(depth, depth_block);
     Word *right_room = scratch, *left_room = right_room + BLOCK_WORDS * BLOCK_COLUMNS;
     /* A short a that needs no copy stays in the cache, so each panel can be used as soon as it is packed. */
     const bool in_place = GROUP == 1 && is_read_in_place(a, sizeof(Word));
@@ -154,6 +164,11 @@ void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, 
         }
 }
 
+#ifdef WITH_INDEXED
+#include "indexed.h"
+#endif
+
+#undef WITH_INDEXED
 #undef BLOCK_WORDS
 #undef LEFT_STRIDE
 #undef DEFINE_TILES

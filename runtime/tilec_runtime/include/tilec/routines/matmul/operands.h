@@ -10,6 +10,7 @@ enum { SHORT_BLOCK = 192, BLOCK_COLUMNS = 256, BLOCK_DEPTH_BYTES = TC_LANES == 1
 /* With 16 registers a step of a tile is so short that it cannot afford to work out addresses. There the rows of a are
  * always copied, to a stride that is a constant. */
 enum { COPIES_LEFT = TC_REGISTERS < 32 };
+typedef enum { PLAIN, CAREFUL, INDEXED } Manner;
 #define TILE_COLUMNS (VECTORS * TC_LANES)
 
 /* The pointer, with its origin hidden. GCC would otherwise work out dozens of addresses ahead, and spill them. */

@@ -1,0 +1,192 @@
+"""The two operands of a product, and how the runtime's routine gets at a block of each.
+
+An operand is read where it lies, if strides can describe it. Otherwise it is first computed into a block of its own.
+An element that several windows hold is computed once: a convolution stages a piece of its image, and no im2col matrix.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from tilec.analysis.estimates import typical
+from tilec.analysis.locality import in_memory_order
+from tilec.analysis.variation import Variation
+from tilec.diagnostics import Span
+from tilec.ir import loops
+from tilec.ir.dtypes import BF16, FP16, FP32, INT8, DType
+from tilec.ir.index import ZERO, Compound, Index, Shape, Symbol, at_most, counter, index, maximum
+from tilec.ir.loop_walks import cloned, indices_used, walk
+from tilec.ir.loops import AnyNest, Apply, Block, Convert, Expression, Load, Region, Store
+from tilec.ir.memory import Buffer
+from tilec.ir.nests import Axis, Group, Nest, size_of
+from tilec.lower.axes import in_given_order
+
+_READ_AS_FP32 = (FP16, BF16, INT8)
+
+
+@dataclass(frozen=True)
+class _Slide:
+    """Two axes that are only ever used together, as `fine + ratio * coarse`."""
+
+    fine: Axis
+    coarse: Axis
+    ratio: int
+
+    def swept(self) -> Axis:
+        fine, coarse, ratio = self.fine, self.coarse, self.ratio
+        start, stop = fine.start + coarse.start * ratio, fine.stop + (coarse.stop - 1) * ratio
+        return Axis(counter("source", stop, start), start, stop, maximum(0, fine.size + (coarse.size - 1) * ratio))
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One side of a product: the statements that compute an element, and the axes of its matrix."""
+
+    prelude: Block
+    element: Expression
+    down: Group
+    across: Group
+    dtype: DType
+    span: Span
+
+    @property
+    def statements(self) -> Block:
+        """The prelude and a use of the element, for the analyses."""
+        return (*self.prelude, loops.use_of(self.element, self.span))
+
+    @property
+    def loaded(self) -> Load | None:
+        """The element, if it is in memory as the routine can read it, with at most a widening."""
+        element, held = self.element, self.dtype.held
+        definitions = {s.buffer: s.value for s in self.prelude if isinstance(s, Store)}
+        while isinstance(element, Convert) or (isinstance(element, Load) and element.buffer in definitions):
+            if isinstance(element, Convert) and element.dtype is not FP32:
+                return None
+            element = element.operands[0] if isinstance(element, Convert) else definitions[element.buffer]
+        if not isinstance(element, Load) or not all(isinstance(s, loops.Alloc | Store) for s in self.prelude):
+            return None
+        is_readable = element.buffer.dtype is held or (held is FP32 and element.buffer.dtype in _READ_AS_FP32)
+        return element if is_readable else None
+
+    @property
+    def in_memory(self) -> Region | None:
+        return self.matrix(element) if (element := self.loaded) else None
+
+    def matrix(self, element: Load) -> Region | None:
+        return matrix_of(element, self.down, self.across, "read")
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether its columns, rather than its rows, are contiguous where it comes from."""
+        return in_memory_order([*self.down, *self.across], self.statements)[-1] in self.down
+
+    @property
+    def slides(self) -> list[_Slide]:
+        """The pairs of axes that count windows and run through them, where the windows leave no gaps."""
+        found: list[_Slide] = []
+        indices = [at for statement in walk(self.statements) for at in indices_used(statement)]
+        for pair in ((a, b) for a in self.down for b in self.across):
+            if not any(axis in (slide.fine, slide.coarse) for slide in found for axis in pair):
+                found += list(filter(None, (_slide(a, b, indices) for a, b in (pair[::-1], pair))))[:1]
+        return found
+
+    def staged(self) -> tuple[Block, Load]:
+        """Statements that compute the block in the order of its source, and an element of it."""
+        axes, values, places = [*self.down, *self.across], {}, {}
+        for slide in self.slides:
+            swept = slide.swept()
+            axes = [swept if axis is slide.fine else axis for axis in axes if axis is not slide.coarse]
+            values |= {slide.fine.variable: index(swept.variable), slide.coarse.variable: ZERO}
+            places[swept.variable] = slide.fine.variable + index(slide.coarse.variable) * slide.ratio
+        axes = in_memory_order(axes, cloned(self.statements, values))
+        element = block_for("operand", self.dtype.held, [(axis,) for axis in axes])
+        position = tuple(at.substitute(places) for at in element.position)
+        return self._computed_into(element, axes, values), replace(element, position=position)
+
+    def region(self) -> tuple[Block, Region]:
+        """Where the routine finds it as a matrix, after the statements that put it there."""
+        if region := self.in_memory:
+            return (), region
+        statements, element = self.staged()
+        if not self.matrix(element):
+            sides = (self.across, self.down) if self.is_transposed else (self.down, self.across)
+            element = block_for("operand", self.dtype.held, sides)
+            statements = self._computed_into(element, [*sides[0], *sides[1]], {})
+        region = self.matrix(element)
+        assert region is not None
+        return statements, region
+
+    def _computed_into(self, element: Load, axes: list[Axis], values: dict[Symbol, Index]) -> Block:
+        body = cloned((*self.prelude, Store(element.buffer, element.position, self.element, self.span)), values)
+        return (loops.Alloc(element.buffer, self.span), *in_given_order((Nest(tuple(axes), body, self.span),)))
+
+
+def factors_of(nest: AnyNest) -> tuple[Factor, Factor]:
+    """The left one does not depend on the columns, nor the right one on the rows."""
+    (rows, columns, depth), (*prelude, store) = nest.groups, nest.body
+    assert nest.product is not None and isinstance(store, Store) and isinstance(store.value, Apply)
+    (left, right), dtype, span = store.value.operands, nest.product.factors, nest.span
+
+    def needed(others: Group) -> Block:
+        variations = [Variation(axis.variable, tuple(prelude)) for axis in others]
+        return tuple(s for s in prelude if not any(v.of_statement(inner) for v in variations for inner in walk([s])))
+
+    return (
+        Factor(needed(columns), left, rows, depth, dtype, span),
+        Factor(needed(rows), right, depth, columns, dtype, span),
+    )
+
+
+def _with_inner_parts(at: Index) -> Iterator[Index]:
+    yield at
+    for atom in (atom for monomial in at.terms for atom in monomial if isinstance(atom, Compound)):
+        yield from (part for argument in atom.args for part in _with_inner_parts(argument))
+
+
+def _slide(fine: Axis, coarse: Axis, indices: list[Index]) -> _Slide | None:
+    if not all(at_most(1, axis.extent) or axis.role != "depth" for axis in (fine, coarse)):
+        return None
+    for part in (part for at in indices for part in _with_inner_parts(at)):
+        small, large = (slope and slope.constant for slope in (part.slope(fine.variable), part.slope(coarse.variable)))
+        if isinstance(small, int) and isinstance(large, int) and small and large % small == 0:
+            ratio = large // small
+            traded = {fine.variable: fine.variable + index(ratio), coarse.variable: index(coarse.variable) - 1}
+            if 0 < ratio <= typical(fine.size) and all(at.substitute(traded) == at for at in indices):
+                return _Slide(fine, coarse, ratio)
+    return None
+
+
+def block_for(name: str, dtype: DType, sides: Sequence[Group]) -> Load:
+    """An element of a new buffer, which has an axis for each group."""
+    position = [ZERO] * len(sides)
+    for k, axis in ((k, axis) for k, side in enumerate(sides) for axis in side):
+        position[k] = position[k] * axis.extent + (axis.variable - axis.start)
+    return Load(Buffer(name, dtype, tuple(map(size_of, sides))), tuple(position))
+
+
+def steps_of(element: Load, axes: Group) -> dict[Axis, Shape] | None:
+    """How its position moves along each axis, if it moves forwards by fixed steps."""
+    variables, steps = {axis.variable for axis in axes}, {}
+    for axis in axes:
+        slopes = (at.slope(axis.variable) for at in element.position)
+        steps[axis] = tuple(s for s in slopes if s is not None and s.symbols.isdisjoint(variables) and at_most(0, s))
+    return steps if element.position and all(len(step) == len(element.position) for step in steps.values()) else None
+
+
+def box_of(element: Load, steps: dict[Axis, Shape], mode: loops.Mode) -> Region:
+    corner = tuple(at.substitute({axis.variable: axis.start for axis in steps}) for at in element.position)
+    spans = (sum((step[k] * (axis.extent - 1) for axis, step in steps.items()), ZERO) for k in range(len(corner)))
+    return Region(element.buffer, corner, tuple(span + 1 for span in spans), mode)
+
+
+def matrix_of(element: Load, down: Group, across: Group, mode: loops.Mode) -> Region | None:
+    """The block that an element sweeps, if one stride takes it through all of each group."""
+    if (steps := steps_of(element, (*down, *across))) is None:
+        return None
+    strides = {axis: element.buffer.address(step) for axis, step in steps.items()}
+    for outer, inner in (*pairwise(down), *pairwise(across)):
+        if all(strides[outer] != strides[inner] * whole for whole in (inner.extent, *inner.wholes)):
+            return None
+    return replace(box_of(element, steps, mode), steps=(steps[down[-1]], steps[across[-1]]))
