@@ -235,11 +235,6 @@ class Region:
         return tuple(start + extent - 1 for start, extent in zip(self.corner, self.extents, strict=True))
 
 
-def matrix_box(down: Shape, across: Shape, extents: Shape) -> Shape:
-    """What a matrix spans of its buffer, given its steps from row to row and from column to column."""
-    return tuple(d * (extents[0] - 1) + a * (extents[1] - 1) + 1 for d, a in zip(down, across, strict=True))
-
-
 @dataclass(frozen=True, eq=False)
 class Call:
     """A routine of the runtime's `library`. `work` counts cheap operations on elements."""

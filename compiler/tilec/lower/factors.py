@@ -94,7 +94,8 @@ class Factor:
 
     def staged(self) -> tuple[Block, Load]:
         """Statements that compute the block in the order of its source, and an element of it."""
-        axes, values, places = [*self.down, *self.across], {}, {}
+        axes, places = [*self.down, *self.across], {}
+        values: dict[Symbol, Index] = {}
         for slide in self.slides:
             swept = slide.swept()
             axes = [swept if axis is slide.fine else axis for axis in axes if axis is not slide.coarse]

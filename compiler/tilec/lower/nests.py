@@ -221,7 +221,8 @@ class _Lowering:
             write.value.attributes["groups"],
         )
         batch = value.rank - rows - columns
-        roles: list[Role | None] = [*[None] * batch, *["row"] * rows, *["column"] * columns]
+        counts: dict[Role | None, int] = {None: batch, "row": rows, "column": columns}
+        roles = [role for role, count in counts.items() for _ in range(count)]
         axes = [
             replace(axis, role=role) for axis, role in zip(self._axes(write.extents, value.shape), roles, strict=True)
         ]

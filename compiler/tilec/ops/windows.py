@@ -33,7 +33,7 @@ def _folded_in(at: Any, extent: Any, mode: str, least: Any, most: Any) -> Any:
     return at + (under - over) * (2 if mode == "reflect" else 1)
 
 
-def _extended(valid: Extents, _: DType, array: Array, axis: int, before: int, mode: str) -> Array:
+def _extended(valid: Extents, _: DType, array: Array, axis: int, before: int, mode: str) -> Any:
     positions = _folded_in(np.arange(valid[axis]) - before, array.shape[axis], mode, np.minimum, np.maximum)
     return array.take(positions, axis)
 

@@ -10,6 +10,19 @@
 
 #include "f32.h"
 #include "f64.h"
+#include "gamma.h"
+
+#define Vector vf32
+#define V(op) vf32_##op
+#define POLYNOMIAL(x, name) TC_POLYNOMIAL(vf32, x, tc_##name##_f32)
+#define WIDE false
+#include "either.h"
+
+#define Vector vf64
+#define V(op) vf64_##op
+#define POLYNOMIAL(x, name) TC_POLYNOMIAL(vf64, x, tc_##name##_f64)
+#define WIDE true
+#include "either.h"
 
 /* Through f64, whose 29 extra bits absorb the error that the exponent magnifies. Within 0.51 ulp. */
 TC_OUTLINED vf32 vf32_pow(vf32 base, vf32 exponent) {
@@ -24,19 +37,30 @@ TC_OUTLINED vf32 vf32_pow(vf32 base, vf32 exponent) {
 }
 
 #define TC_FROM_LANE_ZERO(T, C, op) TC_CONVERT(C, T##_##op, C, v##T##_lane(v##T##_##op(v##T##_splat(a)), 0))
-#define TC_SCALAR_MATHS(T, C)                                                                          \
-    TC_FROM_LANE_ZERO(T, C, exp)                                                                       \
-    TC_FROM_LANE_ZERO(T, C, exp2)                                                                      \
-    TC_FROM_LANE_ZERO(T, C, expm1)                                                                     \
-    TC_FROM_LANE_ZERO(T, C, log)                                                                       \
-    TC_FROM_LANE_ZERO(T, C, log2)                                                                      \
-    TC_FROM_LANE_ZERO(T, C, log1p)                                                                     \
-    TC_FROM_LANE_ZERO(T, C, sin)                                                                       \
-    TC_FROM_LANE_ZERO(T, C, cos)                                                                       \
-    TC_FROM_LANE_ZERO(T, C, tanh)                                                                      \
-    TC_FROM_LANE_ZERO(T, C, erf)                                                                       \
-    TC_FROM_LANE_ZERO(T, C, sigmoid)                                                                   \
-    TC_OP C T##_pow(C a, C b) { return v##T##_lane(v##T##_pow(v##T##_splat(a), v##T##_splat(b)), 0); }
+#define TC_FROM_LANES_ZERO(T, C, op) \
+    TC_OP C T##_##op(C a, C b) { return v##T##_lane(v##T##_##op(v##T##_splat(a), v##T##_splat(b)), 0); }
+#define TC_SCALAR_MATHS(T, C)        \
+    TC_FROM_LANE_ZERO(T, C, exp)     \
+    TC_FROM_LANE_ZERO(T, C, exp2)    \
+    TC_FROM_LANE_ZERO(T, C, expm1)   \
+    TC_FROM_LANE_ZERO(T, C, log)     \
+    TC_FROM_LANE_ZERO(T, C, log2)    \
+    TC_FROM_LANE_ZERO(T, C, log1p)   \
+    TC_FROM_LANE_ZERO(T, C, sin)     \
+    TC_FROM_LANE_ZERO(T, C, cos)     \
+    TC_FROM_LANE_ZERO(T, C, tanh)    \
+    TC_FROM_LANE_ZERO(T, C, erf)     \
+    TC_FROM_LANE_ZERO(T, C, sigmoid) \
+    TC_FROM_LANE_ZERO(T, C, tan)     \
+    TC_FROM_LANE_ZERO(T, C, asin)    \
+    TC_FROM_LANE_ZERO(T, C, acos)    \
+    TC_FROM_LANE_ZERO(T, C, atan)    \
+    TC_FROM_LANE_ZERO(T, C, sinh)    \
+    TC_FROM_LANE_ZERO(T, C, cosh)    \
+    TC_FROM_LANE_ZERO(T, C, erfc)    \
+    TC_FROM_LANE_ZERO(T, C, lgamma)  \
+    TC_FROM_LANES_ZERO(T, C, atan2)  \
+    TC_FROM_LANES_ZERO(T, C, pow)
 
 TC_SCALAR_MATHS(f32, float)
 TC_SCALAR_MATHS(f64, double)
