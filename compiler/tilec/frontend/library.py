@@ -1,4 +1,4 @@
-"""The standard library: functions that are written in the tile language, in `standard/`, and read at their first use."""
+"""The standard library: functions in the tile language, which lie in `standard/` and are read at their first use."""
 
 from __future__ import annotations
 

@@ -89,5 +89,5 @@ class Call:
         from tilec import interpreter  # Compiled kernels can do without.
 
         arrays = {buffer: np.array(number, buffer.dtype.numpy) for buffer, number in self._scalars().items()}
-        arrays |= {buffer: operand.array for buffer, operand in self.operands.items()}
+        arrays |= {buffer: each.array if buffer.rank else each.array[0, ...] for buffer, each in self.operands.items()}
         interpreter.run(self.function, arrays, self.symbols, partial(exchanges.for_interpreter, self.options))

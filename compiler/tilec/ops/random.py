@@ -26,7 +26,7 @@ _DIGITS = {FP64: 53, FP32: 24, FP16: 11, BF16: 8}
 
 
 def _threefry(counter: Array, key: Array) -> Any:
-    """Threefry-2x32 with 20 rounds, of Salmon, Moraes, Dror and Shaw (2011). The first word of a pair is the low one."""
+    """Threefry-2x32 with 20 rounds, of Salmon, Moraes, Dror and Shaw (2011). The low word is the first of a pair."""
     a, b, *keys = (np.asarray(whole >> shift).astype(np.uint32) for whole in (counter, key) for shift in (0, 32))
     keys.append(keys[0] ^ keys[1] ^ np.uint32(_KEY_PARITY))
     a, b = a + keys[0], b + keys[1]

@@ -79,7 +79,7 @@ def _stretch(value: Value, axis: int, start: Index, size: Index, step: int = 1, 
 
 @WINDOWS.entry
 def unfold(t: Any, dim: int, size: Any, step: int = 1, dilation: int = 1) -> Any:
-    """The windows of `size` along `dim`, `step` apart. `dim` then counts them, and a new last axis runs through each."""
+    """The windows of `size` along `dim`, `step` apart. `dim` then counts them, and a last axis runs through each."""
     value = as_tensor(t, "what is unfolded")
     axis, (width,) = as_axis(dim, value.rank), as_shape([size], "the size of a window")
     if value.rank == limits.RANK:

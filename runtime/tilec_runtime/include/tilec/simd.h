@@ -27,6 +27,7 @@
 
 #include "simd/derived.h"
 #include "simd/memory.h"
+#include "simd/bits.h"
 #include "simd/running.h"
 #include "simd/turned.h"
 

@@ -3,84 +3,84 @@
 /* What rounding leaves of pi / 2. */
 #define HALF_PI_REST (WIDE ? 6.123233995736766e-17 : -4.371139e-08)
 
-TC_OP Vector V(tan)(Vector x) { return V(div)(V(sin)(x), V(cos)(x)); }
+TC_OP Floats F(tan)(Floats x) { return F(div)(F(sin)(x), F(cos)(x)); }
 
 /* quarters * pi / 2 - angle */
-TC_OP Vector V(back_from)(int quarters, Vector angle) {
-    return V(add)(V(sub)(V(splat)(quarters * HALF_PI_REST), angle), V(splat)(quarters * 1.5707963267948966));
+TC_OP Floats F(back_from)(int quarters, Floats angle) {
+    return F(add)(F(sub)(F(splat)(quarters * HALF_PI_REST), angle), F(splat)(quarters * 1.5707963267948966));
 }
 
-TC_OP Vector V(atan_to_one)(Vector r) {
-    Vector square = V(mul)(r, r);
-    return V(fma)(V(mul)(POLYNOMIAL(square, atan), square), r, r);
+TC_OP Floats F(atan_to_one)(Floats r) {
+    Floats square = F(mul)(r, r);
+    return F(fma)(F(mul)(POLYNOMIAL(square, atan), square), r, r);
 }
 
-TC_OP Vector V(atan)(Vector x) {
-    Vector a = V(abs)(x);
-    vbool steep = V(gt)(a, V(splat)(1));
-    Vector angle = V(atan_to_one)(V(where)(steep, V(reciprocal)(a), a));
-    return V(with_sign_of)(V(where)(steep, V(back_from)(1, angle), angle), x);
+TC_OP Floats F(atan)(Floats x) {
+    Floats a = F(abs)(x);
+    vbool steep = F(gt)(a, F(splat)(1));
+    Floats angle = F(atan_to_one)(F(where)(steep, F(reciprocal)(a), a));
+    return F(with_sign_of)(F(where)(steep, F(back_from)(1, angle), angle), x);
 }
 
-TC_OP Vector V(atan2)(Vector y, Vector x) {
-    Vector up = V(abs)(y), along = V(abs)(x), zero = V(splat)(0);
-    vbool steep = V(gt)(up, along);
-    Vector ratio = V(div)(V(where)(steep, along, up), V(where)(steep, up, along));
-    Vector angle = V(atan_to_one)(V(where)(V(eq)(up, along), V(sign)(up), ratio)); /* 0 / 0, and inf / inf */
-    angle = V(where)(steep, V(back_from)(1, angle), angle);
-    vbool behind = V(lt)(V(with_sign_of)(V(splat)(1), x), zero);
-    return V(with_sign_of)(V(where)(behind, V(back_from)(2, angle), angle), y);
+TC_OP Floats F(atan2)(Floats y, Floats x) {
+    Floats up = F(abs)(y), along = F(abs)(x), zero = F(splat)(0);
+    vbool steep = F(gt)(up, along);
+    Floats ratio = F(div)(F(where)(steep, along, up), F(where)(steep, up, along));
+    Floats angle = F(atan_to_one)(F(where)(F(eq)(up, along), F(sign)(up), ratio)); /* 0 / 0, and inf / inf */
+    angle = F(where)(steep, F(back_from)(1, angle), angle);
+    vbool behind = F(lt)(F(with_sign_of)(F(splat)(1), x), zero);
+    return F(with_sign_of)(F(where)(behind, F(back_from)(2, angle), angle), y);
 }
 
 /* asin |x| up to 1/2, and from there acos |x|, which is twice the asin of sqrt((1 - |x|) / 2). */
-TC_OP Vector V(nearer_angle)(Vector x, vbool *is_acos) {
-    Vector a = V(abs)(x), half = V(splat)(0.5);
-    *is_acos = V(gt)(a, half);
-    Vector square = V(where)(*is_acos, V(fma)(a, V(neg)(half), half), V(mul)(a, a));
-    Vector r = V(where)(*is_acos, V(mul)(V(sqrt)(square), V(splat)(2)), a);
-    return V(fma)(V(mul)(POLYNOMIAL(square, asin), square), r, r);
+TC_OP Floats F(nearer_angle)(Floats x, vbool *is_acos) {
+    Floats a = F(abs)(x), half = F(splat)(0.5);
+    *is_acos = F(gt)(a, half);
+    Floats square = F(where)(*is_acos, F(fma)(a, F(neg)(half), half), F(mul)(a, a));
+    Floats r = F(where)(*is_acos, F(mul)(F(sqrt)(square), F(splat)(2)), a);
+    return F(fma)(F(mul)(POLYNOMIAL(square, asin), square), r, r);
 }
 
-TC_OP Vector V(asin)(Vector x) {
+TC_OP Floats F(asin)(Floats x) {
     vbool is_acos;
-    Vector angle = V(nearer_angle)(x, &is_acos);
-    return V(with_sign_of)(V(where)(is_acos, V(back_from)(1, angle), angle), x);
+    Floats angle = F(nearer_angle)(x, &is_acos);
+    return F(with_sign_of)(F(where)(is_acos, F(back_from)(1, angle), angle), x);
 }
 
-TC_OP Vector V(acos)(Vector x) {
+TC_OP Floats F(acos)(Floats x) {
     vbool is_acos;
-    Vector angle = V(nearer_angle)(x, &is_acos);
-    Vector steep = V(where)(V(lt)(x, V(splat)(0)), V(back_from)(2, angle), angle);
-    return V(where)(is_acos, steep, V(back_from)(1, V(with_sign_of)(angle, x)));
+    Floats angle = F(nearer_angle)(x, &is_acos);
+    Floats steep = F(where)(F(lt)(x, F(splat)(0)), F(back_from)(2, angle), angle);
+    return F(where)(is_acos, steep, F(back_from)(1, F(with_sign_of)(angle, x)));
 }
 
 /* Far from 0 these square exp(|x| / 2), as exp(|x|) overflows before they do. */
-TC_OP Vector V(sinh)(Vector x) {
-    Vector a = V(abs)(x), half = V(splat)(0.5);
-    vbool far = V(gt)(a, V(splat)(WIDE ? 709 : 88));
-    Vector u = V(expm1)(V(where)(far, V(mul)(a, half), a));
-    Vector near = V(mul)(half, V(add)(u, V(div)(u, V(add)(u, V(splat)(1)))));
-    return V(with_sign_of)(V(where)(far, V(mul)(V(mul)(half, u), u), near), x);
+TC_OP Floats F(sinh)(Floats x) {
+    Floats a = F(abs)(x), half = F(splat)(0.5);
+    vbool far = F(gt)(a, F(splat)(WIDE ? 709 : 88));
+    Floats u = F(expm1)(F(where)(far, F(mul)(a, half), a));
+    Floats near = F(mul)(half, F(add)(u, F(div)(u, F(add)(u, F(splat)(1)))));
+    return F(with_sign_of)(F(where)(far, F(mul)(F(mul)(half, u), u), near), x);
 }
 
-TC_OP Vector V(cosh)(Vector x) {
-    Vector a = V(abs)(x), half = V(splat)(0.5);
-    vbool far = V(gt)(a, V(splat)(WIDE ? 709 : 88));
-    Vector e = V(exp)(V(where)(far, V(mul)(a, half), a)), halved = V(mul)(half, e);
-    return V(where)(far, V(mul)(halved, e), V(add)(halved, V(div)(half, V(at_most)(e, V(splat)(0x1p60)))));
+TC_OP Floats F(cosh)(Floats x) {
+    Floats a = F(abs)(x), half = F(splat)(0.5);
+    vbool far = F(gt)(a, F(splat)(WIDE ? 709 : 88));
+    Floats e = F(exp)(F(where)(far, F(mul)(a, half), a)), halved = F(mul)(half, e);
+    return F(where)(far, F(mul)(halved, e), F(add)(halved, F(div)(half, F(at_most)(e, F(splat)(0x1p60)))));
 }
 
 /* The exponential would magnify the rounding of a^2, so what that loses is put back. */
-TC_OP Vector V(erfc)(Vector x) {
-    Vector a = V(at_most)(V(abs)(x), V(splat)(WIDE ? 27.3 : 10.1)), square = V(mul)(a, a), two = V(splat)(2);
-    Vector t = V(fma)(two, V(div)(a, V(add)(a, V(splat)(4))), V(splat)(-1));
-    Vector scaled = V(div)(POLYNOMIAL(t, erfc), V(fma)(a, two, V(splat)(1)));
-    Vector tail = V(mul)(V(exp)(V(neg)(square)), V(fma)(V(fma)(V(neg)(a), a, square), scaled, scaled));
-    return V(where)(V(lt)(x, V(splat)(0)), V(sub)(two, tail), tail);
+TC_OP Floats F(erfc)(Floats x) {
+    Floats a = F(at_most)(F(abs)(x), F(splat)(WIDE ? 27.3 : 10.1)), square = F(mul)(a, a), two = F(splat)(2);
+    Floats t = F(fma)(two, F(div)(a, F(add)(a, F(splat)(4))), F(splat)(-1));
+    Floats scaled = F(div)(POLYNOMIAL(t, erfc), F(fma)(a, two, F(splat)(1)));
+    Floats tail = F(mul)(F(exp)(F(neg)(square)), F(fma)(F(fma)(F(neg)(a), a, square), scaled, scaled));
+    return F(where)(F(lt)(x, F(splat)(0)), F(sub)(two, tail), tail);
 }
 
-#undef Vector
+#undef Floats
 #undef HALF_PI_REST
-#undef V
+#undef F
 #undef POLYNOMIAL
 #undef WIDE

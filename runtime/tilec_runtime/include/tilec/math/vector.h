@@ -12,14 +12,14 @@
 #include "f64.h"
 #include "gamma.h"
 
-#define Vector vf32
-#define V(op) vf32_##op
+#define Floats vf32
+#define F(op) vf32_##op
 #define POLYNOMIAL(x, name) TC_POLYNOMIAL(vf32, x, tc_##name##_f32)
 #define WIDE false
 #include "either.h"
 
-#define Vector vf64
-#define V(op) vf64_##op
+#define Floats vf64
+#define F(op) vf64_##op
 #define POLYNOMIAL(x, name) TC_POLYNOMIAL(vf64, x, tc_##name##_f64)
 #define WIDE true
 #include "either.h"
