@@ -5,9 +5,11 @@
 The names of the language are exported too, for kernels written with `@tilec.jit`.
 """
 
+from tilec.frontend.names import NAMES
 from typing import TYPE_CHECKING
 
 from tilec import language
+from tilec.api import bench as bench, check as check, explain as explain, export as export, tune as tune
 from tilec.diagnostics import CompileError as CompileError
 from tilec.kernel import Kernel as Kernel, jit as jit
 from tilec.language import *
@@ -17,6 +19,7 @@ from tilec_runtime.errors import (
 )  # fmt: skip
 
 if not TYPE_CHECKING:  # see language.py
+    globals().update(NAMES)  # also those that `import *` leaves out
     __all__ = [
         "ArgumentError", "CompileError", "Error", "Kernel", "KernelError", "Program", "ToolchainError", "jit", "load",
         "loads", *language.__all__,

@@ -105,12 +105,14 @@ class Kernel(Defined):
         interpret: bool | None = None,
         tiles: str | Sequence[int] | tile.Tiles | None = None,
         comm: Any = None,
+        stop_at_nan: bool | None = None,
     ) -> Kernel:
         """The same kernel, built or run another way. What is left out stays as it is.
 
         `tiles` replaces the author's tile shapes: with the compiler's for "auto", or with the sizes given.
+        `stop_at_nan` runs the interpreter, and stops it at the first op that makes a NaN or an infinity.
         """
-        changes = checked_options(target, threads, interpret, tiles, comm)
+        changes = checked_options(target, threads, interpret, tiles, comm, stop_at_nan)
         # A communicator cannot be hashed. The variant keeps it alive, so its id stays its own.
         key = tuple((name, id(value) if name == "comm" else value) for name, value in changes.items())
         if (variant := self._variants.get(key)) is None:
@@ -141,12 +143,7 @@ class Kernel(Defined):
         return frozenset(parameter.name for parameter in signature.parameters if parameter.buffer in signature.written)
 
     def _classified(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Arguments:
-        try:
-            bound = self.signature.bind(*arguments, **keywords)
-        except TypeError as error:
-            raise ArgumentError(f"{self.name}({', '.join(self.signature.parameters)}): {error}") from None
-        bound.apply_defaults()
-        return classify(self.signature, bound.arguments)
+        return classify(self.signature, bound_arguments(self, arguments, keywords))
 
 
 class BoundKernel(Bound):
@@ -192,6 +189,16 @@ def _from_function(pickled: bytes, options: Options) -> Kernel:
     return Kernel(pickle.loads(pickled), options)
 
 
+def bound_arguments(kernel: Kernel, positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
+    """Every argument by name, with the defaults filled in."""
+    try:
+        bound = kernel.signature.bind(*positional, **named)
+    except TypeError as error:
+        raise ArgumentError(f"{kernel.name}({', '.join(kernel.signature.parameters)}): {error}") from None
+    bound.apply_defaults()
+    return bound.arguments
+
+
 def staged_call(kernel: Kernel, given: Mapping[str, Any]) -> tuple[tile.Function, dict[Symbol, int]]:
     """The IR for a call with every argument given by name, and the sizes that it would run with."""
     arguments = classify(kernel.signature, given)
@@ -221,6 +228,15 @@ def _variant(build: Build, arguments: Arguments, options: Options) -> Variant:
         )
     except ArgumentError:
         return Variant()
+
+
+def options_of(kernel: Kernel) -> Options:
+    return kernel._options
+
+
+def forget_builds(kernel: Kernel) -> None:
+    """Its next calls build again, and so see a tuning record that is new."""
+    kernel._builds.forget()
 
 
 def without_tuning(kernel: Kernel) -> Kernel:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from tilec.cli.output import Status, counted, report_error, report_verdict, say
 from tilec.cli.parameters import Interpret, Program, Ranks, Sanitize, Target, Threads, Values
 from tilec.cli.ranks import spread
 from tilec.cli.sanitize import restart_sanitized
+from tilec.tools.output import Status, counted, report_error, report_verdict, say
 from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainError
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """`tilec list`."""
 
-from tilec.cli.output import say_rows
+from tilec.tools.output import say_rows
 
 
 def list_programs() -> None:

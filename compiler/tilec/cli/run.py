@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from tilec.cli.output import Status, counted, duration, report_verdict, say, say_rows
 from tilec.cli.parameters import Interpret, Program, Ranks, Sanitize, Target, Threads, Values
 from tilec.cli.ranks import spread
 from tilec.cli.sanitize import restart_sanitized
+from tilec.tools.output import Status, counted, duration, report_verdict, say, say_rows
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import group_of
 
@@ -17,6 +17,9 @@ Output = Annotated[
     typer.Option(
         "--output", "-o", metavar="FILE", help="Save the results: .npy or .bin for one, .npz or .safetensors for any."
     ),
+]
+StopAtNan = Annotated[
+    bool, typer.Option("--stop-at-nan", help="Interpret, and stop at the first line that makes a NaN or an infinity.")
 ]
 
 
@@ -30,9 +33,11 @@ def run(
     interpret: Interpret = False,
     ranks: Ranks = None,
     sanitize: Sanitize = False,
+    stop_at_nan: StopAtNan = False,
 ) -> None:
     """Build and run a kernel, and summarise its results."""
     spread(context, ranks)
+    interpret |= stop_at_nan
     if sanitize:
         restart_sanitized(context, interpret=interpret)
     from tilec.formats import data_files
@@ -52,7 +57,7 @@ def run(
         data_files.check_destination(output)
     backend = Backend(target, threads, interpret)
     subject = find_subject(program)
-    kernel = backend.apply(subject.kernel)
+    kernel = backend.apply(subject.kernel).options(stop_at_nan=stop_at_nan)
     arguments = subject.first_arguments(parse_assignments(values or []))
 
     say((subject.name, "bold"), f"({calls.describe_arguments(arguments)}) on {backend}")

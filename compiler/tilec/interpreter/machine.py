@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import InternalError, Span
+from tilec.interpreter import finite
 from tilec.interpreter.promises import Promise, covered_accesses
 from tilec.interpreter.unwritten import Unwritten, box
 from tilec.ir import tile
@@ -26,22 +27,28 @@ def run(
     arrays: Mapping[Buffer, Array],
     symbols: Mapping[Symbol, int],
     exchange: Exchange | None = None,
+    *,
+    stop_at_nan: bool = False,
 ) -> None:
     """`arrays` holds every parameter and result, and `symbols` every symbol that is known at launch.
 
     `exchange(statement, source, destination)` performs a collective.
     """
     with np.errstate(all="ignore"):
-        _Machine(arrays, symbols, exchange).run(function)
+        _Machine(arrays, symbols, exchange, stop_at_nan).run(function)
 
 
 class _Machine:
     def __init__(
-        self, arrays: Mapping[Buffer, Array], symbols: Mapping[Symbol, int], exchange: Exchange | None
+        self,
+        arrays: Mapping[Buffer, Array],
+        symbols: Mapping[Symbol, int],
+        exchange: Exchange | None,
+        stop_at_nan: bool,
     ) -> None:
         self._arrays = dict(arrays)
         self._symbols = dict(symbols)
-        self._exchange = exchange
+        self._exchange, self._stops_at_nan = exchange, stop_at_nan
         self._values: dict[tile.Value, Array] = {}
         self._unwritten = Unwritten(self._arrays, self._values)
         self._promises: list[Promise] = []
@@ -145,6 +152,11 @@ class _Machine:
         if result.shape != valid and result.ndim:
             raise InternalError(value.span.describe(f"`{value.op.name}` gives {result.shape}, not {valid}"))
         self._values[value] = np.broadcast_to(result.astype(held, copy=False), valid)
+        if self._stops_at_nan and operands and value.dtype.kind == "float":
+            name = f"`{value.name}`" if value.name else f"`{value.op.name}`"
+            finite.check_made(
+                name, self._values[value], operands, value.span, by_element=value.op.kind == "elementwise"
+            )
 
     def _positions(
         self, positions: tile.Value, extents: Extents, limit: int, user: tile.Statement, *, wraps: bool = False
@@ -192,7 +204,11 @@ class _Machine:
             self._touch(buffer, self._key(write.window, changed, write), meant.combine or "write", write)
         key = self._key(write.window, extents, write)
         array, new = self._arrays[buffer], box(self._values[write.value], extents)
-        array[key] = _COMBINES[write.combine](array[key].astype(new.dtype), new) if write.combine else new
+        operands = [array[key].astype(new.dtype), new] if write.combine else [new]
+        array[key] = _COMBINES[write.combine](*operands) if write.combine else new
+        if self._stops_at_nan and buffer.dtype.kind == "float":
+            what = f"the write to `{buffer.name}`"
+            finite.check_made(what, array[key].astype(new.dtype), operands, write.span, by_element=True)
         self._unwritten.write(buffer, key, write.value, extents, combines=bool(write.combine))
 
     def _scatter(self, scatter: tile.Scatter) -> None:
@@ -202,10 +218,14 @@ class _Machine:
         key = tuple(along.ravel() for along in coordinates)  # flat, so that NumPy goes through it in order
         self._touch(scatter.buffer, key, scatter.combine or "write", scatter)
         new = box(self._values[scatter.value], extents).ravel()
+        old = array[key] if self._stops_at_nan and scatter.buffer.dtype.kind == "float" else None
         if scatter.combine:
             _COMBINES[scatter.combine].at(array, key, new)
         else:
             array[key] = new
+        if old is not None:
+            what = f"the write to `{scatter.buffer.name}`"
+            finite.check_made(what, array[key].reshape(extents), [old, new], scatter.span, by_element=False)
         self._unwritten.write(scatter.buffer, key, scatter.value, extents, combines=bool(scatter.combine))
 
     def _collective(self, collective: tile.Collective) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from tilec import limits
 from tilec.context import Context
@@ -112,6 +113,13 @@ class Builds:
         self._warned: set[str] = set()
         self._variants: dict[Hashable, Variants] = {}
         self._asks_for_ranks = False  # until it does, MPI is left alone
+        self.callers: WeakKeyDictionary[object, dict[Hashable, Any]] = WeakKeyDictionary()
+        """For each, its shortcuts to the builds."""
+
+    def forget(self) -> None:
+        with compiling:
+            for known in (self._builds, *self.callers.values()):
+                known.clear()
 
     def get(self, arguments: Arguments, options: Options, *, any_sizes: bool = False) -> Build:
         counts: tuple[int, ...] = ()

@@ -90,4 +90,5 @@ class Call:
 
         arrays = {buffer: np.array(number, buffer.dtype.numpy) for buffer, number in self._scalars().items()}
         arrays |= {buffer: each.array if buffer.rank else each.array[0, ...] for buffer, each in self.operands.items()}
-        interpreter.run(self.function, arrays, self.symbols, partial(exchanges.for_interpreter, self.options))
+        exchange = partial(exchanges.for_interpreter, self.options)
+        interpreter.run(self.function, arrays, self.symbols, exchange, stop_at_nan=self.options.stop_at_nan)

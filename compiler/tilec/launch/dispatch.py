@@ -61,6 +61,7 @@ class Dispatcher:
     def __init__(self, name: str, signature: inspect.Signature, builds: Builds, options: Options) -> None:
         self._name, self._signature, self._builds, self._options = name, signature, builds, options
         self._shortcuts: dict[Hashable, Callable[..., Any]] = {}
+        builds.callers[self] = self._shortcuts
         # The names of the Scalars that are keyed by value, as sizes depend on them. It only grows.
         self._sizing: set[str] = set()
         # The names of the constants whose attributes builds may have read. It only grows too.

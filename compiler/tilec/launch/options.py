@@ -27,6 +27,7 @@ class Options:
     tiles: Tiles | Literal["auto"] | None = None
     comm: Any = None
     tuned: bool = True
+    stop_at_nan: bool = False
 
     def tiles_for(self, signature: Signature, target: Target) -> Tiles | Literal["auto"] | None:
         """Those asked for, else those that `tilec tune` found best."""
@@ -47,17 +48,20 @@ class Options:
 
     @cached_property
     def interprets(self) -> bool:
-        return switches.is_on("TILEC_INTERPRET") if self.interpret is None else self.interpret
+        return self.stop_at_nan or (switches.is_on("TILEC_INTERPRET") if self.interpret is None else self.interpret)
 
 
-def checked_options(target: Any, threads: Any, interpret: Any, tiles: Any, comm: Any) -> dict[str, Any]:
+def checked_options(
+    target: Any, threads: Any, interpret: Any, tiles: Any, comm: Any, stop_at_nan: Any
+) -> dict[str, Any]:
     """The fields of Options that were given."""
     if target is not None:
         resolve_target(str(target), runnable=False)
     if threads is not None and not (_is_size(threads) and threads <= MAX_THREADS):
         raise ArgumentError(f"threads must be an integer from 1 to {MAX_THREADS}, not {threads!r}")
-    if interpret not in (None, True, False):
-        raise ArgumentError(f"interpret must be True or False, not {interpret!r}")
+    for name, flag in (("interpret", interpret), ("stop_at_nan", stop_at_nan)):
+        if flag not in (None, True, False):
+            raise ArgumentError(f"{name} must be True or False, not {flag!r}")
     if isinstance(tiles, list | tuple) and tiles and all(map(_is_size, tiles)):
         tiles = Tiles(tuple(map(int, tiles)))
     elif not (tiles is None or isinstance(tiles, Tiles) or (isinstance(tiles, str) and tiles == "auto")):
@@ -70,6 +74,7 @@ def checked_options(target: Any, threads: Any, interpret: Any, tiles: Any, comm:
         "interpret": interpret,
         "tiles": tiles,
         "comm": comm,
+        "stop_at_nan": stop_at_nan,
     }
     return {name: value for name, value in given.items() if value is not None}
 

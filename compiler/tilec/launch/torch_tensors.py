@@ -8,6 +8,7 @@ import math
 import mmap
 import sys
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -81,6 +82,15 @@ def as_array(name: str, tensor: Any) -> NDArray[Any]:
         "strides": tuple(stride * dtype.size for stride in tensor.stride()),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor)).view(dtype.numpy)
+
+
+def from_array(array: NDArray[Any]) -> Any:
+    """A tensor on the same memory. It goes by way of integers, as `from_numpy` lacks bf16."""
+    return _torch().from_numpy(array.view(f"i{array.itemsize}")).view(getattr(_torch(), array.dtype.name))
+
+
+def without_gradients() -> AbstractContextManager[Any]:
+    return _torch().no_grad() if _torch() else nullcontext()
 
 
 def _holds_its_elements(tensor: Any) -> bool:

@@ -17,6 +17,7 @@ from tilec.ir.loops import AnyNest, Block, For, Forever, Statement, Store
 from tilec.ir.nests import Accumulation, Axis, Nest
 from tilec.lower.routines import packed_once, with_routines
 from tilec.schedule import products
+from tilec.schedule.borders import without_borders
 from tilec.schedule.contract import contracted
 from tilec.schedule.order import ordered, with_temporaries_in_order
 from tilec.schedule.sharing import share_loops
@@ -28,7 +29,9 @@ def fuse(function: loops.Function, context: Context) -> loops.Function:
     prepared = preparation.block(with_temporaries_in_order(function.body), ())
     signature = replace(function.signature, derived=(*function.signature.derived, *preparation.sizes.derived))
     fused = replace(function, signature=signature, body=with_routines(contracted(share_loops(prepared, context))))
-    return replace(fused, body=in_tiles(fused.body, context), in_place=harmless_overlaps(fused))
+    return replace(
+        fused, body=in_tiles(without_borders(fused.body, context), context), in_place=harmless_overlaps(fused)
+    )
 
 
 class _Preparation:

@@ -40,7 +40,7 @@ def _joined(block: Block, context: Context, *, in_loop: bool) -> Block:
 def _walk_as_one(outer: For, inner: For) -> bool:
     """Whether their indices serve only in addresses, each of which steps from one row's end to the next row's start."""
     variables = {outer.variable, inner.variable}
-    if any((loop.start, loop.step) != (ZERO, ONE) or loop.walk.tile or loop.by_author for loop in (outer, inner)):
+    if inner.start != ZERO or any(loop.step != ONE or loop.walk.tile or loop.by_author for loop in (outer, inner)):
         return False
     if outer.variable in inner.stop.symbols or not at_most(0, inner.stop) or jumps_out_of(inner.body):
         return False
@@ -60,10 +60,11 @@ def _walk_as_one(outer: For, inner: For) -> bool:
 
 def _as_one(outer: For, inner: For, context: Context) -> For:
     """Positions stay inside their axes. Their quotients and remainders cancel in the addresses."""
-    variable = counter("element", outer.stop * inner.stop)
+    start, stop = outer.start * inner.stop, outer.stop * inner.stop
+    variable = counter("element", stop, start)
     context.note(inner.span, "ordered", f"{outer.variable.name} and {inner.variable.name} are walked as one long row")
     both = {outer.variable: index(variable) // inner.stop, inner.variable: index(variable) % inner.stop}
-    return replace(inner, variable=variable, stop=outer.stop * inner.stop, body=Rewriter(both).block(inner.body))
+    return replace(inner, variable=variable, start=start, stop=stop, body=Rewriter(both).block(inner.body))
 
 
 def _cut(block: Block, context: Context) -> Block:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,8 @@ import numpy as np
 
 from tilec.formats.arrays import Array, copy_with_strides, describe, same_bits
 from tilec.ir.dtypes import DType
+from tilec.launch.arguments import is_array
+from tilec.launch.containers import mapped
 from tilec_runtime.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -62,24 +64,36 @@ def call_form(kernel: Kernel) -> str:
 
 
 def describe_arguments(arguments: Arguments) -> str:
-    return ", ".join(f"{name}={describe(value)}" for name, value in arguments.items())
+    def described(name: str, value: Any) -> str:
+        count = 0 if isinstance(value, np.ndarray) else len(tensors_of({name: value}))
+        return f"a {type(value).__name__} of {count} tensor{'s' * (count > 1)}" if count else describe(value)
+
+    return ", ".join(f"{name}={described(name, value)}" for name, value in arguments.items())
+
+
+def with_arrays(arguments: Arguments, change: Callable[[Any, str], Any]) -> dict[str, Any]:
+    """With each tensor changed, also inside containers. `change` is told its path, such as `w['q']`."""
+    return {
+        name: mapped(value, name, is_array, lambda tensor, path, _: change(tensor, path))
+        for name, value in arguments.items()
+    }
 
 
 def tensors_of(arguments: Arguments) -> dict[str, Array]:
-    return {name: value for name, value in arguments.items() if isinstance(value, np.ndarray)}
+    found: dict[str, Array] = {}
+    with_arrays(arguments, lambda array, path: found.setdefault(path, array))
+    return found
 
 
 def fresh_copy(arguments: Arguments) -> dict[str, Any]:
     """Arguments that share nothing writable with these."""
-    return {name: _copy(value) for name, value in arguments.items()}
+    return with_arrays({name: _copy(value) for name, value in arguments.items()}, lambda x, _: copy_with_strides(x))
 
 
 def _copy(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return copy_with_strides(value)
     if type(value) in (list, tuple):
         return type(value)(map(_copy, value))
-    return fresh_copy(value) if isinstance(value, dict) else value
+    return {key: _copy(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 
 def as_results(returned: Any) -> tuple[Any, ...]:
@@ -93,11 +107,9 @@ def call(kernel: Kernel, arguments: Arguments) -> Outcome:
     own = fresh_copy(arguments)
     results = as_results(kernel(**own))
     declared = kernel.written_parameters(**own)
-    tensors = tensors_of(own)
+    tensors, before = tensors_of(own), tensors_of(arguments)
     # A stray write is a bug of ours, so the compiler's word alone is not enough.
     written = {
-        name: array
-        for name, array in tensors.items()
-        if name in declared or not same_bits(array, arguments[name]).all()
+        name: array for name, array in tensors.items() if name in declared or not same_bits(array, before[name]).all()
     }
     return Outcome(results, written, {name: array for name, array in tensors.items() if name not in written})

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from tilec.interpreter.finite import NotFiniteError
 from tilec.tools.backend import Backend
 from tilec.tools.calls import Arguments, Outcome, bind, call
 from tilec.tools.compare import Comparison, Tolerance, compare
@@ -19,6 +20,10 @@ class Verdict:
     diagnosis: str | None = None
     """Whose fault a mismatch seems to be."""
 
+    @property
+    def findings(self) -> list[str]:
+        return [*self.comparison.mismatches, *filter(None, [self.diagnosis])]
+
 
 def check(subject: Subject, given: Arguments, backend: Backend) -> Verdict:
     arguments = bind(subject.kernel, given)
@@ -34,16 +39,20 @@ def judge(subject: Subject, arguments: Arguments, outcome: Outcome, backend: Bac
 
     if subject.golden is None:
         if backend.interpret:
-            raise ArgumentError(
-                f"the interpreter has nothing to be compared with: {golden_path(subject.path)} is missing"
-            )
-        return Verdict("the interpreter", _of_all_ranks(compare(outcome, _interpret(subject, arguments), arguments)))
+            missing = golden_path(subject.path) if subject.path else "a golden"
+            raise ArgumentError(f"the interpreter has nothing to be compared with: {missing} is missing")
+        comparison = compare(outcome, _interpret(subject, arguments), arguments, subject.tolerance(arguments))
+        return Verdict("the interpreter", _of_all_ranks(comparison))
 
-    tolerance = subject.golden.tolerance(arguments)
+    tolerance = subject.tolerance(arguments)
     comparison = _of_all_ranks(compare(outcome, subject.golden.expect(arguments), arguments, tolerance))
-    if comparison.agrees or backend.interpret:
+    if comparison.agrees:
         return Verdict("the golden", comparison)
-    return Verdict("the golden", comparison, _diagnose(subject, arguments, outcome, tolerance))
+    findings = [
+        None if backend.interpret else _diagnose(subject, arguments, outcome, tolerance),
+        _first_nan(subject, arguments) if comparison.has_stray_nan else None,
+    ]
+    return Verdict("the golden", comparison, "\n".join(filter(None, findings)) or None)
 
 
 def _of_all_ranks(own: Comparison) -> Comparison:
@@ -62,6 +71,16 @@ def _of_all_ranks(own: Comparison) -> Comparison:
 
 def _interpret(subject: Subject, arguments: Arguments) -> Outcome:
     return call(subject.kernel.options(interpret=True), arguments)
+
+
+def _first_nan(subject: Subject, arguments: Arguments) -> str | None:
+    if group_of().size > 1:  # a rank that stopped alone would leave the others waiting
+        return None
+    try:
+        call(subject.kernel.options(stop_at_nan=True), arguments)
+    except KernelError as error:
+        return f"the first value that is not finite: {error}" if isinstance(error, NotFiniteError) else None
+    return "no op of the kernel makes a NaN or an infinity, so it comes from an argument or a constant"
 
 
 def _diagnose(subject: Subject, arguments: Arguments, compiled: Outcome, tolerance: Tolerance) -> str:

@@ -35,6 +35,8 @@ class Comparison:
     """Among finite values."""
     not_finite: tuple[str, ...] = ()
     """The results that hold nothing but NaN and infinities, as nearly any kernel's would for such arguments."""
+    has_stray_nan: bool = False
+    """Whether a wrong element is NaN or infinite."""
 
     @property
     def agrees(self) -> bool:
@@ -55,6 +57,7 @@ class Comparison:
             self.elements + other.elements,
             max(self.largest_error, other.largest_error),
             self.not_finite + other.not_finite,
+            self.has_stray_nan or other.has_stray_nan,
         )
 
 
@@ -135,13 +138,14 @@ def _summarise(name: str, actual: Array, expected: Array, wrong: Array, error: A
         return Comparison((), actual.size, largest_error, (name,) if says_nothing else ())
     worst = np.unravel_index(np.argmax(np.where(wrong, error, -1)), actual.shape)
     values = f"{_number(actual[worst])}, expected {_number(expected[worst])}"
+    is_stray = bool((wrong & ~np.isfinite(actual)).any())
     if actual.ndim == 0:
-        return Comparison((f"{name} is {values} ({rule})",), 1, largest_error)
+        return Comparison((f"{name} is {values} ({rule})",), 1, largest_error, has_stray_nan=is_stray)
     mismatch = (
         f"{name}: {count} of {actual.size} elements differ ({rule}); "
         f"the worst, at {[int(index) for index in worst]}, is {values}"
     )
-    return Comparison((mismatch,), actual.size, largest_error)
+    return Comparison((mismatch,), actual.size, largest_error, has_stray_nan=is_stray)
 
 
 def _number(value: np.generic) -> str:

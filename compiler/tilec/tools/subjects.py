@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import tilec
 from tilec.frontend.modules import bundled_directory
-from tilec.program import kernels_of, path_of
+from tilec.program import kernels_of, load, path_of
 from tilec.tools.calls import Arguments, bind, call_form, describe_arguments
+from tilec.tools.compare import DEFAULT, Tolerance
 from tilec.tools.golden import Case, Golden, execute_golden_file, golden_path
 from tilec_runtime.errors import ArgumentError
 
@@ -23,17 +23,26 @@ class Subject:
     """A kernel that a command works on."""
 
     kernel: Kernel
-    path: Path
+    path: Path | None
+    """None for one that was given from Python."""
+    given: Golden | None = None
+    given_tolerance: Tolerance | None = None
 
     @property
     def name(self) -> str:
-        return self.kernel.name if self.kernel.name == self.path.stem else f"{self.path.stem}:{self.kernel.name}"
+        name = self.kernel.name
+        return f"{self.path.stem}:{name}" if self.path and self.path.stem != name else name
 
     @cached_property
     def golden(self) -> Golden | None:
         """None without a golden file. The file is Python, so it is run only when something needs it."""
+        if self.given or not self.path:
+            return self.given
         path = golden_path(self.path)
         return Golden(path, self.kernel.name, execute_golden_file(path)) if path.exists() else None
+
+    def tolerance(self, arguments: Arguments) -> Tolerance:
+        return self.given_tolerance or (self.golden.tolerance(arguments) if self.golden else DEFAULT)
 
     def listed_cases(self) -> list[Case]:
         return self.golden.cases() if self.golden else []
@@ -46,6 +55,7 @@ class Subject:
             return listed
         if all(parameter.default is not parameter.empty for parameter in self.kernel.signature.parameters.values()):
             return [Case("no arguments", dict)]
+        assert self.path is not None
         raise ArgumentError(
             f"{call_form(self.kernel)} needs arguments: give them as name=VALUE, "
             f"or list {self.kernel.name}_cases in {golden_path(self.path)}"
@@ -74,7 +84,7 @@ def split_reference(reference: str) -> tuple[str, str | None]:
 
 def subjects_in(program: str | Path) -> list[Subject]:
     """Every kernel of a file or a bundled program, in source order."""
-    loaded = tilec.load(program)
+    loaded = load(program)
     path = path_of(loaded)
     assert path is not None
     return [Subject(kernel, path) for kernel in kernels_of(loaded).values()]
@@ -87,7 +97,9 @@ def find_subject(reference: str) -> Subject:
     if not subjects:
         raise ArgumentError(f"{program} has no kernel; mark one with @jit")
     for subject in subjects:
-        if subject.kernel.name == (name or subject.path.stem) or (name is None and len(subjects) == 1):
+        if (subject.kernel.name == name if name else subject.name == subject.kernel.name) or (
+            name is None and len(subjects) == 1
+        ):
             return subject
     problem = f"name a kernel, as in {program}:KERNEL" if name is None else f"{program} has no kernel {name!r}"
     raise ArgumentError(f"{problem}; its kernels are {', '.join(subject.kernel.name for subject in subjects)}")

@@ -66,12 +66,13 @@ class Search:
     def _speedup(self, challenger: Kernel, holder: Kernel) -> float:
         """They take turns, so that a change in the machine's mood falls on both."""
         writes = self.kernel.written_parameters(**self.arguments)
+        written = {k: value for k, value in self.arguments.items() if writes & calls.tensors_of({k: value}).keys()}
         own, deadline = calls.fresh_copy(self.arguments), time.monotonic() + _SECONDS_PER_DUEL
         ratios: list[float] = []
         while len(ratios) < _ROUNDS or time.monotonic() < deadline:
             times = []
             for kernel in (holder, challenger):
-                own |= calls.fresh_copy({name: self.arguments[name] for name in writes})
+                own |= calls.fresh_copy(written)
                 start = time.perf_counter()
                 kernel(**own)
                 times.append(time.perf_counter() - start)

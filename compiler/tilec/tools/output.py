@@ -80,7 +80,7 @@ def report_verdict(verdict: Verdict, label: str = "") -> Status:
             warn(label + comparison.caveat)
         return Status.FINE
     say(("FAIL", "bold red"), f"  {label}mismatch with {verdict.reference}")
-    for line in filter(None, [*comparison.mismatches, verdict.diagnosis]):
+    for line in verdict.findings:
         say(textwrap.indent(line, " " * 6))
     return Status.FAILED
 

@@ -1,0 +1,107 @@
+"""The command line's tools, for a kernel and arguments that are at hand in Python. They print what the commands do.
+
+The kernel's own `options` say where it runs. It runs on copies, so the arguments are left as they are.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tilec.kernel import Kernel, forget_builds, options_of
+from tilec_runtime.errors import ArgumentError, KernelError
+
+if TYPE_CHECKING:  # The tools take long to import, and most programs use none.
+    from tilec.tools.backend import Backend
+
+_Golden = Callable[..., Any] | None
+_Path = str | os.PathLike[str]
+_T = TypeVar("_T")
+
+
+def check(
+    kernel: Any,
+    /,
+    *arguments: Any,
+    golden: _Golden = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    **keywords: Any,
+) -> None:
+    """Raises KernelError unless the kernel agrees with `golden`, else its golden file, else the interpreter."""
+    from dataclasses import replace
+
+    from tilec.tools import check as checking
+    from tilec.tools import output
+    from tilec.tools.compare import Tolerance
+    from tilec.tools.given import given
+
+    subject, values = given(kernel, arguments, keywords, golden)
+    if amounts := {name: _amount(name, x) for name, x in (("rtol", rtol), ("atol", atol)) if x is not None}:
+        subject = replace(subject, given_tolerance=Tolerance(amounts.get("rtol"), amounts.get("atol")))
+    verdict = checking.check(subject, values, _backend(subject.kernel))
+    if not verdict.comparison.agrees:
+        raise KernelError("\n".join([f"{subject.name}: mismatch with {verdict.reference}", *verdict.findings]))
+    output.report_verdict(verdict, f"{subject.name} ")
+
+
+def bench(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float = 1.0, **keywords: Any) -> float:
+    """Times the kernel beside its golden, once they are seen to agree. Returns its median, in seconds."""
+    from tilec.tools import commands
+    from tilec.tools.given import given
+
+    subject, values = given(kernel, arguments, keywords, golden)
+    return _agreed(commands.bench(subject, values, _backend(subject.kernel), _amount("seconds", seconds))).median
+
+
+def explain(kernel: Any, /, *arguments: Any, html: _Path | None = None, **keywords: Any) -> None:
+    """Shows, line by line, what was fused, tiled, vectorised and threaded. With `html`, also writes a page."""
+    from tilec.tools import commands
+    from tilec.tools.given import given
+
+    subject, values = given(kernel, arguments, keywords)
+    options = options_of(subject.kernel)
+    commands.explain(subject, values, options.target, options.threads, None if html is None else Path(html))
+
+
+def tune(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float = 30, **keywords: Any) -> None:
+    """Searches for the fastest tile shapes, and remembers them for later calls on this CPU."""
+    from tilec.tools import commands
+    from tilec.tools.given import given
+
+    subject, values = given(kernel, arguments, keywords, golden)
+    if (backend := _backend(subject.kernel)).interpret:
+        raise ArgumentError("tile shapes mean nothing to the interpreter, so there is nothing to tune")
+    _agreed(commands.tune(subject, values, backend, _amount("seconds", seconds)))
+    forget_builds(subject.kernel)
+
+
+def export(kernel: Any, /, *arguments: Any, output: _Path, name: str | None = None, **keywords: Any) -> None:
+    """Writes the kernel to the folder `output`, as C that needs no Python. Sizes stay dynamic."""
+    from tilec.tools import commands
+    from tilec.tools.given import given
+
+    subject, values = given(kernel, arguments, keywords)
+    commands.export(subject, values, options_of(subject.kernel).target, Path(output), name)
+
+
+def _backend(kernel: Kernel) -> Backend:
+    from tilec.tools.backend import Backend
+
+    options = options_of(kernel)
+    return Backend(options.target, options.threads, options.interprets)
+
+
+def _amount(name: str, value: Any) -> float:
+    if not (isinstance(value, int | float) and 0 <= value < math.inf):
+        raise ArgumentError(f"{name} must be a finite number that is not negative, not {value!r}")
+    return value
+
+
+def _agreed(outcome: _T | None) -> _T:
+    if outcome is None:
+        raise KernelError("the kernel disagrees with its golden; tilec.check() says where")
+    return outcome

@@ -1,0 +1,98 @@
+"""Splits a loop where padding stops mattering, so that its interior has no tests, and loads whole vectors.
+
+    for j in range(n + 2):                  for j in range(0, 1): y[j] = 0
+        y[j] = 0                    ->      for j in range(1, n + 1): y[j] = x[j - 1]
+        if 0 <= j - 1 < n:                  for j in range(n + 1, n + 2): y[j] = 0
+            y[j] = x[j - 1]
+
+A margin is an index that is not negative in the interior: that of a guard, or -m for a `max(0, m)` in a position.
+Only the bounds of the loops are chosen here. The prover then finds what each part can do without.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tilec.analysis.dependence import jumps_out_of
+from tilec.context import Context
+from tilec.ir.index import ONE, ZERO, Compound, Index, at_most, ceildiv, counter, index, maximum, minimum
+from tilec.ir.loop_walks import cloned, indices_used, map_blocks, symbols_defined, walk
+from tilec.ir.loops import Block, For, If, Statement
+
+_SHORT = 32  # the lanes go to no loop that has a longer one inside
+
+
+def without_borders(block: Block, context: Context, *, splits: bool = True) -> Block:
+    """A border is split no further, as the code would grow with the power of the rank. Only its guards may go."""
+    return tuple(new for statement in block for new in _statement(statement, context, splits))
+
+
+def _statement(statement: Statement, context: Context, splits: bool) -> Block:
+    if isinstance(statement, If) and statement.margin is not None:
+        if at_most(0, statement.margin):
+            return without_borders(statement.body, context, splits=splits)
+        if at_most(statement.margin, -1):
+            return ()
+    if splits and isinstance(statement, For) and (ranges := _ranges(statement)) and context.pays(True):
+        context.note(statement.span, "tiled", f"the borders of {statement.variable.name} are split from its interior")
+        parts = zip((_part(statement, *ends) for ends in ranges), (False, True, False), strict=True)
+        return tuple(replace(p, body=without_borders(p.body, context, splits=again)) for p, again in parts if p)
+    return (map_blocks(statement, lambda inner: without_borders(inner, context, splits=splits)),)
+
+
+def _part(loop: For, start: Index, stop: Index) -> For | None:
+    if at_most(stop, start):
+        return None
+    variable = counter(loop.variable.name, stop, start)
+    body = cloned(loop.body, {loop.variable: index(variable)})
+    return replace(loop, variable=variable, start=start, stop=stop, body=body)
+
+
+def _ranges(loop: For) -> list[tuple[Index, Index]]:
+    """Those before, of, and after its interior. None if it has no borders, or is better left whole."""
+    if loop.by_author or loop.step != ONE:
+        return []
+    inner = [statement for statement in walk(loop.body) if isinstance(statement, For)]
+    if not all(0 <= (other.trips.constant or -1) <= _SHORT for other in inner):
+        return []
+    firsts, ends = [], []
+    for margin in dict.fromkeys(m for statement in walk(loop.body) for m in _margins(statement)):
+        least = _least(margin, inner) if loop.variable in margin.symbols else None
+        slope = least and least.slope(loop.variable)
+        if least and slope and slope.constant and least.symbols.isdisjoint(symbols_defined(loop.body)):
+            rest = least.substitute({loop.variable: ZERO})
+            if slope.constant > 0:
+                firsts.append(ceildiv(-rest, slope))
+            else:
+                ends.append(rest // -slope + 1)
+    firsts = [first for first in firsts if not at_most(first, loop.start)]
+    ends = [end for end in ends if not at_most(loop.stop, end)]
+    if not (firsts or ends) or jumps_out_of(loop.body):
+        return []
+    first, end = maximum(loop.start, *firsts), minimum(loop.stop, *ends)
+    before = minimum(loop.stop, maximum(*firsts)) if firsts else loop.start
+    return [(loop.start, before), (first, end), (maximum(first, minimum(*ends)) if ends else loop.stop, loop.stop)]
+
+
+def _margins(statement: Statement) -> Iterator[Index]:
+    if isinstance(statement, If) and statement.margin is not None:
+        yield statement.margin
+    if not isinstance(statement, For):
+        yield from (margin for at in indices_used(statement) for margin in _clamped(at))
+
+
+def _clamped(at: Index) -> Iterator[Index]:
+    for atom in (atom for monomial in at.terms for atom in monomial if isinstance(atom, Compound)):
+        if atom.kind == "max" and len(atom.args) == 2 and ZERO in atom.args:
+            yield -sum(atom.args, ZERO)
+        yield from (margin for argument in atom.args for margin in _clamped(argument))
+
+
+def _least(margin: Index, inner: list[For]) -> Index | None:
+    """Over all iterations of the inner loops."""
+    for loop in reversed(inner):
+        if (slope := margin.slope(loop.variable)) is None or slope.constant is None:
+            return None
+        margin = margin.substitute({loop.variable: loop.start if slope.constant > 0 else loop.stop - 1})
+    return margin
