@@ -5,7 +5,6 @@
 The names of the language are exported too, for kernels written with `@tilec.jit`.
 """
 
-from tilec.frontend.names import NAMES
 from typing import TYPE_CHECKING
 
 from tilec import language
@@ -19,7 +18,6 @@ from tilec_runtime.errors import (
 )  # fmt: skip
 
 if not TYPE_CHECKING:  # see language.py
-    globals().update(NAMES)  # also those that `import *` leaves out
     __all__ = [
         "ArgumentError", "CompileError", "Error", "Kernel", "KernelError", "Program", "ToolchainError", "jit", "load",
         "loads", *language.__all__,

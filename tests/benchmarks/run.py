@@ -20,14 +20,15 @@ import overheads
 import products
 import rowwise
 import torch
+import windows
 from harness import ROUNDS, Row, check, hopeless, medians, relative_time
 
 from tilec_runtime.platform.cpu import default_threads, model_name
 from tilec_runtime.targets import resolve_target
 
-BUNDLED = [*rowwise.ROWS, *products.ROWS, *data_dependent.ROWS, *language_model.ROWS]
+BUNDLED = [*rowwise.ROWS, *products.ROWS, *data_dependent.ROWS, *windows.ROWS, *language_model.ROWS]
 ACROSS_RANKS = Row("matmul_reduce_scatter", None, 1.0)
-ROWS = [*BUNDLED, ACROSS_RANKS, *everyday_rows.ROWS]
+ROWS = [*BUNDLED, ACROSS_RANKS, *everyday_rows.ROWS, *windows.LAYER_ROWS]
 COSTS = [*rowwise.COSTS, *products.COSTS, *data_dependent.COSTS, *language_model.COSTS, *overheads.COSTS]
 GROUPS = [*dict.fromkeys(group for row in ROWS for group in row.groups), "costs"]
 DOCS = Path(__file__).parents[2] / "docs"

@@ -118,8 +118,9 @@ class Builds:
 
     def forget(self) -> None:
         with compiling:
-            for known in (self._builds, *self.callers.values()):
-                known.clear()
+            self._builds.clear()
+            for shortcuts in self.callers.values():
+                shortcuts.clear()
 
     def get(self, arguments: Arguments, options: Options, *, any_sizes: bool = False) -> Build:
         counts: tuple[int, ...] = ()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-import tilec
+from tilec.program import loads
 from tilec.ir import tile
 from tilec.ir.index import Index, Symbol, ceildiv, product
 from tilec.kernel import staged_call
@@ -71,7 +71,7 @@ def measure_roofline(subject: Subject, arguments: calls.Arguments, backend: Back
         return measure(function, seconds=_SECONDS).median
 
     kernel, own = backend.apply(subject.kernel), calls.fresh_copy(arguments)
-    copy = backend.apply(tilec.loads("@jit\ndef copy(x, y):\n    y[:] = x").copy)
+    copy = backend.apply(loads("@jit\ndef copy(x, y):\n    y[:] = x").copy)
     source, destination = np.ones((2, _COPIED_FLOATS), np.float32)
     counted = subject.golden.flops(arguments) if subject.golden else None
     function, sizes = staged_call(kernel, arguments)

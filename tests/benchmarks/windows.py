@@ -1,0 +1,99 @@
+"""Convolution and pooling on the layers of ResNet-50 and MobileNetV2, and the short-time Fourier transform."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from harness import Race, Row, as_torch, normal
+
+import tilec
+
+BATCH = 8
+LAYOUTS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
+# Channels in and out, the side of the image and of the window, the stride, and the groups.
+HEADLINE = {"conv 3x3": (64, 64, 56, 3, 1, 1), "conv stem": (3, 64, 224, 7, 2, 1)}
+RESNET = [
+    (64, 64, 56, 1, 1), (64, 256, 56, 1, 1), (256, 64, 56, 1, 1), (256, 128, 56, 1, 1), (128, 128, 56, 3, 2),
+    (256, 512, 56, 1, 2), (128, 512, 28, 1, 1), (512, 128, 28, 1, 1), (128, 128, 28, 3, 1), (512, 256, 28, 1, 1),
+    (256, 256, 28, 3, 2), (512, 1024, 28, 1, 2), (256, 1024, 14, 1, 1), (1024, 256, 14, 1, 1), (256, 256, 14, 3, 1),
+    (1024, 512, 14, 1, 1), (512, 512, 14, 3, 2), (1024, 2048, 14, 1, 2), (512, 2048, 7, 1, 1), (2048, 512, 7, 1, 1),
+    (512, 512, 7, 3, 1),
+]  # fmt: skip
+POINTWISE = [
+    (32, 16, 112), (16, 96, 112), (96, 24, 56), (24, 144, 56), (144, 24, 56), (144, 32, 28), (32, 192, 28),
+    (192, 32, 28), (192, 64, 14), (64, 384, 14), (384, 64, 14), (384, 96, 14), (96, 576, 14), (576, 96, 14),
+    (576, 160, 7), (160, 960, 7), (960, 160, 7), (960, 320, 7), (320, 1280, 7),
+]  # fmt: skip
+DEPTHWISE = [
+    (32, 112, 1), (96, 112, 2), (144, 56, 1), (144, 56, 2), (192, 28, 1), (192, 28, 2), (384, 14, 1), (576, 14, 1),
+    (576, 14, 2), (960, 7, 1),
+]  # fmt: skip
+LAYERS = {
+    "resnet": [(*layer, 1) for layer in RESNET],
+    "mobilenet": [
+        (3, 32, 224, 3, 2, 1),
+        *((*layer, 1, 1, 1) for layer in POINTWISE),
+        *((channels, channels, side, 3, stride, channels) for channels, side, stride in DEPTHWISE),
+    ],
+}
+# The function, the channels, the side of the image, and the window's size, stride and padding.
+POOLS = [
+    ("max_pool2d", 64, 112, 3, 2, 1), ("max_pool2d", 128, 56, 2, 2, 0), ("avg_pool2d", 128, 56, 2, 2, 0),
+    ("avg_pool2d", 256, 28, 3, 1, 1), ("avg_pool2d", 2048, 7, 7, 1, 0),
+]  # fmt: skip
+
+
+def _images(layout, *shape):
+    return as_torch(normal(*shape)).contiguous(memory_format=LAYOUTS[layout])
+
+
+def _convolution(layout, inputs, outputs, side, size, stride, groups):
+    x, weight = _images(layout, BATCH, inputs, side, side), _images(layout, outputs, inputs // groups, size, size)
+    bias, padding, ours = as_torch(normal(outputs)), size // 2, tilec.load("conv2d").conv2d
+    fused = torch.ops.mkldnn._convolution_pointwise
+    peers = {
+        "oneDNN": lambda: F.conv2d(x, weight, bias, stride, padding, groups=groups).relu_(),
+        "oneDNN fused": lambda: fused(x, weight, bias, [padding] * 2, [stride] * 2, [1, 1], groups, "relu", [], None),
+    }
+    flops = 2 * BATCH * (side // stride) ** 2 * weight.numel()
+    return Race(lambda: ours(x, weight, bias, stride, padding, groups), peers, flops=flops)
+
+
+def _pooling(layout, name, channels, side, *window):
+    x = _images(layout, BATCH, channels, side, side)
+    ours = tilec.loads(f"@jit\ndef pool(x):\n    return {name}(x, *{window})").pool
+    return Race(lambda: ours(x), {"PyTorch": lambda: getattr(F, name)(x, *window)})
+
+
+def _stft():
+    x, window, ours = as_torch(normal(8, 160_000)), torch.hann_window(512), tilec.load("stft").stft
+    peer = partial(torch.stft, x, 512, 128, window=window, return_complex=True)
+    return Race(lambda: ours(x, window, 128), {"torch.stft": lambda: torch.view_as_real(peer().mT)})
+
+
+def _named(inputs, outputs, side, size, stride, groups):
+    return f"{'dw' if groups > 1 else f'{size}x{size}'}/{stride} {inputs}>{outputs} @{side}"
+
+
+ROWS = [
+    *(
+        Row(f"{name} {layout}", partial(_convolution, layout, *layer), 1.0, 1.4)
+        for name, layer in HEADLINE.items()
+        for layout in LAYOUTS
+    ),
+    Row("stft", _stft, 0.8, 1.2),
+]
+LAYER_ROWS = [
+    *(
+        Row(f"{_named(*layer)} {layout}", partial(_convolution, layout, *layer), 1.0, groups=(model, "layers"))
+        for layout in LAYOUTS
+        for model, layers in LAYERS.items()
+        for layer in layers
+    ),
+    *(
+        Row("{} {}@{} {}/{} ".format(pool[0][:3], *pool[1:]) + layout, partial(_pooling, layout, *pool), 1.0,
+            groups=("pooling", "layers"))
+        for layout in LAYOUTS
+        for pool in POOLS
+    ),
+]  # fmt: skip
