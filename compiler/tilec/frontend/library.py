@@ -48,6 +48,9 @@ PRIVILEGES: dict[str, Any] = {
     "refuse": _refuse,
     "require_equal": _require_equal,
     "require_at_least": _require_at_least,
+    "settled": lambda size: (
+        size if type(size) is int else current().settle(as_index(size, "a size"), "the size of a group")
+    ),
     "is_tensor": is_tensor,
     "is_sequence": lambda thing: isinstance(thing, list | tuple),
     "floating": lambda t: t if is_tensor(t) and t.dtype.kind == "float" else cast(as_tensor(t, "the input"), FP32),

@@ -96,6 +96,11 @@ class Nest(Generic[_Body]):
         return self.product is not None and self.product.in_routine
 
     @property
+    def has_groups(self) -> bool:
+        """Whether it is a product with several axes in some role."""
+        return self.product is not None and any(len(group) > 1 for group in self.groups)
+
+    @property
     def groups(self) -> tuple[Group, Group, Group]:
         """A product's rows, columns and depth."""
         rows, columns, depth = (tuple(axis for axis in self.axes if axis.role == role) for role in get_args(Role))

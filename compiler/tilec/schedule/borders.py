@@ -54,7 +54,7 @@ def _ranges(loop: For) -> list[tuple[Index, Index]]:
     if loop.by_author or loop.step != ONE:
         return []
     inner = [statement for statement in walk(loop.body) if isinstance(statement, For)]
-    if not all(0 <= (other.trips.constant or -1) <= _SHORT for other in inner):
+    if not all(map(_is_short, inner)):
         return []
     firsts, ends = [], []
     for margin in dict.fromkeys(m for statement in walk(loop.body) for m in _margins(statement)):
@@ -68,11 +68,16 @@ def _ranges(loop: For) -> list[tuple[Index, Index]]:
                 ends.append(rest // -slope + 1)
     firsts = [first for first in firsts if not at_most(first, loop.start)]
     ends = [end for end in ends if not at_most(loop.stop, end)]
-    if not (firsts or ends) or jumps_out_of(loop.body):
+    is_window = _is_short(loop) and any(bound.constant is None for bound in (*firsts, *ends))  # better unrolled
+    if not (firsts or ends) or is_window or jumps_out_of(loop.body):
         return []
     first, end = maximum(loop.start, *firsts), minimum(loop.stop, *ends)
     before = minimum(loop.stop, maximum(*firsts)) if firsts else loop.start
     return [(loop.start, before), (first, end), (maximum(first, minimum(*ends)) if ends else loop.stop, loop.stop)]
+
+
+def _is_short(loop: For) -> bool:
+    return loop.trips.constant is not None and loop.trips.constant <= _SHORT
 
 
 def _margins(statement: Statement) -> Iterator[Index]:

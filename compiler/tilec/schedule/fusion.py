@@ -19,14 +19,17 @@ from tilec.lower.routines import packed_once, with_routines
 from tilec.schedule import products
 from tilec.schedule.borders import without_borders
 from tilec.schedule.contract import contracted
+from tilec.schedule.destinations import into_destinations
 from tilec.schedule.order import ordered, with_temporaries_in_order
+from tilec.schedule.repack import with_repacked_operands
 from tilec.schedule.sharing import share_loops
+from tilec.schedule.sides import with_sides_chosen
 from tilec.schedule.tiles import in_tiles
 
 
 def fuse(function: loops.Function, context: Context) -> loops.Function:
     preparation = _Preparation(context)
-    prepared = preparation.block(with_temporaries_in_order(function.body), ())
+    prepared = preparation.block(with_temporaries_in_order(with_sides_chosen(function.body)), ())
     signature = replace(function.signature, derived=(*function.signature.derived, *preparation.sizes.derived))
     fused = replace(function, signature=signature, body=with_routines(contracted(share_loops(prepared, context))))
     return replace(
@@ -52,7 +55,7 @@ class _Preparation:
                 inside = (*around, original) if isinstance(original, For | Forever) else around
                 statement = map_blocks(original, lambda inner: self.block(inner, inside))  # noqa: B023
                 statements += [*self._ahead.pop(original, []), statement]
-        return tuple(statements)
+        return tuple(into_destinations(statements, self._context))
 
     def _unless_empty(self, loop: For, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
         """The nest stores its totals even if the loop has no terms. That must be in bounds, and race with nothing."""
@@ -64,7 +67,7 @@ class _Preparation:
 
     def _nest(self, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
         if not (nest.product and products.suits_the_routine(nest, self._context)):
-            return [ordered(nest, self._context)]
+            return with_repacked_operands(ordered(nest, self._context), self._context)
         if len(nest.axes) == 3 and (loop := products.loop_that_reuses(nest, around)):
             packing, nest = packed_once(nest)
             self._ahead[loop] += packing

@@ -68,10 +68,12 @@ def may_go_first(nest: AnyNest, axes: Sequence[Axis], axis: Axis) -> bool:
 
 
 def with_temporaries_in_order(body: Block) -> Block:
-    """A temporary lies in memory as the tensors that it is computed from do."""
+    """A temporary lies in memory as the tensors that it is computed from do, and a product with its columns last."""
     moves: dict[Buffer, Relocation] = {}
     for nest in walk(body):
-        if not isinstance(nest, Nest) or nest.product or not isinstance(store := nest.body[-1], Store):
+        if not isinstance(nest, Nest) or not isinstance(store := nest.body[-1], Store):
+            continue
+        if nest.product and not nest.has_groups:
             continue
         if store.buffer.role == "temporary" and store.buffer.rank > 1 and store.buffer not in moves:
             order = _natural_order(Rewriter(moves=moves).block([nest])[0] if moves else nest, store)
@@ -84,7 +86,8 @@ def _natural_order(nest: loops.Statement, store: Store) -> list[int]:
     assert isinstance(nest, Nest)
     last = last_store(nest)
     reads = (*nest.body[:-1], loops.use_of(last.value, nest.span))
-    places = {index(axis.variable): place for place, axis in enumerate(in_memory_order(nest.axes, reads))}
+    axes = nest.axes if nest.product else in_memory_order(nest.axes, reads)
+    places = {index(axis.variable): place for place, axis in enumerate(axes)}
     followed = [k for k, at in enumerate(last.position) if at in places]
     by_place = iter(sorted(followed, key=lambda k: places[last.position[k]]))
     return [next(by_place) if k in followed else k for k in range(store.buffer.rank)]

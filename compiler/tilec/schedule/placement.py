@@ -14,9 +14,10 @@ from tilec.ir.tile import INDEX, Statement, Value, Write
 from tilec.ops.indexing import GATHER
 from tilec.ops.layout import MERGE
 from tilec.ops.matrix import MATMUL
-from tilec.ops.primitives import CAST, CONSTANT, READ, repeats_elements
+from tilec.ops.primitives import CAST, CONSTANT, READ, has_windows, repeats_elements
 from tilec.ops.reshapes import is_reshape, reads_dense, reshaped_source
 from tilec.ops.tiles import OVERLAY
+from tilec.ops.windows import EXTEND, PAD
 
 _THROUGH_MEMORY = 2  # what each use of a stored value costs, with its share of the store
 _MANY = 64
@@ -34,6 +35,7 @@ class _Recipe:
     merges: int = 0  # each doubles the size of the position
     dense: bool = True  # whether all that it reads is dense memory, in its own order
     reads: frozenset[tuple[Value, bool]] = frozenset()  # each read, and whether it is at the element's own position
+    bordered: bool = False  # whether it is padded along the axis that would have the lanes
 
 
 def place(body: tile.Block) -> Placement:
@@ -93,11 +95,24 @@ class _Planner:
             return {user: 1}
         if repeats_elements(user) or (user.op is GATHER and value is user.operands[0]):
             return {user: _MANY}
+        if self._overlaps(user):
+            return {user: _MANY}
         if user.op.kind == "layout":
             return {user: self._count(user)}
         if user.op is MATMUL:  # the right operand serves hundreds of rows each time that it is computed
             return {user: 2 if value is user.operands[0] else 1}
         return self._uses[user] if user.op.kind == "elementwise" and self._count(user) == 1 else {user: 1}
+
+    def _overlaps(self, value: Statement) -> bool:
+        """Whether it is windows that share elements. A product stages its own, so there each is computed once."""
+        if not (isinstance(value, Value) and has_windows(value)):
+            return False
+        steps, axes = value.attributes["steps"], value.attributes["axes"]
+        if at_most(value.shape[-1] * abs(steps[-1]), abs(steps[axes.index(axes[-1])])):
+            return False
+        while isinstance(value, Value) and value.op.kind == "layout" and len(self.users[value]) == 1:
+            (value,) = self.users[value]
+        return not (isinstance(value, Value) and value.op is MATMUL)
 
     def _recipe(self, value: Value) -> _Recipe:
         if value.op is READ:
@@ -111,6 +126,7 @@ class _Planner:
             merges=(value.op is MERGE) + max((part.merges for part in parts), default=0),
             dense=bool(parts) and (value.op.kind == "elementwise" or is_reshape(value)) and all(p.dense for p in parts),
             reads=frozenset((read, here and aligned) for part in parts for read, here in part.reads),
+            bordered=_pads_rows(value, parts) or (not has_windows(value) and any(part.bordered for part in parts)),
         )
 
     def _merges_lanes(self, value: Value) -> bool:
@@ -136,6 +152,8 @@ class _Planner:
             return "it is a scalar"
         if value in self._flattened and not recipe.dense:  # each lane would divide
             return "it is reshaped, and does not lie in dense memory"
+        if recipe.bordered and any(map(self._overlaps, users)):
+            return "its borders would split the vectors of every window"
         if kind == "pieces" and not (uses == 1 and len(users) == 1 and _takes_pieces(users[0], value)):
             return "it is put together from pieces"
         is_written = uses == 1 and len(users) == 1 and isinstance(users[0], Write)
@@ -167,6 +185,12 @@ class _Planner:
             if not in_place and not _apart(read, write):
                 return True
         return False
+
+
+def _pads_rows(value: Value, parts: list[_Recipe]) -> bool:
+    if value.op not in (PAD, EXTEND) or value.attributes["axis"] != value.rank - 1:
+        return False
+    return all(read.attributes["window"].strides[-1] == 1 for part in parts for read, _ in part.reads)
 
 
 def _start_of_reshapes(value: Value) -> Value:

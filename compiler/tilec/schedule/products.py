@@ -36,13 +36,9 @@ def suits_the_routine(nest: AnyNest, context: Context) -> bool:
     rows, columns, depth = map(size_of, nest.groups)
     is_small = all(at_most(size, _SMALL) for size in (rows, columns, depth))
     is_thin = at_most(depth, _THIN) and (at_most(rows, _FEW_ROWS) or at_most(columns, _THIN))
-    is_thin |= _has_groups(nest) and at_most(columns, _FEW_ROWS)
+    is_thin |= nest.has_groups and at_most(columns, _FEW_ROWS)
     is_worthwhile = context.target.lanes == 1 or not (is_small or is_thin)
     return nest.product.cube is not None or context.pays(is_worthwhile)
-
-
-def _has_groups(nest: AnyNest) -> bool:
-    return any(len(group) > 1 for group in nest.groups)
 
 
 def _is_shallow(nest: AnyNest) -> bool:
@@ -63,7 +59,7 @@ class Sizes:
         size = maximum(1, size if largest is None else minimum(size, largest))
         if size.constant is not None:
             return size
-        symbol = Symbol(name, 1, largest, at_launch=_has_groups(nest))
+        symbol = Symbol(name, 1, largest, at_launch=nest.has_groups)
         if symbol.at_launch:
             self.derived.append((symbol, size))
         else:
@@ -82,7 +78,7 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
         height, width = tall, wide
     elif at_most(tall, _SHORT) and at_most(wide, _SHORT) and not at_most(deep, _SHORT):
         height, width = tall, wide
-        stretch = None if batch or nest.product.packed or _has_groups(nest) else index(_DEEPEST_STRETCH)
+        stretch = None if batch or nest.product.packed or nest.has_groups else index(_DEEPEST_STRETCH)
     else:
         height, width = _block_sizes(nest, sizes, context)
     cut = [*_cut(rows, height, sizes, nest), *_cut(columns, width, sizes, nest)]
@@ -114,10 +110,11 @@ def _cut(group: Group, points: Index, sizes: Sizes, nest: AnyNest) -> Group:
 
 def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, Index]:
     assert nest.product is not None
-    (rows, columns, _), (_, right) = map(size_of if _has_groups(nest) else extent_of, nest.groups), factors_of(nest)
+    (rows, columns, _), (_, right) = map(size_of if nest.has_groups else extent_of, nest.groups), factors_of(nest)
     panels = sizes.named("panels", ceildiv(columns, PANEL), None, nest)
     tallest = _SHORTEST_BLOCK if _is_shallow(nest) else _TALLEST_BLOCK
-    for_tasks = minimum(rows // _SHORTEST_BLOCK, index(_TASKS_WANTED) // panels)
+    batch = maximum(1, size_of(tuple(axis for axis in nest.axes if not axis.role and nest.has_groups)))
+    for_tasks = minimum(rows // _SHORTEST_BLOCK, index(_TASKS_WANTED) // (batch * panels))
     row_blocks = sizes.named("row_blocks", maximum(ceildiv(rows, tallest), for_tasks), None, nest)
     height = (
         index(tallest) if _is_shallow(nest) else sizes.named("block_rows", ceildiv(rows, row_blocks), tallest, nest)
@@ -129,7 +126,7 @@ def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, 
         widest = PANEL  # what is computed for a block should stay in the cache
     elif at_most(size_of(nest.groups[0]), _FEW_ROWS) and not right.is_transposed:
         widest, tasks = 16 * PANEL, _TASKS_WANTED // 2  # long stretches of each row stream best
-    return height, sizes.named("block_panels", panels * row_blocks // tasks, widest // PANEL, nest) * PANEL
+    return height, sizes.named("block_panels", batch * panels * row_blocks // tasks, widest // PANEL, nest) * PANEL
 
 
 def loop_that_reuses(nest: AnyNest, around: Sequence[loops.For | loops.Forever]) -> Statement | None:

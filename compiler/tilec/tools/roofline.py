@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tilec.program import loads
 from tilec.ir import tile
 from tilec.ir.index import Index, Symbol, ceildiv, product
 from tilec.kernel import staged_call
 from tilec.ops.matrix import MATMUL, depth_of
+from tilec.program import loads
 from tilec.tools import calls
 from tilec.tools.backend import Backend
 from tilec.tools.subjects import Subject

@@ -1,0 +1,57 @@
+"""Arranges a product whose sides are groups of axes: which operand is the left one, and how each group counts.
+
+The routine broadcasts single elements of the left operand from wherever they lie, so windows belong there. It loads
+vectors of the right one and stores vectors of the result, so the columns should be contiguous.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import takewhile
+
+from tilec.analysis.locality import in_memory_order
+from tilec.ir.index import at_most
+from tilec.ir.loop_walks import last_store, map_blocks
+from tilec.ir.loops import AnyNest, Apply, Block
+from tilec.ir.nests import Group, Nest, Role, size_of
+from tilec.lower.factors import Factor, factors_of, matrix_of
+
+_FEWEST_COLUMNS = 128
+
+
+def with_sides_chosen(block: Block) -> Block:
+    return tuple(
+        _arranged(s) if isinstance(s, Nest) and s.has_groups else map_blocks(s, with_sides_chosen) for s in block
+    )
+
+
+def _arranged(nest: AnyNest) -> AnyNest:
+    left, right = factors_of(nest)
+    if not left.slides and (columns := left.down if right.slides else _contiguous_rows(left)):
+        nest = _exchanged(nest, columns)
+        left, right = factors_of(nest)
+    # Tables can take the left operand through its depth in any order, but strides must serve for the right one.
+    lead = left if right.loaded is None and left.loaded and not left.slides else right
+    groups = ((left.down, left), (right.across, right), (right.down, lead))
+    ordered = (axis for group, factor in groups for axis in in_memory_order(group, factor.statements))
+    return replace(nest, axes=(*(axis for axis in nest.axes if not axis.role), *ordered))
+
+
+def _contiguous_rows(left: Factor) -> Group:
+    """Those that lie inside its depth, as the pixels of an NCHW image do, if there are enough of them."""
+    inside_out = reversed(in_memory_order([*left.down, *left.across], left.statements))
+    rows = tuple(takewhile(lambda axis: axis in left.down, inside_out))[::-1]
+    if not rows or at_most(size_of(rows), _FEWEST_COLUMNS - 1):
+        return ()
+    return rows if not left.loaded or matrix_of(left.loaded, rows, left.across[-1:], "read") else ()
+
+
+def _exchanged(nest: AnyNest, columns: Group) -> AnyNest:
+    """The transposed product. Former rows that are not among its columns become batch axes."""
+    store = last_store(nest)
+    assert isinstance(store.value, Apply)
+    roles: dict[Role | None, Role] = {"column": "row", "depth": "depth"}
+    axes = tuple(replace(axis, role="column" if axis in columns else roles.get(axis.role)) for axis in nest.axes)
+    return replace(
+        nest, axes=axes, body=(*nest.body[:-1], replace(store, value=store.value.of(store.value.operands[::-1])))
+    )
