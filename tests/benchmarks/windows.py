@@ -3,7 +3,7 @@
 from functools import partial
 
 import torch
-import torch.nn.functional as F
+from torch.nn import functional
 from harness import Race, Row, as_torch, normal
 
 import tilec
@@ -52,7 +52,7 @@ def _convolution(layout, inputs, outputs, side, size, stride, groups):
     bias, padding, ours = as_torch(normal(outputs)), size // 2, tilec.load("conv2d").conv2d
     fused = torch.ops.mkldnn._convolution_pointwise
     peers = {
-        "oneDNN": lambda: F.conv2d(x, weight, bias, stride, padding, groups=groups).relu_(),
+        "oneDNN": lambda: functional.conv2d(x, weight, bias, stride, padding, groups=groups).relu_(),
         "oneDNN fused": lambda: fused(x, weight, bias, [padding] * 2, [stride] * 2, [1, 1], groups, "relu", [], None),
     }
     flops = 2 * BATCH * (side // stride) ** 2 * weight.numel()
@@ -62,7 +62,7 @@ def _convolution(layout, inputs, outputs, side, size, stride, groups):
 def _pooling(layout, name, channels, side, *window):
     x = _images(layout, BATCH, channels, side, side)
     ours = tilec.loads(f"@jit\ndef pool(x):\n    return {name}(x, *{window})").pool
-    return Race(lambda: ours(x), {"PyTorch": lambda: getattr(F, name)(x, *window)})
+    return Race(lambda: ours(x), {"PyTorch": lambda: getattr(functional, name)(x, *window)})
 
 
 def _stft():

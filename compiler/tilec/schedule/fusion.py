@@ -68,11 +68,14 @@ class _Preparation:
     def _nest(self, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
         if not (nest.product and products.suits_the_routine(nest, self._context)):
             return with_repacked_operands(ordered(nest, self._context), self._context)
+        packing: Block = ()
         if len(nest.axes) == 3 and (loop := products.loop_that_reuses(nest, around)):
-            packing, nest = packed_once(nest)
-            self._ahead[loop] += packing
+            ahead, nest = packed_once(nest)
+            self._ahead[loop] += ahead
             self._context.note(nest.span, "fused", "the right operand is packed once, outside the loop")
-        return products.in_blocks(nest, self.sizes, self._context, in_loop=bool(around))
+        elif products.packs_for_all_blocks(nest, self._context):
+            packing, nest = packed_once(nest)
+        return [*packing, *products.in_blocks(nest, self.sizes, self._context, in_loop=bool(around))]
 
 
 def _as_one_nest(loop: For) -> AnyNest | None:

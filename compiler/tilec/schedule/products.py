@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilec.analysis.estimates import typical
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,7 +21,7 @@ from tilec_runtime.routines import PANEL
 _TALLEST_BLOCK = 512
 _SHORTEST_BLOCK = 96
 _WIDEST_BLOCK = 4 * PANEL
-_FEW_ROWS = 4
+_FEW_ROWS, _MANY_ROWS = 4, 32 * _TALLEST_BLOCK
 _TASKS_WANTED = 8
 _MANY_REGISTERS = 32
 _SMALL, _THIN = 32, 16
@@ -127,6 +128,16 @@ def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, 
     elif at_most(size_of(nest.groups[0]), _FEW_ROWS) and not right.is_transposed:
         widest, tasks = 16 * PANEL, _TASKS_WANTED // 2  # long stretches of each row stream best
     return height, sizes.named("block_panels", batch * panels * row_blocks // tasks, widest // PANEL, nest) * PANEL
+
+
+def packs_for_all_blocks(nest: AnyNest, context: Context) -> bool:
+    """Whether its right operand would be packed so often that a packed copy of it all is worth a trip to memory."""
+    rows, columns, _ = nest.groups
+    if not nest.has_groups or len(columns) > 1 or not all(axis.role for axis in nest.axes):
+        return False
+    _, right = factors_of(nest)
+    is_safe = right.loaded is not None and is_in_bounds(right.loaded.buffer, right.loaded.position)
+    return is_safe and context.pays(_is_shallow(nest) or typical(size_of(rows)) >= _MANY_ROWS)
 
 
 def loop_that_reuses(nest: AnyNest, around: Sequence[loops.For | loops.Forever]) -> Statement | None:

@@ -32,8 +32,10 @@ TC_OP void NAME(tile)(int rows, int vectors, Manner manner, const NAME(Job) *job
         row_starts[i] = IN_REGISTER(start);
     }
     const int64_t a_stride = COPIES_LEFT ? LEFT_STRIDE : job->a_stride, c_stride = job->c_stride, words = job->words;
-    for (int i = 0; i < rows && words > WORDS_TO_HIDE_A_MISS; i++)
-        TC_UNROLLED for (int v = 0; v < vectors; v++) tc_prefetch_write(c + i * c_stride + v * TC_LANES);
+    /* A shallow tile is over before its own lines could come, so it asks for those of the tile below. */
+    const Word *wanted = words > WORDS_TO_HIDE_A_MISS ? c : c + TILE_ROWS * c_stride;
+    for (int i = 0; i < rows; i++)
+        TC_UNROLLED for (int v = 0; v < vectors; v++) tc_prefetch_write(wanted + i * c_stride + v * TC_LANES);
     Vector sums[TILE_ROWS][VECTORS];
     TC_UNROLLED for (int i = 0; i < rows; i++)
         TC_UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = V(splat)(GROUP > 1 ? job->starts[i] : 0);
