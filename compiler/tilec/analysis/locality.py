@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tilec.analysis.dependence import accesses
 from tilec.analysis.estimates import typical
-from tilec.ir.index import Symbol
+from tilec.ir.index import Compound, Index, Symbol
 from tilec.ir.loops import Block
 from tilec.ir.nests import Axis
 
@@ -32,11 +32,19 @@ def streams_of(body: Block, variables: Sequence[Symbol]) -> list[Stream]:
     found = []
     for access in dict.fromkeys(access for statement in body for access in accesses(statement)):
         address, size = access.buffer.address(access.first), access.buffer.dtype.size
-        slopes = {variable: address.slope(variable) for variable in variables if variable in address.symbols}
+        slopes = {variable: _usual_slope(address, variable) for variable in variables if variable in address.symbols}
         strides = {v: _FAR if slope is None else abs(typical(slope)) * size for v, slope in slopes.items()}
         if strides:
             found.append(Stream(strides, size, access.mode != "read"))
     return found
+
+
+def _usual_slope(address: Index, variable: Symbol) -> Index | None:
+    """Away from the borders, where reflecting and clamping change nothing."""
+    slope, rest = address.split(variable)
+    atoms = (atom for monomial in rest.terms for atom in monomial if variable in atom.symbols)
+    is_clamped = slope != 0 and all(isinstance(atom, Compound) and atom.kind in ("min", "max") for atom in atoms)
+    return slope if is_clamped and variable not in slope.symbols else address.slope(variable)
 
 
 def in_memory_order(axes: Sequence[Axis], body: Block) -> list[Axis]:

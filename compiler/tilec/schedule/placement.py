@@ -110,7 +110,7 @@ class _Planner:
         steps, axes = value.attributes["steps"], value.attributes["axes"]
         if at_most(value.shape[-1] * abs(steps[-1]), abs(steps[axes.index(axes[-1])])):
             return False
-        while isinstance(value, Value) and value.op.kind == "layout" and len(self.users[value]) == 1:
+        while isinstance(value, Value) and value.op.kind in ("layout", "elementwise") and len(self.users[value]) == 1:
             (value,) = self.users[value]
         return not (isinstance(value, Value) and value.op is MATMUL)
 
