@@ -11,7 +11,9 @@ def _windows(x, weight, stride, padding):
 def conv2d_golden(x, weight, bias, stride, padding, groups):
     windows = np.split(_windows(x.astype(np.float64), weight, stride, padding), groups, 1)
     filters = np.split(weight.astype(np.float64), groups)
-    sums = np.concatenate([np.tensordot(a, b, ([1, 4, 5], [1, 2, 3])) for a, b in zip(windows, filters, strict=True)], -1)
+    sums = np.concatenate(
+        [np.tensordot(a, b, ([1, 4, 5], [1, 2, 3])) for a, b in zip(windows, filters, strict=True)], -1
+    )
     return np.maximum(sums + bias.astype(np.float64), 0).transpose(0, 3, 1, 2).astype(x.dtype)
 
 

@@ -1,9 +1,11 @@
 """Rewrites the tables of docs/ops.md from the ops' entries. The text around them is left as it is."""
 
+import ast
 import inspect
 import re
 from pathlib import Path
 
+from tilec.frontend.library import Written
 from tilec.frontend.names import SECTIONS
 from tilec.ir.dtypes import DType
 
@@ -18,6 +20,9 @@ def spelt(parameter):
 
 
 def row(name, function):
+    if isinstance(function, Written):
+        node = next(node for node in ast.parse(function.source.text).body if getattr(node, "name", "") == name)
+        return f"| `{name}({ast.unparse(node.args)})` | {' '.join(ast.get_docstring(node).split())} |\n"
     parameters = ", ".join(map(spelt, inspect.signature(function).parameters.values()))
     return f"| `{name}({parameters})` | {' '.join(inspect.getdoc(function).split())} |\n"
 

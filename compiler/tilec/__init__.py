@@ -7,7 +7,7 @@ The names of the language are exported too, for kernels written with `@tilec.jit
 
 from typing import TYPE_CHECKING
 
-from tilec import language
+from tilec.frontend.names import STARRED
 from tilec.api import bench as bench, check as check, explain as explain, export as export, tune as tune
 from tilec.diagnostics import CompileError as CompileError
 from tilec.kernel import Kernel as Kernel, jit as jit
@@ -20,5 +20,5 @@ from tilec_runtime.errors import (
 if not TYPE_CHECKING:  # see language.py
     __all__ = [
         "ArgumentError", "CompileError", "Error", "Kernel", "KernelError", "Program", "ToolchainError", "jit", "load",
-        "loads", *language.__all__,
+        "loads", *STARRED,
     ]  # fmt: skip

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from tilec.frontend.loops import is_loop_begin as is_loop_begin, is_loop_end as is_loop_end, loop as loop
 from tilec.frontend.library import WRITTEN
-from tilec.frontend.names import STARRED
+from tilec.frontend.names import NAMES
 from tilec.frontend.objects import Axis, Scalar as Scalar, Tensor as Tensor
 from tilec.ir import dtypes
 from tilec.ops.collectives import (
@@ -55,4 +55,4 @@ DT_INT8, DT_INT16, DT_INT32, DT_INT64 = dtypes.INT8, dtypes.INT16, dtypes.INT32,
 DT_UINT8, DT_UINT16, DT_UINT32, DT_BOOL = dtypes.UINT8, dtypes.UINT16, dtypes.UINT32, dtypes.BOOL
 
 if not TYPE_CHECKING:
-    __all__ = list(STARRED)
+    __all__ = list(NAMES)

@@ -3,8 +3,8 @@
 from functools import partial
 
 import torch
-from torch.nn import functional
 from harness import Race, Row, as_torch, normal
+from torch.nn import functional
 
 import tilec
 

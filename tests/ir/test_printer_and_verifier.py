@@ -77,7 +77,7 @@ def test_every_statement_prints_and_verifies():
         "check %",
         "let ",
         "parallel):",
-        "'at {}'",
+        "'at {}\\n'",
     ):
         assert expected in text
     assert text == print_function(staged(EVERY_STATEMENT))

@@ -79,7 +79,9 @@ ON_INTEGERS = {
     "round(floor(ceil(trunc(a))))": lambda a, b: a,
 }
 MATHS = {
-    **{f"{name}(a)": lambda a, b, f=f: f(a) for name, f in APPROXIMATIONS.items()},
+    **{
+        f"{name}(a)": lambda a, b, f=f: f(a) for name, f in APPROXIMATIONS.items() if name != "lgamma"
+    },  # see test_simd_math
     # The interpreter runs these functions' own entries, so they get a second opinion.
     **{f"{f.__name__}(a)": lambda a, b, f=f: f(a) for f in (np.exp, np.exp2, np.expm1, np.sin, np.cos, np.tanh)},
     **{f"{f.__name__}(a)": lambda a, b, f=f: f(a) for f in (np.log, np.log2, np.log1p)},

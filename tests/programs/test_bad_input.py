@@ -94,6 +94,6 @@ def test_inner_sizes_that_differ(backend):
     np.testing.assert_array_equal(matmul(a, b[:5]), a @ b[:5])
 
 
-def test_operands_whose_dtypes_differ():
-    with reported("matmul", "a.matmul(", "fp32 [a_size0, a_size1] and a tensor of fp16 [b_size0", tilec.CompileError):
-        KERNELS["matmul"](sample((3, 5)), sample((5, 2), np.float16))
+def test_a_window_that_does_not_fit():
+    with reported("conv2d", "tilec.conv2d(", "does not fit axis 2", tilec.Error):
+        KERNELS["conv2d"](sample((1, 2, 3, 9)), sample((4, 2, 5, 5)), sample(4))

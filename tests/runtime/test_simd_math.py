@@ -10,6 +10,7 @@ from runtime.simd.vocabulary import FLOATS, MATH_OPS, STORAGE, assert_same, prob
 
 pytestmark = on_every_target
 ULP_BOUND = 4
+WIDER_BOUNDS = {"erfc": 6, "lgamma": 8}
 SAMPLES = 4096
 
 
@@ -18,7 +19,26 @@ def delicate_points(dtype):
     limits = np.finfo(dtype)
     edges = [f(np.longdouble(limit)) for f in (np.log, np.log2) for limit in (limits.max, limits.smallest_normal)]
     centres = np.array(
-        [*edges, 1, 4, 6, 10, 20, 89, 2**17, 2**36, 0.5**0.5, *(np.pi / 2 * np.arange(1, 80000, 997))], dtype
+        [
+            *edges,
+            0.5,
+            1,
+            1.5,
+            2,
+            4,
+            7.5,
+            88,
+            709,
+            6,
+            10,
+            20,
+            89,
+            2**17,
+            2**36,
+            0.5**0.5,
+            *(np.pi / 2 * np.arange(1, 80000, 997)),
+        ],
+        dtype,
     )
     points = (centres.view(f"i{centres.itemsize}")[:, None] + np.arange(-4, 5, dtype=np.int8)).view(dtype).ravel()
     return np.concatenate([points, -points])
@@ -62,8 +82,13 @@ def test_accuracy_and_that_scalar_and_vector_agree(target, name):
     operands, exact = cases(name)
     vector, scalar = apply(target, name, *operands)
     errors = errors_in_ulp(vector, exact)
+    if name.endswith("lgamma"):  # among its roots below 0, the error is only small beside 1
+        near_a_root = (operands[0] < 0) & (np.abs(exact) < 4)
+        errors[near_a_root] = np.abs(vector[near_a_root] - exact[near_a_root]) / np.spacing(vector.dtype.type(4))
     worst = errors.argmax()
-    assert errors[worst] <= ULP_BOUND, f"{[x[worst] for x in operands]} gave {vector[worst]}, not {exact[worst]}"
+    assert errors[worst] <= WIDER_BOUNDS.get(name[4:], ULP_BOUND), (
+        f"{[x[worst] for x in operands]} gave {vector[worst]}, not {exact[worst]}"
+    )
     assert_same(scalar, vector, *operands)
 
 

@@ -51,7 +51,7 @@ def test_reduction_folds_upper_lanes_onto_lower(target, t, op):
 
 
 @pytest.mark.parametrize("t", NUMBERS)
-def test_running_sum_and_last_lane(target, t):
+def test_running_totals_and_last_lane(target, t):
     rng = np.random.default_rng(4)
     rows = random_values(t, 64 * target.lanes, rng).reshape(64, target.lanes)
     if t in FLOATS:
@@ -61,6 +61,7 @@ def test_running_sum_and_last_lane(target, t):
         np.fill_diagonal(rows[16 : 16 + target.lanes], np.inf)
         rows[-1] = -0.0
     expected = {"running_add": rows.cumsum(1, rows.dtype), "splat_last": rows[:, -1:].repeat(target.lanes, 1)}
+    expected |= {f"running_{f.__name__}": f.accumulate(rows, 1) for f in (np.maximum, np.minimum)}
     for name, lanes in expected.items():
         assert_same(run(target, f"v{t}_{name}", np.zeros_like(rows), rows, n=rows.size)[0].ravel(), lanes.ravel())
 

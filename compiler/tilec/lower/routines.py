@@ -94,7 +94,7 @@ def _multiplied(nest: AnyNest, sums: Load, adds: bool) -> Iterator[Statement]:
     scratch, cube = Buffer("packing_room", INT8, (index(MATMUL_SCRATCH_BYTES),)), nest.product.cube
     options = (index(int(adds)), index(cube[1] if cube else 0), Region(scratch, (ZERO,), (ONE,), "write"))
     work = (rows + 2 * _PRODUCTS_PER_CHEAP_OP) * columns * (depth // _PRODUCTS_PER_CHEAP_OP + 1)
-    kind = _routines_for(left.dtype) if len(a) == 1 else left.dtype.held.short
+    kind = _routines_for(left.dtype)
     routine = f"tc_matmul_{kind}" if len(a) == 1 else f"tc_matmul_indexed_{kind}"
     yield loops.Alloc(scratch, span)
     yield loops.Call(routine, (rows, columns, depth, *a, b, c, *options), f"matmul_{kind}", work, span)
@@ -103,7 +103,7 @@ def _multiplied(nest: AnyNest, sums: Load, adds: bool) -> Iterator[Statement]:
 def _left_operand(left: Factor) -> tuple[Block, tuple[Region, ...]]:
     """A matrix, or else memory with tables of where each row starts in it, and where each column is from there."""
     axes, element = left.down + left.across, left.loaded
-    if left.in_memory or left.dtype.kind != "float":
+    if left.in_memory or _routines_for(left.dtype) not in ("f32", "f64"):
         statements, region = left.region()
         return statements, (region,)
     is_in_place = element and element.buffer.dtype is left.dtype.held and steps_of(element, axes)

@@ -10,11 +10,12 @@ from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
+from tilec.ir.dtypes import INT64
 from tilec.ir.index import ONE, Index
 from tilec.ir.tile import Value
 from tilec.ops.elementwise.arithmetic import mul
 from tilec.ops.indexing import gathered
-from tilec.ops.matrix import MATRICES, dotted, multiplied
+from tilec.ops.matrix import MATRICES, dotted, multiplied, summed_in
 from tilec.ops.operands import as_constant, as_scalar, as_tensor, describe, is_tensor, public, with_one_dtype
 from tilec.ops.primitives import arrange, converted
 from tilec.ops.reductions import reduce
@@ -93,7 +94,10 @@ def _with_own_axes(term: _Term, sizes: dict[str, Index]) -> _Term:
 
 def _summed(term: _Term, needed: set[str]) -> _Term:
     axes = tuple(k for k, label in enumerate(term.labels) if label not in needed)
-    return _Term(reduce(term.value, "add", axes), [label for label in term.labels if label in needed]) if axes else term
+    if not axes:
+        return term
+    terms = converted(term.value, summed_in(term.value.dtype))
+    return _Term(reduce(terms, "add", axes), [label for label in term.labels if label in needed])
 
 
 def _contracted(a: _Term, b: _Term, needed: _Labels, sizes: dict[str, Index]) -> _Term:
@@ -124,6 +128,8 @@ def einsum(equation: str, *operands: Any) -> Any:
     sizes = _sizes(terms)
     pairs = zip(with_one_dtype(values), terms, strict=True)
     result, *rest = (_with_own_axes(_Term(value, term.labels), sizes) for value, term in pairs)
+    if not rest and result.value.dtype.kind != "float" and not set(result.labels) <= set(wanted):
+        result = _Term(converted(result.value, INT64), result.labels)  # as `sum` widens
     while rest:
         # One that shares no letter would make an outer product, so it waits.
         following = next((term for term in rest if set(term.labels) & set(result.labels)), rest[0])

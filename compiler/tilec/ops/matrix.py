@@ -49,7 +49,7 @@ def depth_of(product: Value) -> Shape:
     return tuple(map(minimum, a.valid[-depth:], b.valid[-depth - columns :]))
 
 
-def _summed_in(dtype: DType) -> DType:
+def summed_in(dtype: DType) -> DType:
     if dtype.kind == "bool":
         raise CompileError("a product takes numbers, not bool", "convert an operand with cast(t, DT_FP32)")
     return INT32 if dtype is INT8 else dtype
@@ -57,7 +57,7 @@ def _summed_in(dtype: DType) -> DType:
 
 def multiplied(left: Value, right: Value, groups: Groups, out_dtype: DType | None = None) -> Value:
     """[batch, rows, depth] by [batch, depth, columns] gives [batch, rows, columns]. The operands have one dtype."""
-    (rows, columns, depth), natural = groups, _summed_in(left.dtype)
+    (rows, columns, depth), natural = groups, summed_in(left.dtype)
     batch, wanted = left.rank - rows - depth, out_dtype or natural
     left, right = converted(left, left.dtype), converted(right, right.dtype)
     shape = (*left.shape[:-depth], *right.shape[-columns:])
@@ -73,7 +73,7 @@ def multiplied(left: Value, right: Value, groups: Groups, out_dtype: DType | Non
 
 def dotted(left: Value, right: Value, axes: tuple[int, ...]) -> Value:
     """A product that lacks rows or columns reuses too little to be worth packing. It is a plain sum."""
-    dtype = _summed_in(left.dtype)
+    dtype = summed_in(left.dtype)
     return reduce(ew.MUL(converted(left, dtype), converted(right, dtype)), "add", axes)
 
 

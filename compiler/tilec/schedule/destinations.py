@@ -27,7 +27,9 @@ def into_destinations(block: list[Statement], context: Context) -> list[Statemen
             continue
         following = next(s for s in block[at + 1 :] if s is users[0] or not isinstance(s, loops.Alloc))
         if isinstance(following, Nest) and following is users[0] and (move := _move(product, following)):
-            moved: dict[Statement, Statement] = {s: Rewriter(moves={temporary: move}).block([s])[0] for s in (product, following)}
+            moved: dict[Statement, Statement] = {
+                s: Rewriter(moves={temporary: move}).block([s])[0] for s in (product, following)
+            }
             if _is_contiguous(moved[product]) and context.pays(True):
                 block = [moved.get(s, s) for s in block if s is not alloc]
     return block

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from tilec.analysis.estimates import typical
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tilec.analysis.bounds import is_in_bounds
 from tilec.analysis.dependence import accesses
+from tilec.analysis.estimates import typical
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.dtypes import INT8

@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from tilec.analysis.locality import in_memory_order
+from tilec.ir.dtypes import BF16, FP32
 from tilec.ir.index import at_most
 from tilec.ir.loop_walks import last_store, map_blocks
 from tilec.ir.loops import AnyNest, Apply, Block
@@ -30,6 +31,8 @@ def _arranged(nest: AnyNest) -> AnyNest:
     if not left.slides and (columns := left.down if right.slides else _contiguous_rows(left)):
         nest = _exchanged(nest, columns)
         left, right = factors_of(nest)
+    if nest.product and left.slides and left.dtype is BF16:  # widening them once beats pairing each window's
+        nest = replace(nest, product=replace(nest.product, factors=FP32))
     # Tables can take the left operand through its depth in any order, but strides must serve for the right one.
     lead = left if right.loaded is None and left.loaded and not left.slides else right
     groups = ((left.down, left), (right.across, right), (right.down, lead))

@@ -85,7 +85,7 @@ def cross_lane_kernels():
 
     for t in NUMBERS:
         yield from (per_vector(t, t, f"v{t}_reduce_{op}") for op in REDUCTIONS)
-        for name in (f"v{t}_running_add", f"v{t}_splat_last"):
+        for name in (*(f"v{t}_running_{op}" for op in ("add", "maximum", "minimum")), f"v{t}_splat_last"):
             yield name, kernel((t, t), f"{EACH_VECTOR} vstore_{t}(a0 + i, {name}(vload_{t}(a1 + i)));")
     yield per_vector("bool", "bool", "vbool_any")
     yield per_vector("bool", "bool", "vbool_all")

@@ -1,5 +1,7 @@
 """The SIMD vocabulary's types and ops, each with its meaning in NumPy, and inputs that probe them."""
 
+import ctypes
+import ctypes.util
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,12 +106,22 @@ EXACT_OPS = {
     "f32_from_f64_odd": Op(("f64",), "f32", round_to_odd),
 }
 
-# These are given long double operands. NumPy has no erf, so that one is only as good as Python's.
+
+def from_libm(name):
+    """Its long double version, rounded to double."""
+    function = getattr(ctypes.CDLL(ctypes.util.find_library("m")), f"{name}l")
+    function.restype, function.argtypes = ctypes.c_longdouble, [ctypes.c_longdouble]
+    return np.vectorize(lambda x: function(float(x)))
+
+
+# These are given long double operands. Those that NumPy lacks are only as good as a double.
 MATH_OPS = {
     **family(FLOATS, 1, {f.__name__: f for f in (np.exp, np.exp2, np.expm1, np.log, np.log2, np.log1p)}),
     **family(FLOATS, 1, {"sin": np.sin, "cos": np.cos, "tanh": np.tanh, "erf": np.vectorize(math.erf)}),
     **family(FLOATS, 1, {"rsqrt": lambda x: 1 / np.sqrt(x), "sigmoid": lambda x: 1 / (1 + np.exp(-x))}),
-    **family(FLOATS, 2, {"pow": float_pow}),
+    **family(FLOATS, 2, {"pow": float_pow, "atan2": np.arctan2}),
+    **family(FLOATS, 1, {"tan": np.tan, "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan}),
+    **family(FLOATS, 1, {"sinh": np.sinh, "cosh": np.cosh, "erfc": from_libm("erfc"), "lgamma": from_libm("lgamma")}),
 }
 
 OPS = EXACT_OPS | MATH_OPS
