@@ -122,7 +122,8 @@ class Expressions:
         ops = {self.viewed: 3, self.sliced: 3, self.unary: 3, self.binary: 8, self.compared: 1, self.chosen: 2}
         ops |= {self.recast: 2, self.padded: 2, self.reduced: 4, self.centred: 2, self.scanned: 1, self.joined: 1}
         ops |= {self.permuted: 2, self.reshaped: 2, self.gathered: 2, self.multiplied: 3, self.ordered: 1}
-        ops |= {self.stencil: 1}
+        ops |= {self.stencil: 1, self.bordered: 3, self.windowed: 2, self.turned: 2, self.convolved: 3}
+        ops |= {self.contracted: 1, self.reinterpreted: 1, self.subscripted: 1, self.mixed: 1, self.noisy: 1}
         result = self.weighted(ops)(t)
         self.footprints.add((tuple(self.loops), result.shape))
         return result
@@ -272,7 +273,105 @@ class Expressions:
             text = f"(lambda h: abs(h[{lead}:-{reach}] * 2 - h[{lead}{reach}:]) + 1)(abs({text}) + 1)"
         return replace(t, text=f"view({text}, {listed(t.shape)}, {[0] * t.rank})", full=False)
 
+    def bordered(self, t, axis=None):
+        axis, before, after = self.axis_of(t) if axis is None else axis, self.pick(0, 1, 2, 19), self.pick(0, 1, 3, 17)
+        size, mode = t.shape[axis], self.pick("constant", "constant", "reflect", "replicate", "circular")
+        if mode != "constant":
+            room = size - 1 if isinstance(size, int) else 1
+            t, before, after = self.filled(t), min(before, room), min(after, room)
+        elif isinstance(size, int) and size > 1 and self.chance(0.15):
+            before = -1
+        pads = [0, 0] * (t.rank - 1 - axis) + [before, after]
+        value = f", {self.number(t.dtype)}" if mode == "constant" else ""
+        shape = spliced(t.shape, axis, combined(size, "+", before + after))
+        return replace(t, text=f"pad({t.text}, {pads}, {mode!r}{value})", shape=shape)
+
+    def unfolded(self, t, axis):
+        """Padded first, so that a window always fits."""
+        size, step, gap = self.pick(1, 2, 3, 3, 5), self.pick(1, 1, 2, 3), self.pick(1, 1, 2)
+        span, t = (size - 1) * gap + 1, self.bordered(t, axis) if self.chance(0.5) else t
+        if not (isinstance(length := t.shape[axis], int) and length >= span):
+            pads, length = [0, 0] * (t.rank - 1 - axis) + [span // 2, span - span // 2], combined(length, "+", span)
+            t = replace(t, text=f"pad({t.text}, {pads})")
+        count = combined(combined(combined(length, "-", span), "//", step), "+", 1)
+        shape = (*spliced(t.shape, axis, count), size)
+        return replace(t, text=f"unfold({t.text}, {axis}, {size}, {step}, {gap})", shape=shape)
+
+    def windowed(self, t):
+        windows = self.unfolded(t, self.axis_of(t))
+        is_kept = t.rank < _HIGHEST_RANK and self.chance(0.3)
+        return windows if is_kept else self.reduced_over(windows, (t.rank,), keep=False)
+
+    def turned(self, t):
+        axis, shift = self.axis_of(t), self.pick(1, -2, 17, self.integer())
+        forms = [f"flip({{}}, {axis})", f"roll({{}}, {shift}, {axis})", f"{{}}[{':, ' * axis}::-1]"]
+        return replace(t, text=self.pick(*forms).format(t.text))
+
+    def einsummed(self, a, letters, summed, shared=""):
+        """By a new operand, which has the letters that are summed or shared, and one or two of its own."""
+        a = self.rounded(a if a.dtype in FLOATS else self.converted(a, self.pick("INT8", "INT32", "FP32")))
+        kept = [letter for letter in letters if letter not in summed]
+        own = "yz"[: min(self.pick(0, 1, 1, 1, 2), _HIGHEST_RANK - len(kept)) or int(not kept)]
+        sizes = dict(zip(letters, a.shape, strict=True)) | {letter: self.size() for letter in own}
+        theirs, result = (self.random.sample(some, len(some)) for some in ([*summed, *shared, *own], [*kept, *own]))
+        b = self.rounded(self.like(tuple(sizes[letter] for letter in theirs), a.dtype))
+        self.footprints.add((tuple(self.loops), tuple(sizes.values())))
+        text = f"einsum('{letters},{''.join(theirs)}->{''.join(result)}', {a.text}, {b.text})"
+        shape = tuple(sizes[letter] for letter in result)
+        return Tensor(text, "INT32" if a.dtype == "INT8" else a.dtype, shape, full=a.full and b.full)
+
+    def contracted(self, t):
+        letters = self.random.sample("abcd"[: t.rank], t.rank)
+        count = self.pick(1, min(2, t.rank))
+        return self.einsummed(t, "abcd"[: t.rank], letters[:count], letters[count:][: self.pick(0, 0, 1)])
+
+    def convolved(self, t):
+        letters, axes = "abcd"[: t.rank], self.random.sample(range(t.rank), t.rank)
+        slid = axes[: self.pick(1, min(2, t.rank))]
+        for axis in slid:
+            t = self.unfolded(t, axis)
+        channels, taps = [letters[axis] for axis in axes[len(slid) :][:1]], "ij"[: len(slid)]
+        is_depthwise = self.chance(0.25)
+        return self.einsummed(t, letters + taps, [*taps, *channels * (not is_depthwise)], channels * is_depthwise)
+
+    def reinterpreted(self, t):
+        """Through other bits and back. NaN and the sign of zero go first, as their bits may differ."""
+        if t.dtype == "BOOL":
+            return t
+        clean = f"where(isnan({t.text}), 1, {t.text} + 0.0)" if t.dtype in FLOATS else t.text
+        through = self.pick("INT8", "UINT8", *(["INT16", "UINT16"] if "8" not in t.dtype else []))
+        if t.dtype in FLOATS and (not t.whole or self.chance(0.5)):
+            return replace(t, text=f"bitcast(bitcast({clean}, DT_{through}), DT_{t.dtype})")
+        ratio = int(t.dtype.lstrip("UINTFPB")) // int(through.lstrip("UINT"))
+        shape = (*t.shape[:-1], combined(t.shape[-1], "*", ratio))
+        return Tensor(f"bitcast(cast({clean}, DT_{t.dtype}), DT_{through})", through, shape, full=t.full)
+
+    def subscripted(self, t):
+        axis, sizes = self.axis_of(t), tuple(self.size() for _ in range(self.pick(1, 1 + (t.rank < _HIGHEST_RANK))))
+        extent = f"{t.text}.valid_shape[{axis}]"
+        index = self.positions(sizes, extent).text
+        key = ":, " * axis + self.pick(index, f"-1 - {index}")
+        return replace(t, text=f"{t.text}[{key}]", shape=spliced(t.shape, axis, *sizes), full=False)
+
+    def mixed(self, t):
+        """With a dtype that is promoted to its own."""
+        if t.dtype == "BOOL":
+            return t
+        other = self.like(t.shape, self.pick("BOOL", "INT8") if t.dtype in FLOATS else "BOOL", True)
+        return replace(t, text=f"({t.text} * {other.text})", full=t.full and other.full)
+
+    def noisy(self, t):
+        noise = Tensor(f"floor(rand({listed(t.shape)}, {self.integer()}) * 8)", "FP32", t.shape)
+        t = self.numeric(t)
+        return replace(t, text=f"({t.text} + {self.converted(noise, t.dtype).text})")
+
     def scanned(self, t):
+        if t.dtype != "BOOL" and self.chance(0.4):
+            part = self.pick(0, 1)
+            text = f"{self.pick('cummax', 'cummin')}({t.text}, {self.axis_of(t)})[{part}]"
+            return replace(t, text=text, dtype="INT64", whole=True) if part else replace(t, text=text)
+        if t.dtype in INTEGERS and self.chance(0.3):
+            return replace(t, text=f"cumprod({t.text}, {self.axis_of(t)})", dtype="INT64")
         dtype = t.dtype if t.dtype in FLOATS else "INT64"
         return replace(t, text=f"cumsum({self.rounded(t).text}, {self.axis_of(t)})", dtype=dtype, whole=True)
 

@@ -28,7 +28,7 @@ THREADS = (5, 2, 1)
 CALLS = 3
 _QUICK_FLAGS = ("-O0", "-Dalways_inline=unused")
 _MATHS_ULPS = 4.5  # half of one is the interpreter's own rounding
-_MAY_BE_UNUSED = re.compile(r"out of range.*(gather|index_select)\(|(gather|index_select)\(.*out of range", re.DOTALL)
+_MAY_BE_UNUSED = re.compile(r"out of range.*% min\(max\(|% min\(max\(.*out of range", re.DOTALL)
 
 # How `explain` tells of each.
 _MECHANISMS = {
@@ -41,6 +41,8 @@ _MECHANISMS = {
     "rows outside time": "as it is independent",
     "masks": "where lanes disagree",
     "shuffles": "shuffles",
+    "borders split": "split from its interior",
+    "operands repacked": "is copied, to lie along",
     "vector scans": "a scan",
     "copies": "at a time",
     "routines": "the runtime's routine",
@@ -164,8 +166,9 @@ def watching_sums():
         if name in ("add", "sub"):  # may be one step of an accumulation
             bound = 8 * max(magnitudes(array).max(initial=0) for array in arrays)
         elif name == "matmul":
-            bound = magnitudes(arrays[0]).sum(-1).max(initial=0) * magnitudes(arrays[1]).max(initial=0)
-        elif name == "cumsum" or value.attributes.get("combine") == "add":
+            depth = tuple(range(-value.attributes["groups"][2], 0))
+            bound = magnitudes(arrays[0]).sum(depth).max(initial=0) * magnitudes(arrays[1]).max(initial=0)
+        elif value.attributes.get("combine") == "add":
             axes = value.attributes.get("axes", value.attributes.get("axis"))
             bound = magnitudes(arrays[0]).sum(axes).max(initial=0)
         else:

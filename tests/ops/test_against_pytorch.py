@@ -42,11 +42,11 @@ LAYOUT = [
 ]  # fmt: skip
 FOLDS = [
     "var(x, 2)", "var(x, [0, 1], correction=0, keepdim=True)", "std(x, 1, unbiased=False)", "logsumexp(x, 1)",
-    "any(x > 1, 1)", "all(x < 3, -1)", "any(x, [0, 2])", "all(x, 0, keepdim=True)", "sum(x, axis=1)",
+    "any(x > 1, 1)", "all(x < 3, -1)", "any(x * 1.0, [0, 2])", "all(x * 1.0, 0, keepdim=True)", "sum(x, axis=1)",
     "cumprod(where(x > 1, 2, 1), 2)", "cumprod(clip(x, 0, 2), 0)", "cummax(x, 2)[0]", "cummax(x, -1)[1]",
     "cummin(x, 1)[0]", "cummin(x, 0).indices", "sort(x, 1)[0]", "sort(x, dim=-1, descending=True, stable=True)[1]",
     "searchsorted(sort(v)[0], x)", "searchsorted(sort(x)[0], y, right=True)",
-    "softmax(x, -1)", "log_softmax(x, 1)", "gelu(x)", "gelu(x, approximate='tanh')", "silu(x)",
+    "softmax(x * 1.0, -1)", "log_softmax(x * 1.0, 1)", "gelu(x * 1.0)", "gelu(x * 1.0, approximate='tanh')", "silu(x)",
     "layer_norm(x, x.shape[-1:], v, v)", "layer_norm(x, x.shape[1:])", "rms_norm(x, x.shape[-1:], v, 1e-05)",
 ]  # fmt: skip
 MIXED = [
@@ -58,7 +58,8 @@ MIXED = [
 PRODUCTS = [
     "x @ v", "v @ x.mT", "einsum('abc,adc->abd', x, y)", "einsum('abc,dec->abde', x, y)", "einsum('abc,abd->dc', x, y)",
     "einsum('abc,c', x, v)", "einsum('...c,...c->...', x, y)", "einsum('abc->cb', x)",
-    "einsum('abc,dbe,e->dac', x, y, v)", "einsum('i,j->ji', v, v)", "einsum('aii->ai', x @ y.mT)", "einsum('abc,dbc->ad', x, y)",
+    "einsum('abc,dbe,e->dac', x, y, v)", "einsum('i,j->ji', v, v)", "einsum('aii->ai', x @ y.mT)",
+    "einsum('abc,dbc->ad', x, y)",
 ]  # fmt: skip
 FAMILIES = {"layout": LAYOUT, "folds": FOLDS, "mixed": MIXED, "products": PRODUCTS}
 

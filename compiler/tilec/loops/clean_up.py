@@ -60,7 +60,7 @@ class _Sharing:
             return
         if isinstance(statement, Nest) and statement.product:  # its factors stay apart
             self._overwrite(statement)
-            yield replace(statement, body=tuple(map_expressions(s, self._forwarded) for s in statement.body))
+            yield map_blocks(statement, self._only_forwarded)
             return
         is_term = statement in self._terms or (isinstance(statement, Store) and statement.combine)
         statement = map_expressions(statement, self._expression)
@@ -117,6 +117,9 @@ class _Sharing:
             case Const(number, dtype):
                 return repr(number), dtype
         return expression.index
+
+    def _only_forwarded(self, block: Block) -> Block:
+        return tuple(map_blocks(map_expressions(s, self._forwarded), self._only_forwarded) for s in block)
 
     def _forwarded(self, expression: Expression) -> Expression:
         if isinstance(expression, Apply):

@@ -68,7 +68,7 @@ class Factor:
         if not isinstance(element, Load) or not all(isinstance(s, loops.Alloc | Store) for s in self.prelude):
             return None
         is_readable = element.buffer.dtype is held or (held is FP32 and element.buffer.dtype in _READ_AS_FP32)
-        return element if is_readable else None
+        return element if is_readable and moves_forwards(element, self.down + self.across) else None
 
     @property
     def in_memory(self) -> Region | None:
@@ -168,12 +168,18 @@ def block_for(name: str, dtype: DType, sides: Sequence[Group]) -> Load:
 
 
 def steps_of(element: Load, axes: Group) -> dict[Axis, Shape] | None:
-    """How its position moves along each axis, if it moves forwards by fixed steps."""
+    """How its position moves along each axis, if it moves by fixed steps."""
     variables, steps = {axis.variable for axis in axes}, {}
     for axis in axes:
         slopes = (at.slope(axis.variable) for at in element.position)
-        steps[axis] = tuple(s for s in slopes if s is not None and s.symbols.isdisjoint(variables) and at_most(0, s))
+        steps[axis] = tuple(s for s in slopes if s is not None and s.symbols.isdisjoint(variables))
     return steps if element.position and all(len(step) == len(element.position) for step in steps.values()) else None
+
+
+def moves_forwards(element: Load, axes: Group) -> bool:
+    """Otherwise no box describes what it sweeps."""
+    steps = steps_of(element, axes)
+    return steps is not None and all(at_most(0, slope) for step in steps.values() for slope in step)
 
 
 def box_of(element: Load, steps: dict[Axis, Shape], mode: loops.Mode) -> Region:

@@ -14,7 +14,7 @@ from tilec.ir.loops import AnyNest, Apply, Block, For, Load, Region, Statement, 
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Group, Nest, extent_of, size_of
 from tilec.lower.axes import in_given_order, restricted
-from tilec.lower.factors import Factor, block_for, box_of, factors_of, matrix_of, steps_of
+from tilec.lower.factors import Factor, block_for, box_of, factors_of, matrix_of, moves_forwards, steps_of
 from tilec_runtime.routines import MATMUL_SCRATCH_BYTES, PANEL, PANEL_EXTRA_DEPTH
 
 _PRODUCTS_PER_CHEAP_OP = 2
@@ -60,7 +60,7 @@ def _calls(nest: AnyNest) -> Iterator[Statement]:
     is_direct &= store.buffer.address(store.position).slope(lanes) == ONE
     if store.combine or depth.grain:  # threads may sum into copies of the tensor, whose strides differ
         is_direct &= len(rows + columns) == 2 and bool(store.position) and store.position[-1].slope(lanes) == ONE
-    is_direct &= matrix_of(result, rows, columns, "write") is not None
+    is_direct &= moves_forwards(result, rows + columns) and matrix_of(result, rows, columns, "write") is not None
     sums = result if is_direct else block_for("block", dtype, (rows, columns))
     adds = is_direct and store.combine is not None
     if not is_direct:
@@ -106,7 +106,7 @@ def _left_operand(left: Factor) -> tuple[Block, tuple[Region, ...]]:
     if left.in_memory or _routines_for(left.dtype) not in ("f32", "f64"):
         statements, region = left.region()
         return statements, (region,)
-    is_in_place = element and element.buffer.dtype is left.dtype.held and steps_of(element, axes)
+    is_in_place = element and element.buffer.dtype is left.dtype.held
     statements, element = ((), element) if element and is_in_place else left.staged()
     if matrix := left.matrix(element):
         return statements, (matrix,)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import takewhile
 
-from tilec.analysis.locality import in_memory_order
+from tilec.analysis.locality import in_memory_order, streams_of
 from tilec.ir.dtypes import BF16, FP32
 from tilec.ir.index import at_most
 from tilec.ir.loop_walks import last_store, map_blocks
@@ -45,6 +45,8 @@ def _contiguous_rows(left: Factor) -> Group:
     inside_out = reversed(in_memory_order([*left.down, *left.across], left.statements))
     rows = tuple(takewhile(lambda axis: axis in left.down, inside_out))[::-1]
     if not rows or at_most(size_of(rows), _FEWEST_COLUMNS - 1):
+        return ()
+    if any(s.strides[s.fastest] > s.element_bytes for s in streams_of(left.statements, [rows[-1].variable])):
         return ()
     return rows if not left.loaded or matrix_of(left.loaded, rows, left.across[-1:], "read") else ()
 
