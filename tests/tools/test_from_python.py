@@ -65,7 +65,7 @@ def test_print_shows_a_tensor(backend, capfd):
     k = kernel('@jit\ndef k(x, n):\n    print("x is", x[:2, :2] / 4)\n    print(n)', backend)
     k(np.arange(9.0).reshape(3, 3), np.arange(2000))
     assert capfd.readouterr().out == (
-        "x is tensor([[0.0000, 0.2500],\n        [0.7500, 1.0000]], fp64 [2, 2])\n"
+        "x is tensor([[0, 0.25],\n        [0.75, 1]], fp64 [2, 2])\n"
         "tensor([0, 1, 2, ..., 1997, 1998, 1999], int64 [2000])\n"
     )
 

@@ -8,31 +8,38 @@ The lines of `y` are then fetched while the routine multiplies, rather than in a
 
 from __future__ import annotations
 
-from tilec.analysis.dependence import accesses
+from tilec.analysis.dependence import accesses, jumps_out_of
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import ONE, Symbol, index
 from tilec.ir.loop_walks import Relocation, Rewriter, last_store, symbols_defined
 from tilec.ir.loops import AnyNest, Load, Statement, Store
+from tilec.ir.memory import Buffer
 from tilec.ir.nests import Nest
-from tilec.lower.factors import matrix_of
+from tilec.lower.factors import matrix_of, moves_forwards
 
 
 def into_destinations(block: list[Statement], context: Context) -> list[Statement]:
     for product in [statement for statement in block if isinstance(statement, Nest) and statement.in_routine]:
-        temporary, at = last_store(product).buffer, block.index(product) if product in block else None
-        users = [s for s in block if s is not product and any(access.buffer is temporary for access in accesses(s))]
+        temporary = last_store(product).buffer
         alloc = next((s for s in block if isinstance(s, loops.Alloc) and s.buffer is temporary), None)
-        if at is None or not alloc or temporary.role != "temporary" or len(users) != 1:
+        if not alloc or temporary.role != "temporary":
             continue
-        following = next(s for s in block[at + 1 :] if s is users[0] or not isinstance(s, loops.Alloc))
-        if isinstance(following, Nest) and following is users[0] and (move := _move(product, following)):
-            moved: dict[Statement, Statement] = {
-                s: Rewriter(moves={temporary: move}).block([s])[0] for s in (product, following)
-            }
-            if _is_contiguous(moved[product]) and context.pays(True):
-                block = [moved.get(s, s) for s in block if s is not alloc]
+        reader, *others = [s for s in block if s is not product and _touches(s, temporary)] or [product]
+        if others or not isinstance(reader, Nest) or not (move := _move(product, reader)):
+            continue
+        between = tuple(block[block.index(product) + 1 : block.index(reader)])
+        is_clear = not any(
+            isinstance(s, loops.Let | loops.Alias) or _touches(s, last_store(reader).buffer) for s in between
+        )
+        new_product, new_reader = Rewriter(moves={temporary: move}).block([product, reader])
+        if is_clear and not jumps_out_of(between) and _is_contiguous(new_product) and context.pays(True):
+            block = [new_product if s is product else new_reader if s is reader else s for s in block if s is not alloc]
     return block
+
+
+def _touches(statement: Statement, buffer: Buffer) -> bool:
+    return any(access.buffer is buffer for access in accesses(statement))
 
 
 def _move(product: AnyNest, reader: AnyNest) -> Relocation | None:
@@ -67,5 +74,6 @@ def _move(product: AnyNest, reader: AnyNest) -> Relocation | None:
 def _is_contiguous(product: Statement) -> bool:
     assert isinstance(product, Nest)
     store, (rows, columns, _) = last_store(product), product.groups
-    region = matrix_of(Load(store.buffer, store.position), rows, columns, "write")
-    return region is not None and region.strides[-1] == ONE
+    element = Load(store.buffer, store.position)
+    region = matrix_of(element, rows, columns, "write")
+    return region is not None and moves_forwards(element, rows + columns) and region.strides[-1] == ONE

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import get_args
 
+from tilec.codegen.module import emit
 from tilec.context import Context, Note, Topic
 from tilec.diagnostics import Source
 from tilec.ir import tile
@@ -14,7 +15,7 @@ from tilec.ir.index import Index, Symbol
 from tilec.kernel import Kernel, staged_call, variant_of_call
 from tilec.launch import tuning
 from tilec.launch.variants import describe
-from tilec.pipeline import generate
+from tilec.pipeline import lower_fully
 from tilec.tools.calls import Arguments
 from tilec.transforms.specialise import specialise
 from tilec_runtime.targets import Target
@@ -61,7 +62,10 @@ def explain(kernel: Kernel, arguments: Arguments, target: Target) -> Explanation
     specialised, originals = specialise(function, variant)
     meanings = {new: old for new, old in originals.items() if isinstance(old, Index) and old.symbols <= sizes.keys()}
     sizes |= {new: old.evaluate(sizes) for new, old in meanings.items()}
-    emitted = generate(specialised, context, quotes_again=True)
+    lowered = lower_fully(specialised, context)
+    for symbol, size in lowered.signature.derived:
+        sizes[symbol] = size.evaluate(sizes)
+    emitted = emit(lowered, context, fenced=False, quotes_again=True)
     remarks: dict[tuple[Source, int], dict[Remark, None]] = defaultdict(dict)
     for note in sorted(emitted.notes, key=lambda note: get_args(Topic).index(note.topic)):
         remarks[note.span.source, note.span.line][_remark(note, sizes)] = None
