@@ -16,6 +16,7 @@ from tilec_runtime.errors import ArgumentError, KernelError
 
 if TYPE_CHECKING:  # The tools take long to import, and most programs use none.
     from tilec.tools.backend import Backend
+    from tilec.tools.check import Verdict
 
 _Golden = Callable[..., Any] | None
 _Path = str | os.PathLike[str]
@@ -35,17 +36,30 @@ def check(
     from dataclasses import replace
 
     from tilec.tools import check as checking
-    from tilec.tools import output
     from tilec.tools.compare import Tolerance
     from tilec.tools.given import given
 
     subject, values = given(kernel, arguments, keywords, golden)
     if amounts := {name: _amount(name, x) for name, x in (("rtol", rtol), ("atol", atol)) if x is not None}:
         subject = replace(subject, given_tolerance=Tolerance(amounts.get("rtol"), amounts.get("atol")))
-    verdict = checking.check(subject, values, _backend(subject.kernel))
+    _report(subject.name, checking.check(subject, values, _backend(subject.kernel)))
+
+
+def check_grad(kernel: Any, /, *arguments: Any, **keywords: Any) -> None:
+    """Raises KernelError unless the kernel's gradient agrees with finite differences in fp64."""
+    from tilec.tools.check import check_gradient
+    from tilec.tools.given import given
+
+    subject, values = given(kernel, arguments, keywords)
+    _report(subject.name, check_gradient(subject, values, _backend(subject.kernel)))
+
+
+def _report(name: str, verdict: Verdict) -> None:
+    from tilec.tools.output import report_verdict
+
     if not verdict.comparison.agrees:
-        raise KernelError("\n".join([f"{subject.name}: mismatch with {verdict.reference}", *verdict.findings]))
-    output.report_verdict(verdict, f"{subject.name} ")
+        raise KernelError("\n".join([f"{name}: mismatch with {verdict.reference}", *verdict.findings]))
+    report_verdict(verdict, f"{name} ")
 
 
 def bench(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float = 1.0, **keywords: Any) -> float:

@@ -6,22 +6,24 @@ import dataclasses
 import functools
 import inspect
 import pickle
+import re
 import sys
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, overload
 
 from tilec import pickling
 from tilec.context import Context
 from tilec.diagnostics import CompileError
 from tilec.frontend.objects import Function
-from tilec.frontend.python import Bound, Defined, signature_of
-from tilec.frontend.sources import source_of
+from tilec.frontend.python import Bound, Defined, known_backwards, known_signatures, signature_of
+from tilec.frontend.sources import known_sources, source_of
+from tilec.gradients.derivation import SEEDS, Derivation, in_gradient
 from tilec.ir import tile
 from tilec.ir.index import Symbol
 from tilec.launch.arguments import Arguments, classify, receiver_of
 from tilec.launch.builds import Build, Builds, compiling
-from tilec.launch.dispatch import Dispatcher
+from tilec.launch.dispatch import Dispatcher, Followers
 from tilec.launch.options import Options, checked_options
 from tilec.launch.sizes import bind_sizes
 from tilec.launch.torch_tracers import hide_from_dynamo
@@ -58,6 +60,9 @@ class Kernel(Defined):
         else:
             self.name, self.signature = definition.__name__, signature_of(definition)
             self.__doc__, self.__module__ = definition.__doc__, definition.__module__
+        self._builds = builds or Builds(self.name, definition)
+        for _ in self._builds.derivations:
+            self.name, self.signature, self.is_derived = f"{self.name}_grad", _with_seeds(self.signature), True
         self.__name__, self.__signature__ = self.name, self.signature
         self.signature = _all_by_name(self.signature)
         for parameter in self.signature.parameters.values():
@@ -66,10 +71,11 @@ class Kernel(Defined):
         end_job_on_uncaught_exception()
         hide_from_dynamo(Kernel.options)
         self._options = options or Options()
-        self._builds = builds or Builds(self.name, definition)
         self._origin = origin
+        self._gradients: dict[Derivation, Kernel] = {}
         self._variants: dict[tuple[Any, ...], Kernel] = {}
-        self.__call__ = Dispatcher(self.name, self.signature, self._builds, self._options).function()
+        followers = Followers(self._follower, _traced)
+        self.__call__ = Dispatcher(self.name, self.signature, self._builds, self._options, followers).function()
 
     def __repr__(self) -> str:
         return f"<tilec kernel {self.name}({', '.join(self.signature.parameters)})>"
@@ -88,6 +94,12 @@ class Kernel(Defined):
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = dataclasses.replace(self._options)  # without what it has learnt of this process and CPU
+        if derivations := self._builds.derivations:
+            return functools.reduce, (
+                Kernel._derived,
+                derivations,
+                Kernel(self.definition, options, None, self._origin),
+            )
         if isinstance(function := self.definition, Function):
             return _from_file, (self._origin, options)
         if isinstance(pickling.found_by_name(function), Kernel):
@@ -96,6 +108,27 @@ class Kernel(Defined):
 
     def _with(self, options: Options) -> Kernel:
         return Kernel(self.definition, options, self._builds, self._origin)
+
+    def _derived(self, derivation: Derivation) -> Kernel:
+        if derivation not in self._gradients:
+            builds = self._builds.derived(derivation)
+            self._gradients[derivation] = Kernel(self.definition, self._options, builds, self._origin)
+        return self._gradients[derivation]
+
+    def _gradient(self, wrt: tuple[str, ...]) -> Kernel:
+        return self._derived(Derivation(wrt))
+
+    def _staged(self, values: Mapping[str, Any]) -> tuple[tile.Function, Hashable]:
+        arguments = classify(self.signature, values)
+        function = self._builds.get(arguments, self._options).function
+        bind_sizes(function.signature, arguments, self._options)
+        receiver = id(values.get(receiver_of(self.signature) or ""))
+        return function, (*self._builds.argument_keys(arguments), receiver)
+
+    def _follower(self) -> Callable[[dict[str, Any], Any], Any]:
+        from tilec.pytorch.calls import Follower  # It imports torch.
+
+        return Follower(self)
 
     def options(
         self,
@@ -123,15 +156,21 @@ class Kernel(Defined):
         return variant
 
     def emit(self, /, *arguments: Any, stage: str = "c", **keywords: Any) -> str:
-        """The C for arguments like these, or the IR: "tile", or a pass's name for what that pass leaves."""
-        from tilec.pipeline import FORMER_STAGES, STAGES, text_after  # The interpreter can do without.
+        """The C for arguments like these, or the IR: "tile", or a pass's name for what that pass leaves.
 
-        if stage not in (*STAGES, *FORMER_STAGES):
-            raise ArgumentError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)}")
+        "source" gives a program in the language, which shows what a derived gradient does.
+        """
+        from tilec.pipeline import FORMER_STAGES, STAGES, text_after  # The interpreter can do without.
+        from tilec.source.program import write_program
+
+        if stage not in ("source", *STAGES, *FORMER_STAGES):
+            raise ArgumentError(f"unknown stage {stage!r}; the stages are source, {', '.join(STAGES)}")
         target = resolve_target(self._options.target, runnable=False)
         with compiling:
             given = self._classified(arguments, keywords)
             build = self._builds.get(given, self._options)
+            if stage == "source":
+                return write_program(build.function, self.signature, given.kinds)
             context = Context(target, self._options.tiles_for(build.function.signature, target))
             if stage == "tile":
                 return text_after(build.function, stage, context)
@@ -170,10 +209,44 @@ class BoundKernel(Bound):
         return frozenset(self.__func__.written_parameters(self.__self__, *arguments, **keywords))
 
 
+def _traced(handle: int, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    from tilec.pytorch.dynamo import traced  # It imports torch.
+
+    return traced(handle, names, values)
+
+
 def _all_by_name(signature: inspect.Signature) -> inspect.Signature:
     """The command line and goldens have only names to go by."""
     either = inspect.Parameter.POSITIONAL_OR_KEYWORD
     return inspect.Signature([p.replace(kind=max(p.kind, either)) for p in signature.parameters.values()])
+
+
+def _with_seeds(signature: inspect.Signature) -> inspect.Signature:
+    parameters = [p.replace(name=in_gradient(p.name)) for p in signature.parameters.values()]
+    seeds = inspect.Parameter(SEEDS, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
+    return inspect.Signature(sorted([*parameters, seeds], key=lambda parameter: parameter.kind))
+
+
+@overload
+def grad(kernel: Kernel, wrt: str | Sequence[str] | None = None) -> Kernel: ...
+@overload
+def grad(kernel: BoundKernel, wrt: str | Sequence[str] | None = None) -> BoundKernel: ...
+def grad(kernel: Kernel | BoundKernel, wrt: str | Sequence[str] | None = None) -> Kernel | BoundKernel:
+    """A kernel that takes the same arguments and `grad_outputs=`, and returns the gradients of those named in `wrt`.
+
+    They come as a tuple, unless `wrt` is a single name. By default it names all float tensors.
+    """
+    if isinstance(kernel, BoundKernel):
+        return BoundKernel(grad(kernel.__func__, wrt), kernel.__self__)
+    if not isinstance(kernel, Kernel):
+        raise ArgumentError(f"grad() takes a kernel, not a value of type {type(kernel).__name__}")
+    names = list(wrt) if isinstance(wrt, list | tuple) else [] if wrt is None else [wrt]
+    if (wrt is not None and not names) or not all(isinstance(name, str) for name in names):
+        raise ArgumentError(f"wrt must be the name of a parameter, or several, not {wrt!r}")
+    for name in map(str, names):
+        if re.split(r"[.\[]", name)[0] not in kernel.signature.parameters:
+            raise ArgumentError(f"{kernel.name}({', '.join(kernel.signature.parameters)}) has no parameter `{name}`")
+    return kernel._derived(Derivation(wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)))
 
 
 def _from_file(origin: Callable[[], Function], options: Options) -> Kernel:
@@ -246,16 +319,35 @@ def without_tuning(kernel: Kernel) -> Kernel:
 @overload
 def jit(function: Callable[..., Any], /) -> Kernel: ...
 @overload
-def jit() -> Callable[[Callable[..., Any]], Kernel]: ...
-def jit(function: Callable[..., Any] | None = None, /) -> Any:
-    """Makes a kernel of a Python function. Its source is compiled; a global keeps the value that it first finds."""
+def jit(*, backward: Callable[..., Any] | None = None) -> Callable[[Callable[..., Any]], Kernel]: ...
+def jit(function: Callable[..., Any] | None = None, /, *, backward: Callable[..., Any] | None = None) -> Any:
+    """Makes a kernel of a Python function. Its source is compiled; a global keeps the value that it first finds.
+
+    `backward` takes the same arguments and `grad_outputs`, and returns a gradient for each float tensor.
+    """
     if function is None:
-        return jit
+        return functools.partial(jit, backward=backward) if backward else jit
+    if backward is not None:
+        return _with_backward(function, backward, sys._getframe(1).f_locals)
     if isinstance(function, Kernel):
         return function
     if isinstance(function, staticmethod | classmethod):
         return type(function)(_kernel_of(function.__func__, sys._getframe(1).f_locals))
     return _kernel_of(function, sys._getframe(1).f_locals)
+
+
+def _with_backward(function: Any, backward: Any, local_names: Mapping[str, Any]) -> Kernel:
+    """On a twin of the function, which may have other kernels."""
+    if not (isinstance(backward, Kernel) or inspect.isfunction(backward)):
+        raise CompileError(f"backward must be a kernel or a function, not a value of type {type(backward).__name__}")
+    original = (function if isinstance(function, Kernel) else _kernel_of(function, local_names)).definition
+    if isinstance(original, Function) or getattr(function, "is_derived", False):
+        raise CompileError("only a Python function can get a backward here", "write @jit(backward=...) in its file")
+    twin = types.FunctionType(original.__code__, original.__globals__, original.__name__, None, original.__closure__)
+    functools.update_wrapper(twin, original)
+    known_sources[twin], known_signatures[twin] = source_of(original), signature_of(original)
+    known_backwards[twin] = backward
+    return Kernel(twin)
 
 
 def _kernel_of(function: Any, local_names: Mapping[str, Any]) -> Kernel:

@@ -25,7 +25,7 @@ from tilec.ops.elementwise.choices import *
 from tilec.ops.elementwise.maths import *
 from tilec.ops.indexing import (
     argsort as argsort, gather as gather, index_add_ as index_add_, index_select as index_select, scatter_ as scatter_,
-    sort as sort, topk as topk,
+    scatter_add_ as scatter_add_, sort as sort, topk as topk,
 )  # fmt: skip
 from tilec.ops.layout import (
     concat as concat, expand as expand, flatten as flatten, permute as permute, reshape as reshape, squeeze as squeeze,

@@ -20,7 +20,7 @@ from typing import Any
 from tilec import language
 from tilec.diagnostics import Source
 from tilec.frontend.names import NAMES
-from tilec.frontend.python import Defined, closure_of, known_signatures, signature_of
+from tilec.frontend.python import Defined, closure_of, known_backwards, known_signatures, signature_of
 from tilec.frontend.sources import known_sources, source_of
 
 _OPS = {id(getattr(language, name)): name for name in NAMES}
@@ -44,7 +44,7 @@ class _Pickler(pickle.Pickler):
             return getattr, (language, _OPS[id(thing)])
         if found := found_by_name(thing):
             return NotImplemented if found is thing else (_definition, (thing.__module__, thing.__qualname__))
-        description = thing.__name__, thing.__doc__, source_of(thing), signature_of(thing)
+        description = thing.__name__, thing.__doc__, source_of(thing), signature_of(thing), known_backwards.get(thing)
         return _stand_in, description, _named_values(thing), None, None, _set_globals
 
 
@@ -85,10 +85,13 @@ def _never_run() -> None:
     raise NotImplementedError
 
 
-def _stand_in(name: str, doc: str | None, source: Source, signature: inspect.Signature) -> types.FunctionType:
+def _stand_in(
+    name: str, doc: str | None, source: Source, signature: inspect.Signature, backward: Any
+) -> types.FunctionType:
     function = types.FunctionType(_never_run.__code__, {}, name)
     function.__doc__, function.__qualname__ = doc, name
     known_sources[function], known_signatures[function] = source, signature
+    known_backwards[function] = backward
     return function
 
 

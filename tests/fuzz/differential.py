@@ -1,6 +1,6 @@
 """Compares generated programs, compiled, with the interpreter.
 
-    python tests/fuzz/differential.py COUNT [FIRST]
+    python tests/fuzz/differential.py COUNT [FIRST] [--grad]
 
 A program and its build depend on its number alone, so `differential.py 1 NUMBER` tries that one again.
 """
@@ -23,6 +23,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from fuzz.generator import generate
+from fuzz.gradients import check_gradient, generate_differentiable
 from fuzz.trial import Build, check
 from tilec_runtime.build import sanitizers
 from tilec_runtime.platform import cpu
@@ -45,33 +46,37 @@ def _kind_of(number):
     return next(kind for kind, batch in _BATCHES.items() if number % _ROUND in batch)
 
 
-def _work(numbers):
+def _program(number, options):
+    return (generate_differentiable if options.grad else generate)(random.Random(number))
+
+
+def _work(numbers, options):
     """Prints a line for each program, so that a crash can be traced to the one that is missing."""
     gc.set_threshold(50_000)
     for number in numbers:
         faulthandler.dump_traceback_later(_PATIENCE_SECONDS, exit=True)
         try:
-            verdicts = check(generate(random.Random(number)), build_for(number))
+            verdicts = (check_gradient if options.grad else check)(_program(number, options), build_for(number))
         except Exception:
             print(f"program {number}: {traceback.format_exc(limit=-3)}", file=sys.stderr)
             verdicts = {"FAILED": 1}
         print(json.dumps(verdicts), flush=True)
 
 
-def _supervise(numbers, quick_cc):
+def _supervise(numbers, options):
     """Runs programs of one kind in a process of their own, and goes on after any that ends it."""
     kind, counts = _kind_of(numbers[0]), Counter()
     environment = sanitizers.environment() if kind == "sanitized" else os.environ.copy()
-    environment |= {"CC": quick_cc} if kind == "quick" and quick_cc else {}
+    environment |= {"CC": options.quick_cc} if kind == "quick" and options.quick_cc else {}
     counts.update(f"{kind} builds for {build_for(number).target}" for number in numbers)
     while numbers:
-        command = [sys.executable, __file__, str(len(numbers)), str(numbers[0]), "--worker"]
+        command = [sys.executable, __file__, str(len(numbers)), str(numbers[0]), "--worker", *["--grad"] * options.grad]
         lines = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True).stdout.splitlines()
         for line in lines:
             counts.update(json.loads(line))
         if len(lines) < len(numbers):
             number = numbers[len(lines)]
-            print(f"program {number} ended its process:\n{generate(random.Random(number)).source}", file=sys.stderr)
+            print(f"program {number} ended its process:\n{_program(number, options).source}", file=sys.stderr)
             counts["FAILED"] += 1
         numbers = numbers[len(lines) + 1 :]
     return counts
@@ -83,16 +88,17 @@ def main():
     parser.add_argument("first", type=int, nargs="?", default=0)
     parser.add_argument("--jobs", type=int, default=cpu.default_threads())
     parser.add_argument("--quick-cc", help="the compiler for unoptimised builds; clang makes them three times as fast")
+    parser.add_argument("--grad", action="store_true", help="compare their gradients with finite differences too")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     numbers = range(options.first, options.first + options.count)
     if options.worker:
-        return _work(numbers)
+        return _work(numbers, options)
     batches = [list(batch) for _, batch in itertools.groupby(numbers, _kind_of)]
     total, done = Counter(), 0
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as pool:
         os.environ |= {"TILEC_CACHE_DIR": cache, "OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
-        for batch, counts in zip(batches, pool.map(lambda b: _supervise(b, options.quick_cc), batches), strict=True):
+        for batch, counts in zip(batches, pool.map(lambda b: _supervise(b, options), batches), strict=True):
             total, done = total + counts, done + len(batch)
             print(f"{done} programs: {', '.join(f'{n} {what}' for what, n in sorted(total.items()))}", flush=True)
     return bool(total["FAILED"])

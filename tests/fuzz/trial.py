@@ -103,7 +103,7 @@ def _taking_turns(worker):
 
 
 @contextmanager
-def _building(build, promises):
+def building(build, promises):
     """Yields a list that is filled with what `explain` would say of the builds."""
     load, header = toolchain.load, '#include "tilec/kernel.h"\n'
 
@@ -202,7 +202,7 @@ def _assert_equal(actual, expected, approximate, what):
     np.testing.assert_allclose(*wide, relative, float(info.smallest_normal) * approximate, err_msg=what)
 
 
-def _bits(array):
+def bits(array):
     """Of a NaN, only that it is one."""
     return (
         np.where(array != array, np.array(np.nan, array.dtype), array) if is_float(array.dtype) else array
@@ -225,7 +225,7 @@ def _compare(kernel, oracle, program, number, build):
     for other in outcomes[:-1]:
         assert type(other) is type(actual), f"the threads decide whether it fails: {other}, {actual}"
         if isinstance(actual, list):
-            assert list(map(_bits, other)) == list(map(_bits, actual)), "the bits depend on the threads"
+            assert list(map(bits, other)) == list(map(bits, actual)), "the bits depend on the threads"
     if inexact:
         return "calls too large to be exact"
     if isinstance(expected, Exception):
@@ -273,7 +273,7 @@ def check(program, build):
 def _check(program, build):
     verdicts = Counter()
     with (
-        _building(build, "parallel=True" in program.source) as notes,
+        building(build, "parallel=True" in program.source) as notes,
         np.errstate(all="ignore"),
         warnings.catch_warnings(),
     ):

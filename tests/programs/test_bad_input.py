@@ -11,7 +11,8 @@ from kernels import assert_same, sample
 from tilec.frontend.modules import bundled_directory
 
 KERNELS = {
-    name: getattr(tilec.load(name), name) for name in ("attention", "bincount", "matmul", "paged_attention", "sinkhorn")
+    name: getattr(tilec.load(name), name)
+    for name in ("attention", "bincount", "conv2d", "matmul", "paged_attention", "sinkhorn")
 }
 
 

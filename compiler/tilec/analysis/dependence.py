@@ -67,18 +67,22 @@ def _own_accesses(statement: loops.Statement) -> Iterator[Access]:
 class Iterations:
     """Compares an iteration of a loop with any later one."""
 
-    def __init__(self, loop: loops.For) -> None:
-        self._later: dict[Symbol, Index] = {}
-        variable = loop.variable
-        self._later[variable] = index(Symbol(variable.name, loop.step + variable, variable.upper))
-        self._own = {variable}
+    def __init__(self, variable: Symbol, step: Index, inner: Iterable[Symbol], own: set[Symbol]) -> None:
+        """`inner` has the symbols that the body defines, and `own` those of them that may start anew each time."""
+        self._later = {variable: index(Symbol(variable.name, step + variable, variable.upper))}
+        self._own = own | {variable}
+        for symbol in sorted(inner, key=lambda symbol: symbol.key):
+            self._later[symbol] = index(renamed(symbol, self._later))
+
+    @staticmethod
+    def of(loop: loops.For) -> Iterations:
+        own = {loop.variable}
         for statement in walk(loop.body):
             if isinstance(statement, loops.Let):
-                self._own.add(statement.symbol)
-            elif isinstance(statement, loops.For) and statement.start.symbols & self._own:
-                self._own.add(statement.variable)
-        for symbol in sorted(symbols_defined(loop.body), key=lambda symbol: symbol.key):
-            self._later[symbol] = index(renamed(symbol, self._later))
+                own.add(statement.symbol)
+            elif isinstance(statement, loops.For) and statement.start.symbols & own:
+                own.add(statement.variable)
+        return Iterations(loop.variable, loop.step, symbols_defined(loop.body), own)
 
     def varies(self, access: Access) -> bool:
         """Whether the place may differ between iterations. An inner loop that starts alike in each does not do that."""
@@ -130,7 +134,7 @@ def analyse(loop: loops.For, apart_from: frozenset[Buffer] = frozenset()) -> Ver
     for access in accesses(loop):
         if access.buffer not in private:
             by_buffer[access.buffer].append(access)
-    iterations, accumulators = Iterations(loop), {}
+    iterations, accumulators = Iterations.of(loop), {}
     for buffer, touches in by_buffer.items():
         modes = {access.mode for access in touches}
         writes = [access for access in touches if access.mode != "read"]

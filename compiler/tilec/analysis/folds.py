@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 
 from tilec.ir import tile
@@ -22,7 +22,8 @@ from tilec.ops import elementwise as ew
 from tilec.ops.primitives import ARRANGE, READ
 from tilec.ops.tiles import OVERLAY
 
-_FOLDS = {ew.ADD.op: "add", ew.SUB.op: "add", ew.MAXIMUM.op: "maximum", ew.MINIMUM.op: "minimum"}
+SUMS = {"add": "add", "sub": "add"}
+FOLDS = SUMS | {"maximum": "maximum", "minimum": "minimum"}
 _LONGEST_CHAIN = 8
 
 
@@ -48,7 +49,8 @@ def writes_as_folds(body: Block, live: Container[object]) -> dict[Statement, lis
 class Contents:
     """Is shown statements in order, and knows which values are still what a buffer holds."""
 
-    def __init__(self, statements: Iterable[Statement]) -> None:
+    def __init__(self, statements: Iterable[Statement], folds: Mapping[str, str] = FOLDS) -> None:
+        self._folding = folds
         self.uses = Counter(operand for statement in statements for operand in tile.operands_of(statement))
         self._clock = itertools.count(1)
         self._versions: dict[Buffer, int] = {}
@@ -104,13 +106,13 @@ class Contents:
 
     def _folds(self, write: Write, value: Value, depth: int) -> list[Statement] | None:
         """`dst = dst + a + b` as `dst += a; dst += b`."""
-        if value.op not in _FOLDS or self.uses[value] > 1 or depth == 0:
+        if value.op.name not in self._folding or self.uses[value] > 1 or depth == 0:
             return None
         rounds = write.window.buffer.dtype.rounds
         for mine, term in (value.operands, value.operands[::-1])[: 1 if value.op is ew.SUB.op else 2]:
             if self._is_content(mine, write.window):
                 return _fold(write, value, term)
-            alike = _FOLDS.get(mine.op) == _FOLDS[value.op] and not rounds
+            alike = FOLDS.get(mine.op.name) == FOLDS[value.op.name] and not rounds
             if alike and (earlier := self._folds(write, mine, depth - 1)):
                 return [*earlier, *_fold(write, value, term)]
         return None
@@ -140,4 +142,4 @@ def _fold(write: Write, total: Value, term: Value) -> list[Statement]:
     if term.rank < total.rank:
         term = Value(ARRANGE, (term,), {"axes": ()}, term.dtype, total.shape, total.shape, total.span, total.tiles)
         made.append(term)
-    return [*made, replace(write, value=term, combine=_FOLDS[total.op])]
+    return [*made, replace(write, value=term, combine=FOLDS[total.op.name])]

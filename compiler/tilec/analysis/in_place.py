@@ -28,7 +28,7 @@ def _read_first(block: loops.Block, source: Buffer, target: Buffer) -> bool:
         return last_read < first_write
     both = block[last_read]
     if isinstance(both, loops.For):
-        apart = Iterations(both).never_meet(writes[last_read], reads[last_read])
+        apart = Iterations.of(both).never_meet(writes[last_read], reads[last_read])
         return apart and _read_first(both.body, source, target)
     if isinstance(both, loops.If):
         return _read_first(both.body, source, target) and _read_first(both.otherwise, source, target)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tilec.cli.parameters import Interpret, Program, Ranks, Target, Threads, Values
+from tilec.cli.parameters import Grad, Interpret, Program, Ranks, Target, Threads, Values
 from tilec.cli.ranks import spread
 from tilec.tools.output import Status
 
@@ -20,15 +20,16 @@ def bench(
     threads: Threads = None,
     interpret: Interpret = False,
     ranks: Ranks = None,
+    grad: Grad = False,
 ) -> None:
     """Time a kernel beside its golden, once they are seen to agree."""
     spread(context, ranks)
     from tilec.tools import commands
     from tilec.tools.backend import Backend
-    from tilec.tools.subjects import find_subject
+    from tilec.tools.subjects import subject_and_arguments
     from tilec.tools.values import parse_assignments
 
-    backend, subject = Backend(target, threads, interpret), find_subject(program)
-    arguments = subject.first_arguments(parse_assignments(values or []))
+    backend = Backend(target, threads, interpret)
+    subject, arguments = subject_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
     if not commands.bench(subject, arguments, backend, seconds):
         raise typer.Exit(Status.FAILED)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -29,6 +29,7 @@ def check(
     interpret: Interpret = False,
     ranks: Ranks = None,
     sanitize: Sanitize = False,
+    grad: Annotated[bool, typer.Option("--grad", help="Compare the gradient with finite differences in fp64.")] = False,
 ) -> None:
     """Compare a kernel, program or folder with its goldens.
 
@@ -45,13 +46,13 @@ def check(
     if Path(program).is_dir():
         if values:
             raise ArgumentError(f"{program} is a folder, and values can only be given to one kernel")
-        statuses = list(_check_folder(Path(program), backend))
+        statuses = list(_check_folder(Path(program), backend, grad))
     elif values or split_reference(program)[1]:
-        statuses = list(_check_kernel(find_subject(program), parse_assignments(values or []), backend))
+        statuses = list(_check_kernel(find_subject(program), parse_assignments(values or []), backend, grad))
     elif len(subjects := subjects_in(program)) == 1:
-        statuses = list(_check_kernel(subjects[0], {}, backend))
+        statuses = list(_check_kernel(subjects[0], {}, backend, grad))
     else:
-        statuses = list(_check_listed(subjects, backend))
+        statuses = list(_check_listed(subjects, backend, grad))
 
     if not statuses:
         raise ArgumentError(f"found no cases to check in {program}; list some in a golden file, or give name=VALUE")
@@ -59,13 +60,13 @@ def check(
     raise typer.Exit(max(statuses))
 
 
-def _check_folder(folder: Path, backend: Backend) -> Iterator[Status]:
+def _check_folder(folder: Path, backend: Backend, grad: bool) -> Iterator[Status]:
     """One broken program does not hide the verdicts on the others."""
     from tilec.tools.subjects import programs_in, subjects_in
 
     for path in programs_in(folder):
         try:
-            yield from _check_listed(subjects_in(path), backend)
+            yield from _check_listed(subjects_in(path), backend, grad)
         except ToolchainError:
             raise
         except Error as error:
@@ -73,21 +74,24 @@ def _check_folder(folder: Path, backend: Backend) -> Iterator[Status]:
             yield report_error(error)
 
 
-def _check_listed(subjects: list[Subject], backend: Backend) -> Iterator[Status]:
+def _check_listed(subjects: list[Subject], backend: Backend, grad: bool) -> Iterator[Status]:
     for subject in subjects:
         if subject.listed_cases():
-            yield from _check_kernel(subject, {}, backend)
+            yield from _check_kernel(subject, {}, backend, grad)
         else:
             say(("skip", "yellow"), f"  {subject.name} has no cases")
 
 
-def _check_kernel(subject: Subject, values: Arguments, backend: Backend) -> Iterator[Status]:
-    from tilec.tools.check import check
+def _check_kernel(subject: Subject, values: Arguments, backend: Backend, grad: bool) -> Iterator[Status]:
+    from tilec.tools.check import check, check_gradient
+    from tilec.tools.differences import NoGradientError
 
     for case in subject.cases(values):
         label = f"{subject.name} [{case.name}] "
         try:
-            yield report_verdict(check(subject, case.arguments(), backend), label)
+            yield report_verdict((check_gradient if grad else check)(subject, case.arguments(), backend), label)
+        except NoGradientError as error:
+            say(("skip", "yellow"), f"  {label}{error}")
         except KernelError as error:
             say(("FAIL", "bold red"), f"  {label}stopped")
             yield report_error(error)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tilec.cli.parameters import Program, Target, Values
+from tilec.cli.parameters import Grad, Program, Target, Values
 
 Folder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write, or to add to.")]
 Name = Annotated[
@@ -13,12 +13,18 @@ Name = Annotated[
 ]
 
 
-def export(program: Program, output: Folder, values: Values = None, name: Name = None, target: Target = None) -> None:
+def export(
+    program: Program,
+    output: Folder,
+    values: Values = None,
+    name: Name = None,
+    target: Target = None,
+    grad: Grad = False,
+) -> None:
     """Write a kernel as C that needs no Python. The values give the dtypes, ranks and constants; sizes stay dynamic."""
     from tilec.tools import commands
-    from tilec.tools.subjects import find_subject
+    from tilec.tools.subjects import subject_and_arguments
     from tilec.tools.values import parse_assignments
 
-    subject = find_subject(program)
-    arguments = subject.first_arguments(parse_assignments(values or []))
+    subject, arguments = subject_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
     commands.export(subject, arguments, target, output, name)

@@ -27,3 +27,6 @@ Sanitize = Annotated[
 Interpret = Annotated[
     bool, typer.Option("--interpret", envvar="TILEC_INTERPRET", help="Use the interpreter instead of compiled code.")
 ]
+Grad = Annotated[
+    bool, typer.Option("--grad", help="Take the kernel's gradient for all its float tensors, in the kernel's place.")
+]

@@ -32,15 +32,17 @@ from tilec.ops.elementwise import arithmetic, choices
 from tilec.ops.operands import as_number, describe, is_run_time, is_tensor, public_index
 
 
-def jit(function: Any = None) -> Any:
+def jit(function: Any = None, *, backward: Any = None) -> Any:
+    if not isinstance(backward, Function | None):
+        raise CompileError(f"backward must be a function, not {describe(backward)}")
     if function is None:
-        return jit
+        return lambda function: jit(function, backward=backward)
     if not isinstance(function, Function):
         raise CompileError(f"@jit decorates a function, not {describe(function)}")
     if rest := function.node.args.vararg:
         raise CompileError(f"the kernel {function.name}() cannot take `*{rest.arg}`", "name each of its parameters")
     function.is_kernel = True
-    return function
+    return replace(function, backward=backward) if backward else function
 
 
 def _on_constants(function: Callable[..., Any], otherwise: Callable[..., Any] | None = None) -> Callable[..., Any]:

@@ -399,6 +399,9 @@ class Evaluator:
         if self._call_depth >= limits.CALL_DEPTH:
             message = f"calls nest deeper than the limit of {limits.CALL_DEPTH}"
             raise CompileError(message, "calls are inlined, so recursion must end on constants")
+        if function.backward and self._builder.differentiating:
+            message = f"{function.name}() has a backward of its own, so its gradient cannot be part of another"
+            raise CompileError(message, "call it from Python, or say what the gradient should be with detach()")
         caller = self.state.frame
         self.state.frame = Frame(function.source, Scope(function.scope), self._builder.depth, caller=caller)
         self.state.frame.scope.names.update(arguments)

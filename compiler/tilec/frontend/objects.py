@@ -122,6 +122,7 @@ class Function:
     scope: Scope
     signature: inspect.Signature
     is_kernel: bool = False
+    backward: Function | None = None  # the author's own gradient
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,8 @@ _COUNTERPARTS: dict[int, Any] = {
 class Defined:
     """Something that a kernel may call, and that stands for a function of either kind."""
 
+    is_derived = False
+
     def __init__(self, definition: Function | types.FunctionType) -> None:
         self.definition = definition
 
@@ -60,6 +62,7 @@ class Bound:
 METHODS = (types.MethodType, Bound)
 
 known_signatures: weakref.WeakKeyDictionary[types.FunctionType, inspect.Signature] = weakref.WeakKeyDictionary()
+known_backwards: weakref.WeakKeyDictionary[types.FunctionType, Any] = weakref.WeakKeyDictionary()
 
 
 def signature_of(function: types.FunctionType, local_names: Mapping[str, Any] | None = None) -> inspect.Signature:
@@ -167,6 +170,9 @@ class Translator:
             contents = self._read(thing, Part.CONTENTS, name, list(thing.items()))
             return {self.value(key, name): self.value(item, f"{name}[{key!r}]") for key, item in contents}
         if isinstance(thing, Defined):
+            if thing.is_derived:
+                hint = 'call it from Python, or paste in its text, which emit(..., stage="source") gives'
+                raise CompileError(f"`{name}` is a derived gradient, which cannot be called in a kernel", hint)
             return self.value(thing.definition, name)
         if isinstance(thing, types.ModuleType):
             return _MODULES.get(thing.__name__) or self._object(thing, name)
@@ -230,7 +236,9 @@ class Translator:
         statement = statement.body[0] if isinstance(statement, ast.If) else statement
         node = statement.value if isinstance(statement, ast.Expr) else statement
         assert isinstance(node, ast.FunctionDef | ast.Lambda)
-        return Function(getattr(node, "name", "lambda"), node, source, Scope(outside=outside), signature)
+        parsed = Function(getattr(node, "name", "lambda"), node, source, Scope(outside=outside), signature)
+        parsed.backward = self.value(known_backwards.get(function), "backward")
+        return parsed
 
 
 def _package(thing: Any) -> str:

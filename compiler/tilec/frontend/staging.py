@@ -39,6 +39,23 @@ class ScalarKind:
     dtype: DType
 
 
+@dataclass(frozen=True)
+class Invocation:
+    """A kernel with its arguments, ready to be emitted. `by_path` has the run-time ones, those inside others too."""
+
+    function: Function
+    arguments: dict[str, Any]
+    by_path: dict[str, Any]
+    run: Callable[[Function, dict[str, Any]], Any]
+
+
+Emit = Callable[[Invocation], Any]
+
+
+def _as_written(call: Invocation) -> Any:
+    return call.run(call.function, call.arguments)
+
+
 def stage(
     function: Function,
     arguments: Mapping[str, Any],
@@ -46,11 +63,13 @@ def stage(
     *,
     any_sizes: bool = True,
     given: Mapping[str, Any] | None = None,
+    emit: Emit = _as_written,
 ) -> tile.Function:
     """`arguments` holds a kind for each run-time parameter, and the value of each constant one.
 
     Without `any_sizes`, the kernel may assume that arithmetic on sizes does not wrap; its signature then says so.
     `given` holds the shapes and integers of one call, for the ops whose number of results depends on those.
+    `emit` may put code that it derives from the kernel's in the place of that, and returns the results.
 
     Ops find out that two dynamic sizes must be equal only when they meet. Staging then starts over with one symbol
     for both, so that every later proof knows it.
@@ -72,7 +91,7 @@ def stage(
         if any(isinstance(kind, TensorKind) and kind.is_vast for kind in arguments.values()):
             builder.axes.clear()
         try:
-            staged = _run(function, arguments, unified, builder)
+            staged = _run(function, arguments, unified, builder, emit)
         except CompileError:
             if not _learn(builder.requirements, axes, equal):
                 raise
@@ -142,7 +161,7 @@ def _with_sizes(parameter: tile.Parameter, equal: dict[Symbol, Index]) -> tile.P
 
 
 def _run(
-    function: Function, arguments: Mapping[str, Any], parameters: list[tile.Parameter], builder: Builder
+    function: Function, arguments: Mapping[str, Any], parameters: list[tile.Parameter], builder: Builder, emit: Emit
 ) -> tile.Function:
     span = builder.span
     evaluator = Evaluator(builder, Frame(function.source, function.scope, 0))
@@ -155,9 +174,11 @@ def _run(
                 bound[parameter.name] = index(parameter.symbol) if parameter.symbol else parameter.buffer
             else:
                 bound[parameter.name] = cast(read_whole(parameter.buffer), arguments[parameter.name].dtype)
+        by_path = {parameter.name: bound[parameter.name] for parameter in parameters}
         builder.slots = {path: bound.pop(path) for path in list(bound) if not path.isidentifier()}
         try:
-            returned = evaluator.run_function(function, {name: with_tensors(thing) for name, thing in bound.items()})
+            things = {name: with_tensors(thing) for name, thing in bound.items()}
+            returned = emit(Invocation(function, things, by_path, evaluator.run_function))
             several = isinstance(returned, tuple | list)
             builder.span = evaluator.returned_at or span
             results = _results(returned if several else [] if returned is None else [returned], builder)

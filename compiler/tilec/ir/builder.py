@@ -49,6 +49,7 @@ class Builder:
         self.depth = 0
         self.loop_ends: dict[Index, tuple[Index, Index, Index, Index]] = {}  # by index: variable, start, stop, step
         self.emitted = 0
+        self.differentiating = 0  # how many derivatives will be taken of what is emitted
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -6,8 +6,8 @@ hands out, lives in a buffer whose role is "variable", so there are no phi nodes
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from tilec.diagnostics import Span
@@ -35,6 +35,8 @@ class Op:
     It is never asked for an empty result.
     A layout op only moves elements: `source(value, element)` says which one of its operand an element is. One
     without a `source` fills in where there is none.
+    An elementwise op's `derivative(g, y, *operands)` gives each operand's gradient from that of its result `y`. It is
+    written with the operators of `gradients.terms`. An op without one is constant wherever it is smooth.
     """
 
     name: str
@@ -42,6 +44,7 @@ class Op:
     meaning: Callable[..., Any] = field(repr=False)
     cost: int = 0
     source: Callable[[Value, Shape], Shape] | None = field(default=None, repr=False)
+    derivative: Callable[..., Any] | None = field(default=None, repr=False)
 
 
 INDEX = Op("index", "leaf", lambda _, __, index: index)
@@ -279,6 +282,15 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
         case If():
             return (statement.then, statement.otherwise)
     return ()
+
+
+def with_blocks(statement: Statement, blocks: Sequence[Block]) -> Statement:
+    match statement:
+        case Loop() | Forever():
+            return replace(statement, body=blocks[0])
+        case If():
+            return replace(statement, then=blocks[0], otherwise=blocks[1])
+    return statement
 
 
 def walk(block: Block) -> Iterator[Statement]:

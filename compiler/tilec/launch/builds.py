@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -16,6 +17,7 @@ from tilec import limits
 from tilec.context import Context
 from tilec.diagnostics import CompileError
 from tilec.frontend.staging import TensorKind, stage
+from tilec.gradients.derivation import Derivation, differentiated
 from tilec.ir import tile
 from tilec.ir.index import Index, Symbol, index
 from tilec.ir.memory import Buffer
@@ -105,16 +107,25 @@ class Build:
 class Builds:
     """Shared by a kernel and all that its `options` makes."""
 
-    def __init__(self, name: str, definition: Any) -> None:
+    def __init__(self, name: str, definition: Any, derivations: tuple[Derivation, ...] = ()) -> None:
+        self.derivations = derivations
         self._name = name
         self._definition = definition
         self.constants = Constants()
         self._builds: dict[tuple[Hashable, ...], Build] = {}
+        self._derived: dict[Derivation, Builds] = {}
         self._warned: set[str] = set()
         self._variants: dict[Hashable, Variants] = {}
         self._asks_for_ranks = False  # until it does, MPI is left alone
         self.callers: WeakKeyDictionary[object, dict[Hashable, Any]] = WeakKeyDictionary()
         """For each, its shortcuts to the builds."""
+
+    def derived(self, derivation: Derivation) -> Builds:
+        """Those of a gradient. It sees the same values of the globals as the kernel does."""
+        if derivation not in self._derived:
+            self._derived[derivation] = Builds(f"{self._name}_grad", self._definition, (*self.derivations, derivation))
+            self._derived[derivation].constants = self.constants
+        return self._derived[derivation]
 
     def forget(self) -> None:
         with compiling:
@@ -137,7 +148,7 @@ class Builds:
     def _get(self, arguments: Arguments, options: Options, any_sizes: bool, counts: tuple[int, ...]) -> Build:
         def key() -> tuple[Hashable, ...]:
             ranks = options.group.size if self._asks_for_ranks else None
-            return (*self._argument_keys(arguments), ranks, any_sizes, counts)
+            return (*self.argument_keys(arguments), ranks, any_sizes, counts)
 
         if build := self._builds.get(key()):
             return build
@@ -153,7 +164,7 @@ class Builds:
                 self._warn_of_many(arguments)
             return self._builds[key()]
 
-    def _argument_keys(self, arguments: Arguments) -> Iterator[Hashable]:
+    def argument_keys(self, arguments: Arguments) -> Iterator[Hashable]:
         for name, key in arguments.keys.items():
             try:
                 yield (key, self.constants.key(arguments.constants[name])) if name in arguments.constants else key
@@ -175,7 +186,9 @@ class Builds:
                     raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
             try:
                 given = {name: operand.array.shape for name, operand in arguments.tensors.items()} | arguments.scalars
-                return stage(outside.kernel(self._definition), kinds, world_size, any_sizes=any_sizes, given=given)
+                function, emit = outside.kernel(self._definition), partial(differentiated, self.derivations)
+                staged = stage(function, kinds, world_size, any_sizes=any_sizes, given=given, emit=emit)
+                return replace(staged, signature=replace(staged.signature, name=self._name))
             except CompileError as error:  # Its message knows dynamic sizes only by name.
                 error.arguments = [
                     f"{name}: {kinds[name].dtype} {[] if t.is_point else list(t.array.shape)}"

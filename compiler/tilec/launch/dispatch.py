@@ -8,18 +8,21 @@ def scale(x=DEFAULT, by=DEFAULT, /, *, out=None, **named):
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import itertools
 import sys
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilec.frontend.objects import Scalar
-from tilec.launch import keys, sizes, torch_tracers
+from tilec.launch import keys, sizes, torch_tensors, torch_tracers
 from tilec.launch.arguments import classify, is_native, receiver_of
 from tilec.launch.builds import Builds
 from tilec.launch.call import Call
+from tilec.launch.containers import mapped
 from tilec.launch.options import Options
 from tilec.launch.shortcut import make_shortcut
 from tilec_runtime.errors import ArgumentError
@@ -29,11 +32,11 @@ _SHORTCUTS_KEPT = 2048
 # `$` becomes a prefix that no parameter has. Whatever goes wrong with a key, the long way explains.
 _SOURCE = """
 def dispatch({parameters}, **$named):
-    if {is_dynamo_tracing}:
-        return $untraced($dispatch)({forwarded}, **$named)
     if $extra or $named:{keywords}
         if $extra or $named:
             raise $refusal($extra, $named){defaults}
+    if {is_dynamo_tracing}:
+        return $traced($handle, {names}, ({values}{out}))
     $key = None
     try:
         $key = ({keys})
@@ -57,8 +60,21 @@ _SCALAR_KEY = "($type({0}), $key_of({0}) if {0!r} in $sizing else None)"
 _RECEIVER_KEY = "$receiver_key({0})"
 
 
+_handles = itertools.count()
+
+
+class Followers(NamedTuple):
+    """What takes over a call that PyTorch follows."""
+
+    make: Callable[[], Callable[[dict[str, Any], Any], Any]]
+    traced: Callable[[int, tuple[str, ...], tuple[Any, ...]], Any]
+
+
 class Dispatcher:
-    def __init__(self, name: str, signature: inspect.Signature, builds: Builds, options: Options) -> None:
+    def __init__(
+        self, name: str, signature: inspect.Signature, builds: Builds, options: Options, followers: Followers
+    ) -> None:
+        self._followers = followers
         self._name, self._signature, self._builds, self._options = name, signature, builds, options
         self._shortcuts: dict[Hashable, Callable[..., Any]] = {}
         builds.callers[self] = self._shortcuts
@@ -78,7 +94,8 @@ class Dispatcher:
             "ndarray": np.ndarray, "DEFAULT": keys.DEFAULT, "own": keys.OWN_KEYS, "key_of": keys.key,
             "deep_key": self._builds.constants.key, "receiver_key": self._receiver_key, "deep": self._deep,
             "shortcuts": self._shortcuts, "sizing": self._sizing, "miss": self._miss, "refusal": self._refusal,
-            "untraced": torch_tracers.untraced, **{f"default_of_{name}": value for name, value in defaults.items()},
+            "traced": self._followers.traced,
+            "handle": (handle := next(_handles)), **{f"default_of_{name}": value for name, value in defaults.items()},
         }  # fmt: skip
         positional = [name for name, parameter in parameters.items() if parameter.kind is not parameter.KEYWORD_ONLY]
         named = {name: "$DEFAULT" for name in parameters if name not in positional}
@@ -90,7 +107,7 @@ class Dispatcher:
         source = _SOURCE.format(
             parameters=", ".join([*declared, "*$extra", *(f"{name}={default}" for name, default in named.items())]),
             is_dynamo_tracing=torch_tracers.IS_DYNAMO_TRACING,
-            forwarded=", ".join([*positional, "*$extra", *(f"{name}={name}" for name in named)]),
+            names=repr((*parameters, *["out"] * ("out" not in parameters))),
             keywords="".join(map(_KEYWORD.format, positional)),
             defaults="".join(map(_DEFAULT.format, defaults)),
             keys="".join(f"{part}, " for part in parts),
@@ -100,8 +117,8 @@ class Dispatcher:
         scope: dict[str, Any] = {prefix + name: value for name, value in namespace.items()}
         exec(compile(source.replace("$", prefix), "<tilec dispatch>", "exec"), scope)
         dispatch: Callable[..., Any] = scope.pop("dispatch")
-        dispatch.__qualname__, scope[f"{prefix}dispatch"] = self._name, dispatch
-        torch_tracers.hide_from_dynamo(dispatch)
+        dispatch.__qualname__, torch_tracers.entries[handle] = self._name, dispatch
+        torch_tracers.keep_frames_from_dynamo(dispatch)
         return dispatch
 
     def _key_source(self, parameter: inspect.Parameter) -> str:
@@ -116,6 +133,8 @@ class Dispatcher:
 
     def _miss(self, key: Any, values: tuple[Any, ...], out: Any) -> Any:
         complete = self._completed(values)
+        if "torch" in sys.modules and (followed := self._followed(complete, out)):
+            return self._follow(key, complete, out, needs_gradient=any(map(torch_tracers.needs_gradient, followed)))
         arguments = classify(self._signature, complete)
         constants, age = self._builds.constants, self._age()
         build = self._builds.get(arguments, self._options)
@@ -130,10 +149,28 @@ class Dispatcher:
         is_current = key is not None and age == self._age()
         is_keyed = is_current and all(key[list(complete).index(name)][1] is not None for name in sizing)
         if is_keyed and (shortcut := make_shortcut(call, complete, out, self._run)):
-            if len(self._shortcuts) >= _SHORTCUTS_KEPT:
-                self._shortcuts.clear()
-            self._shortcuts[key] = shortcut
+            self._keep(key, shortcut)
         return call.run()
+
+    def _keep(self, key: Hashable, shortcut: Callable[..., Any]) -> None:
+        if len(self._shortcuts) >= _SHORTCUTS_KEPT:
+            self._shortcuts.clear()
+        self._shortcuts[key] = shortcut
+
+    def _followed(self, values: dict[str, Any], out: Any) -> list[Any]:
+        found: list[Any] = []
+        with contextlib.suppress(RecursionError):  # `classify` explains
+            things = [value for name, value in values.items() if name != receiver_of(self._signature)]
+            mapped([*things, out], "", torch_tensors.is_followed, lambda tensor, *_: found.append(tensor))
+        return found
+
+    def _follow(self, key: Any, values: dict[str, Any], out: Any, *, needs_gradient: bool) -> Any:
+        """Only the need for a gradient is part of a key. Tracers come and go."""
+        follower = self._followers.make()
+        returned = follower(values, out)
+        if key is not None and needs_gradient and not (self._builds.constants.reads_attributes or self._sizing):
+            self._keep(key, lambda *given: follower(self._completed(given[:-1]), given[-1]))
+        return returned
 
     def _age(self) -> Hashable:
         return self._builds.constants.age, len(self._deep)

@@ -54,20 +54,26 @@ def key_function(kind: type) -> Callable[[Any], Hashable] | None:
     return lambda t: (t.dtype, t.shape, t.stride(), t.is_cpu, t.is_neg(), t.requires_grad and tracking())
 
 
-def as_array(name: str, tensor: Any) -> NDArray[Any]:
-    """A view of the tensor's memory. `Tensor.numpy` lacks bf16, and forbids resizing the tensor ever after."""
-    torch_tracers.refuse_watched(name, tensor)
+def checked_dtype(name: str, tensor: Any) -> DType:
+    """Of a tensor that a kernel can take."""
     if not tensor.is_cpu:
         raise ArgumentError(f"`{name}` is on the device {tensor.device}, but kernels run on the CPU; pass {name}.cpu()")
-    if tensor.requires_grad and _torch().is_grad_enabled():
-        raise ArgumentError(
-            f"`{name}` requires grad, which a kernel does not record; pass {name}.detach(), call it under "
-            "torch.no_grad(), or register it as a custom op with a backward"
-        )
     if tensor.layout != _torch().strided or tensor.is_nested:
         raise ArgumentError(f"`{name}` is a sparse, nested or mkldnn tensor; kernels take dense ones")
     if (dtype := dtype_of(tensor.dtype)) is None:
         raise ArgumentError(f"`{name}` has the dtype {tensor.dtype}; the dtypes are {', '.join(DTYPES)}")
+    return dtype
+
+
+def is_followed(thing: object) -> bool:
+    """Whether it is a tensor that autograd, a tracer or a transform has to see used."""
+    return is_tensor(thing) and torch_tracers.is_followed(thing)
+
+
+def as_array(name: str, tensor: Any) -> NDArray[Any]:
+    """A view of the tensor's memory. `Tensor.numpy` lacks bf16, and forbids resizing the tensor ever after."""
+    dtype = checked_dtype(name, tensor)
+    torch_tracers.refuse_tangent(name, tensor)
     if tensor.is_neg():
         raise ArgumentError(f"`{name}` is a lazily negated view; pass {name}.resolve_neg()")
     if tensor.numel() == 0:

@@ -1,38 +1,58 @@
-"""PyTorch's tracers and transforms, to which a kernel's call is invisible. Nothing here imports PyTorch."""
+"""Notices when PyTorch follows a call, which `tilec.pytorch` then takes over. Nothing here imports PyTorch."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 from tilec_runtime.errors import ArgumentError
-
-_ADVICE = "register the kernel as a custom op"
 
 IS_DYNAMO_TRACING = '$getattr($modules.get("torch.compiler"), "is_dynamo_compiling", $bool)()'
 """Source text, since Dynamo would take a function's frame for one more to compile."""
 
+entries: WeakValueDictionary[int, Callable[..., Any]] = WeakValueDictionary()
+"""The functions that users call, by a number that a graph can hold."""
+
 
 def refuse_proxy(name: str, thing: object) -> None:
     if isinstance(thing, getattr(sys.modules.get("torch.fx"), "Proxy", ())):
-        raise _unseen(name, "torch.fx")
+        raise ArgumentError(f"`{name}` is followed by torch.fx, which knows no shapes; use make_fx or torch.export")
 
 
-def refuse_watched(name: str, tensor: Any) -> None:
+def refuse_tangent(name: str, tensor: Any) -> None:
     torch = sys.modules["torch"]
-    if torch._C._is_tracing() and not _is_in_autograd_function():
-        raise _unseen(name, "torch.jit.trace")
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        raise _unseen(name, "a torch.func transform such as vmap, grad or jvp")
-    if torch._C._len_torch_dispatch_stack() or _has_pre_dispatch_mode():
-        raise _unseen(name, "torch.export, make_fx or another dispatch mode")
     if tensor.layout == torch.strided and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-        raise _unseen(name, "forward-mode differentiation")
+        raise forward_mode_error(f"`{name}`")
 
 
-def _unseen(name: str, watcher: str) -> ArgumentError:
-    return ArgumentError(f"`{name}` is followed by {watcher}, which cannot see into a kernel; {_ADVICE}")
+def forward_mode_error(what: str) -> ArgumentError:
+    return ArgumentError(
+        f"{what} is followed by forward-mode differentiation, which kernels lack; "
+        "use reverse mode, as torch.func.jacrev and torch.autograd.functional.jvp do"
+    )
+
+
+def is_followed(tensor: Any) -> bool:
+    return needs_gradient(tensor) or is_transformed(tensor) or is_traced(tensor)
+
+
+def needs_gradient(tensor: Any) -> bool:
+    return bool(tensor.requires_grad and sys.modules["torch"].is_grad_enabled())
+
+
+def is_transformed(tensor: Any) -> bool:
+    return bool(sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(tensor))
+
+
+def is_traced(tensor: Any) -> bool:
+    torch = sys.modules["torch"]
+    is_fake = torch._C._dispatch_keys(tensor).has(
+        torch._C.DispatchKey.Python
+    ) and torch._subclasses.fake_tensor.is_fake(tensor)
+    is_scripted = torch._C._is_tracing() and not _is_in_autograd_function()
+    return bool(is_fake or is_scripted or torch._C._len_torch_dispatch_stack() or _has_pre_dispatch_mode())
 
 
 def _is_in_autograd_function() -> bool:
@@ -51,7 +71,7 @@ def _has_pre_dispatch_mode() -> bool:
 
 
 def watch_test() -> Callable[[], Any]:
-    """A quick function that is true whenever `refuse_watched` may refuse a tensor that has storage."""
+    """A quick function that is true whenever a plain tensor may be traced or transformed, or have a tangent."""
     torch = sys.modules["torch"]
     core, forward_ad = torch._C, torch.autograd.forward_ad
     tracing, transforms = core._is_tracing, core._are_functorch_transforms_active
@@ -71,16 +91,12 @@ def hide_from_dynamo(function: Callable[..., Any]) -> None:
     `torch.compiler.disable` does that with a wrapper, which would slow every call. This needs torch 2.7 to be imported.
     """
     function._torchdynamo_disable = True  # type: ignore[attr-defined]
+    keep_frames_from_dynamo(function)
+
+
+def keep_frames_from_dynamo(function: Callable[..., Any]) -> None:
+    """Dynamo may still trace it as part of its caller."""
     frames = sys.modules.get("torch._C._dynamo.eval_frame")
     if frames and hasattr(frames, "set_code_exec_strategy"):
         skip = frames._FrameAction.SKIP
         frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-
-
-def untraced(function: Callable[..., Any]) -> Any:
-    """For a function that finds itself traced after all, because PyTorch was imported after it was hidden."""
-    hide_from_dynamo(function)
-    return sys.modules["torch"].compiler.disable(function)
-
-
-hide_from_dynamo(untraced)

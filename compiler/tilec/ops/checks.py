@@ -15,6 +15,7 @@ from tilec.ops.primitives import CONSTANT, compute, from_index
 
 LE = Op("le", "elementwise", lambda _, __, a, b: np.less_equal(a, b), cost=1)
 OUT_OF_RANGE = "index {} is out of range for an axis with {} valid elements"
+NEGATIVE_OFFSET = "the offset {} is negative"
 
 
 def literal(text: str) -> str:

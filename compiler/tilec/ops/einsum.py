@@ -25,7 +25,7 @@ _Labels = Sequence[str]  # a letter for each axis, or for one under `...` a digi
 
 
 @dataclass(frozen=True)
-class _Term:
+class Labelled:
     value: Value
     labels: _Labels
 
@@ -46,7 +46,7 @@ def _labels(text: str, rank: int | None, most_unnamed: int = 0) -> list[str] | N
     return labels if rank in (None, len(labels)) else None
 
 
-def _parsed(equation: str, values: list[Value]) -> tuple[list[_Term], list[str]]:
+def _parsed(equation: str, values: list[Value]) -> tuple[list[Labelled], list[str]]:
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     texts, terms = inputs.split(","), []
     if len(texts) != len(values):
@@ -54,7 +54,7 @@ def _parsed(equation: str, values: list[Value]) -> tuple[list[_Term], list[str]]
     for text, value in zip(texts, values, strict=True):
         if (labels := _labels(text, value.rank)) is None:
             raise CompileError(f"the term {text!r} does not suit {describe(value)}")
-        terms.append(_Term(value, labels))
+        terms.append(Labelled(value, labels))
     counts = Counter(label for term in terms for label in term.labels)
     if not arrow:
         output = "..." + "".join(sorted(label for label in counts if counts[label] == 1 and label.isalpha()))
@@ -64,7 +64,7 @@ def _parsed(equation: str, values: list[Value]) -> tuple[list[_Term], list[str]]
     return terms, wanted
 
 
-def _sizes(terms: list[_Term]) -> dict[str, Index]:
+def _sizes(terms: list[Labelled]) -> dict[str, Index]:
     sizes: dict[str, Index] = {}
     shapes = " and ".join(str(list(term.value.shape)) for term in terms)
     for term in terms:
@@ -79,7 +79,7 @@ def _sizes(terms: list[_Term]) -> dict[str, Index]:
     return sizes
 
 
-def _with_own_axes(term: _Term, sizes: dict[str, Index]) -> _Term:
+def _with_own_axes(term: Labelled, sizes: dict[str, Index]) -> Labelled:
     """With each label once, and without the axes that only broadcast."""
     value, labels = term.value, list(dict.fromkeys(term.labels))
     if len(labels) < value.rank:
@@ -87,36 +87,36 @@ def _with_own_axes(term: _Term, sizes: dict[str, Index]) -> _Term:
         value = gathered(value, tuple(map(labels.index, term.labels)), [], shape)
     kept = [label for label, size in zip(labels, value.shape, strict=True) if size != ONE or sizes[label] == ONE]
     if not kept and labels:  # an axis must stay, to say whether the element is valid
-        return _Term(arrange(value, [None] * value.rank, (sizes[labels[0]],)), labels[:1])
+        return Labelled(arrange(value, [None] * value.rank, (sizes[labels[0]],)), labels[:1])
     places = [kept.index(label) if label in kept else None for label in labels]
-    return _Term(arrange(value, places, tuple(value.shape[labels.index(label)] for label in kept)), kept)
+    return Labelled(arrange(value, places, tuple(value.shape[labels.index(label)] for label in kept)), kept)
 
 
-def _summed(term: _Term, needed: set[str]) -> _Term:
+def _summed(term: Labelled, needed: set[str]) -> Labelled:
     axes = tuple(k for k, label in enumerate(term.labels) if label not in needed)
     if not axes:
         return term
     terms = converted(term.value, summed_in(term.value.dtype))
-    return _Term(reduce(terms, "add", axes), [label for label in term.labels if label in needed])
+    return Labelled(reduce(terms, "add", axes), [label for label in term.labels if label in needed])
 
 
-def _contracted(a: _Term, b: _Term, needed: _Labels, sizes: dict[str, Index]) -> _Term:
+def contracted(a: Labelled, b: Labelled, needed: _Labels, sizes: dict[str, Index]) -> Labelled:
     """The axes that stay keep the order in which they are needed."""
     a, b = _summed(a, {*needed, *b.labels}), _summed(b, {*needed, *a.labels})
     left, right = with_one_dtype([a.value, b.value])
-    a, b = _Term(left, a.labels), _Term(right, b.labels)
+    a, b = Labelled(left, a.labels), Labelled(right, b.labels)
     kept = [label for label in needed if label in a.labels or label in b.labels]
     rows, columns = ([label for label in kept if label not in other.labels] for other in (b, a))
     batch = [label for label in kept if label not in rows + columns]
     depth = [label for label in a.labels if label not in kept]
     if depth and all(any(sizes[label] != ONE for label in side) for side in (rows, columns)):
         left, right = a.arranged(batch + rows + depth, sizes), b.arranged(batch + depth + columns, sizes)
-        return _Term(multiplied(left, right, (len(rows), len(columns), len(depth))), batch + rows + columns)
+        return Labelled(multiplied(left, right, (len(rows), len(columns), len(depth))), batch + rows + columns)
     left, right = (term.arranged(kept + depth, sizes) for term in (a, b))
     if depth:
-        return _Term(dotted(left, right, tuple(range(len(kept), left.rank))), kept)
+        return Labelled(dotted(left, right, tuple(range(len(kept), left.rank))), kept)
     product = mul(left, right)
-    return _Term(product if is_tensor(product) else converted(as_scalar(product, "it"), left.dtype), kept)
+    return Labelled(product if is_tensor(product) else converted(as_scalar(product, "it"), left.dtype), kept)
 
 
 @MATRICES.entry
@@ -127,13 +127,13 @@ def einsum(equation: str, *operands: Any) -> Any:
     terms, wanted = _parsed(as_constant(equation, str, "the equation"), values)
     sizes = _sizes(terms)
     pairs = zip(with_one_dtype(values), terms, strict=True)
-    result, *rest = (_with_own_axes(_Term(value, term.labels), sizes) for value, term in pairs)
+    result, *rest = (_with_own_axes(Labelled(value, term.labels), sizes) for value, term in pairs)
     if not rest and result.value.dtype.kind != "float" and not set(result.labels) <= set(wanted):
-        result = _Term(converted(result.value, INT64), result.labels)  # as `sum` widens
+        result = Labelled(converted(result.value, INT64), result.labels)  # as `sum` widens
     while rest:
         # One that shares no letter would make an outer product, so it waits.
         following = next((term for term in rest if set(term.labels) & set(result.labels)), rest[0])
         rest = [term for term in rest if term is not following]
         needed = list(dict.fromkeys([*wanted, *(label for term in rest for label in term.labels)]))
-        result = _contracted(result, following, needed, sizes)
+        result = contracted(result, following, needed, sizes)
     return public(_summed(result, set(wanted)).arranged(wanted, sizes))

@@ -131,6 +131,8 @@ def _as_source(src: Any, target: Buffer, shape: Shape) -> Value:
 
 
 def _scatter(target: Buffer, axis: int, positions: Value, value: Value, combine: str | None) -> None:
+    if combine and target.dtype.kind == "bool":
+        raise CompileError("a sum by positions does not take bool", "use scatter_(), or an integer tensor")
     extents = tuple(map(minimum, positions.valid, value.valid))
     current().emit(Scatter(target, axis, positions, value, extents, current().span, combine))
 
@@ -138,12 +140,22 @@ def _scatter(target: Buffer, axis: int, positions: Value, value: Value, combine:
 @INDEXING.entry
 def scatter_(t: Any, dim: int, index: Any, src: Any) -> Any:
     """For dim 1: t[i, index[i, j]] = src[i, j]. Of duplicates the last wins. src may be a number."""
+    return _scatter_each(t, dim, index, src, None)
+
+
+@INDEXING.entry
+def scatter_add_(t: Any, dim: int, index: Any, src: Any) -> Any:
+    """For dim 1: t[i, index[i, j]] += src[i, j]. src may be a number."""
+    return _scatter_each(t, dim, index, src, "add")
+
+
+def _scatter_each(t: Any, dim: int, index: Any, src: Any, combine: str | None) -> Buffer:
     target = as_writable(t, "the destination")
     axis, positions = as_axis(dim, target.rank), _as_positions(index, target.rank)
     value = _as_source(src, target, positions.shape)
     _require_fit(positions, target, but=axis)
     _require_fit(positions, value)
-    _scatter(target, axis, positions, value, None)
+    _scatter(target, axis, positions, value, combine)
     return target
 
 
@@ -152,8 +164,6 @@ def index_add_(t: Any, dim: int, index: Any, src: Any) -> Any:
     """For dim 0: t[index[i], j] += src[i, j]. src may be a number."""
     target = as_writable(t, "the destination")
     axis, positions = as_axis(dim, target.rank), _as_positions(index, 1)
-    if target.dtype.kind == "bool":
-        raise CompileError("`index_add_` does not take bool", "use scatter_(), or an integer tensor")
     shape = _replaced(target.shape, axis, positions.shape)
     value = _as_source(src, target, shape)
     for size, wanted in zip(value.shape, shape, strict=True):

@@ -153,7 +153,7 @@ def all_(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     return amin(converted(as_tensor(t, "what is reduced"), BOOL), dim, keepdim)
 
 
-def _scan(value: Value, combine: str, dim: Any) -> Value:
+def scan(value: Value, combine: str, dim: Any) -> Value:
     axis = as_axis(dim, value.rank, of_point=True)
     if not value.rank:
         return value
@@ -163,22 +163,22 @@ def _scan(value: Value, combine: str, dim: Any) -> Value:
 @REDUCTIONS.entry
 def cumsum(t: Any, dim: int) -> Any:
     """Running sums along `dim`. Integers and bools give int64."""
-    return _scan(_summable(as_tensor(t, "what is summed")), "add", dim)
+    return scan(_summable(as_tensor(t, "what is summed")), "add", dim)
 
 
 @REDUCTIONS.entry
 def cumprod(t: Any, dim: int) -> Any:
     """Running products along `dim`. Integers and bools give int64."""
-    return _scan(_summable(as_tensor(t, "what is multiplied")), "mul", dim)
+    return scan(_summable(as_tensor(t, "what is multiplied")), "mul", dim)
 
 
 def _running_extreme(t: Any, combine: str, dim: Any) -> Ranked:
     value = as_tensor(t, "what is scanned")
     terms = converted(value, INT32) if value.dtype is BOOL else value
-    extremes, axis = _scan(terms, combine, dim), as_axis(dim, value.rank, of_point=True)
+    extremes, axis = scan(terms, combine, dim), as_axis(dim, value.rank, of_point=True)
     places = arrange(iota(value.shape[axis], value.valid[axis]), [axis], value.shape) if value.rank else 0
     records = where(ew.OR(ew.EQ(terms, extremes), ew.NE(terms, terms)), places, 0)
-    return Ranked(converted(extremes, BOOL) if value.dtype is BOOL else extremes, _scan(records, "maximum", dim))
+    return Ranked(converted(extremes, BOOL) if value.dtype is BOOL else extremes, scan(records, "maximum", dim))
 
 
 @REDUCTIONS.entry

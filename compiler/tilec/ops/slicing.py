@@ -12,7 +12,7 @@ from tilec.ir.builder import current
 from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, index, maximum, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Loss, Value
-from tilec.ops.checks import check_at_most, check_position
+from tilec.ops.checks import NEGATIVE_OFFSET, check_at_most, check_position
 from tilec.ops.clipping import beside_the_slice, past_the_end
 from tilec.ops.elementwise import scalar_like
 from tilec.ops.indexing import subscripted
@@ -72,7 +72,7 @@ class _Selection:
             start, stop = extent + start, extent if item.stop is None else stop
             offset = maximum(0, start)
         else:
-            check_at_most(0, exact(start), "the offset {} is negative", start)
+            check_at_most(0, exact(start), NEGATIVE_OFFSET, start)
             offset = start
         if _counts_from_end(stop):
             stop += extent

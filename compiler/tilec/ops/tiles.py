@@ -13,7 +13,7 @@ from tilec.ir.dtypes import FP32, FP64, INT64, DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, maximum, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Alloc, Loss, Op, Value, Write
-from tilec.ops.checks import check_at_most
+from tilec.ops.checks import NEGATIVE_OFFSET, check_at_most
 from tilec.ops.clipping import past_the_end
 from tilec.ops.elementwise import ADD, MUL, cast, scalar_like
 from tilec.ops.layout import broadcast_exactly
@@ -75,7 +75,7 @@ def as_offsets(offsets: Any, rank: int) -> tuple[Shape, Shape]:
     given = as_integers(offsets, "offsets", rank)
     starts = tuple(map(exact, given))
     for start in starts:
-        check_at_most(0, start, "the offset {} is negative", start)
+        check_at_most(0, start, NEGATIVE_OFFSET, start)
     return tuple(map(as_address, given)), starts
 
 

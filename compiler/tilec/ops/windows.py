@@ -70,7 +70,7 @@ def _as_axes(dims: Any, rank: int) -> list[int]:
     return [as_axis(dim, rank, "dims") for dim in (dims if isinstance(dims, list | tuple) else [dims])]
 
 
-def _stretch(value: Value, axis: int, start: Index, size: Index, step: int = 1, extent: Index | None = None) -> Value:
+def stretch(value: Value, axis: int, start: Index, size: Index, step: int = 1, extent: Index | None = None) -> Value:
     extent = maximum(0, minimum(size, value.valid[axis] - start)) if extent is None else extent
     axes, steps = tuple(range(value.rank)), tuple(step if k == axis else 1 for k in range(value.rank))
     offsets = _with((ZERO,) * value.rank, axis, start)
@@ -110,11 +110,11 @@ def pad(t: Any, pads: Any, mode: str = "constant", value: Any = None) -> Any:
     filler = converted(as_scalar(cast(0 if value is None else value, result.dtype), "the value"), result.dtype)
     for axis, before, after in zip(reversed(range(result.rank)), widths[::2], widths[1::2], strict=False):
         if (before, after) != (ZERO, ZERO):
-            result = _pad_axis(result, axis, before, after, mode, filler)
+            result = pad_axis(result, axis, before, after, mode, filler)
     return result
 
 
-def _pad_axis(value: Value, axis: int, before: Index, after: Index, mode: str, filler: Value) -> Value:
+def pad_axis(value: Value, axis: int, before: Index, after: Index, mode: str, filler: Value) -> Value:
     length, extent = value.shape[axis], value.valid[axis]
     problem = f"cannot pad axis {axis} of {list(value.shape)} by {before} and {after}"
     current().require(
@@ -128,7 +128,7 @@ def _pad_axis(value: Value, axis: int, before: Index, after: Index, mode: str, f
     if mode == "circular" and (crops := (maximum(0, -before), maximum(0, -after))) != (ZERO, ZERO):
         kept = length - crops[0] - crops[1]
         whole = kept if extent == length else maximum(0, extent - crops[0] - crops[1])
-        value, before, after = _stretch(value, axis, crops[0], kept, 1, whole), before + crops[0], after + crops[1]
+        value, before, after = stretch(value, axis, crops[0], kept, 1, whole), before + crops[0], after + crops[1]
         length, extent = kept, whole
         valid = _with(valid, axis, size if whole == kept else whole + before + after)
     widest = maximum(before, after)
@@ -142,7 +142,7 @@ def _pad_axis(value: Value, axis: int, before: Index, after: Index, mode: str, f
 
 
 def flipped(value: Value, axis: int) -> Value:
-    return _stretch(value, axis, value.valid[axis] - 1, value.shape[axis], -1, value.valid[axis])
+    return stretch(value, axis, value.valid[axis] - 1, value.shape[axis], -1, value.valid[axis])
 
 
 @WINDOWS.entry
@@ -179,7 +179,7 @@ def _parts(value: Value, axis: int, sizes: Shape) -> tuple[Value, ...]:
     starts = [sum(sizes[:k], ZERO) for k in range(len(sizes))]
     is_whole = value.valid[axis] == value.shape[axis]
     return tuple(
-        _stretch(value, axis, start, size, 1, size if is_whole else None)
+        stretch(value, axis, start, size, 1, size if is_whole else None)
         for start, size in zip(starts, sizes, strict=True)
     )
 

@@ -185,7 +185,7 @@ def _followed(part: For, loop: For) -> set[Buffer]:
 
 
 def _is_legal(first: For, second: For, merged: For) -> bool:
-    iterations, both = Iterations(merged), (accesses(first), accesses(second))
+    iterations, both = Iterations.of(merged), (accesses(first), accesses(second))
     for buffer in {access.buffer for access in both[0]} & {access.buffer for access in both[1]}:
         mine, theirs = ([access for access in side if access.buffer is buffer] for side in both)
         for writer, other in ((mine, theirs), (theirs, mine)):

@@ -1,11 +1,13 @@
 """Checks a kernel against its golden, or without one against the interpreter."""
 
+import math
 from dataclasses import dataclass, replace
 
 from tilec.interpreter.finite import NotFiniteError
 from tilec.tools.backend import Backend
 from tilec.tools.calls import Arguments, Outcome, bind, call
 from tilec.tools.compare import Comparison, Tolerance, compare
+from tilec.tools.differences import Differences
 from tilec.tools.golden import golden_path
 from tilec.tools.subjects import Subject
 from tilec_runtime.errors import ArgumentError, KernelError
@@ -19,6 +21,7 @@ class Verdict:
     comparison: Comparison
     diagnosis: str | None = None
     """Whose fault a mismatch seems to be."""
+    unit: str = "element"
 
     @property
     def findings(self) -> list[str]:
@@ -30,6 +33,16 @@ def check(subject: Subject, given: Arguments, backend: Backend) -> Verdict:
     with group_of().in_step():  # A rank that stopped alone would go on to the next case without the others.
         outcome = call(backend.apply(subject.kernel), arguments)
     return judge(subject, arguments, outcome, backend)
+
+
+def check_gradient(subject: Subject, given: Arguments, backend: Backend) -> Verdict:
+    with group_of().in_step():
+        slopes = list(Differences(backend.apply(subject.kernel), given).slopes())
+    smooth = [slope for slope in slopes if slope.is_smooth]
+    errors = [abs(slope.derived - slope.measured) for slope in smooth]
+    # Differences that are not finite say nothing of the gradient.
+    wrong = [str(slope) for slope in slopes if not slope.agrees and math.isfinite(slope.kink)]
+    return Verdict("finite differences", Comparison(tuple(wrong), len(smooth), max(errors, default=0.0)), unit="slope")
 
 
 def judge(subject: Subject, arguments: Arguments, outcome: Outcome, backend: Backend) -> Verdict:

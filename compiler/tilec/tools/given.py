@@ -57,7 +57,11 @@ def given(
         raise ArgumentError(f"golden must be a function of the kernel's arguments, not {type(golden).__name__}")
     values = bound_arguments(kernel, positional, named)
     receiver = {name: values.pop(name) for name in [receiver_of(kernel.signature)] if name}
-    path = Path(kernel.definition.source.name) if isinstance(kernel.definition, Function) else None
+    path = (
+        Path(kernel.definition.source.name)
+        if isinstance(kernel.definition, Function) and not kernel.is_derived
+        else None
+    )
     subject = Subject(kernel, path if path and path.is_file() else None)
     if golden:
         names = tuple(kernel.signature.parameters)[len(receiver) : len(positional)]

@@ -74,7 +74,7 @@ def show_warning(
 def report_verdict(verdict: Verdict, label: str = "") -> Status:
     comparison = verdict.comparison
     if comparison.agrees:
-        figures = f"{counted(comparison.elements, 'element')}, largest error {comparison.largest_error:.2g}"
+        figures = f"{counted(comparison.elements, verdict.unit)}, largest error {comparison.largest_error:.2g}"
         say(("ok", "bold green"), f"    {label}agrees with {verdict.reference} ({figures})")
         if comparison.caveat and _rank() in (0, None):
             warn(label + comparison.caveat)

@@ -11,6 +11,7 @@ from tilec.frontend.modules import bundled_directory
 from tilec.program import kernels_of, load, path_of
 from tilec.tools.calls import Arguments, bind, call_form, describe_arguments
 from tilec.tools.compare import DEFAULT, Tolerance
+from tilec.tools.differences import Differences
 from tilec.tools.golden import Case, Golden, execute_golden_file, golden_path
 from tilec_runtime.errors import ArgumentError
 
@@ -64,6 +65,16 @@ class Subject:
     def first_arguments(self, values: Arguments) -> dict[str, Any]:
         """Those of the first case, with defaults filled in."""
         return bind(self.kernel, self.cases(values)[0].arguments())
+
+
+def subject_and_arguments(reference: str, values: Arguments, *, of_gradient: bool) -> tuple[Subject, Arguments]:
+    """Those of the first case. A gradient gets random `grad_outputs`."""
+    subject = find_subject(reference)
+    arguments = subject.first_arguments(values)
+    if not of_gradient:
+        return subject, arguments
+    differences = Differences(subject.kernel, arguments)
+    return Subject(differences.kernel, None), differences.arguments
 
 
 def bundled_programs() -> list[Path]:

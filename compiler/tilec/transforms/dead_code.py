@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tilec.analysis.liveness import Thing, live_in
 from tilec.ir import tile
-from tilec.ir.tile import Block, Statement
+from tilec.ir.tile import Block
 
 
 def without_dead_code(body: Block) -> Block:
@@ -14,12 +12,5 @@ def without_dead_code(body: Block) -> Block:
 
 
 def _kept(block: Block, live: set[Thing]) -> Block:
-    def trimmed(statement: Statement) -> Statement:
-        match statement:
-            case tile.Loop() | tile.Forever():
-                return replace(statement, body=_kept(statement.body, live))
-            case tile.If():
-                return replace(statement, then=_kept(statement.then, live), otherwise=_kept(statement.otherwise, live))
-        return statement
-
-    return tuple(trimmed(statement) for statement in block if statement in live)
+    kept = (statement for statement in block if statement in live)
+    return tuple(tile.with_blocks(each, [_kept(inner, live) for inner in tile.blocks_of(each)]) for each in kept)

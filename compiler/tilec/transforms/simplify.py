@@ -6,11 +6,12 @@ from collections import ChainMap
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from tilec.analysis.folds import Contents
+from tilec.analysis.folds import FOLDS, SUMS, Contents
 from tilec.ir import tile
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import at_most
 from tilec.ir.tile import INDEX, Block, Statement, Value, Write
+from tilec.ops.elementwise.choices import DETACH
 from tilec.ops.primitives import CONSTANT
 from tilec.transforms.dead_code import without_dead_code
 from tilec.transforms.hoist import hoist_invariants
@@ -18,16 +19,22 @@ from tilec.transforms.privatise import privatise
 
 
 def simplify(function: tile.Function) -> tile.Function:
-    body = privatise(without_dead_code(function.body))
+    return replace(function, body=simplified(function.body))
+
+
+def simplified(body: Block, *, for_gradient: bool = False) -> Block:
+    """A gradient needs the old value under a running maximum, and needs to see `detach`."""
+    body = privatise(without_dead_code(body))
     # The first round drops the copies of a variable into itself, which would hide accumulations from the second.
     for _ in range(2):
-        body = without_dead_code(_Simplifier(body).block(body))
-    return replace(function, body=hoist_invariants(body))
+        body = without_dead_code(_Simplifier(body, for_gradient).block(body))
+    return hoist_invariants(body)
 
 
 class _Simplifier:
-    def __init__(self, body: Block) -> None:
-        self._contents = Contents(tile.walk(body))
+    def __init__(self, body: Block, for_gradient: bool) -> None:
+        self._keeps_detach = for_gradient
+        self._contents = Contents(tile.walk(body), SUMS if for_gradient else FOLDS)
         self._new: dict[Value, Value] = {}
         self._known: ChainMap[Hashable, Value] = ChainMap()
 
@@ -82,7 +89,9 @@ class _Simplifier:
         # 0.0 equals -0.0 and NaN equals nothing, so numbers are compared as text.
         attributes = repr(old.attributes["number"]) if old.op is CONSTANT else tuple(old.attributes.items())
         key = (old.op, operands, attributes, old.dtype, old.shape, old.valid, version)
-        if key not in self._known:
+        if old.op is DETACH and not self._keeps_detach:
+            self._known[key] = operands[0]
+        elif key not in self._known:
             self._known[key] = value = replace(old, operands=operands)
             self._contents.note(value)
             yield value

@@ -27,7 +27,7 @@ def _are_masks(a: Any, b: Any) -> bool:
     return kind_of(a, b) == "bool" and "int" not in (scalar_kind(a), scalar_kind(b))
 
 
-ADD = primitive("add", np.add, NUMBERS, on_indices=operator.add)
+ADD = primitive("add", np.add, NUMBERS, on_indices=operator.add, derivative=lambda g, *_: (g, g))
 
 
 @ARITHMETIC.entry
@@ -36,7 +36,7 @@ def add(a: Any, b: Any) -> Any:
     return OR(a, b) if _are_masks(a, b) else ADD(a, b)
 
 
-SUB = primitive("sub", np.subtract, NUMBERS, on_indices=operator.sub)
+SUB = primitive("sub", np.subtract, NUMBERS, on_indices=operator.sub, derivative=lambda g, *_: (g, -g))
 
 
 @ARITHMETIC.entry
@@ -45,7 +45,7 @@ def sub(a: Any, b: Any) -> Any:
     return SUB(a, b)
 
 
-MUL = primitive("mul", np.multiply, NUMBERS, on_indices=operator.mul)
+MUL = primitive("mul", np.multiply, NUMBERS, on_indices=operator.mul, derivative=lambda g, _, a, b: (g * b, g * a))
 
 
 @ARITHMETIC.entry
@@ -54,7 +54,7 @@ def mul(a: Any, b: Any) -> Any:
     return AND(a, b) if _are_masks(a, b) else MUL(a, b)
 
 
-DIV = primitive("div", np.divide, FLOATS, cost=8)
+DIV = primitive("div", np.divide, FLOATS, cost=8, derivative=lambda g, y, _, b: (g / b, -(g / b * y)))
 
 
 @ARITHMETIC.entry
@@ -94,7 +94,14 @@ def floor_div(a: Any, b: Any) -> Any:
     return _divide_whole(FLOOR_DIV, a, b)
 
 
-REMAINDER = primitive("remainder", np.remainder, NUMBERS, cost=20, on_indices=on_exact(operator.mod))
+REMAINDER = primitive(
+    "remainder",
+    np.remainder,
+    NUMBERS,
+    cost=20,
+    on_indices=on_exact(operator.mod),
+    derivative=lambda g, _, a, b: (g, -g * a.floor_div(b)),
+)
 
 
 @ARITHMETIC.entry
@@ -117,7 +124,11 @@ def _power(base: Array, exponent: Array) -> Any:
     return np.where(exponent < 0, 0, np.power(base, np.maximum(exponent, 0)))
 
 
-POW = primitive("pow", _power, NUMBERS, cost=60)
+def _power_derivative(g: Any, y: Any, base: Any, n: Any) -> Any:
+    return n.eq(0).where(0, g * n * base.pow(n - 1)), (base.eq(0) & (n >= 0)).where(0, g * y * base.log())
+
+
+POW = primitive("pow", _power, NUMBERS, cost=60, derivative=_power_derivative)
 
 
 @ARITHMETIC.entry
@@ -138,7 +149,7 @@ def pow(a: Any, b: Any) -> Any:
     return public(result)
 
 
-NEG = primitive("neg", np.negative, NUMBERS, on_indices=operator.neg)
+NEG = primitive("neg", np.negative, NUMBERS, on_indices=operator.neg, derivative=lambda g, *_: -g)
 
 
 @ARITHMETIC.entry
@@ -147,7 +158,13 @@ def neg(t: Any) -> Any:
     return NEG(t)
 
 
-ABS = primitive("abs", np.abs, NUMBERS, on_indices=lambda a: algebra.maximum(exact(a), exact(-a)))
+ABS = primitive(
+    "abs",
+    np.abs,
+    NUMBERS,
+    on_indices=lambda a: algebra.maximum(exact(a), exact(-a)),
+    derivative=lambda g, _, x: g * x.sign(),
+)
 
 
 @ARITHMETIC.entry
@@ -205,7 +222,10 @@ def round(t: Any) -> Any:
     return _rounded(ROUND, t)
 
 
+RELU = MAXIMUM.but_for(lambda g, _, x, zero: ((x <= zero).where(0, g), None))
+
+
 @ARITHMETIC.entry
 def relu(t: Any) -> Any:
     """maximum(t, 0)."""
-    return MAXIMUM(t, 0)
+    return RELU(t, 0)

@@ -8,13 +8,14 @@ import numpy as np
 
 from tilec.diagnostics import CompileError
 from tilec.ir import index as algebra
+from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, FP32, INT32, INT64
-from tilec.ir.tile import INDEX
+from tilec.ir.tile import INDEX, Op
 from tilec.ops import checks
 from tilec.ops.elementwise.operands import ANY, BITS, FLOATS, NUMBERS, aligned, as_float, kind_of, unify
 from tilec.ops.elementwise.primitive import Elementwise, on_exact, primitive
 from tilec.ops.operands import as_dtype, as_scalar, as_tensor, describe, is_tensor, public
-from tilec.ops.primitives import converted
+from tilec.ops.primitives import compute, converted
 from tilec.ops.sections import Section
 
 CHOICES = Section("Tests and choices")
@@ -136,7 +137,7 @@ def logical_not(t: Any) -> Any:
     return NOT(cast(t, BOOL))
 
 
-WHERE = primitive("where", np.where, ANY)
+WHERE = primitive("where", np.where, ANY, derivative=lambda g, _, test, *__: (None, test.where(g, 0), test.where(0, g)))
 
 
 @CHOICES.entry
@@ -151,7 +152,18 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     return public(WHERE.of(aligned("where", [test, *choices]), dtype))
 
 
-MAXIMUM = primitive("maximum", np.maximum, NUMBERS, on_indices=on_exact(algebra.maximum))
+def _to_the_larger(g: Any, a: Any, b: Any) -> Any:
+    share = a.eq(b).where(g * 0.5, g)
+    return (a < b).where(0, share), (b < a).where(0, share)
+
+
+MAXIMUM = primitive(
+    "maximum",
+    np.maximum,
+    NUMBERS,
+    on_indices=on_exact(algebra.maximum),
+    derivative=lambda g, _, a, b: _to_the_larger(g, a, b),
+)
 
 
 @CHOICES.entry
@@ -160,7 +172,13 @@ def maximum(a: Any, b: Any) -> Any:
     return OR(a, b) if kind_of(a, b) == "bool" else MAXIMUM(a, b)
 
 
-MINIMUM = primitive("minimum", np.minimum, NUMBERS, on_indices=on_exact(algebra.minimum))
+MINIMUM = primitive(
+    "minimum",
+    np.minimum,
+    NUMBERS,
+    on_indices=on_exact(algebra.minimum),
+    derivative=lambda g, _, a, b: _to_the_larger(g, b, a),
+)
 
 
 @CHOICES.entry
@@ -169,8 +187,26 @@ def minimum(a: Any, b: Any) -> Any:
     return AND(a, b) if kind_of(a, b) == "bool" else MINIMUM(a, b)
 
 
+AT_LEAST = MAXIMUM.but_for(lambda g, _, x, low: ((x >= low).where(g, 0), (x < low).where(g, 0)))
+AT_MOST = MINIMUM.but_for(lambda g, _, x, high: ((x <= high).where(g, 0), (x > high).where(g, 0)))
+
+
 @CHOICES.entry
 def clip(t: Any, min: Any = None, max: Any = None) -> Any:
     """Limits t to [min, max]. Either bound may be None."""
-    raised = t if min is None else maximum(t, min)
-    return raised if max is None else minimum(raised, max)
+    for bound, limit, on_masks in ((min, AT_LEAST, OR), (max, AT_MOST, AND)):
+        if bound is not None:
+            t = on_masks(t, bound) if kind_of(t, bound) == "bool" else limit(t, bound)
+    return t
+
+
+DETACH = Op("detach", "elementwise", lambda _, __, array: array)
+
+
+@CHOICES.entry
+def detach(t: Any) -> Any:
+    """The same values, through which no gradient flows."""
+    value = as_tensor(t, "what is detached") if is_tensor(t) else as_scalar(t, "what is detached")
+    if current().differentiating and value.dtype.kind == "float":
+        return public(compute(DETACH, [value], value.dtype))
+    return value if is_tensor(t) else t

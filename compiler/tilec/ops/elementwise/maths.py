@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tilec.ops.elementwise.arithmetic import abs, mul, round, sub
-from tilec.ops.elementwise.choices import le, where
+from tilec.ops.elementwise.choices import detach, le, where
 from tilec.ops.elementwise.operands import FLOATS, unify
 from tilec.ops.elementwise.primitive import primitive
 from tilec.ops.primitives import Array
@@ -27,14 +27,14 @@ class _Unary(Protocol):
     def __call__(self, t: Any) -> Any: ...
 
 
-def _in_vocabulary(cost: int) -> Callable[[_Unary], _Unary]:
+def _in_vocabulary(cost: int, derivative: Callable[..., Any]) -> Callable[[_Unary], _Unary]:
     """Enters a function that the SIMD vocabulary has. The body is its meaning, in NumPy and in double precision."""
 
     def enter(meaning: Any) -> _Unary:
         def rounded(x: Array) -> Array:
             return np.asarray(meaning(x.astype(np.float64))).astype(x.dtype)
 
-        op = primitive(meaning.__name__, rounded, FLOATS, cost=cost)
+        op = primitive(meaning.__name__, rounded, FLOATS, cost=cost, derivative=derivative)
         APPROXIMATIONS[meaning.__name__] = meaning
         return FLOATS_ONLY.entry(wraps(meaning)(lambda t: op(t)))
 
@@ -59,7 +59,12 @@ def _from_libm(name: str, dtype: np.dtype[Any], arity: int) -> Any:
     return np.vectorize(function, otypes=[dtype])
 
 
-FMA = primitive("fma", lambda a, b, c: _from_libm("fma", a.dtype, 3)(a, b, c), FLOATS)
+FMA = primitive(
+    "fma",
+    lambda a, b, c: _from_libm("fma", a.dtype, 3)(a, b, c),
+    FLOATS,
+    derivative=lambda g, _, a, b, c: (g * b, g * a, g),
+)
 
 
 @FLOATS_ONLY.entry
@@ -68,7 +73,7 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return FMA(a, b, c)
 
 
-RECIPROCAL = primitive("reciprocal", np.reciprocal, FLOATS, cost=8)
+RECIPROCAL = primitive("reciprocal", np.reciprocal, FLOATS, cost=8, derivative=lambda g, y, x: -g * (y * y))
 
 
 @FLOATS_ONLY.entry
@@ -77,7 +82,7 @@ def reciprocal(t: Any) -> Any:
     return RECIPROCAL(t)
 
 
-SQRT = primitive("sqrt", np.sqrt, FLOATS, cost=8)
+SQRT = primitive("sqrt", np.sqrt, FLOATS, cost=8, derivative=lambda g, y, x: g / (y * 2))
 
 
 @FLOATS_ONLY.entry
@@ -86,37 +91,37 @@ def sqrt(t: Any) -> Any:
     return SQRT(t)
 
 
-@_in_vocabulary(cost=16)
+@_in_vocabulary(cost=16, derivative=lambda g, y, x: g * (y * y * y * -0.5))
 def rsqrt(t: Any) -> Any:
     """1 / sqrt(t)."""
     return 1 / np.sqrt(t)
 
 
-@_in_vocabulary(cost=14)
+@_in_vocabulary(cost=14, derivative=lambda g, y, x: g * y)
 def exp(t: Any) -> Any:
     """e to the power t."""
     return np.exp(t)
 
 
-@_in_vocabulary(cost=12)
+@_in_vocabulary(cost=12, derivative=lambda g, y, x: g * y * math.log(2))
 def exp2(t: Any) -> Any:
     """2 to the power t."""
     return np.exp2(t)
 
 
-@_in_vocabulary(cost=20)
+@_in_vocabulary(cost=20, derivative=lambda g, y, x: g * (y + 1))
 def expm1(t: Any) -> Any:
     """exp(t) - 1, accurate near 0."""
     return np.expm1(t)
 
 
-@_in_vocabulary(cost=20)
+@_in_vocabulary(cost=20, derivative=lambda g, y, x: g / x)
 def log(t: Any) -> Any:
     """The natural logarithm."""
     return np.log(t)
 
 
-@_in_vocabulary(cost=20)
+@_in_vocabulary(cost=20, derivative=lambda g, y, x: g / (x * math.log(2)))
 def log2(t: Any) -> Any:
     """The base-2 logarithm."""
     return np.log2(t)
@@ -129,52 +134,65 @@ def log10(t: Any) -> Any:
     whole = round(near)
     # At a power of ten the product is at most one ulp off, so what is that close to a whole number becomes it.
     one_ulp = mul(abs(whole), float(np.finfo(t.dtype.held.numpy).eps))
-    return where(le(abs(sub(near, whole)), one_ulp), whole, near)
+    error = sub(near, whole)
+    return where(le(abs(error), one_ulp), sub(near, detach(error)), near)
 
 
-@_in_vocabulary(cost=24)
+@_in_vocabulary(cost=24, derivative=lambda g, y, x: g / (x + 1))
 def log1p(t: Any) -> Any:
     """log(1 + t), accurate near 0."""
     return np.log1p(t)
 
 
-@_in_vocabulary(cost=30)
+@_in_vocabulary(cost=30, derivative=lambda g, y, x: g * x.cos())
 def sin(t: Any) -> Any:
     """The sine, in radians."""
     return np.sin(t)
 
 
-@_in_vocabulary(cost=30)
+@_in_vocabulary(cost=30, derivative=lambda g, y, x: -g * x.sin())
 def cos(t: Any) -> Any:
     """The cosine, in radians."""
     return np.cos(t)
 
 
-@_in_vocabulary(cost=36)
+@_in_vocabulary(cost=36, derivative=lambda g, y, x: g * (y * y + 1))
 def tan(t: Any) -> Any:
     """The tangent, in radians."""
     return np.tan(t)
 
 
-@_in_vocabulary(cost=28)
+@_in_vocabulary(cost=28, derivative=lambda g, y, x: g * ((1 - x) * (1 + x)).rsqrt())
 def asin(t: Any) -> Any:
     """The inverse sine; NaN outside [-1, 1]."""
     return np.arcsin(t)
 
 
-@_in_vocabulary(cost=28)
+@_in_vocabulary(cost=28, derivative=lambda g, y, x: -g * ((1 - x) * (1 + x)).rsqrt())
 def acos(t: Any) -> Any:
     """The inverse cosine; NaN outside [-1, 1]."""
     return np.arccos(t)
 
 
-@_in_vocabulary(cost=26)
+@_in_vocabulary(cost=26, derivative=lambda g, y, x: g / (x * x + 1))
 def atan(t: Any) -> Any:
     """The inverse tangent."""
     return np.arctan(t)
 
 
-ATAN2 = primitive("atan2", lambda y, x: np.arctan2(y, x, dtype=np.float64).astype(y.dtype), FLOATS, cost=36)
+def _angle_derivative(g: Any, _: Any, y: Any, x: Any) -> Any:
+    square = x * x + y * y
+    scaled = square.eq(0).where(0, g / square)
+    return scaled * x, -scaled * y
+
+
+ATAN2 = primitive(
+    "atan2",
+    lambda y, x: np.arctan2(y, x, dtype=np.float64).astype(y.dtype),
+    FLOATS,
+    cost=36,
+    derivative=_angle_derivative,
+)
 
 
 @FLOATS_ONLY.entry
@@ -183,43 +201,60 @@ def atan2(y: Any, x: Any) -> Any:
     return ATAN2(y, x)
 
 
-@_in_vocabulary(cost=32)
+@_in_vocabulary(cost=32, derivative=lambda g, y, x: g * x.cosh())
 def sinh(t: Any) -> Any:
     """The hyperbolic sine."""
     return np.sinh(t)
 
 
-@_in_vocabulary(cost=26)
+@_in_vocabulary(cost=26, derivative=lambda g, y, x: g * x.sinh())
 def cosh(t: Any) -> Any:
     """The hyperbolic cosine."""
     return np.cosh(t)
 
 
-@_in_vocabulary(cost=24)
+@_in_vocabulary(cost=24, derivative=lambda g, y, x: g * (1 - y * y))
 def tanh(t: Any) -> Any:
     """The hyperbolic tangent."""
     return np.tanh(t)
 
 
-@_in_vocabulary(cost=24)
+def _bell(x: Any) -> Any:
+    return (-x * x).exp() * (2 / math.sqrt(math.pi))
+
+
+@_in_vocabulary(cost=24, derivative=lambda g, y, x: g * _bell(x))
 def erf(t: Any) -> Any:
     """The error function."""
     return np.vectorize(math.erf, otypes=[np.float64])(t)
 
 
-@_in_vocabulary(cost=50)
+@_in_vocabulary(cost=50, derivative=lambda g, y, x: -g * _bell(x))
 def erfc(t: Any) -> Any:
     """1 - erf(t), accurate where that is tiny."""
     return np.vectorize(math.erfc, otypes=[np.float64])(t)
 
 
-@_in_vocabulary(cost=200)
+def _digamma(x: Any) -> Any:
+    """Reflected to the positive side, moved up by ten, and there summed as its series in 1 / x**2."""
+    is_reflected = x <= 0
+    near = is_reflected.where(1 - x, x)
+    far = near + 10
+    square, series = (far * far).reciprocal(), 0
+    for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
+        series = (series + coefficient) * square
+    result = far.log() - 0.5 / far - series - sum((near + k).reciprocal() for k in range(10))
+    turns = is_reflected.where(x - x.round(), 0.25)  # any number that has a finite cotangent
+    return is_reflected.where(result - math.pi / (turns * math.pi).tan(), result)
+
+
+@_in_vocabulary(cost=200, derivative=lambda g, y, x: g * _digamma(x))
 def lgamma(t: Any) -> Any:
     """The logarithm of the gamma function's magnitude."""
     return _from_libm("lgamma", np.dtype(np.float64), 1)(t)
 
 
-@_in_vocabulary(cost=22)
+@_in_vocabulary(cost=22, derivative=lambda g, y, x: g * (y * (1 - y)))
 def sigmoid(t: Any) -> Any:
     """1 / (1 + exp(-t))."""
     small = np.exp(-np.abs(t))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilec.ir.dtypes import BOOL, DType
@@ -32,6 +32,13 @@ class Elementwise:
         """On operands that are already unified."""
         return compute(self.op, operands, BOOL if self.gives_bool else dtype)
 
+    def but_for(self, derivative: Callable[..., Any]) -> Elementwise:
+        """The same function, with another choice of gradient at its kink."""
+        return replace(self, op=replace(self.op, derivative=derivative))
+
+
+PRIMITIVES: dict[str, Elementwise] = {}
+
 
 def primitive(
     name: str,
@@ -41,10 +48,11 @@ def primitive(
     cost: int = 1,
     gives_bool: bool = False,
     on_indices: Callable[..., Index] | None = None,
+    derivative: Callable[..., Any] | None = None,
 ) -> Elementwise:
     """`meaning` is on NumPy arrays, and `takes` holds kinds of dtype. With `on_indices`, integers stay indices."""
-    op = Op(name, "elementwise", lambda _, __, *arrays: meaning(*arrays), cost)
-    return Elementwise(op, takes, gives_bool, on_indices)
+    op = Op(name, "elementwise", lambda _, __, *arrays: meaning(*arrays), cost, derivative=derivative)
+    return PRIMITIVES.setdefault(name, Elementwise(op, takes, gives_bool, on_indices))
 
 
 def on_exact(operation: Callable[[Index, Index], Index]) -> Callable[[Index, Index], Index]:

@@ -1,0 +1,66 @@
+"""Finds the values and buffers that need a gradient: they depend on an input, and an output depends on them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from tilec.diagnostics import CompileError
+from tilec.ir import tile
+from tilec.ir.index import Symbol
+from tilec.ir.memory import Buffer
+from tilec.ir.tile import INDEX, Block, Statement, Value
+from tilec.ops.elementwise.bits import TO_BITS, TO_HALF_BITS
+from tilec.ops.primitives import CAST
+
+Thing = Value | Buffer | Symbol
+
+
+def active_in(body: Block, inputs: Iterable[Buffer], outputs: Iterable[Buffer]) -> set[Thing]:
+    """Raises an error if a gradient would have to pass through the bits of a float."""
+    users: dict[Thing, list[Thing]] = defaultdict(list)
+    sources: dict[Thing, list[Thing]] = defaultdict(list)
+    for statement in tile.walk(body):
+        for source, user in _flows(statement):
+            users[source].append(user)
+            sources[user].append(source)
+    active = _reached(inputs, users) & _reached(outputs, sources)
+    for statement in tile.walk(body):
+        if isinstance(statement, Value) and statement in active and statement.op in (TO_BITS, TO_HALF_BITS):
+            hint = "if the result is meant as a constant, write bitcast(detach(t), ...); or give the kernel a backward"
+            raise CompileError("`bitcast` has no derivative, but a result depends on it", hint, span=statement.span)
+    return active
+
+
+def _flows(statement: Statement) -> Iterator[tuple[Thing, Thing]]:
+    match statement:
+        case Value() if window := tile.window_read(statement):
+            yield window.buffer, statement
+        case Value() if statement.op is INDEX:
+            yield from ((symbol, statement) for symbol in statement.attributes["index"].symbols)
+        case Value() if _passes_changes_on(statement):
+            operands = statement.operands[:1] if statement.op.kind == "gather" else statement.operands
+            yield from ((operand, statement) for operand in operands)
+        case tile.Let(symbol, value):
+            yield value, symbol
+        case tile.Write() | tile.Scatter() | tile.Collective() if buffer := tile.buffer_written(statement):
+            yield statement.value, buffer
+
+
+def _passes_changes_on(value: Value) -> bool:
+    """Tests, positions and roundings are constant nearly everywhere. The bits of a float are not."""
+    if value.dtype.kind == "bool" or value.op.kind in ("leaf", "position", "sort"):
+        return False
+    if value.op.kind != "elementwise" or value.op.derivative or value.op in (TO_BITS, TO_HALF_BITS):
+        return True
+    return value.operands[0].dtype.kind == "int" or (value.op is CAST and value.dtype.kind == "float")
+
+
+def _reached(starts: Iterable[Thing], edges: Mapping[Thing, list[Thing]]) -> set[Thing]:
+    pending = list(starts)
+    reached = set(pending)
+    while pending:
+        fresh = [thing for thing in edges[pending.pop()] if thing not in reached]
+        reached.update(fresh)
+        pending += fresh
+    return reached

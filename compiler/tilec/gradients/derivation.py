@@ -1,0 +1,226 @@
+"""Stages the gradient of a kernel: its arguments and results, around the reverse sweep."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tilec.diagnostics import CompileError
+from tilec.frontend.functions import bind
+from tilec.frontend.objects import Function
+from tilec.frontend.staging import Invocation
+from tilec.gradients.adjoints import Adjoint
+from tilec.gradients.emitting import copy_of, filled, is_whole, memory, widened
+from tilec.gradients.replay import Replay
+from tilec.gradients.sweep import Seed, reverse
+from tilec.ir import tile
+from tilec.ir.builder import current
+from tilec.ir.index import ONE, Index
+from tilec.ir.memory import Buffer, Window
+from tilec.ir.tile import Block, Statement, Value
+from tilec.ops.checks import check_at_most, literal
+from tilec.ops.operands import (
+    Cell,
+    as_scalar,
+    as_tensor,
+    describe,
+    is_tensor,
+    public,
+    scalar_kind,
+    valid_of,
+)
+from tilec.ops.primitives import arrange, converted, point
+from tilec.ops.tiles import write
+from tilec.transforms.simplify import simplified
+
+SEEDS = "grad_outputs"
+_INNER = "inner_"
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """`wrt` names parameters, or tensors inside them by their paths. None stands for all float tensors."""
+
+    wrt: tuple[str, ...] | str | None
+
+    def inputs(self, by_path: dict[str, Any]) -> list[str]:
+        floats = [path for path, thing in by_path.items() if _is_float(thing)]
+        if self.wrt is None:
+            if not (paths := [path for path in floats if is_tensor(by_path[path])]):
+                raise CompileError("the kernel has no float tensor to take a gradient for")
+            return paths
+        paths = []
+        for name in [self.wrt] if isinstance(self.wrt, str) else self.wrt:
+            if not (found := [path for path in floats if path == name or path.startswith((f"{name}[", f"{name}."))]):
+                what = describe(by_path[name]) if name in by_path else "a constant, or absent"
+                raise CompileError(f"`{name}` has no gradient, as it is {what}", "wrt names float tensors and Scalars")
+            paths += found
+        return paths
+
+
+def in_gradient(name: str) -> str:
+    """What a kernel's parameter, or a path into one, is called in its gradient, which has seeds of its own."""
+    return _INNER + name if re.match(rf"({_INNER})*{SEEDS}\b", name) else name
+
+
+def _in_forward(things: dict[str, Any]) -> dict[str, Any]:
+    own = (name for name in things if not re.match(rf"{SEEDS}\b", name))
+    return {name if in_gradient(name) == name else name.removeprefix(_INNER): things[name] for name in own}
+
+
+def differentiated(derivations: Sequence[Derivation], call: Invocation) -> Any:
+    """Emits the last derivation of the one before it, and so on down to the kernel. Returns the gradients."""
+    if not derivations:
+        return call.run(call.function, call.arguments)
+    *inner, derivation = derivations
+    forward = replace(call, arguments=_in_forward(call.arguments), by_path=_in_forward(call.by_path))
+    paths, given = derivation.inputs(forward.by_path), call.arguments[SEEDS]
+    if call.function.backward and not inner:
+        gradients = _supplied(call.function.backward, forward, paths, given)
+    else:
+        inputs = [_buffer_of(path, forward.by_path[path]) for path in paths]
+        adjoints = _derived(lambda: differentiated(inner, forward), inputs, given, is_first=not inner)
+        gradients = [_delivered(adjoint, forward.by_path[path]) for path, adjoint in zip(paths, adjoints, strict=True)]
+    return gradients[0] if paths == [derivation.wrt] else tuple(gradients)
+
+
+def _is_float(thing: Any) -> bool:
+    return (thing.dtype.kind if is_tensor(thing) else scalar_kind(thing)) == "float"
+
+
+def _buffer_of(path: str, thing: Any) -> Buffer:
+    if isinstance(thing, Value):
+        return next(buffer for buffer in current().parameters if buffer.name == path)
+    buffer: Buffer = thing.buffer if isinstance(thing, Cell) else thing
+    return buffer
+
+
+def _supplied(backward: Function, call: Invocation, paths: list[str], given: Any) -> list[Any]:
+    """An author's backward returns a gradient for each float tensor."""
+    returned = call.run(backward, bind(backward, [], call.arguments | {SEEDS: 1.0 if given is None else given}))
+    gradients, wanted = (
+        list(returned) if isinstance(returned, tuple | list) else [returned],
+        Derivation(None).inputs(call.by_path),
+    )
+    if len(gradients) != len(wanted):
+        raise CompileError(
+            f"{backward.name}() must return a gradient for each of {', '.join(wanted)}, but returns {len(gradients)}"
+        )
+    by_path = dict(zip(wanted, gradients, strict=True))
+    for path in paths:
+        primal, gradient = call.by_path[path], by_path.get(path)
+        reason = f"{backward.name}() gives {describe(gradient)} as the gradient of `{path}`, {describe(primal)}"
+        if (
+            gradient is None
+            or not is_tensor(gradient)
+            or (gradient.dtype, gradient.rank) != (primal.dtype, primal.rank)
+        ):
+            raise CompileError(reason)
+        for size, wanted_size in zip(valid_of(gradient), primal.shape, strict=True):
+            _require_equal(size, wanted_size, reason)
+    return [by_path[path] for path in paths]
+
+
+def _require_equal(extent: Index, size: Index, reason: str) -> None:
+    if extent.at_launch:
+        current().require(size, "==", extent, reason)
+    else:
+        for low, high in ((extent, size), (size, extent)):
+            check_at_most(low, high, literal(reason) + "; an axis has {} and {} elements", size, extent)
+
+
+def _derived(forward: Callable[[], Any], inputs: list[Buffer], given: Any, *, is_first: bool) -> list[Adjoint]:
+    """What `forward` emits gives way to the gradients. Its float results are outputs, and so is what it writes."""
+    builder, span = current(), current().span
+    builder.differentiating += 1
+    returned = forward()
+    builder.differentiating -= 1
+    changed = tile.buffers_written(tuple(builder.block))
+    written = [buffer for buffer in builder.parameters if buffer in changed]
+    results = list(filter(_is_float, returned if isinstance(returned, tuple | list) else [returned]))
+    seeds = _seeds(results, list(filter(_is_float, written)), given)
+
+    body, builder.block, builder.emitted, builder.span = tuple(builder.block), [], 0, span
+    replay = Replay(buffers={buffer: copy_of(buffer) for buffer in written})
+    replay.run(_with_tensors_zeroed(body) if is_first else body)
+    outputs = {replay.buffer(buffer): seed for buffer, seed in seeds.items()}
+    for buffer in outputs:
+        buffer.role = "result"
+    body, builder.block, builder.emitted = simplified(tuple(builder.block), for_gradient=True), [], 0
+    adjoints = reverse(body, inputs, outputs)
+    builder.span, builder.tiles = span, tile.Tiles()
+    return adjoints
+
+
+def _seeds(results: list[Any], written: list[Buffer], given: Any) -> dict[Buffer, Seed]:
+    if given is None and len(results) == 1 and not getattr(results[0], "rank", 0):
+        given = 1.0
+    gradients = list(given) if isinstance(given, tuple | list) else [] if given is None else [given]
+    if not results + written:
+        raise CompileError("the kernel has no gradient, as it neither returns nor writes a float")
+    if not gradients or len(gradients) not in (len(results), len(results + written)):
+        listed = [*map(describe, results), *(f"`{buffer.name}`, which it writes" for buffer in written)]
+        raise CompileError(
+            f"{SEEDS} must hold a gradient for each of the kernel's float results, but holds {len(gradients)}",
+            f"those are {'; '.join(listed)}",
+        )
+    seeds: dict[Buffer, Seed] = {}
+    for place, (output, gradient) in enumerate(zip(results + written, gradients, strict=False)):
+        if gradient is not None:
+            is_in_place = isinstance(output, Buffer) and (place >= len(results) or output.role == "local")
+            buffer = output if is_in_place and output not in seeds else _stored(output)
+            seeds[buffer] = _seed(output, gradient)
+    return seeds
+
+
+def _stored(output: Any) -> Buffer:
+    value = as_tensor(output, "the result") if is_tensor(output) else as_scalar(output, "the result")
+    write(Window.at(buffer := memory("result", value.dtype.held, value.shape)), value)
+    return buffer
+
+
+def _seed(output: Any, gradient: Any) -> Seed:
+    reason = f"{SEEDS} has {describe(gradient)} for a result that is {describe(output)}"
+    rank, is_number = getattr(output, "rank", 0), type(gradient) in (int, float)
+    if isinstance(output, Buffer) and output.shape == (ONE,) and isinstance(gradient, Cell):  # written, and of rank 0
+        gradient = gradient.buffer
+    if not (is_number or _is_float(gradient)) or getattr(gradient, "rank", 0) != rank:
+        raise CompileError(reason)
+    if not rank:
+        return lambda: as_scalar(float(gradient) if is_number else gradient, SEEDS)
+    for extent, size in zip(valid_of(output), gradient.shape, strict=True):
+        _require_equal(extent, size, reason)
+    return _buffer_of(SEEDS, gradient)
+
+
+def _with_tensors_zeroed(body: Block) -> Block:
+    """Forwards it is harmless to compute with an unwritten element. Backwards, 0 times its NaN would spread."""
+    first_uses: dict[Buffer, Statement] = {}
+    for statement in tile.walk(body):
+        window = tile.window_read(statement)
+        if buffer := window.buffer if window else tile.buffer_written(statement):
+            first_uses.setdefault(buffer, statement)
+
+    def zeroed(block: Block) -> Block:
+        outer, current().block = current().block, []
+        for statement in block:
+            current().emit(tile.with_blocks(statement, [zeroed(inner) for inner in tile.blocks_of(statement)]))
+            if isinstance(statement, tile.Alloc) and (buffer := statement.buffer).role == "local":
+                first = first_uses.get(buffer)
+                is_filled = isinstance(first, tile.Write) and first in block and is_whole(first.window, first.extents)
+                if _is_float(buffer) and not is_filled:
+                    write(Window.at(buffer), filled(0, buffer.dtype, buffer.shape))
+        statements, current().block = current().block, outer
+        return tuple(statements)
+
+    return zeroed(body)
+
+
+def _delivered(adjoint: Adjoint, primal: Any) -> Any:
+    if isinstance(primal, Buffer) and adjoint.is_in_memory and not primal.dtype.rounds:
+        return adjoint.memory()
+    shape = (ONE,) if isinstance(primal, Cell) else primal.shape
+    total = converted(widened(adjoint.total() or filled(0, primal.dtype, shape), shape), primal.dtype)
+    return point(arrange(total, [None], ())) if isinstance(primal, Cell) else public(total)

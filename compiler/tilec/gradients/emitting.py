@@ -1,0 +1,91 @@
+"""The statements that derived code is made of. They check nothing, as the forward code has done that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tilec.ir import tile
+from tilec.ir.builder import current
+from tilec.ir.dtypes import DType
+from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, at_most, counter, index, minimum
+from tilec.ir.memory import Buffer, Window
+from tilec.ir.tile import Statement, Value
+from tilec.ops.primitives import ARRANGE, arrange, broadcast, constant, crop, read_whole
+from tilec.ops.tiles import allocate, overlay, write
+
+
+@contextmanager
+def looping(
+    variable: Symbol, start: Index, stop: Index, step: Index = ONE, *, promised: bool = False
+) -> Iterator[Index]:
+    builder, span = current(), current().span
+    body: list[Statement] = []
+    with builder.inside(body):
+        yield index(variable)
+    builder.emit(tile.Loop(variable, start, stop, step, tuple(body), span, promised))
+
+
+@contextmanager
+def counting(name: str, stop: Index, start: Index = ZERO) -> Iterator[Index]:
+    with looping(counter(name, stop, start), start, stop) as position:
+        yield position
+
+
+@contextmanager
+def only_if(condition: Value) -> Iterator[None]:
+    body: list[Statement] = []
+    with current().inside(body):
+        yield
+    current().emit(tile.If(condition, tuple(body), (), current().span))
+
+
+def let(symbol: Symbol, value: Value) -> Index:
+    current().emit(tile.Let(symbol, value, current().span))
+    return index(symbol)
+
+
+def memory(name: str, dtype: DType, shape: Shape) -> Buffer:
+    return allocate(name, dtype, shape, "local" if shape else "variable")
+
+
+def copy_of(buffer: Buffer) -> Buffer:
+    copy = memory(f"{buffer.name}_saved", buffer.dtype, buffer.shape)
+    write(Window.at(copy), read_whole(buffer))
+    return copy
+
+
+def accumulate(window: Window, value: Value) -> None:
+    builder = current()
+    builder.emit(tile.Write(window, value, value.valid, builder.span, builder.tiles, "add"))
+
+
+def filled(number: float, dtype: DType, shape: Shape, valid: Shape | None = None) -> Value:
+    return crop(broadcast(constant(number, dtype.held), shape), shape, shape if valid is None else valid)
+
+
+def within(value: Value, valid: Shape) -> Value:
+    """Without what lies outside that box."""
+    extents = (
+        limit if extent == size else extent if at_most(extent, limit) else minimum(extent, limit)
+        for size, extent, limit in zip(value.shape, value.valid, valid, strict=True)
+    )
+    return crop(value, value.shape, tuple(extents))
+
+
+def widened(value: Value, valid: Shape) -> Value:
+    """With zeros in the rest of a box that holds its own."""
+    return value if value.valid == valid else overlay(value, filled(0, value.dtype, value.shape, valid))
+
+
+def rearranged(value: Value, axes: Sequence[int | None], shape: Shape) -> Value:
+    """`arrange`, joined with one before it that repeats nothing. Gradients undo many of those."""
+    if value.op is ARRANGE and None not in (inner := value.attributes["axes"]):
+        added = {box[k] for box in (value.shape, value.valid) for k in range(value.rank) if k not in inner}
+        if added <= {ONE}:
+            return arrange(value.operands[0], [axes[k] for k in inner], shape)
+    return arrange(value, axes, shape)
+
+
+def is_whole(window: Window, extents: Shape) -> bool:
+    return window == Window.at(window.buffer) and extents == window.buffer.shape

@@ -1,0 +1,104 @@
+"""Which writes of the forward code may replace others, and which loops may be reversed in any order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container
+from dataclasses import dataclass
+from functools import cache
+
+from tilec.analysis.dependence import Access, Iterations
+from tilec.ir import tile
+from tilec.ir.index import ZERO, at_most
+from tilec.ir.memory import Buffer, Window
+from tilec.ir.tile import Block, Statement
+
+Loop = tile.Loop | tile.Forever
+
+
+@dataclass(frozen=True)
+class _Touch:
+    """`loops` are those around it that its buffer outlives."""
+
+    statement: Statement
+    access: Access
+    loops: tuple[Loop, ...]
+
+
+class Overlaps:
+    def __init__(self, body: Block, active: Container[object]) -> None:
+        self._active = active
+        self._touches: dict[Buffer, list[_Touch]] = defaultdict(list)
+        self._depths: dict[Buffer, int] = defaultdict(int)
+        self._iterations = cache(_iterations)
+        self._note(body, ())
+
+    def _note(self, block: Block, loops: tuple[Loop, ...]) -> None:
+        for statement in block:
+            if isinstance(statement, tile.Alloc):
+                self._depths[statement.buffer] = len(loops)
+            elif (access := _access(statement)) and access.buffer in self._active:
+                self._touches[access.buffer].append(_Touch(statement, access, loops[self._depths[access.buffer] :]))
+            for inner in tile.blocks_of(statement):
+                self._note(inner, (*loops, statement) if isinstance(statement, Loop) else loops)
+
+    def may_replace(self, write: tile.Write | tile.Scatter | tile.Collective, buffer: Buffer) -> bool:
+        """Whether it may overwrite something that has a gradient. That then gets none of what follows the write."""
+        touches = self._touches[buffer]
+        place, own = next((place, touch) for place, touch in enumerate(touches) if touch.statement is write)
+        return own.access.mode == "write" and any(
+            (position < place and not _are_apart(own.access, other.access))
+            or any(self._may_meet(loop, own.access, other.access) for loop in own.loops if loop in other.loops)
+            for position, other in enumerate(touches)
+            if other.access.mode != "read" and tile.operands_of(other.statement)[-1] in self._active
+        )
+
+    def is_passed_straight_on(self, buffer: Buffer) -> bool:
+        """Whether the gradient of its final contents is that of each of its writes."""
+        return not any(
+            touch.statement in self._active
+            or (isinstance(write := touch.statement, tile.Write | tile.Scatter) and self.may_replace(write, buffer))
+            for touch in self._touches[buffer]
+        )
+
+    def has_no_order(self, loop: Loop) -> bool:
+        for touches in self._touches.values():
+            accesses = {touch.access for touch in touches if loop in touch.loops}
+            writes = [access for access in accesses if access.mode != "read"]
+            only_sums = all(access.mode == "add" for access in accesses)
+            if not only_sums and any(self._may_meet(loop, write, other) for write in writes for other in accesses):
+                return False
+        return True
+
+    def _may_meet(self, loop: Loop, write: Access, other: Access) -> bool:
+        if isinstance(loop, tile.Forever):
+            return True
+        iterations = self._iterations(loop)
+        is_promised = loop.promised and write.buffer.role != "variable" and "add" not in (write.mode, other.mode)
+        return not ((is_promised and iterations.varies(write)) or iterations.never_meet([write], [other]))
+
+
+def _iterations(loop: tile.Loop) -> Iterations:
+    lets = {statement.symbol for statement in tile.walk(loop.body) if isinstance(statement, tile.Let)}
+    counters = {statement.variable for statement in tile.walk(loop.body) if isinstance(statement, tile.Loop)}
+    return Iterations(loop.variable, loop.step, lets | counters, lets)
+
+
+def _access(statement: Statement) -> Access | None:
+    match statement:
+        case tile.Value() if window := tile.window_read(statement):
+            extents, mode = statement.valid, "read"
+        case tile.Write():
+            window, extents, mode = statement.window, statement.extents, statement.combine or "write"
+        case tile.Scatter():
+            window, extents, mode = Window.at(statement.buffer), statement.buffer.shape, statement.combine or "write"
+        case tile.Collective():
+            window, extents, mode = Window.at(statement.result), statement.result.shape, "write"
+        case _:
+            return None
+    first, last = window.position([ZERO] * len(extents)), window.position([extent - 1 for extent in extents])
+    return Access(window.buffer, first, last, mode)
+
+
+def _are_apart(a: Access, b: Access) -> bool:
+    return any(at_most(end + 1, start) for x, y in ((a, b), (b, a)) for end, start in zip(x.last, y.first, strict=True))

@@ -1,0 +1,122 @@
+"""Emits statements of the forward code again, with other symbols, and on other memory."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tilec.ir import tile
+from tilec.ir.builder import current
+from tilec.ir.index import ZERO, Index, Shape, Symbol, index
+from tilec.ir.loop_walks import renamed
+from tilec.ir.memory import Buffer, Window
+from tilec.ir.tile import Block, Statement, Value
+
+
+@dataclass(frozen=True)
+class Tape:
+    """Memory with a leading axis for each of some loops. `turns` counts their iterations, in the forward symbols."""
+
+    buffer: Buffer
+    turns: Shape
+
+
+@dataclass
+class Replay:
+    """What stands for each thing of the forward code. Writes to a buffer that None stands for are left out."""
+
+    values: ChainMap[Value, Value] = field(default_factory=ChainMap)
+    symbols: dict[Symbol, Index] = field(default_factory=dict)
+    buffers: dict[Buffer, Buffer | None] = field(default_factory=dict)
+    played: dict[Value, Tape] = field(default_factory=dict)
+    """The reads that come from a tape."""
+    recorded: dict[Value, Tape] = field(default_factory=dict)
+
+    def child(self) -> Replay:
+        return Replay(self.values.new_child(), {**self.symbols}, {**self.buffers}, {**self.played}, {**self.recorded})
+
+    def index(self, old: Index) -> Index:
+        return old.substitute(self.symbols)
+
+    def shape(self, old: Shape) -> Shape:
+        return tuple(map(self.index, old))
+
+    def buffer(self, old: Buffer) -> Buffer:
+        new = self.buffers.get(old, old)
+        assert new is not None
+        return new
+
+    def window(self, old: Window, buffer: Buffer) -> Window:
+        return replace(old, buffer=buffer, offsets=self.shape(old.offsets))
+
+    def place_on(self, tape: Tape) -> Window:
+        lead, rank = len(tape.turns), tape.buffer.rank
+        offsets = (*self.shape(tape.turns), *[ZERO] * (rank - lead))
+        return Window(tape.buffer, offsets, tuple(range(lead, rank)), (1,) * (rank - lead))
+
+    def define(self, old: Symbol) -> Symbol:
+        new = renamed(old, self.symbols)
+        self.symbols[old] = index(new)
+        return new
+
+    def run(self, block: Block) -> None:
+        for statement in block:
+            self.copy(statement)
+
+    def block(self, block: Block) -> Block:
+        statements: list[Statement] = []
+        with current().inside(statements):
+            self.run(block)
+        return tuple(statements)
+
+    def copy(self, old: Statement) -> None:
+        emit, values, written = current().emit, self.values, tile.buffer_written(old)
+        if isinstance(old, tile.Print) or (written and self.buffers.get(written, written) is None):
+            return
+        match old:
+            case Value():
+                self._value(old)
+            case tile.Alloc(buffer):
+                self.buffers[buffer] = new = replace(buffer, role="local" if buffer.role == "result" else buffer.role)
+                emit(tile.Alloc(new, old.span))
+            case tile.Write(window, value, extents):
+                window = self.window(window, self.buffer(window.buffer))
+                emit(replace(old, window=window, value=values[value], extents=self.shape(extents), losses=()))
+            case tile.Scatter(buffer, axis, positions, value, extents, span, combine):
+                new, extents = self.buffer(buffer), self.shape(extents)
+                emit(tile.Scatter(new, axis, values[positions], values[value], extents, span, combine))
+            case tile.Let(symbol, value, span):
+                emit(tile.Let(self.define(symbol), values[value], span))
+            case tile.Check(condition, message, span):
+                fields = tuple(values[value] for value in message.values)
+                emit(tile.Check(values[condition], replace(message, values=fields), span))
+            case tile.Collective(_, _, value, result):
+                emit(replace(old, value=values[value], result=self.buffer(result)))
+            case tile.Loop(variable, start, stop, step, body, span, promised):
+                bounds = self.index(start), self.index(stop), self.index(step)
+                emit(tile.Loop(self.define(variable), *bounds, self.block(body), span, promised))
+            case tile.If(condition, then, otherwise, span):
+                emit(tile.If(values[condition], self.block(then), self.block(otherwise), span))
+            case tile.Forever(body, span):
+                emit(tile.Forever(self.block(body), span))
+            case tile.Jump():
+                emit(replace(old))
+
+    def _value(self, old: Value) -> None:
+        operands = tuple(self.values[operand] for operand in old.operands)
+        if tape := self.played.get(old):
+            attributes = {"window": self.place_on(tape)}
+        else:
+            attributes = {name: self._attribute(attribute) for name, attribute in old.attributes.items()}
+        self.values[old] = new = replace(old, operands=operands, attributes=attributes, valid=self.shape(old.valid))
+        current().emit(new)
+        if tape := self.recorded.get(old):
+            current().emit(tile.Write(self.place_on(tape), new, new.valid, new.span, new.tiles))
+
+    def _attribute(self, old: Any) -> Any:
+        if isinstance(old, Window):
+            return self.window(old, self.buffer(old.buffer))
+        if isinstance(old, tuple):
+            return tuple(map(self._attribute, old))
+        return self.index(old) if isinstance(old, Index) else old

@@ -1,0 +1,119 @@
+"""The rules of reductions, scans, products and collectives."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from tilec.gradients.adjoints import Adjoints, Rule
+from tilec.gradients.emitting import accumulate, counting, memory, widened, within
+from tilec.gradients.moves import at
+from tilec.gradients.positions import coordinates, scatter
+from tilec.gradients.terms import Term, terms
+from tilec.ir.dtypes import INT64
+from tilec.ir.index import ONE, ZERO, Index
+from tilec.ir.memory import Window
+from tilec.ir.tile import Op, Value
+from tilec.ops import elementwise as ew
+from tilec.ops.collectives import all_gather, all_reduce, reduce_scatter
+from tilec.ops.einsum import Labelled, contracted
+from tilec.ops.matrix import MATMUL
+from tilec.ops.primitives import ARRANGE, arrange, constant, crop, read, read_whole
+from tilec.ops.reductions import REDUCE, SCAN, reduce, scan
+from tilec.ops.tiles import write
+from tilec.ops.windows import flipped, pad_axis
+
+
+def _repeated(value: Value, model: Value, axes: tuple[int, ...]) -> Value:
+    return arrange(value, [k for k in range(model.rank) if k not in axes], model.shape)
+
+
+def _reduce(value: Value, g: Value, adjoints: Adjoints) -> None:
+    (x,), axes = value.operands, value.attributes["axes"]
+    match value.attributes["combine"]:
+        case "add":
+            adjoints[x].add(_repeated(g, x, axes))
+        case "mul":
+            adjoints[x].add(_of_factors(x, axes, g))
+        case _:
+            element, extreme = terms(x, _repeated(value, x, axes))
+            ties = element.eq(extreme).where(1, 0)
+            gradient, count = terms(g, reduce(ties.value, "add", axes))
+            adjoints[x].add((ties * Term(_repeated((gradient / count).value, x, axes), ties.dtype)).value)
+
+
+def _products_before(x: Value, axis: int) -> Value:
+    shifted = pad_axis(scan(x, "mul", axis), axis, ONE, ZERO, "constant", constant(1, x.dtype.held))
+    return crop(shifted, x.shape, x.valid)
+
+
+def _of_factors(x: Value, axes: tuple[int, ...], g: Value) -> Value:
+    """The product of all the others. It divides by nothing, so zeros need no care."""
+    *outer, axis = axes
+    if outer:
+        g = _of_factors(reduce(x, "mul", (axis,)), tuple(outer), g)
+    after = flipped(_products_before(flipped(x, axis), axis), axis)
+    gradient, earlier, later = terms(_repeated(g, x, (axis,)), _products_before(x, axis), after)
+    return (gradient * (earlier * later)).value
+
+
+def _scan(value: Value, g: Value, adjoints: Adjoints) -> None:
+    (x,), axis = value.operands, value.attributes["axis"]
+    match value.attributes["combine"]:
+        case "add":
+            adjoints[x].add(flipped(scan(flipped(g, axis), "add", axis), axis))
+        case "mul":
+            adjoints[x].add(_of_running_factors(x, axis, g))
+        case _:
+            element, extreme = terms(x, value)
+            is_record = (element.eq(extreme) | element.isnan()).value
+            records = ew.WHERE.of([is_record, coordinates(x.shape, axis), constant(0, INT64)], INT64)
+            adjoints[x].spread(partial(scatter, axis, scan(records, "maximum", axis), g, "add"))
+
+
+def _of_running_factors(x: Value, axis: int, g: Value) -> Value:
+    """The products before each element, times s[i] = g[i] + x[i + 1] * s[i + 1]."""
+    held, sums = g.dtype.held, memory("sums", g.dtype.held, g.shape)
+    write(Window.at(sums), g)
+    kept = tuple(k for k in range(g.rank) if k != axis)
+
+    def slab(place: Index) -> Window:
+        return Window(sums, tuple(place if k == axis else ZERO for k in range(g.rank)), kept, (1,) * len(kept))
+
+    with counting("back", g.valid[axis] - 1) as back:
+        place = g.valid[axis] - 1 - back
+        factor = at(within(x, g.valid), {axis: place})
+        accumulate(slab(place - 1), ew.MUL.of([factor, read(slab(place), factor.shape, factor.valid)], held))
+    return ew.MUL.of([_products_before(x, axis), read_whole(sums, valid=g.valid)], held)
+
+
+def _product(value: Value, g: Value, adjoints: Adjoints) -> None:
+    """Each gradient is made for what lies under its operand's transposes and broadcasts, so that those cost nothing."""
+    counts = value.attributes["groups"]
+    batch, rows, columns, depth = (
+        [f"{group}{k}" for k in range(count)]
+        for group, count in zip("brcd", (value.rank - counts[0] - counts[1], *counts), strict=True)
+    )
+    a, b = Labelled(value.operands[0], batch + rows + depth), Labelled(value.operands[1], batch + depth + columns)
+    gradient = Labelled(g, batch + rows + columns)
+    sizes = {label: size for each in (a, b) for label, size in zip(each.labels, each.value.shape, strict=True)}
+    for own, other in ((a, b), (b, a)):
+        if own.value in adjoints:
+            while own.value.op is ARRANGE and own.value.operands[0].rank and None not in own.value.attributes["axes"]:
+                own = Labelled(own.value.operands[0], [own.labels[k] for k in own.value.attributes["axes"]])
+            leading = next((label for label in own.labels if label not in batch), None)
+            pair = (other, gradient) if leading in depth else (gradient, other)
+            adjoints[own.value].add(contracted(*pair, own.labels, sizes).arranged(own.labels, sizes))
+
+
+def exchanged(kind: str, combine: str, value: Value, g: Value) -> Value:
+    """The gradient of this rank's operand, when the ranks' losses are summed."""
+    g = widened(g, g.shape)
+    spread: Value = {"all_reduce": all_reduce, "all_gather": reduce_scatter}.get(kind, all_gather)(g)
+    if combine == "sum":
+        return spread
+    gradient, element, extreme = terms(spread, value, all_reduce(value, combine))
+    ties = element.eq(extreme).where(1, 0)
+    return (ties * gradient / Term(all_reduce(ties.value), ties.dtype)).value
+
+
+RULES: dict[Op, Rule] = {REDUCE: _reduce, SCAN: _scan, MATMUL: _product}

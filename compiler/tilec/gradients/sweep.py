@@ -1,0 +1,168 @@
+"""The reverse sweep over the statements of the forward code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+from tilec.gradients import moves, positions, sums, tapes
+from tilec.gradients.activity import active_in
+from tilec.gradients.adjoints import Adjoint, Adjoints
+from tilec.gradients.emitting import is_whole
+from tilec.gradients.jumps import without_jumps
+from tilec.gradients.overlaps import Loop, Overlaps
+from tilec.gradients.replay import Replay
+from tilec.gradients.terms import Term, terms
+from tilec.ir import tile
+from tilec.ir.builder import current
+from tilec.ir.memory import Buffer, Window
+from tilec.ir.tile import Block, Statement, Value
+from tilec.ops.primitives import CAST, converted, crop, read_whole
+from tilec.ops.reductions import reduce
+
+RULES = moves.RULES | positions.RULES | sums.RULES
+Seed = Callable[[], Value] | Buffer
+"""The gradient of an output: in memory, or as what emits it."""
+
+
+def reverse(body: Block, inputs: list[Buffer], seeds: Mapping[Buffer, Seed]) -> list[Adjoint]:
+    """Emits what computes the gradients of parameters, which the body only reads, from those of its own buffers."""
+    sweep = _Sweep(body, inputs, seeds)
+    sweep.block(body, Replay())
+    return [sweep.adjoints[buffer] for buffer in inputs]
+
+
+class _Sweep:
+    def __init__(self, body: Block, inputs: list[Buffer], seeds: Mapping[Buffer, Seed]) -> None:
+        self._active, self._seeds = active_in(body, inputs, seeds), seeds
+        self._read = {window.buffer for statement in tile.walk(body) if (window := tile.window_read(statement))}
+        self._overlaps = Overlaps(body, self._active)
+        self.adjoints: Adjoints = {buffer: Adjoint(buffer) for buffer in inputs}
+
+    def block(self, block: Block, replay: Replay) -> None:
+        block, builder = without_jumps(block), current()
+        last_writes = {buffer: place for place, s in enumerate(block) for buffer in tile.buffers_written((s,))}
+        steps = []
+        for place, statement in enumerate(block):
+            builder.span = statement.span
+            if tile.blocks_of(statement) and any(map(self._is_active, tile.walk((statement,)))):
+                written_later = {buffer for buffer, last in last_writes.items() if last > place}
+                steps.append((statement, self._enter(statement, replay, written_later)))
+            else:
+                replay.copy(statement)
+                self._make_adjoint(statement, replay)
+                if self._is_active(statement):
+                    steps.append((statement, partial(self._reverse, statement, replay)))
+        for statement, step in reversed(steps):
+            builder.span = statement.span
+            builder.tiles = (
+                tile.Tiles(statement.tiles.vector) if isinstance(statement, Value | tile.Write) else tile.Tiles()
+            )
+            step()
+
+    def _is_active(self, statement: Statement) -> bool:
+        return (statement if isinstance(statement, Value) else tile.buffer_written(statement)) in self._active
+
+    def _make_adjoint(self, statement: Statement, replay: Replay) -> None:
+        if isinstance(statement, Value) and statement in self._active:
+            value = replay.values[statement]
+            self.adjoints[value] = self._of_parameter(statement) or Adjoint(value)
+        elif isinstance(statement, tile.Alloc) and (buffer := statement.buffer) in self._active:
+            self.adjoints[buffer] = adjoint = Adjoint(buffer)
+            if isinstance(seed := self._seeds.get(buffer), Buffer):
+                is_constant = self._overlaps.is_passed_straight_on(buffer)
+                adjoint.lies_in(seed) if is_constant else adjoint.add(_in_type_of(buffer, read_whole(seed)))
+            elif seed:
+                adjoint.add(_in_type_of(buffer, seed()))
+
+    def _of_parameter(self, value: Value) -> Adjoint | None:
+        """A read of all of a parameter shares its gradient."""
+        window = tile.window_read(value)
+        if (
+            window
+            and window.buffer.role == "parameter"
+            and is_whole(window, value.shape)
+            and value.valid == value.shape
+        ):
+            return self.adjoints[window.buffer]
+        return None
+
+    def _enter(self, statement: Statement, replay: Replay, written_later: set[Buffer]) -> Callable[[], None]:
+        """Replays a loop or a branch, and returns what emits its reverse."""
+        is_needed = not self._read.isdisjoint(tapes.written_by(statement))
+        if isinstance(statement, Loop):
+            recording = tapes.Recording(statement, replay, written_later, is_needed=is_needed)
+            visit = partial(self.block, statement.body)
+            return partial(recording.play_back, visit, in_any_order=self._overlaps.has_no_order(statement))
+        assert isinstance(statement, tile.If)
+        past = tapes.before(statement, replay, written_later)
+        if is_needed:
+            replay.copy(statement)
+        return partial(self._branch, statement, past)
+
+    def _branch(self, branch: tile.If, past: Replay) -> None:
+        sides: tuple[list[Statement], ...] = ([], [])
+        for side, block in zip(sides, tile.blocks_of(branch), strict=True):
+            with current().inside(side):
+                self.block(block, past.child())
+        current().emit(tile.If(past.values[branch.condition], tuple(sides[0]), tuple(sides[1]), branch.span))
+
+    def _reverse(self, old: Statement, replay: Replay) -> None:
+        match old:
+            case Value():
+                self._value(old, replay)
+            case tile.Write() | tile.Scatter() | tile.Collective():
+                value = replay.values[old.value]
+                if (g := self._of_stored(old, replay)) and value in self.adjoints:
+                    self.adjoints[value].add(g)
+
+    def _value(self, old: Value, replay: Replay) -> None:
+        value = replay.values[old]
+        if self._of_parameter(old) or (g := self.adjoints[value].total()) is None:
+            return
+        g.name = g.name or (value.name and f"d_{value.name}")
+        if window := tile.window_read(old):
+            adjoint, offsets = self.adjoints[window.buffer], replay.shape(window.offsets)
+            if is_whole(window, value.shape):
+                adjoint.add(g)
+            else:
+                adjoint.spread(partial(moves.add_to_window, g, offsets, window.axes, window.steps))
+        elif value.op.kind == "elementwise":
+            self._elementwise(value, g)
+        else:
+            RULES[value.op](value, g, self.adjoints)
+
+    def _elementwise(self, value: Value, g: Value) -> None:
+        if value.op is CAST:
+            parts: list[Value | None] = [_in_type_of(value.operands[0], g)]
+        else:
+            assert value.op.derivative
+            given = value.op.derivative(*terms(g, value, *value.operands))
+            parts = [term.value if term else None for term in ([given] if isinstance(given, Term) else given)]
+        for operand, part in zip(value.operands, parts, strict=True):
+            if part and operand in self.adjoints:
+                axes = () if operand.rank else tuple(range(part.rank))
+                self.adjoints[operand].add(reduce(part, "add", axes) if axes else part)
+
+    def _of_stored(self, store: tile.Write | tile.Scatter | tile.Collective, replay: Replay) -> Value | None:
+        buffer, value = tile.buffer_written(store), replay.values[store.value]
+        assert buffer
+        adjoint, clears = self.adjoints[buffer], self._overlaps.may_replace(store, buffer)
+        if adjoint.is_zero or not (clears or value in self.adjoints):
+            return None
+        if isinstance(store, tile.Write):
+            window = replace(store.window, offsets=replay.shape(store.window.offsets))
+            g = adjoint.taken(window, value.shape, replay.shape(store.extents), clears=clears)
+        elif isinstance(store, tile.Scatter):
+            places = replay.values[store.positions]
+            places = crop(places, places.shape, replay.shape(store.extents))
+            g = positions.scattered(store.axis, places, adjoint.memory(), last_wins=not store.combine, clears=clears)
+            g = crop(g, value.shape, g.valid)
+        elif g := adjoint.taken(Window.at(buffer), buffer.shape, buffer.shape, clears=clears):
+            g = sums.exchanged(store.kind, store.combine, value, g)
+        return g and _in_type_of(value, g)
+
+
+def _in_type_of(primal: Value | Buffer, g: Value) -> Value:
+    return g if g.dtype.held is primal.dtype.held else converted(g, primal.dtype.held)

@@ -1,0 +1,244 @@
+"""Runs a loop so that each of its iterations can be replayed later, from the last to the first.
+
+For a buffer that the loop both reads and writes, the tape holds either what each read saw or the whole buffer at the
+start of each iteration, whichever is smaller. The tapes that no gradient reads are dropped as dead code.
+
+Memory is sized before the launch. So a loop whose length is not known by then gets a ring of its latest iterations,
+and runs again from its start whenever the reverse sweep has used the ring up.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator
+
+from tilec import limits
+from tilec.analysis.estimates import typical
+from tilec.gradients.emitting import copy_of, counting, let, looping, memory, only_if
+from tilec.gradients.jumps import jumps_in
+from tilec.gradients.overlaps import Loop
+from tilec.gradients.replay import Replay, Tape
+from tilec.ir import tile
+from tilec.ir.builder import current
+from tilec.ir.dtypes import INT64
+from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceildiv, index, maximum, minimum, product
+from tilec.ir.memory import Buffer, Window
+from tilec.ir.tile import Block, Statement, Value
+from tilec.ops import elementwise as ew
+from tilec.ops.primitives import constant, from_index, read, read_whole
+from tilec.ops.tiles import write
+
+_RING_ELEMENTS = 1 << 25
+_RING_TURNS = 1 << 16
+_MOST_TURNS = 1 << 30  # a bound past this comes from the width of an integer, and not from the loop
+
+_Reads = dict[Buffer, list[tuple[Value, tuple[Loop, ...]]]]  # each with the inner loops around it
+
+
+def before(statement: Statement, replay: Replay, written_later: Container[Buffer]) -> Replay:
+    """A replay that finds memory as it is now, and that leaves memory alone. A loop's own changes need a tape."""
+    past, written = replay.child(), written_by(statement)
+    past.buffers |= dict.fromkeys(written)
+    for buffer in _reads(statement, replay):
+        if isinstance(statement, tile.If) if buffer in written else buffer in written_later:
+            past.buffers[buffer] = copy_of(replay.buffer(buffer))
+    return past
+
+
+class Recording:
+    """Making one emits the loop, unless nothing needs what it writes or how long it runs."""
+
+    def __init__(self, loop: Loop, replay: Replay, written_later: Container[Buffer], *, is_needed: bool) -> None:
+        self._loop, self._past = loop, before(loop, replay, written_later)
+        self._turn = Symbol("turn", 0)
+        written = written_by(loop)
+        carried = {buffer: reads for buffer, reads in _reads(loop, replay).items() if buffer in written}
+        self._of_reads: dict[Value, Tape] = {}
+        self._of_buffers: dict[Buffer, Tape] = {}
+        self._ring: Index | None = None
+        self._first: dict[Buffer, Buffer] = {}
+        if carried:
+            self._make_tapes(carried)
+        if self._ring:
+            self._first = {buffer: copy_of(replay.buffer(buffer)) for buffer in carried}
+        if isinstance(loop, tile.Loop) and not self._ring and "break" not in jumps_in(loop.body):
+            self._count = replay.index(_turns(loop))
+            if is_needed:
+                self._each_in_order(loop, replay, self._record, promised=loop.promised and not self._of_buffers)
+        else:
+            self._count = self._run_counting(replay)
+
+    def _make_tapes(self, carried: _Reads) -> None:
+        shapes = {buffer: _shapes_of_reads(reads, buffer) for buffer, reads in carried.items()}
+        length = _most_turns(self._loop)
+        if length is None:
+            sizes = (size for buffer, own in shapes.items() for size in map(product, own.values() or [buffer.shape]))
+            fitting = index(_RING_ELEMENTS) // maximum(1, sum(sizes, ZERO))
+            length = self._ring = current().compact(maximum(1, minimum(_RING_TURNS, fitting)))
+        for buffer, reads in carried.items():
+            name, own = f"{buffer.name}_tape", (index(self._turn),)
+            if not shapes[buffer]:
+                self._of_buffers[buffer] = Tape(memory(name, buffer.dtype, (length, *buffer.shape)), own)
+            for value, loops in reads if shapes[buffer] else ():
+                turns = (
+                    (index(each.variable) - each.start) // each.step for each in loops if isinstance(each, tile.Loop)
+                )
+                self._of_reads[value] = Tape(
+                    memory(name, buffer.dtype, (length, *shapes[buffer][value])), (*own, *turns)
+                )
+
+    def _record(self, replay: Replay) -> None:
+        replay.recorded |= self._of_reads
+        for buffer, tape in self._of_buffers.items():
+            write(replay.place_on(tape), read_whole(replay.buffer(buffer)))
+        replay.run(self._loop.body)
+
+    def _each_in_order(
+        self, loop: tile.Loop, outer: Replay, body: Callable[[Replay], None], *, promised: bool = False
+    ) -> None:
+        replay = outer.child()
+        start, stop, step = replay.shape((loop.start, loop.stop, loop.step))
+        with looping(replay.define(loop.variable), start, stop, step, promised=promised) as position:
+            replay.symbols[self._turn] = (position - start) // step
+            body(replay)
+
+    def _run_counting(self, outer: Replay) -> Index:
+        loop, counter = self._loop, memory("turns", INT64, ())
+        write(Window.at(counter), constant(0, INT64))
+
+        def iteration(replay: Replay) -> None:
+            turn = let(Symbol("turn", 0), read_whole(counter))
+            write(Window.at(counter), from_index(turn + 1))
+            self._seat(replay, turn)
+            self._record(replay)
+
+        if isinstance(loop, tile.Loop):
+            self._each_in_order(loop, outer, iteration)
+        else:
+            body: list[Statement] = []
+            with current().inside(body):
+                iteration(outer.child())
+            current().emit(tile.Forever(tuple(body), loop.span))
+        return let(Symbol("turns", 0), read_whole(counter))
+
+    def _seat(self, replay: Replay, turn: Index) -> None:
+        ring = self._ring
+        replay.symbols[self._turn] = let(Symbol("slot", 0, ring - 1), from_index(turn % ring)) if ring else turn
+
+    def _at(self, outer: Replay, turn: Index) -> Replay:
+        replay, loop = outer.child(), self._loop
+        self._seat(replay, turn)
+        if isinstance(loop, tile.Loop):
+            position = from_index(replay.index(loop.start) + replay.index(loop.step) * turn)
+            let(replay.define(loop.variable), position)
+        return replay
+
+    def play_back(self, visit: Callable[[Replay], None], *, in_any_order: bool) -> None:
+        """Emits loops that visit each iteration, with a replay that finds memory as that iteration did."""
+
+        def restored(replay: Replay) -> None:
+            replay.played |= self._of_reads
+            for buffer, tape in self._of_buffers.items():
+                replay.buffers[buffer] = copy = memory(buffer.name, buffer.dtype, buffer.shape)
+                write(Window.at(copy), read(replay.place_on(tape), buffer.shape, buffer.shape))
+            visit(replay)
+
+        def backwards(end: Index, count: Index) -> None:
+            with counting("back", count) as back:
+                restored(self._at(self._past, end - 1 - back))
+
+        loop, ring = self._loop, self._ring
+        if ring:
+            with counting("lap", ceildiv(self._count, ring)) as lap:
+                end = let(Symbol("end", 1), from_index(self._count - lap * ring))
+                with only_if(ew.GT.of([from_index(lap), constant(0, INT64)], INT64)):
+                    self._run_again(end)
+                backwards(end, minimum(end, ring))
+        elif in_any_order and isinstance(loop, tile.Loop) and "break" not in jumps_in(loop.body):
+            self._each_in_order(loop, self._past, restored)
+        else:
+            backwards(self._count, self._count)
+
+    def _run_again(self, count: Index) -> None:
+        replay = self._past.child()
+        replay.buffers |= {buffer: copy_of(first) for buffer, first in self._first.items()}
+        with counting("turn", count) as turn:
+            self._record(self._at(replay, turn))
+
+
+def _own_buffers(statement: Statement) -> set[Buffer]:
+    return {inner.buffer for inner in tile.walk((statement,)) if isinstance(inner, tile.Alloc)}
+
+
+def written_by(statement: Statement) -> set[Buffer]:
+    return tile.buffers_written((statement,)) - _own_buffers(statement)
+
+
+def _reads(statement: Statement, replay: Replay) -> _Reads:
+    """Those of memory from outside, but for the ones that a tape answers already."""
+
+    def found(block: Block, loops: tuple[Loop, ...]) -> Iterator[tuple[Buffer, Value, tuple[Loop, ...]]]:
+        for inner in block:
+            if isinstance(inner, Value) and (window := tile.window_read(inner)) and inner not in replay.played:
+                yield window.buffer, inner, loops
+            for nested in tile.blocks_of(inner):
+                yield from found(nested, (*loops, inner) if isinstance(inner, Loop) else loops)
+
+    own = _own_buffers(statement)
+    reads: _Reads = defaultdict(list)
+    for buffer, value, loops in (each for block in tile.blocks_of(statement) for each in found(block, ())):
+        if buffer not in own:
+            reads[buffer].append((value, loops))
+    return reads
+
+
+def _shapes_of_reads(reads: list[tuple[Value, tuple[Loop, ...]]], buffer: Buffer) -> dict[Value, tuple[Index, ...]]:
+    """What each needs on a tape for one iteration. There are none if the whole buffer needs less."""
+    shapes = {}
+    for value, loops in reads:
+        lengths = [length for loop in loops if (length := _most_turns(loop))]
+        if len(lengths) < len(loops) or len(loops) + value.rank >= limits.RANK:
+            return {}
+        shapes[value] = (*lengths, *value.shape)
+    # Tapes of reads leave independent iterations independent, which is worth some memory.
+    return shapes if sum(typical(product(shape)) for shape in shapes.values()) <= 1.5 * typical(buffer.size) else {}
+
+
+def _turns(loop: tile.Loop) -> Index:
+    return maximum(0, ceildiv(loop.stop - loop.start, loop.step))
+
+
+def _most_turns(loop: Loop) -> Index | None:
+    """A bound that is known at launch. That of a loop which may break is often far too large."""
+    if isinstance(loop, tile.Forever) or "break" in jumps_in(loop.body):
+        return None
+    length = _bound(loop.stop - loop.start, 1)
+    if length is None or typical(length) > _MOST_TURNS:
+        return None
+    return current().compact(maximum(0, ceildiv(length, maximum(1, loop.step) if loop.step.at_launch else ONE)))
+
+
+def _bound(value: Index, side: int) -> Index | None:
+    """From above for a side of 1, and from below for -1, in symbols that are known at launch."""
+    moving = [atom for monomial in value.terms for atom in monomial if not index(atom).at_launch]
+    if not moving:
+        return value
+    atom = max(moving, key=lambda atom: atom.key)
+    factor, rest = value.split(atom)
+    if not (at_most(0, factor) or at_most(factor, 0)):
+        return None
+    towards = side if at_most(0, factor) else -side
+    if isinstance(atom, Symbol):
+        limit = atom.upper if towards > 0 else atom.lower
+    elif atom.kind == "div":
+        numerator, divisor = _bound(atom.args[0], towards), atom.args[1]
+        limit = numerator // divisor if numerator and divisor.at_launch and at_most(0, divisor) else None
+    elif atom.kind == "wrap":
+        return None
+    else:
+        cases = [bound for arg in atom.args if (bound := _bound(factor * arg + rest, side))]
+        needs_all = (atom.kind == "max") == (towards > 0)
+        if len(cases) < (len(atom.args) if needs_all else 1):
+            return None
+        return maximum(*cases) if needs_all == (side > 0) else minimum(*cases)
+    return limit and _bound(factor * limit + rest, side)

@@ -1,0 +1,51 @@
+"""Chooses the way for a call that PyTorch follows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from tilec.launch import torch_tracers
+from tilec.pytorch.forms import Callee, Form, Template
+from tilec.pytorch.operators import through_operator
+from tilec.pytorch.recording import recorded
+from tilec_runtime.errors import ArgumentError
+
+
+class Follower:
+    """Serves the calls of a kernel whose arguments have one key."""
+
+    def __init__(self, kernel: Callee) -> None:
+        self._kernel = kernel
+        self._form: Form | None = None
+        self._is_watched = torch_tracers.watch_test()
+
+    def __call__(self, values: Mapping[str, Any], out: Any) -> Any:
+        template, tensors = Template.of(self._kernel, values)
+        is_watched = self._form is None or self._is_watched()
+        is_transformed = is_watched and any(map(torch_tracers.is_transformed, tensors))
+        if is_watched and not is_transformed and any(map(torch_tracers.is_traced, tensors)):
+            form, results = through_operator(template, tensors)
+        else:
+            form = self._form = self._form or Form.of(template, tensors, template.staged(tensors)[0].signature)
+            results = recorded(
+                template, form, tensors, is_transformed=is_transformed or torch._C._are_functorch_transforms_active()
+            )
+            for place, result in enumerate(form.signature.results):
+                if not (is_transformed or result.buffer.rank or result.buffer.dtype.kind == "float"):
+                    results[place] = results[place].item()
+        return form.packed(results if out is None else _copied_to(out, form, results))
+
+
+def _copied_to(out: Any, form: Form, results: list[Any]) -> list[Any]:
+    targets = list(out) if isinstance(out, tuple | list) else [out]
+    places = [place for place, result in enumerate(form.signature.results) if result.buffer.rank]
+    wanted = [(results[place].dtype, results[place].shape) for place in places]
+    if [(x.dtype, x.shape) if isinstance(x, torch.Tensor) else None for x in targets] != wanted:
+        listed = ", ".join(f"{dtype} {list(shape)}" for dtype, shape in wanted)
+        raise ArgumentError(f"`out` must hold a torch tensor for each that {form.signature.name}() returns: {listed}")
+    for place, target in zip(places, targets, strict=True):
+        results[place] = target.copy_(results[place])
+    return results

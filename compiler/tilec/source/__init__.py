@@ -1,0 +1,5 @@
+"""Writes tile IR as a program in the language, which compiles to the same meaning.
+
+The text computes 16-bit floats in fp32, as the IR does, and rounds with a cast where that rounds. It leaves tile shapes
+to the compiler.
+"""

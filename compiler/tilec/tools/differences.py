@@ -1,0 +1,122 @@
+"""Compares a kernel's gradient with finite differences of the kernel in fp64.
+
+The outputs are weighted at random, and each input is moved in a few random directions. So the cost does not grow with
+the number of elements, and a wrong element shows in proportion to its share of the gradient's norm.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilec.formats.arrays import Array, is_float
+from tilec.gradients.derivation import SEEDS, in_gradient
+from tilec.kernel import Kernel, grad
+from tilec.tools.calls import Arguments, as_results, bind, call, tensors_of
+from tilec.tools.doubles import InDoubles
+from tilec_runtime.errors import ArgumentError, KernelError
+from tilec_runtime.ranks import group_of
+
+_DIRECTIONS = 2
+_STEPS = (1e-6, 1e-8, 1e-4)  # relative to the input's magnitude; another is tried only if the first disagrees
+_NOISE = 1e-15
+
+
+class NoGradientError(ArgumentError):
+    pass
+
+
+@dataclass(frozen=True)
+class Slope:
+    """Of the weighted outputs in one direction. `kink` is how far those on either side are from `measured`."""
+
+    path: str
+    derived: float
+    measured: float
+    kink: float
+    allowed: float
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.kink <= self.allowed
+
+    @property
+    def agrees(self) -> bool:
+        """At a kink, any slope between the two sides is right."""
+        return abs(self.derived - self.measured) <= self.allowed + self.kink
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path}: the gradient gives a slope of {self.derived:.6g}, and finite differences {self.measured:.6g}"
+        )
+
+
+def _total(number: Any) -> float:
+    return float(sum(group_of().share(float(number))))
+
+
+def _finite(array: Any) -> Array:
+    return np.nan_to_num(np.asarray(array, np.float64), posinf=0, neginf=0)
+
+
+class Differences:
+    def __init__(self, kernel: Kernel, given: Arguments) -> None:
+        arguments, self._random = bind(kernel, given), np.random.default_rng(group_of().rank)
+        self._inputs = {path: array for path, array in tensors_of(arguments).items() if is_float(array.dtype)}
+        self._doubles = InDoubles(kernel, arguments)
+        self._outputs, self.epsilon = self._doubles.outputs({}), self._doubles.epsilon
+        if not self._inputs or not self._outputs:
+            raise NoGradientError(f"{kernel.name}() has no gradient: that needs a float tensor, and a float result")
+        outcome = call(kernel, arguments)
+        models = [x for x in outcome.results if is_float(np.asarray(x).dtype)] + [
+            outcome.written[name] for name in self._doubles.written
+        ]
+        self._weights = [
+            np.asarray(self._random.standard_normal(output.shape) * np.isfinite(output)).astype(np.asarray(model).dtype)
+            for output, model in zip(self._outputs, models, strict=True)
+        ]
+        self.kernel = grad(kernel, tuple(self._inputs))
+        self.arguments = {in_gradient(name): value for name, value in arguments.items()} | {SEEDS: tuple(self._weights)}
+
+    def slopes(self, gradients: Any = None, epsilon: float | None = None) -> Iterator[Slope]:
+        """By default, of what the gradient's kernel gives. `epsilon` is the precision that those were computed in."""
+        gradients = as_results(self.kernel(**self.arguments)) if gradients is None else gradients
+        for (path, x), gradient in zip(self._inputs.items(), gradients, strict=True):
+            for _ in range(_DIRECTIONS):
+                direction, tried = self._random.standard_normal(x.shape) * np.isfinite(x), []
+                for step in _STEPS:
+                    tried.append(
+                        self._slope(path, np.asarray(gradient, np.float64), direction, step, epsilon or self.epsilon)
+                    )
+                    if tried[-1].agrees and tried[-1].is_smooth:
+                        break
+                yield min(tried, key=lambda slope: (not slope.is_smooth, not slope.agrees))
+
+    def _slope(self, path: str, gradient: Array, direction: Array, relative_step: float, epsilon: float) -> Slope:
+        x = _finite(self._inputs[path])
+        magnitude = _total(np.median(np.abs(x)) if x.size else 0) or 1.0
+        step = relative_step * magnitude
+        ahead, behind = (self._change(path, direction * distance) / distance for distance in (step, -step))
+        pairs = zip(self._weights, self._outputs, strict=True)
+        scale = _total(sum(np.square(_finite(weight) * _finite(output)).sum() for weight, output in pairs)) ** 0.5
+        norm = _total(np.square(_finite(gradient)).sum()) ** 0.5
+        # The second term is the rounding that is left where a gradient cancels, and the third that of the differences.
+        allowed = max(1e-5, 0.5 * epsilon**0.5) * norm + 16 * epsilon * scale / magnitude + 8 * _NOISE * scale / step
+        derived = _total(np.where(direction == 0, 0, gradient * direction).sum())
+        return Slope(path, derived, (ahead + behind) / 2, abs(ahead - behind) / 2, allowed)
+
+    def _change(self, path: str, by: Array) -> float:
+        try:
+            moved = self._doubles.outputs({path: by})
+        except KernelError:
+            return np.inf
+        if [output.shape for output in moved] != [output.shape for output in self._outputs]:
+            return np.inf
+        with np.errstate(all="ignore"):
+            parts = zip(self._weights, moved, self._outputs, strict=True)
+            return _total(
+                sum(np.where(weight == 0, 0, _finite(weight) * (new - old)).sum() for weight, new, old in parts)
+            )
