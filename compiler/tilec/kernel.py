@@ -42,8 +42,6 @@ class Kernel(Defined):
     `out=` takes a tensor for each that the kernel returns, unless the kernel has a parameter of that name.
     """
 
-    # In a slot, `__call__` is each instance's own function, and a call passes through no method on its way there.
-    __slots__ = ("__call__",)
     __call__: Callable[..., Any]
 
     def __init__(
@@ -75,7 +73,9 @@ class Kernel(Defined):
         self._gradients: dict[Derivation, Kernel] = {}
         self._variants: dict[tuple[Any, ...], Kernel] = {}
         followers = Followers(self._follower, _traced)
-        self.__call__ = Dispatcher(self.name, self.signature, self._builds, self._options, followers).function()
+        dispatch = Dispatcher(self.name, self.signature, self._builds, self._options, followers).function()
+        # With a class of its own, a call passes through no other method on its way, and torch.compile can follow it.
+        self.__class__ = type(type(self).__name__, (type(self),), {"__call__": dispatch, "__module__": __name__})
 
     def __repr__(self) -> str:
         return f"<tilec kernel {self.name}({', '.join(self.signature.parameters)})>"
@@ -188,12 +188,8 @@ class Kernel(Defined):
 class BoundKernel(Bound):
     """A kernel that is a method, with its object."""
 
-    __slots__ = ("__call__",)
-    __call__: Callable[..., Any]
-
-    def __init__(self, kernel: Kernel, receiver: Any) -> None:
-        super().__init__(kernel, receiver)
-        self.__call__ = functools.partial(kernel, receiver)
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self.__func__(self.__self__, *arguments, **keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BoundKernel, (self.__func__, self.__self__)
@@ -209,10 +205,10 @@ class BoundKernel(Bound):
         return frozenset(self.__func__.written_parameters(self.__self__, *arguments, **keywords))
 
 
-def _traced(handle: int, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+def _traced(kernel: Kernel, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     from tilec.pytorch.dynamo import traced  # It imports torch.
 
-    return traced(handle, names, values)
+    return traced(kernel, names, values)
 
 
 def _all_by_name(signature: inspect.Signature) -> inspect.Signature:

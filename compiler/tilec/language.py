@@ -7,7 +7,7 @@ the forms that hand a name on.
 from tilec.ops import reductions
 from tilec.ops.bitcasts import bitcast as bitcast
 from tilec.ops.einsum import einsum as einsum
-from tilec.ops.random import rand as rand, randn as randn
+from tilec.ops.random import rand as rand, randn as randn, threefry as threefry
 from tilec.ops.windows import chunk as chunk, flip as flip, pad as pad, roll as roll, split as split, unfold as unfold
 from typing import TYPE_CHECKING
 

@@ -36,13 +36,14 @@ def test_a_write_is_seen_by_autograd():
             loss.backward()
 
 
-def test_grad_is_refused_only_while_it_is_recorded():
+def test_a_call_is_recorded_only_in_grad_mode():
     weight = torch.nn.Parameter(torch.ones(4))
     for mode in [torch.no_grad, torch.inference_mode] * 2:
         with mode():
-            assert program.twice(weight, out=torch.empty(4)).tolist() == [2] * 4
-    with pytest.raises(tilec.ArgumentError, match="`x` requires grad"):
-        program.twice(weight, out=torch.empty(4))
+            assert not program.twice(weight, out=torch.empty(4)).requires_grad
+        out = torch.empty(4)
+        assert program.twice(weight, out=out) is out and out.tolist() == [2] * 4
+        assert torch.autograd.grad(out.sum(), weight)[0].tolist() == [2] * 4
 
 
 def shrunk(tensor, size):
@@ -57,8 +58,6 @@ LOOK_ALIKES = {
     "mkldnn": (lambda: torch.ones(4).to_mkldnn(), "mkldnn"),
     "nested": (lambda: torch.nested.nested_tensor([torch.ones(4)]), "nested"),
     "complex": (lambda: torch.ones(4, dtype=torch.complex64).conj(), "complex64"),
-    "needing grad": (lambda: torch.ones(4, requires_grad=True), "requires grad"),
-    "fake": (lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(4)), "no storage"),
     "masked": (lambda: torch.masked.masked_tensor(torch.ones(4), torch.ones(4) > 0), "no storage"),
     "functional": (lambda: torch._to_functional_tensor(torch.ones(8)[4:]), "no storage|torch.func"),
     "lazy zeros": (lambda: torch._efficientzerotensor(8)[4:], "no storage"),

@@ -10,7 +10,7 @@ from typing import Any
 from tilec.diagnostics import CompileError
 from tilec.frontend.functions import bind
 from tilec.frontend.objects import Function
-from tilec.frontend.staging import Invocation
+from tilec.frontend.staging import Invocation, TensorKind
 from tilec.gradients.adjoints import Adjoint
 from tilec.gradients.emitting import copy_of, filled, is_whole, memory, widened
 from tilec.gradients.replay import Replay
@@ -63,6 +63,14 @@ class Derivation:
 def in_gradient(name: str) -> str:
     """What a kernel's parameter, or a path into one, is called in its gradient, which has seeds of its own."""
     return _INNER + name if re.match(rf"({_INNER})*{SEEDS}\b", name) else name
+
+
+def with_dynamic_seeds(kinds: dict[str, Any]) -> dict[str, Any]:
+    """A seed's axis of size 1 would make the kernel's own a constant 1, which broadcasts and so means another thing."""
+    seeds = (name for name in kinds if in_gradient(name) != name and isinstance(kinds[name], TensorKind))
+    return kinds | {
+        name: replace(kinds[name], axes=tuple(None if a == 1 else a for a in kinds[name].axes)) for name in seeds
+    }
 
 
 def _in_forward(things: dict[str, Any]) -> dict[str, Any]:

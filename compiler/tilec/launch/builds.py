@@ -17,7 +17,7 @@ from tilec import limits
 from tilec.context import Context
 from tilec.diagnostics import CompileError
 from tilec.frontend.staging import TensorKind, stage
-from tilec.gradients.derivation import Derivation, differentiated
+from tilec.gradients.derivation import Derivation, differentiated, with_dynamic_seeds
 from tilec.ir import tile
 from tilec.ir.index import Index, Symbol, index
 from tilec.ir.memory import Buffer
@@ -178,7 +178,7 @@ class Builds:
 
         changed: list[str] = []
         with self.constants.translators(changed) as (outside, passed):
-            kinds = dict(arguments.kinds)
+            kinds = with_dynamic_seeds(arguments.kinds) if self.derivations else dict(arguments.kinds)
             for name, value in arguments.constants.items():
                 try:
                     kinds[name] = passed.value(value, name)

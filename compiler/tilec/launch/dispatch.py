@@ -1,6 +1,6 @@
-"""Writes the function that a user calls. For `def scale(x, by: Scalar() = 2.0)` it is, in short:
+"""Writes the method that a user calls. For `def scale(x, by: Scalar() = 2.0)` it is, in short:
 
-def scale(x=DEFAULT, by=DEFAULT, /, *, out=None, **named):
+def scale(self, x=DEFAULT, by=DEFAULT, /, *, out=None, **named):
     ...  # takes x and by from `named`, and gives by its default
     key = ((x.dtype, x.shape, x.strides) if type(x) is ndarray else key_of(x), type(by), ...)
     return shortcuts[key](x, by, out)
@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import itertools
 import sys
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -36,7 +35,7 @@ def dispatch({parameters}, **$named):
         if $extra or $named:
             raise $refusal($extra, $named){defaults}
     if {is_dynamo_tracing}:
-        return $traced($handle, {names}, ({values}{out}))
+        return $traced($self, {names}, ({values}{out}))
     $key = None
     try:
         $key = ({keys})
@@ -60,14 +59,11 @@ _SCALAR_KEY = "($type({0}), $key_of({0}) if {0!r} in $sizing else None)"
 _RECEIVER_KEY = "$receiver_key({0})"
 
 
-_handles = itertools.count()
-
-
 class Followers(NamedTuple):
     """What takes over a call that PyTorch follows."""
 
     make: Callable[[], Callable[[dict[str, Any], Any], Any]]
-    traced: Callable[[int, tuple[str, ...], tuple[Any, ...]], Any]
+    traced: Callable[[Any, tuple[str, ...], tuple[Any, ...]], Any]
 
 
 class Dispatcher:
@@ -95,7 +91,7 @@ class Dispatcher:
             "deep_key": self._builds.constants.key, "receiver_key": self._receiver_key, "deep": self._deep,
             "shortcuts": self._shortcuts, "sizing": self._sizing, "miss": self._miss, "refusal": self._refusal,
             "traced": self._followers.traced,
-            "handle": (handle := next(_handles)), **{f"default_of_{name}": value for name, value in defaults.items()},
+             **{f"default_of_{name}": value for name, value in defaults.items()},
         }  # fmt: skip
         positional = [name for name, parameter in parameters.items() if parameter.kind is not parameter.KEYWORD_ONLY]
         named = {name: "$DEFAULT" for name in parameters if name not in positional}
@@ -103,7 +99,7 @@ class Dispatcher:
         if "out" not in parameters:
             named["out"] = "None"
             parts.append(f"None if out is None else {_KEY.format('out')}")
-        declared = [f"{name}=$DEFAULT" for name in positional] + ["/"] * bool(positional)
+        declared = ["$self", *(f"{name}=$DEFAULT" for name in positional), "/"]
         source = _SOURCE.format(
             parameters=", ".join([*declared, "*$extra", *(f"{name}={default}" for name, default in named.items())]),
             is_dynamo_tracing=torch_tracers.IS_DYNAMO_TRACING,
@@ -117,7 +113,7 @@ class Dispatcher:
         scope: dict[str, Any] = {prefix + name: value for name, value in namespace.items()}
         exec(compile(source.replace("$", prefix), "<tilec dispatch>", "exec"), scope)
         dispatch: Callable[..., Any] = scope.pop("dispatch")
-        dispatch.__qualname__, torch_tracers.entries[handle] = self._name, dispatch
+        dispatch.__qualname__ = self._name
         torch_tracers.keep_frames_from_dynamo(dispatch)
         return dispatch
 

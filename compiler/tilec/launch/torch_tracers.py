@@ -5,15 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakValueDictionary
 
 from tilec_runtime.errors import ArgumentError
 
 IS_DYNAMO_TRACING = '$getattr($modules.get("torch.compiler"), "is_dynamo_compiling", $bool)()'
 """Source text, since Dynamo would take a function's frame for one more to compile."""
-
-entries: WeakValueDictionary[int, Callable[..., Any]] = WeakValueDictionary()
-"""The functions that users call, by a number that a graph can hold."""
 
 
 def refuse_proxy(name: str, thing: object) -> None:

@@ -15,7 +15,7 @@ from tilec.ops import elementwise as ew
 from tilec.ops.elementwise import maths
 from tilec.ops.elementwise.operands import INTEGERS
 from tilec.ops.elementwise.primitive import primitive
-from tilec.ops.operands import as_dtype, as_integer, as_shape
+from tilec.ops.operands import as_dtype, as_integer, as_shape, is_tensor
 from tilec.ops.primitives import Array, arrange, converted, from_index, iota, point
 from tilec.ops.sections import Section
 
@@ -78,3 +78,14 @@ def randn(shape: Any, seed: Any, dtype: Any = FP32, offset: Any = 0) -> Any:
     turn = _fraction(THREEFRY(ew.NOT(counters), key), 64, held) if held is FP64 else _fraction(bits, 32, held)
     radius = maths.sqrt(ew.MUL(maths.log(ew.SUB(1, _fraction(bits, 64, held))), -2))
     return converted(ew.MUL(radius, maths.cos(ew.MUL(turn, 2 * math.pi))), dtype)
+
+
+@RANDOM.entry
+def threefry(counter: Any, key: Any) -> Any:
+    """The 64 random bits, as int64, that `rand` draws from at position `counter` for the seed `key`."""
+    return THREEFRY(
+        *(
+            ew.cast(whole, INT64) if is_tensor(whole) and whole.dtype.kind != "float" else whole
+            for whole in (counter, key)
+        )
+    )

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from tilec.ir.dtypes import DType
-from tilec.launch import keys, torch_tracers
+from tilec.launch import keys
 from tilec.pytorch.forms import as_tensor, number_dtype
 
 _KEPT, _RECORD = "<tilec constant>", "<tilec record>"
@@ -21,17 +21,9 @@ _PLAIN = (torch.Tensor, torch.dtype, torch.SymInt, torch.SymFloat, bool, int, fl
 _kept: dict[int, Any] = {}
 
 
-def traced(handle: int, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
-    _prepare(handle)
+def traced(kernel: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     given = {name: _encoded(value) for name, value in zip(names, values, strict=False) if value is not keys.DEFAULT}
-    return tilec_kernel(handle, given)
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _prepare(handle: int) -> None:
-    """The graph may outlive the kernel's last name. And the kernel may be older than the import of torch."""
-    _kept[handle] = torch_tracers.entries[handle]
-    torch_tracers.keep_frames_from_dynamo(_kept[handle])
+    return tilec_kernel(_token(kernel), given)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -80,9 +72,9 @@ def _decoded(thing: Any) -> Any:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def tilec_kernel(handle: int, given: dict[str, Any]) -> Any:
+def tilec_kernel(token: int, given: dict[str, Any]) -> Any:
     """A backend may also run it as it stands, and then numbers must still come back as tensors."""
     values = _decoded(given)
-    returned = _kept[handle](**values)
+    returned = _kept[token](**values)
     dtype = number_dtype([leaf for leaf in torch.utils._pytree.tree_leaves(given) if isinstance(leaf, torch.Tensor)])
     return torch.utils._pytree.tree_map_only((bool, int, float), lambda number: as_tensor(number, dtype), returned)

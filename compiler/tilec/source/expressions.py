@@ -136,7 +136,7 @@ class Expressions:
         if value.op is RELU.op:
             return self._call("relu", texts[0])
         if value.op in (AT_LEAST.op, AT_MOST.op):
-            return self._call("clip", texts[0], **{name[:3]: texts[1]})
+            return self._call("clip", texts[0], **{"min" if value.op is AT_LEAST.op else "max": texts[1]})
         if name in ("neg", "not") and value.dtype is not BOOL:
             return f"({'-' if name == 'neg' else '~'}{texts[0]})"
         # Python refuses to divide one constant by another that is zero.

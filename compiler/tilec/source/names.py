@@ -55,7 +55,8 @@ class Names:
     def spelt(self, thing: Any) -> str:
         match thing:
             case Index():
-                return f"({thing.spell(self._atom)})"
+                text = thing.spell(self._atom).replace(f" - {1 << 63}", f" + -{1 << 63}")  # which alone would not fit
+                return f"({text})"
             case DType():
                 return self.builtin(f"DT_{thing.name.upper()}")
             case list() | tuple():

@@ -7,7 +7,7 @@ the number of elements, and a wrong element shows in proportion to its share of 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -93,7 +93,10 @@ class Differences:
                     )
                     if tried[-1].agrees and tried[-1].is_smooth:
                         break
-                yield min(tried, key=lambda slope: (not slope.is_smooth, not slope.agrees))
+                else:  # A slope that changes with the step is that of a jump.
+                    best, *others = sorted(tried, key=lambda slope: np.nan_to_num(slope.kink, nan=np.inf))
+                    tried.append(replace(best, kink=best.kink + min(abs(best.measured - s.measured) for s in others)))
+                yield tried[-1]
 
     def _slope(self, path: str, gradient: Array, direction: Array, relative_step: float, epsilon: float) -> Slope:
         x = _finite(self._inputs[path])
