@@ -28,6 +28,7 @@ test-lowest: $(LOWEST)/.tilec
 
 fuzz: $(VENV)/.tilec-dev
 	$(BIN)/python tests/fuzz/differential.py 5000 --quick-cc clang
+	$(BIN)/python tests/fuzz/differential.py 2000 --grad --quick-cc clang
 	$(BIN)/python tests/fuzz/mutate.py 100000
 
 lint: $(VENV)/.tilec-dev

@@ -216,3 +216,14 @@ def test_it_warns_without_a_golden_too(tilec, arguments):
 def test_a_python_warning_is_one_line(tilec):
     write_golden("__import__('warnings').warn('[take care]', RuntimeWarning) or x * 2")
     assert re.search(r"^warning: \S*double_golden.py:4: \[take care\]\n", tilec("check", "double.tile"), re.MULTILINE)
+
+
+def test_commands_take_a_kernels_gradient(tilec):
+    assert "finite differences" in tilec("check", "double.tile", X, "--grad")
+    Path("derived.tile").write_text(tilec("emit", "double.tile", X, "--grad", "--stage", "source"))
+    tilec("run", "derived.tile", X, "grad_outputs=ones:40:fp32", "-o", "y.npy")
+    assert np.load("y.npy").tolist() == [2] * 40
+    assert "vectorised" in tilec("explain", "double.tile", X, "--grad")
+    assert "GB/s" in tilec("bench", "double.tile", X, "--grad", "--seconds", "0")
+    tilec("export", "double.tile", X, "--grad", "-o", "kernels")
+    assert "const float *grad_outputs" in Path("kernels/double_grad.h").read_text()

@@ -1,11 +1,14 @@
 """A short run of the differential fuzzer. `make fuzz` does the long one."""
 
+import random
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from fuzz.generator import generate
+from fuzz.gradients import check_gradient, generate_differentiable
 from fuzz.trial import Build, check, watching_sums
 from kernels import kernel
 from tilec_runtime.targets import available_targets
@@ -33,3 +36,9 @@ def test_scattered_sums_are_exact_only_while_they_are_small(term, inexact):
     with watching_sums() as sums:
         scatter(np.zeros(1, np.float32), np.zeros(3, np.int64), np.full(3, term, np.float32))
     assert bool(sums) == inexact
+
+
+@pytest.mark.parametrize("number", range(8))
+def test_generated_gradients_agree_with_differences(number):
+    build = Build(available_targets()[0].name, optimise=False) if number < 2 else None
+    assert check_gradient(generate_differentiable(random.Random(number)), build)

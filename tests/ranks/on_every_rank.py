@@ -70,6 +70,13 @@ def check_collectives(interpret):
     assert rank == RANK
 
 
+def check_gradients(interpret):
+    x = np.random.default_rng(RANK).standard_normal((2 * SIZE, 5))
+    tilec.check_grad(PROGRAM.every.options(interpret=interpret), x)
+    a, b = x.astype(np.float32), data(RANK, (5, 3))
+    tilec.check_grad(LAYER.options(interpret=True), a, b, comm_turn=2)
+
+
 def check_failures(interpret):
     """Each is an error on every rank, after which the next call works."""
     repeated, x, last = PROGRAM.repeated.options(interpret=interpret), np.ones(4, np.float32), SIZE - 1
@@ -103,6 +110,7 @@ check_layers()
 collectives.LARGEST_MESSAGE = 100  # as counts past 2^31 are, these are cut into several messages
 for interpreted in (True, False) if SIZE == 3 else (True,):
     check_collectives(interpreted)
+    check_gradients(interpreted)
     if SIZE > 1:
         check_failures(interpreted)
 check_nothing_listens()

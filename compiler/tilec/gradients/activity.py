@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from tilec.diagnostics import CompileError
+from tilec.gradients.shifts import cancelling_maxima
 from tilec.ir import tile
 from tilec.ir.index import Symbol
 from tilec.ir.memory import Buffer
@@ -20,8 +21,9 @@ def active_in(body: Block, inputs: Iterable[Buffer], outputs: Iterable[Buffer]) 
     """Raises an error if a gradient would have to pass through the bits of a float."""
     users: dict[Thing, list[Thing]] = defaultdict(list)
     sources: dict[Thing, list[Thing]] = defaultdict(list)
+    constants = cancelling_maxima(body)
     for statement in tile.walk(body):
-        for source, user in _flows(statement):
+        for source, user in () if statement in constants else _flows(statement):
             users[source].append(user)
             sources[user].append(source)
     active = _reached(inputs, users) & _reached(outputs, sources)

@@ -13,6 +13,7 @@ from tilec.frontend.objects import Function
 from tilec.frontend.staging import Invocation, TensorKind
 from tilec.gradients.adjoints import Adjoint
 from tilec.gradients.emitting import copy_of, filled, is_whole, memory, widened
+from tilec.gradients.first_sums import with_first_terms_stored
 from tilec.gradients.replay import Replay
 from tilec.gradients.sweep import Seed, reverse
 from tilec.ir import tile
@@ -91,6 +92,7 @@ def differentiated(derivations: Sequence[Derivation], call: Invocation) -> Any:
         inputs = [_buffer_of(path, forward.by_path[path]) for path in paths]
         adjoints = _derived(lambda: differentiated(inner, forward), inputs, given, is_first=not inner)
         gradients = [_delivered(adjoint, forward.by_path[path]) for path, adjoint in zip(paths, adjoints, strict=True)]
+        current().block = list(with_first_terms_stored(tuple(current().block)))
     return gradients[0] if paths == [derivation.wrt] else tuple(gradients)
 
 

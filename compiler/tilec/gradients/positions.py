@@ -6,18 +6,19 @@ from contextlib import ExitStack
 from functools import partial
 
 from tilec.gradients.adjoints import Adjoints, Rule
-from tilec.gradients.emitting import accumulate, counting, filled, let, memory
+from tilec.gradients.emitting import accumulate, counting, filled, let, memory, widened
 from tilec.gradients.moves import at
 from tilec.ir import tile
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, INT64
-from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, minimum
+from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, maximum, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
-from tilec.ops.checks import OUT_OF_RANGE, check, check_position
+from tilec.ops.checks import OUT_OF_RANGE, check, check_at_most, check_position
 from tilec.ops.indexing import GATHER, gathered
 from tilec.ops.primitives import ARRANGE, IOTA, READ, arrange, constant, converted, crop, from_index, iota, read_whole
+from tilec.ops.windows import pad_axis
 
 
 def coordinates(shape: Shape, axis: int) -> Value:
@@ -57,15 +58,31 @@ def _one_hot(value: Value, g: Value, chosen: dict[int, Value]) -> Value | None:
         return None
     places = [axes.index(k) if k in axes else None for k in range(g.rank)]
     wanted = tuple(ONE if place is None else source.shape[place] for place in places)
-    if g.shape != wanted or any(extent != ONE for extent, place in zip(g.valid, places, strict=True) if place is None):
+    if any(extent != ONE for extent, place in zip(g.valid, places, strict=True) if place is None):
         return None
     axis = axes.index(None)
+    for k in (k for k in chosen if k != axis):
+        check_at_most(g.valid[places.index(k)], source.valid[k], OUT_OF_RANGE, source.valid[k], source.valid[k])
+    rows = tuple(ONE if place is None else source.valid[place] for place in places)
     positions = _from_the_start(crop(chosen[axis], g.shape, g.valid), source.valid[axis], value.attributes["wraps"])
-    extent = from_index(source.valid[axis])
+    g, positions = (_with_all_rows(each, wanted, rows) for each in (g, positions))
+    extent = from_index(maximum(1, source.valid[axis]))
     is_inside = [ew.GE.of([positions, constant(0, INT64)], INT64), ew.LT.of([positions, extent], INT64)]
     check(ew.AND.of(is_inside, BOOL), OUT_OF_RANGE, positions, extent)
     is_chosen = ew.EQ.of([coordinates(source.shape, axis), arrange(positions, places, source.shape)], INT64)
     return ew.WHERE.of([is_chosen, arrange(g, places, source.shape), constant(0, g.dtype.held)], g.dtype.held)
+
+
+def _with_all_rows(value: Value, shape: Shape, valid: Shape) -> Value:
+    """So that the loop over them can be shared with the source's other uses. A pad is computed in that loop too."""
+    extents = tuple(map(minimum, value.valid, valid))
+    if shape != valid or not all(extent.at_launch for extent in extents):
+        return widened(crop(value, shape, extents), valid)
+    value = crop(value, extents, extents)
+    for axis, (extent, size) in enumerate(zip(extents, shape, strict=True)):
+        if extent != size:
+            value = pad_axis(value, axis, ZERO, size - extent, "constant", constant(0, value.dtype.held))
+    return value
 
 
 def _from_the_start(given: Value, extent: Index, wraps: bool) -> Value:

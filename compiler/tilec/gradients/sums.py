@@ -1,4 +1,4 @@
-"""The rules of reductions, scans, products and collectives."""
+"""The rules of reductions, scans and collectives."""
 
 from __future__ import annotations
 
@@ -15,9 +15,7 @@ from tilec.ir.memory import Window
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.collectives import all_gather, all_reduce, reduce_scatter
-from tilec.ops.einsum import Labelled, contracted
-from tilec.ops.matrix import MATMUL
-from tilec.ops.primitives import ARRANGE, arrange, constant, crop, read, read_whole
+from tilec.ops.primitives import arrange, constant, crop, read, read_whole
 from tilec.ops.reductions import REDUCE, SCAN, reduce, scan
 from tilec.ops.tiles import write
 from tilec.ops.windows import flipped, pad_axis
@@ -86,25 +84,6 @@ def _of_running_factors(x: Value, axis: int, g: Value) -> Value:
     return ew.MUL.of([_products_before(x, axis), read_whole(sums, valid=g.valid)], held)
 
 
-def _product(value: Value, g: Value, adjoints: Adjoints) -> None:
-    """Each gradient is made for what lies under its operand's transposes and broadcasts, so that those cost nothing."""
-    counts = value.attributes["groups"]
-    batch, rows, columns, depth = (
-        [f"{group}{k}" for k in range(count)]
-        for group, count in zip("brcd", (value.rank - counts[0] - counts[1], *counts), strict=True)
-    )
-    a, b = Labelled(value.operands[0], batch + rows + depth), Labelled(value.operands[1], batch + depth + columns)
-    gradient = Labelled(g, batch + rows + columns)
-    sizes = {label: size for each in (a, b) for label, size in zip(each.labels, each.value.shape, strict=True)}
-    for own, other in ((a, b), (b, a)):
-        if own.value in adjoints:
-            while own.value.op is ARRANGE and own.value.operands[0].rank and None not in own.value.attributes["axes"]:
-                own = Labelled(own.value.operands[0], [own.labels[k] for k in own.value.attributes["axes"]])
-            leading = next((label for label in own.labels if label not in batch), None)
-            pair = (other, gradient) if leading in depth else (gradient, other)
-            adjoints[own.value].add(contracted(*pair, own.labels, sizes).arranged(own.labels, sizes))
-
-
 def exchanged(kind: str, combine: str, value: Value, g: Value) -> Value:
     """The gradient of this rank's operand, when the ranks' losses are summed."""
     g = widened(g, g.shape)
@@ -116,4 +95,4 @@ def exchanged(kind: str, combine: str, value: Value, g: Value) -> Value:
     return (ties * gradient / Term(all_reduce(ties.value), ties.dtype)).value
 
 
-RULES: dict[Op, Rule] = {REDUCE: _reduce, SCAN: _scan, MATMUL: _product}
+RULES: dict[Op, Rule] = {REDUCE: _reduce, SCAN: _scan}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from tilec.gradients import moves, positions, sums, tapes
+from tilec.gradients import moves, positions, products, sums, tapes
 from tilec.gradients.activity import active_in
 from tilec.gradients.adjoints import Adjoint, Adjoints
 from tilec.gradients.emitting import is_whole
@@ -21,7 +21,7 @@ from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.primitives import CAST, converted, crop, read_whole
 from tilec.ops.reductions import reduce
 
-RULES = moves.RULES | positions.RULES | sums.RULES
+RULES = moves.RULES | positions.RULES | products.RULES | sums.RULES
 Seed = Callable[[], Value] | Buffer
 """The gradient of an output: in memory, or as what emits it."""
 

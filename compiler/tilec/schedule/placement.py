@@ -6,8 +6,9 @@ import bisect
 from collections import defaultdict
 from dataclasses import dataclass
 
+from tilec.analysis.estimates import typical
 from tilec.ir import tile
-from tilec.ir.index import at_most
+from tilec.ir.index import at_most, product
 from tilec.ir.memory import Buffer
 from tilec.ir.placement import Placement
 from tilec.ir.tile import INDEX, Statement, Value, Write
@@ -93,7 +94,10 @@ class _Planner:
             return {user: _MANY}
         if not isinstance(user, Value):
             return {user: 1}
-        if repeats_elements(user) or (user.op is GATHER and value is user.operands[0]):
+        if user.op is GATHER and value is user.operands[0]:
+            picks_few = typical(product(user.shape)) * _MANY <= typical(product(value.shape))
+            return {user: 1 if picks_few else _MANY}
+        if repeats_elements(user):
             return {user: _MANY}
         if self._overlaps(user):
             return {user: _MANY}

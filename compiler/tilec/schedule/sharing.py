@@ -98,7 +98,7 @@ def _may_leave(nest: AnyNest, axis: Axis) -> bool:
     return axis.kind == "parallel" or nest.accumulation is None
 
 
-def _join(done: list[Statement], shared: set[Statement], nest: AnyNest, context: Context) -> bool:
+def _join(done: list[Statement], shared: set[Statement], nest: AnyNest | For, context: Context) -> bool:
     """Shares a loop with an earlier nest. What lies between goes before them if this one needs it, else after."""
     before: list[Statement] = []
     after: list[Statement] = []
@@ -109,8 +109,12 @@ def _join(done: list[Statement], shared: set[Statement], nest: AnyNest, context:
         held_back = any(_must_follow(needed, earlier) for needed in before)
         is_open = isinstance(earlier, Nest) or earlier in shared
         if is_open and not held_back and (merged := _merged(earlier, nest)) and context.pays(True):
-            done[at:] = [*before, merged, *after]
+            done[at:] = before
             shared.add(merged)
+            # The nest may be the first thing that two loops have in common.
+            if not (_is_over_rows(merged) and _join(done, shared, merged, context)):
+                done.append(merged)
+            done += after
             if earlier.span.line != nest.span.line:
                 context.note(
                     nest.span, "fused", f"shares its {merged.variable.name} loop with line {earlier.span.line}"
@@ -120,15 +124,18 @@ def _join(done: list[Statement], shared: set[Statement], nest: AnyNest, context:
     return False
 
 
-def _merged(earlier: Statement, nest: AnyNest) -> For | None:
+def _is_over_rows(loop: For) -> bool:
+    return loop.step == ONE and any(isinstance(statement, Nest) for statement in loop.body)
+
+
+def _merged(earlier: Statement, nest: AnyNest | For) -> For | None:
     a, b = _effects(earlier), _effects(nest)
     common = {buffer for buffer in a.reads & b.reads if isinstance(buffer, Buffer) and buffer.rank}
     if not common or a.size + b.size > _LARGEST_BODY:
         return None
     for first in [earlier] if isinstance(earlier, For) else _outer_loops(earlier):
-        for axis in _joining_axes(first, nest):
-            second = peeled(nest, axis, first.step)
-            second = replace(second, body=Rewriter({second.variable: index(first.variable)}).block(second.body))
+        for own in _joining_loops(first, nest):
+            second = replace(own, body=Rewriter({own.variable: index(first.variable)}).block(own.body))
             walk_ = replace(first.walk, tile=first.walk.tile or second.walk.tile)
             merged = replace(first, body=first.body + second.body, walk=walk_)
             if common & _followed(first, merged) & _followed(second, merged) and _is_legal(first, second, merged):
@@ -144,6 +151,13 @@ def _outer_loops(nest: Statement) -> Iterator[For]:
                 yield peeled(nest, axis, axis.grain)
             if nest.in_routine:
                 return
+
+
+def _joining_loops(loop: For, later: AnyNest | For) -> Iterator[For]:
+    if not isinstance(later, For):
+        yield from (peeled(later, axis, loop.step) for axis in _joining_axes(loop, later))
+    elif _is_over_rows(loop) and (later.start, later.stop) == (loop.start, loop.stop):
+        yield later
 
 
 def _joining_axes(loop: For, nest: AnyNest) -> Iterator[Axis]:

@@ -1,0 +1,67 @@
+"""The rule of products.
+
+Each gradient is made for what lies under its operand's transposes, broadcasts and windows. So a shared weight gets one
+product and not one for each member of the batch, and the gradient of a convolution is a convolution.
+"""
+
+from __future__ import annotations
+
+from tilec import limits
+from tilec.gradients.adjoints import Adjoints, Rule
+from tilec.ir.index import Index
+from tilec.ir.tile import Op, Value
+from tilec.ops.einsum import Labelled, contracted
+from tilec.ops.matrix import MATMUL
+from tilec.ops.primitives import ARRANGE, constant, has_windows
+from tilec.ops.windows import flipped, pad_axis, unfold
+
+
+def _product(value: Value, g: Value, adjoints: Adjoints) -> None:
+    counts = value.attributes["groups"]
+    batch, rows, columns, depth = (
+        [f"{group}{k}" for k in range(count)]
+        for group, count in zip("brcd", (value.rank - counts[0] - counts[1], *counts), strict=True)
+    )
+    a, b = Labelled(value.operands[0], batch + rows + depth), Labelled(value.operands[1], batch + depth + columns)
+    for own, other in ((a, b), (b, a)):
+        if own.value in adjoints:
+            own, other, gradient = _uncovered(own, other, Labelled(g, batch + rows + columns))
+            sizes = _sizes(other) | _sizes(gradient) | _sizes(own)
+            # The last axis should be a column, so that the result is stored in whole vectors.
+            last = next((label for label in reversed(own.labels) if label not in batch), None)
+            pair = (gradient, other) if last in depth else (other, gradient)
+            adjoints[own.value].add(contracted(*pair, own.labels, sizes).arranged(own.labels, sizes))
+
+
+def _sizes(term: Labelled) -> dict[str, Index]:
+    return dict(zip(term.labels, term.value.shape, strict=True))
+
+
+def _uncovered(own: Labelled, other: Labelled, g: Labelled) -> tuple[Labelled, Labelled, Labelled]:
+    while True:
+        value, labels = own.value, own.labels
+        if value.op is ARRANGE and value.operands[0].rank and None not in value.attributes["axes"]:
+            own = Labelled(value.operands[0], [labels[k] for k in value.attributes["axes"]])
+        elif has_windows(value) and (turned := _with_windows_turned(own, other, g)):
+            own, other, g = turned
+        else:
+            return own, other, g
+
+
+def _with_windows_turned(own: Labelled, other: Labelled, g: Labelled) -> tuple[Labelled, Labelled, Labelled] | None:
+    """y[p] = sum(x[p + t] * w[t]) gives dx[i] = sum(g[i - t] * w[t]): windows of a padded g, against a flipped w."""
+    value, (*labels, tap) = own.value, own.labels
+    axis, steps, width = value.attributes["axes"][-1], value.attributes["steps"], value.shape[-1]
+    place = labels[axis]
+    if steps[axis] != 1 or place in other.labels or tap in g.labels or g.value.rank == limits.RANK:
+        return None
+    across, along = other.labels.index(tap), g.labels.index(place)
+    if other.value.valid[across] != width:
+        return None
+    reach = (width - 1) * steps[-1]
+    padded = pad_axis(g.value, along, reach, reach, "constant", constant(0, g.value.dtype.held))
+    windows = Labelled(unfold(padded, along, width, 1, steps[-1]), [*g.labels, tap])
+    return Labelled(value.operands[0], labels), Labelled(flipped(other.value, across), other.labels), windows
+
+
+RULES: dict[Op, Rule] = {MATMUL: _product}

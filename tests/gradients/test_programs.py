@@ -1,0 +1,39 @@
+"""The bundled programs as they are written, and the training example."""
+
+import itertools
+import runpy
+from pathlib import Path
+
+import pytest
+
+from tilec.formats.arrays import is_float
+from tilec.tools.backend import Backend
+from tilec.tools.calls import bind, tensors_of
+from tilec.tools.check import check_gradient
+from tilec.tools.subjects import bundled_programs, subjects_in
+
+
+def cases():
+    """The usual run takes each kernel's first case, on the interpreter."""
+    for subject in (subject for path in bundled_programs() for subject in subjects_in(path)):
+        for number, case in enumerate(subject.listed_cases()):
+            if any(is_float(x.dtype) for x in tensors_of(bind(subject.kernel, case.arguments())).values()):
+                marks = pytest.mark.exhaustive if number else pytest.mark.one_target(turn=None)
+                yield pytest.param(subject, case, id=f"{subject.name}-{case.name}", marks=marks)
+
+
+@pytest.mark.parametrize(("subject", "case"), list(cases()))
+def test_the_gradient_agrees_with_differences(subject, case, backend):
+    verdict = check_gradient(subject, case.arguments(), Backend(**backend))
+    assert verdict.comparison.agrees, verdict.findings
+
+
+def test_training_follows_pytorch():
+    pytest.importorskip("torch")
+    example = runpy.run_path(str(Path(__file__).parents[2] / "programs/training/train.py"))
+    runs = (
+        example["training"](example[ops], width=32, layers=1, length=24, batch=2) for ops in ("TILE_OPS", "PYTORCH_OPS")
+    )
+    ours, theirs = ([loss for loss, _ in itertools.islice(run, 50)] for run in runs)
+    assert ours == pytest.approx(theirs, rel=1e-4)
+    assert ours[-1] < 0.8 * ours[0]
