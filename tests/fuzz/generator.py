@@ -193,9 +193,10 @@ class _Statements(Expressions, Hazards):
         target = self.destination()
         axis, size = self.axis_of(target), self.size()
         shape, adds = spliced(target.shape, axis, size), target.dtype != "BOOL" and self.chance(0.6)
-        index = self.positions((size,) if adds else shape, target.shape[axis])
+        op = self.pick("index_add_", "index_add_", "scatter_add_") if adds else "scatter_"
+        index = self.positions((size,) if op == "index_add_" else shape, target.shape[axis])
         source = self.number(target.dtype) if self.chance(0.2) else self.rounded(self.like(shape, target.dtype)).text
-        self.emit(f"{'index_add_' if adds else 'scatter_'}({target.text}, {axis}, {index.text}, {source})")
+        self.emit(f"{op}({target.text}, {axis}, {index.text}, {source})")
 
     def scalar(self):
         t = self.rounded(self.tensor(self.pick(0, 1)))

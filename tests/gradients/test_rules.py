@@ -17,7 +17,8 @@ SMOOTH = """
     x + y; x - y; x * y; x / y; -x; x ** y; x ** 3; x ** 0.5; 2 ** x; x % y; reciprocal(x); sqrt(x); rsqrt(x); exp(x);
     exp2(x); expm1(x); log(x); log2(x); log10(x); log1p(x); sin(x); cos(x); tan(x); asin(x); acos(x); atan(x);
     atan2(x, y); sinh(x); cosh(x); tanh(x); erf(x); erfc(x); sigmoid(x); gelu(x); gelu(x, approximate="tanh"); silu(x);
-    softmax(x * y, 0); log_softmax(x / y, -1); logsumexp(x * y, 1); var(x, 0); std(x * y); layer_norm(x, [5], y[0], y[1]);
+    softmax(x * y, 0); log_softmax(x / y, -1); logsumexp(x * y, 1); var(x, 0); std(x * y);
+    layer_norm(x, [5], y[0], y[1]);
     rms_norm(x, [5], y[2], 0.1); x.detach() * y; x * amax(x, -1, keepdim=True); exp(x - amax(x, -1, keepdim=True));
     exp(x - amax(x, 0)) / sum(exp(x - amax(x, 0)), -1, keepdim=True)
 """
@@ -25,7 +26,8 @@ KINKED = """
     abs(x); relu(x); sign(x) * y; floor(x) + y; round(x) * x; maximum(x, y); minimum(x, y); clip(x, -1, 1);
     clip(x, y, y + 1); where(x > y, x, y * y); x * (x > 0); x ** 2; x ** 0; amax(x, 1); amin(x, (0, 1)); prod(x, 0);
     prod(x); cumprod(x, 1); cumsum(x, 0); cummax(x, 1)[0]; cummin(x, 0)[0]; sort(x, dim=1, stable=True)[0];
-    sum(x * y); mean(x, 0, keepdim=True) * y; max_pool2d(x[None], 2, 1); avg_pool2d(x[None], 3, 2, 1)
+    sum(x * y); mean(x, 0, keepdim=True) * y; max_pool2d(x[None], 2, 1); max_pool2d(x[None], 3, 2, 1);
+    avg_pool2d(x[None], 3, 2, 1)
 """
 MOVED = """
     x.T; x[1:, ::2]; x[2, 3] * y; x.reshape(2, 10); x[:, :1].expand((3, 4, 5)); concat([x, y, x], 1); stack([x, y], 1);
@@ -36,8 +38,8 @@ MOVED = """
 """
 CONVOLUTIONS = """
     conv2d(x, y[:, :4]); conv2d(x, y[:, :4], y[:, 0, 0, 0], padding=1); conv2d(x, y[:, :4], stride=2, padding=(2, 0));
-    conv2d(x, y[:, :4], dilation=2, padding=3); conv2d(x, y[:, :2], groups=2); conv2d(x, y[:4, :1], groups=4, padding=1);
-    conv2d(x, y[:, :4, :1, :1]); conv1d(x[0], y[:, :, 0], padding=2)
+    conv2d(x, y[:, :4], dilation=2, padding=3); conv2d(x, y[:, :2], groups=2);
+    conv2d(x, y[:4, :1], groups=4, padding=1); conv2d(x, y[:, :4, :1, :1]); conv1d(x[0], y[:, :, 0], padding=2)
 """
 
 

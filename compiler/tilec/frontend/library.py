@@ -52,6 +52,7 @@ PRIVILEGES: dict[str, Any] = {
         size if type(size) is int else current().settle(as_index(size, "a size"), "the size of a group")
     ),
     "is_tensor": is_tensor,
+    "is_differentiated": lambda: current().differentiating > 0,
     "is_sequence": lambda thing: isinstance(thing, list | tuple),
     "floating": lambda t: t if is_tensor(t) and t.dtype.kind == "float" else cast(as_tensor(t, "the input"), FP32),
     "sizes": lambda thing: str(list(thing.shape if is_tensor(thing) else thing)),

@@ -109,6 +109,7 @@ def _buffer_of(path: str, thing: Any) -> Buffer:
 
 def _supplied(backward: Function, call: Invocation, paths: list[str], given: Any) -> list[Any]:
     """An author's backward returns a gradient for each float tensor."""
+    given = given[0] if isinstance(given, tuple | list) and len(given) == 1 else given
     returned = call.run(backward, bind(backward, [], call.arguments | {SEEDS: 1.0 if given is None else given}))
     gradients, wanted = (
         list(returned) if isinstance(returned, tuple | list) else [returned],

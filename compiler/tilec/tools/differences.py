@@ -79,7 +79,8 @@ class Differences:
             for output, model in zip(self._outputs, models, strict=True)
         ]
         self.kernel = grad(kernel, tuple(self._inputs))
-        self.arguments = {in_gradient(name): value for name, value in arguments.items()} | {SEEDS: tuple(self._weights)}
+        seeds = self._weights[0] if len(self._weights) == 1 else tuple(self._weights)
+        self.arguments = {in_gradient(name): value for name, value in arguments.items()} | {SEEDS: seeds}
 
     def slopes(self, gradients: Any = None, epsilon: float | None = None) -> Iterator[Slope]:
         """By default, of what the gradient's kernel gives. `epsilon` is the precision that those were computed in."""
