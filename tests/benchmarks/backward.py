@@ -76,8 +76,9 @@ ROWS = [
         Row(f"{build.__name__} + backward", build, MUST, AIM, ("backward",))
         for build in (layer_norm, swiglu, cross_entropy)
     ),
+    Row("attention + backward", attention, 0.9, 1.4, ("backward",)),
     *(
         Row(f"{build.__name__} + backward", build, groups=("backward",))
-        for build in (softmax, attention, linear_gelu, convolution)
+        for build in (softmax, linear_gelu, convolution)
     ),
 ]
