@@ -91,7 +91,8 @@ def turned_accesses(target, s):
     for shape in [(None, None), *TURNED_SHAPES[s]]:
         for count in [shape[1]] if shape[1] else [1, 7, 64]:
             strides = [shape[0]] if shape[0] else [count, count + 3, -count - 1, 0]
-            for stride, n, front in itertools.product(strides, {1, target.lanes - 1, target.lanes} - {0}, (0, 1)):
+            used = {1, target.lanes // 2 + 1, target.lanes - 1, target.lanes} - {0}
+            for stride, n, front in itertools.product(strides, used, (0, 1)):
                 offsets = np.arange(count)[:, None] + np.arange(n) * stride
                 origin = -offsets.min()
                 arguments = {"n": n, "stride": stride, "count": count, "origin": origin, "guard_in_front": front}

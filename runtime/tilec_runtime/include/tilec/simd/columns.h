@@ -104,6 +104,36 @@ TC_OP void tc_store_elements(char *p, int64_t pitch, const vi32 *columns, int co
     }
 }
 
+/* The same for only the first n rows, where they zip. In a short loop, the tail is much of the work. */
+
+/* How many lanes of register r the first so many elements fill. */
+TC_OP int64_t tc_filled(int64_t elements, int r, int size) {
+    int64_t left = elements * tc_width(size) - r * TC_LANES;
+    return left < TC_LANES ? left : TC_LANES;
+}
+
+TC_OP void tc_load_first_rows(vi32 *columns, const char *p, int64_t pitch, int count, int size, int64_t n) {
+    int width = tc_width(size), stride = (int)pitch / size;
+    vi32 v[4] = {0};
+    TC_UNROLLED for (int r = 0; r < stride; r++) {
+        int64_t lanes = tc_filled((n - 1) * stride + count, r, size);
+        if (lanes <= 0) continue;
+        const void *from = p + r * TC_LANES / width * size;
+        v[r] = size == 1 ? vload_u8_n(from, lanes) : size == 2 ? vload_u16_n(from, lanes) : vload_i32_n(from, lanes);
+    }
+    TC_UNROLLED for (int c = 0; c < count; c++) columns[c] = tc_unzip(v, stride, c, width);
+}
+
+TC_OP void tc_store_first_rows(char *p, const vi32 *columns, int count, int size, int64_t n) {
+    TC_UNROLLED for (int r = 0; r < count; r++) {
+        int64_t lanes = tc_filled(n * count, r, size);
+        if (lanes <= 0) continue;
+        void *to = p + r * TC_LANES / tc_width(size) * size;
+        vi32 v = tc_zip(columns, count, r, tc_width(size));
+        size == 1 ? vstore_u8_n(to, v, lanes) : size == 2 ? vstore_u16_n(to, v, lanes) : vstore_i32_n(to, v, lanes);
+    }
+}
+
 /* Narrow elements travel several to a word where they can, and are then parted by shifts. A row that does not end on a
  * whole word has one more, which overlaps the one before. */
 

@@ -1,7 +1,8 @@
 /* Loads and stores whose lanes lie `stride` elements apart. As in memory.h, only the first n lanes take part.
  *
  * vload_S_turned and vstore_S_turned move `count` neighbouring elements for each lane: lane l of columns[c] is
- * p[l * stride + c]. A few are fast if n is TC_LANES and count a constant. The _strided forms move one column.
+ * p[l * stride + c]. A few are fast if count is a constant, and n is TC_LANES or the stride a constant up to 4. The
+ * _strided forms move one column.
  *
  * A store writes only its elements, and in lane order if there is one column, so at stride 0 the last lane wins. A load
  * with a small constant stride may also read the gaps between its elements. */
@@ -39,7 +40,9 @@ TC_STAGING(64, tc_aliasing_i64)
 #if TC_LANES > 1
 #include "columns.h"
 
-/* A count of lanes that is known only at run time is a loop's tail, and not worth the shuffles' time to build. */
+/* A count of lanes that is known only at run time is a loop's tail. Only the few shuffles of a zip are worth the time
+ * to build there. */
+#define TC_ZIPS (__builtin_constant_p(count) && tc_zips(stride * (int)sizeof *p, (int)count, sizeof *p))
 #define TC_IS_WHOLE (__builtin_constant_p(count) && __builtin_constant_p(n) && n == TC_LANES)
 #define TC_BY_SHUFFLES(...)                        \
     vi32 lo[TC_MOST_COLUMNS], hi[TC_MOST_COLUMNS]; \
@@ -47,6 +50,7 @@ TC_STAGING(64, tc_aliasing_i64)
     int64_t pitch = stride * size;                 \
     __VA_ARGS__
 #else
+#define TC_ZIPS 0
 #define TC_IS_WHOLE 0
 #define TC_BY_SHUFFLES(...) (void)columns, (void)p, (void)stride, (void)count
 #endif
@@ -114,6 +118,11 @@ TC_STAGING(64, tc_aliasing_i64)
     TC_OP void vload##S##_turned(V *columns, const Element *p, int64_t stride, int64_t count, int64_t n) {          \
         if (TC_IS_INLINE) {                                                                                         \
             tc_load_whole##S(columns, p, stride, (int)count);                                                       \
+        } else if (TC_ZIPS) {                                                                                       \
+            TC_BY_SHUFFLES(tc_load_first_rows(lo, (const char *)p, pitch, (int)count, size, n);                     \
+                           if (size == 8) tc_load_first_rows(hi, (const char *)p + TC_LANES / 2 * pitch, pitch,     \
+                                                             (int)count, 8, n - TC_LANES / 2);                      \
+                           TC_UNROLLED for (int c = 0; c < count; c++) columns[c] = decode);                        \
         } else if (TC_HAS_SQUARES(V)) {                                                                             \
             tc_load_squares##S(columns, p, stride, count, n);                                                       \
         } else {                                                                                                    \
@@ -125,6 +134,11 @@ TC_STAGING(64, tc_aliasing_i64)
     TC_OP void vstore##S##_turned(Element *p, int64_t stride, const V *columns, int64_t count, int64_t n) {         \
         if (TC_IS_INLINE) {                                                                                         \
             tc_store_whole##S(p, stride, columns, (int)count);                                                      \
+        } else if (TC_ZIPS && stride == count) {                                                                    \
+            TC_BY_SHUFFLES(TC_UNROLLED for (int c = 0; c < count; c++) { V a = columns[c]; encode; }                \
+                           tc_store_first_rows((char *)p, lo, (int)count, size, n);                                 \
+                           if (size == 8) tc_store_first_rows((char *)p + TC_LANES / 2 * pitch, hi, (int)count, 8,  \
+                                                              n - TC_LANES / 2));                                   \
         } else if (TC_HAS_SQUARES(V)) {                                                                             \
             tc_store_squares##S(p, stride, columns, count, n);                                                      \
         } else {                                                                                                    \
