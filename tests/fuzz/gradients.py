@@ -41,7 +41,7 @@ def _hold_to_differences(differences, verdicts):
     gradients = InDoubles(differences.kernel, differences.arguments).outputs({})
     for slope in differences.slopes(gradients, _DOUBLE):
         if not np.isfinite([slope.kink, slope.derived]).all():
-            verdicts["slopes not finite"] += 1
+            verdicts["slopes not measurable"] += 1
         else:
             assert slope.agrees, slope
             verdicts[

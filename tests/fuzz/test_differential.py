@@ -38,7 +38,7 @@ def test_scattered_sums_are_exact_only_while_they_are_small(term, inexact):
     assert bool(sums) == inexact
 
 
-@pytest.mark.parametrize("number", range(8))
+@pytest.mark.parametrize("number", [*range(6), 802, 1463])  # The last two have a fast wave, and a tie.
 def test_generated_gradients_agree_with_differences(number):
     build = Build(available_targets()[0].name, optimise=False) if number < 2 else None
     assert check_gradient(generate_differentiable(random.Random(number)), build)

@@ -23,6 +23,7 @@ from tilec_runtime.ranks import group_of
 _DIRECTIONS = 2
 _STEPS = (1e-6, 1e-8, 1e-4)  # relative to the input's magnitude; another is tried only if the first disagrees
 _NOISE = 1e-15
+_STEADY = 0.1  # the share by which the slopes of two steps may differ, and still confirm each other
 
 
 class NoGradientError(ArgumentError):
@@ -52,6 +53,18 @@ class Slope:
         return (
             f"{self.path}: the gradient gives a slope of {self.derived:.6g}, and finite differences {self.measured:.6g}"
         )
+
+
+def _steadiest(tried: list[Slope]) -> Slope:
+    """A slope that no other step confirms is that of a jump or of a fast wave, and says nothing of the gradient."""
+    best, *others = sorted(tried, key=lambda slope: np.nan_to_num(slope.kink, nan=np.inf))
+    gaps = [
+        gap
+        for other in others
+        if (gap := abs(best.measured - other.measured)) + abs(best.kink - other.kink)
+        <= best.allowed + other.allowed + _STEADY * (abs(best.measured) + best.kink)
+    ]
+    return replace(best, kink=best.kink + min(gaps, default=np.inf))
 
 
 def _total(number: Any) -> float:
@@ -94,9 +107,8 @@ class Differences:
                     )
                     if tried[-1].agrees and tried[-1].is_smooth:
                         break
-                else:  # A slope that changes with the step is that of a jump.
-                    best, *others = sorted(tried, key=lambda slope: np.nan_to_num(slope.kink, nan=np.inf))
-                    tried.append(replace(best, kink=best.kink + min(abs(best.measured - s.measured) for s in others)))
+                else:
+                    tried.append(_steadiest(tried))
                 yield tried[-1]
 
     def _slope(self, path: str, gradient: Array, direction: Array, relative_step: float, epsilon: float) -> Slope:
