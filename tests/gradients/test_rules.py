@@ -70,6 +70,11 @@ def test_the_gradient_is_pytorchs(expression, x, y, backend):
         np.testing.assert_allclose(actual, wanted, rtol=1e-9, atol=1e-11, strict=True)
 
 
+def test_the_slope_of_rsqrt_does_not_underflow_before_it_is_scaled():
+    forward, x = kernel("@jit\ndef k(x):\n    return rsqrt(x)", {}), np.float32([1e32])
+    np.testing.assert_allclose(tilec.grad(forward, "x")(x, grad_outputs=np.float32([1e30])), -5e-19, rtol=1e-5)
+
+
 def test_every_maths_function_is_among_the_cases():
     """An entry without a derivative counts as a step function, so a new one must not be forgotten."""
     (section,) = (section for section in SECTIONS if section.title == "Floats only")

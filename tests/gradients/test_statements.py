@@ -84,6 +84,18 @@ def test_the_gradients_source_means_the_same(name):
     np.testing.assert_array_equal(arguments, inputs())
 
 
+def test_a_value_that_only_an_untaken_branch_uses_gives_no_nan(backend):
+    body = """
+        total = sum(y)
+        for i in loop(x.shape[0]):
+            inverse = 1 / x[i]
+            if x[i] > 0:
+                total = total + inverse
+        return total"""
+    gradient = tilec.grad(with_body(body, backend), "x")(np.array([2.0, 0.0, 4.0]), np.ones(3))
+    np.testing.assert_array_equal(gradient, [-0.25, 0, -0.0625])
+
+
 def test_a_loop_that_outruns_its_tape_runs_again(monkeypatch):
     source = "@jit\ndef k(x):\n    while x[0] < 1000:\n        x = x * 1.5\n    return sum(x)"
     monkeypatch.setattr(tapes, "_RING_TURNS", 4)

@@ -10,7 +10,7 @@ from tilec.gradients import moves, positions, products, sums, tapes
 from tilec.gradients.activity import active_in
 from tilec.gradients.adjoints import Adjoint, Adjoints
 from tilec.gradients.emitting import is_whole
-from tilec.gradients.jumps import without_jumps
+from tilec.gradients.jumps import jumps_in, without_jumps
 from tilec.gradients.overlaps import Loop, Overlaps
 from tilec.gradients.replay import Replay
 from tilec.gradients.terms import Term, terms
@@ -38,6 +38,10 @@ class _Sweep:
         self._active, self._seeds = active_in(body, inputs, seeds), seeds
         self._read = {window.buffer for statement in tile.walk(body) if (window := tile.window_read(statement))}
         self._overlaps = Overlaps(body, self._active)
+        self._has_branches = any(
+            isinstance(statement, tile.If) and (self._has_active(statement) or jumps_in((statement,)))
+            for statement in tile.walk(body)
+        )
         self.adjoints: Adjoints = {buffer: Adjoint(buffer) for buffer in inputs}
 
     def block(self, block: Block, replay: Replay) -> None:
@@ -46,7 +50,7 @@ class _Sweep:
         steps = []
         for place, statement in enumerate(block):
             builder.span = statement.span
-            if tile.blocks_of(statement) and any(map(self._is_active, tile.walk((statement,)))):
+            if tile.blocks_of(statement) and self._has_active(statement):
                 written_later = {buffer for buffer, last in last_writes.items() if last > place}
                 steps.append((statement, self._enter(statement, replay, written_later)))
             else:
@@ -63,6 +67,9 @@ class _Sweep:
 
     def _is_active(self, statement: Statement) -> bool:
         return (statement if isinstance(statement, Value) else tile.buffer_written(statement)) in self._active
+
+    def _has_active(self, statement: Statement) -> bool:
+        return any(map(self._is_active, tile.walk((statement,))))
 
     def _make_adjoint(self, statement: Statement, replay: Replay) -> None:
         if isinstance(statement, Value) and statement in self._active:
@@ -138,12 +145,19 @@ class _Sweep:
             parts: list[Value | None] = [_in_type_of(value.operands[0], g)]
         else:
             assert value.op.derivative
-            given = value.op.derivative(*terms(g, value, *value.operands))
-            parts = [term.value if term else None for term in ([given] if isinstance(given, Term) else given)]
+            seed, *forward = terms(g, value, *value.operands)
+            given = value.op.derivative(seed, *forward)
+            parts = [term and self._kept_zero(seed, term) for term in ([given] if isinstance(given, Term) else given)]
         for operand, part in zip(value.operands, parts, strict=True):
             if part and operand in self.adjoints:
                 axes = () if operand.rank else tuple(range(part.rank))
                 self.adjoints[operand].add(reduce(part, "add", axes) if axes else part)
+
+    def _kept_zero(self, g: Term, part: Term) -> Value:
+        """A value that only an untaken branch uses gets a zero, which an infinite slope must not turn into NaN."""
+        if not self._has_branches or part is g:
+            return part.value
+        return (g.eq(0) & part.isnan()).where(0, part).value
 
     def _of_stored(self, store: tile.Write | tile.Scatter | tile.Collective, replay: Replay) -> Value | None:
         buffer, value = tile.buffer_written(store), replay.values[store.value]

@@ -32,13 +32,17 @@ class NoGradientError(ArgumentError):
 
 @dataclass(frozen=True)
 class Slope:
-    """Of the weighted outputs in one direction. `kink` is how far those on either side are from `measured`."""
+    """Of the weighted outputs in one direction. `kink` is how far those on either side are from `measured`.
+
+    `rounding` is the part of `allowed` that does not depend on the gradient under test.
+    """
 
     path: str
     derived: float
     measured: float
     kink: float
     allowed: float
+    rounding: float
 
     @property
     def is_smooth(self) -> bool:
@@ -62,7 +66,7 @@ def _steadiest(tried: list[Slope]) -> Slope:
         gap
         for other in others
         if (gap := abs(best.measured - other.measured)) + abs(best.kink - other.kink)
-        <= best.allowed + other.allowed + _STEADY * (abs(best.measured) + best.kink)
+        <= best.rounding + other.rounding + _STEADY * (abs(best.measured) + best.kink)
     ]
     return replace(best, kink=best.kink + min(gaps, default=np.inf))
 
@@ -98,13 +102,15 @@ class Differences:
     def slopes(self, gradients: Any = None, epsilon: float | None = None) -> Iterator[Slope]:
         """By default, of what the gradient's kernel gives. `epsilon` is the precision that those were computed in."""
         gradients = as_results(self.kernel(**self.arguments)) if gradients is None else gradients
-        for (path, x), gradient in zip(self._inputs.items(), gradients, strict=True):
+        # An output that is not finite spoils the gradients of all that it depends on, whatever its weight.
+        spoilt = _total(sum(not np.isfinite(output).all() for output in self._outputs)) > 0
+        for (path, x), given in zip(self._inputs.items(), gradients, strict=True):
+            gradient = np.asarray(given, np.float64)
+            moves = np.isfinite(x) & (np.isfinite(gradient) | (not spoilt))
             for _ in range(_DIRECTIONS):
-                direction, tried = self._random.standard_normal(x.shape) * np.isfinite(x), []
+                direction, tried = self._random.standard_normal(x.shape) * moves, []
                 for step in _STEPS:
-                    tried.append(
-                        self._slope(path, np.asarray(gradient, np.float64), direction, step, epsilon or self.epsilon)
-                    )
+                    tried.append(self._slope(path, gradient, direction, step, epsilon or self.epsilon))
                     if tried[-1].agrees and tried[-1].is_smooth:
                         break
                 else:
@@ -119,10 +125,11 @@ class Differences:
         pairs = zip(self._weights, self._outputs, strict=True)
         scale = _total(sum(np.square(_finite(weight) * _finite(output)).sum() for weight, output in pairs)) ** 0.5
         norm = _total(np.square(_finite(gradient)).sum()) ** 0.5
-        # The second term is the rounding that is left where a gradient cancels, and the third that of the differences.
-        allowed = max(1e-5, 0.5 * epsilon**0.5) * norm + 16 * epsilon * scale / magnitude + 8 * _NOISE * scale / step
+        # What is left where a gradient cancels, and what the differences lose.
+        rounding = 16 * epsilon * scale / magnitude + 8 * _NOISE * scale / step
+        allowed = max(1e-5, 0.5 * epsilon**0.5) * norm + rounding
         derived = _total(np.where(direction == 0, 0, gradient * direction).sum())
-        return Slope(path, derived, (ahead + behind) / 2, abs(ahead - behind) / 2, allowed)
+        return Slope(path, derived, (ahead + behind) / 2, abs(ahead - behind) / 2, allowed, rounding)
 
     def _change(self, path: str, by: Array) -> float:
         try:

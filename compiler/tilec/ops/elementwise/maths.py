@@ -91,7 +91,7 @@ def sqrt(t: Any) -> Any:
     return SQRT(t)
 
 
-@_in_vocabulary(cost=16, derivative=lambda g, y, x: g * (y * y * y * -0.5))
+@_in_vocabulary(cost=16, derivative=lambda g, y, x: g * y * y * (y * -0.5))  # y ** 3 alone would underflow
 def rsqrt(t: Any) -> Any:
     """1 / sqrt(t)."""
     return 1 / np.sqrt(t)
