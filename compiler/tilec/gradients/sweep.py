@@ -147,7 +147,8 @@ class _Sweep:
             assert value.op.derivative
             seed, *forward = terms(g, value, *value.operands)
             given = value.op.derivative(seed, *forward)
-            parts = [term and self._kept_zero(seed, term) for term in ([given] if isinstance(given, Term) else given)]
+            slopes = [given] if isinstance(given, Term) else given
+            parts = [None if term is None else self._kept_zero(seed, term) for term in slopes]
         for operand, part in zip(value.operands, parts, strict=True):
             if part and operand in self.adjoints:
                 axes = () if operand.rank else tuple(range(part.rank))
