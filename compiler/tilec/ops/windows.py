@@ -188,7 +188,10 @@ def _even_parts(value: Value, axis: int, size: Index, count: Index) -> tuple[Val
     number = current().settle(count, "the number of parts")
     if number > _MOST_PARTS:
         raise CompileError(f"this makes {number} parts, past the limit of {_MOST_PARTS}", "use unflatten(), or a loop")
-    return _parts(value, axis, (*[size] * (number - 1), value.shape[axis] - size * (number - 1)))
+    last = value.shape[axis] - size * (number - 1)
+    # Equal parts get one size, so that one can take the place of another in a loop.
+    is_even = number > 1 and current().settle(minimum(1, size - last), "the number of shorter parts") == 0
+    return _parts(value, axis, (*[size] * (number - 1), size if is_even else last))
 
 
 @WINDOWS.entry
