@@ -26,6 +26,22 @@ BODIES = {
             h = tanh(h * y[t] + x[t])
             out[t] = h
         return out, sum(h * h)""",
+    "gates from one product": """
+        h, w = x[:, :3] * 1, y[:3, :9]
+        for t in loop(3):
+            keep, new, gate = chunk(x[:, t : t + 9] + h @ w, 3, -1)
+            h = sigmoid(keep) * h + sigmoid(gate) * tanh(new)
+        return h""",
+    "products of ragged tiles, with jumps": """
+        h = zeros([x.shape[0], 1], x.dtype)
+        for j in loop(0, y.shape[0], 4):
+            if y[j, 0] > 9:
+                continue
+            scores = matmul(x + h, view(y, [4, y.shape[1]], [j, 0]), b_trans=True)
+            h = tanh(h + mean(sin(scores), -1, keepdim=True))
+            if amax(h) > 2:
+                break
+        return h""",
     "a stencil in place": """
         u = zeros(x.shape, x.dtype)
         u[:] = x
@@ -94,6 +110,19 @@ def test_a_value_that_only_an_untaken_branch_uses_gives_no_nan(backend):
         return total"""
     gradient = tilec.grad(with_body(body, backend), "x")(np.array([2.0, 0.0, 4.0]), np.ones(3))
     np.testing.assert_array_equal(gradient, [-0.25, 0, -0.0625])
+
+
+def test_a_recurrence_keeps_its_products():
+    source = """
+@jit
+def k(h, w):
+    for t in loop(5):
+        h = tanh(h @ w)
+    return h"""
+    h, w = np.random.default_rng(0).standard_normal((2, 4, 4))
+    tilec.check_grad(kernel(source, {}), h, w)
+    derived = tilec.grad(kernel(source, {}), "h").emit(h, w, h, stage="source")
+    assert derived.count(" @ ") + derived.count("matmul(") == 2  # one forward, and one back
 
 
 def test_a_loop_that_outruns_its_tape_runs_again(monkeypatch):

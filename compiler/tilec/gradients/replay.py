@@ -12,6 +12,7 @@ from tilec.ir.index import ZERO, Index, Shape, Symbol, index
 from tilec.ir.loop_walks import renamed
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
+from tilec.ops.primitives import READ
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Replay:
     symbols: dict[Symbol, Index] = field(default_factory=dict)
     buffers: dict[Buffer, Buffer | None] = field(default_factory=dict)
     played: dict[Value, Tape] = field(default_factory=dict)
-    """The reads that come from a tape."""
+    """The reads and products that come from a tape."""
     recorded: dict[Value, Tape] = field(default_factory=dict)
 
     def child(self) -> Replay:
@@ -103,13 +104,19 @@ class Replay:
             case tile.Jump():
                 emit(replace(old))
 
-    def _value(self, old: Value) -> None:
+    def computed(self, old: Value) -> Value:
+        """The value as its op makes it, whether or not a tape has it. Nothing is emitted."""
         operands = tuple(self.values[operand] for operand in old.operands)
+        attributes = {name: self._attribute(attribute) for name, attribute in old.attributes.items()}
+        return replace(old, operands=operands, attributes=attributes, valid=self.shape(old.valid))
+
+    def _value(self, old: Value) -> None:
         if tape := self.played.get(old):
             attributes = {"window": self.place_on(tape)}
+            new = replace(old, op=READ, operands=(), attributes=attributes, valid=self.shape(old.valid))
         else:
-            attributes = {name: self._attribute(attribute) for name, attribute in old.attributes.items()}
-        self.values[old] = new = replace(old, operands=operands, attributes=attributes, valid=self.shape(old.valid))
+            new = self.computed(old)
+        self.values[old] = new
         current().emit(new)
         if tape := self.recorded.get(old):
             current().emit(tile.Write(self.place_on(tape), new, new.valid, new.span, new.tiles))

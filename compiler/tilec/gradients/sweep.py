@@ -99,9 +99,9 @@ class _Sweep:
         """Replays a loop or a branch, and returns what emits its reverse."""
         is_needed = not self._read.isdisjoint(tapes.written_by(statement))
         if isinstance(statement, Loop):
-            recording = tapes.Recording(statement, replay, written_later, is_needed=is_needed)
-            visit = partial(self.block, statement.body)
-            return partial(recording.play_back, visit, in_any_order=self._overlaps.has_no_order(statement))
+            has_order = not self._overlaps.has_no_order(statement)
+            recording = tapes.Recording(statement, replay, written_later, is_needed=is_needed, has_order=has_order)
+            return partial(recording.play_back, partial(self.block, statement.body))
         assert isinstance(statement, tile.If)
         past = tapes.before(statement, replay, written_later)
         if is_needed:
@@ -135,10 +135,10 @@ class _Sweep:
                 adjoint.add(g)
             else:
                 adjoint.spread(partial(moves.add_to_window, g, offsets, window.axes, window.steps))
-        elif value.op.kind == "elementwise":
+        elif old.op.kind == "elementwise":
             self._elementwise(value, g)
         else:
-            RULES[value.op](value, g, self.adjoints)
+            RULES[old.op](replay.computed(old) if old in replay.played else value, g, self.adjoints)
 
     def _elementwise(self, value: Value, g: Value) -> None:
         if value.op is CAST:

@@ -1,7 +1,8 @@
 """Runs a loop so that each of its iterations can be replayed later, from the last to the first.
 
 For a buffer that the loop both reads and writes, the tape holds either what each read saw or the whole buffer at the
-start of each iteration, whichever is smaller. The tapes that no gradient reads are dropped as dead code.
+start of each iteration, whichever is smaller. A recurrence also keeps its products, which cost more to compute than
+to read. The tapes that no gradient reads are dropped as dead code.
 
 Memory is sized before the launch. So a loop whose length is not known by then gets a ring of its latest iterations,
 and runs again from its start whenever the reverse sweep has used the ring up.
@@ -25,11 +26,13 @@ from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceildiv, index, ma
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops import elementwise as ew
+from tilec.ops.matrix import MATMUL
 from tilec.ops.primitives import constant, from_index, read, read_whole
 from tilec.ops.tiles import write
 
 _RING_ELEMENTS = 1 << 25
 _RING_TURNS = 1 << 16
+_PRODUCTS_PER_CARRIED = 8  # in elements, so that a tape stays in proportion to the loop's state
 _MOST_TURNS = 1 << 30  # a bound past this comes from the width of an integer, and not from the loop
 
 _Reads = dict[Buffer, list[tuple[Value, tuple[Loop, ...]]]]  # each with the inner loops around it
@@ -48,12 +51,14 @@ def before(statement: Statement, replay: Replay, written_later: Container[Buffer
 class Recording:
     """Making one emits the loop, unless nothing needs what it writes or how long it runs."""
 
-    def __init__(self, loop: Loop, replay: Replay, written_later: Container[Buffer], *, is_needed: bool) -> None:
-        self._loop, self._past = loop, before(loop, replay, written_later)
+    def __init__(
+        self, loop: Loop, replay: Replay, written_later: Container[Buffer], *, is_needed: bool, has_order: bool
+    ) -> None:
+        self._loop, self._past, self._has_order = loop, before(loop, replay, written_later), has_order
         self._turn = Symbol("turn", 0)
         written = written_by(loop)
         carried = {buffer: reads for buffer, reads in _reads(loop, replay).items() if buffer in written}
-        self._of_reads: dict[Value, Tape] = {}
+        self._of_values: dict[Value, Tape] = {}
         self._of_buffers: dict[Buffer, Tape] = {}
         self._ring: Index | None = None
         self._first: dict[Buffer, Buffer] = {}
@@ -71,24 +76,29 @@ class Recording:
     def _make_tapes(self, carried: _Reads) -> None:
         shapes = {buffer: _shapes_of_reads(reads, buffer) for buffer, reads in carried.items()}
         length = _most_turns(self._loop)
+        sizes = [size for buffer, own in shapes.items() for size in map(product, own.values() or [buffer.shape])]
+        products = _products(self._loop, _PRODUCTS_PER_CARRIED * sum(map(typical, sizes))) if self._has_order else []
         if length is None:
-            sizes = (size for buffer, own in shapes.items() for size in map(product, own.values() or [buffer.shape]))
+            sizes += (product(value.shape) for value in products)
             fitting = index(_RING_ELEMENTS) // maximum(1, sum(sizes, ZERO))
             length = self._ring = current().compact(maximum(1, minimum(_RING_TURNS, fitting)))
+        own = (index(self._turn),)
+        for value in products:
+            self._of_values[value] = Tape(memory("product_tape", value.dtype, (length, *value.shape)), own)
         for buffer, reads in carried.items():
-            name, own = f"{buffer.name}_tape", (index(self._turn),)
+            name = f"{buffer.name}_tape"
             if not shapes[buffer]:
                 self._of_buffers[buffer] = Tape(memory(name, buffer.dtype, (length, *buffer.shape)), own)
             for value, loops in reads if shapes[buffer] else ():
                 turns = (
                     (index(each.variable) - each.start) // each.step for each in loops if isinstance(each, tile.Loop)
                 )
-                self._of_reads[value] = Tape(
+                self._of_values[value] = Tape(
                     memory(name, buffer.dtype, (length, *shapes[buffer][value])), (*own, *turns)
                 )
 
     def _record(self, replay: Replay) -> None:
-        replay.recorded |= self._of_reads
+        replay.recorded |= self._of_values
         for buffer, tape in self._of_buffers.items():
             write(replay.place_on(tape), read_whole(replay.buffer(buffer)))
         replay.run(self._loop.body)
@@ -133,11 +143,11 @@ class Recording:
             let(replay.define(loop.variable), position)
         return replay
 
-    def play_back(self, visit: Callable[[Replay], None], *, in_any_order: bool) -> None:
+    def play_back(self, visit: Callable[[Replay], None]) -> None:
         """Emits loops that visit each iteration, with a replay that finds memory as that iteration did."""
 
         def restored(replay: Replay) -> None:
-            replay.played |= self._of_reads
+            replay.played |= self._of_values
             for buffer, tape in self._of_buffers.items():
                 replay.buffers[buffer] = copy = memory(buffer.name, buffer.dtype, buffer.shape)
                 write(Window.at(copy), read(replay.place_on(tape), buffer.shape, buffer.shape))
@@ -154,7 +164,7 @@ class Recording:
                 with only_if(ew.GT.of([from_index(lap), constant(0, INT64)], INT64)):
                     self._run_again(end)
                 backwards(end, minimum(end, ring))
-        elif in_any_order and isinstance(loop, tile.Loop) and "break" not in jumps_in(loop.body):
+        elif not self._has_order and isinstance(loop, tile.Loop) and "break" not in jumps_in(loop.body):
             self._each_in_order(loop, self._past, restored)
         else:
             backwards(self._count, self._count)
@@ -202,6 +212,18 @@ def _shapes_of_reads(reads: list[tuple[Value, tuple[Loop, ...]]], buffer: Buffer
         shapes[value] = (*lengths, *value.shape)
     # Tapes of reads leave independent iterations independent, which is worth some memory.
     return shapes if sum(typical(product(shape)) for shape in shapes.values()) <= 1.5 * typical(buffer.size) else {}
+
+
+def _products(loop: Loop, room: int) -> list[Value]:
+    """Those of the loop's own body, as far as they fit."""
+    kept = []
+    for value in loop.body:
+        if isinstance(value, Value) and value.op is MATMUL and value.dtype is value.dtype.held:
+            size = typical(product(value.shape))
+            if size <= room and value.rank < limits.RANK:
+                kept.append(value)
+                room -= size
+    return kept
 
 
 def _turns(loop: tile.Loop) -> Index:
