@@ -112,6 +112,20 @@ def test_a_value_that_only_an_untaken_branch_uses_gives_no_nan(backend):
     np.testing.assert_array_equal(gradient, [-0.25, 0, -0.0625])
 
 
+def test_a_loop_carries_a_convolution_that_keeps_the_size():
+    source = """
+@jit
+def k(h, w):
+    for t in loop(3):
+        h = tanh(conv2d(h, w, padding=1))
+    return h"""
+    smoothed, random = kernel(source, {}), np.random.default_rng(0)
+    h = random.standard_normal((1, 2, 7, 8))
+    tilec.check_grad(smoothed, h, random.standard_normal((2, 2, 3, 3)) / 3)
+    with pytest.raises(tilec.ArgumentError, match="`h` changes from"):
+        smoothed(h, np.ones((2, 2, 5, 5)))
+
+
 def test_a_recurrence_keeps_its_products():
     source = """
 @jit

@@ -93,7 +93,8 @@ def stage(
         try:
             staged = _run(function, arguments, unified, builder, emit)
         except CompileError:
-            if not _learn(builder.requirements, axes, equal):
+            solved = _solved(builder.requirements, axes, sizes_of_call)
+            if not (_learn(builder.requirements, axes, equal) or _learn(solved, axes, equal)):
                 raise
         else:
             if not _learn(builder.requirements, axes, equal):
@@ -122,6 +123,19 @@ def _learn(requirements: list[tile.Requirement], axes: set[Any], equal: dict[Sym
                 equal.update({other: old.substitute({symbol: value}) for other, old in equal.items()} | {symbol: value})
                 break
     return len(equal) > known
+
+
+def _solved(requirements: list[tile.Requirement], axes: set[Any], sizes: dict[Symbol, int]) -> list[tile.Requirement]:
+    """The equations that hold in this call, with an axis alone on one side: n + 3 - width == n gives width == 3."""
+    solved = []
+    for requirement in requirements:
+        difference = requirement.left - requirement.right
+        if difference.symbols <= sizes.keys() and difference.evaluate(sizes) == 0:
+            for symbol in sorted(difference.symbols & axes, key=lambda symbol: symbol.key, reverse=True):
+                factor, rest = difference.split(symbol)
+                if factor.constant in (1, -1):
+                    solved.append(replace(requirement, left=index(symbol), right=-factor * rest))
+    return solved
 
 
 def _strides(name: str, shape: Shape, unit_stride: bool) -> Shape:
