@@ -7,7 +7,8 @@ The names of the language are exported too, for kernels written with `@tilec.jit
 
 from typing import TYPE_CHECKING
 
-from tilec.frontend.names import STARRED
+import tilec_runtime.platform  # noqa: F401  # First, as it says so if this system will not do.
+from tilec.frontend.starred import STARRED
 from tilec.api import (
     bench as bench,
     check as check,
@@ -18,14 +19,31 @@ from tilec.api import (
 )
 from tilec.diagnostics import CompileError as CompileError
 from tilec.kernel import Kernel as Kernel, grad as grad, jit as jit
-from tilec.language import *
 from tilec.program import Program as Program, load as load, loads as loads
 from tilec_runtime.errors import (
     ArgumentError as ArgumentError, Error as Error, KernelError as KernelError, ToolchainError as ToolchainError,
 )  # fmt: skip
 
-if not TYPE_CHECKING:  # see language.py
+if TYPE_CHECKING:  # see language.py
+    from tilec.language import *
+else:
     __all__ = [
         "ArgumentError", "CompileError", "Error", "Kernel", "KernelError", "Program", "ToolchainError", "jit", "load",
         "loads", *STARRED,
     ]  # fmt: skip
+
+    def __getattr__(name: str) -> object:
+        """The ops are imported when one is first named, which a warm start of a `.tile` file never does."""
+        from importlib import import_module, util
+
+        if name == "language" or not (name.startswith("_") or util.find_spec(f"tilec.{name}")):
+            language = import_module("tilec.language")
+            globals().update({each: getattr(language, each) for each in language.__all__})
+        if name not in globals():
+            raise AttributeError(f"module 'tilec' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        from tilec import language
+
+        return sorted({*globals(), *language.__all__})

@@ -10,28 +10,29 @@ import re
 import sys
 import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from tilec import pickling
-from tilec.context import Context
 from tilec.diagnostics import CompileError
-from tilec.frontend.objects import Function
+from tilec.frontend.files import InFile, compiling
 from tilec.frontend.python import Bound, Defined, known_backwards, known_signatures, signature_of
 from tilec.frontend.sources import known_sources, source_of
-from tilec.gradients.derivation import SEEDS, Derivation, in_gradient
-from tilec.ir import tile
+from tilec.gradients.request import SEEDS, Derivation, in_gradient
 from tilec.ir.index import Symbol
+from tilec.ir.signature import Tiles, Variant
 from tilec.launch.arguments import Arguments, classify, receiver_of
-from tilec.launch.builds import Build, Builds, compiling
+from tilec.launch.build import Build
+from tilec.launch.builds import Builds
 from tilec.launch.dispatch import Dispatcher, Followers
 from tilec.launch.options import Options, checked_options
 from tilec.launch.sizes import bind_sizes
 from tilec.launch.torch_tracers import hide_from_dynamo
 from tilec.launch.variants import for_export
-from tilec.transforms.specialise import Variant, specialise
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import end_job_on_uncaught_exception
 from tilec_runtime.targets import resolve_target
+
+if TYPE_CHECKING:  # Here and below, what a warm start can do without is imported late.
+    from tilec.ir import tile
 
 _VARIANTS_KEPT = 64
 
@@ -45,16 +46,11 @@ class Kernel(Defined):
     __call__: Callable[..., Any]
 
     def __init__(
-        self,
-        definition: Function | types.FunctionType,
-        options: Options | None = None,
-        builds: Builds | None = None,
-        origin: Callable[[], Function] | None = None,
+        self, definition: InFile | types.FunctionType, options: Options | None = None, builds: Builds | None = None
     ) -> None:
-        """`origin` can be pickled, and gives the definition of a kernel from a `.tile` file again."""
         super().__init__(definition)
-        if isinstance(definition, Function):
-            self.name, self.signature = definition.name, definition.signature
+        if isinstance(definition, InFile):
+            self.name, self.signature = definition.heading.name, definition.heading.signature
         else:
             self.name, self.signature = definition.__name__, signature_of(definition)
             self.__doc__, self.__module__ = definition.__doc__, definition.__module__
@@ -69,7 +65,6 @@ class Kernel(Defined):
         end_job_on_uncaught_exception()
         hide_from_dynamo(Kernel.options)
         self._options = options or Options()
-        self._origin = origin
         self._gradients: dict[Derivation, Kernel] = {}
         self._variants: dict[tuple[Any, ...], Kernel] = {}
         followers = Followers(self._follower, _traced)
@@ -82,7 +77,7 @@ class Kernel(Defined):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """Only a function that takes `self` is a method, so a class may also just hold a kernel."""
-        is_method = receiver_of(self.signature) and not isinstance(self.definition, Function)
+        is_method = receiver_of(self.signature) and not isinstance(self.definition, InFile)
         is_class_method = instance is owner  # Before Python 3.13, `classmethod` binds through here.
         return BoundKernel(self, instance) if instance is not None and (is_method or is_class_method) else self
 
@@ -93,26 +88,24 @@ class Kernel(Defined):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from tilec import pickling
+
         options = dataclasses.replace(self._options)  # without what it has learnt of this process and CPU
         if derivations := self._builds.derivations:
-            return functools.reduce, (
-                Kernel._derived,
-                derivations,
-                Kernel(self.definition, options, None, self._origin),
-            )
-        if isinstance(function := self.definition, Function):
-            return _from_file, (self._origin, options)
+            return functools.reduce, (Kernel._derived, derivations, Kernel(self.definition, options))
+        if isinstance(function := self.definition, InFile):
+            return Kernel, (function, options)
         if isinstance(pickling.found_by_name(function), Kernel):
             return _from_name, (function.__module__, function.__qualname__, options)
         return _from_function, (pickling.dumps(function), options)
 
     def _with(self, options: Options) -> Kernel:
-        return Kernel(self.definition, options, self._builds, self._origin)
+        return Kernel(self.definition, options, self._builds)
 
     def _derived(self, derivation: Derivation) -> Kernel:
         if derivation not in self._gradients:
             builds = self._builds.derived(derivation)
-            self._gradients[derivation] = Kernel(self.definition, self._options, builds, self._origin)
+            self._gradients[derivation] = Kernel(self.definition, self._options, builds)
         return self._gradients[derivation]
 
     def _gradient(self, wrt: tuple[str, ...]) -> Kernel:
@@ -136,7 +129,7 @@ class Kernel(Defined):
         target: str | None = None,
         threads: int | None = None,
         interpret: bool | None = None,
-        tiles: str | Sequence[int] | tile.Tiles | None = None,
+        tiles: str | Sequence[int] | Tiles | None = None,
         comm: Any = None,
         stop_at_nan: bool | None = None,
     ) -> Kernel:
@@ -160,8 +153,10 @@ class Kernel(Defined):
 
         "source" gives a program in the language, which shows what a derived gradient does.
         """
-        from tilec.pipeline import FORMER_STAGES, STAGES, text_after  # The interpreter can do without.
+        from tilec.context import Context
+        from tilec.pipeline import FORMER_STAGES, STAGES, text_after
         from tilec.source.program import write_program
+        from tilec.transforms.specialise import specialise
 
         if stage not in ("source", *STAGES, *FORMER_STAGES):
             raise ArgumentError(f"unknown stage {stage!r}; the stages are source, {', '.join(STAGES)}")
@@ -178,7 +173,8 @@ class Kernel(Defined):
 
     def written_parameters(self, /, *arguments: Any, **keywords: Any) -> frozenset[str]:
         """The names of the tensor parameters that a call with arguments like these may write."""
-        signature = self._builds.get(self._classified(arguments, keywords), self._options).function.signature
+        given = self._classified(arguments, keywords)
+        signature = self._builds.get(given, self._options, staged=False).outline.signature
         return frozenset(parameter.name for parameter in signature.parameters if parameter.buffer in signature.written)
 
     def _classified(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Arguments:
@@ -245,11 +241,9 @@ def grad(kernel: Kernel | BoundKernel, wrt: str | Sequence[str] | None = None) -
     return kernel._derived(Derivation(wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)))
 
 
-def _from_file(origin: Callable[[], Function], options: Options) -> Kernel:
-    return Kernel(origin(), options, origin=origin)
-
-
 def _from_name(module: str, qualified_name: str, options: Options) -> Kernel:
+    from tilec import pickling
+
     kernel: Kernel = pickling.look_up(module, qualified_name)
     return kernel if kernel._options == options else kernel._with(options)
 
@@ -282,6 +276,8 @@ def variant_of_call(kernel: Kernel, given: Mapping[str, Any]) -> Variant:
 
 def exported_function(kernel: Kernel, given: Mapping[str, Any]) -> tile.Function:
     """The IR for arguments of these kinds, and of any sizes."""
+    from tilec.transforms.specialise import specialise
+
     arguments = classify(kernel.signature, given)
     function = kernel._builds.get(arguments, kernel._options, any_sizes=True).function
     bind_sizes(function.signature, arguments, kernel._options)
@@ -293,7 +289,7 @@ def _variant(build: Build, arguments: Arguments, options: Options) -> Variant:
     signature = build.function.signature
     try:
         return build.variants.choose(
-            build.function, arguments.arrays_for(signature), bind_sizes(signature, arguments, options)
+            build.outline, arguments.arrays_for(signature), bind_sizes(signature, arguments, options)
         )
     except ArgumentError:
         return Variant()
@@ -337,7 +333,7 @@ def _with_backward(function: Any, backward: Any, local_names: Mapping[str, Any])
     if not (isinstance(backward, Kernel) or inspect.isfunction(backward)):
         raise CompileError(f"backward must be a kernel or a function, not a value of type {type(backward).__name__}")
     original = (function if isinstance(function, Kernel) else _kernel_of(function, local_names)).definition
-    if isinstance(original, Function) or getattr(function, "is_derived", False):
+    if isinstance(original, InFile) or getattr(function, "is_derived", False):
         raise CompileError("only a Python function can get a backward here", "write @jit(backward=...) in its file")
     twin = types.FunctionType(original.__code__, original.__globals__, original.__name__, None, original.__closure__)
     functools.update_wrapper(twin, original)

@@ -3,45 +3,19 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tilec.diagnostics import Source
-from tilec.frontend.modules import Loader, bundled_files, read_file
-from tilec.frontend.objects import Function
-from tilec.frontend.parser import read_source
+from tilec.frontend.files import File, InFile
+from tilec.frontend.reading import bundled_files, read_file, read_source
 from tilec.kernel import Kernel
-from tilec.launch.builds import compiling
+from tilec.launch.records import opened_file
 from tilec_runtime.errors import ArgumentError
 
 
 class NoKernelError(ArgumentError, AttributeError):
     """Also an AttributeError, so that `hasattr` works."""
-
-
-@dataclass(frozen=True)
-class _File:
-    source: Source
-    path: Path | None
-    imports: dict[str, Source]
-    functions: dict[str, Function]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """As texts, since the files may have changed by then, or be out of reach."""
-        return _evaluate, (self.source, self.path, self.imports)
-
-    def function(self, name: str) -> Function:
-        return self.functions[name]
-
-
-def _evaluate(source: Source, path: Path | None, imports: dict[str, Source] | None = None) -> _File:
-    loader = Loader(path.parent if path else None, imports)
-    with compiling:
-        names = loader.evaluate(source).names
-    functions = {name: thing for name, thing in names.items() if isinstance(thing, Function)}
-    return _File(source, path, loader.sources, functions)
 
 
 class Program:
@@ -50,17 +24,17 @@ class Program:
     __slots__ = ("__dict__", "_tilec_file")
 
     def __init__(self, source: Source, path: Path | None) -> None:
-        self._tilec_file = file = _evaluate(source, path)
-        for name, function in file.functions.items():
-            if function.is_kernel:
-                vars(self)[name] = Kernel(function, origin=partial(file.function, name))
+        self._tilec_file = file = opened_file(source, path)
+        for name, heading in file.headings.items():
+            if heading.is_kernel:
+                vars(self)[name] = Kernel(InFile(file, name))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self._tilec_file, vars(self))
 
     def __getattr__(self, name: str) -> Kernel:
         file = self._tilec_file
-        if name in file.functions:
+        if name in file.headings:
             raise NoKernelError(f"`{name}` in {file.source.name} is a helper; mark it with @jit to call it from Python")
         raise NoKernelError(
             f"{file.source.name} has no kernel `{name}`; its kernels are: {', '.join(vars(self)) or 'none'}"
@@ -70,7 +44,7 @@ class Program:
         return f"<tilec program {self._tilec_file.source.name}: {', '.join(vars(self))}>"
 
 
-def _restored(file: _File, kernels: dict[str, Kernel]) -> Program:
+def _restored(file: File, kernels: dict[str, Kernel]) -> Program:
     program = Program.__new__(Program)
     program._tilec_file = file
     vars(program).update(kernels)
@@ -104,7 +78,9 @@ def loads(text: str) -> Program:
 def kernels_of(program: Program) -> dict[str, Kernel]:
     """Those that the file itself defines, in its order."""
     file = program._tilec_file
-    return {name: kernel for name, kernel in vars(program).items() if file.functions[name].source is file.source}
+    return {
+        name: kernel for name, kernel in vars(program).items() if file.headings[name].source_name == file.source.name
+    }
 
 
 def path_of(program: Program) -> Path | None:

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import os
 import re
 import sys
 import threading
@@ -10,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tilec_runtime.build import sanitizers, toolchain
+from tilec_runtime.build import c_compiler, processes, sanitizers, toolchain
 from tilec_runtime.platform import openmp
 from tilec_runtime.targets import TARGETS, Target
 
@@ -62,17 +61,19 @@ class Entry:
     def __init__(
         self, source: str, function: str, passing: Sequence[str], libraries: Sequence[str], target: Target
     ) -> None:
-        _load_launcher()
-        for name in libraries:
-            _load_shared(name, target)
-        # The library is unmapped with this object.
-        self._library = toolchain.load(
-            source + _entry_source(function, passing),
-            _DECLARATIONS,
-            target,
-            sanitize=sanitizers.are_on(),
-            optional_flags=target.kernel_flags,
-        )
+        shared = [_LAUNCHER, *(_routines(name, target) for name in libraries)]
+        c_compiler.find()  # once, and not on each thread
+        missing = [library for library in shared if library not in _opened]
+        with processes.in_background(library.build for library in missing) as wait:
+            # The library is unmapped with this object.
+            self._library = toolchain.load(
+                source + _entry_source(function, passing),
+                _DECLARATIONS,
+                target,
+                sanitize=sanitizers.are_on(),
+                optional_flags=target.kernel_flags,
+                before_opening=lambda: (wait(), *map(_open, missing)),
+            )
         types = ", ".join(["const tc_plan *", *(way for way in passing if way != PLANNED)])
         self.call: Callable[..., int] = _ffi().cast(f"int (*)({types})", self._library.tc_entry)
 
@@ -86,7 +87,7 @@ class Plan:
         new = _ffi().new
         self._arrays = new("tc_pair[]", pairs), new("tc_operand[]", operands), new("int64_t[]", symbols)
         self._host = host = _host()
-        of_process = host.pointer, host.report, host.scratch_key, object.__basicsize__, host.pool_is_lost
+        of_process = host.pointer, host.report, object.__basicsize__
         self.pointer = new("tc_plan *", (*of_process, *threads, len(pairs), *self._arrays))
 
 
@@ -110,22 +111,34 @@ def _entry_source(function: str, passing: Sequence[str]) -> str:
     return f'\n#include "tilec/launch.h"\n\nint tc_entry({", ".join(parameters)}) {{\n    {body}\n}}\n'
 
 
-@functools.cache
-def _load_launcher() -> Any:
-    """Without OpenMP, as its symbols become the process's, and another compiler's kernels bring their own."""
-    source, flags = '#include "tilec/launch.c"\n', ("-fno-openmp",)
-    return toolchain.load(
-        source, "", TARGETS["scalar"], sanitize=sanitizers.are_on(), extra_flags=flags, shared_symbols=True
-    )
+class _Shared(NamedTuple):
+    """A library whose symbols kernels use."""
+
+    source: str
+    target: Target
+    optional_flags: tuple[str, ...] = ()
+
+    def build(self) -> None:
+        toolchain.build(self.source, self.target, sanitize=sanitizers.are_on(), optional_flags=self.optional_flags)
 
 
-@functools.cache
-def _load_shared(name: str, target: Target) -> Any:
+_LAUNCHER = _Shared('#include "tilec/launch.c"\n', TARGETS["scalar"])
+_opened: set[_Shared] = set()
+
+
+def _routines(name: str, target: Target) -> _Shared:
     source = f'#include "tilec/kernel.h"\n#include "tilec/routines/{name}.c"\n'
-    dot_product = target.library_flags(name)
-    return toolchain.load(
-        source, "", target, sanitize=sanitizers.are_on(), optional_flags=dot_product, shared_symbols=True
+    return _Shared(source, target, target.library_flags(name))
+
+
+def _open(library: _Shared) -> None:
+    source, target, flags = library
+    loaded = toolchain.load(
+        source, _DECLARATIONS, target, sanitize=sanitizers.are_on(), optional_flags=flags, shared_symbols=True
     )
+    if library is _LAUNCHER:
+        loaded.tc_open_launcher(_ffi().cast("bool *", ctypes.addressof(openmp.pool_is_lost)))
+    _opened.add(library)
 
 
 @functools.cache
@@ -153,12 +166,6 @@ class _Host:
         answers = {"print": _print, "interrupted": _run_signal_handlers, "collective": _collective}
         self._callbacks = {name: callback(field.type, answers[name]) for name, field in ffi.typeof("tc_host").fields}
         self.pointer = ffi.new("tc_host *", self._callbacks)
-
-        libc, key = ctypes.CDLL(None), ctypes.c_uint()
-        if code := libc.pthread_key_create(ctypes.byref(key), libc.free):
-            raise OSError(code, os.strerror(code))
-        self.scratch_key = key.value
-        self.pool_is_lost = ffi.cast("bool *", ctypes.addressof(openmp.pool_is_lost))
 
 
 @functools.cache

@@ -88,7 +88,7 @@ def assert_agrees(kernel, given, tmp_path):
     call = Call(
         Builds(kernel.name, kernel.definition).get(arguments, Options()), Options(interpret=True), arguments, None
     )
-    emitted = generate(call.function, Context(NEON))
+    emitted = generate(call.build.function, Context(NEON))
     buffers = [argument for argument in emitted.arguments if argument in call.operands]
     arrays = [call.operands[buffer].array for buffer in buffers]
 

@@ -18,7 +18,7 @@ from fuzz.inputs import draw_call
 from kernels import is_float
 from tilec.context import Context
 from tilec.interpreter.machine import _Machine
-from tilec.launch import builds
+from tilec.launch import records
 from tilec.launch.variants import describe
 from tilec.pipeline import STAGES
 from tilec.transforms.specialise import specialise
@@ -75,14 +75,14 @@ static inline bool take_mirrored(tc_team *team, int worker, int64_t *task, int64
     return true;
 }
 #define tc_take take_mirrored
-#define tc_team_size(tc, tasks, work) tc_team_size(tc, tasks, TC_WORK_FOR_THREADS)
-#define tc_form_team(tc, shares, size, tasks, work) tc_form_team(tc, shares, size, tasks, TC_WORK_FOR_THREADS)
+#define tc_parallel(tc, tasks, work, ...) tc_parallel(tc, tasks, TC_WORK_FOR_THREADS, __VA_ARGS__)
 """
 
 # Iterations that share memory go wrong only if they really overlap. So workers start together, and take turns.
 _TAKING_TURNS = """
 #include <sched.h>
-#define START_TOGETHER int turns = 0; _Pragma("omp barrier")
+#define START_TOGETHER static unsigned arrived; int turns = 0; __atomic_add_fetch(&arrived, 1, __ATOMIC_RELAXED); \\
+    for (int k = 0; k < 2000 && __atomic_load_n(&arrived, __ATOMIC_RELAXED) % team->size; k++) sched_yield();
 #define TAKE_TURNS if (tc->threads > 2 && turns++ < 12) sched_yield();
 """
 
@@ -127,8 +127,9 @@ def building(build, promises):
 
     contexts, told = [], []
     with ExitStack() as stack:
-        stack.enter_context(mock.patch.object(builds, "specialise", specialised))
-        stack.enter_context(mock.patch.object(builds, "Context", context))
+        stack.enter_context(mock.patch("tilec.transforms.specialise.specialise", specialised))
+        stack.enter_context(mock.patch("tilec.context.Context", context))
+        stack.enter_context(mock.patch.multiple(records, recall=mock.Mock(return_value=None), remember=mock.Mock()))
         stack.enter_context(mock.patch.object(Context, "verifies", True))
         stack.enter_context(mock.patch.object(toolchain, "load", altered))
         stack.enter_context(mock.patch.object(cache, "_tidy"))  # it would look at every entry after every build

@@ -5,8 +5,9 @@ import pytest
 
 from tilec.diagnostics import InternalError
 from tilec.frontend.modules import Loader
-from tilec.frontend.parser import read_source
-from tilec.frontend.staging import ScalarKind, TensorKind, stage
+from tilec.frontend.objects import ScalarKind, TensorKind
+from tilec.frontend.reading import read_source
+from tilec.frontend.staging import stage
 from tilec.ir import tile
 from tilec.ir.dtypes import FP32, INT32, INT64
 from tilec.ir.index import ZERO, index

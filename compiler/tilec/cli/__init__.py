@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import typer
 
 from tilec.cli import bench, cache, check, emit, explain, export, info, listing, ranks, run, tune
-from tilec.tools.output import Status, report_error, show_warning
+from tilec.tools.output import Status, report_error, show_build, show_warning
+from tilec_runtime.build import progress
 from tilec_runtime.errors import Error
 
 app = typer.Typer(
@@ -33,6 +34,7 @@ app.command()(cache.cache)
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     ranks.report_for_duty()
+    progress.listeners[:] = [show_build]
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning

@@ -84,8 +84,12 @@ def _read(path: Path) -> str:
 
 
 def _has_gone(record: Path) -> bool:
-    pid = _read(record.with_suffix(".pid"))
-    return bool(pid) and not Path("/proc", pid).exists()
+    try:
+        if pid := _read(record.with_suffix(".pid")):
+            os.kill(int(pid), 0)  # It sends nothing.
+    except ProcessLookupError:
+        return True
+    return False
 
 
 def _kill(job: subprocess.Popen[bytes], folder: Path) -> None:

@@ -28,9 +28,9 @@ _INDENT = "    "
 _WIDTH = 120
 
 
-def wrapped(head: str, items: Iterable[str], tail: str) -> list[str]:
+def wrapped(head: str, items: Iterable[str], tail: str, separator: str = ", ") -> list[str]:
     """A list of parameters or arguments, broken between items only."""
-    text = head + ", ".join(item.replace(" ", "\0") for item in items) + tail
+    text = head + separator.join(item.replace(" ", "\0") for item in items) + tail
     lines = textwrap.wrap(text, _WIDTH, subsequent_indent=_INDENT * 2, break_long_words=False, break_on_hyphens=False)
     return [line.replace("\0", " ") for line in lines]
 
@@ -198,11 +198,10 @@ class Functions:
             used |= dict.fromkeys(sorted(index.symbols, key=lambda symbol: symbol.key))
         own = {*symbols_defined([parallel]), *buffers_declared(parallel.body)}
         captured = [thing for thing in used if thing not in own]
-        parameters = ["tc_context *tc", "tc_team *team", "int worker", *map(self.declaration, captured)]
-        arguments = [self.names[thing] for thing in captured]
-        prologue = []
+        fields = {self.names[thing]: self.declaration(thing) for thing in captured}
+        arguments, prologue = list(fields), []
         if not self._thread_slots.isdisjoint(captured):
-            parameters += ["char *scratch", "int64_t thread_bytes"]
+            fields |= {"scratch": "char *scratch", "thread_bytes": "int64_t thread_bytes"}
             arguments += ["scratch + shared_bytes", "thread_bytes"]
             prologue.append("char *own_scratch = scratch + worker * thread_bytes;")
         quoted, self._quoted = self._quoted, set()
@@ -210,7 +209,14 @@ class Functions:
             body = [*prologue, *self._tasks(parallel), "return 0;"]
         self._quoted = quoted
         name = self.names[parallel]
-        self._workers += [*wrapped(f"static int {name}(", parameters, ") {"), *_indented(body), "}", ""]
+        unpacked = [f"{declaration} = tc_given->{field};" for field, declaration in fields.items()]
+        self._workers += [
+            *wrapped(f"struct {name} {{ ", (f"{field};" for field in fields.values()), " };", separator=" "),
+            f"static int {name}(tc_context *tc, tc_team *team, int worker, const void *tc_captured) {{",
+            *_indented([f"const struct {name} *tc_given = tc_captured;", *unpacked, *body]),
+            "}",
+            "",
+        ]
         tasks, work = self._c.index(product(parallel.counts)), self._c.index(parallel.work)
         return wrapped("TC_PARALLEL(", ["tc", tasks, work, name, *arguments], ");")
 

@@ -13,7 +13,7 @@ from typing import Any
 from tilec.diagnostics import CompileError
 from tilec.frontend import messages
 from tilec.frontend.loops import loop
-from tilec.frontend.names import NAMES, OPS, STARRED
+from tilec.frontend.names import NAMES, OPS
 from tilec.frontend.objects import Function, Namespace
 from tilec.frontend.operators import (
     all_of,
@@ -26,6 +26,7 @@ from tilec.frontend.operators import (
     python_rules,
     truth,
 )
+from tilec.frontend.starred import STARRED
 from tilec.ir.dtypes import FP64, INT64, DType
 from tilec.ops import reductions
 from tilec.ops.elementwise import arithmetic, choices

@@ -13,7 +13,6 @@ from tilec import limits
 from tilec.diagnostics import CompileError, Source
 from tilec.ir.dtypes import DType
 from tilec.ir.index import Index
-from tilec.ops.operands import as_dtype, describe
 
 
 class Axis(enum.Enum):
@@ -31,16 +30,16 @@ class Tensor:
     def __init__(self, shape: Any = None, dtype: Any = None) -> None:
         axes = [...] if shape is None else shape
         if not isinstance(axes, list | tuple):
-            raise CompileError(f"the shape of a Tensor is a list, not {describe(shape)}")
+            raise CompileError(f"the shape of a Tensor is a list, not {_describe(shape)}")
         self._dots = next((place for place, axis in enumerate(axes) if axis is ...), len(axes))
         self.open_ended = self._dots < len(axes)
         self.axes = (*axes[: self._dots], *axes[self._dots + 1 :])
-        self.dtype: DType | None = None if dtype is None else as_dtype(dtype)
+        self.dtype: DType | None = _as_dtype(dtype)
         if any(axis is ... for axis in self.axes):
             raise CompileError("`...` can stand only once in the shape of a Tensor")
         for axis in self.axes:
             if not isinstance(axis, str | Axis) and not (type(axis) is int and 0 <= axis < 1 << 62):
-                raise CompileError(f"{describe(axis)} is not an axis", 'write a size, STATIC, DYNAMIC or a name: "M"')
+                raise CompileError(f"{_describe(axis)} is not an axis", 'write a size, STATIC, DYNAMIC or a name: "M"')
         if len(self.axes) > limits.RANK:
             raise CompileError(f"a Tensor has at most {limits.RANK} axes")
 
@@ -59,14 +58,43 @@ class Scalar:
     """Annotates a number that is passed at run time, so another value needs no other build."""
 
     def __init__(self, dtype: Any = None) -> None:
-        self.dtype: DType | None = None if dtype is None else as_dtype(dtype)
+        self.dtype: DType | None = _as_dtype(dtype)
 
     def __or__(self, other: None) -> Scalar:
         return self
 
 
+def _as_dtype(thing: Any) -> DType | None:
+    if thing is None or isinstance(thing, DType):
+        return thing
+    from tilec.ops.operands import as_dtype  # Only a mistake needs the ops, and a warm start does without.
+
+    return as_dtype(thing)
+
+
+def _describe(thing: Any) -> str:
+    from tilec.ops.operands import describe
+
+    return describe(thing)
+
+
 def annotation_from(thing: Any) -> Tensor | Scalar | None:
     return thing() if thing is Tensor or thing is Scalar else thing if isinstance(thing, Tensor | Scalar) else None
+
+
+@dataclass(frozen=True)
+class TensorKind:
+    """An axis is a size that is compiled in, the name of a dynamic size, or None for a dynamic size of its own."""
+
+    dtype: DType
+    axes: tuple[int | str | None, ...]
+    unit_stride: bool
+    is_vast: bool = False  # past LARGEST_AXIS, as only a broadcast or an empty tensor can be
+
+
+@dataclass(frozen=True)
+class ScalarKind:
+    dtype: DType
 
 
 class Sizes(tuple[Any, ...]):
@@ -96,16 +124,16 @@ class Scope:
     def __init__(self, parent: Scope | None = None, outside: Callable[[str], Any] | None = None) -> None:
         self.names: dict[str, Any] = {}
         self.parent = parent
-        self._outside = outside  # a Python function's globals; raises KeyError
+        self.outside = outside  # a Python function's globals; raises KeyError
 
     def __getitem__(self, name: str) -> Any:
         if name in self.names:
             return self.names[name]
         if self.parent is not None:
             return self.parent[name]
-        if self._outside is None:
+        if self.outside is None:
             raise KeyError(name)
-        return self._outside(name)
+        return self.outside(name)
 
     def __iter__(self) -> Iterator[str]:
         yield from self.names
@@ -123,6 +151,7 @@ class Function:
     signature: inspect.Signature
     is_kernel: bool = False
     backward: Function | None = None  # the author's own gradient
+    home: str = ""  # tells it from all others, if it comes from a file and Python has been given it
 
 
 @dataclass(frozen=True)

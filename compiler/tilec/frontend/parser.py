@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
+import io
 import keyword
 import re
+import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+import lark
 from lark import Lark, Token
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 from lark.indenter import DedentError, Indenter
@@ -16,7 +19,9 @@ from lark.indenter import DedentError, Indenter
 from tilec import limits
 from tilec.diagnostics import CompileError, Source, Span
 from tilec.frontend import syntax
+from tilec_runtime.build import cache as stored
 
+_OPTIONS = {"start": "module", "parser": "lalr", "lexer": "basic", "propagate_positions": True}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _LAST_LINE_CONTINUES = re.compile(r"^[ \t\f]*\\\n?\Z", re.MULTILINE)
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
@@ -83,14 +88,15 @@ class _Layout(Indenter):
 
 @cache
 def _grammar() -> Lark:
+    """Its tables take a quarter of a second to work out, so they are kept."""
     text = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    return Lark(text, start="module", parser="lalr", lexer="basic", propagate_positions=True)
-
-
-def read_source(name: str, text: str, first_line: int = 1) -> Source:
-    if len(text) > limits.SOURCE_BYTES:
-        raise CompileError(f"{name} is larger than the limit of {limits.SOURCE_BYTES} bytes")
-    return Source(name, re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")), first_line)
+    key = [text, lark.__version__, sys.version, repr(_OPTIONS)]
+    if tables := stored.recall("grammar", key):
+        return Lark.load(io.BytesIO(tables))
+    grammar, file = Lark(text, **_OPTIONS), io.BytesIO()
+    grammar.save(file)
+    stored.remember("grammar", key, file.getvalue())
+    return grammar
 
 
 def parse(source: Source) -> ast.Module:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
+import copy
 import enum
 import functools
 import inspect
@@ -17,11 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from tilec.diagnostics import CompileError, Span
-from tilec.frontend.builtins import BUILTINS, MATH, TILEC
-from tilec.frontend.names import NAMES
+from tilec.diagnostics import CompileError, Source, Span
+from tilec.frontend.files import InFile
 from tilec.frontend.objects import Axis, Function, Namespace, Scalar, Scope, Slot, Tensor, annotation_from
-from tilec.frontend.parser import parse
 from tilec.frontend.sources import source_of
 from tilec.ir.dtypes import BY_NUMPY_NAME, DTYPES, DType
 
@@ -33,14 +31,29 @@ else:
     _signature = inspect.signature
 
 _UNCHANGED = (types.NoneType, types.EllipsisType, range, DType, Axis, Tensor, Scalar, Function, Namespace, Slot)
-_MODULES = {"tilec": TILEC, "tilec.language": TILEC, "math": MATH}
 _ARRAY_LIBRARIES = ("numpy", "torch")
 _DTYPES_BY_TORCH_NAME = {f"torch.{dtype.numpy_name}": dtype for dtype in DTYPES.values()}
-_COUNTERPARTS: dict[int, Any] = {
-    **{id(member): member for member in (*BUILTINS.values(), *MATH.members.values())},
-    **{id(getattr(math, name)): member for name, member in MATH.members.items()},
-    **{id(thing): BUILTINS[name] for name, thing in NAMES.items()},
-}
+
+
+@functools.cache
+def counterparts() -> dict[int, tuple[str, Any]]:
+    """By the id of something of Python's or of the language's: its name, and what it is in a kernel."""
+    from tilec.frontend.builtins import BUILTINS, MATH, TILEC  # A kernel that is given plain values needs no op.
+    from tilec.frontend.names import NAMES
+
+    return {
+        **{id(thing): (name, thing) for name, thing in BUILTINS.items()},
+        **{id(thing): (f"math.{name}", thing) for name, thing in MATH.members.items()},
+        **{id(getattr(math, name)): (f"math.{name}", thing) for name, thing in MATH.members.items()},
+        **{id(thing): (name, BUILTINS[name]) for name, thing in NAMES.items()},
+        **{id(module): (module.name, module) for module in (TILEC, MATH)},
+    }
+
+
+def _modules() -> dict[str, Namespace]:
+    from tilec.frontend.builtins import MATH, TILEC
+
+    return {"tilec": TILEC, "tilec.language": TILEC, "math": MATH}
 
 
 class Defined:
@@ -48,7 +61,7 @@ class Defined:
 
     is_derived = False
 
-    def __init__(self, definition: Function | types.FunctionType) -> None:
+    def __init__(self, definition: InFile | types.FunctionType) -> None:
         self.definition = definition
 
 
@@ -117,6 +130,7 @@ class Part(enum.Enum):
 
 
 ABSENT = object()
+Find = Callable[[str], Any]
 Read = Callable[[Any, str | Part, str, Any], Any]
 """Takes an owner, what is read of it, the author's name for that, and its present value. Returns the value to use."""
 
@@ -125,22 +139,28 @@ class Translator:
     """Serves one build. It translates each object once, and copies lists and dicts, which a kernel may change.
 
     All that Python could change later goes through `read`. A build's translators share their `functions`, and
-    `for_function` chooses the one that reads the globals of a function or a method.
+    `for_function` chooses the one that reads the globals of a function or a method. Each way to
+    find more, in an object or among a function's globals, goes through `watched`.
     """
 
     def __init__(
         self,
         read: Read,
         functions: dict[types.FunctionType, Function],
+        watched: Callable[[Find], Find],
         for_function: Callable[[types.FunctionType, bool], Translator] | None = None,
     ) -> None:
-        self._read, self._functions = read, functions
+        self._read, self._functions, self._watched = read, functions, watched
         self._for_function = for_function or (lambda *_: self)
         self._done: dict[int, tuple[Any, Any]] = {}  # holding the original keeps its id from being reused
 
-    def kernel(self, definition: Function | types.FunctionType) -> Function:
+    def kernel(self, definition: InFile | types.FunctionType) -> Function:
         """Its defaults are not read here, as they come among the call's arguments."""
-        return definition if isinstance(definition, Function) else self._parsed(definition, signature_of(definition))
+        return (
+            definition.function
+            if isinstance(definition, InFile)
+            else self._defined(definition, signature_of(definition))
+        )
 
     def value(self, thing: Any, name: str) -> Any:
         if id(thing) not in self._done:
@@ -151,8 +171,6 @@ class Translator:
         return self._done[id(thing)][1]
 
     def _translate(self, thing: Any, name: str) -> Any:
-        if id(thing) in _COUNTERPARTS:
-            return _COUNTERPARTS[id(thing)]
         if isinstance(thing, _UNCHANGED):
             return thing
         if isinstance(thing, np.generic):
@@ -169,13 +187,17 @@ class Translator:
         if isinstance(thing, dict):
             contents = self._read(thing, Part.CONTENTS, name, list(thing.items()))
             return {self.value(key, name): self.value(item, f"{name}[{key!r}]") for key, item in contents}
+        if id(thing) in counterparts():
+            return counterparts()[id(thing)][1]
+        if isinstance(thing, InFile):
+            return thing.function
         if isinstance(thing, Defined):
             if thing.is_derived:
                 hint = 'call it from Python, or paste in its text, which emit(..., stage="source") gives'
                 raise CompileError(f"`{name}` is a derived gradient, which cannot be called in a kernel", hint)
             return self.value(thing.definition, name)
         if isinstance(thing, types.ModuleType):
-            return _MODULES.get(thing.__name__) or self._object(thing, name)
+            return _modules().get(thing.__name__) or self._object(thing, name)
         return _dtype(thing) or self._other(thing, name)
 
     def _other(self, thing: Any, name: str) -> Any:
@@ -185,7 +207,7 @@ class Translator:
                 "pass it as an argument, or in a list, dict or dataclass that is one",
             )
         if _package(thing) == "tilec" and getattr(thing, "__name__", "") == "jit":
-            return BUILTINS["jit"]
+            return _modules()["tilec"].members["jit"]
         if _is_inlined(thing):
             return self._for_function(thing, False)._function(thing)
         if isinstance(thing, METHODS) and _is_inlined(
@@ -207,7 +229,7 @@ class Translator:
             return self._member(thing, attribute, f"{name}.{attribute}", getattr(thing, attribute, ABSENT))
 
         self._read(thing, Part.ITSELF, name, thing)
-        return Namespace(f"`{name}`", find, id(thing))
+        return Namespace(f"`{name}`", self._watched(find), id(thing))
 
     def _member(self, owner: Any, member: str, name: str, present: Any) -> Any:
         if (thing := self._read(owner, member, name, present)) is ABSENT:
@@ -220,10 +242,10 @@ class Translator:
                 p if p.default is p.empty else p.replace(default=self.value(p.default, p.name))
                 for p in signature_of(function).parameters.values()
             ]
-            self._functions[function] = self._parsed(function, inspect.Signature(parameters))
+            self._functions[function] = self._defined(function, inspect.Signature(parameters))
         return self._functions[function]
 
-    def _parsed(self, function: types.FunctionType, signature: inspect.Signature) -> Function:
+    def _defined(self, function: types.FunctionType, signature: inspect.Signature) -> Function:
         cells, names = _cells(function), function.__globals__
 
         def outside(name: str) -> Any:
@@ -231,14 +253,28 @@ class Translator:
                 return self._member(cells[name], name, name, _contents(cells[name]))
             return self._member(names, name, name, names.get(name, ABSENT))
 
-        source = source_of(function)
-        statement = parse(source).body[0]
+        found = PythonFunction(source_of(function), Scope(outside=self._watched(outside)), signature)
+        found.backward = self.value(known_backwards.get(function), "backward")
+        return found
+
+
+class PythonFunction(Function):
+    """It is parsed at its first use, which a warm start never comes to."""
+
+    def __init__(self, source: Source, scope: Scope, signature: inspect.Signature) -> None:
+        self.source, self.scope, self.signature = source, scope, signature
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("name", "node"):
+            raise AttributeError(name)
+        from tilec.frontend.parser import parse
+
+        statement = parse(self.source).body[0]
         statement = statement.body[0] if isinstance(statement, ast.If) else statement
         node = statement.value if isinstance(statement, ast.Expr) else statement
         assert isinstance(node, ast.FunctionDef | ast.Lambda)
-        parsed = Function(getattr(node, "name", "lambda"), node, source, Scope(outside=outside), signature)
-        parsed.backward = self.value(known_backwards.get(function), "backward")
-        return parsed
+        self.name, self.node = getattr(node, "name", "lambda"), node
+        return getattr(self, name)
 
 
 def _package(thing: Any) -> str:
@@ -255,7 +291,9 @@ def _bound(function: Function, receiver: Any) -> Function:
         raise CompileError(f"the method {function.name}() has no parameter for its object", "give it `self`")
     scope = Scope(function.scope)
     scope.names[parameters[0].name] = receiver
-    return dataclasses.replace(function, scope=scope, signature=inspect.Signature(parameters[1:]))
+    method = copy.copy(function)
+    method.scope, method.signature = scope, inspect.Signature(parameters[1:])
+    return method
 
 
 def _dtype(thing: Any) -> DType | None:

@@ -22,7 +22,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilec.diagnostics import CompileError, Source
-from tilec.frontend.parser import read_source
+from tilec.frontend.reading import read_source
 
 _SCOPE = "_tilec_scope"
 _IMPORTS_TRIED = 256

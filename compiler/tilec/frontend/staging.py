@@ -8,13 +8,13 @@ from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.frontend.evaluator import Evaluator
-from tilec.frontend.objects import Function
+from tilec.frontend.objects import Function, ScalarKind, TensorKind
 from tilec.frontend.operators import with_tensors
 from tilec.frontend.state import Frame
 from tilec.frontend.syntax import span_of
 from tilec.ir import tile
 from tilec.ir.builder import Builder
-from tilec.ir.dtypes import INT64, SCALAR_TYPES, DType
+from tilec.ir.dtypes import INT64, SCALAR_TYPES
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, index
 from tilec.ir.memory import Buffer, Window
 from tilec.ops.clipping import foreseeable
@@ -22,21 +22,6 @@ from tilec.ops.elementwise import cast
 from tilec.ops.operands import Cell, as_scalar, as_tensor, describe, is_point, is_tensor, scalar_kind
 from tilec.ops.primitives import from_index, read_whole
 from tilec.ops.tiles import write
-
-
-@dataclass(frozen=True)
-class TensorKind:
-    """An axis is a size that is compiled in, the name of a dynamic size, or None for a dynamic size of its own."""
-
-    dtype: DType
-    axes: tuple[int | str | None, ...]
-    unit_stride: bool
-    is_vast: bool = False  # past LARGEST_AXIS, as only a broadcast or an empty tensor can be
-
-
-@dataclass(frozen=True)
-class ScalarKind:
-    dtype: DType
 
 
 @dataclass(frozen=True)
@@ -103,7 +88,10 @@ def stage(
                 for place, message in dict.fromkeys(builder.warnings):
                     place.warn(message)
                 signature = replace(staged.signature, requirements=known, derived=sizes, assumed_tame=tuple(assumed))
-                return replace(staged, signature=replace(signature, settled=tuple(settled.items())))
+                return replace(
+                    staged,
+                    signature=replace(signature, settled=tuple(settled.items()), drew_warnings=bool(builder.warnings)),
+                )
         requirements += builder.requirements
 
 

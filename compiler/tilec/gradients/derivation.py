@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.frontend.functions import bind
-from tilec.frontend.objects import Function
-from tilec.frontend.staging import Invocation, TensorKind
+from tilec.frontend.objects import Function, TensorKind
+from tilec.frontend.staging import Invocation
 from tilec.gradients.adjoints import Adjoint
 from tilec.gradients.emitting import copy_of, filled, is_whole, memory, widened
 from tilec.gradients.first_sums import with_first_terms_stored
 from tilec.gradients.replay import Replay
+from tilec.gradients.request import INNER, SEEDS, Derivation, in_gradient
 from tilec.gradients.sweep import Seed, reverse
 from tilec.ir import tile
 from tilec.ir.builder import current
@@ -36,34 +37,20 @@ from tilec.ops.primitives import arrange, converted, point
 from tilec.ops.tiles import write
 from tilec.transforms.simplify import simplified
 
-SEEDS = "grad_outputs"
-_INNER = "inner_"
 
-
-@dataclass(frozen=True)
-class Derivation:
-    """`wrt` names parameters, or tensors inside them by their paths. None stands for all float tensors."""
-
-    wrt: tuple[str, ...] | str | None
-
-    def inputs(self, by_path: dict[str, Any]) -> list[str]:
-        floats = [path for path, thing in by_path.items() if _is_float(thing)]
-        if self.wrt is None:
-            if not (paths := [path for path in floats if is_tensor(by_path[path])]):
-                raise CompileError("the kernel has no float tensor to take a gradient for")
-            return paths
-        paths = []
-        for name in [self.wrt] if isinstance(self.wrt, str) else self.wrt:
-            if not (found := [path for path in floats if path == name or path.startswith((f"{name}[", f"{name}."))]):
-                what = describe(by_path[name]) if name in by_path else "a constant, or absent"
-                raise CompileError(f"`{name}` has no gradient, as it is {what}", "wrt names float tensors and Scalars")
-            paths += found
+def _inputs(derivation: Derivation, by_path: dict[str, Any]) -> list[str]:
+    floats = [path for path, thing in by_path.items() if _is_float(thing)]
+    if derivation.wrt is None:
+        if not (paths := [path for path in floats if is_tensor(by_path[path])]):
+            raise CompileError("the kernel has no float tensor to take a gradient for")
         return paths
-
-
-def in_gradient(name: str) -> str:
-    """What a kernel's parameter, or a path into one, is called in its gradient, which has seeds of its own."""
-    return _INNER + name if re.match(rf"({_INNER})*{SEEDS}\b", name) else name
+    paths = []
+    for name in [derivation.wrt] if isinstance(derivation.wrt, str) else derivation.wrt:
+        if not (found := [path for path in floats if path == name or path.startswith((f"{name}[", f"{name}."))]):
+            what = describe(by_path[name]) if name in by_path else "a constant, or absent"
+            raise CompileError(f"`{name}` has no gradient, as it is {what}", "wrt names float tensors and Scalars")
+        paths += found
+    return paths
 
 
 def with_dynamic_seeds(kinds: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +63,7 @@ def with_dynamic_seeds(kinds: dict[str, Any]) -> dict[str, Any]:
 
 def _in_forward(things: dict[str, Any]) -> dict[str, Any]:
     own = (name for name in things if not re.match(rf"{SEEDS}\b", name))
-    return {name if in_gradient(name) == name else name.removeprefix(_INNER): things[name] for name in own}
+    return {name if in_gradient(name) == name else name.removeprefix(INNER): things[name] for name in own}
 
 
 def differentiated(derivations: Sequence[Derivation], call: Invocation) -> Any:
@@ -85,7 +72,7 @@ def differentiated(derivations: Sequence[Derivation], call: Invocation) -> Any:
         return call.run(call.function, call.arguments)
     *inner, derivation = derivations
     forward = replace(call, arguments=_in_forward(call.arguments), by_path=_in_forward(call.by_path))
-    paths, given = derivation.inputs(forward.by_path), call.arguments[SEEDS]
+    paths, given = _inputs(derivation, forward.by_path), call.arguments[SEEDS]
     if call.function.backward and not inner:
         gradients = _supplied(call.function.backward, forward, paths, given)
     else:
@@ -113,7 +100,7 @@ def _supplied(backward: Function, call: Invocation, paths: list[str], given: Any
     returned = call.run(backward, bind(backward, [], call.arguments | {SEEDS: 1.0 if given is None else given}))
     gradients, wanted = (
         list(returned) if isinstance(returned, tuple | list) else [returned],
-        Derivation(None).inputs(call.by_path),
+        _inputs(Derivation(None), call.by_path),
     )
     if len(gradients) != len(wanted):
         raise CompileError(

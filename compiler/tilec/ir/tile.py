@@ -14,17 +14,14 @@ from tilec.diagnostics import Span
 from tilec.ir.dtypes import DType
 from tilec.ir.index import Index, Shape, Symbol
 from tilec.ir.memory import Buffer, Window
-
-LARGEST_AXIS = 1 << 48  # of a tensor that lies in memory
-TAME = 1 << 61  # integers up to this can be added and subtracted without a thought for wrapping
-
-
-@dataclass(frozen=True)
-class Tiles:
-    """The blocking in force. A vector size of None leaves that axis to the compiler."""
-
-    vector: tuple[int | None, ...] = ()
-    cube: tuple[int, int, int] | None = None
+from tilec.ir.signature import LARGEST_AXIS as LARGEST_AXIS  # fmt: skip
+from tilec.ir.signature import TAME as TAME
+from tilec.ir.signature import Loss as Loss
+from tilec.ir.signature import Parameter as Parameter
+from tilec.ir.signature import Requirement as Requirement
+from tilec.ir.signature import Result as Result
+from tilec.ir.signature import Signature as Signature
+from tilec.ir.signature import Tiles as Tiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,21 +70,6 @@ class Value:
 class Alloc:
     buffer: Buffer
     span: Span
-
-
-@dataclass(frozen=True)
-class Loss:
-    """A way in which a write does less than its author may think. It does if all the tests are positive."""
-
-    tests: Shape
-    template: str
-    values: Shape
-    span: Span
-
-    def warning(self, symbols: Mapping[Symbol, int]) -> str | None:
-        if all(test.evaluate(symbols) > 0 for test in self.tests):
-            return self.template.format(*(value.evaluate(symbols) for value in self.values))
-        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,65 +174,6 @@ class Jump:
 
 Statement = Value | Alloc | Write | Scatter | Let | Check | Print | Collective | Loop | If | Forever | Jump
 Block = tuple[Statement, ...]
-
-
-@dataclass(frozen=True)
-class Requirement:
-    """What a call must satisfy: left == right, or left >= right."""
-
-    left: Index
-    relation: Literal["==", ">="]
-    right: Index
-    reason: str
-    span: Span
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """A run-time argument: a tensor, or a scalar in a buffer of rank 0. An integer one also has a symbol.
-
-    `axes` is the shape as declared, which the requirements speak of. In the buffer's, equal sizes share a symbol.
-    """
-
-    name: str
-    buffer: Buffer
-    axes: Shape
-    symbol: Symbol | None = None
-
-
-@dataclass(frozen=True)
-class Result:
-    """A tensor, or a scalar in a buffer of rank 0. `valid` holds the extents of a tensor that may be cut.
-
-    `made_at` is where the author made it, if it is a local tensor that is built in place. A point is a tensor of
-    rank 0, which lies in a buffer of one element.
-    """
-
-    buffer: Buffer
-    valid: tuple[Buffer, ...] | None = None
-    made_at: Span | None = None
-    is_point: bool = False
-
-
-@dataclass(frozen=True)
-class Signature:
-    """`derived` names long sizes, in order.
-
-    A call needs another build if one of `assumed_tame` passes TAME in it, or one of `settled` has another value.
-    """
-
-    name: str
-    span: Span
-    parameters: tuple[Parameter, ...]
-    results: tuple[Result, ...]
-    returns_tuple: bool
-    requirements: tuple[Requirement, ...]
-    written: frozenset[Buffer]
-    rank: Symbol | None = None
-    derived: tuple[tuple[Symbol, Index], ...] = ()
-    assumed_tame: tuple[Index, ...] = ()
-    losses: tuple[Loss, ...] = ()
-    settled: tuple[tuple[Index, int], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilec import limits
-from tilec.frontend.objects import Axis, Scalar, Slot, Tensor
-from tilec.frontend.staging import ScalarKind, TensorKind
+from tilec.frontend.objects import Axis, Scalar, ScalarKind, Slot, Tensor, TensorKind
 from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, DTYPES, FP64, INT64, DType, Number
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import LARGEST_AXIS, Signature
+from tilec.ir.signature import LARGEST_AXIS, Signature
 from tilec.launch import array_likes, keys, torch_tensors, torch_tracers
 from tilec.launch.containers import Route, mapped
 from tilec_runtime.errors import ArgumentError
@@ -104,7 +103,7 @@ def view_of(name: str, given: Any) -> Array:
     if not is_array(given):
         raise ArgumentError(f"`{name}` must be a NumPy array or a torch tensor, not {type(given).__name__}")
     array = given if isinstance(given, np.ndarray) else array_likes.as_array(name, given)
-    if isinstance(array, np.ma.MaskedArray):
+    if keys.is_masked(array):
         raise ArgumentError(f"`{name}` is a masked array, whose mask a kernel would ignore; pass {name}.filled(...)")
     return np.asarray(array)
 

@@ -1,107 +1,72 @@
-"""A kernel's builds: one for each kind of arguments, and under it one library for each target and choice of tiles."""
+"""A kernel's builds, one for each kind of arguments: in memory, else in the cache, else staged anew."""
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
-import threading
 import warnings
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from tilec import limits
-from tilec.context import Context
 from tilec.diagnostics import CompileError
-from tilec.frontend.staging import TensorKind, stage
-from tilec.gradients.derivation import Derivation, differentiated, with_dynamic_seeds
-from tilec.ir import tile
-from tilec.ir.index import Index, Symbol, index
-from tilec.ir.memory import Buffer
+from tilec.frontend.files import InFile, compiling
+from tilec.frontend.objects import Function, TensorKind
+from tilec.gradients.request import Derivation
+from tilec.launch import records
 from tilec.launch.arguments import Arguments
+from tilec.launch.build import Build, busy_with
 from tilec.launch.constants import Constants
 from tilec.launch.options import Options
 from tilec.launch.sizes import may_wrap, settled_counts
+from tilec.launch.trails import Question, Trail
 from tilec.launch.variants import Variants
-from tilec.transforms.specialise import Variant, specialise
-from tilec_runtime import launch
-from tilec_runtime.build import sanitizers
-from tilec_runtime.errors import ArgumentError, KernelError
+from tilec_runtime.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from tilec.codegen.module import Emitted
+    from tilec.ir import tile
 
 _BUILDS_KEPT = 256
+_TRAILS_KEPT = 8
+_Sizes = tuple[bool, tuple[int, ...]]
+"""Whether arithmetic on sizes may wrap, and the counts that are compiled in."""
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
-# One lock for all kernels: those of a file share its lists and dicts, which staging changes and then restores.
-compiling = threading.RLock()
-os.register_at_fork(after_in_child=compiling._at_fork_reinit)  # type: ignore[attr-defined]
+
+class _NoRecordError(Exception):
+    pass
 
 
-@dataclass(frozen=True)
-class Compiled:
-    signature: tile.Signature
-    emitted: Emitted
-    entry: launch.Entry
-    planned: tuple[Index, ...]
-    """Sizes and strides."""
-    passed: tuple[Buffer, ...]
-    """The other arguments, in the entry's order."""
+class _Reading:
+    """A kernel and its constants, as they are for one build."""
 
-    def error(self) -> BaseException:
-        """Why the call that this thread just made stopped."""
-        reason = launch.reason_for_stop()
-        if not isinstance(reason, launch.FailureError):
-            return reason
-        span = self.emitted.sites[reason.site] if reason.site >= 0 else self.signature.span
-        return KernelError(span.describe(reason.message))
+    def __init__(
+        self, trail: Trail, definition: Function | InFile, kinds: dict[str, Any], world: Callable[[], int], facts: Any
+    ) -> None:
+        self.trail, self.definition, self.kinds, self.world_size = trail, definition, kinds, world
+        self.root = [trail.spelt(definition), trail.spelt(kinds), repr(facts)]
+
+    @property
+    def key(self) -> list[str]:
+        """It covers all that has been read so far."""
+        return [*self.root, repr(self.trail.answers)]
 
 
-def is_passed_by_value(buffer: Buffer) -> bool:
-    return buffer.role == "parameter" and buffer.rank == 0
+def _known_trails(root: list[str]) -> list[Sequence[Question]]:
+    return records.recall("trails", root) or []
 
 
-class Build:
-    """A kernel as it was staged, and the C of each of its variants."""
-
-    def __init__(self, function: tile.Function, variants: Variants) -> None:
-        self.function, self.variants = function, variants
-        self.has_collectives = any(isinstance(statement, tile.Collective) for statement in tile.walk(function.body))
-        self._compiled: dict[Hashable, Compiled] = {}
-
-    def compiled(self, options: Options, variant: Variant) -> Compiled:
-        key = options.runnable_target.name, options.tiles, options.tuned, variant
-        if key not in self._compiled:
-            with compiling:
-                if key not in self._compiled:
-                    self._compiled[key] = self._compile(options, variant)
-        return self._compiled[key]
-
-    def _compile(self, options: Options, variant: Variant) -> Compiled:
-        from tilec.pipeline import generate  # The interpreter can do without.
-
-        signature, target = self.function.signature, options.runnable_target
-        function, originals = specialise(self.function, variant)
-        emitted = generate(function, Context(target, options.tiles_for(signature, target)), fenced=sanitizers.are_on())
-        in_place = frozenset((originals.get(a, a), originals.get(b, b)) for a, b in emitted.in_place)
-        integers = {index(p.symbol): p.buffer for p in signature.parameters if p.symbol}
-        meanings = (originals.get(a, index(a) if isinstance(a, Symbol) else a) for a in emitted.arguments)
-        arguments = [integers.get(meaning, meaning) for meaning in meanings]
-        passing = [
-            launch.PLANNED if isinstance(a, Index) else a.dtype.c_type if is_passed_by_value(a) else launch.POINTER
-            for a in arguments
-        ]
-        return Compiled(
-            signature,
-            replace(emitted, in_place=in_place),
-            launch.Entry(emitted.text, emitted.function, passing, emitted.libraries, target),
-            tuple(argument for argument in arguments if isinstance(argument, Index)),
-            tuple(argument for argument in arguments if isinstance(argument, Buffer)),
-        )
+def _signposts(definition: Any, root: list[str], questions: Sequence[Question]) -> list[records.Record]:
+    """The records that lead a later process to a build's key."""
+    found = records.records_of_file(definition.file) if isinstance(definition, InFile) else []
+    if questions and questions not in (trails := _known_trails(root)):
+        found.append(records.record("trails", root, [questions, *trails][:_TRAILS_KEPT]))
+    return found
 
 
 class Builds:
@@ -133,33 +98,39 @@ class Builds:
             for shortcuts in self.callers.values():
                 shortcuts.clear()
 
-    def get(self, arguments: Arguments, options: Options, *, any_sizes: bool = False) -> Build:
+    def get(self, arguments: Arguments, options: Options, *, any_sizes: bool = False, staged: bool = True) -> Build:
+        """One that is not `staged` may come from the cache, and then has no IR."""
         counts: tuple[int, ...] = ()
         while True:
-            build = self._get(arguments, options, any_sizes, counts)
-            signature = build.function.signature
+            build = self._get(arguments, options, (any_sizes, counts), recalls=not staged)
+            signature = build.outline.signature
             if may_wrap(signature, arguments):
                 any_sizes = True
             elif (actual := settled_counts(signature, arguments)) != tuple(count for _, count in signature.settled):
                 counts += actual
+            elif staged and not build.is_staged:
+                self._get(arguments, options, (any_sizes, counts), recalls=False, replaces=build)
             else:
                 return build
 
-    def _get(self, arguments: Arguments, options: Options, any_sizes: bool, counts: tuple[int, ...]) -> Build:
+    def _get(
+        self, arguments: Arguments, options: Options, sizes: _Sizes, *, recalls: bool, replaces: Build | None = None
+    ) -> Build:
         def key() -> tuple[Hashable, ...]:
             ranks = options.group.size if self._asks_for_ranks else None
-            return (*self.argument_keys(arguments), ranks, any_sizes, counts)
+            return (*self.argument_keys(arguments), ranks, *sizes)
 
-        if build := self._builds.get(key()):
+        if (build := self._builds.get(key())) and build is not replaces:
             return build
         with compiling:
-            if key() not in self._builds:
+            if self._builds.get(key(), replaces) is replaces:
                 if len(self._builds) >= _BUILDS_KEPT:
                     del self._builds[next(iter(self._builds))]
                     self._variants.clear()
-                function = self._stage(arguments, options, any_sizes)
+                build = self._recalled(arguments, options, sizes) if recalls else None
+                build = build or self._staged(arguments, options, sizes)
                 family = tuple((k.dtype, len(k.axes)) if isinstance(k, TensorKind) else k for k in key())
-                build = Build(function, self._variants.setdefault(family, Variants()))
+                build.variants = self._variants.setdefault(family, build.variants)
                 self._builds[key()] = build
                 self._warn_of_many(arguments)
             return self._builds[key()]
@@ -171,32 +142,69 @@ class Builds:
             except RecursionError:
                 raise ArgumentError(f"the attributes of `{name}` nest too deeply") from None
 
-    def _stage(self, arguments: Arguments, options: Options, any_sizes: bool) -> tile.Function:
-        def world_size() -> int:
+    @contextlib.contextmanager
+    def _reading(self, arguments: Arguments, options: Options, sizes: _Sizes, changed: list[str]) -> Iterator[_Reading]:
+        def world_size(_: str) -> int:
             self._asks_for_ranks = True
             return options.group.size
 
-        changed: list[str] = []
-        with self.constants.translators(changed) as (outside, passed):
-            kinds = with_dynamic_seeds(arguments.kinds) if self.derivations else dict(arguments.kinds)
+        trail = Trail()
+        ask_the_world = trail.watched(world_size)
+        with self.constants.translators(changed, trail.watched) as (outside, passed):
+            kinds = dict(arguments.kinds)
             for name, value in arguments.constants.items():
                 try:
                     kinds[name] = passed.value(value, name)
                 except CompileError as error:
                     raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
-            try:
-                given = {name: operand.array.shape for name, operand in arguments.tensors.items()} | arguments.scalars
-                function, emit = outside.kernel(self._definition), partial(differentiated, self.derivations)
-                staged = stage(function, kinds, world_size, any_sizes=any_sizes, given=given, emit=emit)
-                return replace(staged, signature=replace(staged.signature, name=self._name))
-            except CompileError as error:  # Its message knows dynamic sizes only by name.
-                error.arguments = [
-                    f"{name}: {kinds[name].dtype} {[] if t.is_point else list(t.array.shape)}"
-                    for name, t in arguments.tensors.items()
-                ]
-                raise
-            finally:
-                self._warn_of_changes(changed)
+            definition = self._definition if isinstance(self._definition, InFile) else outside.kernel(self._definition)
+            facts = self._name, self.derivations, sizes
+            yield _Reading(trail, definition, kinds, partial(ask_the_world, "world_size"), facts)
+
+    def _recalled(self, arguments: Arguments, options: Options, sizes: _Sizes) -> Build | None:
+        trails: list[Sequence[Question]] = [()]
+        for questions in trails:
+            changed: list[str] = []
+            with contextlib.suppress(_NoRecordError), self._reading(arguments, options, sizes, changed) as reading:
+                reading.trail.retrace(questions)
+                if reading.trail.is_whole and (outline := records.recall("outline", reading.key)):
+                    self._warn_of_changes(changed)
+                    return Build(outline, reading.key)
+                trails += [] if questions else _known_trails(reading.root)
+                raise _NoRecordError  # so that the values that it read are not kept
+        return None
+
+    def _staged(self, arguments: Arguments, options: Options, sizes: _Sizes) -> Build:
+        from tilec.launch.outlining import outline_of  # A warm start imports none of the compiler.
+
+        changed: list[str] = []
+        try:
+            with busy_with(self._name), self._reading(arguments, options, sizes, changed) as reading:
+                function = self._stage(reading, arguments, any_sizes=sizes[0])
+        finally:
+            self._warn_of_changes(changed)
+        # One that drew warnings is staged by every process, so that each gives them.
+        key = reading.key if reading.trail.is_whole and not function.signature.drew_warnings else None
+        signposts = partial(_signposts, self._definition, reading.root, list(reading.trail.answers))
+        return Build(outline_of(function), key, function, signposts)
+
+    def _stage(self, reading: _Reading, arguments: Arguments, *, any_sizes: bool) -> tile.Function:
+        from tilec.frontend.staging import stage
+        from tilec.gradients.derivation import differentiated, with_dynamic_seeds
+
+        kinds = with_dynamic_seeds(reading.kinds) if self.derivations else reading.kinds
+        given = {name: operand.array.shape for name, operand in arguments.tensors.items()} | arguments.scalars
+        function = reading.definition.function if isinstance(reading.definition, InFile) else reading.definition
+        try:
+            emit = partial(differentiated, self.derivations)
+            staged = stage(function, kinds, reading.world_size, any_sizes=any_sizes, given=given, emit=emit)
+        except CompileError as error:  # Its message knows dynamic sizes only by name.
+            error.arguments = [
+                f"{name}: {kinds[name].dtype} {[] if t.is_point else list(t.array.shape)}"
+                for name, t in arguments.tensors.items()
+            ]
+            raise
+        return replace(staged, signature=replace(staged.signature, name=self._name))
 
     def _warn_of_changes(self, names: list[str]) -> None:
         for name in dict.fromkeys(names):

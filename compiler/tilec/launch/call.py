@@ -11,7 +11,7 @@ import numpy as np
 from tilec.ir.memory import Buffer
 from tilec.launch import aliasing, exchanges, results, sizes, torch_tensors
 from tilec.launch.arguments import Arguments, Operand
-from tilec.launch.builds import Build, Compiled, is_passed_by_value
+from tilec.launch.build import Build, Compiled, is_passed_by_value
 from tilec.launch.options import Options
 from tilec.launch.variants import result_orders
 from tilec_runtime import launch
@@ -21,8 +21,8 @@ class Call:
     """A call whose arguments have passed every check. Nothing is written before `run`."""
 
     def __init__(self, build: Build, options: Options, arguments: Arguments, out: Any) -> None:
-        self.function, self.options, self.arguments = build.function, options, arguments
-        self.signature = signature = build.function.signature
+        self.build, self.options, self.arguments = build, options, arguments
+        self.signature = signature = build.outline.signature
         self.symbols = sizes.bind_sizes(signature, arguments, options)
 
         self.outputs = results.given_outputs(signature, self.symbols, out)
@@ -33,17 +33,17 @@ class Call:
 
         self.compiled = None
         arrays = {buffer: operand.array for buffer, operand in self.given.items()}
-        orders = result_orders(build.function, arrays)
+        orders = result_orders(build.outline, arrays)
         if not options.interprets:
-            sizes.warn_of_losses(signature, self.symbols)  # The interpreter sees them all, as it runs.
-            variant = build.variants.choose(build.function, arrays, self.symbols)
+            variant = build.variants.choose(build.outline, arrays, self.symbols)
             layouts = dict(variant.layouts)
             for buffer, operand in self.given.items():
                 operand.order = layouts[buffer].order if buffer in layouts else None
                 if buffer not in layouts and buffer in self.outputs and not operand.has_unit_stride:
                     operand.use_copy()
             self.compiled = build.compiled(options, variant)
-        aliasing.separate(self.given, self.written, self.compiled.emitted.in_place if self.compiled else ())
+            sizes.warn_of_losses(signature, self.symbols)  # The interpreter sees them all, as it runs.
+        aliasing.separate(self.given, self.written, self.compiled.linkage.in_place if self.compiled else ())
 
         torch = any(operand.is_torch for operand in self.given.values())
         self.allocators: dict[Buffer, Callable[[], Any]] = {
@@ -71,7 +71,7 @@ class Call:
         return results.packed(self.signature, {buffer: operand.given for buffer, operand in self.operands.items()})
 
     def plan(self, compiled: Compiled, operands: list[launch.Operand], pairs: list[launch.Pair]) -> launch.Plan:
-        symbols = [size.evaluate(self.symbols) for size in compiled.planned]
+        symbols = [size.evaluate(self.symbols) for size in compiled.linkage.planned]
         return launch.Plan(self.options.thread_count, symbols, operands, pairs)
 
     def _scalars(self) -> dict[Buffer, Any]:
@@ -79,10 +79,10 @@ class Call:
 
     def _launch(self, compiled: Compiled) -> None:
         values = self._scalars() | {buffer: aliasing.address(each.array) for buffer, each in self.operands.items()}
-        unchecked = [launch.Operand() for buffer in compiled.passed if not is_passed_by_value(buffer)]
+        unchecked = [launch.Operand() for buffer in compiled.linkage.passed if not is_passed_by_value(buffer)]
         plan = self.plan(compiled, unchecked, [])
-        launch.exchanges.current = partial(exchanges.for_compiled, self.options, compiled.emitted.sites)
-        if compiled.entry.call(plan.pointer, *(values[buffer] for buffer in compiled.passed)):
+        launch.exchanges.current = partial(exchanges.for_compiled, self.options, compiled.linkage.sites)
+        if compiled.entry.call(plan.pointer, *(values[buffer] for buffer in compiled.linkage.passed)):
             raise compiled.error()
 
     def _interpret(self) -> None:
@@ -91,4 +91,4 @@ class Call:
         arrays = {buffer: np.array(number, buffer.dtype.numpy) for buffer, number in self._scalars().items()}
         arrays |= {buffer: each.array if buffer.rank else each.array[0, ...] for buffer, each in self.operands.items()}
         exchange = partial(exchanges.for_interpreter, self.options)
-        interpreter.run(self.function, arrays, self.symbols, exchange, stop_at_nan=self.options.stop_at_nan)
+        interpreter.run(self.build.function, arrays, self.symbols, exchange, stop_at_nan=self.options.stop_at_nan)

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from tilec.frontend.objects import Function, Scalar, Slot, Tensor
-from tilec.frontend.python import ABSENT, METHODS, Part, Translator
+from tilec.frontend.python import ABSENT, METHODS, Find, Part, Translator
 from tilec.launch import keys
 
 _BY_IDENTITY = (*keys.BY_IDENTITY, types.ModuleType, Tensor, Scalar)
@@ -41,7 +41,9 @@ class Constants:
         return len(self._kept), sum(map(len, tuple(self._attributes.values())))
 
     @contextmanager
-    def translators(self, changed: list[str]) -> Iterator[tuple[Translator, Translator]]:
+    def translators(
+        self, changed: list[str], watched: Callable[[Find], Find]
+    ) -> Iterator[tuple[Translator, Translator]]:
         """For one build's definition, and for its arguments. The names of what has changed are added to `changed`.
 
         A build that fails keeps nothing, so that its cause can be put right.
@@ -60,13 +62,13 @@ class Constants:
                     changed.append(label)
                 return first
 
-            return Translator(read, functions)
+            return Translator(read, functions, watched)
 
         def for_function(function: types.FunctionType, is_method: bool) -> Translator:
             return outside if is_method else keeping(self._kept_for.setdefault(function, {}))
 
         outside = keeping(self._kept)
-        yield outside, Translator(self._note, functions, for_function)
+        yield outside, Translator(self._note, functions, watched, for_function)
         for kept, added in additions:
             kept.update(added)
 

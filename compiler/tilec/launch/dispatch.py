@@ -18,7 +18,8 @@ import numpy as np
 
 from tilec.frontend.objects import Scalar
 from tilec.launch import keys, sizes, torch_tensors, torch_tracers
-from tilec.launch.arguments import classify, is_native, receiver_of
+from tilec.launch.arguments import Arguments, classify, is_native, receiver_of
+from tilec.launch.build import Build, NotStagedError
 from tilec.launch.builds import Builds
 from tilec.launch.call import Call
 from tilec.launch.containers import mapped
@@ -133,13 +134,13 @@ class Dispatcher:
             return self._follow(key, complete, out, needs_gradient=any(map(torch_tracers.needs_gradient, followed)))
         arguments = classify(self._signature, complete)
         constants, age = self._builds.constants, self._age()
-        build = self._builds.get(arguments, self._options)
+        build = self._builds.get(arguments, self._options, staged=self._options.interprets)
         if constants.reads_attributes:
             self._deep |= {name for name, value in arguments.constants.items() if not _is_fixed(value)}
-        if build.has_collectives:
+        if build.outline.has_collectives:
             with self._options.group.in_step():
-                return Call(build, self._options, arguments, out).run()
-        call = Call(build, self._options, arguments, out)
+                return self._call(build, arguments, out).run()
+        call = self._call(build, arguments, out)
         sizing = sizes.sizing_scalars(call.signature)
         self._sizing |= sizing
         is_current = key is not None and age == self._age()
@@ -147,6 +148,14 @@ class Dispatcher:
         if is_keyed and (shortcut := make_shortcut(call, complete, out, self._run)):
             self._keep(key, shortcut)
         return call.run()
+
+    def _call(self, build: Build, arguments: Arguments, out: Any) -> Call:
+        """A build from the cache may lack the variant, or require what staging learnt from another call's sizes."""
+        if not build.is_staged:
+            with contextlib.suppress(NotStagedError, ArgumentError):
+                return Call(build, self._options, arguments, out)
+            build = self._builds.get(arguments, self._options)
+        return Call(build, self._options, arguments, out)
 
     def _keep(self, key: Hashable, shortcut: Callable[..., Any]) -> None:
         if len(self._shortcuts) >= _SHORTCUTS_KEPT:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tilec.diagnostics import Span
 from tilec.ir.dtypes import DTYPES
-from tilec.ir.tile import Collective
 from tilec.launch.arguments import Array
 from tilec.launch.options import Options
 from tilec_runtime.collectives import exchange
 from tilec_runtime.errors import KernelError
+
+if TYPE_CHECKING:
+    from tilec.ir.tile import Collective
 
 
 def for_interpreter(options: Options, collective: Collective, source: Array, destination: Array) -> None:

@@ -47,6 +47,11 @@ def is_plain(thing: Any) -> bool:
     return isinstance(thing, _PLAIN) or torch_tensors.dtype_of(thing) is not None
 
 
+def is_masked(array: Any) -> bool:
+    """NumPy imports `ma` when it is first asked for, which takes long."""
+    return type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray)
+
+
 def _sequence_key(items: Any) -> Key:
     return (type(items), *[item if type(item) in OWN_KEYS else key(item) for item in items])
 
@@ -74,7 +79,7 @@ def _function_for(thing: Any) -> Callable[[Any], Key] | None:
     if torch_tensors.is_tensor(thing):
         return torch_tensors.key_function(kind)
     if isinstance(thing, np.ndarray):
-        return None if isinstance(thing, np.ma.MaskedArray) else lambda array: (array.dtype, array.shape, array.strides)
+        return None if is_masked(thing) else lambda array: (array.dtype, array.shape, array.strides)
     if isinstance(thing, np.generic):
         return lambda number: key(number.item())
     if isinstance(thing, float):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from tilec.ir.tile import Signature, Tiles
+from tilec.ir.signature import Signature, Tiles
 from tilec.launch import tuning
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.launch import ThreadCount

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilec.ir.dtypes import DType
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import Signature
+from tilec.ir.signature import Signature
 from tilec.launch import torch_tensors
 from tilec.launch.aliasing import address
 from tilec.launch.arguments import Array, Operand, is_native, view_of

@@ -18,7 +18,7 @@ import numpy as np
 from tilec.ir.memory import Buffer
 from tilec.launch import aliasing, results, torch_tensors, torch_tracers
 from tilec.launch.arguments import Operand, convert_scalar
-from tilec.launch.builds import Compiled, is_passed_by_value
+from tilec.launch.build import Compiled, is_passed_by_value
 from tilec.launch.call import Call
 from tilec_runtime import launch
 
@@ -80,7 +80,7 @@ def make_shortcut(call: Call, values: dict[str, Any], out: Any, long_way: LongWa
             is_ready = type(values[parameter.name]) is float and dtype.kind == "float"
             passed[parameter.buffer] = variable if is_ready else f"convert_{variable}({variable})"
     body += [
-        f"if status := entry(pointer, {', '.join(passed[buffer] for buffer in compiled.passed)}):",
+        f"if status := entry(pointer, {', '.join(passed[buffer] for buffer in compiled.linkage.passed)}):",
         f"    return stopped(status, ({listed}), out)",
         f"return {_returned(call, variables, closure)}",
     ]
@@ -133,13 +133,13 @@ def _stopped(
 
 
 def _checking_plan(call: Call, compiled: Compiled) -> launch.Plan:
-    pointers = [buffer for buffer in compiled.passed if not is_passed_by_value(buffer)]
+    pointers = [buffer for buffer in compiled.linkage.passed if not is_passed_by_value(buffer)]
     occupied = [buffer for buffer in pointers if buffer in call.given and call.given[buffer].array.size]
     pairs = [
         launch.Pair(
             pointers.index(first),
             pointers.index(second),
-            (first, second) in compiled.emitted.in_place
+            (first, second) in compiled.linkage.in_place
             and aliasing.have_same_layout(call.given[first].array, call.given[second].array),
         )
         for first, second in aliasing.hazards(occupied, call.written)

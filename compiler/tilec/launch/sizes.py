@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tilec.ir.index import Index, Symbol
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import TAME, Requirement, Signature
+from tilec.ir.signature import TAME, Requirement, Signature
 from tilec.launch.arguments import Arguments, Array
 from tilec.launch.options import Options
 from tilec_runtime.errors import ArgumentError

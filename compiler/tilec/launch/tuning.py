@@ -15,7 +15,7 @@ from typing import Any
 
 import platformdirs
 
-from tilec.ir.tile import Signature, Tiles
+from tilec.ir.signature import Signature, Tiles
 from tilec_runtime.platform import cpu
 from tilec_runtime.targets import Target
 

@@ -5,19 +5,19 @@ Any build for a kind of arguments is right for all of them that fit its variant.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tilec import limits
-from tilec.ir import tile
-from tilec.ir.index import Compound, Index, Symbol
+from tilec.ir.index import Symbol
 from tilec.ir.memory import Buffer
+from tilec.ir.signature import Layout, Size, Variant
 from tilec.launch.arguments import Array
-from tilec.ops.layout import MERGE
-from tilec.ops.primitives import has_windows
-from tilec.ops.reshapes import reshaped_source
-from tilec.transforms.specialise import Layout, Size, Variant
+from tilec.launch.records import Outline
+
+if TYPE_CHECKING:
+    from tilec.ir.tile import Function
 
 _WORTH_A_BUILD = 2048  # elements; below that a call's own cost hides the kernel's
 _TINY, _SMALL = 4, 32
@@ -30,13 +30,13 @@ class Variants:
     """Those of one kernel for one choice of dtypes and constants. The first few get builds of their own."""
 
     def __init__(self) -> None:
-        self._granted: set[Variant] = set()
+        self._granted: set[str] = set()
 
-    def choose(self, function: tile.Function, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int]) -> Variant:
+    def choose(self, outline: Outline, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int]) -> Variant:
         """`arrays` holds the tensors that the call was given. Results that it allocates are dense."""
-        results = (result.buffer for result in function.signature.results)
+        results = (result.buffer for result in outline.signature.results)
         tensors = [*arrays, *(buffer for buffer in results if buffer.rank and buffer not in arrays)]
-        orders = result_orders(function, arrays)
+        orders = result_orders(outline, arrays)
         fresh = {buffer: Layout(orders.get(buffer, tuple(range(buffer.rank))), True) for buffer in tensors}
         layouts = {buffer: layout_of(arrays[buffer]) if buffer in arrays else fresh[buffer] for buffer in tensors}
         # A result's last axis is contiguous, unless all of its strides are compiled in.
@@ -51,28 +51,30 @@ class Variants:
         if max((_elements(buffer, sizes) for buffer in tensors), default=0) < _WORTH_A_BUILD:
             return plain
         inner = {symbol for buffer, layout in layouts.items() for symbol in _innermost(buffer, layout, sizes)}
-        divisors = _divisors(function)
+        divisors = outline.divisors
         closest = Variant(tuple((s, _size(sizes[s], s in inner, divisors.get(s, 1))) for s in symbols), known)
+        spelling = outline.spelt(closest)
         if closest != plain and len(self._granted) < limits.VARIANTS:
-            self._granted.add(closest)
-        return closest if closest in self._granted else plain
+            self._granted.add(spelling)
+        return closest if spelling in self._granted else plain
 
 
-def result_orders(function: tile.Function, arrays: Mapping[Buffer, Array]) -> dict[Buffer, tuple[int, ...]]:
+def result_orders(outline: Outline, arrays: Mapping[Buffer, Array]) -> dict[Buffer, tuple[int, ...]]:
     """Images stay channels_last through windows, as in PyTorch. Every other result that a call makes is contiguous."""
     images = (array for buffer, array in arrays.items() if buffer.role == "parameter" and buffer.rank == 4)
     if (image := next(images, None)) is None or image.flags.c_contiguous:
         return {}
-    results = [r.buffer for r in function.signature.results if r.buffer.rank == 4 and r.buffer not in arrays]
+    results = [r.buffer for r in outline.signature.results if r.buffer.rank == 4 and r.buffer not in arrays]
     is_channels_last = image.transpose(_CHANNELS_LAST).flags.c_contiguous
-    is_windowed = is_channels_last and any(
-        isinstance(s, tile.Value) and has_windows(s) for s in tile.walk(function.body)
-    )
-    return dict.fromkeys(results, _CHANNELS_LAST) if is_windowed else {}
+    return dict.fromkeys(results, _CHANNELS_LAST) if is_channels_last and outline.has_windows else {}
 
 
-def for_export(function: tile.Function, arrays: Mapping[Buffer, Array]) -> Variant:
+def for_export(function: Function, arrays: Mapping[Buffer, Array]) -> Variant:
     """Sizes and strides stay arguments, but for those of contiguous tensors in a kernel that merges axes."""
+    from tilec.ir import tile  # A warm start does without these.
+    from tilec.ops.layout import MERGE
+    from tilec.ops.reshapes import reshaped_source
+
     statements = list(tile.walk(function.body))
     if not any(isinstance(statement, tile.Value) and statement.op is MERGE for statement in statements):
         return Variant()
@@ -118,26 +120,6 @@ def _innermost(buffer: Buffer, layout: Layout | None, sizes: Mapping[Symbol, int
         if buffer.shape[axis].evaluate(sizes) > _SMALL:
             return
         yield from buffer.shape[axis].symbols
-
-
-def _divisors(function: tile.Function) -> dict[Symbol, int]:
-    """What the shapes of tensors divide each size by. If it goes evenly, `x[0::2]` is as long as `x[1::2]`."""
-    shapes = {
-        size for statement in tile.walk(function.body) if isinstance(statement, tile.Value) for size in statement.shape
-    }
-    divisors: dict[Symbol, int] = {}
-    for size in shapes | {size for _, size in function.signature.derived}:
-        for symbol, divisor in _divisions(size):
-            divisors[symbol] = math.lcm(divisors.get(symbol, 1), divisor)
-    return divisors
-
-
-def _divisions(size: Index) -> Iterator[tuple[Symbol, int]]:
-    for atom in (atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)):
-        if atom.kind == "div" and len(atom.symbols) == 1 and (divisor := atom.args[1].constant or 0) > 1:
-            yield from ((symbol, divisor) for symbol in atom.symbols)
-        for operand in atom.args:
-            yield from _divisions(operand)
 
 
 def _size(size: int, is_innermost: bool, divisor: int) -> Size:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tilec.diagnostics import Span
 from tilec.ir import loops
-from tilec.ir.dtypes import BF16, INT8, INT64, DType
+from tilec.ir.dtypes import BF16, FP32, INT8, INT64, DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, ceildiv, counter, index, minimum
 from tilec.ir.loop_walks import map_blocks
 from tilec.ir.loops import AnyNest, Apply, Block, For, Load, Region, Statement, Store
@@ -31,7 +31,7 @@ def packed_once(nest: AnyNest) -> tuple[Block, AnyNest]:
     first = index(panel) * PANEL
     _, part = factors_of(restricted(nest, columns, first, minimum(first + PANEL, columns.stop)))
     statements, source = part.region()
-    width, kind = extent_of(part.across), _routines_for(right.dtype)
+    width, kind = extent_of(part.across), _routines_for(right.dtype, source)
     arguments = (depth, width, source, Region(packed, (index(panel), ZERO), (ONE, panel_bytes), "write"))
     call = loops.Call(f"tc_pack_{kind}", arguments, f"matmul_{kind}", depth * width * 2, span)
     packing = For(panel, ZERO, ceildiv(columns.stop, PANEL), ONE, (*statements, call), span)
@@ -94,7 +94,7 @@ def _multiplied(nest: AnyNest, sums: Load, adds: bool) -> Iterator[Statement]:
     scratch, cube = Buffer("packing_room", INT8, (index(MATMUL_SCRATCH_BYTES),)), nest.product.cube
     options = (index(int(adds)), index(cube[1] if cube else 0), Region(scratch, (ZERO,), (ONE,), "write"))
     work = (rows + 2 * _PRODUCTS_PER_CHEAP_OP) * columns * (depth // _PRODUCTS_PER_CHEAP_OP + 1)
-    kind = _routines_for(left.dtype)
+    kind = _routines_for(left.dtype, a[0], *[b] * (not nest.product.packed))
     routine = f"tc_matmul_{kind}" if len(a) == 1 else f"tc_matmul_indexed_{kind}"
     yield loops.Alloc(scratch, span)
     yield loops.Call(routine, (rows, columns, depth, *a, b, c, *options), f"matmul_{kind}", work, span)
@@ -133,5 +133,7 @@ def _filled(table: Buffer, group: Group, source: Buffer, steps: dict[Axis, Shape
         yield loops.Call("tc_spread_offsets", arguments, f"matmul_{source.dtype.short}", extent_of(group[k:]), span)
 
 
-def _routines_for(factors: DType) -> str:
+def _routines_for(factors: DType, *operands: Region) -> str:
+    if factors is not BF16 and factors.held is FP32 and any(each.buffer.dtype is not FP32 for each in operands):
+        return "mixed"
     return (BF16 if factors is BF16 else factors.held).short

@@ -13,11 +13,11 @@ from typing import Any
 
 import torch
 
+from tilec.frontend.files import compiling
 from tilec.ir import tile
 from tilec.ir.index import Atom, Index, Symbol, index
 from tilec.ir.printer import print_function
 from tilec.launch import torch_tracers
-from tilec.launch.builds import compiling
 from tilec.launch.sizes import sizing_scalars
 from tilec.pytorch.forms import Form, Template
 from tilec.pytorch.recording import recorded

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tilec.gradients.derivation import SEEDS, in_gradient
+from tilec.gradients.request import SEEDS, in_gradient
 from tilec.launch.torch_tracers import forward_mode_error
 from tilec.pytorch.forms import Form, Template, as_tensor
 

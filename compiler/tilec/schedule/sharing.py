@@ -60,7 +60,7 @@ def _must_follow(later: Statement, earlier: Statement) -> bool:
     a, b = _effects(earlier), _effects(later)
     if a.guards and not isinstance(later, loops.Alloc):
         return True
-    return bool(a.writes & (b.reads | b.writes) or a.reads & b.writes)
+    return not (a.writes.isdisjoint(b.reads) and a.writes.isdisjoint(b.writes) and a.reads.isdisjoint(b.writes))
 
 
 def share_loops(block: Block, context: Context) -> Block:

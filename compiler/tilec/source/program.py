@@ -8,7 +8,7 @@ from dataclasses import replace
 from inspect import Parameter, Signature
 from typing import Any
 
-from tilec.frontend.staging import TensorKind
+from tilec.frontend.objects import TensorKind
 from tilec.ir import tile
 from tilec.ir.index import Symbol, at_most
 from tilec.ops.checks import NEGATIVE_OFFSET, OUT_OF_RANGE

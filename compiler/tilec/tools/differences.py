@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilec.formats.arrays import Array, is_float
-from tilec.gradients.derivation import SEEDS, in_gradient
+from tilec.gradients.request import SEEDS, in_gradient
 from tilec.kernel import Kernel, grad
 from tilec.tools.calls import Arguments, as_results, bind, call, tensors_of
 from tilec.tools.doubles import InDoubles

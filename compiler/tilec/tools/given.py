@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tilec.frontend.objects import Function
+from tilec.frontend.files import InFile
 from tilec.kernel import BoundKernel, Kernel, bound_arguments
 from tilec.launch import torch_tensors
 from tilec.launch.arguments import receiver_of, view_of
@@ -58,8 +58,8 @@ def given(
     values = bound_arguments(kernel, positional, named)
     receiver = {name: values.pop(name) for name in [receiver_of(kernel.signature)] if name}
     path = (
-        Path(kernel.definition.source.name)
-        if isinstance(kernel.definition, Function) and not kernel.is_derived
+        Path(kernel.definition.heading.source_name)
+        if isinstance(kernel.definition, InFile) and not kernel.is_derived
         else None
     )
     subject = Subject(kernel, path if path and path.is_file() else None)

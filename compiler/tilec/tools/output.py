@@ -56,6 +56,11 @@ def warn(message: str) -> None:
     say(("warning: ", "bold yellow"), message, to_stderr=True)
 
 
+def show_build(what: str) -> None:
+    """It is called on another thread than the one that may talk to MPI, so it names no rank."""
+    say((f"building {what} ...", "dim"), to_stderr=True)
+
+
 def show_warning(
     message: Warning | str,
     category: type[Warning],

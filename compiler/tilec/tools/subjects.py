@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tilec.frontend.modules import bundled_directory
+from tilec.frontend.reading import bundled_directory
 from tilec.program import kernels_of, load, path_of
 from tilec.tools.calls import Arguments, bind, call_form, describe_arguments
 from tilec.tools.compare import DEFAULT, Tolerance

@@ -7,7 +7,7 @@ of size 1 still does not broadcast.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from tilec.diagnostics import Span
@@ -15,29 +15,7 @@ from tilec.ir import tile
 from tilec.ir.dtypes import DType
 from tilec.ir.index import ONE, Index, Shape, Symbol, index, product
 from tilec.ir.memory import Buffer
-
-
-@dataclass(frozen=True)
-class Size:
-    """Just `most`, or any size up to it. With a `factor`, a positive multiple of that."""
-
-    most: int
-    is_exact: bool = False
-    factor: int = 1
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The axes, from the one with the longest stride. Unless it is dense, only the last is known to be contiguous."""
-
-    order: tuple[int, ...]
-    is_dense: bool
-
-
-@dataclass(frozen=True)
-class Variant:
-    sizes: tuple[tuple[Symbol, Size], ...] = ()
-    layouts: tuple[tuple[Buffer, Layout], ...] = ()
+from tilec.ir.signature import Layout, Variant
 
 
 def specialise(function: tile.Function, variant: Variant) -> tuple[tile.Function, Mapping[Any, Any]]:

@@ -19,30 +19,32 @@ from tilec.vectorize.steps import Step
 
 _LONGEST_INLINE_BOUND = 4
 _MOST_UNDER_A_MASK = 4
+_MANY_LOOPS = 48  # beyond which a kernel takes seconds to build
 
 
 def vectorize(function: loops.Function, context: Context) -> loops.Function:
-    return replace(function, body=_vectorized(function.body, context.target.lanes))
+    count = sum(isinstance(statement, For) and bool(statement.walk.vectors) for statement in walk(function.body))
+    return replace(function, body=_vectorized(function.body, context.target.lanes, is_large=count > _MANY_LOOPS))
 
 
 def without_lanes(block: Block) -> Block:
     """Ready for C, with every loop that is still scalar left so."""
-    return _vectorized(block, 1)
+    return _vectorized(block, 1, is_large=False)
 
 
-def _vectorized(block: Block, lanes: int) -> Block:
-    return tuple(new for statement in block for new in _vectorize(statement, lanes))
+def _vectorized(block: Block, lanes: int, *, is_large: bool) -> Block:
+    return tuple(new for statement in block for new in _vectorize(statement, lanes, is_large=is_large))
 
 
-def _vectorize(statement: Statement, lanes: int) -> Block:
+def _vectorize(statement: Statement, lanes: int, *, is_large: bool) -> Block:
     if isinstance(statement, Store) and statement.witness:
         return with_witness_spelt_out(statement)
     has_lanes = isinstance(statement, For) and statement.walk.vectors and lanes > 1
     if not (isinstance(statement, For) and has_lanes and isinstance(ready := in_step(statement), InStep)):
-        return (map_blocks(statement, lambda inner: _vectorized(inner, lanes)),)
-    body = tuple(_VectorLoop(ready, statement.walk.vectors, lanes).statements())
+        return (map_blocks(statement, lambda inner: _vectorized(inner, lanes, is_large=is_large)),)
+    body = tuple(_VectorLoop(ready, statement.walk.vectors, lanes, is_large).statements())
     if ready.tests:
-        serial = _vectorized(cloned((replace(statement, walk=Walk()),)), lanes)
+        serial = _vectorized(cloned((replace(statement, walk=Walk()),)), lanes, is_large=is_large)
         body = (loops.If(reduce(partial(apply, "and"), ready.tests), body, statement.span, serial),)
     # What is hoisted out of the loop is safe only if the loop runs.
     runs = loops.less(statement.start, statement.stop)
@@ -50,11 +52,12 @@ def _vectorize(statement: Statement, lanes: int) -> Block:
 
 
 class _VectorLoop:
-    def __init__(self, ready: InStep, vectors: int, lanes: int) -> None:
+    def __init__(self, ready: InStep, vectors: int, lanes: int, in_large_kernel: bool) -> None:
         loop, variation = ready.loop, ready.variation
         self._loop, self._variation, self._lanes = loop, variation, lanes
         self._vectors = 1 if at_most(loop.stop - loop.start, vectors * lanes - 1) else vectors
         self._is_straight = not any(map(blocks_of, loop.body))
+        self._is_cheap_to_copy = self._is_straight and not in_large_kernel
         self._turns = any(isinstance(statement, loops.Turn) for statement in walk(loop.body))  # slow under a mask
         stores = [statement.buffer for statement in loop.body if isinstance(statement, Store)]
         has_order = any(stores.count(buffer) > 1 for buffer in variation.private - variation.buffers)
@@ -80,7 +83,8 @@ class _VectorLoop:
             yield loops.Let(named, loops.IndexValue(end), span)
             end = index(named)
         # A long body is written out only twice: the masked one then takes all that the widest steps leave.
-        narrower = 1 if self._is_straight or self._turns else 2 if self._vectors > _MOST_UNDER_A_MASK else self._vectors
+        narrower = 2 if self._vectors > _MOST_UNDER_A_MASK else self._vectors
+        narrower = 1 if self._is_cheap_to_copy or self._turns else narrower
         widths = dict.fromkeys([self._vectors, narrower])
         for vectors in widths:
             width = vectors * lanes

@@ -20,7 +20,7 @@ import stat
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -33,6 +33,7 @@ ADVICE = "set TILEC_CACHE_DIR to a directory of your own that is writable, has f
 
 # Measuring the cache visits every file, which is too slow to do after every build.
 _SECONDS_BETWEEN_TRIMS = 60
+_RECORD = "record"
 _ENTRY_NAME = re.compile(r"[a-z]+-[0-9a-f]{32}(\.\w+\.partial)?")
 
 
@@ -42,9 +43,8 @@ def directory() -> Path:
 
 def fetch(kind: str, key: Sequence[str], product: str, build: Callable[[Path], None]) -> Path:
     """The path of an intact file named `product`, which `build(path)` writes unless the cache holds it for `key`."""
-    digest = hashlib.sha256(repr(list(key)).encode()).hexdigest()[:32]
     with _reporting_failures():
-        entry = _private_store() / f"{kind}-{digest}"
+        entry = _private_store() / _name(kind, key)
         if not _is_intact(entry / product):
             with _lock(entry):
                 if not _is_intact(entry / product):
@@ -53,6 +53,29 @@ def fetch(kind: str, key: Sequence[str], product: str, build: Callable[[Path], N
     with contextlib.suppress(OSError):  # A read-only cache still serves what it holds.
         os.utime(entry)
     return entry / product
+
+
+def recall(kind: str, key: Sequence[str]) -> bytes | None:
+    """What `remember` was last given for `key`. A cache that does not work holds nothing."""
+    with contextlib.suppress(OSError, ToolchainError):
+        entry = _store() / _name(kind, key)
+        data = (entry / _RECORD).read_bytes()
+        if _private_store() and (entry / "checksum").read_bytes() == _checksum_of([data]):
+            with contextlib.suppress(OSError):
+                os.utime(entry)
+            return data
+    return None
+
+
+def remember(kind: str, key: Sequence[str], data: bytes) -> None:
+    """Takes no lock: of two writers either may win, and a reader may find nothing meanwhile."""
+    with contextlib.suppress(OSError, ToolchainError):
+        _publish(_private_store() / _name(kind, key), _RECORD, lambda path: path.write_bytes(data))
+
+
+def folder_for(tool: str) -> Path:
+    """For a tool's own cache, which is small and which it keeps in order itself."""
+    return _store() / tool
 
 
 def entry_count() -> int:
@@ -86,6 +109,10 @@ def _store() -> Path:
     return directory() / "tilec-builds"
 
 
+def _name(kind: str, key: Sequence[str]) -> str:
+    return f"{kind}-{hashlib.sha256(repr(list(key)).encode()).hexdigest()[:32]}"
+
+
 def _private_store() -> Path:
     """Creates the store. Its files get executed, so nobody else may be able to replace them."""
     store = _store()
@@ -115,7 +142,7 @@ def _lock(entry: Path, *, wait: bool = True) -> AbstractContextManager[object]:
     return filelock.FileLock(entry.with_name(f"{kind}-{digest[:2]}.lock"), blocking=wait)
 
 
-def _publish(entry: Path, product: str, build: Callable[[Path], None]) -> None:
+def _publish(entry: Path, product: str, build: Callable[[Path], object]) -> None:
     partial = Path(tempfile.mkdtemp(prefix=f"{entry.name}.", suffix=".partial", dir=entry.parent))
     try:
         build(partial / product)
@@ -135,11 +162,15 @@ def _is_intact(product: Path) -> bool:
 
 
 def _checksum(file: Path) -> bytes:
-    checksum = 0
     with file.open("rb") as stream:
-        while block := stream.read(1 << 18):
-            checksum = zlib.crc32(block, checksum)
-        return f"{stream.tell()} {checksum:08x}\n".encode()
+        return _checksum_of(iter(lambda: stream.read(1 << 18), b""))
+
+
+def _checksum_of(blocks: Iterable[bytes]) -> bytes:
+    size = checksum = 0
+    for block in blocks:
+        size, checksum = size + len(block), zlib.crc32(block, checksum)
+    return f"{size} {checksum:08x}\n".encode()
 
 
 def _entries() -> list[Path]:
@@ -163,8 +194,9 @@ def _last_use(path: Path) -> float:
 
 def _tidy(keep: Path) -> None:
     """Sweeps up after killed builds, and evicts the least recently used entries beyond MAX_BYTES."""
-    for leftover in keep.parent.glob("*.partial"):
-        _remove_if_idle(leftover)
+    for name in os.listdir(keep.parent):  # noqa: PTH208  # A Path for each entry would take longer than a build.
+        if name.endswith(".partial"):
+            _remove_if_idle(keep.parent / name)
 
     stamp = keep.with_name("last-trim")
     if abs(time.time() - _last_use(stamp)) < _SECONDS_BETWEEN_TRIMS:

@@ -3,7 +3,7 @@
 import os
 
 from tilec_runtime.build import c_compiler
-from tilec_runtime.platform import switches
+from tilec_runtime.platform import switches, system
 
 _SWITCH = "TILEC_SANITIZE"
 # Python frees little at exit, and a kernel reports by itself that there is no memory for its scratch.
@@ -18,6 +18,6 @@ def environment() -> dict[str, str]:
     """For a new process whose kernels are all built with the sanitizers."""
     return os.environ | {
         _SWITCH: "1",
-        "LD_PRELOAD": f"{c_compiler.find().sanitizer_runtime()} {os.environ.get('LD_PRELOAD', '')}".strip(),
+        system.PRELOAD: f"{c_compiler.find().sanitizer_runtime()}:{os.environ.get(system.PRELOAD, '')}".strip(":"),
         "ASAN_OPTIONS": f"{_OPTIONS}:{os.environ.get('ASAN_OPTIONS', '')}",
     }

@@ -3,17 +3,20 @@
 import contextlib
 import ctypes
 import functools
-import hashlib
 import io
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import _cffi_backend
+
 from tilec_runtime.build import c_compiler, cache
 from tilec_runtime.build.c_compiler import CCompiler
+from tilec_runtime.build.digests import digest_of, files_in
 from tilec_runtime.errors import ToolchainError
-from tilec_runtime.platform import cpu, openmp
+from tilec_runtime.platform import cpu, system
 from tilec_runtime.targets import INSTRUCTION_OF_FLAG, Target
 
 INCLUDE_DIR = Path(__file__).absolute().parents[1] / "include"
@@ -23,24 +26,29 @@ _CODE_FLAGS = (
     "-O2",
     "-pipe",
     "-fPIC",
-    "-fopenmp",
+    "-pthread",
+    "-fopenmp-simd",  # It needs no OpenMP runtime.
+    "-DTC_OPENMP_SIMD",
+    "-g0",  # Zig's default is -g.
     "-ffp-contract=off",  # A fused multiply-add rounds differently, so only the program may ask for one.
     "-fwrapv",
     "-fno-math-errno",
     "-fno-strict-aliasing",
 )
 _SANITIZE_FLAGS = ("-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DTC_SANITIZE")
-_LINK_FLAGS = ("-shared", "-lm")
+_FEW_INTRINSICS = ("-DTC_FEW_INTRINSICS", "-Werror=implicit-function-declaration")  # see simd/x86.h
 
+_LARGE_SOURCE = 200_000  # in characters
 _KERNEL_HEADER = "tilec/kernel.h"
 _INCLUDE_KERNEL_HEADER = f'#include "{_KERNEL_HEADER}"'
 _LEADING_COMMENTS = re.compile(r"(?:\s|//[^\n]*|/\*.*?\*/)*", re.DOTALL)
+_checked_headers: dict[tuple[str, ...], Path] = {}
 
 
 def flags(target: Target, sanitize: bool = False) -> list[str]:
     """The compiler's arguments for a shared object. They go after the source file."""
     checks = _SANITIZE_FLAGS if sanitize else ()
-    return [*_CODE_FLAGS, f"-I{INCLUDE_DIR}", *target.flags, f"-D{target.macro}", *checks, *_LINK_FLAGS]
+    return [*_CODE_FLAGS, f"-I{INCLUDE_DIR}", *target.flags, f"-D{target.macro}", *checks, *system.LINK_FLAGS]
 
 
 def build(
@@ -57,7 +65,7 @@ def build(
     """
     compiler = c_compiler.find()
     needed = [*flags(target, sanitize), *extra_flags]
-    setting = [*compiler.command, compiler.version, *needed, _headers_digest(), *sorted(cpu.features())]
+    setting = [*compiler.command, compiler.version, *needed, digest_of(INCLUDE_DIR), *sorted(cpu.features())]
 
     def compile_library(library: Path) -> None:
         file = library.with_suffix(".c")
@@ -69,12 +77,15 @@ def build(
         if _LEADING_COMMENTS.sub("", source, count=1).startswith(_INCLUDE_KERNEL_HEADER):
             # A precompiled header can be evicted or outdated at any moment, so only a plain build may fail.
             with contextlib.suppress(ToolchainError):
-                header = _precompiled_header(compiler, all_flags, [*setting, *accepted])
-                compiler.compile(file, library, ["-include", str(header), *padding, *all_flags])
+                header = _precompiled_header(compiler, [*all_flags, *_FEW_INTRINSICS], [*setting, *accepted])
+                ways = ["-include", str(header), *_FEW_INTRINSICS, *_in_parallel(compiler, source)]
+                compiler.compile(file, library, [*ways, *padding, *all_flags])
                 return
         compiler.compile(file, library, [*padding, *all_flags])
 
-    return cache.fetch("library", [*setting, *optional_flags, source], "kernel.so", compile_library)
+    return cache.fetch(
+        "library", [*setting, *optional_flags, source], f"kernel{system.LIBRARY_SUFFIX}", compile_library
+    )
 
 
 def load(
@@ -86,6 +97,7 @@ def load(
     extra_flags: tuple[str, ...] = (),
     optional_flags: tuple[str, ...] = (),
     shared_symbols: bool = False,
+    before_opening: Callable[[], object] = lambda: None,
 ) -> Any:
     """Builds `source` and opens it as a cffi library with the given `cdef` declarations.
 
@@ -94,8 +106,10 @@ def load(
     """
     if sanitize and not hasattr(ctypes.CDLL(None), "__asan_init"):
         # AddressSanitizer ends a process that loads it late.
-        raise ToolchainError("a sanitized build needs Python started with LD_PRELOAD=$(cc -print-file-name=libasan.so)")
+        runtime = f"$(cc -print-file-name={system.GCC_SANITIZER})"
+        raise ToolchainError(f"a sanitized build needs Python started with {system.PRELOAD}={runtime}")
     path = build(source, target, sanitize=sanitize, extra_flags=extra_flags, optional_flags=optional_flags)
+    before_opening()
     mode = os.RTLD_NOW | (os.RTLD_GLOBAL | os.RTLD_NODELETE if shared_symbols else os.RTLD_LOCAL)
     try:
         library = ffi_for(declarations).dlopen(str(path), mode)
@@ -103,7 +117,6 @@ def load(
         if "failed to map segment" in str(error):
             raise ToolchainError(f"cannot execute code from {cache.directory()}; {cache.ADVICE}") from error
         raise ToolchainError(str(error)) from error
-    openmp.keep_loaded()
     return library
 
 
@@ -113,26 +126,27 @@ def ffi_for(declarations: str) -> Any:
 
     It is of cffi's out-of-line kind, because the in-line kind holds on to every library that it has opened.
     """
-    import cffi.recompiler  # Slow to import, and not every command loads a library.
-
-    builder = cffi.FFI()
-    builder.cdef(declarations)
-    module = io.StringIO()
-    cffi.recompiler.make_py_source(builder, "declarations", module)
+    key = [declarations, _cffi_backend.__version__]
+    if (module := cache.recall("declarations", key)) is None:
+        cache.remember("declarations", key, module := _declarations_module(declarations))
     namespace: dict[str, Any] = {}
-    exec(module.getvalue(), namespace)
+    exec(module, namespace)
     return namespace["ffi"]
 
 
-def _headers() -> list[Path]:
-    return sorted(path for path in INCLUDE_DIR.rglob("*") if path.is_file())
+def _declarations_module(declarations: str) -> bytes:
+    import cffi.recompiler  # With its parser of C, it takes longer to import than a warm start does.
+
+    builder, module = cffi.FFI(), io.StringIO()
+    builder.cdef(declarations)
+    cffi.recompiler.make_py_source(builder, "declarations", module)
+    return module.getvalue().encode()
 
 
-def _headers_digest() -> str:
-    digest = hashlib.sha256()
-    for header in _headers():
-        digest.update(bytes(header) + b"\0" + header.read_bytes() + b"\0")
-    return digest.hexdigest()
+def _in_parallel(compiler: CCompiler, source: str) -> list[str]:
+    """GCC's link-time optimiser can share a file's functions among the cores."""
+    cores = cpu.default_threads() if len(source) > _LARGE_SOURCE and "Free Software" in compiler.version else 1
+    return [f"-flto={cores}"] if cores > 1 else []
 
 
 def _precompiled_header(compiler: CCompiler, all_flags: list[str], setting: list[str]) -> Path:
@@ -140,9 +154,12 @@ def _precompiled_header(compiler: CCompiler, all_flags: list[str], setting: list
 
     def precompile(output: Path) -> None:
         output.with_suffix("").write_text(_INCLUDE_KERNEL_HEADER + "\n")
-        code_flags = [flag for flag in all_flags if flag not in _LINK_FLAGS]
-        compiler.compile(INCLUDE_DIR / _KERNEL_HEADER, output, ["-c", *code_flags])
+        code_flags = [flag for flag in all_flags if flag not in system.LINK_FLAGS]
+        compiler.compile(INCLUDE_DIR / _KERNEL_HEADER, output, code_flags, "c-header")
 
     # Clang rejects a precompiled header whose sources were merely touched.
-    times = [str(header.stat().st_mtime_ns) for header in _headers()]
-    return cache.fetch("header", [*setting, *times], "prefix.h.gch", precompile).with_suffix("")
+    key = (str(cache.directory()), *setting, *(str(file.stat().st_mtime_ns) for file in files_in(INCLUDE_DIR)))
+    # Checking its many megabytes once is enough, as it is never written again.
+    if key not in _checked_headers or not _checked_headers[key].exists():
+        _checked_headers[key] = cache.fetch("header", key[1:], "prefix.h.gch", precompile)
+    return _checked_headers[key].with_suffix("")

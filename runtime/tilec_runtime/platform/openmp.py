@@ -1,4 +1,4 @@
-"""The OpenMP runtimes in this process: the one that kernels use, and any that another library brought."""
+"""The OpenMP runtimes in this process: the system's, and any that another library brought."""
 
 import contextlib
 import ctypes
@@ -15,11 +15,6 @@ pool_is_lost = ctypes.c_bool()
 _forking = threading.local()
 
 
-def keep_loaded() -> None:
-    """Idle workers wait inside the runtime, so it must outlive the library that brought it in."""
-    _runtimes(os.RTLD_NODELETE)
-
-
 def bound_cpus() -> set[int]:
     """The CPUs that OMP_PROC_BIND or OMP_PLACES has threads bound to. The caller's affinity is then just one place."""
     binding = (each for each in _runtimes() if hasattr(each, "omp_get_num_places") and each.omp_get_proc_bind())
@@ -33,11 +28,11 @@ def _cpus_of_places(runtime: ctypes.CDLL) -> Iterator[int]:
         yield from cpus
 
 
-def _runtimes(mode: int = 0) -> list[ctypes.CDLL]:
+def _runtimes() -> list[ctypes.CDLL]:
     loaded = []
     for name in _NAMES:
         with contextlib.suppress(OSError):
-            loaded.append(ctypes.CDLL(name, os.RTLD_NOLOAD | mode))
+            loaded.append(ctypes.CDLL(name, os.RTLD_NOLOAD))
     return [library for library in loaded if hasattr(library, "omp_get_max_threads")]
 
 

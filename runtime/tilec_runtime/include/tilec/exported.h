@@ -23,6 +23,7 @@
 #define TC_EXPORTED
 
 #include <stdio.h>
+#include <unistd.h>
 
 #include "kernel.c"
 #include "kernel.h"
@@ -62,14 +63,31 @@ static inline int tc_refuse(const char *reason) {
     return TC_BAD_SIZES;
 }
 
+#ifdef _OPENMP
+#include <omp.h>
+
+static void tc_openmp_parallel(void (*member)(void *), void *argument, unsigned threads, unsigned flags) {
+#pragma omp parallel num_threads(threads)
+    member(argument);
+}
+
+static const tc_openmp *tc_linked_openmp(int *size) {
+    static const tc_openmp linked = {tc_openmp_parallel, omp_get_thread_num, omp_get_num_threads};
+    if (omp_in_parallel() && omp_get_active_level() >= omp_get_max_active_levels()) *size = 1;
+    return &linked;
+}
+#endif
+
 static inline tc_context tc_open(int threads) {
     static const tc_host host = {.print = tc_print_text};
-#ifdef _OPENMP
-    threads = threads > 0 ? threads : omp_get_max_threads();
-#else
-    threads = 1;
+    tc_context tc = {.threads = 1, .host = &host};
+#if defined(_OPENMP)
+    tc.consult_openmp = tc_linked_openmp;
+    tc.threads = (int)tc_min(threads > 0 ? threads : omp_get_max_threads(), TC_MOST_THREADS);
+#elif defined(_REENTRANT)
+    tc.threads = (int)tc_min(threads > 0 ? threads : tc_max(sysconf(_SC_NPROCESSORS_ONLN), 1), TC_MOST_THREADS);
 #endif
-    return (tc_context){.threads = (int)tc_min(threads, 1024), .host = &host};
+    return tc;
 }
 
 /* `places` names each site. */

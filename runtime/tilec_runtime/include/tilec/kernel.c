@@ -1,9 +1,14 @@
-/* What every kernel needs, and need not compile again. It knows neither the target nor OpenMP. */
-#include <sched.h>
-#include <sys/mman.h>
-#include <time.h>
-
+/* What every kernel needs, and need not compile again. It does not know the target. */
+#include "kernel/platform.h"
 #include "kernel/threads.h"
+#include "threads/borrowed.h"
+
+/* An exported kernel that is built with neither -fopenmp nor -pthread may have no library of threads to link with. */
+#if defined(TC_EXPORTED) && !defined(_REENTRANT)
+static void tc_run_on_pool(tc_team *team) { team->function(team->tc, team, 0, team->captured); }
+#else
+#include "threads/pool.h"
+#endif
 
 int tc_fail(tc_context *tc, const tc_message *message) {
     tc = tc_caller(tc);
@@ -15,17 +20,10 @@ int tc_fail(tc_context *tc, const tc_message *message) {
     return tc_status(tc);
 }
 
-/* The coarse clock is read from memory, with no system call. */
-static inline int64_t tc_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 int tc_check(tc_context *tc) {
-    if (tc->host && tc->host->interrupted && !tc_status(tc) && tc_now() >= tc->next_question) {
+    if (tc->host && tc->host->interrupted && !tc_status(tc) && tc_coarse_now() >= tc->next_question) {
         if (tc->next_question && tc->host->interrupted()) tc_stop(tc, TC_STOPPED_BY_HOST);
-        tc->next_question = tc_now() + TC_NANOSECONDS_PER_QUESTION;
+        tc->next_question = tc_coarse_now() + TC_NANOSECONDS_PER_QUESTION;
     }
     return tc_status(tc);
 }
@@ -44,26 +42,38 @@ bool tc_grow_scratch(tc_context *tc, int64_t bytes) {
         TC_FAIL(tc, TC_NO_SITE, "out of memory for the kernel's {} bytes of scratch", tc_int(bytes));
         return false;
     }
-    if (alignment == TC_HUGE_PAGE) madvise(tc->scratch, total, MADV_HUGEPAGE);
+    if (alignment == TC_HUGE_PAGE) tc_ask_for_huge_pages(tc->scratch, total);
     tc->scratch->bytes = total - TC_CACHE_LINE;
     return true;
 }
 
-tc_team tc_form_team(tc_context *tc, tc_share *shares, int size, int64_t tasks, double work) {
+int tc_parallel(tc_context *tc, int64_t tasks, double work, tc_worker *function, const void *captured) {
     tasks = tc_max(tasks, 0);
-    if (work < TC_WORK_FOR_THREADS) {
-        shares[0].next = 0, shares[0].end = tasks;
-        return (tc_team){tc, shares, 1, 0, 0};
-    }
+    int size = work < TC_WORK_FOR_THREADS ? 1 : (int)tc_max(1, tc_min(tc->threads, tasks));
+    const tc_openmp *openmp = size > 1 && tc->consult_openmp ? tc->consult_openmp(&size) : NULL;
+
+    tc_share shares[size];
     for (int64_t worker = 0, start = 0; worker < size; worker++) {
         shares[worker].next = start;
-        shares[worker].end = start += tasks / size + (worker < tasks % size);
+        shares[worker].end = start += size == 1 ? tasks : tasks / size + (worker < tasks % size);
     }
-    int64_t grab = work > TC_WORK_PER_GRAB ? (int64_t)((double)tasks * (TC_WORK_PER_GRAB / work)) : tasks;
-    return (tc_team){tc, shares, size, tc_max(grab, 1), 0};
+    tc_team team = {.tc = tc, .function = function, .captured = captured, .shares = shares, .size = size};
+    if (work >= TC_WORK_FOR_THREADS)
+        team.largest_grab = tc_max(work > TC_WORK_PER_GRAB ? (int64_t)((double)tasks * (TC_WORK_PER_GRAB / work)) : tasks, 1);
+    if (size == 1) {
+        function(tc, &team, 0, captured);
+    } else {
+        tc_get_float_mode(&team.callers_mode);
+        if (!openmp || !tc_run_on_openmp(&team, openmp)) tc_run_on_pool(&team);
+    }
+    return tc_status(tc);
 }
 
 bool tc_grab(tc_team *team, int worker, int64_t *task, int64_t *end) {
+    if (!team->largest_grab) {
+        *task = team->shares->next, *end = team->shares->next = team->shares->end;
+        return *task < *end;
+    }
     if (worker == 0 ? tc_check(team->tc) : tc_status(team->tc)) return false;
     for (int turn = 0; turn < team->size; turn++) {
         tc_share *share = &team->shares[(worker + turn) % team->size];
@@ -76,18 +86,4 @@ bool tc_grab(tc_team *team, int worker, int64_t *task, int64_t *end) {
         }
     }
     return false;
-}
-
-void tc_finish(tc_team *team, int worker, int workers) {
-    enum { SPINS = 20000, YIELDS = 20000 };
-    if (worker != 0) {
-        __atomic_fetch_add(&team->finished, 1, __ATOMIC_RELAXED);
-        return;
-    }
-    for (int64_t turn = 0; __atomic_load_n(&team->finished, __ATOMIC_RELAXED) < workers - 1; turn++) {
-        if (turn < SPINS) continue;
-        if (turn < SPINS + YIELDS) sched_yield();
-        else nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
-        tc_check(team->tc);
-    }
 }

@@ -1,11 +1,10 @@
 /* The parts of a call from Python that are the same for every kernel. */
 #define _GNU_SOURCE
-#include <dlfcn.h>
-#include <limits.h>
 #include <pthread.h>
 
 #include "kernel.c"
 #include "launch.h"
+#include "threads/runtimes.h"
 
 /* NumPy's PyArrayObject_fields, after the object's header. Every compiled extension depends on this layout. */
 typedef struct {
@@ -17,6 +16,13 @@ typedef struct {
 
 enum { TC_NDARRAY_WRITEABLE = 0x400 };
 enum { TC_LARGEST_IDLE_SCRATCH = 64 << 20 };
+
+static pthread_key_t idle_scratch; /* each thread's block, between its calls */
+
+void tc_open_launcher(const bool *openmp_is_lost) {
+    pthread_key_create(&idle_scratch, free);
+    tc_open_runtimes(openmp_is_lost);
+}
 
 bool tc_locate(const tc_plan *plan, intptr_t *handles, int count) {
     for (int i = 0; i < count; i++) {
@@ -38,33 +44,21 @@ bool tc_locate(const tc_plan *plan, intptr_t *handles, int count) {
     return true;
 }
 
-/* The count of the OpenMP runtime whose symbols are the process's. That is PyTorch's, which need not be the kernel's,
- * and may be loaded at any time. A search is slow, so it is repeated only once in each tick of the coarse clock. */
-static int global_thread_limit(void) {
-    static __thread int (*ask)(void);
-    static __thread int64_t searched;
-    if (!ask && searched != tc_now()) {
-        searched = tc_now();
-        ask = dlsym(RTLD_DEFAULT, "omp_get_max_threads");
-    }
-    return ask ? ask() : INT_MAX;
-}
-
 void tc_begin(tc_context *tc, const tc_plan *plan) {
-    tc->threads = *plan->pool_is_lost ? 1 : plan->threads;
-    tc->thread_limit = plan->follows_openmp ? global_thread_limit : NULL;
+    tc->threads = plan->threads;
+    tc->consult_openmp = plan->follows_openmp ? tc_follow_openmp : tc_lender;
     tc->host = plan->host;
-    tc->scratch = pthread_getspecific(plan->scratch_key);
+    tc->scratch = pthread_getspecific(idle_scratch);
     tc->caller = NULL;
     tc->polls = 0;
     tc->next_question = 0;
     tc->status = TC_OK;
-    if (tc->scratch) pthread_setspecific(plan->scratch_key, NULL);
+    if (tc->scratch) pthread_setspecific(idle_scratch, NULL);
 }
 
 int tc_end(tc_context *tc, const tc_plan *plan) {
-    if (tc->scratch && (tc->scratch->bytes > TC_LARGEST_IDLE_SCRATCH || pthread_getspecific(plan->scratch_key) ||
-                        pthread_setspecific(plan->scratch_key, tc->scratch)))
+    if (tc->scratch && (tc->scratch->bytes > TC_LARGEST_IDLE_SCRATCH || pthread_getspecific(idle_scratch) ||
+                        pthread_setspecific(idle_scratch, tc->scratch)))
         free(tc->scratch);
     if (tc->status == TC_FAILED) plan->report(&tc->failure);
     return tc->status;

@@ -46,9 +46,16 @@ enum { TC_NO_SITE = -1 };
 enum { TC_OK, TC_FAILED, TC_STOPPED_BY_HOST };
 enum { TC_FAILURE_VALUES = 32 };
 
+/* An OpenMP runtime: GOMP_parallel, omp_get_thread_num and omp_get_num_threads. */
+typedef struct {
+    void (*parallel)(void (*member)(void *), void *argument, unsigned threads, unsigned flags);
+    int (*thread_number)(void), (*team_size)(void);
+} tc_openmp;
+
 typedef struct tc_context {
     int threads;
-    int (*thread_limit)(void); /* if set, each parallel loop keeps within this, and within OpenMP's own count */
+    /* If set, it may lower the size of each team, and gives the runtime whose threads to borrow, if any. */
+    const tc_openmp *(*consult_openmp)(int *size);
     const tc_host *host;
     struct tc_block *scratch; /* from malloc, and the caller's to free */
 

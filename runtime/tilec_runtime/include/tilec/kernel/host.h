@@ -46,9 +46,7 @@ typedef struct {
 typedef struct {
     const tc_host *host;
     int (*report)(const tc_message *failure);
-    unsigned scratch_key;     /* a pthread key for each thread's idle block */
-    int ndarray_offset;       /* where the fields of a NumPy array start */
-    const bool *pool_is_lost; /* to a fork, which leaves only the calling thread */
+    int ndarray_offset; /* where the fields of a NumPy array start */
     int threads;
     bool follows_openmp; /* `threads` is only the most, and the program may lower the count at any time */
     int pair_count;
@@ -58,3 +56,6 @@ typedef struct {
 } tc_plan;
 
 enum { TC_DECLINED = -1 };
+
+/* Once, before any call. The flag says that a fork has left OpenMP without the threads that it would wait for. */
+void tc_open_launcher(const bool *openmp_is_lost);

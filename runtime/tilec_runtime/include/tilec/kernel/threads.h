@@ -1,6 +1,7 @@
-/* Spreads numbered tasks over OpenMP threads.
+/* Spreads numbered tasks over threads.
  *
- *     static int rows(tc_context *tc, tc_team *team, int worker, float *x) {
+ *     struct rows { float *x; };
+ *     static int rows(tc_context *tc, tc_team *team, int worker, const void *captured) {
  *         for (int64_t task, end; tc_take(team, worker, &task, &end);)
  *             for (; task < end; task++) ...
  *         return 0;
@@ -12,14 +13,6 @@
 #ifndef TILEC_KERNEL_THREADS_H
 #define TILEC_KERNEL_THREADS_H
 
-#ifdef _OPENMP
-#include <omp.h>
-#else /* The calling thread is then the only worker, and takes the others' shares too. */
-#define omp_get_thread_num() 0
-#define omp_get_num_threads() 1
-#define omp_get_max_threads() 1
-#endif
-
 #include "context.h"
 #include "float_mode.h"
 #include "scratch.h"
@@ -28,26 +21,27 @@
 #define TC_WORK_FOR_THREADS 1e5
 #define TC_WORK_PER_GRAB 1e8
 
+enum { TC_MOST_THREADS = 1024 };
+
 typedef struct {
     int64_t next, end;
 } __attribute__((aligned(TC_CACHE_LINE))) tc_share;
 
-typedef struct {
+typedef struct tc_team tc_team;
+typedef int tc_worker(tc_context *tc, tc_team *team, int worker, const void *captured);
+
+struct tc_team {
     tc_context *tc;
+    tc_worker *function;
+    const void *captured;
     tc_share *shares;
     int size;
     int64_t largest_grab; /* bounds the time between checks; 0 for a job that is too short to need any */
-    int finished __attribute__((aligned(TC_CACHE_LINE)));
-} tc_team;
+    tc_float_mode callers_mode;
+};
 
-static inline int tc_team_size(const tc_context *tc, int64_t tasks, double work) {
-    if (work < TC_WORK_FOR_THREADS) return 1;
-    int64_t size = tc_min(tc->threads, tasks);
-    if (size > 1 && tc->thread_limit) size = tc_min(size, tc_min(tc->thread_limit(), omp_get_max_threads()));
-    return (int)tc_max(1, size);
-}
-
-TC_LINKAGE tc_team tc_form_team(tc_context *tc, tc_share *shares, int size, int64_t tasks, double work);
+/* Runs `function` on each worker, and returns the kernel's status. */
+TC_LINKAGE int tc_parallel(tc_context *tc, int64_t tasks, double work, tc_worker *function, const void *captured);
 
 /* Grabs shrink as a share runs out, so that the workers finish together. */
 TC_LINKAGE bool tc_grab(tc_team *team, int worker, int64_t *task, int64_t *end);
@@ -56,44 +50,16 @@ TC_LINKAGE bool tc_grab(tc_team *team, int worker, int64_t *task, int64_t *end);
 static inline bool tc_take(tc_team *team, int worker, int64_t *task, int64_t *end) {
     /* The caller's counters stay in registers only if their addresses go no further. */
     int64_t first, last;
-    if (team->largest_grab) {
-        if (!tc_grab(team, worker, &first, &last)) return false;
-    } else {
-        first = team->shares->next, last = team->shares->next = team->shares->end;
-    }
+    if (!tc_grab(team, worker, &first, &last)) return false;
     *task = first, *end = last;
-    return first < last;
+    return true;
 }
 
-/* Only the calling thread can notice an interrupt, so it waits for the others here and not in OpenMP's barrier. */
-TC_LINKAGE void tc_finish(tc_team *team, int worker, int workers);
-
-/* Runs `function(tc, team, worker, ...)` on each worker, then returns from the kernel if it has to stop.
- * Workers compute in the caller's float mode, and then take back their own, as other libraries share the pool. */
-#define TC_PARALLEL(tc, tasks, work, function, ...) \
-    do { \
-        const int64_t tc_tasks = (tasks); \
-        const double tc_work = (work); \
-        const int tc_size = tc_team_size(tc, tc_tasks, tc_work); \
-        tc_share tc_shares[tc_size]; \
-        tc_team tc_crew = tc_form_team(tc, tc_shares, tc_size, tc_tasks, tc_work); \
-        if (tc_size == 1) { \
-            function(tc, &tc_crew, 0, ##__VA_ARGS__); \
-        } else { \
-            tc_float_mode tc_callers_mode; \
-            tc_get_float_mode(&tc_callers_mode); \
-            _Pragma("omp parallel num_threads(tc_size) firstprivate(tc_callers_mode)") { \
-                const int tc_worker = omp_get_thread_num(); \
-                tc_context tc_own = {.threads = (tc)->threads, .caller = tc_caller(tc)}; \
-                tc_float_mode tc_own_mode; \
-                tc_get_float_mode(&tc_own_mode); \
-                if (tc_worker) tc_set_float_mode(&tc_callers_mode); \
-                function(tc_worker ? &tc_own : (tc), &tc_crew, tc_worker, ##__VA_ARGS__); \
-                if (tc_worker) tc_set_float_mode(&tc_own_mode); \
-                tc_finish(&tc_crew, tc_worker, omp_get_num_threads()); \
-            } \
-        } \
-        if (TC_UNLIKELY(tc_status(tc))) return tc_status(tc); \
+/* The further arguments fill the struct that has the function's name. It returns from a kernel that has to stop. */
+#define TC_PARALLEL(tc, tasks, work, function, ...)                                                \
+    do {                                                                                           \
+        const struct function tc_captured = {__VA_ARGS__};                                         \
+        if (TC_UNLIKELY(tc_parallel(tc, tasks, work, function, &tc_captured))) return tc_status(tc); \
     } while (0)
 
 #endif

@@ -24,8 +24,8 @@ static inline tc_matrix tc_matrix_at(const void *data, tc_format format, int64_t
  * tc_pack: one panel of b, for use by many products. It takes (depth + TC_PANEL_EXTRA_DEPTH) * TC_PANEL elements of
  * at least 2 bytes.
  *
- * For f32 the operands may be f32, f16, bf16 or i8. For bf16 they may be bf16 values held in f32, the result is f32,
- * and a packed b must be used to its whole depth. For i8 the result is i32. */
+ * For mixed the operands may be f32, f16, bf16 or i8, and it packs as f32 does. For bf16 they may be bf16 values
+ * held in f32, the result is f32, and a packed b must be used to its whole depth. For i8 the result is i32. */
 #define TC_DECLARE_MATMUL(S)                                                                                           \
     TC_LINKAGE void tc_matmul_##S(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, tc_matrix b, tc_matrix c, \
                        bool accumulate, int64_t depth_block, void *scratch) TC_ROUTINE(tc_matmul_##S);                 \
@@ -44,8 +44,10 @@ static inline void tc_spread_offsets(int64_t *offsets, int64_t count, int64_t ex
 }
 
 TC_DECLARE_INDEXED(f32, float)
+TC_DECLARE_INDEXED(mixed, float)
 TC_DECLARE_INDEXED(f64, double)
 TC_DECLARE_MATMUL(f32)
+TC_DECLARE_MATMUL(mixed)
 TC_DECLARE_MATMUL(f64)
 TC_DECLARE_MATMUL(bf16)
 TC_DECLARE_MATMUL(i8)

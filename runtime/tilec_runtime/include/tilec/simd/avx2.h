@@ -1,7 +1,7 @@
 /* The primitives on AVX2 with FMA and F16C: 8 lanes. A mask is a vector whose true lanes have every bit set. */
 #pragma once
 
-#include <immintrin.h>
+#include "x86.h"
 
 #include "scalar.h"
 

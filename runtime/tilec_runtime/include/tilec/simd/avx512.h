@@ -1,7 +1,7 @@
 /* The primitives on AVX-512 (F, DQ, BW, VL): 16 lanes, with masks in their own registers. */
 #pragma once
 
-#include <immintrin.h>
+#include "x86.h"
 
 #include "scalar.h"
 

@@ -11,7 +11,7 @@
 #define TC_OUTLINED static __attribute__((noinline, unused))
 
 /* Stands before a loop over small integers whose iterations are independent. */
-#if defined(_OPENMP) && !defined(TC_SANITIZE)
+#if (defined(_OPENMP) || defined(TC_OPENMP_SIMD)) && !defined(TC_SANITIZE)
 #define TC_NARROW_LANES _Pragma("omp simd")
 #else
 #define TC_NARROW_LANES

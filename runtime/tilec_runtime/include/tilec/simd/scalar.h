@@ -4,7 +4,7 @@
 #include "define.h"
 
 #ifdef __F16C__
-#include <immintrin.h>
+#include "x86.h"
 #endif
 
 #define TC_SCALAR_COMMON(T, C)                                \

@@ -72,23 +72,29 @@ TC_OP vf64 read_f64(const void *p, tc_format format, int64_t stride, int64_t n) 
 }
 
 TC_OP vf32 read_f32(const void *p, tc_format format, int64_t stride, int64_t n) {
+    (void)format;
+    return READ(f32, float, vf32_splat(0));
+}
+
+TC_OP vf32 read_mixed(const void *p, tc_format format, int64_t stride, int64_t n) {
     switch (format) {
     case TC_F16: return READ(f16, uint16_t, vf32_splat(0));
     case TC_BF16: return READ(bf16, uint16_t, vf32_splat(0));
     case TC_I8: return vf32_from_i32(read_i8(p, format, stride, n));
-    default: return READ(f32, float, vf32_splat(0));
+    default: return read_f32(p, format, stride, n);
     }
 }
 
-TC_OP vf32 read_bf16(const void *p, tc_format format, int64_t stride, int64_t n) { return read_f32(p, format, stride, n); }
+TC_OP vf32 read_bf16(const void *p, tc_format format, int64_t stride, int64_t n) { return read_mixed(p, format, stride, n); }
 
 /* Calls function(format, ...) with the format as a constant. */
-#define WITH_FORMAT_f32(format, function, ...)                        \
+#define WITH_FORMAT_mixed(format, function, ...)                      \
     ((format) == TC_F32    ? function(TC_F32, __VA_ARGS__)            \
      : (format) == TC_BF16 ? function(TC_BF16, __VA_ARGS__)           \
      : (format) == TC_F16  ? function(TC_F16, __VA_ARGS__)            \
                            : function(TC_I8, __VA_ARGS__))
 #define WITH_FORMAT_bf16(format, function, ...) \
     ((format) == TC_F32 ? function(TC_F32, __VA_ARGS__) : function(TC_BF16, __VA_ARGS__))
+#define WITH_FORMAT_f32(format, function, ...) function(TC_F32, __VA_ARGS__)
 #define WITH_FORMAT_f64(format, function, ...) function(TC_F64, __VA_ARGS__)
 #define WITH_FORMAT_i8(format, function, ...) function(TC_I8, __VA_ARGS__)

@@ -1,0 +1,86 @@
+"""A `.tile` file and its functions. Their headings may be known from an earlier process, and then it is not parsed
+until something has to be built."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import threading
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tilec.diagnostics import Source
+from tilec.frontend.objects import Function
+
+# One lock for all kernels: those of a file share its lists and dicts, which staging changes and then restores.
+compiling = threading.RLock()
+os.register_at_fork(after_in_child=compiling._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+class Heading(NamedTuple):
+    name: str
+    signature: inspect.Signature
+    is_kernel: bool
+    source_name: str  # another file's, if it was imported
+
+
+class File:
+    def __init__(
+        self,
+        source: Source,
+        path: Path | None,
+        imports: dict[str, Source] | None = None,
+        headings: dict[str, Heading] | None = None,
+    ) -> None:
+        """The files in `imports` are not read again."""
+        self.source, self.path, self.imports = source, path, imports or {}
+        self._functions: dict[str, Function] | None = None
+        self.headings = headings or {
+            name: Heading(each.name, each.signature, each.is_kernel, each.source.name)
+            for name, each in self.functions.items()
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As texts, since the files may have changed by then, or be out of reach."""
+        return File, (self.source, self.path, self.imports)
+
+    @property
+    def functions(self) -> dict[str, Function]:
+        from tilec.frontend.modules import Loader
+
+        with compiling:
+            if self._functions is None:
+                loader = Loader(self.path.parent if self.path else None, self.imports)
+                names = loader.evaluate(self.source).names
+                self.imports = loader.sources
+                self._functions = {name: thing for name, thing in names.items() if isinstance(thing, Function)}
+            return self._functions
+
+    @cached_property
+    def texts(self) -> str:
+        """All that its meaning depends on."""
+        return repr([(name, each.name, each.text) for name, each in {"": self.source, **self.imports}.items()])
+
+
+@dataclass(frozen=True)
+class InFile:
+    """A function, by the name that its file knows it under."""
+
+    file: File
+    name: str
+
+    @property
+    def heading(self) -> Heading:
+        return self.file.headings[self.name]
+
+    @property
+    def home(self) -> str:
+        return f"{self.name} in {self.file.texts}"
+
+    @property
+    def function(self) -> Function:
+        function = self.file.functions[self.name]
+        function.home = self.home
+        return function

@@ -1,0 +1,122 @@
+"""What a call must know of a kernel. It is apart from the rest of tile IR, which a warm start never imports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from tilec.diagnostics import Span
+from tilec.ir.index import Index, Shape, Symbol
+from tilec.ir.memory import Buffer
+
+LARGEST_AXIS = 1 << 48  # of a tensor that lies in memory
+TAME = 1 << 61  # integers up to this can be added and subtracted without a thought for wrapping
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """The blocking in force. A vector size of None leaves that axis to the compiler."""
+
+    vector: tuple[int | None, ...] = ()
+    cube: tuple[int, int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A way in which a write does less than its author may think. It does if all the tests are positive."""
+
+    tests: Shape
+    template: str
+    values: Shape
+    span: Span
+
+    def warning(self, symbols: Mapping[Symbol, int]) -> str | None:
+        if all(test.evaluate(symbols) > 0 for test in self.tests):
+            return self.template.format(*(value.evaluate(symbols) for value in self.values))
+        return None
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What a call must satisfy: left == right, or left >= right."""
+
+    left: Index
+    relation: Literal["==", ">="]
+    right: Index
+    reason: str
+    span: Span
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A run-time argument: a tensor, or a scalar in a buffer of rank 0. An integer one also has a symbol.
+
+    `axes` is the shape as declared, which the requirements speak of. In the buffer's, equal sizes share a symbol.
+    """
+
+    name: str
+    buffer: Buffer
+    axes: Shape
+    symbol: Symbol | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """A tensor, or a scalar in a buffer of rank 0. `valid` holds the extents of a tensor that may be cut.
+
+    `made_at` is where the author made it, if it is a local tensor that is built in place. A point is a tensor of
+    rank 0, which lies in a buffer of one element.
+    """
+
+    buffer: Buffer
+    valid: tuple[Buffer, ...] | None = None
+    made_at: Span | None = None
+    is_point: bool = False
+
+
+@dataclass(frozen=True)
+class Signature:
+    """`derived` names long sizes, in order.
+
+    A call needs another build if one of `assumed_tame` passes TAME in it, or one of `settled` has another value.
+    """
+
+    name: str
+    span: Span
+    parameters: tuple[Parameter, ...]
+    results: tuple[Result, ...]
+    returns_tuple: bool
+    requirements: tuple[Requirement, ...]
+    written: frozenset[Buffer]
+    rank: Symbol | None = None
+    derived: tuple[tuple[Symbol, Index], ...] = ()
+    assumed_tame: tuple[Index, ...] = ()
+    losses: tuple[Loss, ...] = ()
+    settled: tuple[tuple[Index, int], ...] = ()
+    drew_warnings: bool = False
+
+
+@dataclass(frozen=True)
+class Size:
+    """Just `most`, or any size up to it. With a `factor`, a positive multiple of that."""
+
+    most: int
+    is_exact: bool = False
+    factor: int = 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The axes, from the one with the longest stride. Unless it is dense, only the last is known to be contiguous."""
+
+    order: tuple[int, ...]
+    is_dense: bool
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What a build may assume of its arguments."""
+
+    sizes: tuple[tuple[Symbol, Size], ...] = ()
+    layouts: tuple[tuple[Buffer, Layout], ...] = ()

@@ -1,0 +1,91 @@
+"""What Linux says of the CPU and of processes, and how it links and preloads libraries."""
+
+import math
+import os
+import platform
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+LIBRARY_SUFFIX = ".so"
+LINK_FLAGS: tuple[str, ...] = ("-shared", "-lm")
+PRELOAD = "LD_PRELOAD"
+GCC_SANITIZER = "libasan.so"
+
+_CPUINFO = Path("/proc/cpuinfo")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+def clang_sanitizers() -> list[str]:
+    return ["libclang_rt.asan.so", f"libclang_rt.asan-{platform.machine()}.so"]
+
+
+def features() -> frozenset[str]:
+    return frozenset(_cpuinfo("flags", "Features").split())
+
+
+def model_name() -> str:
+    """Linux names no model on Arm, but numbers the maker and each kind of core."""
+    if parts := sorted(set(_values(_CPUINFO, "CPU part"))):
+        return f"Arm, implementer {_cpuinfo('CPU implementer')}, part {' and '.join(parts)}"
+    return reported_name()
+
+
+def reported_name() -> str:
+    return _cpuinfo("model name") or platform.machine()
+
+
+def vendor_family_and_model() -> tuple[str, str, str]:
+    return _cpuinfo("vendor_id"), _cpuinfo("cpu family"), _cpuinfo("model")
+
+
+def own_cpus() -> set[int]:
+    return os.sched_getaffinity(0)
+
+
+def launchers_cpus(is_of_rank: Callable[[str], bool]) -> set[int]:
+    """Of the nearest ancestor that has no variable of a rank's, as a script that wraps this one would."""
+    pid = os.getppid()
+    while any(is_of_rank(setting.partition("=")[0]) for setting in _read(Path(f"/proc/{pid}/environ")).split("\0")):
+        pid = int(next(_values(Path(f"/proc/{pid}/status"), "PPid"), 0))
+    return os.sched_getaffinity(pid)
+
+
+def quotas() -> Iterator[int]:
+    """The quota, in whole CPUs, of each cgroup that holds this process; those of its ancestors bind it too."""
+    for line in _read(_OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:
+            root, files = _CGROUP_ROOT, ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            root, files = _CGROUP_ROOT / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            match [word for file in files for word in _read(root / group / file).split()]:
+                case [quota, period] if quota.isdecimal():
+                    yield math.ceil(int(quota) / int(period))
+
+
+def _cpuinfo(*labels: str) -> str:
+    return next(_values(_CPUINFO, *labels), "")
+
+
+def _values(path: Path, *labels: str) -> Iterator[str]:
+    """Line by line, as Linux writes /proc/cpuinfo only as far as it is read, and that is slow on many CPUs."""
+    try:
+        with path.open(errors="replace") as lines:
+            for line in lines:
+                label, _, value = line.partition(":")
+                if label.strip() in labels:
+                    yield value.strip()
+    except OSError:
+        return
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
