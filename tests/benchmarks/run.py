@@ -21,6 +21,7 @@ import overheads
 import products
 import rowwise
 import torch
+import waits
 import windows
 from harness import ROUNDS, Row, check, hopeless, medians, relative_time
 
@@ -181,6 +182,8 @@ def main():
         cost(*entry, options.rounds)
     if wanted("first call", ["costs"]):
         first_call()
+    if wanted("waits", ["costs"]):
+        waits.main()
     if wanted("avx2") and resolve_target(None).name == "avx512":
         held_to_avx2(options.rounds)
 

@@ -109,7 +109,7 @@ def test_each_arm_model_has_its_own_record_and_reads_the_one_that_all_shared(com
         return tuning.path_of(signature, TARGETS["neon"])
 
     signature = staged_call(tilec.load("bump.tile").bump, {"x": X})[0].signature
-    monkeypatch.setattr("tilec_runtime.platform.cpu._CPUINFO", Path("cpuinfo"))
+    monkeypatch.setattr("tilec_runtime.platform.linux._CPUINFO", Path("cpuinfo"))
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
     shared = Path("data/tilec/tuning/35d45b2c97d7b721cf7e27a92d072c1e.json")
     shared.parent.mkdir(parents=True)

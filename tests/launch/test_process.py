@@ -5,7 +5,6 @@ import gc
 import importlib.util
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -189,23 +188,63 @@ def test_thread_counts_take_effect_and_a_forked_child_runs():
     assert printed == ["1", "3", "5", "2", "2.0", "False"]
 
 
+GLOBAL_OPENMP = "import ctypes; ctypes.CDLL('libgomp.so.1', ctypes.RTLD_GLOBAL)  # as PyTorch loads it\n"
+
+
 def test_all_is_computed_when_openmp_grants_fewer_threads():
     script = "print(program.twice.options(threads=6)(np.ones((1024, 1024), np.float32)).min())"
-    assert run_script(script, OMP_THREAD_LIMIT="2") == ["2.0"]
+    assert run_script(GLOBAL_OPENMP + script, OMP_THREAD_LIMIT="2") == ["2.0"]
+
+
+def test_our_threads_and_openmps_give_the_same_bits():
+    script = f"""
+x = np.random.default_rng(0).normal(size=(300, 1001)).astype(np.float32)
+total = tilec.loads("@jit\\ndef total(x):\\n    return sum(x * x, 0)").total
+alone, own = (total.options(threads=count)(x) for count in (1, 3))
+{GLOBAL_OPENMP}
+import time; time.sleep(0.02)
+before = len(os.listdir("/proc/self/task"))
+borrowed = total.options(threads=3)(x)
+print(alone.tobytes() == own.tobytes() == borrowed.tobytes(), len(os.listdir("/proc/self/task")) - before)
+"""
+    assert run_script(script) == ["True", "2"]
+
+
+def test_a_call_does_not_wait_for_a_worker_that_never_starts(tmp_path):
+    (tmp_path / "idle.c").write_text("int pthread_create(void) { return 0; }")
+    subprocess.run(["cc", "-shared", "-w", "idle.c", "-o", "idle.so"], cwd=tmp_path, check=True)
+    script = """
+from tilec_runtime.build import processes
+processes.in_background = lambda jobs: __import__("contextlib").nullcontext(lambda: None)
+print(program.twice.options(threads=4)(np.ones((1024, 1024), np.float32)).min(), len(os.listdir("/proc/self/task")))
+"""
+    assert run_script(script, LD_PRELOAD=str(tmp_path / "idle.so"), OPENBLAS_NUM_THREADS="1") == ["2.0", "1"]
+
+
+def test_callers_on_several_threads_share_the_workers():
+    twice = program.twice.options(threads=3)
+
+    def work(k):
+        x = np.full((256, 1024), k, np.float32)
+        return {float(value) for _ in range(200) for value in np.unique(twice(x)[::17, 5])}
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [{2.0 * k} for k in range(4)]
 
 
 THREADS_USED = """
-x = np.ones((1024, 1024), np.float32)
+x, workers = np.ones((1024, 1024), np.float32), set()
 
 def threads_used(kernel, setting=lambda: None):
-    \"""From a new thread, which has a pool of its own.\"""
+    \"""Idle workers are used again, so a count shows only while it is the largest so far.\"""
     import concurrent.futures
 
     def call():
         setting()
         before = set(os.listdir("/proc/self/task"))
         assert kernel(x).min() == 2
-        return len(set(os.listdir("/proc/self/task")) - before) + 1
+        workers.update(set(os.listdir("/proc/self/task")) - before)
+        return len(workers) + 1
 
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         return pool.submit(call).result()
@@ -220,20 +259,16 @@ import ctypes
 program.twice.options(threads=1)(x)
 set_count = ctypes.CDLL("libgomp.so.1").omp_set_num_threads
 default, three = program.twice, program.twice.options(threads=3)
-for kernel, count in [(default, 9), (default, 1), (default, 2), (three, 1)]:
+for kernel, count in [(default, 1), (default, 2), (three, 1), (default, 9)]:
     print(threads_used(kernel, lambda: set_count(count)))
 """
-    assert run_script(THREADS_USED + script, OMP_NUM_THREADS="4", CC="gcc") == ["4", "1", "2", "3"]
+    assert run_script(THREADS_USED + script, OMP_NUM_THREADS="4", CC="gcc") == ["1", "2", "3", "4"]
 
 
 @needs_torch
-@pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
-def test_torch_lowers_the_count_though_it_comes_later_and_with_another_openmp():
-    """LLVM's runtime keeps its idle workers for any thread, so the count shows only as it grows."""
+def test_torch_lowers_the_count_though_it_comes_later():
     script = """
 program.twice.options(threads=1)(x)
-import ctypes
-print(threads_used(program.twice, lambda: ctypes.CDLL("libomp.so.5").omp_set_num_threads(1)))
 import torch
 for count in (1, 2):
     torch.set_num_threads(count)
@@ -241,7 +276,10 @@ for count in (1, 2):
     program.twice(x)
     print(len(os.listdir("/proc/self/task")) - before + 1)
 """
-    assert run_script(THREADS_USED + script, OMP_NUM_THREADS="4", CC="clang") == ["1", "1", "2"]
+    assert run_script(
+        THREADS_USED + script,
+        OMP_NUM_THREADS="4",
+    ) == ["1", "2"]
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
@@ -268,8 +306,8 @@ print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 def test_a_forked_child_runs_where_libgomp_cannot_release_its_threads(tmp_path):
     libgomp = Path(subprocess.check_output(["gcc", "-print-file-name=libgomp.so.1"], text=True).strip())
     (tmp_path / libgomp.name).write_bytes(libgomp.read_bytes().replace(b"omp_pause_resource", b"omp_no_such_symbol"))
-    script = f"{THREADS_USED}program.twice.options(threads=2)(x){FORK}print(threads_used(program.twice))"
-    assert run_script(script, LD_LIBRARY_PATH=str(tmp_path), OMP_NUM_THREADS="2", CC="gcc") == ["2", "2"]
+    script = f"{GLOBAL_OPENMP}{THREADS_USED}program.twice.options(threads=2)(x){FORK}print(program.twice(x).min())"
+    assert run_script(script, LD_LIBRARY_PATH=str(tmp_path), OMP_NUM_THREADS="2", CC="gcc") == ["2", "2.0"]
 
 
 def test_a_forked_child_runs_where_another_library_started_the_threads():

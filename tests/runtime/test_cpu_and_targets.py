@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tilec_runtime.errors import ArgumentError
-from tilec_runtime.platform import cpu
+from tilec_runtime.platform import cpu, linux
 from tilec_runtime.targets import TARGETS, available_targets, resolve_target
 
 
@@ -15,9 +15,9 @@ def system(tmp_path, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)))
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(cpu, "_CPUINFO", tmp_path / "cpuinfo")
-    monkeypatch.setattr(cpu, "_OWN_CGROUPS", tmp_path / "cgroup")
-    monkeypatch.setattr(cpu, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(linux, "_CPUINFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr(linux, "_OWN_CGROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr(linux, "_CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(cpu, "features", cpu.features.__wrapped__)
 
     def write(files):
@@ -115,7 +115,7 @@ def test_four_ranks_share_what_is_allowed(system, monkeypatch, variable, own, la
 
 
 def test_a_script_around_a_rank_is_not_taken_for_the_launcher():
-    script = "from tilec_runtime.platform import cpu; print(cpu._launcher())"
+    script = "from tilec_runtime.platform import linux; print(linux._launcher('MPI_LOCALNRANKS'.__eq__))"
     command = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", script]
     assert int(subprocess.check_output(command, env=os.environ | {"MPI_LOCALNRANKS": "2"})) == os.getpid()
 

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import platform
 import select
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tilec_runtime.build import c_compiler, cache, toolchain
+from tilec_runtime.build import c_compiler, cache, processes, toolchain
 from tilec_runtime.errors import ToolchainError
 from tilec_runtime.platform import cpu
 from tilec_runtime.targets import TARGETS
@@ -221,18 +222,6 @@ def test_a_dropped_library_is_unmapped():
     assert mappings() == 0
 
 
-def test_openmp_outlives_the_library_that_loaded_it():
-    source = "int answer(void) { int n = 0;\n#pragma omp parallel num_threads(3) reduction(+:n)\nn++; return n; }"
-    script = f"""{IMPORTS}
-library = toolchain.load({source!r}, {DECLARATION!r}, scalar)
-assert library.answer() == 3
-del library
-maps = open("/proc/self/maps").read()
-assert "kernel.so" not in maps and "omp" in maps
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
-
-
 def test_shared_symbols_serve_later_libraries_for_good():
     user = "int test_support(void);" + returning("test_support()")
     with pytest.raises(ToolchainError, match="undefined symbol: test_support"):
@@ -259,19 +248,29 @@ def test_a_failed_build_shows_the_compilers_message():
         answer(returning("missing"))
 
 
-@pytest.mark.parametrize(
-    ("complaint", "advice"),
-    [
-        ("kernel.c:1:10: fatal error: omp.h: No such file or directory", "lacks OpenMP"),
-        ("/usr/bin/ld: cannot find -lomp", "lacks OpenMP"),
-        ("clang: error: unsupported option -fopenmp", "lacks OpenMP"),
-        ("ld: final link failed: No space left on device", "out of space; set TILEC_CACHE_DIR"),
-    ],
-)
-def test_a_known_failure_says_what_to_set(wrap_compiler, complaint, advice):
-    wrap_compiler(f"echo '{complaint}' >&2; exit 1")
-    with pytest.raises(ToolchainError, match=advice):
+def test_a_full_disk_says_what_to_set(wrap_compiler):
+    wrap_compiler("echo 'ld: final link failed: No space left on device' >&2; exit 1")
+    with pytest.raises(ToolchainError, match="out of space; set TILEC_CACHE_DIR"):
         answer(returning(1))
+
+
+def test_a_missing_compiler_points_to_the_extra(monkeypatch, tmp_path):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    with pytest.raises(ToolchainError, match=r"no C compiler was found.*tilec\[cc\]"):
+        answer(returning(1))
+
+
+def test_a_failure_here_stops_the_builds_in_the_background(tmp_path, wrap_compiler):
+    os.mkfifo(pipe := tmp_path / "held by the compiler")
+    wrap_compiler(f"sleep 60 > {shlex.quote(str(pipe))}")
+    with contextlib.ExitStack() as files:
+        with pytest.raises(KeyboardInterrupt), processes.in_background([lambda: answer(PRELUDE + returning(1))]):
+            held = files.enter_context(pipe.open())
+            raise KeyboardInterrupt
+        assert select.select([held], [], [], 30)[0], "a child of the compiler lives on"
+    assert cache.size() == 0
 
 
 def test_a_directory_that_forbids_execution_says_what_to_set(monkeypatch):

@@ -1,5 +1,6 @@
 """Digests of whole folders, for keys that must change whenever any file in one does."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Iterator
@@ -15,9 +16,16 @@ def files_in(folder: Path | str) -> Iterator[os.DirEntry[str]]:
 
 
 def digest_of(*folders: Path) -> str:
+    files = [(file.path, file.stat()) for folder in folders for file in files_in(folder)]
+    return _digest_of_files(tuple((path, (status.st_size, status.st_ctime_ns)) for path, status in files))
+
+
+@functools.lru_cache(maxsize=4)
+def _digest_of_files(files: tuple[tuple[str, object], ...]) -> str:
+    """Each path comes with what changes whenever its file is written, so that they are read only then."""
     digest = hashlib.sha256()
-    for file in (file for folder in folders for file in files_in(folder)):
-        with open(file, "rb", buffering=0) as stream:  # noqa: PTH123  # Making a Path takes longer than reading it.
+    for path, _ in files:
+        with open(path, "rb", buffering=0) as stream:  # noqa: PTH123  # Making a Path takes longer than reading it.
             data = stream.readall()
-        digest.update(f"{file.name!a} {len(data)}\n".encode() + data)
+        digest.update(f"{path.rpartition(os.sep)[2]!a} {len(data)}\n".encode() + data)
     return digest.hexdigest()

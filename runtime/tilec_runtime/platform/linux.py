@@ -44,11 +44,15 @@ def own_cpus() -> set[int]:
 
 
 def launchers_cpus(is_of_rank: Callable[[str], bool]) -> set[int]:
-    """Of the nearest ancestor that has no variable of a rank's, as a script that wraps this one would."""
+    return os.sched_getaffinity(_launcher(is_of_rank))
+
+
+def _launcher(is_of_rank: Callable[[str], bool]) -> int:
+    """The nearest ancestor that has no variable of a rank's, as a script that wraps this one would."""
     pid = os.getppid()
     while any(is_of_rank(setting.partition("=")[0]) for setting in _read(Path(f"/proc/{pid}/environ")).split("\0")):
         pid = int(next(_values(Path(f"/proc/{pid}/status"), "PPid"), 0))
-    return os.sched_getaffinity(pid)
+    return pid
 
 
 def quotas() -> Iterator[int]:

@@ -20,9 +20,10 @@
 #ifdef __AVX512F__
 #include <avx512fintrin.h>
 
+#include <avx512vlintrin.h>
+
 #include <avx512bwintrin.h>
 #include <avx512dqintrin.h>
-#include <avx512vlintrin.h>
 #include <bmi2intrin.h>
 
 #include <avx512vlbwintrin.h>
