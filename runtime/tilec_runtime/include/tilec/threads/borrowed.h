@@ -7,8 +7,8 @@
 
 /* A thread that has a core answers far sooner, and one that must wait for a core later. */
 enum { TC_LATE_NANOSECONDS = 500000 };
-/* They are left alone for this many times as long as they were late, which bounds the share of time that is lost. */
-enum { TC_REST_FACTOR = 64, TC_LONGEST_REST_NANOSECONDS = 1000000000 };
+/* They are left alone for up to this many times as long as they were late, which bounds the share of time that is lost. */
+enum { TC_LARGEST_REST_FACTOR = 64, TC_LONGEST_REST_NANOSECONDS = 1000000000 };
 
 typedef struct {
     tc_team *team;
@@ -18,7 +18,7 @@ typedef struct {
 } tc_loan;
 
 static __thread int64_t tc_openmp_rests_until;
-static __thread bool tc_openmp_was_late;
+static __thread int64_t tc_rest_factor;
 
 static void tc_stamp(int64_t *latest) { __atomic_store_n(latest, tc_now(), __ATOMIC_RELAXED); }
 
@@ -41,9 +41,8 @@ static bool tc_run_on_openmp(tc_team *team, const tc_openmp *openmp) {
     tc_loan loan = {team, openmp, 0, 0, 0};
     openmp->parallel(tc_borrowed_member, &loan, team->size, 0);
     const int64_t end = tc_now(), lost = (loan.last_start - start) + (end - loan.last_end);
-    /* Once may be chance, or the birth of the threads. */
-    if (lost > TC_LATE_NANOSECONDS && tc_openmp_was_late)
-        tc_openmp_rests_until = end + tc_min(TC_REST_FACTOR * lost, TC_LONGEST_REST_NANOSECONDS);
-    tc_openmp_was_late = lost > TC_LATE_NANOSECONDS;
+    /* Once may be chance, or the birth of the threads. Each further time in a row earns a longer rest. */
+    if (lost > TC_LATE_NANOSECONDS) tc_openmp_rests_until = end + tc_min(tc_rest_factor * lost, TC_LONGEST_REST_NANOSECONDS);
+    tc_rest_factor = lost > TC_LATE_NANOSECONDS ? tc_min(tc_max(1, 4 * tc_rest_factor), TC_LARGEST_REST_FACTOR) : 0;
     return true;
 }
