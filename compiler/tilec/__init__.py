@@ -15,9 +15,12 @@ from tilec.api import (
     check_grad as check_grad,
     explain as explain,
     export as export,
+    read_gguf as read_gguf,
     tune as tune,
 )
 from tilec.diagnostics import CompileError as CompileError
+from tilec.formats.packing import pack as pack
+from tilec.launch.packed import Packed as Packed
 from tilec.kernel import Kernel as Kernel, grad as grad, jit as jit
 from tilec.program import Program as Program, load as load, loads as loads
 from tilec_runtime.errors import (

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilec.kernel import Kernel, forget_builds, options_of
-from tilec_runtime.errors import ArgumentError, KernelError
+from tilec_runtime.errors import ArgumentError, KernelError, ToolchainError
 
 if TYPE_CHECKING:  # The tools take long to import, and most programs use none.
     from tilec.tools.backend import Backend
@@ -100,6 +100,18 @@ def export(kernel: Any, /, *arguments: Any, output: _Path, name: str | None = No
 
     subject, values = given(kernel, arguments, keywords)
     commands.export(subject, values, options_of(subject.kernel).target, Path(output), name)
+
+
+def read_gguf(path: _Path, architecture: str | None = None) -> tuple[Mapping[str, Any], dict[str, Any]]:
+    """A GGUF file's metadata, and its tensors by name. Matrices are packed, and the others are arrays of fp32.
+
+    With an `architecture`, a model of any other is refused before its tensors are read.
+    """
+    try:
+        from tilec.formats.gguf_files import read
+    except ModuleNotFoundError as error:
+        raise ToolchainError(f"reading GGUF needs the package {error.name}; pip install 'tilec[llama]'") from None
+    return read(path, architecture)
 
 
 def _backend(kernel: Kernel) -> Backend:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tilec_runtime import routines
 from tilec_runtime.build import c_compiler, processes, sanitizers, toolchain
 from tilec_runtime.platform import openmp
 from tilec_runtime.targets import TARGETS, Target
@@ -127,7 +128,7 @@ _opened: set[_Shared] = set()
 
 
 def _routines(name: str, target: Target) -> _Shared:
-    source = f'#include "tilec/kernel.h"\n#include "tilec/routines/{name}.c"\n'
+    source = "\n".join(['#include "tilec/kernel.h"', *routines.definitions(name), ""])
     return _Shared(source, target, target.library_flags(name))
 
 

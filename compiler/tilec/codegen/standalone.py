@@ -13,6 +13,7 @@ from tilec.ir import loops, tile
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import ZERO, Symbol
 from tilec.ir.loop_walks import libraries_of
+from tilec_runtime import routines
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.targets import Target
 
@@ -47,7 +48,7 @@ def standalone(function: loops.Function, target: Target, name: str | None = None
         f"#ifndef {target.macro}\n#define {target.macro}\n#endif\n",
         '#include "tilec/exported.h"',
         f'#include "{name}.h"',
-        *(f'#include "tilec/routines/{library}.c"' for library in libraries_of(function)),
+        *dict.fromkeys(line for library in libraries_of(function) for line in routines.definitions(library)),
         "",
         *body,
         "",

@@ -13,6 +13,7 @@ from tilec import limits
 from tilec.diagnostics import CompileError, Source
 from tilec.ir.dtypes import DType
 from tilec.ir.index import Index
+from tilec.ir.packing import Packing
 
 
 class Axis(enum.Enum):
@@ -90,6 +91,7 @@ class TensorKind:
     axes: tuple[int | str | None, ...]
     unit_stride: bool
     is_vast: bool = False  # past LARGEST_AXIS, as only a broadcast or an empty tensor can be
+    packing: Packing | None = None  # if it is the bytes of a packed matrix
 
 
 @dataclass(frozen=True)

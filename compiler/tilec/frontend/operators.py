@@ -23,6 +23,7 @@ from tilec.ops.elementwise import arithmetic, choices
 from tilec.ops.layout import permute, reshape, transpose
 from tilec.ops.matrix import matmul
 from tilec.ops.operands import as_number, describe, is_run_time, is_tensor, public_index, scalar_kind, valid_of
+from tilec.ops.packed import is_quantised
 from tilec.ops.slicing import get_item
 
 _Operation = Callable[[Any, Any], Any]
@@ -279,6 +280,8 @@ def attribute(thing: Any, name: str) -> Any:
         if name in properties:
             found = properties[name]
             return Sizes(map(public_index, found)) if isinstance(found, tuple) else found
+        if name == "is_quantized":
+            return is_quantised(thing)
         if name in ("T", "mT"):
             return transpose(thing, -2, -1) if name == "mT" else permute(thing, list(reversed(range(thing.rank))))
     if (is_tensor(thing) or scalar_kind(thing)) and (method := _TENSOR_METHODS.get(name) or OPS.get(name)):

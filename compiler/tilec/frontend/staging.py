@@ -20,6 +20,7 @@ from tilec.ir.memory import Buffer, Window
 from tilec.ops.clipping import foreseeable
 from tilec.ops.elementwise import cast
 from tilec.ops.operands import Cell, as_scalar, as_tensor, describe, is_point, is_tensor, scalar_kind
+from tilec.ops.packed import matrix_in
 from tilec.ops.primitives import from_index, read_whole
 from tilec.ops.tiles import write
 
@@ -172,6 +173,8 @@ def _run(
         for parameter in parameters:
             if parameter.axes and not arguments[parameter.name].axes:
                 bound[parameter.name] = Cell(parameter.buffer)
+            elif parameter.axes and (packing := arguments[parameter.name].packing):
+                bound[parameter.name] = matrix_in(parameter.buffer, packing)
             elif parameter.symbol or parameter.buffer.rank:
                 bound[parameter.name] = index(parameter.symbol) if parameter.symbol else parameter.buffer
             else:

@@ -33,6 +33,7 @@ from tilec.ops.operands import (
     scalar_kind,
     valid_of,
 )
+from tilec.ops.packed import ROWS
 from tilec.ops.primitives import arrange, converted, point
 from tilec.ops.tiles import write
 from tilec.transforms.simplify import simplified
@@ -84,7 +85,8 @@ def differentiated(derivations: Sequence[Derivation], call: Invocation) -> Any:
 
 
 def _is_float(thing: Any) -> bool:
-    return (thing.dtype.kind if is_tensor(thing) else scalar_kind(thing)) == "float"
+    is_packed = isinstance(thing, Value) and thing.op is ROWS  # which never changes
+    return (thing.dtype.kind if is_tensor(thing) else scalar_kind(thing)) == "float" and not is_packed
 
 
 def _buffer_of(path: str, thing: Any) -> Buffer:

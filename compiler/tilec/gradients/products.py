@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from tilec import limits
 from tilec.gradients.adjoints import Adjoints, Rule
-from tilec.ir.index import Index
+from tilec.ir.index import Index, minimum
 from tilec.ir.tile import Op, Value
 from tilec.ops.einsum import Labelled, contracted
 from tilec.ops.matrix import MATMUL
-from tilec.ops.primitives import ARRANGE, constant, has_windows
+from tilec.ops.packed import PACKED_PRODUCT, packed_product
+from tilec.ops.primitives import ARRANGE, constant, crop, has_windows
 from tilec.ops.windows import flipped, pad_axis, unfold
 
 
@@ -64,4 +65,10 @@ def _with_windows_turned(own: Labelled, other: Labelled, g: Labelled) -> tuple[L
     return Labelled(value.operands[0], labels), Labelled(flipped(other.value, across), other.labels), windows
 
 
-RULES: dict[Op, Rule] = {MATMUL: _product}
+def _packed_product(value: Value, g: Value, adjoints: Adjoints) -> None:
+    (left, data), packing = value.operands, value.attributes["packing"]
+    whole = packed_product(g, data, packing, g.dtype, turned=not value.attributes["turned"])
+    adjoints[left].add(crop(whole, left.shape, tuple(map(minimum, whole.valid, left.valid))))
+
+
+RULES: dict[Op, Rule] = {MATMUL: _product, PACKED_PRODUCT: _packed_product}

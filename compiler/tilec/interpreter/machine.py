@@ -121,7 +121,7 @@ class _Machine:
         self._promises = outer
 
     def _attribute(self, attribute: Any) -> Any:
-        if isinstance(attribute, tuple):
+        if type(attribute) is tuple:
             return tuple(map(self._attribute, attribute))
         return self._index(attribute) if isinstance(attribute, Index) else attribute
 
@@ -147,6 +147,10 @@ class _Machine:
                 )
                 for positions, limit in zip(value.operands[1:], limits, strict=True):
                     self._positions(positions, valid, limit, value, wraps=attributes["wraps"])
+            elif value.op.kind == "rows":
+                self._positions(
+                    value.operands[1], valid[:-1], attributes["packing"].rows, value, wraps=attributes["wraps"]
+                )
             self._unwritten.compute(value, valid, attributes)
         result = np.asarray(value.op.meaning(valid, value.dtype, *operands, **attributes))
         if result.shape != valid and result.ndim:

@@ -80,6 +80,10 @@ class Unwritten:
                 return np.maximum.accumulate(marks[0], attributes["axis"])
             case "sort", _:
                 return marks[0].max(-1, keepdims=True)
+            case ("rounding", _) | (_, "packed_product"):
+                return marks[0].max(-1, keepdims=True, initial=0)
+            case "rows", _:
+                return 0  # its positions have been checked
             case "product", _:
                 a, b = as_matrices(valid, marks[0], marks[1], attributes["groups"])
                 rows, columns = a.max(-1, keepdims=True, initial=0), b.max(-2, keepdims=True, initial=0)

@@ -12,6 +12,8 @@ from typing import Generic, Literal, TypeVar, get_args
 from tilec.diagnostics import Span
 from tilec.ir.dtypes import DType, Number
 from tilec.ir.index import ONE, Index, Shape, Symbol, product
+from tilec.ir.memory import Buffer
+from tilec.ir.packing import Packing
 
 _Body = TypeVar("_Body")
 Role = Literal["row", "column", "depth"]
@@ -69,6 +71,15 @@ class Accumulation:
 
 
 @dataclass(frozen=True)
+class PackedMatrix:
+    """A right operand that the author packed. Only a routine can read it, so its element is a byte of its strip."""
+
+    data: Buffer
+    packing: Packing
+    routine: Literal["floats", "turned", "rounded"]
+
+
+@dataclass(frozen=True)
 class Product:
     """Each term is left[rows, depth] * right[depth, columns], where each of the three is a group of axes.
 
@@ -81,6 +92,7 @@ class Product:
     in_routine: bool = False
     packed: bool = False
     in_bands: bool = False
+    matrix: PackedMatrix | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,7 +37,10 @@ class Op:
     """
 
     name: str
-    kind: Literal["leaf", "elementwise", "layout", "gather", "pieces", "reduce", "position", "scan", "sort", "product"]
+    kind: Literal[
+        "leaf", "elementwise", "layout", "gather", "pieces", "reduce", "position", "scan", "sort", "product",
+        "rows", "rounding",
+    ]  # fmt: skip
     meaning: Callable[..., Any] = field(repr=False)
     cost: int = 0
     source: Callable[[Value, Shape], Shape] | None = field(default=None, repr=False)

@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 
 from tilec import limits
 from tilec.frontend.objects import Axis, Scalar, ScalarKind, Slot, Tensor, TensorKind
-from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, DTYPES, FP64, INT64, DType, Number
+from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, DTYPES, FP64, INT64, UINT8, DType, Number
 from tilec.ir.memory import Buffer
+from tilec.ir.packing import Packing
 from tilec.ir.signature import LARGEST_AXIS, Signature
 from tilec.launch import array_likes, keys, torch_tensors, torch_tracers
 from tilec.launch.containers import Route, mapped
+from tilec.launch.packed import Packed
 from tilec_runtime.errors import ArgumentError
 
 Array = NDArray[Any]
@@ -40,8 +42,13 @@ class Operand:
     is_point: bool = False
     """Whether it has rank 0. Its views then have one element on one axis."""
 
+    packing: Packing | None = None
+    """If it is the bytes of a packed matrix."""
+
     @staticmethod
     def of(name: str, given: Any) -> Operand:
+        if isinstance(given, Packed):
+            return Operand(name, given._data, given._data, given._data, UINT8, packing=given._packing)
         view = view_of(name, given)
         dtype = BY_NUMPY_NAME.get(view.dtype.name)
         if dtype is None:
@@ -94,7 +101,11 @@ def is_native(thing: object) -> bool:
 
 
 def is_array(thing: object) -> bool:
-    return is_native(thing) or array_likes.is_array_like(thing)
+    return is_native(thing) or (array_likes.is_array_like(thing) and not isinstance(thing, Packed))
+
+
+def _is_tensor(thing: object) -> bool:
+    return isinstance(thing, Packed) or is_array(thing)
 
 
 def view_of(name: str, given: Any) -> Array:
@@ -132,7 +143,7 @@ def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Argumen
         if value is not None and isinstance(annotation, Scalar):
             kind = ScalarKind(annotation.dtype or _natural_dtype(_as_number(name, value)))
             arguments.scalars[name] = convert_scalar(name, kind.dtype, value)
-        elif value is not None and (isinstance(annotation, Tensor) or is_array(value)):
+        elif value is not None and (isinstance(annotation, Tensor) or _is_tensor(value)):
             operand = arguments.tensors[name] = Operand.of(name, value)
             kind = _tensor_kind(operand, annotation if isinstance(annotation, Tensor) else _UNDECLARED, named_sizes)
         else:
@@ -148,8 +159,11 @@ def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Argumen
 
 def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tuple[str, int]]) -> TensorKind:
     name, shape = operand.name, () if operand.is_point else operand.array.shape
-    if annotation.dtype not in (None, operand.dtype):
-        raise ArgumentError(f"`{name}` must have the dtype {annotation.dtype}, not {operand.dtype}")
+    packing, dtype = operand.packing, operand.dtype
+    if packing:
+        shape, dtype = (packing.rows, packing.columns), packing.encoding.dtype
+    if annotation.dtype not in (None, dtype):
+        raise ArgumentError(f"`{name}` must have the dtype {annotation.dtype}, not {dtype}")
     if len(shape) > limits.RANK:
         raise ArgumentError(f"`{name}` has rank {len(shape)}, but a tensor has at most {limits.RANK} axes")
     if not annotation.accepts_rank(len(shape)):
@@ -171,12 +185,10 @@ def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tu
             )
         return None if declared is Axis.DYNAMIC or (declared is None and size != 1) else size
 
-    return TensorKind(
-        operand.dtype,
-        tuple(map(axis, range(len(shape)), shape)),
-        operand.has_unit_stride,
-        max(shape, default=1) > LARGEST_AXIS,
-    )
+    axes = tuple(map(axis, range(len(shape)), shape))
+    if packing:
+        return TensorKind(UINT8, (packing.size,), unit_stride=True, packing=packing)
+    return TensorKind(dtype, axes, operand.has_unit_stride, max(shape, default=1) > LARGEST_AXIS)
 
 
 def _as_number(name: str, value: Any) -> Number:
@@ -216,7 +228,7 @@ _INTEGER_RANGES = {dtype: (dtype.lowest, dtype.highest) for dtype in DTYPES.valu
 def _with_slots(name: str, value: Any, slot: Callable[[Any, str, Route], Slot]) -> tuple[Any, keys.Key]:
     """A constant in which slots stand for the tensors, and its key."""
     try:
-        constant = mapped(value, name, is_array, slot)
+        constant = mapped(value, name, _is_tensor, slot)
         return constant, keys.key(constant)
     except RecursionError:
         raise ArgumentError(f"`{name}` contains itself, or nests too deeply") from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import operator
 import struct
 import types
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from tilec.frontend.objects import Function, Namespace
 from tilec.frontend.python import Defined
 from tilec.ir.dtypes import DType
 from tilec.launch import torch_tensors
+from tilec.launch.packed import Packed
 
 Key = Any
 
@@ -60,6 +62,7 @@ _functions: dict[type, Callable[[Any], Key]] = {
     **dict.fromkeys(OWN_KEYS, lambda thing: thing),
     bool: lambda truth: (bool, truth),
     float: lambda number: (float, _float_bits(number)),
+    Packed: operator.attrgetter("_key"),
     list: _sequence_key,
     tuple: _sequence_key,
 }

@@ -69,7 +69,9 @@ def make_shortcut(call: Call, values: dict[str, Any], out: Any, long_way: LongWa
             body.append(f"bump({variables[buffer]})")
 
     passed = {
-        buffer: f"{variables[buffer]}.data_ptr()" if operand.is_torch else f"id({variables[buffer]})"
+        buffer: f"{variables[buffer]}.data_ptr()"
+        if operand.is_torch
+        else f"id({variables[buffer]}{'._data' * bool(operand.packing)})"
         for buffer, operand in call.operands.items()
     }
     passed |= {buffer: f"{name}_data + {name}_offset" for buffer, name in variables.items() if name in tensors}

@@ -111,13 +111,18 @@ class Factor:
         if region := self.in_memory:
             return (), region
         statements, element = self.staged()
-        if not self.matrix(element):
-            sides = (self.across, self.down) if self.is_transposed else (self.down, self.across)
-            element = block_for("operand", self.dtype.held, sides)
-            statements = self._computed_into(element, [*sides[0], *sides[1]], {})
+        if (region := self.matrix(element)) is None:
+            return self._copied(self.across, self.down) if self.is_transposed else self.row_by_row()
+        return statements, region
+
+    def row_by_row(self) -> tuple[Block, Region]:
+        return self._copied(self.down, self.across)
+
+    def _copied(self, outer: Group, inner: Group) -> tuple[Block, Region]:
+        element = block_for("operand", self.dtype.held, (outer, inner))
         region = self.matrix(element)
         assert region is not None
-        return statements, region
+        return self._computed_into(element, [*outer, *inner], {}), region
 
     def _computed_into(self, element: Load, axes: list[Axis], values: dict[Symbol, Index]) -> Block:
         body = cloned((*self.prelude, Store(element.buffer, element.position, self.element, self.span)), values)

@@ -17,18 +17,21 @@ from tilec import limits
 from tilec.context import Context
 from tilec.diagnostics import Span
 from tilec.ir import loops, tile
-from tilec.ir.dtypes import FP32, FP64, identity
+from tilec.ir.dtypes import FP32, FP64, INT8, identity
 from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, counter, index, maximum, minimum, product
 from tilec.ir.loops import Store, apply
 from tilec.ir.memory import Buffer, Window
-from tilec.ir.nests import Accumulation, Axis, Nest, Product, Role
+from tilec.ir.nests import Accumulation, Axis, Nest, PackedMatrix, Product, Role
+from tilec.ir.packing import STRIP
 from tilec.ir.placement import Placement
 from tilec.ir.tile import Tiles, Value, Write
 from tilec.lower.elements import Elements, name_of
+from tilec.lower.packed import rounded_shape, rounding_call, row_call
 from tilec.lower.runs import TERMS_PER_LANE
 from tilec.ops import elementwise as ew
 from tilec.ops.layout import CONCAT
 from tilec.ops.matrix import depth_of
+from tilec.ops.packed import PACKED_PRODUCT, ROUNDED, depth_of_packed, is_whole
 from tilec.ops.tiles import OVERLAY
 
 _AXIS_NAMES = ("column", "row", "plane", *(f"axis{k}" for k in range(3, limits.RANK)))
@@ -127,6 +130,8 @@ class _Lowering:
         self._elements.emit(Store(window.buffer, window.position(position), element, write.span, write.combine))
 
     def _copy_of(self, value: Value) -> Buffer:
+        if value.op is ROUNDED:
+            return self._rounded(value)
         buffer = self._elements.allocate(name_of(value), value.dtype.held, value.shape, value.span)
         self._write(Write(Window.at(buffer), value, value.valid, value.span, value.tiles))
         return buffer
@@ -149,6 +154,10 @@ class _Lowering:
                 self._reduce(write)
             case "scan":
                 self._scan(write)
+            case "product" if value.op is PACKED_PRODUCT:
+                self._multiply_packed(write)
+            case "rows":
+                self._look_up(write)
             case "product":
                 self._multiply(write)
             case "sort":
@@ -237,6 +246,53 @@ class _Lowering:
                 b = self._elements.element(right, (*place[:batch], *inner, *place[-columns:]))
             self._elements.block += statements
             self._store(write, place, apply("mul", a, b))
+
+    def _bytes_of(self, data: Value) -> Buffer:
+        element = self._elements.element(data, (ZERO,))
+        assert isinstance(element, loops.Load)
+        return element.buffer
+
+    def _multiply_packed(self, write: Write) -> None:
+        value, (left, data), packing = write.value, write.value.operands, write.value.attributes["packing"]
+        *rows, column = self._axes(write.extents, value.shape)
+        extent = depth_of_packed(value)
+        depth = Axis(counter("depth", extent), ZERO, extent, left.shape[-1], "reduction", role="depth")
+        # Rounded rows lie where they were made, so a block that is cut short on an inner axis has no one stride.
+        batch = len(rows) - 1 if left.op is ROUNDED and write.extents[1:-1] != left.shape[1:-1] else 0
+        axes = [*rows[:batch], *(replace(axis, role="row") for axis in rows[batch:]), replace(column, role="column")]
+        turned = value.attributes["turned"]
+        matrix = PackedMatrix(
+            self._bytes_of(data), packing, "rounded" if left.op is ROUNDED else "turned" if turned else "floats"
+        )
+        factors = Product(FP32, self._context.tiles_for(value.tiles).cube, packed=True, matrix=matrix)
+        with self._nest([*axes, depth], value.span, Accumulation("add", 0, FP32, fused=True), factors) as at:
+            a = self._elements.element(left, (*at[:-2], at[-1]))
+            b = loops.Load(matrix.data, (at[-1 if turned else -2] // STRIP * packing.strip_bytes,))
+            self._store(write, at[:-1], apply("mul", loops.change_lane(a, FP32), loops.change_lane(b, FP32)))
+
+    def _look_up(self, write: Write) -> None:
+        value, (data, positions), span = write.value, write.value.operands, write.value.span
+        (*rows, along), packing = self._axes(write.extents, value.shape), value.attributes["packing"]
+        if is_whole(value):
+            advice = "matmul and subscripts of its rows use a packed matrix as it is"
+            self._context.note(span, "stored", "a packed matrix is unpacked whole", advice)
+        with self._nest(rows, span) as row:
+            chosen = self._elements.checked_index(positions, row, index(packing.rows), span, value.attributes["wraps"])
+            line = self._elements.allocate("line", FP32, value.shape[-1:], span)
+            self._elements.emit(row_call(self._bytes_of(data), packing, chosen, line, along.extent, span))
+            with self._nest([along], span) as at:
+                self._store(write, (*row, *at), loops.Load(line, at))
+
+    def _rounded(self, value: Value) -> Buffer:
+        (source,), span = value.operands, value.span
+        *rows, along = self._axes(source.valid, source.shape)
+        home = self._elements.allocate("rounded", INT8, rounded_shape(source.shape), span)
+        with self._nest(rows, span) as row:
+            line = self._elements.allocate("line", FP32, source.shape[-1:], span)
+            with self._nest([along], span) as at:
+                self._elements.emit(Store(line, at, self._elements.element(source, (*row, *at)), span))
+            self._elements.emit(rounding_call(line, along.extent, home, row, value.attributes["encoding"], span))
+        return home
 
     def _sort(self, write: Write) -> None:
         value, (source,), span = write.value, write.value.operands, write.span

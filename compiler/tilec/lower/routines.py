@@ -15,6 +15,7 @@ from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Group, Nest, extent_of, size_of
 from tilec.lower.axes import in_given_order, restricted
 from tilec.lower.factors import Factor, block_for, box_of, factors_of, matrix_of, moves_forwards, steps_of
+from tilec.lower.packed import product_call
 from tilec_runtime.routines import MATMUL_SCRATCH_BYTES, PANEL, PANEL_EXTRA_DEPTH
 
 _PRODUCTS_PER_CHEAP_OP = 2
@@ -81,6 +82,11 @@ def _calls(nest: AnyNest) -> Iterator[Statement]:
 def _multiplied(nest: AnyNest, sums: Load, adds: bool) -> Iterator[Statement]:
     (rows, columns, depth), (left, right), span = map(extent_of, nest.groups), factors_of(nest), nest.span
     assert nest.product is not None
+    c = matrix_of(sums, left.down, right.across, "add" if adds else "write")
+    assert c is not None
+    if nest.product.matrix:
+        yield from product_call(nest, c, adds)
+        return
     statements, a = _left_operand(left)
     yield from statements
     if nest.product.packed and isinstance(right.element, Load):
@@ -89,8 +95,6 @@ def _multiplied(nest: AnyNest, sums: Load, adds: bool) -> Iterator[Statement]:
     else:
         statements, b = right.region()
         yield from statements
-    c = matrix_of(sums, left.down, right.across, "add" if adds else "write")
-    assert c is not None
     scratch, cube = Buffer("packing_room", INT8, (index(MATMUL_SCRATCH_BYTES),)), nest.product.cube
     options = (index(int(adds)), index(cube[1] if cube else 0), Region(scratch, (ZERO,), (ONE,), "write"))
     work = (rows + 2 * _PRODUCTS_PER_CHEAP_OP) * columns * (depth // _PRODUCTS_PER_CHEAP_OP + 1)

@@ -13,6 +13,7 @@ from tilec.ir.dtypes import INT32, INT64, DType
 from tilec.ir.index import Shape, minimum
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Op, Scatter, Value
+from tilec.ops import packed
 from tilec.ops.elementwise import common_shape, scalar_like
 from tilec.ops.layout import swapped
 from tilec.ops.operands import (
@@ -96,6 +97,8 @@ def subscripted(source: Value, subscripts: Mapping[int, Any]) -> Value:
         if value.dtype.kind != "int":
             hint = "the size of the result would depend on data; use where()" if value.dtype.kind == "bool" else None
             raise CompileError(f"a subscript must hold integers, but it is {describe(value)}", hint)
+    if packed.is_whole(source) and list(subscripts) == [0]:
+        return packed.rows_of(source, positions[0], wraps=True)
     common = common_shape("[]", [value.shape for value in positions])
     first = min(subscripts) if max(subscripts) - min(subscripts) < len(subscripts) else 0
     others = [k for k in range(source.rank) if k not in subscripts]
@@ -119,6 +122,8 @@ def index_select(t: Any, dim: int, index: Any) -> Any:
     """For dim 0: result[i, j] = t[index[i], j]."""
     source = as_tensor(t, "what is selected from")
     axis, positions = as_axis(dim, source.rank), _as_positions(index, 1)
+    if packed.is_whole(source) and axis == 0:
+        return packed.rows_of(source, positions, wraps=False)
     return _gather(source, axis, arrange(positions, [axis], _replaced(source.shape, axis, positions.shape)))
 
 

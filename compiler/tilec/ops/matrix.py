@@ -9,11 +9,12 @@ import numpy as np
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import INT8, INT32, DType
+from tilec.ir.dtypes import FP32, INT8, INT32, DType
 from tilec.ir.index import Shape, minimum
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
-from tilec.ops.layout import swapped, unsqueeze
+from tilec.ops import packed
+from tilec.ops.layout import squeeze, swapped, unsqueeze
 from tilec.ops.operands import as_dtype, as_flag, as_tensor, describe, public, with_one_dtype
 from tilec.ops.primitives import Array, Extents, broadcast, common_extent, converted
 from tilec.ops.reductions import reduce
@@ -85,14 +86,46 @@ def _operand(t: Any, transposed: Any, name: str) -> Value:
     return swapped(value, value.rank - 2, value.rank - 1) if is_turned else value
 
 
+def _by_packed(left: Value, matrix: Value, dtype: DType, *, turned: bool, rounds: bool) -> Value:
+    """A vector is a matrix of one row."""
+    rows, packing = converted(left if left.rank > 1 else unsqueeze(left, 0), left.dtype), matrix.attributes["packing"]
+    rows = packed.rounded(rows, packing) if rounds else rows
+    natural = dtype if dtype.held is FP32 else left.dtype
+    result = packed.packed_product(rows, matrix.operands[0], packing, natural, turned=turned)
+    result = result if left.rank > 1 else squeeze(result, 0)
+    return result if natural is dtype else converted(result, dtype)
+
+
 @MATRICES.entry
-def matmul(a: Any, b: Any, out_dtype: Any = None, a_trans: bool = False, b_trans: bool = False) -> Any:
-    """The product of the last two axes, or with a vector; leading axes batch and broadcast. int8 gives int32."""
+def matmul(
+    a: Any, b: Any, out_dtype: Any = None, a_trans: bool = False, b_trans: bool = False, round_to_int8: bool = False
+) -> Any:
+    """The product of the last two axes, or with a vector; leading axes batch and broadcast. int8 gives int32.
+
+    `round_to_int8` rounds the activations that meet a [quantised matrix](packed.md#rounding-the-activations).
+    """
     left, right = with_one_dtype([_operand(a, a_trans, "a"), _operand(b, b_trans, "b")])
     wanted = None if out_dtype is None else as_dtype(out_dtype)
     shapes = (f"{list(t.shape)}{' transposed' * bool(flip)}" for t, flip in ((a, a_trans), (b, b_trans)))
     reason = "the inner sizes differ in the product of {} and {}".format(*shapes)
     current().require(right.shape[-2:][0], "==", left.shape[-1], reason, "a_trans and b_trans transpose an operand")
+    on_left, on_right = (packed.under(side) if left.dtype.held is FP32 else None for side in (left, right))
+    along_groups = (
+        on_right[1] and packed.is_quantised(right)
+        if on_right
+        else on_left and not on_left[1] and packed.is_quantised(left)
+    )
+    if (rounds := as_flag(round_to_int8, "round_to_int8")) and not along_groups:
+        raise CompileError(
+            "round_to_int8 needs a packed matrix of codes, and a product that sums along its rows, in fp32",
+            "write matmul(x, w, b_trans=True, round_to_int8=w.is_quantized)",
+        )
+    if on_right:
+        return _by_packed(left, on_right[0], wanted or left.dtype, turned=not on_right[1], rounds=rounds)
+    if on_left:
+        rows = swapped(right, right.rank - 2, right.rank - 1) if right.rank > 1 else right
+        result = _by_packed(rows, on_left[0], wanted or left.dtype, turned=on_left[1], rounds=rounds)
+        return swapped(result, result.rank - 2, result.rank - 1) if result.rank > 1 else result
     if left.rank == 1 or right.rank == 1:
         axis = left.rank - 1 if right.rank == 1 else right.rank - 2
         result = dotted(left if right.rank == 1 else unsqueeze(left, 1), right, (axis,))

@@ -148,6 +148,8 @@ def is_rounded(value: Value) -> bool:
     """Whether the value is known to be exact in its own dtype, which matters for the 16-bit floats."""
     while value.op.kind in ("layout", "gather"):
         value = value.operands[0]
+    if value.op.kind == "rows":
+        return True
     if value.op is READ:
         return value.attributes["window"].buffer.dtype is value.dtype
     return not value.dtype.rounds or value.op is CAST
@@ -163,7 +165,22 @@ def take(
     """A window whose valid box lies inside the source's."""
     if isinstance(source, Buffer):
         return read(Window(source, offsets, axes, steps), shape, valid)
+    if source.op.kind == "rows" and axes[-1:] == (source.rank - 1,) and len(set(axes)) == len(axes):
+        source, offsets, axes, steps = _fewer_rows(source, offsets, axes, steps, shape, valid)
     return current().value(VIEW, (source,), source.dtype, shape, valid, offsets=offsets, axes=axes, steps=steps)
+
+
+def _fewer_rows(
+    rows: Value, offsets: Shape, axes: tuple[int, ...], steps: tuple[int, ...], shape: Shape, valid: Shape
+) -> tuple[Value, Shape, tuple[int, ...], tuple[int, ...]]:
+    """Only the rows of a packed matrix that a window takes are unpacked. Also gives the window within those."""
+    data, positions = rows.operands
+    chosen = (
+        take(positions, offsets[:-1], axes[:-1], steps[:-1], shape[:-1], valid[:-1]) if positions.rank else positions
+    )
+    sizes, extents = (*chosen.shape, rows.shape[-1]), (*chosen.valid, rows.valid[-1])
+    fewer = current().value(rows.op, (data, chosen), rows.dtype, sizes, extents, **rows.attributes)
+    return fewer, (*(ZERO,) * chosen.rank, offsets[-1]), tuple(range(fewer.rank)), (*(1,) * chosen.rank, steps[-1])
 
 
 def crop(value: Value, shape: Shape, valid: Shape) -> Value:

@@ -69,7 +69,11 @@ class _Preparation:
         if not (nest.product and products.suits_the_routine(nest, self._context)):
             return with_repacked_operands(ordered(nest, self._context), self._context)
         packing: Block = ()
-        if len(nest.axes) == 3 and (loop := products.loop_that_reuses(nest, around)):
+        if nest.product.matrix:
+            self._context.note(
+                nest.span, "fused", f"the matrix is read as it was packed: {nest.product.matrix.packing.encoding}"
+            )
+        elif len(nest.axes) == 3 and (loop := products.loop_that_reuses(nest, around)):
             ahead, nest = packed_once(nest)
             self._ahead[loop] += ahead
             self._context.note(nest.span, "fused", "the right operand is packed once, outside the loop")

@@ -103,7 +103,7 @@ class _Planner:
             return {user: _MANY}
         if user.op.kind == "layout":
             return {user: self._count(user)}
-        if user.op is MATMUL:  # the right operand serves hundreds of rows each time that it is computed
+        if user.op.kind == "product":  # the right operand serves hundreds of rows each time that it is computed
             return {user: 2 if value is user.operands[0] else 1}
         return self._uses[user] if user.op.kind == "elementwise" and self._count(user) == 1 else {user: 1}
 
@@ -161,7 +161,9 @@ class _Planner:
         if kind == "pieces" and not (uses == 1 and len(users) == 1 and _takes_pieces(users[0], value)):
             return "it is put together from pieces"
         is_written = uses == 1 and len(users) == 1 and isinstance(users[0], Write)
-        if kind == "sort" or (kind in ("reduce", "position", "scan", "product") and not is_written):
+        if kind in ("sort", "rounding") or (
+            kind in ("reduce", "position", "scan", "product", "rows") and not is_written
+        ):
             return f"it is the result of a {value.op.name}"
         if kind != "layout" and not _is_widening(value) and (uses - 1) * recipe.cost > _THROUGH_MEMORY * uses:
             return "it is used many times over" if uses == _MANY else f"it is costly, and used {uses} times"

@@ -27,11 +27,14 @@ _MANY_REGISTERS = 32
 _SMALL, _THIN = 32, 16
 _SHORT = 128
 _DEEPEST_STRETCH = 1024
+_TALLEST_FOR_PACKED, _WHOLE_TILES = 264, 12
 
 
 def suits_the_routine(nest: AnyNest, context: Context) -> bool:
     """A call, and the packing, cost more than a small product does. As loops it can have lanes on any axis."""
     assert nest.product is not None
+    if nest.product.matrix:
+        return True
     if nest.product.factors.kind == "int" and nest.product.factors is not INT8:
         return False
     rows, columns, depth = map(size_of, nest.groups)
@@ -75,6 +78,8 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
     (tall, wide, deep), stretch = map(size_of, nest.groups), None
     if cube := nest.product.cube:
         height, width = index(cube[0]), ceildiv(cube[2], PANEL) * PANEL
+    elif nest.product.matrix:
+        height, width = _block_sizes_for_packed(nest, sizes)
     elif in_loop and at_most(tall, _TALLEST_BLOCK) and at_most(wide, 2 * _WIDEST_BLOCK):
         height, width = tall, wide
     elif at_most(tall, _SHORT) and at_most(wide, _SHORT) and not at_most(deep, _SHORT):
@@ -128,6 +133,16 @@ def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, 
     elif at_most(size_of(nest.groups[0]), _FEW_ROWS) and not right.is_transposed:
         widest, tasks = 16 * PANEL, _TASKS_WANTED // 2  # long stretches of each row stream best
     return height, sizes.named("block_panels", batch * panels * row_blocks // tasks, widest // PANEL, nest) * PANEL
+
+
+def _block_sizes_for_packed(nest: AnyNest, sizes: Sizes) -> tuple[Index, Index]:
+    """Nothing is copied for a block but a left operand that is computed, so blocks can be narrow, and tasks many."""
+    (rows, columns, _), (left, _) = map(size_of if nest.has_groups else extent_of, nest.groups), factors_of(nest)
+    row_blocks = sizes.named("row_blocks", ceildiv(rows, _TALLEST_FOR_PACKED), None, nest)
+    even = ceildiv(ceildiv(rows, row_blocks), _WHOLE_TILES) * _WHOLE_TILES
+    tasks = 4 * _TASKS_WANTED if left.loaded else _TASKS_WANTED
+    panels = sizes.named("block_panels", ceildiv(columns, PANEL) * row_blocks // tasks, _WIDEST_BLOCK // PANEL, nest)
+    return sizes.named("block_rows", even, _TALLEST_FOR_PACKED, nest), panels * PANEL
 
 
 def packs_for_all_blocks(nest: AnyNest, context: Context) -> bool:

@@ -27,6 +27,8 @@ def with_sides_chosen(block: Block) -> Block:
 
 
 def _arranged(nest: AnyNest) -> AnyNest:
+    if nest.product and nest.product.matrix:
+        return nest
     left, right = factors_of(nest)
     if not left.slides and (columns := left.down if right.slides else _contiguous_rows(left)):
         nest = _exchanged(nest, columns)

@@ -13,6 +13,7 @@ from tilec.ir.tile import Value
 from tilec.ops.elementwise.arithmetic import RELU
 from tilec.ops.elementwise.choices import AT_LEAST, AT_MOST
 from tilec.ops.operands import valid_of
+from tilec.ops.packed import ROUNDED, is_whole
 from tilec.ops.primitives import ARRANGE, CAST
 from tilec.source.names import Names
 
@@ -219,6 +220,20 @@ class Expressions:
             equation = f"{result[:-columns]}{deep},{result[: -rows - columns]}{deep}{result[-columns:]}->{result}"
             text = self._call("einsum", repr(equation), a, b)
         return self._cast(text, FP32) if narrow else text
+
+    def _packed_rows(self, value: Value) -> str:
+        data, positions = value.operands
+        text = self._operand(data)
+        return self._cast(
+            text if is_whole(value) else f"{text}[{self._operand(positions)}]", *[FP32] * value.dtype.rounds
+        )
+
+    def _rounded(self, value: Value) -> str:
+        return self._operand(*value.operands)  # Its product asks for it.
+
+    def _packed_product(self, value: Value) -> str:
+        flags = {"b_trans": not value.attributes["turned"], "round_to_int8": value.operands[0].op is ROUNDED}
+        return self._call("matmul", *map(self._operand, value.operands), **{k: on for k, on in flags.items() if on})
 
 
 def subscript(items: list[str]) -> str:

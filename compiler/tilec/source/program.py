@@ -60,6 +60,10 @@ def _is_point(parameter: tile.Parameter, kinds: Mapping[str, Any]) -> bool:
     return isinstance(kind := kinds[parameter.name], TensorKind) and not kind.axes
 
 
+def _is_packed(parameter: tile.Parameter, kinds: Mapping[str, Any]) -> bool:
+    return isinstance(kind := kinds[parameter.name], TensorKind) and kind.packing is not None
+
+
 def _parameters(
     declared: Signature, signature: tile.Signature, kinds: Mapping[str, Any], names: Names
 ) -> Iterator[str]:
@@ -69,7 +73,7 @@ def _parameters(
             is_named = True
             yield "*"
         annotation = ""
-        if own := staged.get(name):
+        if (own := staged.get(name)) and not _is_packed(own, kinds):
             shape = () if _is_point(own, kinds) else own.buffer.shape
             axes = [
                 repr(names[size.atom])
@@ -107,7 +111,7 @@ def _arguments(signature: tile.Signature, kinds: Mapping[str, Any], names: Names
             names.give(buffer, path)
         else:
             yield f"{names[buffer]} = {path}"
-        for axis, size in enumerate(buffer.shape):
+        for axis, size in enumerate(() if _is_packed(parameter, kinds) else buffer.shape):
             if isinstance(size.atom, Symbol) and size.atom not in names and size == parameter.axes[axis]:
                 yield f"{names[size.atom]} = {names[buffer]}.shape[{axis}]"
             elif (

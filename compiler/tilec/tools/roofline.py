@@ -13,6 +13,7 @@ from tilec.ir import tile
 from tilec.ir.index import Index, Symbol, ceildiv, product
 from tilec.kernel import staged_call
 from tilec.ops.matrix import MATMUL, depth_of
+from tilec.ops.packed import PACKED_PRODUCT, depth_of_packed
 from tilec.program import loads
 from tilec.tools import calls
 from tilec.tools.backend import Backend
@@ -97,6 +98,8 @@ def _operations(block: tile.Block, sizes: Mapping[Symbol, int]) -> int:
         match statement:
             case tile.Value() if statement.op is MATMUL:
                 total += 2 * number(product(statement.valid + depth_of(statement)))
+            case tile.Value() if statement.op is PACKED_PRODUCT:
+                total += 2 * number(product(statement.valid) * depth_of_packed(statement))
             case tile.Value() if statement.op.kind in ("elementwise", "reduce"):
                 extents = statement.operands[0].valid if statement.op.kind == "reduce" else statement.valid
                 total += number(product(extents)) * max(1, statement.op.cost)

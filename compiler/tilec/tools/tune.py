@@ -11,7 +11,6 @@ from tilec.ir import tile
 from tilec.ir.tile import Tiles
 from tilec.kernel import Kernel, staged_call, without_tuning
 from tilec.launch.tuning import Record
-from tilec.ops.matrix import MATMUL
 from tilec.tools import calls
 from tilec.tools.compare import DEFAULT, Tolerance, compare
 
@@ -54,7 +53,7 @@ class Search:
         """The compiler's own choice, and then one size at a time, each from the best so far."""
         yield Tiles()
         function, _ = staged_call(self.kernel, self.arguments)
-        if any(isinstance(s, tile.Value) and s.op is MATMUL for s in tile.walk(function.body)):
+        if any(isinstance(s, tile.Value) and s.op.kind == "product" for s in tile.walk(function.body)):
             for axis, sizes in enumerate(_CUBE_SIZES):
                 for size in sizes:
                     base = self.best or Tiles()

@@ -8,6 +8,7 @@ from tilec.ir import tile
 from tilec.ir.index import Symbol, at_most
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Block, Statement, Value
+from tilec.ops.packed import is_whole
 from tilec.ops.primitives import ARRANGE
 
 
@@ -59,6 +60,6 @@ def _cannot_fail(value: Value, after_check: bool) -> bool:
         dropped = [axis for axis in range(window.buffer.rank) if axis not in window.axes]
         inside = all(at_most(window.offsets[axis] + 1, window.buffer.shape[axis]) for axis in dropped)
         return inside and all(at_most(0, offset) for offset in window.offsets)
-    if value.op.kind in ("layout", "pieces", "scan", "sort", "product"):
+    if value.op.kind in ("layout", "pieces", "scan", "sort", "product", "rounding"):
         return not after_check or (value.op is ARRANGE and value.rank > 0)
-    return value.op.kind != "gather"
+    return value.op.kind != "gather" and (value.op.kind != "rows" or is_whole(value))

@@ -1,6 +1,8 @@
 """What Linux says of the CPU and of processes, and how it links and preloads libraries."""
 
+import contextlib
 import math
+import mmap
 import os
 import platform
 from collections.abc import Callable, Iterator
@@ -93,3 +95,8 @@ def _read(path: Path) -> str:
         return path.read_text(errors="replace")
     except OSError:
         return ""
+
+
+def ask_for_huge_pages(pages: mmap.mmap, start: int, size: int) -> None:
+    with contextlib.suppress(OSError):  # A kernel may be built without them.
+        pages.madvise(mmap.MADV_HUGEPAGE, start, size)

@@ -1,6 +1,7 @@
 """The counterpart of linux.py. macOS binds no thread to a CPU, and has no quotas."""
 
 import ctypes
+import mmap
 import os
 import platform
 import sys
@@ -49,6 +50,10 @@ def launchers_cpus(is_of_rank: Callable[[str], bool]) -> set[int]:
 
 def quotas() -> Iterator[int]:
     return iter(())
+
+
+def ask_for_huge_pages(pages: mmap.mmap, start: int, size: int) -> None:
+    """macOS has no way to."""
 
 
 def _number(name: str) -> int:

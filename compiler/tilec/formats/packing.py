@@ -1,0 +1,148 @@
+"""Makes packed matrices: of floats, of codes that are given, or of codes that floats are rounded to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilec.ir.dtypes import BF16, BY_NUMPY_NAME, FP16, FP32
+from tilec.ir.packing import CHUNK, STRIP, Encoding, Packing
+from tilec.launch import torch_tensors
+from tilec.launch.arguments import view_of
+from tilec.launch.packed import Array, Packed, zeroed_memory
+from tilec_runtime import laying_out
+from tilec_runtime.errors import ArgumentError
+
+_ELEMENTS_AT_ONCE = 1 << 18  # so that what is on its way stays in the cache
+_USUAL_GROUP = 32
+
+
+class Part(NamedTuple):
+    """Some rows. Scales and offsets in steps come with their factors."""
+
+    elements: Array
+    scales: tuple[Array, ...] = ()
+    offsets: tuple[Array, ...] = ()
+
+
+def laid_out(packing: Packing, part_of: Callable[[slice], Part], memory: Array | None = None) -> Packed:
+    """`memory` holds zeros."""
+    encoding, data = packing.encoding, zeroed_memory(packing.size) if memory is None else memory
+    step = max(1, _ELEMENTS_AT_ONCE // (STRIP * max(1, packing.columns))) * STRIP
+    for first in range(0, packing.rows if packing.columns else 0, step):
+        elements, scales, offsets = part_of(slice(first, first + step))
+        if encoding.bits:
+            padding = packing.padded_columns - packing.columns
+            codes = np.pad(elements, [(0, 0), (0, padding)]) if padding else elements
+            elements = laying_out.planes_of(codes, encoding.bits, is_signed=codes.dtype.kind == "i")
+        places = [
+            (packing.elements_at, elements),
+            *zip((0, packing.factors_at), scales, strict=False),
+            *zip((packing.offsets_at, packing.offsets_at + packing.factors_at), offsets, strict=False),
+        ]
+        for at, values in places:
+            laying_out.interleave(values, data[first // STRIP * packing.strip_bytes + at :], packing.strip_bytes)
+    return Packed(packing, data)
+
+
+def pack(
+    matrix: Any, *, bits: int | None = None, group: int | None = None, scales: Any = None, offsets: Any = None
+) -> Packed:
+    """An immutable copy of a matrix, laid out for products and for looking rows up.
+
+    A float matrix stays as it is, or with `bits` is rounded to codes, with a scale for each `group` elements of a row,
+    and with `offsets=True` an offset too. An integer one holds codes, which stand for code * scales + offsets.
+    """
+    if isinstance(matrix, Packed) and bits is group is scales is offsets is None:
+        return matrix
+    array = _matrix("the matrix", matrix)
+    if bits is not None and (type(bits) is not int or not 4 <= bits <= 8):
+        raise ArgumentError(f"bits must be from 4 to 8, not {bits!r}")
+    if group is not None and (type(group) is not int or group < 1):
+        raise ArgumentError(f"group must be a positive integer, not {group!r}")
+    if array.dtype.kind in "iu":
+        return _of_codes(array, bits or 8, group, scales, offsets)
+    if scales is not None or not (offsets is None or isinstance(offsets, bool)):
+        raise ArgumentError(f"scales and offsets go with a matrix of integer codes, but this one is of {array.dtype}")
+    dtype = BY_NUMPY_NAME.get(array.dtype.name)
+    if dtype is None or dtype.kind != "float" or (not bits and dtype not in (FP32, FP16, BF16)):
+        raise ArgumentError(f"a packed matrix holds fp32, fp16, bf16 or codes, not {array.dtype}; convert it to one")
+    if bits:
+        return _by_rounding(array, bits, group or _USUAL_GROUP, has_offsets=bool(offsets))
+    if group or offsets:
+        raise ArgumentError("group and offsets say how to round the matrix, so give bits too")
+    packing = Packing(Encoding(dtype), *array.shape)
+    return laid_out(packing, lambda rows: Part(np.asarray(array[rows], dtype.numpy)))
+
+
+def _matrix(name: str, given: Any) -> Array:
+    with torch_tensors.without_gradients():
+        array = np.asarray(given) if isinstance(given, Packed) else view_of(name, given)
+    if array.ndim != 2:
+        raise ArgumentError(f"{name} must have two axes, but its shape is {list(array.shape)}")
+    return array
+
+
+def _stored_group(group: int, columns: int) -> int:
+    if group < columns and group % (CHUNK // 2):
+        raise ArgumentError(f"a group must be a multiple of 16 elements, or a whole row of {columns}, not {group}")
+    return group if group < columns else 0
+
+
+def _of_codes(codes: Array, bits: int, group: int | None, scales: Any, offsets: Any) -> Packed:
+    if scales is None:
+        raise ArgumentError(f"a matrix of {codes.dtype} holds codes, which need scales=, with one for each group")
+    (rows, columns), is_signed = codes.shape, codes.dtype.kind == "i"
+    sides = [_matrix(name, each) for name, each in (("scales", scales), ("offsets", offsets)) if each is not None]
+    if group is None and columns % max(1, sides[0].shape[1]):
+        raise ArgumentError(f"{sides[0].shape[1]} scales do not share a row of {columns} evenly, so give the group")
+    group = group or max(1, columns // max(1, sides[0].shape[1]))
+    wanted = (rows, -(-columns // group))
+    for name, side in zip(("scales", "offsets"), sides, strict=False):
+        if side.shape != wanted or side.dtype.kind in "iubc" or not np.isfinite(side.astype(np.float32)).all():
+            found = f"{side.dtype} {list(side.shape)}"
+            raise ArgumentError(f"{name} must be finite floats of the shape {list(wanted)}, but they are {found}")
+    lowest = -(is_signed << (bits - 1))
+    if codes.size and not lowest <= codes.min() <= codes.max() < lowest + (1 << bits):
+        raise ArgumentError(
+            f"{bits}-bit codes of {codes.dtype} run from {lowest} to {lowest + (1 << bits) - 1}, "
+            f"but these run from {codes.min()} to {codes.max()}"
+        )
+    are_halves = all(side.dtype == np.float16 for side in sides)
+    stored = _stored_group(group, columns)
+    encoding = Encoding(FP32, bits, is_signed, stored, "f16" if are_halves else "f32", len(sides) == 2)
+
+    def part_of(some: slice) -> Part:
+        parts = ((side[some].astype(np.float16 if are_halves else np.float32),) for side in sides)
+        return Part(codes[some].astype(np.int8 if is_signed else np.uint8), *parts)
+
+    return laid_out(Packing(encoding, rows, columns), part_of)
+
+
+def _by_rounding(array: Array, bits: int, group: int, *, has_offsets: bool) -> Packed:
+    (rows, columns), stored = array.shape, _stored_group(group, array.shape[1])
+    group, half = stored or max(1, columns), 1 << (bits - 1)
+    largest = max(abs(float(array.min(initial=0))), abs(float(array.max(initial=0))))
+    if not largest < np.finfo(np.float32).max / 2:
+        raise ArgumentError(f"a matrix with the value {largest} cannot be rounded to codes")
+    # Scales in fp16 are precise enough while those of the larger elements are normal numbers.
+    side_type = np.float16 if stored and 2**-4 <= largest <= 2**14 else np.float32
+    encoding = Encoding(FP32, bits, not has_offsets, stored, "f16" if side_type is np.float16 else "f32", has_offsets)
+
+    def part_of(some: slice) -> Part:
+        values = np.pad(array[some].astype(np.float32), [(0, 0), (0, -columns % group)], "edge")
+        groups = values.reshape(len(values), -1, group)
+        low, high = groups.min(-1, keepdims=True), groups.max(-1, keepdims=True)
+        offsets = (low * has_offsets).astype(side_type)
+        # Signed codes reach one further down than up, so the element of largest magnitude is made the lowest.
+        scales = (high - offsets) / (2 * half - 1) if has_offsets else np.where(high > -low, high, low) / -half
+        scales = scales.astype(side_type)
+        codes = np.rint((groups - offsets) / np.where(scales == 0, np.inf, scales))
+        codes = (
+            codes.clip(0, 2 * half - 1).astype(np.uint8) if has_offsets else codes.clip(-half, half - 1).astype("i1")
+        )
+        return Part(codes.reshape(values.shape)[:, :columns], (scales[..., 0],), (offsets[..., 0],) * has_offsets)
+
+    return laid_out(Packing(encoding, rows, columns), part_of)

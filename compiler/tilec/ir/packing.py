@@ -1,0 +1,86 @@
+"""How a packed matrix is encoded, and where its parts lie. routines/packed.h is the other half."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from tilec.ir.dtypes import FP32, DType
+
+STRIP, CHUNK, BLOCK, LINE = 16, 32, 256, 64
+_WIDEST_TILE = 32
+
+Sides = Literal["f16", "f32", "steps"]
+"""The type of scales and offsets. One in steps is an int8, times an fp16 factor that a block's elements share."""
+SIDE_BYTES: dict[Sides, int] = {"f16": 2, "f32": 4, "steps": 1}
+
+
+class Encoding(NamedTuple):
+    """Floats of `dtype`, or codes of `bits` that stand for code * scale + offset. A `group` of 0 is a whole row."""
+
+    dtype: DType = FP32
+    bits: int = 0
+    is_signed: bool = False
+    group: int = 0
+    sides: Sides = "f32"
+    has_offsets: bool = False
+
+    def __str__(self) -> str:
+        if not self.bits:
+            return self.dtype.name
+        sides = "a scale and an offset" if self.has_offsets else "a scale"
+        return f"{self.bits}-bit codes with {sides} for each {self.group or 'row'}"
+
+    @property
+    def name(self) -> str:
+        """What routines.py makes the routines from."""
+        if not self.bits:
+            return self.dtype.short
+        return f"{'i' if self.is_signed else 'u'}{self.bits}_g{self.group}_{self.sides}{'_offsets' * self.has_offsets}"
+
+
+class Packing(NamedTuple):
+    """Rows are padded to whole tiles and columns to whole chunks. Places count bytes from the start of a strip."""
+
+    encoding: Encoding
+    rows: int
+    columns: int
+
+    @property
+    def strips(self) -> int:
+        return _round_up(self.rows, _WIDEST_TILE) // STRIP
+
+    @property
+    def padded_columns(self) -> int:
+        return _round_up(self.columns, CHUNK)
+
+    @property
+    def groups(self) -> int:
+        group = self.encoding.group
+        return _round_up(self.padded_columns, group) // group if group else int(self.encoding.bits > 0)
+
+    @property
+    def factors_at(self) -> int:
+        """From the start of the scales, or of the offsets."""
+        return _round_up(self.groups * STRIP * SIDE_BYTES[self.encoding.sides], 2 * STRIP)
+
+    @property
+    def offsets_at(self) -> int:
+        blocks = _round_up(self.columns, BLOCK) // BLOCK * (self.encoding.sides == "steps")
+        return self.factors_at + blocks * STRIP * 2
+
+    @property
+    def elements_at(self) -> int:
+        return _round_up(self.offsets_at * (1 + self.encoding.has_offsets), LINE)
+
+    @property
+    def strip_bytes(self) -> int:
+        bits = self.encoding.bits or 8 * self.encoding.dtype.size
+        return self.elements_at + self.padded_columns // CHUNK * bits * LINE
+
+    @property
+    def size(self) -> int:
+        return self.strips * self.strip_bytes
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

@@ -1,0 +1,78 @@
+"""A matrix that has been laid out for the product routines."""
+
+from __future__ import annotations
+
+import mmap
+from typing import Any
+
+import numpy as np
+
+from tilec.ir.packing import LINE, Packing
+from tilec_runtime.platform import system
+
+Array = np.ndarray[Any, Any]
+_HUGE_PAGE = 2 << 20
+
+
+class Packed:
+    """What `tilec.pack` gives. It never changes. `numpy.asarray` gives the matrix that it stands for."""
+
+    __slots__ = ("_data", "_key", "_packing")
+
+    def __init__(self, packing: Packing, data: Array) -> None:
+        data.flags.writeable = False
+        self._packing, self._data = packing, data
+        self._key = f"packed {packing.encoding.name} {packing.rows} {packing.columns}"
+
+    def __repr__(self) -> str:
+        return f"<tilec packed matrix {list(self.shape)} of {self._packing.encoding}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self._packing, self._data)
+
+    def __deepcopy__(self, _memo: Any) -> Packed:
+        return self
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        from tilec.ir.unpacking import unpacked_rows
+
+        if copy is False:
+            raise ValueError("a packed matrix cannot be viewed as an array without a copy")
+        return unpacked_rows(self._packing, self._data, np.arange(self.shape[0])).astype(dtype or self.dtype)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._packing.rows, self._packing.columns
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """float32, if it holds codes."""
+        return self._packing.encoding.dtype.numpy
+
+    @property
+    def nbytes(self) -> int:
+        return self._data.nbytes
+
+    @property
+    def data(self) -> memoryview:
+        """The bytes that an exported kernel takes in its place."""
+        return self._data.data
+
+
+def _restored(packing: Packing, data: Array) -> Packed:
+    own = zeroed_memory(packing.size)
+    own[:] = data
+    return Packed(packing, own)
+
+
+def zeroed_memory(size: int) -> Array:
+    """It starts on a cache line. Products stream a matrix faster from huge pages, so a large one asks for those."""
+    if size < _HUGE_PAGE:
+        memory, alignment = np.zeros(size + LINE, np.uint8), LINE
+    else:
+        pages = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+        memory, alignment = np.frombuffer(pages, np.uint8), _HUGE_PAGE
+    start = -memory.ctypes.data % alignment
+    if size >= _HUGE_PAGE:
+        system.ask_for_huge_pages(pages, start, size - size % _HUGE_PAGE)
+    return memory[start : start + size]

@@ -1,0 +1,65 @@
+"""Calls of the routines on packed matrices."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tilec.diagnostics import Span
+from tilec.ir import loops
+from tilec.ir.dtypes import FP32, INT8
+from tilec.ir.index import ONE, ZERO, Index, Shape, ceildiv, index
+from tilec.ir.loops import AnyNest, Block, Region
+from tilec.ir.memory import Buffer
+from tilec.ir.nests import extent_of
+from tilec.ir.packing import CHUNK, Encoding, Packing
+from tilec.lower.factors import Factor, factors_of
+from tilec_runtime.routines import PACKED_SCRATCH_BYTES, ROUNDED_CHUNK_BYTES
+
+_CHEAP_OPS_PER_FETCH = 2  # for each element that a product with few rows has to wait for
+
+
+def _matrix(data: Buffer, packing: Packing) -> tuple[Index | Region, ...]:
+    places = (packing.strip_bytes, packing.offsets_at, packing.factors_at, packing.elements_at)
+    return Region(data, (ZERO,), data.shape, "read"), *map(index, places)
+
+
+def row_call(data: Buffer, packing: Packing, row: Index, line: Buffer, count: Index, span: Span) -> loops.Call:
+    library = f"row_{packing.encoding.name}"
+    arguments = (*_matrix(data, packing), row, count, Region(line, (ZERO,), line.shape, "write"))
+    return loops.Call(f"tc_{library}", arguments, library, count * 16, span)
+
+
+def rounded_shape(shape: Shape) -> Shape:
+    return *shape[:-1], ceildiv(shape[-1], CHUNK) * ROUNDED_CHUNK_BYTES
+
+
+def rounding_call(line: Buffer, count: Index, home: Buffer, row: Shape, encoding: Encoding, span: Span) -> loops.Call:
+    written = Region(home, (*row, ZERO), (*(ONE for _ in row), home.shape[-1]), "write")
+    arguments = (Region(line, (ZERO,), (count,), "read"), count, written)
+    return loops.Call(f"tc_round_{encoding.name}", arguments, f"rounded_{encoding.name}", count * 8, span)
+
+
+def product_call(nest: AnyNest, c: Region, adds: bool) -> Block:
+    """For one block of the product."""
+    (rows, columns, depth), (left, right), span = map(extent_of, nest.groups), factors_of(nest), nest.span
+    assert nest.product and nest.product.matrix
+    data, packing, manner = nest.product.matrix.data, nest.product.matrix.packing, nest.product.matrix.routine
+    statements, a = ((), _rounded_rows(left)) if manner == "rounded" else _contiguous_rows(left)
+    scratch, library = Buffer("room", INT8, (index(PACKED_SCRATCH_BYTES),)), f"{manner}_{packing.encoding.name}"
+    matrix = (*_matrix(data, packing), right.across[0].start)
+    arguments = (rows, columns, depth, a, *matrix, c, index(int(adds)), Region(scratch, (ZERO,), (ONE,), "write"))
+    work = (rows // 2 + _CHEAP_OPS_PER_FETCH) * columns * (depth + 1)
+    return *statements, loops.Alloc(scratch, span), loops.Call(f"tc_{library}", arguments, library, work, span)
+
+
+def _contiguous_rows(left: Factor) -> tuple[Block, Region]:
+    region = left.in_memory
+    if region and region.buffer.dtype is FP32 and region.strides[1] == ONE:
+        return (), region
+    return left.row_by_row()
+
+
+def _rounded_rows(left: Factor) -> Region:
+    region = left.in_memory
+    assert region is not None
+    return replace(region, extents=(*region.extents[:-1], region.buffer.shape[-1]))

@@ -1,0 +1,94 @@
+"""Packed matrices. To a kernel one is a tensor like any other, but its rows and its products are ops on its bytes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tilec.ir.builder import current
+from tilec.ir.dtypes import FP32, DType
+from tilec.ir.index import Index, index, minimum
+from tilec.ir.memory import Buffer
+from tilec.ir.packing import CHUNK, Packing
+from tilec.ir.tile import Op, Value
+from tilec.ir.unpacking import unpacked_rows
+from tilec.ops.primitives import ARRANGE, CAST, IOTA, Array, Extents, iota, read_whole
+
+
+def _rows(valid: Extents, _: DType, data: Array, positions: Array, packing: Packing, wraps: bool) -> Array:
+    rows = positions[tuple(map(slice, valid[:-1]))].astype(np.int64).reshape(-1)
+    return unpacked_rows(packing, data, rows % packing.rows)[:, : valid[-1]].reshape(valid)
+
+
+def _rounded(valid: Extents, _: DType, array: Array, encoding: object) -> Array:
+    """Each group of 32 is rounded, ties to even, to whole multiples of a 127th of its largest magnitude."""
+    padded = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -valid[-1] % CHUNK)])
+    groups = padded.reshape(*valid[:-1], -1, CHUNK)
+    scales = np.abs(groups).max(-1, keepdims=True) / np.float32(127)
+    codes = np.clip(np.nan_to_num(np.rint(groups / scales)), -127, 127)
+    result: Array = (codes * scales).reshape(padded.shape)[..., : valid[-1]]
+    return result
+
+
+def _multiplied(valid: Extents, _: DType, a: Array, data: Array, packing: Packing, turned: bool) -> Array:
+    w = unpacked_rows(packing, data, np.arange(packing.rows)).astype(np.float64)
+    left = a[tuple(map(slice, valid[:-1]))].reshape(math.prod(valid[:-1]), -1).astype(np.float64)
+    result: Array = (left @ (w if turned else w.T)[: left.shape[1]]).reshape(valid)
+    return result
+
+
+ROWS = Op("packed_rows", "rows", _rows)
+ROUNDED = Op("rounded", "rounding", _rounded)
+"""Only a packed product uses one, and its memory is laid out for the `encoding` of that product's matrix."""
+PACKED_PRODUCT = Op("packed_product", "product", _multiplied)
+"""It sums along the rows of the matrix, or with `turned` down its columns."""
+
+
+def matrix_in(buffer: Buffer, packing: Packing) -> Value:
+    rows = index(packing.rows)
+    return _looked_up(read_whole(buffer), packing, iota(rows, rows), wraps=False)
+
+
+def _looked_up(data: Value, packing: Packing, positions: Value, *, wraps: bool) -> Value:
+    shape, valid = ((*sizes, index(packing.columns)) for sizes in (positions.shape, positions.valid))
+    return current().value(ROWS, (data, positions), packing.encoding.dtype, shape, valid, packing=packing, wraps=wraps)
+
+
+def is_whole(value: Value) -> bool:
+    return value.op is ROWS and value.operands[1].op is IOTA and value.valid[0] == value.attributes["packing"].rows
+
+
+def rows_of(matrix: Value, positions: Value, *, wraps: bool) -> Value:
+    """Of a whole one."""
+    return _looked_up(matrix.operands[0], matrix.attributes["packing"], positions, wraps=wraps)
+
+
+def under(value: Value) -> tuple[Value, bool] | None:
+    """The whole packed matrix that a value is, apart from widening, and whether it is transposed."""
+    transposed = False
+    while (value.op is CAST and value.dtype is FP32) or (value.op is ARRANGE and value.attributes["axes"] == (1, 0)):
+        if value.rank != 2:
+            return None
+        value, transposed = value.operands[0], transposed ^ (value.op is ARRANGE)
+    return (value, transposed) if is_whole(value) else None
+
+
+def is_quantised(value: Value | Buffer) -> bool:
+    found = isinstance(value, Value) and under(value)
+    return bool(found and found[0].attributes["packing"].encoding.bits)
+
+
+def rounded(left: Value, packing: Packing) -> Value:
+    return current().value(ROUNDED, (left,), FP32, left.shape, left.valid, encoding=packing.encoding)
+
+
+def packed_product(left: Value, data: Value, packing: Packing, dtype: DType, *, turned: bool) -> Value:
+    columns = index(packing.columns if turned else packing.rows)
+    shape, valid = ((*sizes[:-1], columns) for sizes in (left.shape, left.valid))
+    return current().value(PACKED_PRODUCT, (left, data), dtype, shape, valid, packing=packing, turned=turned)
+
+
+def depth_of_packed(product: Value) -> Index:
+    packing: Packing = product.attributes["packing"]
+    return minimum(product.operands[0].valid[-1], packing.rows if product.attributes["turned"] else packing.columns)

@@ -1,0 +1,31 @@
+/* Routines on a packed matrix w. Each is built for one encoding, by the TC_DEFINE_ macros of packed/.
+ *
+ * The rows of w lie in strips of TC_STRIP, and are the lanes of each vector in a strip. A strip holds its scales, its
+ * offsets and then its elements; ir/packing.py works out where each starts. */
+#pragma once
+
+#include "matmul.h"
+
+enum { TC_STRIP = 16, TC_CHUNK = 32, TC_BLOCK = 256 };
+/* The room for TC_CHUNK rounded activations. The compiler reads these too. */
+enum { TC_ROUNDED_CHUNK_BYTES = 88, TC_PACKED_SCRATCH_BYTES = 0x20000 };
+
+#define TC_PACKED_PARAMETERS \
+    const uint8_t *data, int64_t strip_bytes, int64_t offsets_at, int64_t factors_at, int64_t elements_at
+
+/* c = a b, or c += a b, for the columns of b from `first` on, which is a multiple of TC_PANEL. Rows of a are contiguous.
+ *   floats:  b is w transposed.
+ *   turned:  b is w.
+ *   rounded: b is w transposed, and the rows of a come from tc_round. */
+#define TC_PACKED_PRODUCT(name)                                                                                   \
+    void tc_##name(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, TC_PACKED_PARAMETERS, int64_t first, \
+                   tc_matrix c, bool accumulate, void *scratch)
+#define TC_DECLARE_floats(E) TC_LINKAGE TC_PACKED_PRODUCT(floats_##E) TC_ROUTINE(tc_floats_##E);
+#define TC_DECLARE_turned(E) TC_LINKAGE TC_PACKED_PRODUCT(turned_##E) TC_ROUTINE(tc_turned_##E);
+#define TC_DECLARE_rounded(E)                                                   \
+    TC_LINKAGE TC_PACKED_PRODUCT(rounded_##E) TC_ROUTINE(tc_rounded_##E);       \
+    TC_LINKAGE void tc_round_##E(const float *row, int64_t count, int8_t *to) TC_ROUTINE(tc_round_##E);
+
+/* The first `count` elements of a row. */
+#define TC_DECLARE_row(E) \
+    TC_LINKAGE void tc_row_##E(TC_PACKED_PARAMETERS, int64_t row, int64_t count, float *to) TC_ROUTINE(tc_row_##E);
