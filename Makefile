@@ -10,7 +10,7 @@ INSTALL_LOWEST := $(BIN)/python -m pip --python $(LOWEST)/bin/python install --q
 CORE_TESTS := tests/frontend tests/interpreter tests/tools tests/cli/test_commands.py tests/launch/test_arguments.py \
 	tests/runtime/test_build_cache.py tests/ranks/test_jobs.py::test_a_golden_sees_every_ranks_arguments
 
-.PHONY: run test test-all test-lowest fuzz lint docs bench torch gpt2
+.PHONY: run test test-all test-lowest fuzz lint docs bench torch gpt2 llama
 
 run: $(VENV)/.tilec
 	$(BIN)/tilec run softmax
@@ -47,6 +47,9 @@ bench: $(VENV)/.tilec-bench
 gpt2: $(VENV)/.tilec-gpt2
 	$(BIN)/python programs/gpt2/generate.py
 
+llama: $(VENV)/.tilec-llama
+	$(BIN)/python programs/llama/chat.py
+
 # Tests that need PyTorch or POT are skipped until this has run.
 torch: $(VENV)/.tilec-torch
 
@@ -74,6 +77,10 @@ $(VENV)/.tilec-torch: pyproject.toml | $(BIN)/python
 
 $(VENV)/.tilec-gpt2: pyproject.toml | $(BIN)/python
 	$(INSTALL) -e '.[gpt2]'
+	@touch $@
+
+$(VENV)/.tilec-llama: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e '.[llama]'
 	@touch $@
 
 $(VENV)/.tilec-bench: pyproject.toml | $(BIN)/python

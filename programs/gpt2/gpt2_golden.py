@@ -7,7 +7,7 @@ def _normed(x, gain, bias, eps):
 
 
 def _projected(x, weights, scales):
-    return x @ weights.T.astype(np.float64) * (1 if scales is None else scales)
+    return x @ np.asarray(weights, np.float64).T * (1 if scales is None else scales)
 
 
 def quantise_golden(weights):
@@ -16,7 +16,7 @@ def quantise_golden(weights):
 
 
 def embed_golden(tokens, start, words, places):
-    return words[tokens] + places[start : start + len(tokens)]
+    return np.asarray(words)[tokens] + places[start : start + len(tokens)]
 
 
 def attention_golden(

@@ -43,7 +43,7 @@ class Model:
         def norm(name: str) -> tuple[Array, Array]:
             return tensor(f"{name}.weight"), tensor(f"{name}.bias")
 
-        def linear(name: str) -> tuple[Array | None, ...]:
+        def linear(name: str) -> tuple[Any, ...]:
             return *self._matrix(tensor(f"{name}.weight").T), tensor(f"{name}.bias")
 
         console = Console(stderr=True)
@@ -54,12 +54,16 @@ class Model:
             )
             for n in track(range(layers), "Loading", console=console, transient=True, disable=not console.is_terminal)
         ]
-        self._words, self._places = tensor("wte.weight"), tensor("wpe.weight")
-        self._head = *norm("ln_f"), *self._matrix(self._words)
+        words, self._places = tensor("wte.weight"), tensor("wpe.weight")
+        self._head = *norm("ln_f"), *self._matrix(words)
+        self._words = words if self._int8 else self._head[2]
 
-    def _matrix(self, weights: Array) -> tuple[Array, Array | None]:
-        weights = np.ascontiguousarray(weights)
-        return self._kernels.quantise(weights) if self._int8 else (weights, None)
+    def _matrix(self, weights: Array) -> tuple[tilec.Packed, None]:
+        """A packed matrix has its scales inside."""
+        if not self._int8:
+            return tilec.pack(weights), None
+        codes, scales = self._kernels.quantise(np.ascontiguousarray(weights))
+        return tilec.pack(codes, scales=scales[:, None]), None
 
     def forward(self, tokens: list[int], start: int = 0, last_only: bool = True) -> Array:
         """The logits after `tokens`, which follow the `start` tokens that earlier calls were given."""

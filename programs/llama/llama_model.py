@@ -156,7 +156,9 @@ def _rope(dim: int, base: float, scaling: Mapping[str, Any]) -> tuple[Array, flo
     original = scaling["original_max_position_embeddings"]
     if kind == "llama3":
         turns = frequencies * original / (2 * math.pi)
-        return frequencies * np.interp(turns, [scaling["low_freq_factor"], scaling["high_freq_factor"]], [1 / factor, 1]), 1.0
+        return frequencies * np.interp(
+            turns, [scaling["low_freq_factor"], scaling["high_freq_factor"]], [1 / factor, 1]
+        ), 1.0
     fast, slow = (
         dim * math.log(original / (2 * math.pi * turns)) / (2 * math.log(base))
         for turns in (scaling.get("beta_fast") or 32, scaling.get("beta_slow") or 1)
@@ -201,5 +203,7 @@ def as_in_gguf(
         (stem, _, suffix), tensor = name.rpartition("."), tensor_named(name)
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             tensor = tensor.reshape(-1, 2, dim // 2, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-        weights[f"{known.get(stem, stem)}.{suffix}"] = convert(tensor) if tensor.ndim == 2 else tensor.astype(np.float32)
+        weights[f"{known.get(stem, stem)}.{suffix}"] = (
+            convert(tensor) if tensor.ndim == 2 else tensor.astype(np.float32)
+        )
     return weights

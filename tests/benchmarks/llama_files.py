@@ -44,7 +44,9 @@ def _quantise(source, destination, kind):
 
 
 def _convert(folder, destination):
-    config, tokenizer, chat = (json.loads((folder / f"{name}.json").read_text()) for name in ("config", "tokenizer", "tokenizer_config"))
+    config, tokenizer, chat = (
+        json.loads((folder / f"{name}.json").read_text()) for name in ("config", "tokenizer", "tokenizer_config")
+    )
     writer, dim = gguf.GGUFWriter(destination, "llama"), config["hidden_size"] // config["num_attention_heads"]
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -60,15 +62,21 @@ def _convert(folder, destination):
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(sorted(vocabulary, key=vocabulary.get))
-    writer.add_token_types([gguf.TokenType.CONTROL if n in special else gguf.TokenType.NORMAL for n in range(len(vocabulary))])
-    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]])
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if n in special else gguf.TokenType.NORMAL for n in range(len(vocabulary))]
+    )
+    writer.add_token_merges(
+        [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
+    )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
     writer.add_chat_template(chat["chat_template"])
 
     with safetensors.safe_open(folder / "model.safetensors", framework="numpy") as file:
-        tensors = as_in_gguf(file.keys(), file.get_tensor, config["num_hidden_layers"], dim, lambda w: w.astype(np.float16))
+        tensors = as_in_gguf(
+            file.keys(), file.get_tensor, config["num_hidden_layers"], dim, lambda w: w.astype(np.float16)
+        )
     for name, tensor in tensors.items():
         writer.add_tensor(name, tensor)
     writer.write_header_to_file()

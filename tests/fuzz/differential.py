@@ -47,7 +47,7 @@ def _kind_of(number):
 
 
 def _program(number, options):
-    return (generate_differentiable if options.grad else generate)(random.Random(number))
+    return (generate_differentiable if options.grad else generate)(random.Random(number), packed=number % 7 == 0)
 
 
 def _work(numbers, options):

@@ -3,7 +3,7 @@
 Floats are whole numbers wherever they are summed or kept, so that the order of a sum cannot show in a result.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 FLOATS = ["FP32", "FP32", "FP32", "FP64", "FP16", "BF16"]
 INTEGERS = ["INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32"]
@@ -36,6 +36,15 @@ class Loop:
     step: int
 
 
+@dataclass(frozen=True)
+class Packed:
+    """The parameter `p`. Without bits it holds floats."""
+
+    rows: int
+    columns: int
+    bits: int
+
+
 def listed(items):
     return f"[{', '.join(map(str, items))}]"
 
@@ -56,6 +65,7 @@ class Expressions:
         self.random = random
         self.tensors, self.loops, self.integers, self.floats = [], [], ["s"], ["f"]
         self.unused = []
+        self.packed = None
         self.footprints = set()
         """The loops around each tensor, and its shape. They tell how long an input takes."""
 
@@ -124,6 +134,7 @@ class Expressions:
         ops |= {self.permuted: 2, self.reshaped: 2, self.gathered: 2, self.multiplied: 3, self.ordered: 1}
         ops |= {self.stencil: 1, self.bordered: 3, self.windowed: 2, self.turned: 2, self.convolved: 3}
         ops |= {self.contracted: 1, self.reinterpreted: 1, self.subscripted: 1, self.mixed: 1, self.noisy: 1}
+        ops |= {self.by_packed: 25, self.from_packed: 6} if self.packed else {}
         result = self.weighted(ops)(t)
         self.footprints.add((tuple(self.loops), result.shape))
         return result
@@ -416,6 +427,22 @@ class Expressions:
         shape, name = spliced(t.shape, axis, size), self.pick("gather", "index_select")
         index = self.positions(shape if name == "gather" else (size,), f"{t.text}.valid_shape[{axis}]")
         return replace(t, text=f"{name}({t.text}, {axis}, {index.text})", shape=shape, full=False)
+
+    def by_packed(self, t):
+        is_turned, (rows, columns, bits) = self.chance(0.3), astuple(self.packed)
+        depth, size = (rows, columns) if is_turned else (columns, rows)
+        a = self.rounded(t if t.dtype in ("FP32", "FP16", "BF16") else self.converted(t, "FP32"))
+        text, shape = f"view({a.text}, {listed((*a.shape[:-1], depth))}, {[0] * a.rank})", (*a.shape[:-1], size)
+        if bits and not is_turned and self.chance(0.5):  # These round to themselves.
+            return Tensor(f"matmul(sign({text}) * 127, p.T, round_to_int8=True)", "FP32", shape, full=False)
+        return Tensor(f"matmul({text}, p, b_trans={not is_turned})", "FP32", shape, full=False)
+
+    def from_packed(self, _):
+        size, columns = self.size(), self.packed.columns
+        if self.chance(0.5):
+            return self.viewed(Tensor("p", "FP32", (self.packed.rows, columns)))
+        index = self.positions((size,), self.packed.rows)
+        return Tensor(f"index_select(p, 0, {index.text})", "FP32", (size, columns), full=False)
 
     def multiplied(self, t, columns=None):
         t = self.permuted(t) if t.rank == 1 else t

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from fuzz.expressions import AXES, DTYPES, FLOATS, SIZES, Expressions, Loop, Tensor, listed, spliced
+from fuzz.expressions import AXES, DTYPES, FLOATS, SIZES, Expressions, Loop, Packed, Tensor, listed, spliced
 from fuzz.hazards import PRELUDE, Hazards
 from tilec.ops.elementwise.maths import APPROXIMATIONS
 
@@ -29,10 +29,14 @@ class Program:
     footprints: set
     seed: int
     """For its inputs, and for how it is built."""
+    packed: object = None
 
 
-def generate(random):
-    return _Statements(random).program()
+def generate(random, packed=False):
+    statements = _Statements(random)
+    if packed:
+        statements.packed = Packed(*map(random.choice, ([3, 17, 40, 70, 150], [5, 32, 45, 100], [0, 4, 8])))
+    return statements.program()
 
 
 class _Statements(Expressions, Hazards):
@@ -59,10 +63,12 @@ class _Statements(Expressions, Hazards):
         self.emit(f"return ({', '.join([*texts, *self.integers[1:], *self.floats[1:]])}, digest)")
         static = {axis: self.pick(2, 4, 7, 16, 19) for axis in AXES if self.chance(0.2)}
         declared = ", ".join(f"{t.text}: Tensor({[static.get(size, size) for size in t.shape]})" for t in parameters)
-        head = ["@jit", f"def k({declared}, s: Scalar(), f: Scalar()):"]
+        head = ["@jit", f"def k({declared}, s: Scalar(), f: Scalar(){', p' * bool(self.packed)}):"]
         sources = ("\n".join(lines) + "\n" for lines in (head + self.lines, [PRELUDE, *head, *self.plain_lines]))
         seed = self.random.randrange(1 << 30)
-        return Program(*sources, parameters, self.written, results, approximate, static, self.footprints, seed)
+        return Program(
+            *sources, parameters, self.written, results, approximate, static, self.footprints, seed, self.packed
+        )
 
     def shape(self):
         sizes = [self.pick(*AXES) if self.chance(0.7) else self.pick(*SIZES) for _ in range(self.pick(1, 2, 2, 2, 3))]

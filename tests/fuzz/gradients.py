@@ -20,9 +20,9 @@ CALLS = 2
 _DOUBLE = float(np.finfo(np.float64).eps)
 
 
-def generate_differentiable(random):
+def generate_differentiable(random, packed=False):
     while True:
-        program = generate(random)
+        program = generate(random, packed)
         if program.parameters[0].dtype in FLOATS and any(t.dtype in FLOATS for t in program.results):
             return program
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import tilec
 from fuzz.expressions import AXES
 from tilec.ir.dtypes import DTYPES
 
@@ -72,7 +73,19 @@ def draw_call(program, number):
     unwritten = [(t, a) for t, a in tensors if t not in program.written]
     out = tuple(twin_or_new(t, unwritten, 0.8) for t in program.results) if layout.random() < 0.5 else None
     scalars = [int(rng.integers(4)), float(rng.integers(-2, 4))]
-    return Call(sizes, [*(a for _, a in tensors), *scalars], {"out": out} if out else {}, guarded)
+    return Call(
+        sizes, [*(a for _, a in tensors), *scalars, *_packed(program.packed, rng)], {"out": out} if out else {}, guarded
+    )
+
+
+def _packed(matrix, rng):
+    if matrix is None:
+        return []
+    codes = rng.integers(-3, 4, (matrix.rows, matrix.columns))
+    scales = rng.integers(1, 3, (matrix.rows, -(-matrix.columns // 32))).astype(np.float16)
+    return [
+        tilec.pack(codes, bits=matrix.bits, group=32, scales=scales) if matrix.bits else tilec.pack(np.float32(codes))
+    ]
 
 
 def _evaluate(size, sizes):

@@ -47,6 +47,7 @@ _MECHANISMS = {
     "copies": "at a time",
     "routines": "the runtime's routine",
     "split depths": "cut along its depth",
+    "packed matrices": "read as it was packed",
     "packing once": "packed once",
     "held elements": "held in a variable",
     "layouts compiled in": "with its axes in the order",
@@ -61,6 +62,7 @@ _LOW_THRESHOLDS = {
     "lower.nests.TERMS_PER_LANE": 2,
     "lower.runs.TERMS_PER_LANE": 2,
     "schedule.products._TALLEST_BLOCK": 12,
+    "schedule.products._TALLEST_FOR_PACKED": 12,
     "schedule.products._SHORTEST_BLOCK": 3,
     "schedule.products._DEEPEST_STRETCH": 7,
     "launch.variants._WORTH_A_BUILD": 0,
@@ -169,6 +171,8 @@ def watching_sums():
         elif name == "matmul":
             depth = tuple(range(-value.attributes["groups"][2], 0))
             bound = magnitudes(arrays[0]).sum(depth).max(initial=0) * magnitudes(arrays[1]).max(initial=0)
+        elif name == "packed_product":
+            bound = magnitudes(arrays[0]).sum(-1).max(initial=0) * 6
         elif value.attributes.get("combine") == "add":
             axes = value.attributes.get("axes", value.attributes.get("axis"))
             bound = magnitudes(arrays[0]).sum(axes).max(initial=0)
@@ -287,7 +291,8 @@ def _check(program, build):
                 verdicts[_compare(kernel, plain.options(interpret=True), program, number, build)] += 1
             except Exception as error:
                 call = draw_call(program, number)
-                error.add_note(f"{build}, call {number}: {call.sizes}, s, f = {call.arguments[-2:]}\n{program.source}")
+                others = call.arguments[len(program.parameters) :]
+                error.add_note(f"{build}, call {number}: {call.sizes}, {others}\n{program.source}")
                 raise
     return verdicts + Counter(
         f"with {name}" for name, sign in _MECHANISMS.items() if any(sign in note for note in notes)

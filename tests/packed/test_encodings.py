@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import tilec
+from kernels import guarded
 
 gguf = pytest.importorskip("gguf")
 from packed.files import random_blocks, write_gguf  # noqa: E402
@@ -32,7 +33,9 @@ def assert_means(packed, matrix, backend, is_quantised=True):
         x, y = (random.standard_normal((count, size), np.float32) for size in (columns, rows))
         x[0], x[1] = np.sign(wide[0]) + (wide[0] == 0), -3
         picked = np.array([rows - 1, 0, -2, 17])
-        results = program.everything.options(**backend)(x, y, picked, packed)
+        side = "first" if count == 2 else "last"
+        fenced = tilec.Packed(packed._packing, guarded(packed._data, side))
+        results = program.everything.options(**backend)(guarded(x, side), guarded(y, side), picked, fenced)
         np.testing.assert_array_equal(results[0], matrix[picked])
         factors = [(x, wide.T), (y, wide), (rounded(x) if is_quantised else x, wide.T)]
         for result, (left, right) in zip(results[1:], factors, strict=True):

@@ -40,7 +40,8 @@ from tilec.transforms.simplify import simplified
 
 
 def _inputs(derivation: Derivation, by_path: dict[str, Any]) -> list[str]:
-    floats = [path for path, thing in by_path.items() if _is_float(thing)]
+    packed = [path for path, thing in by_path.items() if isinstance(thing, Value) and thing.op is ROWS]
+    floats = [path for path, thing in by_path.items() if _is_float(thing) and path not in packed]
     if derivation.wrt is None:
         if not (paths := [path for path in floats if is_tensor(by_path[path])]):
             raise CompileError("the kernel has no float tensor to take a gradient for")
@@ -49,6 +50,7 @@ def _inputs(derivation: Derivation, by_path: dict[str, Any]) -> list[str]:
     for name in [derivation.wrt] if isinstance(derivation.wrt, str) else derivation.wrt:
         if not (found := [path for path in floats if path == name or path.startswith((f"{name}[", f"{name}."))]):
             what = describe(by_path[name]) if name in by_path else "a constant, or absent"
+            what = "a packed matrix" if name in packed else what
             raise CompileError(f"`{name}` has no gradient, as it is {what}", "wrt names float tensors and Scalars")
         paths += found
     return paths
@@ -85,8 +87,7 @@ def differentiated(derivations: Sequence[Derivation], call: Invocation) -> Any:
 
 
 def _is_float(thing: Any) -> bool:
-    is_packed = isinstance(thing, Value) and thing.op is ROWS  # which never changes
-    return (thing.dtype.kind if is_tensor(thing) else scalar_kind(thing)) == "float" and not is_packed
+    return (thing.dtype.kind if is_tensor(thing) else scalar_kind(thing)) == "float"
 
 
 def _buffer_of(path: str, thing: Any) -> Buffer:

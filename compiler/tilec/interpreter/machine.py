@@ -121,7 +121,7 @@ class _Machine:
         self._promises = outer
 
     def _attribute(self, attribute: Any) -> Any:
-        if type(attribute) is tuple:
+        if isinstance(attribute, tuple):
             return tuple(map(self._attribute, attribute))
         return self._index(attribute) if isinstance(attribute, Index) else attribute
 

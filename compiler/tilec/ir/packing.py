@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 from tilec.ir.dtypes import FP32, DType
 
@@ -14,7 +15,8 @@ Sides = Literal["f16", "f32", "steps"]
 SIDE_BYTES: dict[Sides, int] = {"f16": 2, "f32": 4, "steps": 1}
 
 
-class Encoding(NamedTuple):
+@dataclass(frozen=True)
+class Encoding:
     """Floats of `dtype`, or codes of `bits` that stand for code * scale + offset. A `group` of 0 is a whole row."""
 
     dtype: DType = FP32
@@ -38,7 +40,8 @@ class Encoding(NamedTuple):
         return f"{'i' if self.is_signed else 'u'}{self.bits}_g{self.group}_{self.sides}{'_offsets' * self.has_offsets}"
 
 
-class Packing(NamedTuple):
+@dataclass(frozen=True)
+class Packing:
     """Rows are padded to whole tiles and columns to whole chunks. Places count bytes from the start of a strip."""
 
     encoding: Encoding

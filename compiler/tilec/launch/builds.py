@@ -200,7 +200,7 @@ class Builds:
             staged = stage(function, kinds, reading.world_size, any_sizes=any_sizes, given=given, emit=emit)
         except CompileError as error:  # Its message knows dynamic sizes only by name.
             error.arguments = [
-                f"{name}: packed {list(t.packing[1:])}"
+                f"{name}: packed {[t.packing.rows, t.packing.columns]}"
                 if t.packing
                 else f"{name}: {kinds[name].dtype} {[] if t.is_point else list(t.array.shape)}"
                 for name, t in arguments.tensors.items()

@@ -16,6 +16,7 @@ from tilec.ir.signature import Signature
 from tilec.launch import torch_tensors
 from tilec.launch.aliasing import address
 from tilec.launch.arguments import Array, Operand, is_native, view_of
+from tilec.launch.packed import Packed
 from tilec.launch.sizes import Symbols
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.targets import CACHE_LINE
@@ -74,6 +75,8 @@ def given_outputs(signature: Signature, symbols: Symbols, out: Any) -> dict[Buff
         raise ArgumentError(f"{signature.name}() returns {returned}, but `out` holds {len(named)}")
     outputs = {}
     for buffer, (name, given) in zip(buffers, named.items(), strict=True):
+        if isinstance(given, Packed):
+            raise ArgumentError(f"`{name}` must be a tensor that can be written, not Packed")
         operand = outputs[buffer] = Operand.of(name, given)
         shape = shape_of(buffer, symbols)
         if (operand.dtype, operand.view.shape) != (buffer.dtype, shape):

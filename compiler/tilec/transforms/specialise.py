@@ -15,7 +15,6 @@ from tilec.ir import tile
 from tilec.ir.dtypes import DType
 from tilec.ir.index import ONE, Index, Shape, Symbol, index, product
 from tilec.ir.memory import Buffer
-from tilec.ir.packing import Encoding, Packing
 from tilec.ir.signature import Layout, Variant
 
 
@@ -51,8 +50,6 @@ class _Copier:
                 if thing not in self.copies:
                     self.copies[thing] = self._made_anew(thing)
                 return self.copies[thing]
-            case Packing() | Encoding():
-                return thing
             case tuple() | frozenset():
                 return type(thing)(map(self.copy, thing))
             case dict():

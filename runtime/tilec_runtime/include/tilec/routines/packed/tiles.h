@@ -7,7 +7,7 @@
 
 #include "decode.h"
 
-enum { TC_TILE_COLUMNS = 2 * TC_LANES, TC_BYTES_AHEAD = 2048 };
+enum { TC_TILE_COLUMNS = 2 * TC_LANES, TC_TILE_STRIPS = TC_LANES / TC_STRIP + 1, TC_BYTES_AHEAD = 2048 };
 
 typedef struct {
     const char *a;
@@ -37,14 +37,13 @@ TC_OP void tc_put(const tc_job *job, int row, int vector, vf32 sums) {
 
 /* For a tile that streams: later elements, and the sides of the next strips, which lie elsewhere. */
 TC_OP void tc_fetch_ahead(tc_encoding e, const tc_job *job, const uint8_t *const chunks[2], int64_t k) {
-    enum { STRIPS = TC_TILE_COLUMNS > TC_STRIP ? 2 : 1 };
-    TC_UNROLLED for (int v = 0; v < STRIPS; v++) {
+    TC_UNROLLED for (int v = 0; v < TC_TILE_STRIPS; v++) {
         /* Two strips are read side by side, so each is followed by the next but one. */
-        const int64_t ahead = STRIPS == 1 ? TC_BYTES_AHEAD : tc_min(2 * job->strip_bytes, TC_BYTES_AHEAD * 32);
+        const int64_t ahead = TC_TILE_STRIPS == 1 ? TC_BYTES_AHEAD : tc_min(2 * job->strip_bytes, TC_BYTES_AHEAD * 32);
         TC_UNROLLED for (int line = 0; line < tc_element_bits(e); line++) tc_prefetch(chunks[v] + ahead + line * TC_LINE);
         if (!e.bits || !e.group) continue;
         const int64_t size = e.sides == TC_SIDE_F32 ? 4 : e.sides == TC_SIDE_F16 ? 2 : 1;
-        const uint8_t *next = job->rows[v].strip + STRIPS * job->strip_bytes + (uint64_t)k / e.group * TC_STRIP * size;
+        const uint8_t *next = job->rows[v].strip + TC_TILE_STRIPS * job->strip_bytes + (uint64_t)k / e.group * TC_STRIP * size;
         tc_prefetch(next);
         if (e.has_offsets) tc_prefetch(next + job->rows[v].offsets_at);
     }
@@ -60,7 +59,7 @@ TC_OP void tc_sweep(tc_job job, int64_t rows, tc_tile *tile, int tile_rows, cons
     for (int64_t i = 0, fetched = 0, taken; i < rows; i += taken) {
         for (const int64_t stop = tc_min(bytes, fetched + share); fetched < stop; fetched += TC_CACHE_LINE) {
             tc_prefetch(next + fetched);
-            if (TC_TILE_COLUMNS > TC_STRIP) tc_prefetch(next + job.strip_bytes + fetched);
+            if (TC_TILE_STRIPS > 1) tc_prefetch(next + job.strip_bytes + fetched);
         }
         taken = tile(&job, rows - i);
         job.a += taken * job.a_stride, job.c += taken * job.c_stride;

@@ -1,0 +1,97 @@
+"""What the language models share: finding their files, picking tokens, and printing them as they come."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+import tilec
+from tilec_runtime.build import progress
+
+Array = np.ndarray[Any, Any]
+Pick = Callable[[Array], int]
+
+_FILES = ["*.json", "*.jinja", "model*.safetensors"]
+
+
+class LanguageModel(Protocol):
+    context: int
+
+    def forward(self, tokens: list[int], start: int = 0) -> Array: ...
+
+
+def folder_of(model: str) -> Path:
+    """The folder itself, or where the Hugging Face repository of that name were downloaded to."""
+    if Path(model).is_dir():
+        return Path(model)
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(model, allow_patterns=_FILES))
+    except Exception as error:  # from the network, the disk or the name
+        raise tilec.ArgumentError(f"{model} is not a folder, and cannot be downloaded: {error}") from error
+
+
+def likeliest(logits: Array) -> int:
+    return int(logits.argmax())
+
+
+def sampler(temperature: float, top_p: float, seed: int | None = None) -> Pick:
+    """Draws among the fewest likeliest tokens whose probabilities add up to `top_p`."""
+    if not (0 <= temperature < np.inf and 0 < top_p <= 1):
+        raise tilec.ArgumentError(f"the temperature must be 0 or more and top-p in (0, 1], not {temperature}, {top_p}")
+    random = np.random.default_rng(seed)
+
+    def pick(logits: Array) -> int:
+        weights = np.exp((logits.ravel().astype(np.float64) - logits.max()) / temperature)
+        # The tokens below this share cannot together make up the rest, and sorting them would take a millisecond.
+        candidates = np.flatnonzero(weights >= (1 - top_p) * weights.sum() / len(weights))
+        candidates = candidates[np.argsort(-weights[candidates], kind="stable")]
+        running = np.cumsum(weights[candidates])
+        running = running[: np.searchsorted(running, top_p * weights.sum()) + 1]
+        return int(candidates[np.searchsorted(running, random.random() * running[-1])])
+
+    return pick if temperature else likeliest
+
+
+def continuation(model: LanguageModel, prompt: list[int], count: int, pick: Pick = likeliest) -> Iterator[int]:
+    """Up to `count` tokens, fewer if the context fills up."""
+    if not 0 < len(prompt) <= model.context:
+        raise tilec.ArgumentError(f"the prompt has {len(prompt)} tokens, but must have from 1 to {model.context}")
+    tokens, start = prompt, 0
+    for _ in range(min(count, model.context - len(prompt) + 1)):
+        token = pick(model.forward(tokens, start))
+        yield token
+        tokens, start = [token], start + len(tokens)
+
+
+def stream(tokens: Iterator[int], tokenizer: Any, endings: Collection[int], opening: str = "") -> None:
+    from tokenizers.decoders import DecodeStream
+
+    decoder, times = DecodeStream(skip_special_tokens=True), []
+    for token in tokens:
+        print(opening * (not times) + (decoder.step(tokenizer, token) or ""), end="", flush=True)
+        times.append(time.perf_counter())
+        if token in endings:
+            break
+    print()
+    if len(times) > 2:  # The first two include compiling.
+        print(f"{(len(times) - 2) / (times[-1] - times[1]):.1f} tokens a second", file=sys.stderr)
+
+
+def run(parser: argparse.ArgumentParser, command: Callable[[argparse.Namespace], None], extra: str) -> None:
+    progress.listeners.append(lambda what: print(f"building {what} ...", file=sys.stderr))
+    try:
+        command(parser.parse_args())
+    except tilec.Error as error:
+        parser.exit(2, f"error: {error}\n")
+    except ModuleNotFoundError as error:
+        parser.exit(2, f"error: {error}; install it with pip install 'tilec[{extra}]'\n")
+    except KeyboardInterrupt:
+        parser.exit(130, "\n")
