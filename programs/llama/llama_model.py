@@ -82,9 +82,10 @@ class Model:
     def _make_room(self, count: int) -> None:
         """The cache grows with the text, as one for a whole context may be larger than the model."""
         if self._cache and count > self._cache[0][0].shape[1]:
+            room = min(self.context, max(BATCH, 2 * count)) | 1  # A round number would be worth a build of its own.
             for pair in self._cache:
                 for k, old in enumerate(pair):
-                    pair[k] = self._empty_cache(min(self.context, max(BATCH, 2 * count)))
+                    pair[k] = self._empty_cache(room)
                     pair[k][:, : self._filled] = old[:, : self._filled]
 
     def forward(self, tokens: Sequence[int], start: int = 0, last_only: bool = True) -> Array:

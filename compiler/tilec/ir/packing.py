@@ -8,7 +8,7 @@ from typing import Literal
 from tilec.ir.dtypes import FP32, DType
 
 STRIP, CHUNK, BLOCK, LINE = 16, 32, 256, 64
-_WIDEST_TILE = 32
+WIDEST_TILE = 32  # in rows of the matrix
 
 Sides = Literal["f16", "f32", "steps"]
 """The type of scales and offsets. One in steps is an int8, times an fp16 factor that a block's elements share."""
@@ -50,7 +50,7 @@ class Packing:
 
     @property
     def strips(self) -> int:
-        return _round_up(self.rows, _WIDEST_TILE) // STRIP
+        return _round_up(self.rows, WIDEST_TILE) // STRIP
 
     @property
     def padded_columns(self) -> int:

@@ -15,6 +15,7 @@ from tilec.ir.index import ONE, Index, Symbol, at_most, ceildiv, ceiling, index,
 from tilec.ir.loop_walks import buffers_declared, indices_used, symbols_defined
 from tilec.ir.loops import AnyNest, Statement
 from tilec.ir.nests import Group, extent_of, size_of
+from tilec.ir.packing import WIDEST_TILE
 from tilec.lower.factors import factors_of
 from tilec_runtime.routines import PANEL
 
@@ -141,8 +142,9 @@ def _block_sizes_for_packed(nest: AnyNest, sizes: Sizes) -> tuple[Index, Index]:
     row_blocks = sizes.named("row_blocks", ceildiv(rows, _TALLEST_FOR_PACKED), None, nest)
     even = ceildiv(ceildiv(rows, row_blocks), _WHOLE_TILES) * _WHOLE_TILES
     tasks = 4 * _TASKS_WANTED if left.loaded else _TASKS_WANTED
-    panels = sizes.named("block_panels", ceildiv(columns, PANEL) * row_blocks // tasks, _WIDEST_BLOCK // PANEL, nest)
-    return sizes.named("block_rows", even, _TALLEST_FOR_PACKED, nest), panels * PANEL
+    wanted = ceildiv(columns, WIDEST_TILE) * row_blocks // tasks
+    tiles = sizes.named("block_tiles", wanted, _WIDEST_BLOCK // WIDEST_TILE, nest)
+    return sizes.named("block_rows", even, _TALLEST_FOR_PACKED, nest), tiles * WIDEST_TILE
 
 
 def packs_for_all_blocks(nest: AnyNest, context: Context) -> bool:

@@ -13,7 +13,7 @@ enum { TC_ROUNDED_CHUNK_BYTES = 88, TC_PACKED_SCRATCH_BYTES = 0x20000 };
 #define TC_PACKED_PARAMETERS \
     const uint8_t *data, int64_t strip_bytes, int64_t offsets_at, int64_t factors_at, int64_t elements_at
 
-/* c = a b, or c += a b, for the columns of b from `first` on, which is a multiple of TC_PANEL. Rows of a are contiguous.
+/* c = a b, or c += a b, for the columns of b from `first` on, which is a multiple of 32. Rows of a are contiguous.
  *   floats:  b is w transposed.
  *   turned:  b is w.
  *   rounded: b is w transposed, and the rows of a come from tc_round. */

@@ -7,7 +7,7 @@
 
 #include "decode.h"
 
-enum { TC_TILE_COLUMNS = 2 * TC_LANES, TC_TILE_STRIPS = TC_LANES / TC_STRIP + 1, TC_BYTES_AHEAD = 2048 };
+enum { TC_TILE_COLUMNS = 2 * TC_LANES, TC_TILE_STRIPS = TC_LANES / TC_STRIP + 1, TC_BYTES_AHEAD = 1536 };
 
 typedef struct {
     const char *a;
