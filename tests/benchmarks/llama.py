@@ -107,7 +107,8 @@ def report(name, length, rounds):
     resident = int(in_new_process(OUR_START, path, tokens[:512])[1])
     print(
         f"| {name} | {prompt:.0f} | {prompt / max(their_prompts):.2f} | {single:.1f} | "
-        f"{single / max(their_singles):.2f} | {single * size / read:.0%} | {own:.2f}, {own / theirs - 1:+.2%} | {resident / size:.2f} "
+        f"{single / max(their_singles):.2f} | {single * size / read:.0%} "
+        f"| {own:.2f}, {own / theirs - 1:+.2%} | {resident / size:.2f} "
         f"| {start:.2f} s, {start / their_start:.2f} |",
         flush=True,
     )
