@@ -22,12 +22,14 @@ from tilec.ir.signature import Tiles, Variant
 from tilec.launch.arguments import Arguments, classify, receiver_of
 from tilec.launch.build import Build
 from tilec.launch.builds import Builds
+from tilec.launch.call import libraries_for
 from tilec.launch.dispatch import Dispatcher, Followers
 from tilec.launch.options import Options, checked_options
 from tilec.launch.sizes import bind_sizes
 from tilec.launch.torch_tracers import hide_from_dynamo
 from tilec.launch.variants import for_export
 from tilec_runtime.errors import ArgumentError
+from tilec_runtime.launch import Library
 from tilec_runtime.ranks import end_job_on_uncaught_exception
 from tilec_runtime.targets import resolve_target
 
@@ -289,7 +291,10 @@ def _variant(build: Build, arguments: Arguments, options: Options) -> Variant:
     signature = build.function.signature
     try:
         return build.variants.choose(
-            build.outline, arguments.arrays_for(signature), bind_sizes(signature, arguments, options)
+            build.outline,
+            arguments.arrays_for(signature),
+            bind_sizes(signature, arguments, options),
+            any_sizes=options.any_sizes,
         )
     except ArgumentError:
         return Variant()
@@ -302,6 +307,17 @@ def options_of(kernel: Kernel) -> Options:
 def forget_builds(kernel: Kernel) -> None:
     """Its next calls build again, and so see a tuning record that is new."""
     kernel._builds.forget()
+
+
+def for_any_sizes(kernel: Kernel) -> Kernel:
+    return kernel._with(dataclasses.replace(kernel._options, any_sizes=True))
+
+
+def libraries_for_call(kernel: Kernel, positional: Sequence[Any], out: Any) -> list[Library]:
+    """Does all that a first call would, but for running the C compiler and the kernel."""
+    arguments, builds, options = kernel._classified(tuple(positional), {}), kernel._builds, kernel._options
+    build = builds.get(arguments, options, staged=options.interprets)
+    return builds.using(build, arguments, options, lambda each: libraries_for(each, options, arguments, out))
 
 
 def without_tuning(kernel: Kernel) -> Kernel:

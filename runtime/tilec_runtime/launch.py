@@ -56,26 +56,46 @@ class FailureError(Exception):
     message: str
 
 
+class Library(NamedTuple):
+    source: str
+    target: Target
+    optional_flags: tuple[str, ...] = ()
+
+    def build(self) -> None:
+        toolchain.build(self.source, self.target, sanitize=sanitizers.are_on(), optional_flags=self.optional_flags)
+
+    def load(self, **options: Any) -> Any:
+        source, target, flags = self
+        return toolchain.load(
+            source, _DECLARATIONS, target, sanitize=sanitizers.are_on(), optional_flags=flags, **options
+        )
+
+
+class Code(NamedTuple):
+    """C that defines a kernel's `function`, and the libraries of `routines` that it calls."""
+
+    text: str
+    function: str
+    passing: tuple[str, ...]
+    routines: tuple[str, ...]
+
+    def libraries(self, target: Target) -> list[Library]:
+        """Those whose symbols it uses, and then its own."""
+        own = Library(self.text + _entry_source(self.function, self.passing), target, target.kernel_flags)
+        return [_LAUNCHER, *(_routines(name, target) for name in self.routines), own]
+
+
 class Entry:
     """A loaded kernel. `call(plan.pointer, *arguments)` takes all but the planned ones, and returns a status."""
 
-    def __init__(
-        self, source: str, function: str, passing: Sequence[str], libraries: Sequence[str], target: Target
-    ) -> None:
-        shared = [_LAUNCHER, *(_routines(name, target) for name in libraries)]
+    def __init__(self, code: Code, target: Target) -> None:
+        *shared, own = code.libraries(target)
         c_compiler.find()  # once, and not on each thread
         missing = [library for library in shared if library not in _opened]
         with processes.in_background(library.build for library in missing) as wait:
             # The library is unmapped with this object.
-            self._library = toolchain.load(
-                source + _entry_source(function, passing),
-                _DECLARATIONS,
-                target,
-                sanitize=sanitizers.are_on(),
-                optional_flags=target.kernel_flags,
-                before_opening=lambda: (wait(), *map(_open, missing)),
-            )
-        types = ", ".join(["const tc_plan *", *(way for way in passing if way != PLANNED)])
+            self._library = own.load(before_opening=lambda: (wait(), *map(_open, missing)))
+        types = ", ".join(["const tc_plan *", *(way for way in code.passing if way != PLANNED)])
         self.call: Callable[..., int] = _ffi().cast(f"int (*)({types})", self._library.tc_entry)
 
 
@@ -112,31 +132,17 @@ def _entry_source(function: str, passing: Sequence[str]) -> str:
     return f'\n#include "tilec/launch.h"\n\nint tc_entry({", ".join(parameters)}) {{\n    {body}\n}}\n'
 
 
-class _Shared(NamedTuple):
-    """A library whose symbols kernels use."""
-
-    source: str
-    target: Target
-    optional_flags: tuple[str, ...] = ()
-
-    def build(self) -> None:
-        toolchain.build(self.source, self.target, sanitize=sanitizers.are_on(), optional_flags=self.optional_flags)
+_LAUNCHER = Library('#include "tilec/launch.c"\n', TARGETS["scalar"])
+_opened: set[Library] = set()
 
 
-_LAUNCHER = _Shared('#include "tilec/launch.c"\n', TARGETS["scalar"])
-_opened: set[_Shared] = set()
-
-
-def _routines(name: str, target: Target) -> _Shared:
+def _routines(name: str, target: Target) -> Library:
     source = "\n".join(['#include "tilec/kernel.h"', *routines.definitions(name), ""])
-    return _Shared(source, target, target.library_flags(name))
+    return Library(source, target, target.library_flags(name))
 
 
-def _open(library: _Shared) -> None:
-    source, target, flags = library
-    loaded = toolchain.load(
-        source, _DECLARATIONS, target, sanitize=sanitizers.are_on(), optional_flags=flags, shared_symbols=True
-    )
+def _open(library: Library) -> None:
+    loaded = library.load(shared_symbols=True)
     if library is _LAUNCHER:
         loaded.tc_open_launcher(_ffi().cast("bool *", ctypes.addressof(openmp.pool_is_lost)))
     _opened.add(library)

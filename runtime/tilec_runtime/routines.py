@@ -17,7 +17,7 @@ PACKED_SCRATCH_BYTES = int(_CONSTANTS["TC_PACKED_SCRATCH_BYTES"], 0)
 ROUNDED_CHUNK_BYTES = int(_CONSTANTS["TC_ROUNDED_CHUNK_BYTES"], 0)
 
 # A library on packed matrices is named by what it does and by an encoding, as in rounded_i4_g32_f16.
-_PACKED_HEADERS = {"row": "decode", "floats": "floats", "turned": "floats", "rounded": "rounded"}
+_PACKED_HEADERS = {"row": "decode", "floats": "floats", "indexed": "floats", "turned": "floats", "rounded": "rounded"}
 _CODES = re.compile(r"([iu])(\d)_g(\d+)_([a-z0-9]+)(_offsets)?")
 
 

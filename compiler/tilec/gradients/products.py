@@ -11,6 +11,7 @@ from tilec.gradients.adjoints import Adjoints, Rule
 from tilec.ir.index import Index, minimum
 from tilec.ir.tile import Op, Value
 from tilec.ops.einsum import Labelled, contracted
+from tilec.ops.layout import unflatten
 from tilec.ops.matrix import MATMUL
 from tilec.ops.packed import PACKED_PRODUCT, packed_product
 from tilec.ops.primitives import ARRANGE, constant, crop, has_windows
@@ -68,6 +69,7 @@ def _with_windows_turned(own: Labelled, other: Labelled, g: Labelled) -> tuple[L
 def _packed_product(value: Value, g: Value, adjoints: Adjoints) -> None:
     (left, data), packing = value.operands, value.attributes["packing"]
     whole = packed_product(g, data, packing, g.dtype, turned=not value.attributes["turned"])
+    whole = unflatten(whole, -1, list(left.shape[whole.rank - 1 :])) if left.rank > whole.rank else whole
     adjoints[left].add(crop(whole, left.shape, tuple(map(minimum, whole.valid, left.valid))))
 
 

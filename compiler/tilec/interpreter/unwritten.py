@@ -81,7 +81,7 @@ class Unwritten:
             case "sort", _:
                 return marks[0].max(-1, keepdims=True)
             case ("rounding", _) | (_, "packed_product"):
-                return marks[0].max(-1, keepdims=True, initial=0)
+                return marks[0].max(tuple(range(value.rank - 1, marks[0].ndim)), initial=0)[..., None]
             case "rows", _:
                 return 0  # its positions have been checked
             case "product", _:

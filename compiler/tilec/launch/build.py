@@ -68,6 +68,7 @@ class Build:
         """Without a `key`, it stays out of the cache."""
         self.outline, self.variants = outline, Variants()
         self._key, self._function, self._signposts = key, function, signposts
+        self._linkages: dict[Hashable, Linkage] = {}
         self._compiled: dict[Hashable, Compiled] = {}
 
     @property
@@ -80,25 +81,35 @@ class Build:
             raise NotStagedError
         return self._function
 
-    def compiled(self, options: Options, variant: Variant) -> Compiled:
+    def linkage(self, options: Options, variant: Variant) -> Linkage:
         key = options.runnable_target.name, options.tiles, options.tuned, variant
-        if key not in self._compiled:
+        if key not in self._linkages:
             with compiling, busy_with(self.outline.signature.name):
+                if key not in self._linkages:
+                    self._linkages[key] = self._found_or_generated(options, variant)
+        return self._linkages[key]
+
+    def compiled(self, options: Options, variant: Variant) -> Compiled:
+        key, signature = (options.runnable_target.name, options.tiles, options.tuned, variant), self.outline.signature
+        if key not in self._compiled:
+            linkage = self.linkage(options, variant)
+            with compiling, busy_with(signature.name):
                 if key not in self._compiled:
-                    self._compiled[key] = self._load(options, variant)
+                    self._compiled[key] = Compiled(
+                        signature, linkage, launch.Entry(linkage.code, options.runnable_target)
+                    )
         return self._compiled[key]
 
-    def _load(self, options: Options, variant: Variant) -> Compiled:
+    def _found_or_generated(self, options: Options, variant: Variant) -> Linkage:
         outline, target = self.outline, options.runnable_target
         tiles = options.tiles_for(outline.signature, target)
         key = [*(self._key or ()), outline.spelt(variant), repr((target.name, tiles, sanitizers.are_on()))]
         known = self._key and records.recall("linkage", key, outline.atoms)
-        linkage = known or _generated(self.function, variant, target, tiles)
-        entry = launch.Entry(linkage.text, linkage.function, linkage.passing, linkage.libraries, target)
+        linkage: Linkage = known or _generated(self.function, variant, target, tiles)
         if self._key and self.is_staged:
             own = records.record("linkage", key, linkage, outline.atoms), records.record("outline", self._key, outline)
             records.remember([*own, *self._signposts()])
-        return Compiled(outline.signature, linkage, entry)
+        return linkage
 
 
 def _generated(function: tile.Function, variant: Variant, target: Target, tiles: TileChoice) -> Linkage:
@@ -116,10 +127,7 @@ def _generated(function: tile.Function, variant: Variant, target: Target, tiles:
         for a in arguments
     )
     return Linkage(
-        emitted.text,
-        emitted.function,
-        tuple(passing),
-        emitted.libraries,
+        launch.Code(emitted.text, emitted.function, tuple(passing), emitted.libraries),
         tuple(argument for argument in arguments if isinstance(argument, Index)),
         tuple(argument for argument in arguments if isinstance(argument, Buffer)),
         emitted.sites,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from tilec import limits
@@ -20,7 +20,7 @@ from tilec.frontend.objects import Function, TensorKind
 from tilec.gradients.request import Derivation
 from tilec.launch import records
 from tilec.launch.arguments import Arguments
-from tilec.launch.build import Build, busy_with
+from tilec.launch.build import Build, NotStagedError, busy_with
 from tilec.launch.constants import Constants
 from tilec.launch.options import Options
 from tilec.launch.sizes import may_wrap, settled_counts
@@ -35,6 +35,7 @@ _BUILDS_KEPT = 256
 _TRAILS_KEPT = 8
 _Sizes = tuple[bool, tuple[int, ...]]
 """Whether arithmetic on sizes may wrap, and the counts that are compiled in."""
+_T = TypeVar("_T")
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 
@@ -112,6 +113,14 @@ class Builds:
                 self._get(arguments, options, (any_sizes, counts), recalls=False, replaces=build)
             else:
                 return build
+
+    def using(self, build: Build, arguments: Arguments, options: Options, use: Callable[[Build], _T]) -> _T:
+        """A build from the cache may lack the variant, or require what staging learnt from another call's sizes."""
+        if not build.is_staged:
+            with contextlib.suppress(NotStagedError, ArgumentError):
+                return use(build)
+            build = self.get(arguments, options)
+        return use(build)
 
     def _get(
         self, arguments: Arguments, options: Options, sizes: _Sizes, *, recalls: bool, replaces: Build | None = None

@@ -17,6 +17,18 @@ from tilec.launch.variants import result_orders
 from tilec_runtime import launch
 
 
+def libraries_for(build: Build, options: Options, arguments: Arguments, out: Any) -> list[launch.Library]:
+    """Those that a call would load. They are not built here."""
+    signature = build.outline.signature
+    symbols = sizes.bind_sizes(signature, arguments, options)
+    outputs = results.given_outputs(signature, symbols, out)
+    arrays = arguments.arrays_for(signature) | {buffer: operand.array for buffer, operand in outputs.items()}
+    if options.interprets:
+        return []
+    variant = build.variants.choose(build.outline, arrays, symbols, any_sizes=options.any_sizes)
+    return build.linkage(options, variant).code.libraries(options.runnable_target)
+
+
 class Call:
     """A call whose arguments have passed every check. Nothing is written before `run`."""
 
@@ -35,7 +47,7 @@ class Call:
         arrays = {buffer: operand.array for buffer, operand in self.given.items()}
         orders = result_orders(build.outline, arrays)
         if not options.interprets:
-            variant = build.variants.choose(build.outline, arrays, self.symbols)
+            variant = build.variants.choose(build.outline, arrays, self.symbols, any_sizes=options.any_sizes)
             layouts = dict(variant.layouts)
             for buffer, operand in self.given.items():
                 operand.order = layouts[buffer].order if buffer in layouts else None

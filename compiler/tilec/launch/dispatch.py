@@ -19,7 +19,7 @@ import numpy as np
 from tilec.frontend.objects import Scalar
 from tilec.launch import keys, sizes, torch_tensors, torch_tracers
 from tilec.launch.arguments import Arguments, classify, is_native, receiver_of
-from tilec.launch.build import Build, NotStagedError
+from tilec.launch.build import Build
 from tilec.launch.builds import Builds
 from tilec.launch.call import Call
 from tilec.launch.containers import mapped
@@ -150,12 +150,9 @@ class Dispatcher:
         return call.run()
 
     def _call(self, build: Build, arguments: Arguments, out: Any) -> Call:
-        """A build from the cache may lack the variant, or require what staging learnt from another call's sizes."""
-        if not build.is_staged:
-            with contextlib.suppress(NotStagedError, ArgumentError):
-                return Call(build, self._options, arguments, out)
-            build = self._builds.get(arguments, self._options)
-        return Call(build, self._options, arguments, out)
+        return self._builds.using(
+            build, arguments, self._options, lambda each: Call(each, self._options, arguments, out)
+        )
 
     def _keep(self, key: Hashable, shortcut: Callable[..., Any]) -> None:
         if len(self._shortcuts) >= _SHORTCUTS_KEPT:

@@ -28,6 +28,8 @@ class Options:
     comm: Any = None
     tuned: bool = True
     stop_at_nan: bool = False
+    any_sizes: bool = False
+    """Whether one build serves all sizes of a layout, so that no new size ever waits for the compiler."""
 
     def tiles_for(self, signature: Signature, target: Target) -> Tiles | Literal["auto"] | None:
         """Those asked for, else those that `tilec tune` found best."""

@@ -72,7 +72,7 @@ def zeroed_memory(size: int) -> Array:
     else:
         pages = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
         memory, alignment = np.frombuffer(pages, np.uint8), _HUGE_PAGE
-    start = -memory.ctypes.data % alignment
+    memory = memory[-memory.ctypes.data % alignment :][:size]
     if size >= _HUGE_PAGE:
-        system.ask_for_huge_pages(pages, start, size - size % _HUGE_PAGE)
-    return memory[start : start + size]
+        system.ask_for_huge_pages(memory.ctypes.data, size - size % _HUGE_PAGE)
+    return memory

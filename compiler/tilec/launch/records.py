@@ -28,6 +28,7 @@ from tilec.ir.signature import Signature, Variant
 from tilec.launch.trails import is_data
 from tilec_runtime.build import cache
 from tilec_runtime.build.digests import digest_of
+from tilec_runtime.launch import Code
 
 _PACKAGES = Path(__file__).absolute().parents[1], Path(tilec_runtime.__file__).absolute().parent
 _AS_IMPORTED = digest_of(*_PACKAGES)
@@ -75,10 +76,7 @@ class Outline:
 class Linkage(NamedTuple):
     """A variant's C, and how to call it."""
 
-    text: str
-    function: str
-    passing: tuple[str, ...]
-    libraries: tuple[str, ...]
+    code: Code
     planned: tuple[Index, ...]
     """Sizes and strides."""
     passed: tuple[Buffer, ...]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import math
 import mmap
@@ -18,11 +17,9 @@ from numpy.typing import NDArray
 from tilec.ir.dtypes import DTYPES, DType
 from tilec.launch import torch_tracers
 from tilec_runtime.errors import ArgumentError
+from tilec_runtime.platform import system
 
 _HUGE_PAGES_FROM_BYTES = 4 << 20
-_madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-    ("madvise", ctypes.CDLL(None))
-)
 
 
 def _torch() -> Any:
@@ -70,19 +67,22 @@ def is_followed(thing: object) -> bool:
     return is_tensor(thing) and torch_tracers.is_followed(thing)
 
 
-def as_array(name: str, tensor: Any) -> NDArray[Any]:
-    """A view of the tensor's memory. `Tensor.numpy` lacks bf16, and forbids resizing the tensor ever after."""
+def as_array(name: str, tensor: Any, *, for_writing: bool = True) -> NDArray[Any]:
+    """A view of the tensor's memory. `Tensor.numpy` lacks bf16, and forbids resizing the tensor ever after.
+
+    Asking for memory that may be written is a write to a storage that is marked as copy-on-write.
+    """
     dtype = checked_dtype(name, tensor)
     torch_tracers.refuse_tangent(name, tensor)
     if tensor.is_neg():
         raise ArgumentError(f"`{name}` is a lazily negated view; pass {name}.resolve_neg()")
     if tensor.numel() == 0:
         return np.empty(tuple(tensor.shape), dtype.numpy)
-    if not _holds_its_elements(tensor):
+    if for_writing and not _holds_its_elements(tensor):
         raise ArgumentError(f"`{name}` has no storage that holds its elements")
     interface = {
         "version": 3,
-        "data": (tensor.data_ptr(), False),
+        "data": (tensor.data_ptr() if for_writing else tensor.const_data_ptr(), False),
         "typestr": f"=u{dtype.size}",
         "shape": tuple(tensor.shape),
         "strides": tuple(stride * dtype.size for stride in tensor.stride()),
@@ -120,10 +120,14 @@ def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
     return empty if size < _HUGE_PAGES_FROM_BYTES else lambda: _on_huge_pages(empty())
 
 
+def strided_allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Callable[[], Any]:
+    empty = functools.partial(_torch().empty_strided, shape, strides, dtype=dtype, device="cpu")
+    return empty if math.prod(shape) * dtype.itemsize < _HUGE_PAGES_FROM_BYTES else lambda: _on_huge_pages(empty())
+
+
 def _on_huge_pages(tensor: Any) -> Any:
     """As NumPy does. Faulting a fresh result in by small pages takes several times as long as writing it."""
-    skipped = -tensor.data_ptr() % mmap.PAGESIZE
-    _madvise(tensor.data_ptr() + skipped, tensor.nbytes - skipped, mmap.MADV_HUGEPAGE)
+    system.ask_for_huge_pages(tensor.data_ptr(), tensor.nbytes)
     return tensor
 
 

@@ -32,7 +32,9 @@ class Variants:
     def __init__(self) -> None:
         self._granted: set[str] = set()
 
-    def choose(self, outline: Outline, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int]) -> Variant:
+    def choose(
+        self, outline: Outline, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int], *, any_sizes: bool = False
+    ) -> Variant:
         """`arrays` holds the tensors that the call was given. Results that it allocates are dense."""
         results = (result.buffer for result in outline.signature.results)
         tensors = [*arrays, *(buffer for buffer in results if buffer.rank and buffer not in arrays)]
@@ -46,9 +48,13 @@ class Variants:
         if any(sizes[symbol] > _LONG.most for symbol in symbols):
             return Variant((), tuple((buffer, fresh[buffer]) for buffer in orders))
         known = tuple((buffer, layout) for buffer, layout in layouts.items() if layout)
-        is_plain = bool(orders) or all(layout == Layout(tuple(range(b.rank)), True) for b, layout in layouts.items())
+        is_plain = (
+            any_sizes
+            or bool(orders)
+            or all(layout == Layout(tuple(range(b.rank)), True) for b, layout in layouts.items())
+        )
         plain = Variant(tuple((symbol, _LONG) for symbol in symbols), known if is_plain else ())
-        if max((_elements(buffer, sizes) for buffer in tensors), default=0) < _WORTH_A_BUILD:
+        if any_sizes or max((_elements(buffer, sizes) for buffer in tensors), default=0) < _WORTH_A_BUILD:
             return plain
         inner = {symbol for buffer, layout in layouts.items() for symbol in _innermost(buffer, layout, sizes)}
         divisors = outline.divisors

@@ -255,8 +255,10 @@ class _Lowering:
     def _multiply_packed(self, write: Write) -> None:
         value, (left, data), packing = write.value, write.value.operands, write.value.attributes["packing"]
         *rows, column = self._axes(write.extents, value.shape)
-        extent = depth_of_packed(value)
-        depth = Axis(counter("depth", extent), ZERO, extent, left.shape[-1], "reduction", role="depth")
+        pairs = zip(depth_of_packed(value), left.shape[len(rows) :], strict=True)
+        depth = [
+            Axis(counter("depth", extent), ZERO, extent, size, "reduction", role="depth") for extent, size in pairs
+        ]
         # Rounded rows lie where they were made, so a block that is cut short on an inner axis has no one stride.
         batch = len(rows) - 1 if left.op is ROUNDED and write.extents[1:-1] != left.shape[1:-1] else 0
         axes = [*rows[:batch], *(replace(axis, role="row") for axis in rows[batch:]), replace(column, role="column")]
@@ -265,10 +267,10 @@ class _Lowering:
             self._bytes_of(data), packing, "rounded" if left.op is ROUNDED else "turned" if turned else "floats"
         )
         factors = Product(FP32, self._context.tiles_for(value.tiles).cube, packed=True, matrix=matrix)
-        with self._nest([*axes, depth], value.span, Accumulation("add", 0, FP32, fused=True), factors) as at:
-            a = self._elements.element(left, (*at[:-2], at[-1]))
-            b = loops.Load(matrix.data, (at[-1 if turned else -2] // STRIP * packing.strip_bytes,))
-            self._store(write, at[:-1], apply("mul", loops.change_lane(a, FP32), loops.change_lane(b, FP32)))
+        with self._nest([*axes, *depth], value.span, Accumulation("add", 0, FP32, fused=True), factors) as at:
+            a = self._elements.element(left, (*at[: len(rows)], *at[value.rank :]))
+            b = loops.Load(matrix.data, (at[-1 if turned else len(rows)] // STRIP * packing.strip_bytes,))
+            self._store(write, at[: value.rank], apply("mul", loops.change_lane(a, FP32), loops.change_lane(b, FP32)))
 
     def _look_up(self, write: Write) -> None:
         value, (data, positions), span = write.value, write.value.operands, write.value.span

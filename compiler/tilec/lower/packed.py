@@ -13,6 +13,7 @@ from tilec.ir.memory import Buffer
 from tilec.ir.nests import extent_of
 from tilec.ir.packing import CHUNK, Encoding, Packing
 from tilec.lower.factors import Factor, factors_of
+from tilec.lower.tables import tables_for
 from tilec_runtime.routines import PACKED_SCRATCH_BYTES, ROUNDED_CHUNK_BYTES
 
 _CHEAP_OPS_PER_FETCH = 2  # for each element that a product with few rows has to wait for
@@ -44,19 +45,26 @@ def product_call(nest: AnyNest, c: Region, adds: bool) -> Block:
     (rows, columns, depth), (left, right), span = map(extent_of, nest.groups), factors_of(nest), nest.span
     assert nest.product and nest.product.matrix
     data, packing, manner = nest.product.matrix.data, nest.product.matrix.packing, nest.product.matrix.routine
-    statements, a = ((), _rounded_rows(left)) if manner == "rounded" else _contiguous_rows(left)
-    scratch, library = Buffer("room", INT8, (index(PACKED_SCRATCH_BYTES),)), f"{manner}_{packing.encoding.name}"
+    statements, a = ((), (_rounded_rows(left),)) if manner == "rounded" else _float_rows(left, packing, manner)
+    kind = manner if len(a) == 1 else "indexed"
+    scratch, library = Buffer("room", INT8, (index(PACKED_SCRATCH_BYTES),)), f"{kind}_{packing.encoding.name}"
     matrix = (*_matrix(data, packing), right.across[0].start)
-    arguments = (rows, columns, depth, a, *matrix, c, index(int(adds)), Region(scratch, (ZERO,), (ONE,), "write"))
+    arguments = (rows, columns, depth, *a, *matrix, c, index(int(adds)), Region(scratch, (ZERO,), (ONE,), "write"))
     work = (rows // 2 + _CHEAP_OPS_PER_FETCH) * columns * (depth + 1)
     return *statements, loops.Alloc(scratch, span), loops.Call(f"tc_{library}", arguments, library, work, span)
 
 
-def _contiguous_rows(left: Factor) -> tuple[Block, Region]:
-    region = left.in_memory
-    if region and region.buffer.dtype is FP32 and region.strides[1] == ONE:
-        return (), region
-    return left.row_by_row()
+def _float_rows(left: Factor, packing: Packing, manner: str) -> tuple[Block, tuple[Region, ...]]:
+    """A matrix with contiguous rows, or else, as windows need, memory and tables."""
+    element = left.loaded if left.loaded and left.loaded.buffer.dtype is FP32 else None
+    if element and (region := left.matrix(element)) and region.strides[1] == ONE:
+        return (), (region,)
+    if manner == "floats" and (left.slides or (element and not left.is_transposed)):
+        statements, element = ((), element) if element else left.staged()
+        more, tables = tables_for(left, element, f"indexed_{packing.encoding.name}")
+        return statements + more, tables
+    statements, region = left.row_by_row()
+    return statements, (region,)
 
 
 def _rounded_rows(left: Factor) -> Region:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilec.diagnostics import Span
 from tilec.ir import loops
-from tilec.ir.dtypes import BF16, FP32, INT8, INT64, DType
-from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, ceildiv, counter, index, minimum
+from tilec.ir.dtypes import BF16, FP32, INT8, DType
+from tilec.ir.index import ONE, ZERO, at_most, ceildiv, counter, index, minimum
 from tilec.ir.loop_walks import map_blocks
 from tilec.ir.loops import AnyNest, Apply, Block, For, Load, Region, Statement, Store
 from tilec.ir.memory import Buffer
-from tilec.ir.nests import Axis, Group, Nest, extent_of, size_of
+from tilec.ir.nests import Nest, extent_of, size_of
 from tilec.lower.axes import in_given_order, restricted
-from tilec.lower.factors import Factor, block_for, box_of, factors_of, matrix_of, moves_forwards, steps_of
+from tilec.lower.factors import Factor, block_for, factors_of, matrix_of, moves_forwards
 from tilec.lower.packed import product_call
+from tilec.lower.tables import tables_for
 from tilec_runtime.routines import MATMUL_SCRATCH_BYTES, PANEL, PANEL_EXTRA_DEPTH
 
 _PRODUCTS_PER_CHEAP_OP = 2
@@ -106,7 +106,7 @@ def _multiplied(nest: AnyNest, sums: Load, adds: bool) -> Iterator[Statement]:
 
 def _left_operand(left: Factor) -> tuple[Block, tuple[Region, ...]]:
     """A matrix, or else memory with tables of where each row starts in it, and where each column is from there."""
-    axes, element = left.down + left.across, left.loaded
+    element = left.loaded
     if left.in_memory or _routines_for(left.dtype) not in ("f32", "f64"):
         statements, region = left.region()
         return statements, (region,)
@@ -114,27 +114,8 @@ def _left_operand(left: Factor) -> tuple[Block, tuple[Region, ...]]:
     statements, element = ((), element) if element and is_in_place else left.staged()
     if matrix := left.matrix(element):
         return statements, (matrix,)
-    steps, tables = steps_of(element, axes), []
-    assert steps is not None
-    for name, group in (("row_offsets", left.down), ("depth_offsets", left.across)):
-        table = Buffer(name, INT64, (size_of(group) + 1,))
-        statements += tuple(_filled(table, group, element.buffer, steps, left.span))
-        tables.append(Region(table, (ZERO,), table.shape, "read"))
-    return statements, (box_of(element, steps, "read"), *tables)
-
-
-def _filled(table: Buffer, group: Group, source: Buffer, steps: dict[Axis, Shape], span: Span) -> Iterator[Statement]:
-    yield loops.Alloc(table, span)
-    yield Store(table, (ZERO,), loops.Const(0, INT64), span)
-    for k, axis in reversed(list(enumerate(group))):
-        whole = Region(table, (ZERO,), table.shape, "write")
-        arguments: tuple[Index | Region, ...] = (
-            whole,
-            extent_of(group[k + 1 :]),
-            axis.extent,
-            source.address(steps[axis]),
-        )
-        yield loops.Call("tc_spread_offsets", arguments, f"matmul_{source.dtype.short}", extent_of(group[k:]), span)
+    more, tables = tables_for(left, element, f"matmul_{element.buffer.dtype.short}")
+    return statements + more, tables
 
 
 def _routines_for(factors: DType, *operands: Region) -> str:

@@ -8,11 +8,12 @@ import numpy as np
 
 from tilec.ir.builder import current
 from tilec.ir.dtypes import FP32, DType
-from tilec.ir.index import Index, index, minimum
+from tilec.ir.index import Shape, index
 from tilec.ir.memory import Buffer
 from tilec.ir.packing import CHUNK, Packing
 from tilec.ir.tile import Op, Value
 from tilec.ir.unpacking import unpacked_rows
+from tilec.ops.layout import MERGE
 from tilec.ops.primitives import ARRANGE, CAST, IOTA, Array, Extents, iota, read_whole
 
 
@@ -31,7 +32,7 @@ def _rounded(valid: Extents, _: DType, array: Array, encoding: object) -> Array:
     return result
 
 
-def _multiplied(valid: Extents, _: DType, a: Array, data: Array, packing: Packing, turned: bool) -> Array:
+def _multiplied(valid: Extents, _: DType, a: Array, data: Array, packing: Packing, turned: bool, depth: int) -> Array:
     w = unpacked_rows(packing, data, np.arange(packing.rows)).astype(np.float64)
     left = a[tuple(map(slice, valid[:-1]))].reshape(math.prod(valid[:-1]), -1).astype(np.float64)
     result: Array = (left @ (w if turned else w.T)[: left.shape[1]]).reshape(valid)
@@ -84,11 +85,23 @@ def rounded(left: Value, packing: Packing) -> Value:
 
 
 def packed_product(left: Value, data: Value, packing: Packing, dtype: DType, *, turned: bool) -> Value:
-    columns = index(packing.columns if turned else packing.rows)
+    """Axes that were merged to make the depth stay apart, so that windows are read where they lie."""
+    columns, depth = index(packing.columns if turned else packing.rows), 1
     shape, valid = ((*sizes[:-1], columns) for sizes in (left.shape, left.valid))
-    return current().value(PACKED_PRODUCT, (left, data), dtype, shape, valid, packing=packing, turned=turned)
+    while not turned and (axes := _unmerged(left, len(shape) - 1)):
+        left, depth = axes, axes.rank - len(shape) + 1
+    return current().value(
+        PACKED_PRODUCT, (left, data), dtype, shape, valid, packing=packing, turned=turned, depth=depth
+    )
 
 
-def depth_of_packed(product: Value) -> Index:
-    packing: Packing = product.attributes["packing"]
-    return minimum(product.operands[0].valid[-1], packing.rows if product.attributes["turned"] else packing.columns)
+def _unmerged(value: Value, first: int) -> Value | None:
+    """What a value was before some of its whole axes, from `first` on, were merged."""
+    if value.op is not MERGE or value.attributes["axis"] < first:
+        return None
+    source = value.operands[0]
+    return source if source.valid[first:] == source.shape[first:] else None
+
+
+def depth_of_packed(product: Value) -> Shape:
+    return product.operands[0].valid[-product.attributes["depth"] :]

@@ -14,7 +14,6 @@ from tilec.ir.placement import Placement
 from tilec.ir.tile import INDEX, Statement, Value, Write
 from tilec.ops.indexing import GATHER
 from tilec.ops.layout import MERGE
-from tilec.ops.matrix import MATMUL
 from tilec.ops.primitives import CAST, CONSTANT, READ, has_windows, repeats_elements
 from tilec.ops.reshapes import is_reshape, reads_dense, reshaped_source
 from tilec.ops.tiles import OVERLAY
@@ -116,7 +115,7 @@ class _Planner:
             return False
         while isinstance(value, Value) and value.op.kind in ("layout", "elementwise") and len(self.users[value]) == 1:
             (value,) = self.users[value]
-        return not (isinstance(value, Value) and value.op is MATMUL)
+        return not (isinstance(value, Value) and value.op.kind == "product")
 
     def _recipe(self, value: Value) -> _Recipe:
         if value.op is READ:

@@ -28,7 +28,7 @@ _MANY_REGISTERS = 32
 _SMALL, _THIN = 32, 16
 _SHORT = 128
 _DEEPEST_STRETCH = 1024
-_TALLEST_FOR_PACKED, _WHOLE_TILES = 264, 12
+_TALLEST_FOR_PACKED, _WHOLE_TILES = 264, 24
 
 
 def suits_the_routine(nest: AnyNest, context: Context) -> bool:

@@ -233,7 +233,9 @@ class Expressions:
 
     def _packed_product(self, value: Value) -> str:
         flags = {"b_trans": not value.attributes["turned"], "round_to_int8": value.operands[0].op is ROUNDED}
-        return self._call("matmul", *map(self._operand, value.operands), **{k: on for k, on in flags.items() if on})
+        a, b = map(self._operand, value.operands)
+        a = self._call("flatten", a, value.rank - 1) if value.attributes["depth"] > 1 else a
+        return self._call("matmul", a, b, **{k: on for k, on in flags.items() if on})
 
 
 def subscript(items: list[str]) -> str:

@@ -99,7 +99,7 @@ def _operations(block: tile.Block, sizes: Mapping[Symbol, int]) -> int:
             case tile.Value() if statement.op is MATMUL:
                 total += 2 * number(product(statement.valid + depth_of(statement)))
             case tile.Value() if statement.op is PACKED_PRODUCT:
-                total += 2 * number(product(statement.valid) * depth_of_packed(statement))
+                total += 2 * number(product(statement.valid + depth_of_packed(statement)))
             case tile.Value() if statement.op.kind in ("elementwise", "reduce"):
                 extents = statement.operands[0].valid if statement.op.kind == "reduce" else statement.valid
                 total += number(product(extents)) * max(1, statement.op.cost)

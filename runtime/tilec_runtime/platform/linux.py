@@ -1,6 +1,6 @@
 """What Linux says of the CPU and of processes, and how it links and preloads libraries."""
 
-import contextlib
+import ctypes
 import math
 import mmap
 import os
@@ -13,6 +13,7 @@ LINK_FLAGS: tuple[str, ...] = ("-shared", "-lm")
 PRELOAD = "LD_PRELOAD"
 GCC_SANITIZER = "libasan.so"
 
+_libc = ctypes.CDLL(None)
 _CPUINFO = Path("/proc/cpuinfo")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -97,6 +98,13 @@ def _read(path: Path) -> str:
         return ""
 
 
-def ask_for_huge_pages(pages: mmap.mmap, start: int, size: int) -> None:
-    with contextlib.suppress(OSError):  # A kernel may be built without them.
-        pages.madvise(mmap.MADV_HUGEPAGE, start, size)
+def ask_for_huge_pages(address: int, size: int) -> None:
+    skipped = -address % mmap.PAGESIZE
+    _libc.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped), mmap.MADV_HUGEPAGE)
+
+
+def private_file_mappings() -> list[range]:
+    """The addresses that show a file, and keep what is written to them to themselves."""
+    rows = (line.split() for line in _read(Path("/proc/self/maps")).splitlines())
+    spans = (span.split("-") for span, access, _, _, inode, *_ in rows if access.endswith("p") and inode != "0")
+    return [range(int(start, 16), int(end, 16)) for start, end in spans]

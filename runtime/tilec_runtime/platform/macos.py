@@ -1,7 +1,6 @@
 """The counterpart of linux.py. macOS binds no thread to a CPU, and has no quotas."""
 
 import ctypes
-import mmap
 import os
 import platform
 import sys
@@ -52,8 +51,13 @@ def quotas() -> Iterator[int]:
     return iter(())
 
 
-def ask_for_huge_pages(pages: mmap.mmap, start: int, size: int) -> None:
+def ask_for_huge_pages(address: int, size: int) -> None:
     """macOS has no way to."""
+
+
+def private_file_mappings() -> list[range]:
+    """None is known."""
+    return []
 
 
 def _number(name: str) -> int:

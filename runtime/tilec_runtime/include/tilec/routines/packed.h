@@ -21,6 +21,12 @@ enum { TC_ROUNDED_CHUNK_BYTES = 88, TC_PACKED_SCRATCH_BYTES = 0x20000 };
     void tc_##name(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, TC_PACKED_PARAMETERS, int64_t first, \
                    tc_matrix c, bool accumulate, void *scratch)
 #define TC_DECLARE_floats(E) TC_LINKAGE TC_PACKED_PRODUCT(floats_##E) TC_ROUTINE(tc_floats_##E);
+/* As floats, where a[i, k] is a[row_offsets[i] + depth_offsets[k]]. */
+#define TC_INDEXED_PRODUCT(E)                                                                                     \
+    void tc_indexed_##E(int64_t rows, int64_t columns, int64_t depth, const float *a, const int64_t *row_offsets, \
+                        const int64_t *depth_offsets, TC_PACKED_PARAMETERS, int64_t first, tc_matrix c,           \
+                        bool accumulate, void *scratch)
+#define TC_DECLARE_indexed(E) TC_LINKAGE TC_INDEXED_PRODUCT(E) TC_ROUTINE(tc_indexed_##E);
 #define TC_DECLARE_turned(E) TC_LINKAGE TC_PACKED_PRODUCT(turned_##E) TC_ROUTINE(tc_turned_##E);
 #define TC_DECLARE_rounded(E)                                                   \
     TC_LINKAGE TC_PACKED_PRODUCT(rounded_##E) TC_ROUTINE(tc_rounded_##E);       \

@@ -3,7 +3,7 @@
 
 #include "tiles.h"
 
-enum { TC_FLOAT_ROWS = TC_REGISTERS >= 32 ? 12 : 6, TC_FLOAT_DEPTH = 256 };
+enum { TC_FLOAT_ROWS = TC_REGISTERS >= 32 ? 8 : 6, TC_FLOAT_DEPTH = 256 };
 _Static_assert(TC_FLOAT_DEPTH * TC_CHUNK * sizeof(float) <= TC_PACKED_SCRATCH_BYTES, "the room must fit");
 
 TC_OP void tc_add_products(int rows, vf32 sums[][2], const float *const a[], int64_t k, vf32 first, vf32 second) {
@@ -14,26 +14,28 @@ TC_OP void tc_add_products(int rows, vf32 sums[][2], const float *const a[], int
 }
 
 /* From floats, whose elements lie `stride` apart. */
-TC_OP int tc_float_tile(int rows, const tc_job *job, const float *first, const float *second, int64_t stride) {
+TC_OP int tc_float_tile(int rows, bool is_indexed, const tc_job *job, const float *first, const float *second, int64_t stride) {
     vf32 sums[TC_FLOAT_ROWS][2];
     const float *a[TC_FLOAT_ROWS];
     TC_UNROLLED for (int i = 0; i < rows; i++) {
-        a[i] = (const float *)(job->a + i * job->a_stride) + job->start;
+        const float *start = (const float *)(job->a + i * job->a_stride) + (is_indexed ? job->row_offsets[i] : job->start);
+        __asm__("" : "+r"(start)); /* or GCC would add the offsets anew in each step */
+        a[i] = start;
         sums[i][0] = sums[i][1] = vf32_splat(0);
         tc_prefetch_write(job->c + i * job->c_stride), tc_prefetch_write(job->c + i * job->c_stride + TC_TILE_COLUMNS - 1);
     }
-    const int64_t depth = job->end - job->start;
+    const int64_t depth = job->end - job->start, *offsets = is_indexed ? job->depth_offsets + job->start : NULL;
     _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++, first += stride, second += stride)
-        tc_add_products(rows, sums, a, k, vload_f32(first), vload_f32(second));
+        tc_add_products(rows, sums, a, is_indexed ? offsets[k] : k, vload_f32(first), vload_f32(second));
     TC_UNROLLED for (int i = 0; i < rows; i++) tc_put(job, i, 0, sums[i][0]), tc_put(job, i, 1, sums[i][1]);
     return rows;
 }
 
-TC_OP int tc_float_tiles(const tc_job *job, int64_t rows, const float *first, const float *second, int64_t stride) {
-    if (rows >= TC_FLOAT_ROWS && rows != TC_FLOAT_ROWS + 2) return tc_float_tile(TC_FLOAT_ROWS, job, first, second, stride);
-    return rows >= 4 ? tc_float_tile(4, job, first, second, stride)
-         : rows >= 2 ? tc_float_tile(2, job, first, second, stride)
-                     : tc_float_tile(1, job, first, second, stride);
+TC_OP int tc_float_tiles(const tc_job *job, int64_t rows, bool is_indexed, const float *first, const float *second, int64_t stride) {
+    if (rows >= TC_FLOAT_ROWS && rows != TC_FLOAT_ROWS + 2) return tc_float_tile(TC_FLOAT_ROWS, is_indexed, job, first, second, stride);
+    return rows >= 4 ? tc_float_tile(4, is_indexed, job, first, second, stride)
+         : rows >= 2 ? tc_float_tile(2, is_indexed, job, first, second, stride)
+                     : tc_float_tile(1, is_indexed, job, first, second, stride);
 }
 
 /* A single row keeps two sums for each vector, or each step would wait for the last. */
@@ -72,28 +74,43 @@ TC_OP int tc_streaming_float_tile(tc_encoding e, int rows, const tc_job *job) {
 /* fp32 needs no decoding, and is read where it lies. */
 TC_OP bool tc_is_plain(tc_encoding e) { return !e.bits && e.format == TC_F32; }
 
-#define TC_DEFINE_floats(E, ...)                                                                                       \
-    TC_OUTLINED int floats_streaming_##E(const tc_job *job, int64_t rows) {                                            \
-        const tc_encoding e = {__VA_ARGS__};                                                                           \
-        return rows >= 2 ? tc_streaming_float_tile(e, 2, job) : tc_streaming_float_tile(e, 1, job);                    \
-    }                                                                                                                  \
-    TC_OUTLINED int floats_from_room_##E(const tc_job *job, int64_t rows) {                                            \
-        const float *first = (const float *)job->rows[0].elements + job->start * TC_STRIP, *room = job->room;         \
-        if (!tc_is_plain((tc_encoding){__VA_ARGS__})) return tc_float_tiles(job, rows, room, room + TC_LANES, TC_TILE_COLUMNS); \
-        const float *second = (const float *)job->rows[1].elements + job->start * TC_STRIP;                           \
-        return tc_float_tiles(job, rows, first, TC_LANES < TC_STRIP ? first + TC_LANES : second, TC_STRIP);            \
-    }                                                                                                                  \
-    TC_OUTLINED void floats_fill_##E(const tc_job *job, void *room) {                                                  \
-        for (int64_t k = job->start; k < job->end; k += TC_CHUNK)                                                      \
-            for (int v = 0; v < 2; v++)                                                                                \
-                tc_decode_chunk((tc_encoding){__VA_ARGS__}, job->rows[v], k,                                           \
-                                (float *)room + (k - job->start) * TC_TILE_COLUMNS + v * TC_LANES, TC_TILE_COLUMNS);   \
-    }                                                                                                                  \
-    TC_PACKED_PRODUCT(floats_##E) {                                                                                    \
-        const tc_encoding e = {__VA_ARGS__};                                                                           \
-        const tc_method method = {2, TC_FLOAT_ROWS, TC_FLOAT_DEPTH, floats_streaming_##E, floats_from_room_##E,        \
-                                  tc_is_plain(e) ? NULL : floats_fill_##E};                                            \
-        TC_MULTIPLY(e, method, sizeof(float));                                                                         \
+TC_OP int tc_float_tiles_for(tc_encoding e, const tc_job *job, int64_t rows, bool is_indexed) {
+    const float *room = job->room, *first = (const float *)job->rows[0].elements + job->start * TC_STRIP;
+    if (!tc_is_plain(e)) return tc_float_tiles(job, rows, is_indexed, room, room + TC_LANES, TC_TILE_COLUMNS);
+    const float *second = TC_TILE_STRIPS == 1 ? first + TC_LANES : (const float *)job->rows[1].elements + job->start * TC_STRIP;
+    return tc_float_tiles(job, rows, is_indexed, first, second, TC_STRIP);
+}
+
+TC_OP void tc_fill_with_floats(tc_encoding e, const tc_job *job, float *room) {
+    for (int64_t k = job->start; k < job->end && !tc_is_plain(e); k += TC_CHUNK, room += TC_CHUNK * TC_TILE_COLUMNS)
+        for (int v = 0; v < 2; v++) tc_decode_chunk(e, job->rows[v], k, room + v * TC_LANES, TC_TILE_COLUMNS);
+}
+
+#define TC_DEFINE_FLOAT_METHOD(name, is_indexed, streamed_rows, streaming, ...)                      \
+    TC_OUTLINED int name##_from_room(const tc_job *job, int64_t rows) {                              \
+        return tc_float_tiles_for((tc_encoding){__VA_ARGS__}, job, rows, is_indexed);                \
+    }                                                                                                \
+    TC_OUTLINED void name##_fill(const tc_job *job, void *room) {                                    \
+        tc_fill_with_floats((tc_encoding){__VA_ARGS__}, job, room);                                  \
+    }                                                                                                \
+    static const tc_method name##_method = {streamed_rows, TC_FLOAT_ROWS,    TC_FLOAT_DEPTH,         \
+                                            streaming,     name##_from_room, name##_fill};
+
+#define TC_DEFINE_floats(E, ...)                                                                     \
+    TC_OUTLINED int floats_##E##_streaming(const tc_job *job, int64_t rows) {                        \
+        const tc_encoding e = {__VA_ARGS__};                                                         \
+        return rows >= 2 ? tc_streaming_float_tile(e, 2, job) : tc_streaming_float_tile(e, 1, job);  \
+    }                                                                                                \
+    TC_DEFINE_FLOAT_METHOD(floats_##E, false, 2, floats_##E##_streaming, __VA_ARGS__)                \
+    TC_PACKED_PRODUCT(floats_##E) { TC_MULTIPLY(((tc_encoding){__VA_ARGS__}), floats_##E##_method, sizeof(float)); }
+
+#define TC_DEFINE_indexed(E, ...)                                                                                      \
+    TC_DEFINE_FLOAT_METHOD(indexed_##E, true, 0, NULL, __VA_ARGS__)                                                    \
+    TC_INDEXED_PRODUCT(E) {                                                                                            \
+        const tc_job job = {.a = (const char *)a, .row_offsets = row_offsets, .depth_offsets = depth_offsets,          \
+                            .accumulate = accumulate};                                                                 \
+        tc_multiply((tc_encoding){__VA_ARGS__}, indexed_##E##_method, rows, columns, depth, job, TC_PACKED_MATRIX, first, \
+                    c, scratch);                                                                                       \
     }
 
 /* The sums run over the rows of w, which are its lanes. So each chunk is transposed on its way to the room. */
@@ -124,7 +141,7 @@ TC_OP void tc_multiply_turned(tc_encoding e, tc_tile *tile, int64_t rows, int64_
 
 #define TC_DEFINE_turned(E, ...)                                                                                      \
     TC_OUTLINED int turned_from_room_##E(const tc_job *job, int64_t rows) {                                           \
-        return tc_float_tiles(job, rows, job->room, (const float *)job->room + TC_LANES, TC_CHUNK);                   \
+        return tc_float_tiles(job, rows, false, job->room, (const float *)job->room + TC_LANES, TC_CHUNK);                   \
     }                                                                                                                 \
     TC_PACKED_PRODUCT(turned_##E) {                                                                                   \
         tc_multiply_turned((tc_encoding){__VA_ARGS__}, turned_from_room_##E, rows, columns, depth, a, TC_PACKED_MATRIX, \

@@ -12,6 +12,7 @@ enum { TC_TILE_COLUMNS = 2 * TC_LANES, TC_TILE_STRIPS = TC_LANES / TC_STRIP + 1,
 typedef struct {
     const char *a;
     int64_t a_stride; /* in bytes */
+    const int64_t *row_offsets, *depth_offsets; /* for an indexed a, whose stride is 0 */
     tc_rows rows[2];
     const void *room;
     int64_t start, end; /* of the depth */
@@ -63,6 +64,7 @@ TC_OP void tc_sweep(tc_job job, int64_t rows, tc_tile *tile, int tile_rows, cons
         }
         taken = tile(&job, rows - i);
         job.a += taken * job.a_stride, job.c += taken * job.c_stride;
+        if (job.row_offsets) job.row_offsets += taken;
     }
 }
 
@@ -88,7 +90,7 @@ TC_OP void tc_multiply(tc_encoding e, tc_method method, int64_t rows, int64_t co
                 tc_sweep(job, rows, method.streaming, 1, NULL, 0);
                 continue;
             }
-            if (method.fill) method.fill(&job, room);
+            method.fill(&job, room);
             const bool is_last = j + TC_TILE_COLUMNS >= columns;
             const uint8_t *next = tc_rows_from(e, w, first + (is_last ? 0 : j + TC_TILE_COLUMNS)).elements;
             next += (is_last ? job.end : job.start) / TC_CHUNK * tc_chunk_bytes(e);

@@ -1,0 +1,7 @@
+"""The backend of `torch.compile`. It writes programs in the tile language, and uses the compiler as an author would.
+
+entry     has AOTAutograd trace a model into ATen `graph`s, which the first call hands to
+planning  which `rewrites` the graph, asks the `table` what it can lower, and chooses `layouts`;
+clusters  cuts it into kernels, whose text `writer` writes.
+runner    folds the `weights`, builds the kernels side by side, gives the `steps` their memory, and runs them.
+"""

@@ -1,0 +1,39 @@
+"""The `options` of `torch.compile`."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tilec_runtime.errors import ArgumentError
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    strict: bool = False
+    report: bool | Callable[[str], object] = False
+    explain: bool = False
+    freeze: bool = True
+    folder: Path | None = None
+
+    @staticmethod
+    def of(options: Mapping[str, Any]) -> Settings:
+        known = [field.name for field in dataclasses.fields(Settings)]
+        if unknown := sorted(options.keys() - known):
+            raise ArgumentError(f"the backend tilec has no option {unknown[0]!r}; it has {', '.join(known)}")
+        settings = Settings(**{**options, "folder": Path(folder) if (folder := options.get("folder")) else None})
+        try:
+            if settings.folder:
+                settings.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ArgumentError(f"cannot make the folder {settings.folder}: {error.strerror}") from None
+        return settings
+
+    def tell(self, report: str) -> None:
+        if callable(self.report):
+            self.report(report)
+        elif self.report:
+            print(report, file=sys.stderr)

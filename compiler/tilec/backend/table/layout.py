@@ -1,0 +1,126 @@
+"""Views, tensors that are made from numbers, and ops that move elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from tilec.backend.graph import Node, is_symbolic, leaves
+from tilec.backend.table.entries import axis_of, entry
+from tilec.backend.writer import Writer, require
+
+
+def along(axis: int, subscript: str) -> str:
+    return f"[{':, ' * axis}{subscript}]"
+
+
+def _range(k: Writer, x: Node, axis: int, start: Any, end: Any, step: Any) -> str:
+    require(not any(map(is_symbolic, (start, end, step, x.shape[axis]))), "a slice of a dynamic axis")
+    first, stop, _ = slice(start, end, step).indices(x.shape[axis])
+    return along(axis, f"{first}:{max(first, stop)}" + f":{step}" * (step != 1))
+
+
+@entry("alias detach", "view")
+def _alias(k: Writer, x: Node) -> str:
+    return k(x)
+
+
+@entry("view _unsafe_view squeeze.dims unsqueeze", "view")
+def _reshape(k: Writer, x: Node, *_: Any) -> str:
+    return k(x) if x.shape == k.node.shape else f"reshape({k(x)}, {k.shape()})"
+
+
+@entry("permute", "view")
+def _permute(k: Writer, x: Node, dims: list[int]) -> str:
+    return f"permute({k(x)}, {[axis_of(x, dim) for dim in dims]})" if x.rank > 1 else k(x)
+
+
+@entry("expand", "view")
+def _expand(k: Writer, x: Node, *_: Any) -> str:
+    return k(x) if x.shape == k.node.shape else f"expand({k(x)}, {k.shape()})"
+
+
+@entry("slice.Tensor", "view")
+def _slice(k: Writer, x: Node, dim: int, start: Any, end: Any, step: Any) -> str:
+    return k(x) if x.shape == k.node.shape else k(x) + _range(k, x, axis_of(x, dim), start, end, step)
+
+
+@entry("select.int", "view")
+def _select(k: Writer, x: Node, dim: int, index: Any) -> str:
+    require(type(index) is int, "a dynamic position")
+    return f"{k(x)}[None, {index}]" if x.rank == 1 else k(x) + along(axis_of(x, dim), str(index))
+
+
+def _filled(k: Writer, value: Any) -> str:
+    one = f"full([1], {k(value, k.node.dtype)}, {k.dtype()})"
+    return one if k.node.shape in ((), (1,)) else f"expand({one}, {k.shape()})"
+
+
+@entry("full full_like", "source")
+def _full(k: Writer, _: Any, value: Any, *options: Any) -> str:
+    return _filled(k, value)
+
+
+@entry("scalar_tensor", "source")
+def _scalar(k: Writer, value: Any, *options: Any) -> str:
+    return _filled(k, value)
+
+
+@entry("empty.memory_format empty_strided empty_permuted", "source")
+def _empty(k: Writer, *_: Any) -> str:
+    return _filled(k, 0)
+
+
+@entry("arange.start_step", "source")
+def _arange(k: Writer, start: Any, _: Any, step: Any, *options: Any) -> str:
+    wide = torch.float64 if k.node.dtype.is_floating_point else torch.int64
+    require(wide is torch.float64 or float not in map(type, (start, step)), "integers in steps that are not whole")
+    text = f"arange({k(k.node.shape[0])})"
+    text = text if wide is torch.int64 else k.cast(text, wide)
+    text += f" * {k(step, wide)}" * (step != 1) + f" + {k(start, wide)}" * (start != 0)
+    return text if k.node.dtype is wide else k.cast(text)
+
+
+@entry("cat")
+def _cat(k: Writer, parts: list[Node], dim: int) -> str:
+    kept = [k(part, k.node.dtype) for part in parts if 0 not in part.shape]
+    return f"concat([{', '.join(kept)}], {axis_of(k.node, dim)})" if kept else _filled(k, 0)
+
+
+@entry("constant_pad_nd")
+def _pad(k: Writer, x: Node, pads: list[Any], value: Any) -> str:
+    require(0 not in x.shape and not any(is_symbolic(size) and not size.is_nonnegative for size in pads), "such pads")
+    return f"pad({k(x)}, {k(pads)}, value={k(value, x.dtype)})" if pads else k(x)
+
+
+@entry("flip")
+def _flip(k: Writer, x: Node, dims: list[int]) -> str:
+    return f"flip({k(x)}, {[axis_of(x, dim) for dim in dims]})" if dims else k(x)
+
+
+@entry("repeat")
+def _repeat(k: Writer, x: Node, counts: list[Any]) -> str:
+    sizes = (1,) * (len(counts) - x.rank) + x.shape
+    pairs = [(count, size) for count, size in zip(counts, sizes, strict=True)]
+    apart = [[1] * (count != 1) + [size] * (size != 1) for count, size in pairs]
+    spread = [size for size in leaves(pairs) if size != 1]
+    return f"reshape(expand(reshape({k(x)}, {k.shape(leaves(apart))}), {k.shape(spread)}), {k.shape()})"
+
+
+def writable_copy(k: Writer, text: str, shape: Any = None) -> str:
+    name = k.let("copy", f"tensor({k.shape(shape)}, {k.dtype()})")
+    k.emit(f"{name}[...] = {text}")
+    return name
+
+
+@entry("slice_scatter")
+def _slice_scatter(k: Writer, x: Node, part: Node, dim: int, start: Any, end: Any, step: Any) -> str:
+    if part.shape == x.shape:
+        return k(part, x.dtype)
+    name, axis = writable_copy(k, k(x)), axis_of(x, dim)
+    if is_symbolic(x.shape[axis]) and step == 1 and type(start or 0) is int and (start or 0) >= 0:
+        k.emit(f"assemble({k(part, x.dtype)}, {[(start or 0) * (a == axis) for a in range(x.rank)]}, {name})")
+    else:
+        k.emit(f"{name}{_range(k, x, axis, start, end, step)} = {k(part, x.dtype)}")
+    return name
