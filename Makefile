@@ -72,7 +72,7 @@ $(LOWEST)/.tilec: pyproject.toml .ci/lowest.py | $(BIN)/python
 	@touch $@
 
 $(VENV)/.tilec-torch: pyproject.toml | $(BIN)/python
-	$(INSTALL) $(TORCH) POT
+	$(INSTALL) $(TORCH) POT expecttest
 	@touch $@
 
 $(VENV)/.tilec-gpt2: pyproject.toml | $(BIN)/python

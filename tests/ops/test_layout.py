@@ -56,3 +56,12 @@ def test_a_valid_region_must_stay_a_box(backend):
     for extents, op in [((6, 4, 4), "splits"), ((8, 3, 4), "merges"), ((8, 4, 3), "concat")]:
         with pytest.raises(tilec.KernelError, match=f"{op}.*fillpad"):
             k(x, *extents)
+
+
+@pytest.mark.one_target
+def test_an_empty_tensor_takes_any_empty_shape(backend):
+    kernel = tilec.loads(
+        "@jit\ndef f(x: Tensor([0, 2, 4])):\n    return reshape(x, [0, 4]), reshape(x, [0, 3, 0, 5])\n"
+    ).f
+    results = kernel.options(**backend)(np.ones((0, 2, 4), np.float32))
+    assert [result.shape for result in results] == [(0, 4), (0, 3, 0, 5)]

@@ -46,7 +46,7 @@ def built_kernels(
             seen.add(key)
             kernel = kernels[launch.text] = kernels.get(launch.text) or _kernel(launch, folder)
             try:
-                for job in libraries_for_call(kernel, arguments, tuple(results)):
+                for job in libraries_for_call(kernel, arguments, tuple(results) or None):
                     if job not in seen:
                         seen.add(job)
                         pool.submit(job.build)  # If it fails, so will the call.

@@ -19,7 +19,7 @@ from tilec.backend.table import TABLE
 from tilec.backend.table.entries import overloads
 
 _MORE_DECOMPOSITIONS = """native_group_norm _native_batch_norm_legit_functional _native_batch_norm_legit.no_stats
-    linalg_vector_norm acosh asinh atanh fmod.Tensor hardsigmoid split_with_sizes upsample_nearest1d upsample_nearest2d
+    linalg_vector_norm acosh asinh atanh hardsigmoid split_with_sizes upsample_nearest1d upsample_nearest2d
     upsample_bilinear2d upsample_bicubic2d _upsample_nearest_exact2d"""
 
 
@@ -35,6 +35,7 @@ def compile_graph(
         bw_compiler=torch.compiler.disable(partial(_runner, settings, freezes=False)),
         inference_compiler=partial(_runner, settings, freezes=settings.freeze),
         partition_fn=default_partition,
+        keep_inference_input_mutations=True,
         decompositions=_decompositions(),
     )
     return torch.compiler.disable(compiled)

@@ -34,6 +34,8 @@ class Node:
     """Which of its op's several results it is."""
     is_tensor: bool = True
     is_packed: bool = False
+    is_in_place: bool = False
+    """It has no result, and writes its first operand."""
 
     def __repr__(self) -> str:
         return self.name

@@ -10,7 +10,7 @@ from typing import Any
 
 from tilec.backend import rewrites
 from tilec.backend.clusters import Cluster, Clusters, kind_of
-from tilec.backend.graph import Graph, Node, Size, constant, leaves
+from tilec.backend.graph import Graph, Node, Size, aten, constant, leaves
 from tilec.backend.layouts import Layouts
 from tilec.backend.table import TABLE
 from tilec.backend.writer import UnsupportedError, Writer, require
@@ -52,7 +52,6 @@ def plan(traced: Graph, frozen: Collection[Node], refused: Mapping[str, str]) ->
     graph = traced.copy()
     own, reasons = _sorted_out(graph, refused)
     rewrites.with_batched_products(graph, own)
-    rewrites.without_copies(graph, own, _exposed(graph, own))
     rewrites.without_repeats(graph, own, _exposed(graph, own))
     rewrites.without_dead_nodes(graph, reasons)
     pure = own | {node for node in graph.nodes if node.is_view}
@@ -60,6 +59,9 @@ def plan(traced: Graph, frozen: Collection[Node], refused: Mapping[str, str]) ->
     constants -= {node for node in own if _is_plain(node)}  # as a kernel needs no memory for those
     constants |= {operand for node in reversed(graph.nodes) if node in constants for operand in _plain_under(node)}
     own -= constants
+    rewrites.without_copies(graph, own, _exposed(graph, own | constants))
+    rewrites.without_dead_nodes(graph, reasons)
+    rewrites.with_updates_in_place(graph, own, _exposed(graph, own | _copies_back(graph)))
     rewrites.with_padded_convolutions(graph, own)
     rewrites.Freezing(graph, own, constants).run()
     rewrites.without_dead_nodes(graph, reasons)
@@ -74,6 +76,10 @@ def plan(traced: Graph, frozen: Collection[Node], refused: Mapping[str, str]) ->
     steps = [step for step in steps if isinstance(step, Launch) or step not in own or step in views]
     folded = [node for node in graph.nodes if node in constants]
     return Plan(graph, folded, _needed(steps, graph), layouts.strides, exposed, _worth_telling(reasons))
+
+
+def _copies_back(graph: Graph) -> set[Node]:
+    return {node for node in graph.nodes if node.op is aten.copy_.default}
 
 
 def _is_plain(node: Node) -> bool:
@@ -123,8 +129,9 @@ def _as_result(whole: Node, part: Node) -> Node:
 
 
 def _worth_telling(reasons: dict[Node, str]) -> dict[Node, str]:
-    """Not views, nor Python's arithmetic on sizes."""
-    return {node: reason for node, reason in reasons.items() if reason and hasattr(node.op, "namespace")}
+    """Not views, nor Python's arithmetic on sizes, nor the copies into the inputs that a graph changes."""
+    told = {node: reason for node, reason in reasons.items() if reason and hasattr(node.op, "namespace")}
+    return {node: reason for node, reason in told.items() if node.op is not aten.copy_.default}
 
 
 def _exposed(graph: Graph, own: Collection[Node]) -> set[Node]:

@@ -16,6 +16,7 @@ from tilec_runtime.targets import resolve_target
 
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _FACTORS = {aten.mm.default: 0, aten.bmm.default: 0, aten.addmm.default: 1}  # where the left one stands
+_SCATTERS = (aten.slice_scatter.default, aten.scatter.src, aten.scatter.value, aten.scatter_add.default)
 _PACKED_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _FEWEST_OUTPUTS_TO_PACK = 8
 
@@ -29,7 +30,7 @@ def with_results_apart(graph: Graph, ops: Collection[Node]) -> None:
 
 
 def without_dead_nodes(graph: Graph, kept: Collection[Node]) -> None:
-    live = graph.returned | set(kept)
+    live = graph.returned | set(kept) | {node for node in graph.nodes if node.is_in_place}
     for node in reversed(graph.nodes):
         live.update(node.operands if node in live else ())
     graph.nodes = [node for node in graph.nodes if node in live]
@@ -52,6 +53,27 @@ def without_repeats(graph: Graph, own: Collection[Node], exposed: Collection[Nod
         if node in own and node not in exposed:
             key = node.op, node.index, node.dtype, repr((node.args, node.kwargs))
             originals[node] = firsts.setdefault(key, node)
+
+
+def with_updates_in_place(graph: Graph, own: set[Node], escaping: Collection[Node]) -> None:
+    """A write to part of an input, such as a decoder's cache, arrives as a changed copy that is then copied back."""
+    users, returned = graph.users(), graph.returned
+    for copy in [node for node in graph.nodes if node.op is aten.copy_.default and node not in returned]:
+        old, new = copy.args[:2]
+        if not (new in own and _writes_a_part(new) and new.args[0] is old and users[old] == [new, copy]):
+            continue
+        if new in escaping or old in returned or users[copy] or old in leaves(new.args[1:]):
+            continue
+        graph.nodes.remove(copy)
+        own.add(update := replace(new, is_in_place=True))
+        graph.nodes.insert(graph.nodes.index(new), update)
+        new.op, new.args, new.kwargs = aten.alias.default, (old,), {}
+
+
+def _writes_a_part(node: Node) -> bool:
+    if node.op is aten.index_put.default:
+        return [index.dtype for index in node.args[1] if index] in ([torch.int32], [torch.int64])
+    return node.op in _SCATTERS and node.rank > 0 and getattr(node.args[1], "shape", ()) != node.shape
 
 
 def with_batched_products(graph: Graph, own: Collection[Node]) -> None:

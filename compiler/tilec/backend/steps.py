@@ -138,7 +138,7 @@ class Workspace:
             shape, strides = with_values((node.shape, self._plan.strides[node]), id, of_size)
             fresh[node] = torch_tensors.strided_allocator(shape, strides, node.dtype)
         if not late:
-            bound = partial(kernel, *ready[:count], out=tuple(ready[count:]))
+            bound = partial(kernel, *ready[:count], out=tuple(ready[count:]) or None)
             return lambda _: bound()
 
         def call(values: Values) -> None:
@@ -147,7 +147,7 @@ class Workspace:
             given = ready.copy()
             for place, node in late:
                 given[place] = values[node] if node.shape else values[node].view(1)
-            kernel(*given[:count], out=tuple(given[count:]))
+            kernel(*given[:count], out=tuple(given[count:]) or None)
 
         return call
 

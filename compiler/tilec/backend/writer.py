@@ -121,5 +121,6 @@ class Writer:
             heading = [f"def {name}(", *(f"    {parameter}," for parameter in parameters), "):"]
         start = [*["import math", ""] * any("math." in line for line, _ in self.body), "@jit", *heading]
         start += [f"    {line}" for line in opening.values()]
-        lines = [*start, *(f"    {line}" for line, _ in self.body), f"    return {', '.join(map(self, results))}"]
+        lines = [*start, *(f"    {line}" for line, _ in self.body)]
+        lines += [f"    return {', '.join(map(self, results))}"] * bool(results)
         return "\n".join(lines) + "\n", [*self.tensors, *scalars], [*[None] * len(start), *(n for _, n in self.body)]

@@ -103,7 +103,7 @@ def _groups(old: Shape, new: Shape) -> list[tuple[int, Shape]]:
         for taken in range(1, len(new)):
             if product(old[:count]) != ZERO and _fills(old[:count], new[:taken]) and _fills(old[count:], new[taken:]):
                 return [(count, new[:taken]), *_groups(old[count:], new[taken:])]
-    if len(old) > 1 and len(new) > 1 and old[0] == new[0]:
+    if len(old) > 1 and len(new) > 1 and old[0] == new[0] != ZERO:
         return [(1, new[:1]), *_groups(old[1:], new[1:])]
     return [(len(old), new)]
 

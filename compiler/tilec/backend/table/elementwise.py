@@ -97,6 +97,13 @@ def _divide(k: Writer, a: Any, b: Any, mode: str | None) -> str:
     return _formula("{0} // {1} + " + k.cast("({0} % {1} != 0) & (({0} < 0) != ({1} < 0))"), k, a, b)
 
 
+@entry("fmod.Tensor fmod.Scalar", "elementwise")
+def _fmod(k: Writer, a: Any, b: Any) -> str:
+    if k.node.dtype.is_floating_point:
+        return _formula("where({0} < 0, -(-{0} % abs({1})), {0} % abs({1}))", k, a, b)
+    return _formula("where(({0} % {1} != 0) & (({0} < 0) != ({1} < 0)), {0} % {1} - {1}, {0} % {1})", k, a, b)
+
+
 @entry("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", "elementwise")
 def _pow(k: Writer, a: Any, b: Any) -> str:
     require(k.node.dtype.is_floating_point or (type(b) is int and b >= 0), "an integer to a power that may be negative")

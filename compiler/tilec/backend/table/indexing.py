@@ -40,7 +40,7 @@ def _index(k: Writer, x: Node, indices: list[Node | None]) -> str:
 
 @entry("scatter.src scatter.value scatter_add")
 def _scatter(k: Writer, x: Node, dim: int, index: Node, source: Any) -> str:
-    name, verb = writable_copy(k, k(x)), "scatter_add_" if "add" in str(k.node.op) else "scatter_"
+    name, verb = writable_copy(k, x), "scatter_add_" if "add" in str(k.node.op) else "scatter_"
     if 0 not in index.shape:
         k.emit(f"{verb}({name}, {axis_of(x, dim)}, {k(index)}, {k(source, x.dtype)})")
     return name
@@ -68,10 +68,10 @@ def _index_put(k: Writer, x: Node, indices: list[Node | None], values: Node, add
     before, after = x.shape[:first], x.shape[stop:]
     require(values.rank <= len(before) + len(common) + len(after), "values of a higher rank")
     flat, picked = ([*before, math.prod(middle), *after] for middle in (x.shape[first:stop], common))
-    name = writable_copy(k, f"reshape({k(x)}, {k(flat)})", flat)
+    name = writable_copy(k, x, flat)
     source = f"reshape(expand({k(values, x.dtype)}, {k.shape([*before, *common, *after])}), {k(picked)})"
     if adds:
         k.emit(f"index_add_({name}, {first}, flatten({places}), {source})")
     else:
         k.emit(f"scatter_({name}, {first}, expand(flatten({places})[:{', None' * len(after)}], {k(picked)}), {source})")
-    return f"reshape({name}, {k.shape()})"
+    return name if len(given) == 1 else f"reshape({name}, {k.shape()})"

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tilec.backend.graph import Node, is_symbolic, leaves
+from tilec.backend.graph import Node, dense_strides, is_symbolic, leaves
 from tilec.backend.table.entries import axis_of, entry
 from tilec.backend.writer import Writer, require
 
@@ -67,8 +67,15 @@ def _scalar(k: Writer, value: Any, *options: Any) -> str:
     return _filled(k, value)
 
 
-@entry("empty.memory_format empty_strided empty_permuted", "source")
+@entry("empty.memory_format empty_strided empty_permuted new_empty_strided", "source")
 def _empty(k: Writer, *_: Any) -> str:
+    shape, strides = k.node.shape, k.node.strides
+    order = None if any(map(is_symbolic, strides)) else sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    triples = zip(shape, strides, dense_strides(shape, order), strict=True)
+    require(
+        0 in shape or all(size == 1 or given == dense for size, given, dense in triples),
+        "strides that leave gaps or overlap",
+    )
     return _filled(k, 0)
 
 
@@ -108,7 +115,10 @@ def _repeat(k: Writer, x: Node, counts: list[Any]) -> str:
     return f"reshape(expand(reshape({k(x)}, {k.shape(leaves(apart))}), {k.shape(spread)}), {k.shape()})"
 
 
-def writable_copy(k: Writer, text: str, shape: Any = None) -> str:
+def writable_copy(k: Writer, x: Node, shape: Any = None) -> str:
+    if k.node.is_in_place:
+        return k(x)
+    text = k(x) if shape is None else f"reshape({k(x)}, {k(shape)})"
     name = k.let("copy", f"tensor({k.shape(shape)}, {k.dtype()})")
     k.emit(f"{name}[...] = {text}")
     return name
@@ -118,7 +128,7 @@ def writable_copy(k: Writer, text: str, shape: Any = None) -> str:
 def _slice_scatter(k: Writer, x: Node, part: Node, dim: int, start: Any, end: Any, step: Any) -> str:
     if part.shape == x.shape:
         return k(part, x.dtype)
-    name, axis = writable_copy(k, k(x)), axis_of(x, dim)
+    name, axis = writable_copy(k, x), axis_of(x, dim)
     if is_symbolic(x.shape[axis]) and step == 1 and type(start or 0) is int and (start or 0) >= 0:
         k.emit(f"assemble({k(part, x.dtype)}, {[(start or 0) * (a == axis) for a in range(x.rank)]}, {name})")
     else:

@@ -1,0 +1,231 @@
+"""Functions and small models under `torch.compile` keep eager's meaning."""
+
+import copy
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import tilec
+
+torch = pytest.importorskip("torch")
+nn, functional = torch.nn, torch.nn.functional
+
+
+@pytest.fixture(autouse=True)
+def _fresh():
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+
+
+def compiled(function, reports=None, dynamic=None, **options):
+    options = {"strict": True, **options} | ({} if reports is None else {"report": reports.append})
+    return torch.compile(function, backend="tilec", dynamic=dynamic, options=options)
+
+
+def assert_close(result, expected, share=1e-4):
+    torch.testing.assert_close(result, expected, rtol=share, atol=share, check_stride=True)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.out, self.norm = nn.Linear(24, 72), nn.Linear(24, 24), nn.LayerNorm(24)
+
+    def forward(self, x, mask=None):
+        q, k, v = self.qkv(x).unflatten(-1, (3, 2, 12)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
+        return self.norm(x + functional.gelu(self.out(mixed)))
+
+
+def image_model():
+    layers = nn.Conv2d(3, 10, 3, 2, 1), nn.BatchNorm2d(10), nn.ReLU(), nn.Conv2d(10, 10, 3, 1, 1, groups=10)
+    model = nn.Sequential(*layers, nn.MaxPool2d(2), nn.Conv2d(10, 9, 1)).eval()
+    model[1].running_mean.normal_()
+    model[1].running_var.uniform_(0.5, 2)
+    return model
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("dtype", "share"), [(torch.float32, 1e-4), (torch.bfloat16, 6e-2)])
+def test_attention_with_padding(dtype, share):
+    model, x = Block().to(dtype), torch.randn(3, 13, 24).to(dtype)
+    mask = (torch.arange(13) < torch.tensor([13, 5, 0])[:, None])[:, None, None]
+    assert_close(compiled(model)(x, mask), model(x, mask), share)
+
+
+@torch.no_grad()
+def test_an_image_model_gives_eagers_values_and_strides():
+    model, x = image_model(), torch.randn(2, 3, 21, 17)
+    assert_close(compiled(model)(x), model(x))
+
+
+@torch.no_grad()
+def test_equal_layers_share_their_kernels():
+    reports, x = [], torch.randn(3, 13, 24)
+    for count in (2, 4):
+        compiled(nn.Sequential(*(Block() for _ in range(count))), reports)(x)
+    assert [report.split(",")[0] for report in reports] == [
+        "tilec: 6 calls of 3 kernels",
+        "tilec: 12 calls of 3 kernels",
+    ]
+
+
+@torch.no_grad()
+def test_twenty_lengths_take_two_compiles():
+    model, reports = Block(), []
+    fast = compiled(model, reports)
+    for length in range(13, 133, 6):
+        x = torch.randn(3, length, 24)
+        assert_close(fast(x), model(x))
+    assert len(reports) == 2
+
+
+CHANGES = {
+    "in place": lambda model: model[0].weight.mul_(2),
+    "through data": lambda model: model[0].weight.data[1].zero_(),
+    "through numpy": lambda model: model[1].running_mean.numpy().fill(3),
+    "new data": lambda model: setattr(model[5].weight, "data", torch.randn(9, 10, 1, 1)),
+    "new parameter": lambda model: setattr(model[5], "weight", nn.Parameter(torch.randn(9, 10, 1, 1))),
+    "state dict": lambda model: model.load_state_dict(image_model().state_dict()),
+}
+
+
+@torch.no_grad()
+def test_a_changed_weight_is_noticed():
+    model, x = image_model(), torch.randn(2, 3, 21, 17)
+    fast = compiled(model)
+    for change in CHANGES.values():
+        before = [fast(x), fast(x)][1]
+        change(model)
+        assert_close(fast(x), copy.deepcopy(model)(x))
+        assert not torch.equal(before, fast(x))
+
+
+@torch.no_grad()
+def test_a_weight_that_numpy_already_shares_is_never_frozen():
+    model, x = nn.Linear(8, 16), torch.randn(3, 8)
+    array, fast = model.weight.detach().numpy(), compiled(model)
+    fast(x)
+    array += 1
+    assert_close(fast(x), model(x))
+
+
+@torch.no_grad()
+def test_weights_that_keep_changing_are_followed():
+    model, x = nn.Linear(8, 16), torch.randn(3, 8)
+    fast = compiled(model)
+    for _ in range(6):
+        model.weight.add_(1)
+        assert_close(fast(x), model(x))
+
+
+@torch.no_grad()
+def test_results_are_not_overwritten_by_later_calls_or_other_threads():
+    model, inputs = Block(), torch.randn(16, 3, 13, 24)
+    fast = compiled(model)
+    fast(inputs[0].clone())
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(torch.no_grad()(lambda x: fast(x.clone())), inputs))
+    assert_close(results, [model(x) for x in inputs])
+
+
+def test_training_losses_follow_eager():
+    model, x, labels = nn.Sequential(Block(), nn.Flatten(), nn.Linear(120, 7)), torch.randn(6, 5, 24), torch.arange(6)
+
+    def losses(model, run):
+        optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+        for _ in range(20):
+            optimizer.zero_grad()
+            (loss := run(model, x)).backward()
+            optimizer.step()
+            yield loss.item()
+
+    def loss(model, x):
+        return functional.cross_entropy(model(x), labels)
+
+    expected = list(losses(copy.deepcopy(model), loss))
+    assert list(losses(model, compiled(loss))) == pytest.approx(expected, rel=2e-3)
+    assert expected[-1] < expected[0] / 5
+
+
+def test_mutation_and_aliasing_keep_their_meaning():
+    def function(x, y):
+        x[1:].mul_(2)
+        y[:, 0] = x[:, 1]
+        x[0] = torch.tensor([1.0, 2.0, 3.0])
+        doubled = 2**y
+        return x.T, doubled, doubled[0], y.clone()
+
+    arguments = torch.randn(4, 3), torch.randn(4, 5)
+    theirs = copy.deepcopy(arguments)
+    results = compiled(function)(*arguments)
+    assert_close((results, arguments), (function(*theirs), theirs))
+    places = [x.data_ptr() for x in results]
+    assert places[0] == arguments[0].data_ptr() and places[1] == places[2] and places[3] != arguments[1].data_ptr()
+
+
+@torch.no_grad()
+def test_a_cache_is_updated_in_place(tmp_path):
+    def step(keys, values, other, x, place):
+        keys.index_copy_(1, place, x.sin())
+        values[:, 2:3] = x
+        before = other.sum(1)
+        other[:, place] = x
+        return (keys * values * other).sum(1) + before
+
+    ours = torch.randn(2, 9, 5), torch.randn(2, 9, 5), torch.randn(2, 9, 5)
+    theirs, fast = copy.deepcopy(ours), compiled(step, folder=tmp_path)
+    for place in torch.tensor([[0], [8], [3]]):
+        x = torch.randn(2, 1, 5)
+        assert_close((fast(*ours, x, place), ours), (step(*theirs, x, place), theirs))
+    assert any("scatter_(x" in path.read_text() for path in tmp_path.iterdir())
+
+
+def test_a_batch_norm_in_training_keeps_its_statistics():
+    ours, x = nn.Sequential(nn.Linear(5, 6), nn.BatchNorm1d(6)), torch.randn(9, 5)
+    theirs = copy.deepcopy(ours)
+    for model in (compiled(ours), theirs):
+        (model(x) ** 3).sum().backward()
+    assert_close(*([model.state_dict(), model[0].weight.grad] for model in (ours, theirs)))
+
+
+def test_what_we_lack_runs_in_pytorch_and_is_reported():
+    def function(x):
+        return torch.fft.rfft(functional.dropout(x * 2)).abs() + torch.rand(5)
+
+    x, reports = torch.randn(8), []
+    results = []
+    for run in (compiled(function, reports, strict=False), function):
+        torch.manual_seed(1)
+        results.append(run(x))
+    assert_close(*results)
+    assert "aten._fft_r2c.default: it is not in the table" in reports[0]
+    with pytest.raises(tilec.ArgumentError, match=r"(?s)strict=True.*_fft_r2c"):
+        compiled(function)(x)
+
+
+def test_an_index_out_of_range_raises():
+    with pytest.raises(IndexError):
+        compiled(functional.embedding)(torch.tensor([0, -1]), torch.randn(3, 4))
+
+
+def test_a_dumped_kernel_can_be_edited(tmp_path):
+    x = torch.randn(5)
+    assert_close(compiled(lambda x: x.sin() + 1, folder=tmp_path)(x), x.sin() + 1)
+    (path,) = tmp_path.glob("*.tile")
+    path.write_text(path.read_text().replace("sin(", "cos("))
+    assert_close(compiled(lambda x: x.sin() + 1, folder=tmp_path)(x), x.cos() + 1)
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(Exception, match="no option 'stric'"):
+        compiled(torch.sin, stric=True)(torch.ones(2))
+
+
+@pytest.mark.exhaustive
+def test_it_needs_no_import_and_no_cxx_compiler():
+    code = "import torch; print(torch.compile(lambda x: x * 2, backend='tilec')(torch.ones(1)).item())"
+    code = f"import os; os.environ['CXX'] = 'missing'; {code}"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "2.0\n"
