@@ -102,16 +102,19 @@ def export(kernel: Any, /, *arguments: Any, output: _Path, name: str | None = No
     commands.export(subject, values, options_of(subject.kernel).target, Path(output), name)
 
 
-def read_gguf(path: _Path, architecture: str | None = None) -> tuple[Mapping[str, Any], dict[str, Any]]:
+def read_gguf(
+    path: _Path, architecture: str | None = None, rows: Callable[[Mapping[str, Any], str, int], slice] | None = None
+) -> tuple[Mapping[str, Any], dict[str, Any]]:
     """A GGUF file's metadata, and its tensors by name. Matrices are packed, and the others are arrays of fp32.
 
     With an `architecture`, a model of any other is refused before its tensors are read.
+    `rows(metadata, name, count)` chooses which of a matrix's rows to read.
     """
     try:
         from tilec.formats.gguf_files import read
     except ModuleNotFoundError as error:
         raise ToolchainError(f"reading GGUF needs the package {error.name}; pip install 'tilec[llama]'") from None
-    return read(path, architecture)
+    return read(path, architecture, rows)
 
 
 def _backend(kernel: Kernel) -> Backend:

@@ -26,6 +26,7 @@ from tilec.schedule.fusion import fuse
 from tilec.schedule.interchange import interchange
 from tilec.schedule.placement import place
 from tilec.schedule.walks import choose_walks
+from tilec.transforms.overlap import overlap_exchanges
 from tilec.transforms.simplify import simplify
 from tilec.vectorize.walks import vectorize, without_lanes
 
@@ -63,6 +64,7 @@ def run_stages(function: tile.Function, context: Context) -> Iterator[tuple[str,
     function = simplify(function)
     verify(function)
     yield "simplify", function
+    function = overlap_exchanges(function, context)
     nests = to_nests(function, place(function.body), context)
     lowered = replace(nests, body=hoist(clean_up(nests.body)))
     for name, run in {"nests": lambda function, _: function, **_LOOP_STAGES}.items():

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import secrets
 import sys
 from pathlib import Path
 
 from llama_model import Model
 
 import tilec
+from tilec_runtime.ranks import group_of
 
 sys.path.append(str(Path(__file__).parents[1]))
 from generation import continuation, folder_of, run, sampler, stream
@@ -17,7 +19,9 @@ from generation import continuation, folder_of, run, sampler, stream
 def answer(options: argparse.Namespace) -> None:
     from llama_tokens import Vocabulary
 
-    pick = sampler(options.temperature, options.top_p, options.seed)
+    group = group_of()  # All ranks pick the same tokens, and the first prints them.
+    seed = group.share(secrets.randbits(64) if options.seed is None else options.seed)[0]
+    pick = sampler(options.temperature, options.top_p, seed)
     if options.model.endswith(".gguf") or Path(options.model).is_file():
         if options.bits:
             raise tilec.ArgumentError("--bits is for a model from Hugging Face; a GGUF file is used as it is")
@@ -28,7 +32,10 @@ def answer(options: argparse.Namespace) -> None:
         vocabulary = Vocabulary.in_folder(folder)
         model = Model(folder, None if options.bits == 16 else options.bits or 8)
     tokens = continuation(model, vocabulary.prompt_for(options.question), options.tokens, pick)
-    stream(tokens, vocabulary.tokenizer, vocabulary.endings)
+    if group.rank == 0:
+        stream(tokens, vocabulary.tokenizer, vocabulary.endings)
+    else:
+        any(token in vocabulary.endings for token in tokens)
 
 
 if __name__ == "__main__":

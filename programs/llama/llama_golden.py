@@ -17,7 +17,7 @@ def _rotated(x, cosines, sines):
     return (pairs * (cosines + 1j * sines)[:, None]).view(np.float64)
 
 
-def embed_golden(tokens, start, words, frequencies, amplitude):
+def embed_golden(tokens, start, words, frequencies, amplitude, vocabulary):
     turns = amplitude * np.exp(1j * np.outer(start + np.arange(len(tokens)), frequencies))
     return np.asarray(words, np.float32)[tokens], turns.real.astype(np.float32), turns.imag.astype(np.float32)
 
@@ -40,7 +40,7 @@ def feed_forward_golden(x, mixed, eps, from_heads, gain, to_gate, to_up, from_hi
     x += _projected(gate / (1 + np.exp(-gate)) * _projected(h, to_up), from_hidden)
 
 
-def logits_golden(x, eps, gain, words):
+def logits_golden(x, eps, gain, words, vocabulary):
     return _projected(_normed(x, gain, eps), words).astype(np.float32)
 
 
@@ -53,7 +53,7 @@ def _weights(outputs, inputs, seed=0):
 
 
 def _attention_case(count, start):
-    _, cosines, sines = embed_golden([0] * count, start, np.zeros((1, 1)), FREQUENCIES, 1)
+    _, cosines, sines = embed_golden([0] * count, start, np.zeros((1, 1)), FREQUENCIES, 1, 1)
     cache = {"keys": _normal(2, 150, 8), "values": _normal(2, 150, 8, seed=1)}
     weights = {"to_queries": _weights(48, WIDTH), "to_keys": _weights(16, WIDTH), "to_values": _weights(16, WIDTH, 1)}
     return NORM | cache | weights | {"x": _normal(count, WIDTH), "start": start, "cosines": cosines, "sines": sines}
@@ -61,10 +61,10 @@ def _attention_case(count, start):
 
 WIDTH, FREQUENCIES = 40, 100.0 ** -np.linspace(0, 1, 4)
 NORM = {"x": _normal(7, WIDTH), "eps": 1e-5, "gain": 1 + _normal(WIDTH)}
-PLACES = {"start": 100_000, "frequencies": FREQUENCIES, "amplitude": 1.1}
+PLACES = {"start": 100_000, "frequencies": FREQUENCIES, "amplitude": 1.1, "vocabulary": 7}
 HIDDEN = {"to_gate": _weights(70, WIDTH), "to_up": _weights(70, WIDTH, 1), "from_hidden": _weights(WIDTH, 70)}
 
 embed_cases = [PLACES | {"tokens": np.array([3, 0, 3]), "words": tilec.pack(_normal(7, WIDTH), bits=5)}]
 attention_cases = [_attention_case(101, 5), _attention_case(1, 140)]
 feed_forward_cases = [NORM | HIDDEN | {"mixed": _normal(7, 48), "from_heads": _weights(WIDTH, 48)}]
-logits_cases = [NORM | {"words": _weights(101, WIDTH)}]
+logits_cases = [NORM | {"words": _weights(101, WIDTH), "vocabulary": 101}]

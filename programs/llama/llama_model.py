@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import tilec
+from tilec_runtime.ranks import group_of
 
 Array = np.ndarray[Any, Any]
 
@@ -46,17 +47,39 @@ class Config:
     amplitude: float
 
 
+class Shares:
+    """Which rows of each matrix this rank holds. The heads that share their keys stay together."""
+
+    def __init__(self) -> None:
+        self._group = group_of()
+        self.vocabulary = 0
+
+    def of(self, count: int) -> range:
+        share = -(-count // self._group.size)
+        first = min(self._group.rank * share, count - share)
+        return range(first, first + share)
+
+    def rows(self, name: str, count: int, groups: int) -> slice:
+        self.vocabulary = count if name == "token_embd.weight" else self.vocabulary
+        unit = max(1, count // groups) if name.endswith(("_q.weight", "_k.weight", "_v.weight")) else 1
+        held = self.of(count // unit)
+        return slice(held.start * unit, held.stop * unit)
+
+
 class Model:
     """Loads a GGUF file, or a folder from Hugging Face, whose matrices `bits` then rounds to codes."""
 
     def __init__(self, path: str | os.PathLike[str], bits: int | None = None, kernels: Any = None) -> None:
         self._kernels = kernels or tilec.load(Path(__file__).with_name("llama.tile"))
         self.metadata: Mapping[str, Any] = {}
+        self._shares = shares = Shares()
         try:
             if Path(path).is_dir():
-                self._config, weights = _from_folder(Path(path), bits)
+                self._config, weights = _from_folder(Path(path), bits, shares)
             else:
-                self.metadata, weights = tilec.read_gguf(path, "llama")
+                self.metadata, weights = tilec.read_gguf(
+                    path, "llama", lambda metadata, name, count: shares.rows(name, count, _groups_in(metadata))
+                )
                 self._config = _config_in(self.metadata, weights)
             self._take(weights)
         except KeyError as error:
@@ -77,7 +100,8 @@ class Model:
             raise ValueError(f"it has the tensor {min(weights)}, which this model would ignore")
 
     def _empty_cache(self, room: int) -> Array:
-        return np.empty((self._config.groups, room, 2 * len(self._config.frequencies)), np.float16)
+        groups = len(self._shares.of(self._config.groups))
+        return np.empty((groups, room, 2 * len(self._config.frequencies)), np.float16)
 
     def _make_room(self, count: int) -> None:
         """The cache grows with the text, as one for a whole context may be larger than the model."""
@@ -102,14 +126,16 @@ class Model:
             batch = np.array(tokens[first - start :][:BATCH], np.int64)
             wanted = len(batch) if not last_only else int(first + BATCH >= end)
             if len(x := self._through_layers(batch, first, wanted)):
-                rows.append(self._kernels.logits(x, self._config.eps, *self._head))
+                rows.append(self._kernels.logits(x, self._config.eps, *self._head, self._shares.vocabulary))
         self._filled = end
         return rows[0] if len(rows) == 1 else np.concatenate(rows)
 
     def _through_layers(self, tokens: Array, start: int, wanted: int) -> Array:
         """The rows of the last `wanted` tokens. Of the others, the last layer needs only the keys and values."""
         kernels, config = self._kernels, self._config
-        x, cosines, sines = kernels.embed(tokens, start, self._words, config.frequencies, config.amplitude)
+        x, cosines, sines = kernels.embed(
+            tokens, start, self._words, config.frequencies, config.amplitude, self._shares.vocabulary
+        )
         for n, ((keys, values), (attention, feed_forward)) in enumerate(zip(self._cache, self._layers, strict=True), 1):
             mixed = kernels.attention(x, start, cosines, sines, keys, values, config.eps, *attention)
             mixed = mixed.reshape(len(x), -1)
@@ -119,6 +145,10 @@ class Model:
                 kernels.feed_forward(x, mixed, config.eps, *feed_forward)
         hidden: Array = x
         return hidden
+
+
+def _groups_in(metadata: Mapping[str, Any]) -> int:
+    return int(metadata.get("llama.attention.head_count_kv") or metadata["llama.attention.head_count"])
 
 
 def _config_in(metadata: Mapping[str, Any], weights: dict[str, Any]) -> Config:
@@ -137,7 +167,7 @@ def _config_in(metadata: Mapping[str, Any], weights: dict[str, Any]) -> Config:
     frequencies, amplitude = _rope(dim, setting("rope.freq_base", 10000), scaling)
     return Config(
         setting("block_count"),
-        setting("attention.head_count_kv", heads),
+        _groups_in(metadata),
         context,
         setting("attention.layer_norm_rms_epsilon"),
         frequencies / weights.pop("rope_freqs.weight", 1),  # where Llama 3 has its scaling
@@ -168,7 +198,7 @@ def _rope(dim: int, base: float, scaling: Mapping[str, Any]) -> tuple[Array, flo
     return frequencies * ramp, scaling.get("attention_factor") or 1 + 0.1 * math.log(max(1, factor))
 
 
-def _from_folder(folder: Path, bits: int | None) -> tuple[Config, dict[str, Any]]:
+def _from_folder(folder: Path, bits: int | None, shares: Shares) -> tuple[Config, dict[str, Any]]:
     import ml_dtypes  # noqa: F401  # It teaches NumPy bf16.
     import safetensors
 
@@ -182,18 +212,21 @@ def _from_folder(folder: Path, bits: int | None) -> tuple[Config, dict[str, Any]
     groups = settings.get("num_key_value_heads") or heads
     config = Config(layers, groups, settings["max_position_embeddings"], settings["rms_norm_eps"], *rope)
 
+    def packed(name: str, matrix: Array) -> Any:
+        return tilec.pack(matrix[shares.rows(name, len(matrix), groups)], bits=bits)
+
     weights = {}
     for path in sorted(folder.glob("*.safetensors")):
         try:
             with safetensors.safe_open(path, framework="numpy") as file:
-                weights |= as_in_gguf(file.keys(), file.get_tensor, layers, dim, lambda w: tilec.pack(w, bits=bits))
+                weights |= as_in_gguf(file.keys(), file.get_tensor, layers, dim, packed)
         except safetensors.SafetensorError as error:
             raise ValueError(f"{path.name}: {error}") from None
     return config, weights
 
 
 def as_in_gguf(
-    names: Sequence[str], tensor_named: Callable[[str], Array], layers: int, dim: int, convert: Callable[[Array], Any]
+    names: Sequence[str], tensor_named: Callable[[str], Array], layers: int, dim: int, convert: Callable[..., Any]
 ) -> dict[str, Any]:
     """Hugging Face pairs each element of a head's first half with one of its second, and GGUF pairs neighbours."""
     in_layers = (ATTENTION | FEED_FORWARD).items()
@@ -204,7 +237,6 @@ def as_in_gguf(
         (stem, _, suffix), tensor = name.rpartition("."), tensor_named(name)
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             tensor = tensor.reshape(-1, 2, dim // 2, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-        weights[f"{known.get(stem, stem)}.{suffix}"] = (
-            convert(tensor) if tensor.ndim == 2 else tensor.astype(np.float32)
-        )
+        own = f"{known.get(stem, stem)}.{suffix}"
+        weights[own] = convert(own, tensor) if tensor.ndim == 2 else tensor.astype(np.float32)
     return weights

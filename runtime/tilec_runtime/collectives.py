@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tilec_runtime.ranks import Group, wait
+from tilec_runtime.ranks import Group
 
 Array = np.ndarray[Any, Any]
 
@@ -51,7 +51,7 @@ def _swap(group: Group, outgoing: list[Array], incoming: list[Array]) -> None:
     others = [(group.rank + distance) % group.size for distance in range(1, group.size)]
     requests = [group.comm.Irecv(message, rank) for rank in reversed(others) for message in _messages(incoming[rank])]
     requests += [group.comm.Isend(message, rank) for rank in others for message in _messages(outgoing[rank])]
-    wait(requests)
+    group.wait(requests)
 
 
 def _messages(array: Array) -> Iterator[Array]:

@@ -204,11 +204,11 @@ def _print(message: Any) -> int:
     return 0
 
 
-def _collective(site: int, *arguments: Any) -> int:
+def _collective(site: int, channel: int, *arguments: Any) -> int:
     *words, source, destination, rank, shape = arguments
     kind, combine, dtype = (_ffi().string(word).decode() for word in words)
     addresses = (int(_ffi().cast("intptr_t", pointer)) for pointer in (source, destination))
-    exchanges.current(site, kind, combine, dtype, *addresses, tuple(shape[0:rank]))
+    exchanges.current(site, channel, kind, combine, dtype, *addresses, tuple(shape[0:rank]) if rank else ())
     return 0
 
 

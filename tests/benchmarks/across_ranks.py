@@ -27,13 +27,13 @@ def times():
         return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def _one_rank(folder):
+def _one_rank(folder, rows=SIZE, rounds=ROUNDS):
     from mpi4py import MPI
 
     world = MPI.COMM_WORLD
     distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=world.rank, world_size=RANKS)
-    a, b, whole = (normal(SIZE, SIZE, seed=seed + 3 * world.rank) for seed in range(3))
-    share = normal(SIZE // RANKS, SIZE)
+    a, b, whole = (normal(count, SIZE, seed=seed + 3 * world.rank) for seed, count in enumerate((rows, SIZE, rows)))
+    share = normal(rows // RANKS, SIZE)
 
     def with_torch():
         distributed.reduce_scatter_single(as_torch(share), torch.mm(as_torch(a), as_torch(b), out=as_torch(whole)))
@@ -47,8 +47,9 @@ def _one_rank(folder):
     peers = {"torch with Gloo": with_torch, "numpy with mpi4py": with_numpy}
     check(Race(ours, peers))
     contenders = {"tilec": ours, **peers, "the local product": partial(tilec.load("matmul").matmul, a, b, out=whole)}
+    contenders["the exchange"] = partial(tilec.loads("@jit\ndef k(x): return reduce_scatter(x)").k, whole, out=share)
     samples = {name: [] for name in contenders}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, function in contenders.items():
             function()
             world.Barrier()
@@ -61,4 +62,4 @@ def _one_rank(folder):
 
 
 if __name__ == "__main__":
-    _one_rank(sys.argv[1])
+    _one_rank(sys.argv[1], *map(int, sys.argv[2:]))

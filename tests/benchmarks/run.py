@@ -74,7 +74,7 @@ def verdict(met, target):
 
 def race(row, rounds):
     if row is ACROSS_RANKS:
-        return report(row, across_ranks.times(), ["the local product"])
+        return report(row, across_ranks.times(), ["the local product", "the exchange"])
     contest = row.build()
     check(contest)
     screened = hopeless(contest.peers)

@@ -4,6 +4,7 @@ Each model has a process and empty caches of its own. Ours compiles first, and s
 """
 
 import argparse
+import contextlib
 import copy
 import io
 import json
@@ -113,7 +114,8 @@ def measure(name, dtype):
     with torch._inductor.config.patch(freezing=True):
         firsts.append(timed(sides["Inductor"]))
         if dtype is torch.float32 and "past_key_values" not in inputs:
-            sides["ONNX Runtime"] = in_onnx_runtime(model, inputs)
+            with contextlib.suppress(torch.onnx.errors.UnsupportedOperatorError):
+                sides["ONNX Runtime"] = in_onnx_runtime(model, inputs)
         times = {side: [] for side in sides}
         for _ in range(ROUNDS):
             for side, run in sides.items():

@@ -17,6 +17,7 @@ from tilec.launch.call import Call
 from tilec.launch.options import Options
 from tilec.pipeline import generate
 from tilec.tools.subjects import bundled_programs, subjects_in
+from tilec_runtime import routines
 from tilec_runtime.build import cache, toolchain
 from tilec_runtime.targets import TARGETS
 
@@ -51,13 +52,12 @@ int main(void) {{
 """
 
 
-def library(name):
-    source = toolchain.INCLUDE_DIR / "tilec" / f"{name}.c"
-
+def library(lines, flags):
     def build(path):
-        subprocess.run(["aarch64-linux-gnu-gcc", "-c", source, "-o", path, *FLAGS], check=True)
+        command = ["aarch64-linux-gnu-gcc", "-c", "-xc", "-", "-o", path, *flags]
+        subprocess.run(command, input="\n".join(lines), text=True, check=True)
 
-    return cache.fetch("neon", [name], f"{source.stem}.o", build)
+    return cache.fetch("neon", [*lines, *flags], "library.o", build)
 
 
 def _ragged_case(subject):
@@ -81,7 +81,20 @@ def test_int8_products_use_the_dot_product_instruction(tmp_path):
     assert b"sdot" in subprocess.check_output(["aarch64-linux-gnu-objdump", "-d", tmp_path / "main"])
 
 
-def assert_agrees(kernel, given, tmp_path):
+@pytest.mark.parametrize("bits", [4, *(pytest.param(bits, marks=pytest.mark.exhaustive) for bits in (None, 5, 6, 8))])
+@pytest.mark.parametrize("architecture", ["armv8.2-a+dotprod", pytest.param("armv8-a", marks=pytest.mark.exhaustive)])
+def test_packed_products(bits, architecture, tmp_path):
+    kernel = tilec.loads("""
+@jit
+def k(x, y, w):
+    rounded = [matmul(a, w, b_trans=True, round_to_int8=w.is_quantized) for a in (x, x[:2])]
+    return x @ w.T, x[:2] @ w.T, y @ w, w[1:5], *rounded
+""").k
+    given = {"x": sample((19, 96)), "y": sample((5, 37)), "w": tilec.pack(sample((37, 96), seed=1), bits=bits)}
+    assert_agrees(kernel, given, tmp_path, [*FLAGS, f"-march={architecture}"])
+
+
+def assert_agrees(kernel, given, tmp_path, flags=FLAGS):
     bound = kernel.signature.bind(**given)
     bound.apply_defaults()
     arguments = classify(kernel.signature, bound.arguments)
@@ -104,8 +117,9 @@ def assert_agrees(kernel, given, tmp_path):
         arguments=", ".join(map(spelt, emitted.arguments)),
     )
     (tmp_path / "main.c").write_text(emitted.text + main)
-    inputs = ["main.c", *map(library, ["kernel", *(f"routines/{name}" for name in emitted.libraries)])]
-    subprocess.run(["aarch64-linux-gnu-gcc", *inputs, "-o", "main", *FLAGS], cwd=tmp_path, check=True)
+    sources = [['#include "tilec/kernel.c"'], *map(routines.definitions, emitted.libraries)]
+    inputs = ["main.c", *(library(lines, flags) for lines in sources)]
+    subprocess.run(["aarch64-linux-gnu-gcc", *inputs, "-o", "main", *flags], cwd=tmp_path, check=True)
     command = ["qemu-aarch64", "-cpu", "max", "-L", "/usr/aarch64-linux-gnu", tmp_path / "main"]
     output = subprocess.run(command, input=b"".join(map(np.ndarray.tobytes, arrays)), capture_output=True, check=True)
 

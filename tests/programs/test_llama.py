@@ -11,6 +11,7 @@ import pytest
 import safetensors.numpy
 
 import tilec
+from tilec.cli.ranks import local_environment, local_launcher
 from tilec.frontend.reading import bundled_directory
 
 gguf = pytest.importorskip("gguf")
@@ -58,7 +59,9 @@ def folder_with(path, **settings):
 
 def file_with(llama, path, kind="F32", tensors=None, tokeniser=None, **settings):
     kind, given = gguf.GGMLQuantizationType[kind], weights()
-    own = llama.as_in_gguf(list(given), given.get, 2, DIM, lambda w: (gguf.quantize(w, kind), kind)) | (tensors or {})
+    own = llama.as_in_gguf(list(given), given.get, 2, DIM, lambda _, w: (gguf.quantize(w, kind), kind)) | (
+        tensors or {}
+    )
     metadata = {f"llama.{name}": value for name, value in (METADATA | settings).items()} | (tokeniser or {})
     return write_gguf(path / "model.gguf", {name: t for name, t in own.items() if t is not None}, metadata=metadata)
 
@@ -124,6 +127,28 @@ def test_a_quantised_file_chats_with_its_own_tokeniser(llama, tmp_path):
     command = [sys.executable, bundled_directory() / "llama/chat.py", "a", "--model", path, "--tokens=9", "--seed=2"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert "tokens a second" in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("source", ["file", pytest.param("folder", marks=pytest.mark.exhaustive)])
+def test_three_ranks_each_hold_a_share_and_agree_with_one(llama, tmp_path, source):
+    """Neither the two groups of heads, the width nor the vocabulary divides by three."""
+    pytest.importorskip("mpi4py")
+    path = file_with(llama, tmp_path, "Q4_0") if source == "file" else folder_with(tmp_path)
+    script = f"""
+import sys; sys.path.append({str(bundled_directory() / "llama")!r})
+import numpy, llama_model
+model = llama_model.Model({str(path)!r})
+assert [w.shape[0] for w in model._layers[0][1]] == [22, 64, 32, 32, 22] and model._words.shape[0] == 87
+rows = [model.forward({TOKENS[:40]}, last_only=False), model.forward([7], 40)]
+numpy.save({str(tmp_path)!r} + f"/{{llama_model.group_of().rank}}", numpy.concatenate(rows))
+"""
+    subprocess.run([*local_launcher(3), sys.executable, "-B", "-c", script], env=local_environment(3), check=True)
+    model = llama.Model(path)
+    expected = np.concatenate([model.forward(TOKENS[:40], last_only=False), model.forward([7], 40)])
+    for rank in range(3):
+        np.testing.assert_allclose(
+            np.load(tmp_path / f"{rank}.npy"), expected, atol=5e-3 if source == "folder" else 0.1
+        )
 
 
 def test_top_p_keeps_the_fewest_likeliest_tokens(llama):

@@ -1,6 +1,10 @@
 """Run by each rank of a job. The jobs are slow to start, so each checks a lot."""
 
+import contextlib
+import io
 import os
+import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +13,7 @@ from ml_dtypes import bfloat16
 from mpi4py import MPI
 
 import tilec
-from tilec_runtime import collectives
+from tilec_runtime import collectives, ranks
 
 WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
@@ -26,6 +30,17 @@ def repeated(x, turns: Scalar(), failing: Scalar()):
     for i in loop(turns):
         total += all_reduce(x * i)
     return total
+
+@jit
+def pieces(x, w, failing: Scalar()):
+    # One exchange overlaps the next iteration, and the other a product.
+    y, sums = tensor(x.shape, x.dtype), zeros([x.shape[1]], x.dtype)
+    for i in loop(0, x.shape[0], 3):
+        assert rank() * 100 + i != failing, "told to fail"
+        piece = all_reduce(fillpad(view(x, [3, x.shape[1]], [i, 0]) @ w))
+        assemble(piece + i, [i, 0], y)
+        sums += sum(piece, 0)
+    return y, all_reduce(sums, "max") + x @ w
 """)
 
 
@@ -99,6 +114,27 @@ def check_failures(interpret):
     assert repeated(x, 3, -1).tolist() == [3 * SIZE] * 4
 
 
+def check_overlap():
+    """As if the ranks were on different hosts."""
+    every, w, last = np.stack([data(rank, (11, 6)) for rank in range(SIZE)]), data(0, (6, 6)), SIZE - 1
+    for overlaps in (False, True):
+        ranks.group_of().overlaps = overlaps
+        for failing in (0, 3, 9):
+            with pytest.raises(tilec.KernelError, match="told to fail" if last == RANK else f"rank {last} failed"):
+                PROGRAM.pieces(every[RANK], w, last * 100 + failing)
+        with pytest.raises(tilec.KernelError, match="the ranks disagree"):
+            PROGRAM.pieces(every[RANK, : 11 - 6 * (last == RANK)], w, -1)
+        for rows in (11, 3, 0):
+            x = every[:, :rows]
+            y, z = PROGRAM.pieces(x[RANK], w, -1)
+            np.testing.assert_array_equal(y, x.sum(0) @ w + (np.arange(rows) // 3 * 3)[:, None])
+            np.testing.assert_array_equal(z, (x @ w).sum((0, 1)) + x[RANK] @ w)
+    assert any(thread.name.startswith("tilec-exchange") for thread in threading.enumerate())
+    with contextlib.redirect_stdout(notes := io.StringIO()):
+        tilec.explain(PROGRAM.pieces, every[RANK], w, -1)
+    assert RANK or all(f"{what} runs while" in notes.getvalue() for what in ("the next iteration", "other work"))
+
+
 def check_nothing_listens():
     sockets = {link.resolve().name for pid in (os.getpid(), os.getppid()) for link in Path(f"/proc/{pid}/fd").iterdir()}
     for table in Path("/proc/net").glob("tcp*"):
@@ -107,11 +143,15 @@ def check_nothing_listens():
 
 
 check_layers()
+assert ranks.group_of().overlaps == ("--across-hosts" in sys.argv)
 collectives.LARGEST_MESSAGE = 100  # as counts past 2^31 are, these are cut into several messages
 for interpreted in (True, False) if SIZE == 3 else (True,):
     check_collectives(interpreted)
     check_gradients(interpreted)
     if SIZE > 1:
         check_failures(interpreted)
-check_nothing_listens()
+if SIZE in (2, 3):
+    check_overlap()
+if "--across-hosts" not in sys.argv and "OMPI_COMM_WORLD_SIZE" not in os.environ:
+    check_nothing_listens()
 print("passed")

@@ -14,6 +14,7 @@ from tilec.context import Context
 from tilec.kernel import bound_arguments, exported_function
 from tilec.pipeline import generate
 from tilec.tools.subjects import bundled_programs, subjects_in
+from tilec_runtime import routines
 from tilec_runtime.build import c_compiler, toolchain
 from tilec_runtime.platform import macos
 from tilec_runtime.targets import TARGETS
@@ -58,8 +59,8 @@ def test_a_bundled_kernel_links_for_macos(for_macos, subject):
     arguments = bound_arguments(subject.kernel, (), subject.listed_cases()[0].arguments())
     emitted = generate(exported_function(subject.kernel, arguments), Context(TARGETS["neon"]))
     _, needed = for_macos(f"{emitted.text}void *entry = {emitted.function};")
-    shared = ["launch", *(f"routines/{name}" for name in emitted.libraries)]
-    provided = {symbol for name in shared for symbol in for_macos(f'#include "tilec/{name}.c"')[0]}
+    shared = [['#include "tilec/launch.c"'], *map(routines.definitions, emitted.libraries)]
+    provided = {symbol for lines in shared for symbol in for_macos("\n".join(lines))[0]}
     assert needed <= provided and "_tc_open_launcher" in provided and all(name[0] == "_" for name in provided)
 
 

@@ -60,8 +60,9 @@ def _own_accesses(statement: loops.Statement) -> Iterator[Access]:
         case loops.Alias(first=window):  # stands for all that is done under the other name
             yield Access(window.buffer, window.offsets, tuple(size - 1 for size in window.buffer.shape), "write")
         case loops.Collective():
-            for buffer, mode in ((statement.source, "read"), (statement.result, "write")):
-                yield Access(buffer, (index(0),) * buffer.rank, tuple(size - 1 for size in buffer.shape), mode)
+            for whole, mode in ((statement.source, "read"), (statement.result, "write")):
+                if whole:
+                    yield Access(whole, (index(0),) * whole.rank, tuple(size - 1 for size in whole.shape), mode)
 
 
 class Iterations:

@@ -51,7 +51,6 @@ def plan(traced: Graph, frozen: Collection[Node], refused: Mapping[str, str]) ->
     """`refused` gives reasons for the nodes, by name, whose text the compiler did not take."""
     graph = traced.copy()
     own, reasons = _sorted_out(graph, refused)
-    rewrites.with_batched_products(graph, own)
     rewrites.without_repeats(graph, own, _exposed(graph, own))
     rewrites.without_dead_nodes(graph, reasons)
     pure = own | {node for node in graph.nodes if node.is_view}
@@ -59,6 +58,7 @@ def plan(traced: Graph, frozen: Collection[Node], refused: Mapping[str, str]) ->
     constants -= {node for node in own if _is_plain(node)}  # as a kernel needs no memory for those
     constants |= {operand for node in reversed(graph.nodes) if node in constants for operand in _plain_under(node)}
     own -= constants
+    rewrites.with_batched_products(graph, own)
     rewrites.without_copies(graph, own, _exposed(graph, own | constants))
     rewrites.without_dead_nodes(graph, reasons)
     rewrites.with_updates_in_place(graph, own, _exposed(graph, own | _copies_back(graph)))

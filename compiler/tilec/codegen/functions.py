@@ -159,10 +159,11 @@ class Functions:
                 yield f"TC_PRINT(tc, {self._site(span)}, {string(template)}{c.fields(values)});"
             case loops.Call(routine, arguments):
                 yield from wrapped(f"{routine}(", map(c.argument, arguments), ");")
-            case loops.Collective(kind, combine, dtype, source, result, span):
-                what = map(string, (kind, combine, dtype.name))
-                shape = f"(const int64_t[]){{{', '.join(map(c.index, source.shape))}}}"
-                items = ["tc", str(self._site(span)), *what, names[source], names[result], str(source.rank), shape]
+            case loops.Collective(kind, combine, dtype, source, result, span, channel):
+                what = str(self._site(span)), str(channel), *map(string, (kind, combine, dtype.name))
+                shape = f"(const int64_t[]){{{', '.join(map(c.index, source.shape))}}}" if source else "NULL"
+                memory = (names[buffer] if buffer else "NULL" for buffer in (source, result))
+                items = ["tc", *what, *memory, str(source.rank if source else 0), shape]
                 yield from wrapped("TC_COLLECTIVE(", items, ");")
             case loops.For():
                 yield from self._for(statement)

@@ -121,7 +121,9 @@ class Metadata(Mapping[str, Any]):
         return texts
 
 
-def read(path: str | os.PathLike[str], architecture: str | None) -> tuple[Metadata, dict[str, Any]]:
+def read(
+    path: str | os.PathLike[str], architecture: str | None, rows: Callable[[Metadata, str, int], slice] | None
+) -> tuple[Metadata, dict[str, Any]]:
     reader, metadata = _opened(path)
     if architecture not in (None, found := metadata.get("general.architecture")):
         raise ArgumentError(f"{path} holds a model of the architecture {found!r}, not {architecture!r}")
@@ -129,7 +131,10 @@ def read(path: str | os.PathLike[str], architecture: str | None) -> tuple[Metada
         if (kind := tensor.tensor_type.name) not in (*_FLOATS, *_TYPES):
             known = ", ".join([*_FLOATS, *_TYPES])
             raise ArgumentError(f"{tensor.name} in {path} is of the type {kind}; tilec reads {known}")
-    packings = {t.name: _packing(t) for t in reader.tensors if len(t.shape) == 2}
+    tensors = [
+        _part(t, rows(metadata, t.name, len(t.data))) if rows and len(t.shape) == 2 else t for t in reader.tensors
+    ]
+    packings = {t.name: _packing(t) for t in tensors if len(t.shape) == 2}
     starts = dict(zip(packings, accumulate((each.size for each in packings.values()), initial=0), strict=False))
     memory = zeroed_memory(sum(each.size for each in packings.values()))  # in one piece, so that its pages are huge
 
@@ -140,7 +145,7 @@ def read(path: str | os.PathLike[str], architecture: str | None) -> tuple[Metada
 
     laying_out.prepare()
     with ThreadPoolExecutor(cpu.default_threads()) as pool:
-        return metadata, dict(zip((t.name for t in reader.tensors), pool.map(loaded, reader.tensors), strict=True))
+        return metadata, dict(zip((t.name for t in tensors), pool.map(loaded, tensors), strict=True))
 
 
 def _opened(path: str | os.PathLike[str]) -> tuple[_Reader, Metadata]:
@@ -154,6 +159,13 @@ def _opened(path: str | os.PathLike[str]) -> tuple[_Reader, Metadata]:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, LookupError, OverflowError, struct.error) as error:
         raise ArgumentError(f"{path} is truncated or damaged, or has a type that is too new: {error}") from None
+
+
+def _part(tensor: gguf.ReaderTensor, rows: slice) -> gguf.ReaderTensor:
+    if (chosen := range(len(tensor.data))[rows]).step != 1:
+        raise ArgumentError(f"the rows of {tensor.name} must be neighbours, not {rows}")
+    offset = tensor.data_offset + chosen.start * tensor.data.strides[0]
+    return tensor._replace(data=tensor.data[rows], shape=np.array([tensor.shape[0], len(chosen)]), data_offset=offset)
 
 
 def _packing(tensor: gguf.ReaderTensor) -> Packing:

@@ -106,8 +106,9 @@ class _Printer:
                 yield f"print {show((template, *values))}"
             case loops.Call(routine, arguments):
                 yield f"{routine}({show(arguments)})"
-            case loops.Collective(kind, combine, _, source, result):
-                yield f"{show(result)} = {kind}({show(source)}, {combine})"
+            case loops.Collective(kind, combine, _, source, result, _, channel):
+                sent = f"{kind}({show(source)}, {combine})" if source else f"receive({channel})"
+                yield f"{show(result)} = {sent}" if result else f"send({channel}, {sent})"
             case loops.For(variable, start, stop, step, body):
                 yield f"for {show(variable)} in range({show((start, stop, step))}){_spelt(statement.walk)}:"
                 yield from self.block(body)

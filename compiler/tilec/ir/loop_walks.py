@@ -119,7 +119,7 @@ def buffers_used(statement: Statement) -> Iterator[Buffer]:
         case loops.Call():
             yield from (region.buffer for region in regions_of(statement))
         case loops.Collective():
-            yield from (statement.source, statement.result)
+            yield from filter(None, (statement.source, statement.result))
 
 
 def needs_an_address(buffer: Buffer, block: Block) -> bool:
@@ -150,7 +150,7 @@ def indices_used(statement: Statement) -> Iterator[Index]:
                 yield from (bound for axis in node.axes for bound in (axis.start, axis.stop, axis.grain or axis.stop))
             case loops.Parallel():
                 yield from (*node.counts, node.work)
-            case loops.Collective():
+            case loops.Collective() if node.source:
                 yield from node.source.shape
             case loops.Call():
                 for argument in node.arguments:

@@ -248,12 +248,15 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Collective:
+    """One without a `result` only starts. One without a `source` ends the oldest that its `channel` has started."""
+
     kind: str
     combine: str
     dtype: DType
-    source: Buffer
-    result: Buffer
+    source: Buffer | None
+    result: Buffer | None
     span: Span
+    channel: int = 0
 
 
 @dataclass(frozen=True, eq=False)

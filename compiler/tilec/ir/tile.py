@@ -143,6 +143,26 @@ class Collective:
 
 
 @dataclass(frozen=True, eq=False)
+class Send:
+    """Starts a collective. Only the passes make one."""
+
+    kind: str
+    combine: str
+    value: Value
+    channel: int
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Receive:
+    """Ends the oldest collective of its channel."""
+
+    result: Buffer
+    channel: int
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
 class Loop:
     """The step is positive. `promised` is the author's `parallel=True`."""
 
@@ -175,7 +195,9 @@ class Jump:
     span: Span
 
 
-Statement = Value | Alloc | Write | Scatter | Let | Check | Print | Collective | Loop | If | Forever | Jump
+Statement = (
+    Value | Alloc | Write | Scatter | Let | Check | Print | Collective | Send | Receive | Loop | If | Forever | Jump
+)
 Block = tuple[Statement, ...]
 
 
@@ -230,7 +252,7 @@ def operands_of(statement: Statement) -> tuple[Value, ...]:
     match statement:
         case Value():
             return statement.operands
-        case Write() | Let() | Collective():
+        case Write() | Let() | Collective() | Send():
             return (statement.value,)
         case Scatter():
             return (statement.positions, statement.value)
@@ -269,7 +291,7 @@ def buffer_written(statement: Statement) -> Buffer | None:
             return statement.window.buffer
         case Scatter():
             return statement.buffer
-        case Collective():
+        case Collective() | Receive():
             return statement.result
     return None
 

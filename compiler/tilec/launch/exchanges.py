@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,30 +26,32 @@ def for_interpreter(options: Options, collective: Collective, source: Array, des
 
 
 def for_compiled(
-    options: Options, sites: tuple[Span, ...], site: int, kind: str, combine: str, dtype: str,
+    options: Options, sites: tuple[Span, ...], site: int, channel: int, kind: str, combine: str, dtype: str,
     source: int, destination: int, shape: tuple[int, ...],
 ) -> None:  # fmt: skip
-    held, count, ranks = DTYPES[dtype].held.numpy, math.prod(shape), options.group.size
-    result_count = {"all_reduce": count, "reduce_scatter": count // ranks, "all_gather": count * ranks}[kind]
+    held, count, group = DTYPES[dtype].held.numpy, math.prod(shape), options.group
 
     def array(address: int, size: int) -> Array:
         return np.frombuffer(memoryview((ctypes.c_char * (size * held.itemsize)).from_address(address)), held)
 
-    _exchange(
-        options,
-        sites[site],
-        kind,
-        combine,
-        dtype,
-        array(source, count).reshape(shape),
-        array(destination, result_count),
-    )
+    if kind == "receive":
+        result = group.finish(channel)
+        array(destination, result.size)[:] = result
+        return
+    size = {"all_reduce": count, "reduce_scatter": count // group.size, "all_gather": count * group.size}[kind]
+    perform, given = partial(_exchange, options, sites[site], kind, combine, dtype), array(source, count).reshape(shape)
+    if destination:
+        group.settle()
+        perform(given, array(destination, size))
+    else:  # The kernel goes on to write its next piece where this one is.
+        group.start(channel, partial(perform, given.copy() if group.overlaps else given, np.empty(size, held)))
 
 
 def _exchange(
     options: Options, span: Span, kind: str, combine: str, dtype: str, source: Array, destination: Array
-) -> None:
+) -> Array:
     try:
         exchange(options.group, kind, combine, dtype, source, destination)
     except KernelError as error:
         raise KernelError(f"{error}\nrank {options.group.rank} was waiting at {span}") from None
+    return destination

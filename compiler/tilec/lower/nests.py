@@ -84,6 +84,10 @@ class _Lowering:
                 emit(loops.Print(message.template, tuple(map(element, message.values)), span))
             case tile.Collective(kind, combine, value, result):
                 emit(loops.Collective(kind, combine, value.dtype, self._contiguous(value), result, span))
+            case tile.Send(kind, combine, value, channel):
+                emit(loops.Collective(kind, combine, value.dtype, self._contiguous(value), None, span, channel))
+            case tile.Receive(result, channel):
+                emit(loops.Collective("receive", "", result.dtype, None, result, span, channel))
             case tile.Loop(variable, start, stop, step, body, _, promised):
                 emit(loops.For(variable, start, stop, step, self.block(body), span, promised=promised, by_author=True))
             case tile.If(condition, then, otherwise):

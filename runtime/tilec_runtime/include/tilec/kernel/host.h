@@ -23,8 +23,9 @@ typedef struct {
 typedef struct {
     int (*print)(const tc_message *message);
     int (*interrupted)(void);
-    int (*collective)(int site, const char *kind, const char *combine, const char *dtype, const void *source,
-                      void *destination, int rank, const int64_t *source_shape);
+    /* With no destination it only starts. With no source it ends the oldest that the channel has started. */
+    int (*collective)(int site, int channel, const char *kind, const char *combine, const char *dtype,
+                      const void *source, void *destination, int rank, const int64_t *source_shape);
 } tc_host;
 
 /* A call from Python. */

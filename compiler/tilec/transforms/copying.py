@@ -1,0 +1,49 @@
+"""Copies tile IR, with other indices in place of some symbols."""
+
+from __future__ import annotations
+
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+from tilec.diagnostics import Span
+from tilec.ir import tile
+from tilec.ir.dtypes import DType
+from tilec.ir.index import Index, Symbol, index
+from tilec.ir.memory import Buffer
+
+
+class Copier:
+    """Each value and buffer that is not yet in `copies` is made anew, and so is a symbol whose bounds change."""
+
+    def __init__(self) -> None:
+        self.copies: dict[Any, Any] = {}
+        self._values: dict[Symbol, Index] = {}
+
+    def copy(self, thing: Any) -> Any:
+        match thing:
+            case Index():
+                for symbol in thing.symbols:
+                    self.copy(symbol)
+                return thing.substitute(self._values)
+            case Symbol() | Buffer() | tile.Value():
+                if thing not in self.copies:
+                    self.copies[thing] = self._made_anew(thing)
+                return self.copies[thing]
+            case tuple() | frozenset():
+                return type(thing)(map(self.copy, thing))
+            case dict():
+                return {name: self.copy(attribute) for name, attribute in thing.items()}
+        return thing if isinstance(thing, Span | DType | tile.Op) or not is_dataclass(thing) else self._fields(thing)
+
+    def renew(self, old: Symbol) -> Symbol:
+        self.copies[old] = new = Symbol(old.name, *self.copy((old.lower, old.upper)), at_launch=old.at_launch)
+        self._values[old] = index(new)
+        return new
+
+    def _fields(self, node: Any) -> Any:
+        return replace(node, **{field.name: self.copy(getattr(node, field.name)) for field in fields(node)})
+
+    def _made_anew(self, thing: Symbol | Buffer | tile.Value) -> Any:
+        if not isinstance(thing, Symbol):
+            return self._fields(thing)
+        return thing if self.copy(bounds := (thing.lower, thing.upper)) == bounds else self.renew(thing)

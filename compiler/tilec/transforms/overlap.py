@@ -1,0 +1,176 @@
+"""Splits a collective into a send and a receive, and puts between them the work that depends on neither.
+
+In a loop, what needs the result is left for the next iteration, so the exchange also overlaps that one's work. Nothing
+here needs a second buffer, as the runtime keeps a copy of what travels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any
+
+from tilec.context import Context
+from tilec.diagnostics import Span
+from tilec.ir import tile
+from tilec.ir.dtypes import BOOL, INT64
+from tilec.ir.index import Index, Symbol, index
+from tilec.ir.memory import Buffer
+from tilec.ir.tile import INDEX, Block, Statement, Value
+from tilec.ir.verifier import verify
+from tilec.ops.elementwise.choices import LT
+from tilec.transforms.copying import Copier
+
+_SEEN_OUTSIDE = tile.Print | tile.Jump | tile.Forever
+_COSTLY = ("product", "reduce", "scan", "sort")
+
+
+@dataclass
+class _Effects:
+    """Of some statements. To define a value, a symbol or a buffer counts as writing it."""
+
+    reads: set[Any] = field(default_factory=set)
+    writes: set[Any] = field(default_factory=set)
+
+    def add(self, *statements: Statement) -> _Effects:
+        for statement in tile.walk(statements):
+            window = tile.window_read(statement)
+            self.reads.update(tile.operands_of(statement), [window.buffer] if window else [])
+            self.reads.update(symbol for at in tile.indices_of(statement) for symbol in _with_bounds(at))
+            self.writes.update(thing for thing in (_defined(statement), tile.buffer_written(statement)) if thing)
+        return self
+
+    def meets(self, other: _Effects) -> bool:
+        return bool(self.writes & (other.reads | other.writes) or self.reads & other.writes)
+
+
+def _with_bounds(at: Index | None) -> Iterator[Symbol]:
+    for symbol in () if at is None else at.symbols:
+        yield from (symbol, *_with_bounds(symbol.lower), *_with_bounds(symbol.upper))
+
+
+def _defined(statement: Statement) -> Any:
+    match statement:
+        case tile.Let(thing) | tile.Alloc(thing) | tile.Loop(thing):
+            return thing
+    return statement if isinstance(statement, Value) else None
+
+
+def _holds(statements: Sequence[Statement], kinds: Any) -> bool:
+    return any(isinstance(inner, kinds) for inner in tile.walk(tuple(statements)))
+
+
+def _is_work(statements: Sequence[Statement]) -> bool:
+    return any(
+        inner.op.kind in _COSTLY if isinstance(inner, Value) else isinstance(inner, tile.Write) and inner.value.rank
+        for inner in tile.walk(tuple(statements))
+    )
+
+
+def _parted(statements: Sequence[Statement], tied: _Effects, *, backwards: bool) -> tuple[list[Any], list[Any]]:
+    """Those that must stay on their side of a collective, and those that may cross it. Nothing passes a check."""
+    staying, crossing, is_shut = [], [], False
+    fixed = (_SEEN_OUTSIDE, tile.Collective, tile.Receive, *(tile.Check, tile.Send) * backwards)
+    for statement in reversed(statements) if backwards else statements:
+        if is_shut or _holds([statement], fixed) or tied.meets(_Effects().add(statement)):
+            is_shut |= _holds([statement], _SEEN_OUTSIDE | tile.Check)
+            tied.add(statement)
+            staying.append(statement)
+        else:
+            crossing.append(statement)
+    return (staying[::-1], crossing[::-1]) if backwards else (staying, crossing)
+
+
+def overlap_exchanges(function: tile.Function, context: Context) -> tile.Function:
+    if not _holds(function.body, tile.Collective):
+        return function
+    verify(overlapped := replace(function, body=_Overlapper(context).block(function.body)))
+    return overlapped
+
+
+class _Overlapper:
+    def __init__(self, context: Context) -> None:
+        self._context, self._channels = context, count()
+
+    def block(self, block: Block) -> Block:
+        statements: list[Statement] = []
+        for statement in block:
+            for each in self._pipelined(statement) if isinstance(statement, tile.Loop) else [statement]:
+                statements.append(tile.with_blocks(each, list(map(self.block, tile.blocks_of(each)))))
+        for collective in [each for each in reversed(statements) if isinstance(each, tile.Collective)]:
+            before, between, after = self._around(collective, statements)
+            if _is_work(between):
+                send, receive = self._halves(collective, "other work runs")
+                statements = [*before, send, *between, receive, *after]
+        return tuple(statements)
+
+    def _around(self, collective: tile.Collective, block: Sequence[Statement]) -> tuple[list[Any], ...]:
+        place = block.index(collective)
+        before, delayed = _parted(block[:place], _Effects({collective.value}), backwards=True)
+        after, advanced = _parted(block[place + 1 :], _Effects(writes={collective.result}), backwards=False)
+        return before, delayed + advanced, after
+
+    def _halves(self, collective: tile.Collective, meanwhile: str) -> tuple[tile.Send, tile.Receive]:
+        kind, span, channel = collective.kind, collective.span, next(self._channels)
+        self._context.note(span, "ordered", f"{meanwhile} while `{kind}` travels between hosts")
+        send = tile.Send(kind, collective.combine, collective.value, channel, span)
+        return send, tile.Receive(collective.result, channel, span)
+
+    def _pipelined(self, loop: tile.Loop) -> list[Statement]:
+        collectives = [statement for statement in loop.body if isinstance(statement, tile.Collective)]
+        if not collectives or _holds(loop.body, _SEEN_OUTSIDE):
+            return [loop]
+        collective, span = collectives[-1], loop.span
+        before, between, after = self._around(collective, loop.body)
+        allocation = [each for each in before + between if _defined(each) is collective.result]
+        before, between = ([each for each in part if each not in allocation] for part in (before, between))
+        early, late = _Effects().add(*before, *between), _Effects().add(*after)
+        repeated = _repeated_for(late, before + between)
+        early.writes -= {_defined(statement) for statement in repeated}
+        is_free = allocation and not early.meets(late) and not _holds(after, tile.Collective)
+        if not (is_free and _is_work(before + between)):
+            return [loop]
+        send, receive = self._halves(collective, "the next iteration runs")
+        ending = (*repeated, *allocation, receive, *after)
+        turn, last = index(loop.variable), loop.start + (loop.stop - loop.start - 1) // loop.step * loop.step
+        finish_previous = _if_below(loop.start, turn, _for_iteration(loop, turn - loop.step, ending), span)
+        finish_last = _if_below(loop.start, loop.stop, _for_iteration(loop, last, ending), span)
+        return [replace(loop, body=(*before, send, *between, *finish_previous)), *finish_last]
+
+
+def _repeated_for(late: _Effects, early: list[Statement]) -> list[Statement]:
+    """The arithmetic on the loop's variable that the late part needs, and can do again. `late` gains its effects."""
+    cheap: set[Any] = set()
+    defined = {_defined(statement) for statement in early}
+    for statement in early:
+        is_pure = isinstance(statement, Value) and statement.op.kind not in _COSTLY and not tile.window_read(statement)
+        if (is_pure or isinstance(statement, tile.Let)) and _Effects().add(statement).reads & defined <= cheap:
+            cheap.add(_defined(statement))
+    needed: list[Statement] = []
+    for statement in reversed(early):
+        if _defined(statement) in cheap and _defined(statement) in late.reads:
+            late.reads |= _Effects().add(statement).reads
+            needed.insert(0, statement)
+    return needed
+
+
+def _number(at: Index, span: Span) -> Value:
+    return Value(INDEX, (), {"index": at}, INT64, (), (), span, tile.Tiles())
+
+
+def _if_below(low: Index, high: Index, block: Block, span: Span) -> Block:
+    operands = _number(low, span), _number(high, span)
+    test = Value(LT.op, operands, {}, BOOL, (), (), span, tile.Tiles())
+    return (*operands, test, tile.If(test, block, (), span))
+
+
+def _for_iteration(loop: tile.Loop, at: Index, block: Block) -> Block:
+    """A copy that has definitions of its own, and sees `at` as the loop's variable."""
+    own, effects = [_defined(statement) for statement in tile.walk(block)], _Effects().add(*block)
+    copier = Copier()
+    copier.copies = {x: x for x in (effects.reads | effects.writes).difference(own) if isinstance(x, Value | Buffer)}
+    variable, number = copier.renew(loop.variable), _number(at, loop.span)
+    for symbol in (thing for thing in own if isinstance(thing, Symbol)):
+        copier.renew(symbol)
+    return (number, tile.Let(variable, number, loop.span), *copier.copy(block))
