@@ -62,6 +62,32 @@ def test_an_image_model_gives_eagers_values_and_strides():
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("norm_first", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_pytorchs_fused_encoder_layer_is_taken_apart(norm_first):
+    activation = "gelu" if norm_first else "relu"
+    model = nn.TransformerEncoderLayer(24, 2, 40, 0, activation, batch_first=True, norm_first=norm_first).eval()
+    x, padding = torch.randn(3, 13, 24), torch.arange(13) >= torch.tensor([[13], [5], [0]])
+    for masks in ((None, padding), (torch.ones(13, 13).triu(1).bool(), None)):
+        torch.testing.assert_close(compiled(model)(x, *masks), model(x, *masks), equal_nan=True)
+
+
+@torch.no_grad()
+def test_a_product_of_weights_alone_is_folded():
+    model, x, reports = nn.Linear(8, 16), torch.randn(2, 3, 16), []
+    model.places = nn.Parameter(torch.randn(2, 3, 8))
+    assert_close(compiled(lambda x: x + model(model.places), reports)(x), x + model(model.places))
+    assert "mm" not in reports[0]
+
+
+def test_a_window_that_is_far_larger_than_the_image():
+    def pools(x):
+        return [pool(x, (1280, 6), (1280, 4), 1, ceil_mode=True) for pool in (functional.avg_pool2d, torch.max_pool2d)]
+
+    x = torch.randn(1, 3, 7, 5)
+    assert_close(compiled(pools)(x), pools(x))
+
+
+@torch.no_grad()
 def test_equal_layers_share_their_kernels():
     reports, x = [], torch.randn(3, 13, 24)
     for count in (2, 4):

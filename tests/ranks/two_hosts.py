@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -56,6 +57,8 @@ def launcher(mpiexec, megabits, folder):
             for setting in (f"address add {host}/24 dev link0", "link set link0 up", "link set lo up"):
                 run(f"ip -netns {name} {setting}")
             run(f"tc -netns {name} qdisc add dev link0 root tbf rate {megabits}mbit burst 128kb latency 50ms")
+        while any(b"state UP" not in subprocess.check_output(["ip", "-netns", name, "link"]) for name in names):
+            time.sleep(0.1)
         (shell := folder / "remote").write_text(REMOTE_SHELL.format(owner=os.getpid()))
         shell.chmod(0o755)
         if "HYDRA" in subprocess.check_output([mpiexec, "--version"], text=True):
@@ -69,7 +72,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["tests", "speed", "endings"])
     parser.add_argument("--mpiexec", default=Path(sys.executable).with_name("mpiexec.hydra"))
-    parser.add_argument("--megabits", type=int, default=550)
+    parser.add_argument("--megabits", type=int, default=750)
     parser.add_argument("--trials", type=int, default=50)
     options = parser.parse_args()
     os.environ |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "link0", "UCX_TLS": "self,tcp", "FI_PROVIDER": "tcp"}

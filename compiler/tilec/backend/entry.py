@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import default_partition
 from torch._guards import TracingContext
 
+from tilec.backend.decompositions import decompositions
 from tilec.backend.graph import from_fx
 from tilec.backend.runner import Runner
 from tilec.backend.settings import Settings
-from tilec.backend.table import TABLE
-from tilec.backend.table.entries import overloads
-
-_MORE_DECOMPOSITIONS = """native_group_norm _native_batch_norm_legit_functional _native_batch_norm_legit.no_stats
-    linalg_vector_norm acosh asinh atanh hardsigmoid split_with_sizes upsample_nearest1d upsample_nearest2d
-    upsample_bilinear2d upsample_bicubic2d _upsample_nearest_exact2d"""
 
 
 def compile_graph(
@@ -36,17 +30,9 @@ def compile_graph(
         inference_compiler=partial(_runner, settings, freezes=settings.freeze),
         partition_fn=default_partition,
         keep_inference_input_mutations=True,
-        decompositions=_decompositions(),
+        decompositions=decompositions(),
     )
     return torch.compiler.disable(compiled)
-
-
-@cache
-def _decompositions() -> dict[Any, Any]:
-    """PyTorch's own, for all that the table lacks. A random op stays whole, so that it draws eager's numbers."""
-    known = {**core_aten_decompositions(), **get_decompositions(overloads(_MORE_DECOMPOSITIONS))}
-    is_kept = (op in TABLE or torch.Tag.nondeterministic_seeded in op.tags for op in known)
-    return {op: rule for (op, rule), kept in zip(known.items(), is_kept, strict=True) if not kept}
 
 
 def _runner(settings: Settings, module: Any, _examples: list[Any], *, freezes: bool) -> Any:
