@@ -49,8 +49,9 @@ def _reduce(group: Group, shares: list[Array], combine: str, total: Array) -> No
 def _swap(group: Group, outgoing: list[Array], incoming: list[Array]) -> None:
     """Sends outgoing[r] to each other rank r, and receives incoming[r] from it."""
     others = [(group.rank + distance) % group.size for distance in range(1, group.size)]
-    requests = [group.comm.Irecv(message, rank) for rank in reversed(others) for message in _messages(incoming[rank])]
-    requests += [group.comm.Isend(message, rank) for rank in others for message in _messages(outgoing[rank])]
+    # Sends come first. Otherwise a rank's leave to send may queue behind the data, and the two directions take turns.
+    requests = [group.comm.Isend(message, rank) for rank in others for message in _messages(outgoing[rank])]
+    requests += [group.comm.Irecv(message, rank) for rank in reversed(others) for message in _messages(incoming[rank])]
     group.wait(requests)
 
 

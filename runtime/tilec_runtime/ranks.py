@@ -27,7 +27,7 @@ INSTALL_ADVICE = "several ranks need MPI: install it with pip install 'tilec[mpi
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _ANNOUNCEMENT_BYTES = 512
 _SECONDS_OF_SPINNING, _SECONDS_PER_NAP = 0.05, 0.0002
-_SECONDS_BETWEEN_POLLS = 0.001
+_SECONDS_BETWEEN_POLLS = 0.0005
 _FINISHED, _EXITED, _FAILED, _REFUSED = "has finished the kernel", "has exited", "failed: ", "refused the call: "
 
 

@@ -27,12 +27,13 @@ def times():
         return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def _one_rank(folder, rows=SIZE, rounds=ROUNDS):
+def _one_rank(folder, rows=SIZE, depth=SIZE, rounds=ROUNDS):
     from mpi4py import MPI
 
     world = MPI.COMM_WORLD
     distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=world.rank, world_size=RANKS)
-    a, b, whole = (normal(count, SIZE, seed=seed + 3 * world.rank) for seed, count in enumerate((rows, SIZE, rows)))
+    shapes = (rows, depth), (depth, SIZE), (rows, SIZE)
+    a, b, whole = (normal(*shape, seed=seed + 3 * world.rank) for seed, shape in enumerate(shapes))
     share = normal(rows // RANKS, SIZE)
 
     def with_torch():

@@ -73,6 +73,7 @@ def main():
     parser.add_argument("what", choices=["tests", "speed", "endings"])
     parser.add_argument("--mpiexec", default=Path(sys.executable).with_name("mpiexec.hydra"))
     parser.add_argument("--megabits", type=int, default=750)
+    parser.add_argument("--depth", default="1024", help="of each rank's product")
     parser.add_argument("--trials", type=int, default=50)
     options = parser.parse_args()
     os.environ |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "link0", "UCX_TLS": "self,tcp", "FI_PROVIDER": "tcp"}
@@ -80,7 +81,7 @@ def main():
         if options.what == "tests":
             subprocess.run([*start, HERE / "on_every_rank.py", "--across-hosts"], check=True)
         elif options.what == "speed":
-            command = [*start, HERE.parent / "benchmarks/across_ranks.py", folder, "4096", "7"]
+            command = [*start, HERE.parent / "benchmarks/across_ranks.py", folder, "4096", options.depth, "5"]
             for name, seconds in json.loads(subprocess.check_output(command).splitlines()[-1]).items():
                 print(f"{name}: {seconds * 1e3:.0f} ms")
         else:
