@@ -83,9 +83,8 @@ class Clusters:
         """The results of one op share most of their work."""
         if node.index is None:
             return None
-        twins = (
-            self.of[other] for other in self._users[node.operands[0]] if other in self.of and other.args is node.args
-        )
+        alike = (other for other in self._users[node.operands[0]] if (other.op, other.args) == (node.op, node.args))
+        twins = (self.of[other] for other in alike if other in self.of and other.kwargs == node.kwargs)
         return next((cluster for cluster in twins if cluster.place < self._time(first)), None)
 
 
