@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from tilec.context import Context
 from tilec.diagnostics import InternalError
 from tilec.frontend.modules import Loader
 from tilec.frontend.objects import ScalarKind, TensorKind
@@ -13,6 +14,8 @@ from tilec.ir.dtypes import FP32, INT32, INT64
 from tilec.ir.index import ZERO, index
 from tilec.ir.printer import print_function
 from tilec.ir.verifier import verify
+from tilec.transforms.overlap import overlap_exchanges
+from tilec_runtime.targets import TARGETS
 
 
 def staged(body):
@@ -53,6 +56,9 @@ def test_printing_gives_every_thing_its_own_name():
 EVERY_STATEMENT = """
     y = tensor([4, 8])
     y[:] = x[:4] * 2
+    total = all_reduce(y)
+    x *= 2
+    y += total
     index_add_(y, 0, arange(4), y)
     while x[0, 0] < n:
         x += all_reduce(x)
@@ -66,7 +72,10 @@ EVERY_STATEMENT = """
 
 
 def test_every_statement_prints_and_verifies():
-    function = staged(EVERY_STATEMENT)
+    def overlapped():
+        return overlap_exchanges(staged(EVERY_STATEMENT), Context(TARGETS["scalar"]))
+
+    function = overlapped()
     verify(function)
     text = print_function(function)
     assert {type(statement) for statement in tile.walk(function.body)} == set(tile.Statement.__args__)
@@ -75,13 +84,15 @@ def test_every_statement_prints_and_verifies():
         "] += %",
         "forever:",
         "= all_reduce(",
+        "send(0, all_reduce(",
+        "= receive(0)",
         "check %",
         "let ",
         "parallel):",
         "'at {}\\n'",
     ):
         assert expected in text
-    assert text == print_function(staged(EVERY_STATEMENT))
+    assert text == print_function(overlapped())
 
 
 def test_a_combining_write_shows_its_op():

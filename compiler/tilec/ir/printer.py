@@ -104,6 +104,10 @@ class _Printer:
                 yield f"print {show(message)}"
             case tile.Collective(kind, combine, value, result):
                 yield f"{show(result)} = {kind}({show(value)}, {combine})"
+            case tile.Send(kind, combine, value, channel):
+                yield f"send({channel}, {kind}({show(value)}, {combine}))"
+            case tile.Receive(result, channel):
+                yield f"{show(result)} = receive({channel})"
             case tile.Loop(variable, start, stop, step, body, _, promised):
                 yield f"for {show(variable)} in loop({self.listed((start, stop, step))}{', parallel' * promised}):"
                 yield from self._block(body)
