@@ -232,6 +232,15 @@ def test_what_we_lack_runs_in_pytorch_and_is_reported():
         compiled(function)(x)
 
 
+def test_the_ops_that_pytorchs_samples_do_not_reach():
+    def function(x):
+        aten = torch.ops.aten
+        return aten.pow.Scalar(2, x), aten.copy(aten.empty_strided([3, 5], [1, 3]), x[0].to(torch.int32))
+
+    x = torch.randn(3, 5) * 3
+    assert_close(compiled(function)(x), function(x))
+
+
 def test_an_index_out_of_range_raises():
     with pytest.raises(IndexError):
         compiled(functional.embedding)(torch.tensor([0, -1]), torch.randn(3, 4))

@@ -41,6 +41,12 @@ def test_results_and_failures(ranks):
 
 
 @needs_mpi
+def test_overlapping_changes_no_result():
+    ended = job(2, Path(__file__).with_name("overlaps.py"))
+    assert ended.stdout.count("passed") == 2, ended.stderr
+
+
+@needs_mpi
 @pytest.mark.parametrize(("ending", "message"), [("1 / 0", "rank 1 raised"), ("sys.exit()", "rank 1 has exited")])
 def test_a_rank_that_leaves_between_kernels_ends_the_job(ending, message):
     script = f"""

@@ -90,7 +90,9 @@ def main():
             for trial in range(options.trials):
                 ended = subprocess.run([*start, script, str(trial)], capture_output=True, text=True, timeout=60)
                 said = (ended.stdout + ended.stderr).lower()
-                assert ended.returncode and re.search("killed|exit code: 9" if trial % 2 else "told to fail", said), said
+                assert ended.returncode and re.search("killed|exit code: 9" if trial % 2 else "told to fail", said), (
+                    said
+                )
             print(f"all {options.trials} jobs ended with a message")
 
 
