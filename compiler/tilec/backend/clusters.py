@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from tilec.backend.graph import Graph, Node, aten, is_symbolic
+from tilec.backend.graph import RESHAPES, Graph, Node, is_symbolic
 from tilec.backend.table import TABLE
 
 _MOST_NODES, _MOST_LOOPS = 32, 6
-_RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 
 @dataclass(eq=False)
@@ -91,4 +90,4 @@ class Clusters:
 def _merges_axes(view: Node) -> bool:
     """In a kernel that takes divisions, and in memory nothing."""
     before, after = ([size for size in node.shape if size != 1] for node in (view.args[0], view))
-    return view.op in _RESHAPES and before != after and (len(after) <= len(before) or any(map(is_symbolic, before)))
+    return view.op in RESHAPES and before != after and (len(after) <= len(before) or any(map(is_symbolic, before)))

@@ -16,6 +16,7 @@ from tilec.launch import torch_tensors
 
 aten = torch.ops.aten
 Size = Any
+RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Collection
 from dataclasses import replace
@@ -9,12 +10,11 @@ from typing import Any
 
 import torch
 
-from tilec.backend.graph import Graph, Node, aten, constant, dense_strides, is_symbolic, leaves
+from tilec.backend.graph import RESHAPES, Graph, Node, aten, constant, dense_strides, is_symbolic, leaves
 from tilec.backend.table.windows import padded_convolution
 from tilec.formats.packing import pack
 from tilec_runtime.targets import resolve_target
 
-_RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _FACTORS = {aten.mm.default: 0, aten.bmm.default: 0, aten.addmm.default: 1}  # where the left one stands
 _SCATTERS = (aten.slice_scatter.default, aten.scatter.src, aten.scatter.value, aten.scatter_add.default)
 _PACKED_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -80,7 +80,7 @@ def with_batched_products(graph: Graph, own: Collection[Node]) -> None:
     """PyTorch merges the leading axes of a product's operands, and splits those of its result again."""
     users, returned = graph.users(), graph.returned
     for node in graph.nodes:
-        if not (node.op in _RESHAPES and node in own):
+        if not (node.op in RESHAPES and node in own):
             continue
         product = node.args[0]
         if not (product in own and product.op in _FACTORS and users[product] == [node] and product not in returned):
@@ -89,7 +89,7 @@ def with_batched_products(graph: Graph, own: Collection[Node]) -> None:
         merged = product.args[place : place + 1 + is_batched]
         lead, kept = node.shape[: -1 - is_batched], product.shape[1:]
         wanted = [lead + factor.shape[1:] for factor in merged]
-        sources = [factor.args[0] if factor.op in _RESHAPES else factor for factor in merged]
+        sources = [factor.args[0] if factor.op in RESHAPES else factor for factor in merged]
         takes_any_rows = place == 0 or product.args[0].rank == 1
         is_dense = node.strides == dense_strides(node.shape) or 1 in node.shape
         if lead and lead + kept == node.shape and wanted == [x.shape for x in sources] and takes_any_rows and is_dense:
@@ -173,14 +173,8 @@ class Freezing:
 
     def _filter(self, w: Node, groups: int) -> Node:
         if groups == 1 and _is_worth_packing(w, w.shape[0]):
-            return self._add(
-                w, _packed_filter, w, shape=(w.shape[0], w.shape[1] * _product(w.shape[2:])), is_packed=True
-            )
+            return self._add(w, _packed_filter, w, shape=(w.shape[0], math.prod(w.shape[1:])), is_packed=True)
         return self._add(w, _outputs_last, w, strides=dense_strides(w.shape, [*range(2, w.rank), 1, 0]))
-
-
-def _product(sizes: Any) -> int:
-    return int(torch.Size(sizes).numel())
 
 
 def _is_worth_packing(w: Node, outputs: int) -> bool:

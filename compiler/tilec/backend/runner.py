@@ -42,8 +42,6 @@ class _Ready:
 
 
 class Runner:
-    _boxed_call = True
-
     def __init__(self, graph: Graph, weight_places: Sequence[int], settings: Settings) -> None:
         self._graph, self._settings = graph, settings
         self._weight_places = [place for place in weight_places if graph.inputs[place].dtype]

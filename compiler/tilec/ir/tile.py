@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from tilec.diagnostics import Span
-from tilec.ir.dtypes import DType
+from tilec.ir.dtypes import INT64, DType
 from tilec.ir.index import Index, Shape, Symbol
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.signature import LARGEST_AXIS as LARGEST_AXIS  # fmt: skip
@@ -221,6 +221,10 @@ def arguments_of(signature: Signature) -> tuple[Buffer | Symbol, ...]:
 def _layout_symbols(buffer: Buffer) -> Iterator[Symbol]:
     for size in buffer.shape + buffer.strides:
         yield from sorted(size.symbols, key=lambda symbol: symbol.key)
+
+
+def value_of_index(at: Index, span: Span) -> Value:
+    return Value(INDEX, (), {"index": at}, INT64, (), (), span, Tiles())
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:

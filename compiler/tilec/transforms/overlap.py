@@ -14,10 +14,10 @@ from typing import Any
 from tilec.context import Context
 from tilec.diagnostics import Span
 from tilec.ir import tile
-from tilec.ir.dtypes import BOOL, INT64
+from tilec.ir.dtypes import BOOL
 from tilec.ir.index import Index, Symbol, index
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import INDEX, Block, Statement, Value
+from tilec.ir.tile import Block, Statement, Value
 from tilec.ir.verifier import verify
 from tilec.ops.elementwise.choices import LT
 from tilec.transforms.copying import Copier
@@ -155,12 +155,8 @@ def _repeated_for(late: _Effects, early: list[Statement]) -> list[Statement]:
     return needed
 
 
-def _number(at: Index, span: Span) -> Value:
-    return Value(INDEX, (), {"index": at}, INT64, (), (), span, tile.Tiles())
-
-
 def _if_below(low: Index, high: Index, block: Block, span: Span) -> Block:
-    operands = _number(low, span), _number(high, span)
+    operands = tile.value_of_index(low, span), tile.value_of_index(high, span)
     test = Value(LT.op, operands, {}, BOOL, (), (), span, tile.Tiles())
     return (*operands, test, tile.If(test, block, (), span))
 
@@ -170,7 +166,7 @@ def _for_iteration(loop: tile.Loop, at: Index, block: Block) -> Block:
     own, effects = [_defined(statement) for statement in tile.walk(block)], _Effects().add(*block)
     copier = Copier()
     copier.copies = {x: x for x in (effects.reads | effects.writes).difference(own) if isinstance(x, Value | Buffer)}
-    variable, number = copier.renew(loop.variable), _number(at, loop.span)
+    variable, number = copier.renew(loop.variable), tile.value_of_index(at, loop.span)
     for symbol in (thing for thing in own if isinstance(thing, Symbol)):
         copier.renew(symbol)
     return (number, tile.Let(variable, number, loop.span), *copier.copy(block))

@@ -8,9 +8,8 @@ from dataclasses import replace
 
 from tilec.analysis.folds import FOLDS, SUMS, Contents
 from tilec.ir import tile
-from tilec.ir.dtypes import INT64
 from tilec.ir.index import at_most
-from tilec.ir.tile import INDEX, Block, Statement, Value, Write
+from tilec.ir.tile import Block, Statement, Value, Write
 from tilec.ops.elementwise.choices import DETACH
 from tilec.ops.primitives import CONSTANT
 from tilec.transforms.dead_code import without_dead_code
@@ -70,7 +69,7 @@ class _Simplifier:
             case tile.Print():
                 yield tile.Print(self._message(statement.message), statement.span)
             case tile.Loop() if _runs_once(statement):
-                start = Value(INDEX, (), {"index": statement.start}, INT64, (), (), statement.span, tile.Tiles())
+                start = tile.value_of_index(statement.start, statement.span)
                 for inner in (start, tile.Let(statement.variable, start, statement.span), *statement.body):
                     yield from self._statement(inner)
             case tile.Loop() | tile.Forever():
