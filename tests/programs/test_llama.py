@@ -129,6 +129,15 @@ def test_a_quantised_file_chats_with_its_own_tokeniser(llama, tmp_path):
     assert "tokens a second" in done.stderr, done.stderr
 
 
+@pytest.mark.parametrize(("splitting", "digits"), [("gpt-2", [7]), ("smollm", [4, 4, 4, 4]), ("llama-bpe", [6, 4, 4])])
+def test_a_tokeniser_over_bytes_splits_digits_as_its_family_does(llama, splitting, digits):
+    settings = {"model": "gpt2", "pre": splitting, "add_bos_token": False, "token_type": [1, 3, 3, *[1] * 6]}
+    settings |= {"tokens": ["a", "<s>", "</s>", "Ġ", "1", "Ġa", "11", "1111", "b"], "merges": ["Ġ a", "1 1", "11 11"]}
+    vocabulary = llama.Vocabulary.in_gguf({f"tokenizer.ggml.{name}": value for name, value in settings.items()})
+    tokens = vocabulary.prompt_for("b a1111</s>")
+    assert tokens == [8, 5, *digits, 2] and vocabulary.tokenizer.decode(tokens) == "b a1111"
+
+
 @pytest.mark.parametrize("source", ["file", pytest.param("folder", marks=pytest.mark.exhaustive)])
 def test_three_ranks_each_hold_a_share_and_agree_with_one(llama, tmp_path, source):
     """Neither the two groups of heads, the width nor the vocabulary divides by three."""
