@@ -262,3 +262,22 @@ files = [code().co_filename for code in torch._dynamo.convert_frame.input_codes.
 assert not [file for file in files if file.startswith(("<tilec", *tilec.__path__))], files
 """
     subprocess.run([sys.executable, "-c", script], env=os.environ, check=True, timeout=120)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_compile_tells_packed_matrices_apart(backend):
+    kernel = tilec.loads("@jit\ndef k(x, w, more):\n    return x @ w.T + x @ more['w'].T").k
+
+    class Layer(torch.nn.Module):
+        def __init__(self, value):
+            super().__init__()
+            self.w = tilec.pack(torch.full((3, 32), value))
+
+        def forward(self, x):
+            return kernel(x * 2, self.w, {"w": self.w}).sum()
+
+    torch.compiler.reset()
+    for value in (1.0, 2.0):
+        x = torch.ones(1, 32, requires_grad=True)
+        (total := torch.compile(Layer(value), backend=backend, fullgraph=True)(x)).backward()
+        assert total == 384 * value and (x.grad == 12 * value).all()

@@ -50,6 +50,7 @@ def _encoded(thing: Any) -> Any:
             else [each.name for each in dataclasses.fields(thing)]
         )
         return {_RECORD: _token(type(thing)), "fields": {name: _encoded(getattr(thing, name)) for name in names}}
+    id(thing)  # This has Dynamo guard on which object it is.
     return {_KEPT: _token(thing)}
 
 

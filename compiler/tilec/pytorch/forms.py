@@ -15,6 +15,7 @@ from tilec.ir import tile
 from tilec.launch import keys, torch_tensors
 from tilec.launch.arguments import receiver_of
 from tilec.launch.containers import mapped
+from tilec.launch.packed import Packed
 from tilec_runtime.errors import ArgumentError
 
 _SYMBOLIC: dict[type, Callable[[Any], Any]] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
@@ -59,6 +60,13 @@ class Template:
 
         values = {name: emptied(name, value) for name, value in given.items()}
         return Template(kernel, values, tuple(found)), list(found.values())
+
+    def packed_matrices(self) -> dict[str, Packed]:
+        """By path. They never change, so a trace may hold them."""
+        found: dict[str, Packed] = {}
+        for name, value in self.values.items():
+            mapped(value, name, lambda x: isinstance(x, Packed), lambda x, path, _: found.setdefault(path, x))
+        return found
 
     def filled(self, tensors: Sequence[Any]) -> dict[str, Any]:
         by_path = dict(zip(self.paths, tensors, strict=True))

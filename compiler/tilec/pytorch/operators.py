@@ -36,7 +36,8 @@ def through_operator(template: Template, tensors: Sequence[Any]) -> tuple[Form, 
     """The form of the call, and its flat results."""
     function, kinds = template.staged(tensors)
     form = Form.of(template, tensors, function.signature)
-    key = template.kernel, template.paths, kinds, form.written, len(function.signature.results)
+    matrices = tuple(template.packed_matrices().values())
+    key = template.kernel, template.paths, matrices, kinds, form.written, len(function.signature.results)
     with compiling:
         operator = _operators.get(key) or _operators.setdefault(key, _Operator(template, form, function))
     numbers = (convert(template.values[name]) for name, (_, convert) in operator.numbers.items())
@@ -47,7 +48,8 @@ def through_operator(template: Template, tensors: Sequence[Any]) -> tuple[Form, 
 class _Operator:
     def __init__(self, template: Template, form: Form, function: tile.Function) -> None:
         self._template, self._form = template, form
-        parameters = [p for p in function.signature.parameters if p.name not in template.paths]
+        given = {*template.paths, *template.packed_matrices()}
+        parameters = [p for p in function.signature.parameters if p.name not in given]
         if arrays := [parameter.name for parameter in parameters if parameter.axes]:
             raise ArgumentError(f"`{arrays[0]}` would be frozen into PyTorch's trace; pass it as a torch tensor")
         self.numbers = {parameter.name: _NUMBER_TYPES[parameter.buffer.dtype.kind] for parameter in parameters}
@@ -132,7 +134,7 @@ def _symbols(signature: tile.Signature, values: dict[str, Any]) -> dict[Symbol, 
     """Their values may be the tracer's symbols. What the build takes for fixed is guarded, by asking for its value."""
     symbols: dict[Symbol, Any] = {}
     for parameter in signature.parameters:
-        value = values[parameter.name]
+        value = values.get(parameter.name)  # A packed matrix inside a container has no symbols.
         if parameter.symbol and not isinstance(value, torch.Tensor):
             symbols[parameter.symbol] = value
         elif parameter.name in sizing_scalars(signature):
