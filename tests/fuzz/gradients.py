@@ -14,7 +14,6 @@ from fuzz.trial import THREADS, bits, building
 from kernels import is_float
 from tilec.kernel import bound_arguments
 from tilec.tools.differences import Differences, NoGradientError
-from tilec.tools.doubles import InDoubles
 
 CALLS = 2
 _DOUBLE = float(np.finfo(np.float64).eps)
@@ -38,8 +37,7 @@ def _arguments(kernel, program, number):
 
 def _hold_to_differences(differences, verdicts):
     """Both in fp64, so that they can be held to five digits."""
-    gradients = InDoubles(differences.kernel, differences.arguments).outputs({})
-    for slope in differences.slopes(gradients, _DOUBLE):
+    for slope in differences.slopes_in_doubles(_DOUBLE):
         if not np.isfinite([slope.kink, slope.derived]).all():
             verdicts["slopes not measurable"] += 1
         else:

@@ -2,6 +2,7 @@
 
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -103,3 +104,12 @@ def test_an_authors_backward_replaces_the_derived_one():
 def test_gradients_can_be_pickled():
     for derived in (grad("rounded"), tilec.grad(squared.options(interpret=True))):
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(derived))(X, X), derived(X, X))
+
+
+def test_the_rounding_of_bf16_does_not_hide_a_wrong_gradient():
+    source = "def b(x, grad_outputs):\n    return grad_outputs * x * {}\n@jit(backward=b)\ndef k(x):\n    return x * x"
+    right, wrong = (tilec.loads(source.format(factor)).k.options(interpret=True) for factor in (2, 2.02))
+    x = np.random.default_rng(0).standard_normal((64, 64)).astype(ml_dtypes.bfloat16)
+    tilec.check_grad(right, x)
+    with pytest.raises(tilec.KernelError, match="finite differences"):
+        tilec.check_grad(wrong, x)

@@ -23,6 +23,7 @@ from tilec_runtime.ranks import group_of
 _DIRECTIONS = 2
 _STEPS = (1e-6, 1e-8, 1e-4)  # relative to the input's magnitude; another is tried only if the first disagrees
 _NOISE = 1e-15
+_SINGLE = float(np.finfo(np.float32).eps)
 _STEADY = 0.1  # the share by which the slopes of two steps may differ, and still confirm each other
 
 
@@ -99,9 +100,17 @@ class Differences:
         seeds = self._weights[0] if len(self._weights) == 1 else tuple(self._weights)
         self.arguments = {in_gradient(name): value for name, value in arguments.items()} | {SEEDS: seeds}
 
-    def slopes(self, gradients: Any = None, epsilon: float | None = None) -> Iterator[Slope]:
-        """By default, of what the gradient's kernel gives. `epsilon` is the precision that those were computed in."""
-        gradients = as_results(self.kernel(**self.arguments)) if gradients is None else gradients
+    def slopes(self) -> Iterator[Slope]:
+        """Of what the gradient's kernel gives. The rounding of 16-bit floats would hide a wrong formula."""
+        yield from self._slopes(as_results(self.kernel(**self.arguments)), self.epsilon)
+        if self.epsilon > _SINGLE:
+            yield from self.slopes_in_doubles(_SINGLE)
+
+    def slopes_in_doubles(self, epsilon: float) -> Iterator[Slope]:
+        return self._slopes(InDoubles(self.kernel, self.arguments).outputs({}), epsilon)
+
+    def _slopes(self, gradients: Any, epsilon: float) -> Iterator[Slope]:
+        """`epsilon` is the precision that they are held to."""
         # An output that is not finite spoils the gradients of all that it depends on, whatever its weight.
         spoilt = _total(sum(not np.isfinite(output).all() for output in self._outputs)) > 0
         for (path, x), given in zip(self._inputs.items(), gradients, strict=True):
@@ -110,7 +119,7 @@ class Differences:
             for _ in range(_DIRECTIONS):
                 direction, tried = self._random.standard_normal(x.shape) * moves, []
                 for step in _STEPS:
-                    tried.append(self._slope(path, gradient, direction, step, epsilon or self.epsilon))
+                    tried.append(self._slope(path, gradient, direction, step, epsilon))
                     if tried[-1].agrees and tried[-1].is_smooth:
                         break
                 else:
