@@ -24,6 +24,10 @@ def every(x):
     return all_reduce(x), all_reduce(x, "max"), reduce_scatter(x, "min"), all_gather(x), rank()
 
 @jit
+def numbers(x, point):
+    return all_reduce(sum(x * x)), all_reduce(rank(), "max"), all_reduce(point)
+
+@jit
 def repeated(x, turns: Scalar(), failing: Scalar()):
     assert rank() != failing, "told to fail"
     total = zeros(x.shape, x.dtype)
@@ -83,11 +87,14 @@ def check_collectives(interpret):
     for result, wanted in zip(results, expected, strict=True):
         np.testing.assert_array_equal(result.astype(np.float32), wanted.astype(bfloat16).astype(np.float32))
     assert rank == RANK
+    total, last, point = PROGRAM.numbers.options(interpret=interpret)(np.ones(3), np.array(2, np.float32))
+    assert (total, last, point, point.shape) == (3 * SIZE, SIZE - 1, 2 * SIZE, ())
 
 
 def check_gradients(interpret):
     x = np.random.default_rng(RANK).standard_normal((2 * SIZE, 5))
     tilec.check_grad(PROGRAM.every.options(interpret=interpret), x)
+    tilec.check_grad(PROGRAM.numbers.options(interpret=True), x, np.array(2.0))
     a, b = x.astype(np.float32), data(RANK, (5, 3))
     tilec.check_grad(LAYER.options(interpret=True), a, b, comm_turn=2)
 

@@ -9,10 +9,12 @@ from tilec.ir.builder import current
 from tilec.ir.index import ZERO, Index, index
 from tilec.ir.tile import Collective, Value
 from tilec.ops.checks import check_at_most
-from tilec.ops.operands import as_tensor, describe
+from tilec.ops.layout import reshape
+from tilec.ops.operands import as_scalar, as_tensor, describe, is_point, scalar_kind
 from tilec.ops.primitives import read_whole
 from tilec.ops.sections import Section
-from tilec.ops.tiles import allocate
+from tilec.ops.slicing import get_item
+from tilec.ops.tiles import allocate, full
 
 COLLECTIVES = Section("Across ranks")
 
@@ -47,9 +49,19 @@ def _exchange(kind: str, op: Any, value: Value, rows: Index) -> Value:
     return read_whole(result, value.dtype)
 
 
+def _with_rows(t: Any, kind: str) -> Value:
+    if is_point(t) or scalar_kind(t):
+        raise CompileError(f"`{kind}` needs an axis, but got {describe(t)}", "reduce with keepdim=True, or use full()")
+    return as_tensor(t, "the operand")
+
+
 @COLLECTIVES.entry
 def all_reduce(t: Any, op: str = "sum") -> Any:
-    """Combines t over all ranks; every rank gets the result."""
+    """Combines t, which may be a number, over all ranks; every rank gets the result."""
+    if is_point(t):
+        return reshape(all_reduce(reshape(t, [1]), op), [])
+    if scalar_kind(t):
+        return get_item(all_reduce(full([1], t, as_scalar(t, "the operand").dtype), op), 0)
     value = as_tensor(t, "the operand")
     return _exchange("all_reduce", op, value, value.shape[0])
 
@@ -57,7 +69,7 @@ def all_reduce(t: Any, op: str = "sum") -> Any:
 @COLLECTIVES.entry
 def reduce_scatter(t: Any, op: str = "sum") -> Any:
     """Combines t over all ranks, and gives each rank its even share of axis 0."""
-    value = as_tensor(t, "the operand")
+    value = _with_rows(t, "reduce_scatter")
     rows, ranks = value.shape[0], world_size()
     current().require(rows % ranks, "==", ZERO, f"`reduce_scatter` cannot split {rows} rows evenly over {ranks} ranks")
     return _exchange("reduce_scatter", op, value, rows // ranks)
@@ -66,5 +78,5 @@ def reduce_scatter(t: Any, op: str = "sum") -> Any:
 @COLLECTIVES.entry
 def all_gather(t: Any) -> Any:
     """Joins every rank's t along axis 0, in rank order."""
-    value = as_tensor(t, "the operand")
+    value = _with_rows(t, "all_gather")
     return _exchange("all_gather", "sum", value, value.shape[0] * world_size())
