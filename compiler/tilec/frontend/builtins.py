@@ -27,10 +27,11 @@ from tilec.frontend.operators import (
     truth,
 )
 from tilec.frontend.starred import STARRED
+from tilec.ir.builder import current
 from tilec.ir.dtypes import FP64, INT64, DType
 from tilec.ops import reductions
 from tilec.ops.elementwise import arithmetic, choices
-from tilec.ops.operands import as_number, describe, is_run_time, is_tensor, public_index
+from tilec.ops.operands import as_number, describe, is_run_time, is_tensor, public_index, valid_of
 
 
 def jit(function: Any = None, *, backward: Any = None) -> Any:
@@ -82,7 +83,12 @@ def _extreme(python: Callable[..., Any], op: Callable[[Any, Any], Any]) -> Calla
 
 
 def _len(thing: Any) -> Any:
-    return public_index(thing.shape[0]) if is_tensor(thing) and thing.rank else len(elements(thing))
+    if not (is_tensor(thing) and thing.rank):
+        return len(elements(thing))
+    if valid_of(thing)[0] != thing.shape[0]:
+        problem = "`len` counts the padding of this tensor too; write t.valid_shape[0], or t.shape[0] if that is meant"
+        current().warnings.append((current().span, problem))
+    return public_index(thing.shape[0])
 
 
 def _range(*bounds: Any) -> Any:

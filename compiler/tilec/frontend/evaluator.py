@@ -21,6 +21,7 @@ from tilec.frontend.state import Exit, Frame, State
 from tilec.frontend.syntax import span_of
 from tilec.frontend.variables import give_name
 from tilec.ir.builder import Builder
+from tilec.ir.tile import Value, window_read
 from tilec.ops import slicing, tiles
 from tilec.ops.checks import check
 from tilec.ops.operands import as_number, as_scalar, describe, is_run_time, is_tensor
@@ -148,7 +149,10 @@ class Evaluator:
         operand = self.evaluate(node.value)
         if is_tensor(old):
             self.state.before_update(old)
-            return tiles.update(old, self._in_place(node.op), operand)
+            new, views = tiles.update(old, self._in_place(node.op), operand), self._builder.updated_views
+            if isinstance(new, Value) and (old in views or (window_read(old) and old not in self._builder.rebound)):
+                views[new] = self._builder.span
+            return new
         if isinstance(old, list) and isinstance(node.op, ast.Add):
             self.call(operators.attribute(old, "extend"), [operand], {})
             return old

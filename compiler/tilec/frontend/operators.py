@@ -16,7 +16,7 @@ from tilec.diagnostics import CompileError
 from tilec.frontend.names import NAMES, OPS
 from tilec.frontend.objects import LoopRange, Method, Namespace, Sizes, Slot
 from tilec.ir.builder import current
-from tilec.ir.dtypes import BOOL, DType
+from tilec.ir.dtypes import BOOL, DTYPES, DType
 from tilec.ir.index import Index
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise import arithmetic, choices
@@ -52,6 +52,11 @@ _TORCH_HABITS = {
     "to": "cast(t, dtype)", "astype": "cast(t, dtype)", "float": "cast(t, DT_FP32)",
     "max": "amax(t) or maximum(a, b)", "min": "amin(t) or minimum(a, b)", "clamp": "clip(t, low, high)",
     "size": "t.shape", "cat": "concat(ts, dim)", "empty": "tensor(shape, dtype)", "inf": "math.inf",
+    "norm": "sqrt(sum(t * t, dim))", "masked_fill": "where(mask, value, t)", "numel": "math.prod(t.shape)",
+    **dict.fromkeys(("clone", "copy"), "y = zeros_like(t); y[:] = t for a copy that can be written"),
+    **dict.fromkeys(("repeat", "tile"), "expand(t, shape), or concat([t] * n, dim)"),
+    **dict.fromkeys(("np", "numpy", "torch", "F"), "the language's own ops, as in exp(t)"),
+    **{name: f"DT_{dtype.name.upper()}" for dtype in DTYPES.values() for name in (dtype.name, dtype.numpy_name)},
 }  # fmt: skip
 
 
@@ -123,6 +128,9 @@ def elements(thing: Any) -> list[Any]:
 def binary(op: ast.operator, a: Any, b: Any) -> Any:
     symbol, on_constants, at_run_time = BINARY[type(op)]
     if is_run_time(a) or is_run_time(b):
+        if symbol in "&|^" and any(is_tensor(x) and x.dtype.kind == "float" for x in (a, b)):
+            hint = f"it binds tighter than a comparison, so write (a > 0) {symbol} (b < 1)"
+            raise CompileError(f"`{symbol}` does not take floats", hint)
         return at_run_time(a, b)
     if scalar_kind(a) and scalar_kind(b):
         if isinstance(a, int) and isinstance(b, int) and a and symbol in ("**", "<<"):

@@ -193,11 +193,23 @@ def _run(
         finally:
             evaluator.state.undo_changes()  # the module's lists and dicts outlive this build
     body = tuple(s for s in builder.block if not (isinstance(s, tile.Alloc) and s.buffer.role == "result"))
+    _warn_of_lost_updates(body, builder)
     written = frozenset(buffer for buffer in tile.buffers_written(body) if buffer.is_argument)
     signature = tile.Signature(
         function.name, span, tuple(parameters), results, several, (), written, builder.rank_symbol
     )
     return tile.Function(replace(signature, losses=tuple(dict.fromkeys(foreseeable(body)))), body)
+
+
+def _warn_of_lost_updates(body: tile.Block, builder: Builder) -> None:
+    """`row = x[i]; row += 1` changes x in NumPy. Here it changes only the name."""
+    if not (views := builder.updated_views):
+        return
+    statements = list(tile.walk(body))
+    used = {views.get(operand) for statement in statements for operand in tile.operands_of(statement)}
+    problem = "this updates a copy that nothing uses, as a view cannot be written; update its tensor, as in x[i] += 1"
+    places = (views[statement] for statement in statements if isinstance(statement, tile.Value) and statement in views)
+    builder.warnings += [(place, problem) for place in places if place not in used]
 
 
 def _results(things: Any, builder: Builder) -> tuple[tile.Result, ...]:

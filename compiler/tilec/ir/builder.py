@@ -41,6 +41,7 @@ class Builder:
         self.sizes_of_call: dict[Symbol, int] = {}
         self.settled: dict[Index, int] = {}
         self.warnings: list[tuple[Span, str]] = []
+        self.updated_views: dict[Value, Span] = {}  # what `+=` made of each, which is a new value
         self.world_size = world_size  # asked only when needed, as the answer may start MPI
         self.rank_symbol: Symbol | None = None
         self.tiles = Tiles()

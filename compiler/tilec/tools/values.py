@@ -76,7 +76,9 @@ def _parse_array(text: str, seed: str) -> Array:
         if not colon:
             raise ArgumentError(f"{text!r} lacks a shape or a dtype; write it like {match[1]}:32x64:fp32")
         return _generate(match[1], parse_shape(shape), parse_dtype(dtype), seed)
-    if (match := _RAW.fullmatch(text)) and not match[1].endswith(".npy"):
+    match = _RAW.fullmatch(text)
+    # A bare word that names no file is more likely a misspelt generator.
+    if match and not match[1].endswith(".npy") and (not match[1].isalpha() or _path(match[1]).exists()):
         return data_files.read_raw(_path(match[1]), parse_shape(match[2]), parse_dtype(match[3]))
     raise ArgumentError(
         f"cannot understand {text!r}; a value is a literal (2.0, [20,24], None), a file (x.npy, data.npz:KEY, "

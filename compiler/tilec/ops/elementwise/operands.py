@@ -89,6 +89,7 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
             elif size != ONE:
                 listed = " and ".join(str(list(shape)) for shape in shapes if shape)
                 hint = "only an axis of size 1 broadcasts; ranks align on the last axis"
+                hint += ", so a reduction may need keepdim=True" * (len({len(shape) for shape in shapes if shape}) > 1)
                 current().require(size, "==", result[axis], f"the shapes {listed} do not match in `{name}`", hint)
     return tuple(result)
 
