@@ -45,6 +45,10 @@ def accesses(statement: loops.Statement) -> tuple[Access, ...]:
     return tuple(dict.fromkeys(found))
 
 
+def buffers_changed(statement: loops.Statement) -> set[Buffer]:
+    return {access.buffer for access in accesses(statement) if access.mode != "read"}
+
+
 def _own_accesses(statement: loops.Statement) -> Iterator[Access]:
     for node in nodes(expressions_of(statement)):
         if isinstance(node, loops.Load):

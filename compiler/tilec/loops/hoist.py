@@ -12,7 +12,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilec.analysis.bounds import worst_iterations
-from tilec.analysis.dependence import accesses
+from tilec.analysis.dependence import buffers_changed
 from tilec.ir import loops
 from tilec.ir.index import Symbol, at_most
 from tilec.ir.loop_walks import (
@@ -44,7 +44,7 @@ def _hoisted(block: Block, defined: set[Buffer]) -> Block:
 
 def _out_of(loop: For, defined: set[Buffer]) -> list[Statement]:
     changing: set[Buffer | Symbol] = {*symbols_defined([loop]), *buffers_declared(loop.body)}
-    changing |= {access.buffer for access in accesses(loop) if access.mode != "read"}
+    changing |= buffers_changed(loop)
     # What is printed, or a loop that is left early, must see just the checks that come before it.
     may_fail_early = not any(
         isinstance(s, Jump | loops.Print | loops.Collective | loops.Forever) for s in walk(loop.body)

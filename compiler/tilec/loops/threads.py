@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from tilec.analysis.dependence import accesses, analyse, jumps_out_of
+from tilec.analysis.dependence import accesses, analyse, buffers_changed, jumps_out_of
 from tilec.analysis.estimates import typical
 from tilec.analysis.work import work_of
 from tilec.context import Context
@@ -161,7 +161,7 @@ def _is_repeatable(prelude: list[Statement], inner: For, aliased: set[Buffer]) -
     own = {
         statement.buffer for statement in prelude if isinstance(statement, loops.Alloc) and not statement.buffer.rank
     }
-    changing = aliased | {access.buffer for access in accesses(inner) if access.mode != "read"}
+    changing = aliased | buffers_changed(inner)
     touched = [access for statement in prelude for access in accesses(statement) if access.buffer not in own]
     declares_tensor = any(isinstance(statement, loops.Alloc) and statement.buffer.rank for statement in prelude)
     return not declares_tensor and all(access.mode == "read" and access.buffer not in changing for access in touched)

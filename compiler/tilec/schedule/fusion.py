@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tilec.analysis.bounds import is_in_bounds
-from tilec.analysis.dependence import accesses, analyse, jumps_out_of
+from tilec.analysis.dependence import analyse, buffers_changed, jumps_out_of
 from tilec.analysis.in_place import harmless_overlaps
 from tilec.context import Context
 from tilec.ir import loops
@@ -95,7 +95,7 @@ def _as_one_nest(loop: For) -> AnyNest | None:
         return None
     if any(at.symbols & varying for at in places) or not loop.stop.at_launch or loop.may_be_endless:
         return None
-    changed = {access.buffer for access in accesses(loop) if access.mode != "read"}
+    changed = buffers_changed(loop)
     if changed != {store.buffer} or analyse(loop).accumulators.keys() != changed:
         return None
     dtype = store.buffer.dtype.lane

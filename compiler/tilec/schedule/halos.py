@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
-from tilec.analysis.dependence import accesses
+from tilec.analysis.dependence import accesses, buffers_changed
 from tilec.analysis.estimates import typical
 from tilec.context import Context
 from tilec.ir import loops
@@ -57,7 +57,7 @@ def _halos(block: list[Statement], users: dict[Buffer, dict[Statement, None]]) -
     """For the last nest, and for each before it whose result only these read. The latest comes first."""
     *earlier, consumer = block
     assert isinstance(consumer, Nest)
-    halos, written = {consumer: (0, 0)}, {a.buffer for a in accesses(consumer) if a.mode != "read"}
+    halos, written = {consumer: (0, 0)}, buffers_changed(consumer)
     needed = {access.buffer for access in accesses(consumer) if access.buffer in users}
     for producer in reversed(earlier):
         if not needed:
@@ -70,7 +70,7 @@ def _halos(block: list[Statement], users: dict[Buffer, dict[Statement, None]]) -
             if is_pure and written.isdisjoint(reads) and (halo := _halo(producer, readers, halos)):
                 halos[producer] = halo
                 needed |= reads & users.keys()
-        written |= {access.buffer for access in accesses(producer) if access.mode != "read"}
+        written |= buffers_changed(producer)
     return halos
 
 

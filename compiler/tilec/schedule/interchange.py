@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tilec.analysis.dependence import accesses, analyse, jumps_out_of
+from tilec.analysis.dependence import accesses, analyse, buffers_changed, jumps_out_of
 from tilec.analysis.estimates import typical
 from tilec.analysis.locality import streams_of
 from tilec.context import Context
@@ -77,4 +77,4 @@ def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Sta
 def _carries_along(rows: For, prelude: Block) -> bool:
     """Whether the rows hand a variable on, as a scan does. Each would get one of its own."""
     variables = {statement.buffer for statement in prelude if isinstance(statement, loops.Alloc)}
-    return any(access.mode != "read" and access.buffer in variables for access in accesses(rows))
+    return not variables.isdisjoint(buffers_changed(rows))

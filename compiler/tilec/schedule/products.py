@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilec.analysis.bounds import is_in_bounds
-from tilec.analysis.dependence import accesses
+from tilec.analysis.dependence import accesses, buffers_changed
 from tilec.analysis.estimates import typical
 from tilec.context import Context
 from tilec.ir import loops
@@ -170,7 +170,7 @@ def loop_that_reuses(nest: AnyNest, around: Sequence[loops.For | loops.Forever])
     indices = [*(axis.stop for axis in axes), *(at for statement in statements for at in indices_used(statement))]
     symbols = {symbol for at in indices for symbol in at.symbols} - {axis.variable for axis in axes}
     for loop in around:
-        changing = buffers_declared([loop]) | {access.buffer for access in accesses(loop) if access.mode != "read"}
+        changing = buffers_declared([loop]) | buffers_changed(loop)
         if symbols.isdisjoint(symbols_defined([loop])) and changing.isdisjoint(access.buffer for access in reads):
             return loop if all(is_in_bounds(access.buffer, access.first) for access in reads) else None
     return None

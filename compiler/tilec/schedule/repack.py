@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from tilec.analysis.dependence import accesses
+from tilec.analysis.dependence import buffers_changed
 from tilec.analysis.estimates import typical
 from tilec.analysis.locality import streams_of
 from tilec.context import Context
@@ -30,7 +30,7 @@ def with_repacked_operands(nest: AnyNest, context: Context) -> list[Statement]:
         return [nest]
     if any(isinstance(statement, loops.Check) for statement in walk(nest.body)):  # a load may rely on it
         return [nest]
-    changing = {a.buffer for a in accesses(nest) if a.mode != "read"}
+    changing = buffers_changed(nest)
     inner, statements = set(symbols_defined(nest.body)), []
     copies: dict[Expression, Expression] = {}
     loads = (node for s in nest.body for node in nodes(expressions_of(s)) if isinstance(node, Load) and node.position)

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from tilec.analysis.dependence import Iterations, accesses, jumps_out_of
+from tilec.analysis.dependence import Iterations, accesses, buffers_changed, jumps_out_of
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import ONE, Symbol, index
@@ -47,7 +47,7 @@ def _effects(statement: Statement) -> _Effects:
     inside = list(walk([statement]))
     reads: set[Buffer | Symbol] = {s for inner in inside for used in indices_used(inner) for s in used.symbols}
     reads |= {access.buffer for access in accesses(statement)}
-    writes: set[Buffer | Symbol] = {access.buffer for access in accesses(statement) if access.mode != "read"}
+    writes: set[Buffer | Symbol] = {*buffers_changed(statement)}
     if isinstance(statement, loops.Alloc | loops.Alias | loops.Let):
         writes.add(statement.symbol if isinstance(statement, loops.Let) else statement.buffer)
     visible = any(isinstance(inner, loops.Print | loops.Collective | loops.Forever) for inner in inside)
