@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tilec.ir import loops
-from tilec.ir.index import ZERO, Compound, Index, Shape, Symbol, at_most, index
+from tilec.ir.index import ZERO, Index, Shape, Symbol, at_most, index
 from tilec.ir.loop_walks import (
     blocks_of,
     buffers_declared,
@@ -119,7 +119,7 @@ def _spans(a: Access, b: Access) -> Iterator[tuple[Index, Index, Index, Index]]:
 
 
 def _divides(at: Index) -> bool:
-    return any(isinstance(atom, Compound) and atom.kind == "div" for monomial in at.terms for atom in monomial)
+    return any(atom.kind == "div" for atom in at.compounds)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def streams_of(body: Block, variables: Sequence[Symbol]) -> list[Stream]:
 def _usual_slope(address: Index, variable: Symbol) -> Index | None:
     """Away from the borders, where reflecting and clamping change nothing."""
     slope, rest = address.split(variable)
-    atoms = (atom for monomial in rest.terms for atom in monomial if variable in atom.symbols)
+    atoms = (atom for atom in rest.atoms if variable in atom.symbols)
     is_clamped = slope != 0 and all(isinstance(atom, Compound) and atom.kind in ("min", "max") for atom in atoms)
     return slope if is_clamped and variable not in slope.symbols else address.slope(variable)
 

@@ -242,7 +242,7 @@ def _most_turns(loop: Loop) -> Index | None:
 
 def _bound(value: Index, side: int) -> Index | None:
     """From above for a side of 1, and from below for -1, in symbols that are known at launch."""
-    moving = [atom for monomial in value.terms for atom in monomial if not index(atom).at_launch]
+    moving = [atom for atom in value.atoms if not index(atom).at_launch]
     if not moving:
         return value
     atom = max(moving, key=lambda atom: atom.key)

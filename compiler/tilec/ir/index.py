@@ -172,6 +172,15 @@ class Index:
                 return atom
         return None
 
+    @property
+    def atoms(self) -> list[Atom]:
+        """The factors of its terms, but not what lies inside those."""
+        return [atom for monomial in self.terms for atom in monomial]
+
+    @property
+    def compounds(self) -> list[Compound]:
+        return [atom for atom in self.atoms if isinstance(atom, Compound)]
+
     def split(self, atom: Atom) -> tuple[Index, Index]:
         """(a, b) such that self = a * atom + b."""
         return _split(self, atom)

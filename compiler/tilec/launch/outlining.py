@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from tilec.ir import tile
-from tilec.ir.index import Compound, Index, Symbol
+from tilec.ir.index import Index, Symbol
 from tilec.launch.records import Outline
 from tilec.ops.primitives import has_windows
 
@@ -28,7 +28,7 @@ def _divisors(sizes: set[Index]) -> dict[Symbol, int]:
 
 
 def _divisions(size: Index) -> Iterator[tuple[Symbol, int]]:
-    for atom in (atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)):
+    for atom in size.compounds:
         if atom.kind == "div" and len(atom.symbols) == 1 and (divisor := atom.args[1].constant or 0) > 1:
             yield from ((symbol, divisor) for symbol in atom.symbols)
         for operand in atom.args:

@@ -16,7 +16,7 @@ from tilec.analysis.variation import Variation
 from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.dtypes import BF16, FP16, FP32, INT8, DType
-from tilec.ir.index import ZERO, Compound, Index, Shape, Symbol, at_most, counter, index, maximum
+from tilec.ir.index import ZERO, Index, Shape, Symbol, at_most, counter, index, maximum
 from tilec.ir.loop_walks import cloned, indices_used, walk
 from tilec.ir.loops import AnyNest, Apply, Block, Convert, Expression, Load, Region, Store
 from tilec.ir.memory import Buffer
@@ -147,7 +147,7 @@ def factors_of(nest: AnyNest) -> tuple[Factor, Factor]:
 
 def _with_inner_parts(at: Index) -> Iterator[Index]:
     yield at
-    for atom in (atom for monomial in at.terms for atom in monomial if isinstance(atom, Compound)):
+    for atom in at.compounds:
         yield from (part for argument in atom.args for part in _with_inner_parts(argument))
 
 

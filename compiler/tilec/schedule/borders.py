@@ -16,7 +16,7 @@ from dataclasses import replace
 
 from tilec.analysis.dependence import jumps_out_of
 from tilec.context import Context
-from tilec.ir.index import ONE, ZERO, Compound, Index, at_most, ceildiv, counter, index, maximum, minimum
+from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, counter, index, maximum, minimum
 from tilec.ir.loop_walks import cloned, indices_used, map_blocks, symbols_defined, walk
 from tilec.ir.loops import Block, For, If, Statement
 
@@ -88,7 +88,7 @@ def _margins(statement: Statement) -> Iterator[Index]:
 
 
 def _clamped(at: Index) -> Iterator[Index]:
-    for atom in (atom for monomial in at.terms for atom in monomial if isinstance(atom, Compound)):
+    for atom in at.compounds:
         if atom.kind == "max" and len(atom.args) == 2 and ZERO in atom.args:
             yield -sum(atom.args, ZERO)
         yield from (margin for argument in atom.args for margin in _clamped(argument))

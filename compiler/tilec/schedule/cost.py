@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tilec.analysis.estimates import typical
 from tilec.analysis.variation import Variation
 from tilec.ir import loops
-from tilec.ir.index import Compound, Index, Shape
+from tilec.ir.index import Index, Shape
 from tilec.ir.loop_walks import buffers_declared, expressions_of, nodes, walk
 from tilec.ir.loops import Block, Expression, For, Forever, Load, Store
 from tilec.ir.memory import Buffer
@@ -93,7 +93,7 @@ class Prices:
     def _index(self, at: Index) -> float:
         varies = self.variation is not None and self.variation.mentions((at,))
         cost = float(len(at.terms) - 1 + sum(abs(factor) != 1 for monomial, factor in at.terms.items() if monomial))
-        for atom in (atom for monomial in at.terms for atom in monomial if isinstance(atom, Compound)):
+        for atom in at.compounds:
             is_division = atom.kind == "div" and (atom.args[1].constant or 0).bit_count() != 1
             cost += (12 * (self.lanes / 2 if varies else 1) if is_division else 1) + self._index(atom.args[0]) / 2
         return max(cost, 0) * (2 * self.vectors if varies else 1)

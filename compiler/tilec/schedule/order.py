@@ -11,7 +11,7 @@ from tilec.analysis.estimates import typical
 from tilec.analysis.locality import in_memory_order, streams_of
 from tilec.context import Context
 from tilec.ir import loops
-from tilec.ir.index import Compound, Shape, index
+from tilec.ir.index import Shape, index
 from tilec.ir.loop_walks import Relocation, Rewriter, last_store, needs_an_address, walk
 from tilec.ir.loops import AnyNest, Block, Store
 from tilec.ir.memory import Buffer
@@ -100,7 +100,7 @@ def _is_plainly_used(buffer: Buffer, body: Block) -> bool:
     positions = (
         at for s in walk(body) if isinstance(s, Nest) for a in accesses(s) if a.buffer is buffer for at in a.first
     )
-    return not any(isinstance(atom, Compound) for at in positions for monomial in at.terms for atom in monomial)
+    return not any(at.compounds for at in positions)
 
 
 def _permuted(buffer: Buffer, order: list[int]) -> Relocation:
