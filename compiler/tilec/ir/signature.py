@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -95,6 +95,14 @@ class Signature:
     losses: tuple[Loss, ...] = ()
     settled: tuple[tuple[Index, int], ...] = ()
     drew_warnings: bool = False
+
+    @property
+    def result_buffers(self) -> list[Buffer]:
+        """Each result's own, followed by those of its valid extents."""
+        return [buffer for result in self.results for buffer in (result.buffer, *(result.valid or ()))]
+
+    def as_returned(self, results: Sequence[object]) -> object:
+        return tuple(results) if self.returns_tuple else results[0] if results else None
 
 
 @dataclass(frozen=True)

@@ -212,7 +212,7 @@ def arguments_of(signature: Signature) -> tuple[Buffer | Symbol, ...]:
     found: dict[Buffer | Symbol, None] = {}
     for parameter in signature.parameters:
         found |= dict.fromkeys([parameter.symbol or parameter.buffer, *_layout_symbols(parameter.buffer)])
-    for buffer in (buffer for result in signature.results for buffer in (result.buffer, *(result.valid or ()))):
+    for buffer in signature.result_buffers:
         found |= dict.fromkeys([buffer, *_layout_symbols(buffer)])
     found |= dict.fromkeys([signature.rank] if signature.rank else [])
     return tuple(argument for argument in found if argument not in dict(signature.derived))

@@ -19,7 +19,7 @@ _COMBINES = (None, "add", "maximum", "minimum")
 def verify(function: tile.Function) -> None:
     signature = function.signature
     arguments: list[Any] = [parameter.buffer for parameter in signature.parameters]
-    arguments += [buffer for result in signature.results for buffer in (result.buffer, *(result.valid or ()))]
+    arguments += signature.result_buffers
     arguments += [symbol for parameter in signature.parameters for size in parameter.axes for symbol in size.symbols]
     arguments += [symbol for symbol in (signature.rank, *(p.symbol for p in signature.parameters)) if symbol]
     arguments += [symbol for symbol, _ in signature.derived]

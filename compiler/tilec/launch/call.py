@@ -60,7 +60,7 @@ class Call:
         torch = any(operand.is_torch for operand in self.given.values())
         self.allocators: dict[Buffer, Callable[[], Any]] = {
             buffer: results.allocator(signature, buffer, self.symbols, orders.get(buffer), torch=torch)
-            for buffer in results.buffers_of(signature)
+            for buffer in signature.result_buffers
             if buffer not in self.outputs
         }
         fresh = {buffer: Operand.of(buffer.name, allocate()) for buffer, allocate in self.allocators.items()}

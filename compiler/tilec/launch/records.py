@@ -53,7 +53,7 @@ class Outline:
         """The buffers and symbols of the signature. Another process knows them by their places here."""
         signature = self.signature
         buffers = [parameter.buffer for parameter in signature.parameters]
-        buffers += [buffer for result in signature.results for buffer in (result.buffer, *(result.valid or ()))]
+        buffers += signature.result_buffers
         sizes = [size for buffer in buffers for size in buffer.shape + buffer.strides]
         sizes += [size for parameter in signature.parameters for size in parameter.axes]
         symbols = {symbol for size in sizes for symbol in size.symbols} | dict(signature.derived).keys()

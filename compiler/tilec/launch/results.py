@@ -26,10 +26,6 @@ from tilec_runtime.targets import CACHE_LINE
 _ALIGNED_FROM_BYTES = 1 << 17
 
 
-def buffers_of(signature: Signature) -> list[Buffer]:
-    return [buffer for result in signature.results for buffer in (result.buffer, *(result.valid or ()))]
-
-
 def shape_of(buffer: Buffer, symbols: Symbols) -> tuple[int, ...]:
     shape = tuple(size.evaluate(symbols) for size in buffer.shape)
     if min(shape, default=0) < 0 or math.prod(filter(None, shape)) * buffer.dtype.size >= 1 << 62:
@@ -98,4 +94,4 @@ def packed(signature: Signature, things: Mapping[Buffer, Any]) -> Any:
             if (valid := [things[extent].item() for extent in result.valid]) != list(whole.shape):
                 thing = whole[tuple(map(slice, valid))]
         results.append(thing)
-    return tuple(results) if signature.returns_tuple else results[0] if results else None
+    return signature.as_returned(results)

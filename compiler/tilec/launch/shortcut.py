@@ -43,7 +43,7 @@ def make_shortcut(call: Call, values: dict[str, Any], out: Any, long_way: LongWa
     parameters = {name: f"a{k}" for k, name in enumerate(values)}
     inside = {path: f"t{k}" for k, path in enumerate(arguments.routes)}
     variables = {parameter.buffer: (parameters | inside)[parameter.name] for parameter in call.signature.parameters}
-    variables |= {buffer: f"r{k}" for k, buffer in enumerate(results.buffers_of(call.signature))}
+    variables |= {buffer: f"r{k}" for k, buffer in enumerate(call.signature.result_buffers)}
 
     body = []
     for path, (name, route) in arguments.routes.items():
@@ -111,7 +111,7 @@ def _is_sequence(out: Any) -> bool:
 def _returned(call: Call, variables: dict[Buffer, str], closure: dict[str, Any]) -> str:
     signature = call.signature
     if any(result.valid for result in signature.results):
-        buffers = results.buffers_of(signature)
+        buffers = signature.result_buffers
         closure["pack"] = lambda *things: results.packed(signature, dict(zip(buffers, things, strict=True)))
         return f"pack({', '.join(variables[buffer] for buffer in buffers)})"
     parts = [variables[result.buffer] + ".item()" * (result.buffer.rank == 0) for result in signature.results]

@@ -36,7 +36,7 @@ class Follower:
             for place, result in enumerate(form.signature.results):
                 if not (is_transformed or result.buffer.rank or result.buffer.dtype.kind == "float"):
                     results[place] = results[place].item()
-        return form.packed(results if out is None else _copied_to(out, form, results))
+        return form.signature.as_returned(results if out is None else _copied_to(out, form, results))
 
 
 def _copied_to(out: Any, form: Form, results: list[Any]) -> list[Any]:

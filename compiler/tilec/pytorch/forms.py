@@ -114,9 +114,6 @@ class Form:
         results = returned if self.signature.returns_tuple else [returned] * len(self.signature.results)
         return [as_tensor(result, self.number_dtype) for result in results]
 
-    def packed(self, results: Sequence[Any]) -> Any:
-        return tuple(results) if self.signature.returns_tuple else results[0] if results else None
-
 
 def number_dtype(tensors: Sequence[Any]) -> Any:
     """That of a float number which comes back as a tensor."""

@@ -51,7 +51,7 @@ class InDoubles:
         function, self._symbols = staged_call(kernel, given)
         self._options, old = options_of(kernel), function.signature
         self._arguments = classify(kernel.signature, given)
-        own = [*(parameter.buffer for parameter in old.parameters), *results.buffers_of(old)]
+        own = [*(parameter.buffer for parameter in old.parameters), *old.result_buffers]
         typed: list[Buffer | Value] = [
             *own,
             *(statement for statement in tile.walk(function.body) if isinstance(statement, Value)),
@@ -74,7 +74,7 @@ class InDoubles:
         by_name = {parameter.name: arrays[parameter.buffer] for parameter in signature.parameters}
         for name, change in changes.items():
             by_name[name] += change
-        for buffer in results.buffers_of(signature):
+        for buffer in signature.result_buffers:
             arrays[buffer] = np.zeros(results.shape_of(buffer, self._symbols), buffer.dtype.numpy)
         interpreter.run(self._function, arrays, self._symbols, partial(exchanges.for_interpreter, self._options))
         returned = zip(signature.results, as_results(results.packed(signature, arrays)), strict=True)
