@@ -32,10 +32,7 @@ def _roots(
 ) -> Iterator[Thing]:
     """Yields the statements with effects, and fills in what each thing needs."""
     for statement in (new for old in block for new in replacements.get(old, [old])):
-        needs[statement] += [*tile.operands_of(statement), *([parent] if parent else [])]
-        needs[statement] += [symbol for index in tile.indices_of(statement) for symbol in index.symbols]
-        if window := tile.window_read(statement):
-            needs[statement].append(window.buffer)
+        needs[statement] += [*tile.inputs_of(statement), *([parent] if parent else [])]
         if written := tile.buffer_written(statement):
             needs[written].append(statement)
             needs[statement].append(written)

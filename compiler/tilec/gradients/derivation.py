@@ -200,8 +200,7 @@ def _with_tensors_zeroed(body: Block) -> Block:
     """Forwards it is harmless to compute with an unwritten element. Backwards, 0 times its NaN would spread."""
     first_uses: dict[Buffer, Statement] = {}
     for statement in tile.walk(body):
-        window = tile.window_read(statement)
-        if buffer := window.buffer if window else tile.buffer_written(statement):
+        if buffer := tile.buffer_touched(statement):
             first_uses.setdefault(buffer, statement)
 
     def zeroed(block: Block) -> Block:

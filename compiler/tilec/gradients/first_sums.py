@@ -25,7 +25,7 @@ def with_first_terms_stored(block: Block) -> Block:
         statement = tile.with_blocks(old, list(map(with_first_terms_stored, tile.blocks_of(old))))
         if jumps_in((statement,)):
             zeroed.clear()
-        for buffer in filter(zeroed.__contains__, set(map(_buffer_of, tile.walk((statement,))))):
+        for buffer in filter(zeroed.__contains__, set(map(tile.buffer_touched, tile.walk((statement,))))):
             assert buffer
             earlier, zeros = zeroed.pop(buffer)
             if storing := _storing(statement, zeros, ()):
@@ -35,11 +35,6 @@ def with_first_terms_stored(block: Block) -> Block:
             zeroed[statement.window.buffer] = place, statement
         statements[place] = statement
     return tuple(statements.values())
-
-
-def _buffer_of(statement: Statement) -> Buffer | None:
-    window = tile.window_read(statement)
-    return window.buffer if window else tile.buffer_written(statement)
 
 
 def _clears(write: Write) -> bool:
@@ -54,7 +49,7 @@ def _storing(statement: Statement, zeros: Write, loops: tuple[tile.Loop, ...]) -
         return replace(statement, combine=None)
     if not isinstance(statement, tile.Loop) or jumps_in(statement.body):
         return None
-    only, *others = (s for s in statement.body if zeros.window.buffer in map(_buffer_of, tile.walk((s,))))
+    only, *others = (s for s in statement.body if zeros.window.buffer in map(tile.buffer_touched, tile.walk((s,))))
     if others or not (inner := _storing(only, zeros, (*loops, statement))):
         return None
     return replace(statement, body=tuple(inner if each is only else each for each in statement.body))

@@ -289,6 +289,13 @@ def window_read(statement: Statement) -> Window | None:
     return statement.attributes.get("window") if isinstance(statement, Value) else None
 
 
+def inputs_of(statement: Statement) -> list[Value | Buffer | Symbol]:
+    """What the statement itself reads, not its body."""
+    window = window_read(statement)
+    symbols = (symbol for at in indices_of(statement) for symbol in at.symbols)
+    return [*operands_of(statement), *([window.buffer] if window else []), *symbols]
+
+
 def buffer_written(statement: Statement) -> Buffer | None:
     match statement:
         case Write():
@@ -298,6 +305,11 @@ def buffer_written(statement: Statement) -> Buffer | None:
         case Collective() | Receive():
             return statement.result
     return None
+
+
+def buffer_touched(statement: Statement) -> Buffer | None:
+    window = window_read(statement)
+    return window.buffer if window else buffer_written(statement)
 
 
 def buffers_written(block: Block) -> set[Buffer]:

@@ -44,10 +44,7 @@ def _invariant_values(loop: tile.Loop | tile.Forever) -> dict[Value, None]:
             case tile.Check():
                 checked = True
             case Value():
-                window = tile.window_read(statement)
-                inputs = [*statement.operands, *([window.buffer] if window else [])]
-                symbols = [symbol for index in tile.indices_of(statement) for symbol in index.symbols]
-                if changing.isdisjoint([*inputs, *symbols]) and _cannot_fail(statement, checked):
+                if changing.isdisjoint(tile.inputs_of(statement)) and _cannot_fail(statement, checked):
                     invariant[statement] = None
                 else:
                     changing.add(statement)

@@ -6,7 +6,7 @@ here needs a second buffer, as the runtime keeps a copy of what travels.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
@@ -35,9 +35,7 @@ class _Effects:
 
     def add(self, *statements: Statement) -> _Effects:
         for statement in tile.walk(statements):
-            window = tile.window_read(statement)
-            self.reads.update(tile.operands_of(statement), [window.buffer] if window else [])
-            self.reads.update(symbol for at in tile.indices_of(statement) for symbol in _with_bounds(at))
+            self.reads.update(_with_bounds(tile.inputs_of(statement)))
             self.writes.update(thing for thing in (_defined(statement), tile.buffer_written(statement)) if thing)
         return self
 
@@ -45,9 +43,11 @@ class _Effects:
         return bool(self.writes & (other.reads | other.writes) or self.reads & other.writes)
 
 
-def _with_bounds(at: Index | None) -> Iterator[Symbol]:
-    for symbol in () if at is None else at.symbols:
-        yield from (symbol, *_with_bounds(symbol.lower), *_with_bounds(symbol.upper))
+def _with_bounds(things: Iterable[Value | Buffer | Symbol]) -> Iterator[Value | Buffer | Symbol]:
+    for thing in things:
+        yield thing
+        if isinstance(thing, Symbol):
+            yield from _with_bounds(symbol for bound in (thing.lower, thing.upper) if bound for symbol in bound.symbols)
 
 
 def _defined(statement: Statement) -> Any:
