@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from tilec.ir import tile
 from tilec.ir.index import Symbol
@@ -12,19 +13,25 @@ from tilec.ir.tile import Block, Statement
 
 Thing = Statement | Buffer | Symbol
 Replacements = Mapping[Statement, Sequence[Statement]]
+_T = TypeVar("_T")
 
 
 def live_in(body: Block, replacements: Replacements | None = None) -> set[Thing]:
     """With `replacements`, what would be live once they were made."""
     needs: dict[Thing, list[Thing]] = defaultdict(list)
-    pending = list(_roots(body, None, replacements or {}, needs))
-    live = set(pending)
+    roots = list(_roots(body, None, replacements or {}, needs))
+    return reached(roots, needs)
+
+
+def reached(starts: Iterable[_T], edges: Mapping[_T, list[_T]]) -> set[_T]:
+    pending = list(starts)
+    found = set(pending)
     while pending:
-        for thing in needs[pending.pop()]:
-            if thing not in live:
-                live.add(thing)
+        for thing in edges[pending.pop()]:
+            if thing not in found:
+                found.add(thing)
                 pending.append(thing)
-    return live
+    return found
 
 
 def _roots(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
+from tilec.analysis.liveness import reached
 from tilec.diagnostics import CompileError
 from tilec.gradients.shifts import cancelling_maxima
 from tilec.ir import tile
@@ -26,7 +27,7 @@ def active_in(body: Block, inputs: Iterable[Buffer], outputs: Iterable[Buffer]) 
         for source, user in () if statement in constants else _flows(statement):
             users[source].append(user)
             sources[user].append(source)
-    active = _reached(inputs, users) & _reached(outputs, sources)
+    active = reached(inputs, users) & reached(outputs, sources)
     for statement in tile.walk(body):
         if isinstance(statement, Value) and statement in active and statement.op in (TO_BITS, TO_HALF_BITS):
             hint = "if the result is meant as a constant, write bitcast(detach(t), ...); or give the kernel a backward"
@@ -58,13 +59,3 @@ def _passes_changes_on(value: Value) -> bool:
     if value.op.kind != "elementwise" or value.op.derivative or value.op in (TO_BITS, TO_HALF_BITS):
         return True
     return value.operands[0].dtype.kind == "int" or (value.op is CAST and value.dtype.kind == "float")
-
-
-def _reached(starts: Iterable[Thing], edges: Mapping[Thing, list[Thing]]) -> set[Thing]:
-    pending = list(starts)
-    reached = set(pending)
-    while pending:
-        fresh = [thing for thing in edges[pending.pop()] if thing not in reached]
-        reached.update(fresh)
-        pending += fresh
-    return reached
