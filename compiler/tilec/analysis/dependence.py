@@ -19,7 +19,7 @@ from tilec.ir.loop_walks import (
     symbols_defined,
     walk,
 )
-from tilec.ir.memory import Buffer
+from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Jump
 
 _PAIRS_EXAMINED = 4000
@@ -33,6 +33,14 @@ class Access:
     first: Shape
     last: Shape
     mode: str
+
+    @staticmethod
+    def through(window: Window, extents: Shape, mode: str) -> Access:
+        return Access(window.buffer, window.offsets, window.position([extent - 1 for extent in extents]), mode)
+
+    def is_apart_from(self, other: Access) -> bool:
+        ends_and_starts = (*zip(self.last, other.first, strict=True), *zip(other.last, self.first, strict=True))
+        return any(at_most(end + 1, start) for end, start in ends_and_starts)
 
 
 @lru_cache(maxsize=4096)

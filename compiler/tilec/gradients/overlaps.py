@@ -9,7 +9,6 @@ from functools import cache
 
 from tilec.analysis.dependence import Access, Iterations
 from tilec.ir import tile
-from tilec.ir.index import ZERO, at_most
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement
 
@@ -47,7 +46,7 @@ class Overlaps:
         touches = self._touches[buffer]
         place, own = next((place, touch) for place, touch in enumerate(touches) if touch.statement is write)
         return own.access.mode == "write" and any(
-            (position < place and not _are_apart(own.access, other.access))
+            (position < place and not own.access.is_apart_from(other.access))
             or any(self._may_meet(loop, own.access, other.access) for loop in own.loops if loop in other.loops)
             for position, other in enumerate(touches)
             if other.access.mode != "read" and tile.operands_of(other.statement)[-1] in self._active
@@ -96,9 +95,4 @@ def _access(statement: Statement) -> Access | None:
             window, extents, mode = Window.at(statement.result), statement.result.shape, "write"
         case _:
             return None
-    first, last = window.position([ZERO] * len(extents)), window.position([extent - 1 for extent in extents])
-    return Access(window.buffer, first, last, mode)
-
-
-def _are_apart(a: Access, b: Access) -> bool:
-    return any(at_most(end + 1, start) for x, y in ((a, b), (b, a)) for end, start in zip(x.last, y.first, strict=True))
+    return Access.through(window, extents, mode)

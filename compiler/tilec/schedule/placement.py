@@ -6,6 +6,7 @@ import bisect
 from collections import defaultdict
 from dataclasses import dataclass
 
+from tilec.analysis.dependence import Access
 from tilec.analysis.estimates import typical
 from tilec.ir import tile
 from tilec.ir.index import at_most, product
@@ -217,10 +218,5 @@ def _is_widening(value: Value) -> bool:
 
 
 def _apart(read: Value, write: Write) -> bool:
-    window = read.attributes["window"]
-    read_last = window.position([extent - 1 for extent in read.valid])
-    write_last = write.window.position([extent - 1 for extent in write.extents])
-    return any(
-        at_most(read_last[axis] + 1, write.window.offsets[axis]) or at_most(write_last[axis] + 1, window.offsets[axis])
-        for axis in range(window.buffer.rank)
-    )
+    written = Access.through(write.window, write.extents, "write")
+    return Access.through(read.attributes["window"], read.valid, "read").is_apart_from(written)
