@@ -93,6 +93,10 @@ def _streams(rows: _Rows | None, walk: For, far: set[Buffer]) -> Iterator[Access
             yield access
 
 
+def _hint(access: Access, ahead: dict[Symbol, Index], host: For) -> Prefetch:
+    return Prefetch(access.buffer, tuple(at.substitute(ahead) for at in access.first), access.mode != "read", host.span)
+
+
 def _along_the_row(rows: _Rows | None, walk: For, far: set[Buffer]) -> Iterator[Prefetch]:
     narrow = at_most(walk.trips, _WIDEST_NARROW_TILE)
     is_a_piece = walk.start.constant is None
@@ -101,9 +105,7 @@ def _along_the_row(rows: _Rows | None, walk: For, far: set[Buffer]) -> Iterator[
     ):
         distance = (ceiling(walk.trips) or 0) + 16 if narrow else _PAGE // access.buffer.dtype.size
         ahead = {walk.variable: index(walk.variable) + distance}
-        yield Prefetch(
-            access.buffer, tuple(at.substitute(ahead) for at in access.first), access.mode != "read", walk.span
-        )
+        yield _hint(access, ahead, walk)
 
 
 def _down_the_columns(loop: For, lanes: For, around: set[Symbol], far: set[Buffer]) -> For:
@@ -120,9 +122,7 @@ def _down_the_columns(loop: For, lanes: For, around: set[Symbol], far: set[Buffe
             ahead = {
                 lanes.variable: index(lanes.variable) + max(_TWO_LINES // buffer.dtype.size, 16 * lanes.walk.vectors)
             }
-            hints[buffer] = Prefetch(
-                buffer, tuple(at.substitute(ahead) for at in access.first), access.mode != "read", loop.span
-            )
+            hints[buffer] = _hint(access, ahead, loop)
     return replace(loop, body=(*hints.values(), *loop.body))
 
 
@@ -149,5 +149,4 @@ def _rows_ahead(rows: _Rows, walks: list[For], host: For, far: set[Buffer]) -> I
             side_by_side = rows.step.constant or 1
             for k in range(side_by_side if side_by_side <= _MOST_ROWS_AT_ONCE else 1):
                 there = {walk.variable: index(host.variable), rows.variable: row + k}
-                position = tuple(at.substitute(there) for at in access.first)
-                yield Prefetch(access.buffer, position, access.mode != "read", host.span)
+                yield _hint(access, there, host)
