@@ -10,7 +10,7 @@ from tilec.analysis.dependence import analyse, jumps_out_of
 from tilec.analysis.variation import Variation
 from tilec.ir import loops
 from tilec.ir.index import ONE, at_most
-from tilec.ir.loop_walks import blocks_of, places_of, walk
+from tilec.ir.loop_walks import blocks_of, places_of, symbols_defined, walk
 from tilec.ir.loops import Expression, For, Store
 from tilec.lower.masks import masked
 from tilec.lower.turns import turned
@@ -86,9 +86,7 @@ def dependence(loop: For, variation: Variation) -> Refusal | None:
     if verdict.obstacle:
         return Refusal(verdict.obstacle, "only +=, maximum and minimum carry across lanes")
     folds = [s for s in walk(loop.body) if isinstance(s, Store) and s.buffer in verdict.accumulators]
-    inner = {s.variable for s in walk(loop.body) if isinstance(s, For)} | {
-        s.symbol for s in walk(loop.body) if isinstance(s, loops.Let)
-    }
+    inner = set(symbols_defined(loop.body))
     for fold in folds:
         if not variation.is_reduction(fold) or any(at.symbols & inner for at in fold.position):
             return Refusal(f"its updates of `{fold.buffer.name}` may overlap", "update it in separate loops")

@@ -24,9 +24,8 @@ from tilec.ir.loop_walks import (
     Relocation,
     Rewriter,
     blocks_of,
-    expressions_of,
     map_blocks,
-    nodes,
+    places_of,
     symbols_defined,
     walk,
 )
@@ -121,7 +120,7 @@ class _Turning:
         return self._is_outside(buffer) and self._variation.stride(buffer, position) not in (None, 0, 1)
 
     def _walks_along_rows(self, loop: For) -> bool:
-        places = [node for s in loop.body for node in (s, *nodes(expressions_of(s))) if isinstance(node, Load | Store)]
+        places = [place for statement in loop.body for place in places_of(statement)]
         strided = (place for place in places if place.position and self._is_strided(place.buffer, place.position))
         is_long = not jumps_out_of(loop.body) and not _is_a_stretch(loop)
         return is_long and any(p.buffer.address(p.position).slope(loop.variable) in (1, -1) for p in strided)
@@ -131,8 +130,8 @@ class _Turning:
     ) -> Iterator[tuple[Buffer, _Touch | None]]:
         """None for an access that cannot be moved. `around` is None where a statement may not run."""
         for statement in block:
-            for node in (*nodes(expressions_of(statement)), statement):
-                if isinstance(node, Load | Store) and node.position and self._is_outside(node.buffer):
+            for node in places_of(statement):
+                if node.position and self._is_outside(node.buffer):
                     is_safe = (
                         around is not None
                         and self._is_strided(node.buffer, node.position)

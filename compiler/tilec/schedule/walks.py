@@ -15,7 +15,16 @@ from tilec.analysis.work import cost_of
 from tilec.context import Context, Note
 from tilec.ir import loops
 from tilec.ir.index import ONE, at_most
-from tilec.ir.loop_walks import blocks_of, expressions_of, is_innermost, map_blocks, nodes, places_of, walk
+from tilec.ir.loop_walks import (
+    blocks_of,
+    buffers_declared,
+    expressions_of,
+    is_innermost,
+    map_blocks,
+    nodes,
+    places_of,
+    walk,
+)
 from tilec.ir.loops import Block, For, Load, Statement, Store
 from tilec.ir.nests import Walk
 from tilec.lower.lanes import InStep, Refusal, dependence, in_step
@@ -184,7 +193,7 @@ def _carried(ready: InStep) -> int:
     bodies = [ready.loop.body, *(s.body for s in walk(ready.loop.body) if isinstance(s, For | loops.Forever))]
 
     def held(body: Block) -> int:
-        own = {statement.buffer for statement in walk(body) if isinstance(statement, loops.Alloc)}
+        own = buffers_declared(body)
         stores = (s for s in walk(body) if isinstance(s, Store) and s.buffer not in own)
         kept = {(s.buffer, s.position): s for s in stores if not s.position or ready.variation.is_reduction(s)}
         is_wide = (s.buffer.dtype.size == 8 and not isinstance(s.value, loops.Convert) for s in kept.values())
