@@ -97,9 +97,7 @@ class _Planner:
         if user.op is GATHER and value is user.operands[0]:
             picks_few = typical(product(user.shape)) * _MANY <= typical(product(value.shape))
             return {user: 1 if picks_few else _MANY}
-        if repeats_elements(user):
-            return {user: _MANY}
-        if self._overlaps(user):
+        if repeats_elements(user) or self._overlaps(user):
             return {user: _MANY}
         if user.op.kind == "layout":
             return {user: self._count(user)}

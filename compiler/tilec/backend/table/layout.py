@@ -15,7 +15,7 @@ def along(axis: int, subscript: str) -> str:
     return f"[{':, ' * axis}{subscript}]"
 
 
-def _range(k: Writer, x: Node, axis: int, start: Any, end: Any, step: Any) -> str:
+def _range(x: Node, axis: int, start: Any, end: Any, step: Any) -> str:
     require(not any(map(is_symbolic, (start, end, step, x.shape[axis]))), "a slice of a dynamic axis")
     first, stop, _ = slice(start, end, step).indices(x.shape[axis])
     return along(axis, f"{first}:{max(first, stop)}" + f":{step}" * (step != 1))
@@ -43,7 +43,7 @@ def _expand(k: Writer, x: Node, *_: Any) -> str:
 
 @entry("slice.Tensor", "view")
 def _slice(k: Writer, x: Node, dim: int, start: Any, end: Any, step: Any) -> str:
-    return k(x) if x.shape == k.node.shape else k(x) + _range(k, x, axis_of(x, dim), start, end, step)
+    return k(x) if x.shape == k.node.shape else k(x) + _range(x, axis_of(x, dim), start, end, step)
 
 
 @entry("select.int", "view")
@@ -132,5 +132,5 @@ def _slice_scatter(k: Writer, x: Node, part: Node, dim: int, start: Any, end: An
     if is_symbolic(x.shape[axis]) and step == 1 and type(start or 0) is int and (start or 0) >= 0:
         k.emit(f"assemble({k(part, x.dtype)}, {[(start or 0) * (a == axis) for a in range(x.rank)]}, {name})")
     else:
-        k.emit(f"{name}{_range(k, x, axis, start, end, step)} = {k(part, x.dtype)}")
+        k.emit(f"{name}{_range(x, axis, start, end, step)} = {k(part, x.dtype)}")
     return name
