@@ -110,12 +110,15 @@ static void NAME(multiply_block)(int64_t rows, int64_t columns, int64_t depth, t
             NAME(Job) job = {(Word *)left.data + i * left.row_stride, starts + i, left.row_stride, b.strip_stride,
                              c.row_stride, words, accumulate, NULL, NULL};
             Word *to = from_corner(c, first + i, 0).data;
-            for (int64_t j = 0; j < columns; j += TC_PANEL)
+            for (int64_t j = 0; j < columns; j += TC_PANEL) {
+                if (COPIES_LEFT && a.column_stride == 1)
+                    ask_for_part(from_corner(a, first + band, 0), tc_min(TILE_ROWS, rows - first - band), depth, j, columns);
                 (careful      ? (count == 2 ? NAME(careful2) : NAME(careful1))
                  : count == 6 ? NAME(tiles6)
                  : count == 4 ? NAME(tiles4)
                  : count == 2 ? NAME(tiles2)
                               : NAME(tiles1))(&job, NAME(strip_of)(b, j), to + j, tc_min(TC_PANEL, columns - j));
+            }
         }
     }
 }

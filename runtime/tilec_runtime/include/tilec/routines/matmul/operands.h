@@ -42,6 +42,15 @@ TC_OP int64_t round_up(int64_t size, int64_t multiple) { return (size + multiple
 /* The last rows are split so that no tile is much smaller than it need be. */
 TC_OP int next_rows(int64_t left) { return left == 8 || left == 4 || left == 5 ? 4 : left >= 6 ? 6 : left >= 2 ? 2 : 1; }
 
+/* Prefetches the rows that are copied next, a part with each panel of the columns, so that the copy does not wait. */
+TC_OP void ask_for_part(tc_matrix a, int64_t rows, int64_t depth, int64_t column, int64_t columns) {
+    const int bytes = depth * element_bytes(a.format), panels = ((int)columns + TC_PANEL - 1) / TC_PANEL;
+    const int part = (bytes / TC_CACHE_LINE / panels + 1) * TC_CACHE_LINE, first = column / TC_PANEL * part;
+    for (int64_t i = 0; i < rows; i++)
+        for (int at = first; at < first + part && at < bytes + TC_CACHE_LINE; at += TC_CACHE_LINE)
+            __builtin_prefetch(element_at(a, a.format, i, 0) + at, 0, 2);
+}
+
 /* An operand with no contiguous axis is rare, and its reading would be inlined many times over. */
 #define DEFINE_READ_STRIDED(S, Element, V)                                        \
     TC_OUTLINED V read_strided_##S(const Element *p, int64_t stride, int64_t n) { \
