@@ -127,7 +127,7 @@ class Builder:
             return
         if at_most(left + 1, right) or (relation == "==" and at_most(right + 1, left)):
             raise CompileError(reason, hint or None)
-        self.requirements.append(Requirement(left, relation, right, reason, self.span))
+        self.requirements.append(Requirement(left, relation, right, reason, self.span, hint))
         symbol = left.atom
         if relation == ">=" and isinstance(symbol, Symbol) and symbol.lower is None and right.constant is not None:
             symbol.lower = right  # checked before the kernel starts, so it holds everywhere in it

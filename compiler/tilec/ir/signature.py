@@ -46,6 +46,7 @@ class Requirement:
     right: Index
     reason: str
     span: Span
+    hint: str = ""
 
 
 @dataclass(frozen=True)

@@ -90,4 +90,5 @@ def _unmet(requirement: Requirement, signature: Signature, arguments: Arguments,
             facts.append(f"`{parameter.name}` has the shape {list(arguments.tensors[parameter.name].array.shape)}")
     values = ", ".join(sorted(f"{symbol} = {symbols[symbol]}" for symbol in involved))
     reason = requirement.span.describe(f"{requirement.reason}, where {values}")
+    reason += f"\nhint: {requirement.hint}" * bool(requirement.hint)
     return ArgumentError(f"{signature.name}() cannot run when {' and '.join(facts)}\n{reason}")
