@@ -7,13 +7,11 @@ choice of algorithm, and NaN passes through a maximum.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from tilec_runtime.courier import Array
 from tilec_runtime.ranks import Group
-
-Array = np.ndarray[Any, Any]
 
 LARGEST_MESSAGE = 1 << 30  # in bytes; MPI counts them in a C int
 _COMBINES = {"sum": np.add, "max": np.maximum, "min": np.minimum}
@@ -52,7 +50,7 @@ def _swap(group: Group, outgoing: list[Array], incoming: list[Array]) -> None:
     # Sends come first. Otherwise a rank's leave to send may queue behind the data, and the two directions take turns.
     requests = [group.comm.Isend(message, rank) for rank in others for message in _messages(outgoing[rank])]
     requests += [group.comm.Irecv(message, rank) for rank in reversed(others) for message in _messages(incoming[rank])]
-    group.wait(requests)
+    group.courier.see_through(requests)
 
 
 def _messages(array: Array) -> Iterator[Array]:

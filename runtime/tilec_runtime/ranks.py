@@ -11,23 +11,20 @@ import contextlib
 import functools
 import os
 import sys
-import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 
+from tilec_runtime.courier import Array, Courier, Exchange, wait
 from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainError
 
 INSTALL_ADVICE = "several ranks need MPI: install it with pip install 'tilec[mpi]'"
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _ANNOUNCEMENT_BYTES = 512
-_SECONDS_OF_SPINNING, _SECONDS_PER_NAP = 0.05, 0.0002
-_SECONDS_BETWEEN_POLLS = 0.0005
 _FINISHED, _EXITED, _FAILED, _REFUSED = "has finished the kernel", "has exited", "failed: ", "refused the call: "
 
 
@@ -40,60 +37,36 @@ class Group:
         self._given = comm
         self._stopped_together = False
         self._has_lost_a_rank = False
-        self.overlaps = False
-        """Whether an exchange can travel while the kernel runs. Within one host it would only take its cores."""
-        self._couriers = ThreadPoolExecutor(1, "tilec-exchange")
-        self._started: list[tuple[int, Future[Any]]] = []
-        self._is_awaited = threading.Event()
-        self._is_awaited.set()
+        self.courier = Courier()
 
     @functools.cached_property
-    def comm(self) -> Any:
-        """A duplicate, so that our messages never meet the program's own."""
+    def _connection(self) -> tuple[Any, int]:
+        """A duplicate, so that our messages never meet the program's; and how many hosts it has."""
         comm, request = self._given.Idup()
         wait([request])
         _open_groups().append(self)
         hosts = np.empty(self.size, "S256")
         own = np.array([_mpi().Get_processor_name().encode()], hosts.dtype)
         wait([comm.Iallgather(own.view(np.uint8), hosts.view(np.uint8))])
-        self.overlaps = len(set(hosts)) > 1 and _mpi().Query_thread() == _mpi().THREAD_MULTIPLE
-        return comm
+        return comm, len(set(hosts))
 
-    def start(self, channel: int, exchange: Callable[[], Any]) -> None:
-        """MPI moves a message only while it is being called, so a thread of ours keeps calling it."""
-        if self.overlaps:
-            self._is_awaited.clear()
-            future = self._couriers.submit(lambda: None if self._stopped_together else exchange())
-        else:
-            (future := Future[Any]()).set_result(exchange())
-        self._started.append((channel, future))
+    @property
+    def comm(self) -> Any:
+        return self._connection[0]
 
-    def finish(self, channel: int) -> Any:
-        """What the channel's oldest exchange gave."""
-        place = next(place for place, (other, _) in enumerate(self._started) if other == channel)
-        self._await(self._started[: place + 1])
-        return self._started.pop(place)[1].result()
+    @functools.cached_property
+    def overlaps(self) -> bool:
+        """Whether an exchange can travel while the kernel runs. Within one host it would only take its cores."""
+        return bool(self._connection[1] > 1 and _mpi().Query_thread() == _mpi().THREAD_MULTIPLE)
 
-    def settle(self) -> None:
-        """Waits until nothing travels, and raises the first error that an exchange met."""
-        self._await(self._started)
+    def start(self, channel: int, exchange: Exchange, source: Array, count: int) -> None:
+        def unless_stopped(source: Array, destination: Array) -> None:
+            if not self._stopped_together:
+                exchange(source, destination)
 
-    def _await(self, started: list[tuple[int, Future[Any]]]) -> None:
-        self._is_awaited.set()
-        for _, future in started:
-            future.result()
-        if not all(future.done() for _, future in self._started):
-            self._is_awaited.clear()
+        self.courier.start(channel, unless_stopped, source, count, at_once=not self.overlaps)
 
-    def wait(self, requests: Sequence[Any]) -> None:
-        """While the kernel has work to do, it has the core."""
-        while not self._is_awaited.is_set() and requests:
-            if type(requests[0]).Testall(list(requests)):
-                return
-            self._is_awaited.wait(_SECONDS_BETWEEN_POLLS)
-        wait(requests)
-
-    def _start_announcing(self, text: str) -> tuple[Any, np.ndarray[Any, Any], np.ndarray[Any, Any]]:
+    def _start_announcing(self, text: str) -> tuple[Any, Array, Array]:
         mine = np.array([text.encode(errors="replace")], f"S{_ANNOUNCEMENT_BYTES}")
         everyones = np.empty(self.size, mine.dtype)
         return self.comm.Iallgather(mine.view(np.uint8), everyones.view(np.uint8)), mine, everyones
@@ -102,7 +75,7 @@ class Group:
         if self._has_lost_a_rank:
             raise KernelError("another rank has exited")
         request, _, everyones = self._start_announcing(text)
-        self.wait([request])
+        self.courier.see_through([request])
         heard = [bytes(announcement).decode(errors="replace") for announcement in everyones]
         self._has_lost_a_rank = _EXITED in heard
         return heard
@@ -125,24 +98,19 @@ class Group:
         if self.size == 1:
             yield
             return
-        self._forget_started()
+        self.courier.forget()
         self._stopped_together = False
         try:
             yield
         except Exception as error:
-            self.settle()
+            self.courier.settle()
             if not self._stopped_together:
                 is_refusal = isinstance(error, Error) and not isinstance(error, KernelError)
                 self._announce(f"{_REFUSED if is_refusal else _FAILED}{error}")
                 self._stopped_together = True  # for a block around this one
             raise
         self.agree(_FINISHED)
-
-    def _forget_started(self) -> None:
-        """Those of a call that failed."""
-        self._is_awaited.set()
-        while self._started:
-            self._started.pop()[1].exception()
+        self.courier.forget()
 
     def share(self, thing: Any) -> list[Any]:
         """Every rank's `thing`."""
@@ -152,16 +120,6 @@ class Group:
         from mpi4py.util import pkl5  # whose messages may pass 2 GiB
 
         return list(pkl5.Intracomm(self.comm).allgather(thing))
-
-
-def wait(requests: Sequence[Any]) -> None:
-    """MPI's own wait spins, which starves a rank that shares the core, and ignores Ctrl-C."""
-    patience = time.monotonic() + _SECONDS_OF_SPINNING
-    while requests and not type(requests[0]).Testall(list(requests)):
-        if time.monotonic() < patience:
-            os.sched_yield()
-        else:
-            time.sleep(_SECONDS_PER_NAP)
 
 
 @functools.cache

@@ -35,23 +35,22 @@ def for_compiled(
         return np.frombuffer(memoryview((ctypes.c_char * (size * held.itemsize)).from_address(address)), held)
 
     if kind == "receive":
-        result = group.finish(channel)
-        array(destination, result.size)[:] = result
+        with group.courier.finished(channel) as result:
+            array(destination, result.size)[:] = result
         return
     size = {"all_reduce": count, "reduce_scatter": count // group.size, "all_gather": count * group.size}[kind]
     perform, given = partial(_exchange, options, sites[site], kind, combine, dtype), array(source, count).reshape(shape)
     if destination:
-        group.settle()
+        group.courier.settle()
         perform(given, array(destination, size))
-    else:  # The kernel goes on to write its next piece where this one is.
-        group.start(channel, partial(perform, given.copy() if group.overlaps else given, np.empty(size, held)))
+    else:  # a send, whose result is received later
+        group.start(channel, perform, given, size)
 
 
 def _exchange(
     options: Options, span: Span, kind: str, combine: str, dtype: str, source: Array, destination: Array
-) -> Array:
+) -> None:
     try:
         exchange(options.group, kind, combine, dtype, source, destination)
     except KernelError as error:
         raise KernelError(f"{error}\nrank {options.group.rank} was waiting at {span}") from None
-    return destination

@@ -1,0 +1,104 @@
+"""Carries exchanges while the kernel goes on. MPI moves a message only while it is called, so a thread calls it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+Exchange = Callable[[Array, Array], object]
+"""From a source to a destination."""
+
+_SECONDS_OF_SPINNING, _SECONDS_PER_NAP = 0.05, 0.0002
+_SECONDS_BETWEEN_POLLS = 0.001
+
+
+class _Errand(NamedTuple):
+    channel: int
+    done: Future[Any]
+    result: Array
+    borrowed: list[Array]
+
+
+class Courier:
+    """Exchanges travel in the order in which they were started."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "tilec-exchange")
+        self._errands: list[_Errand] = []
+        self._spares: list[Array] = []  # Fresh memory would be faulted in for every piece.
+        self._is_awaited = threading.Event()
+        self._is_awaited.set()
+
+    def start(self, channel: int, exchange: Exchange, source: Array, count: int, *, at_once: bool) -> None:
+        """The result has `count` elements. The caller may overwrite the source as soon as this returns."""
+        borrowed = [result := self._borrow((count,), source.dtype)]
+        if at_once:
+            (done := Future[Any]()).set_result(exchange(source, result))
+        else:
+            borrowed.append(copy := self._borrow(source.shape, source.dtype))
+            copy[...] = source
+            self._is_awaited.clear()
+            done = self._thread.submit(exchange, copy, result)
+        self._errands.append(_Errand(channel, done, result, borrowed))
+
+    def _borrow(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        fitting = (k for k, spare in enumerate(self._spares) if (spare.shape, spare.dtype) == (shape, dtype))
+        return np.empty(shape, dtype) if (place := next(fitting, None)) is None else self._spares.pop(place)
+
+    @contextmanager
+    def finished(self, channel: int) -> Iterator[Array]:
+        """Lends the result of the channel's oldest exchange."""
+        place = next(place for place, errand in enumerate(self._errands) if errand.channel == channel)
+        self._await(self._errands[: place + 1])
+        errand = self._errands.pop(place)
+        yield errand.result
+        self._spares += errand.borrowed
+
+    def settle(self) -> None:
+        """Waits until nothing travels, and raises the first error that an exchange met."""
+        self._await(self._errands)
+
+    def forget(self) -> None:
+        """Drops the spare memory, and what a call that failed has left."""
+        self._is_awaited.set()
+        self._spares.clear()
+        while self._errands:
+            self._errands.pop().done.exception()
+
+    def _await(self, errands: list[_Errand]) -> None:
+        self._is_awaited.set()
+        for errand in errands:
+            errand.done.result()
+        if not all(errand.done.done() for errand in self._errands):
+            self._is_awaited.clear()
+
+    def see_through(self, requests: Sequence[Any]) -> None:
+        """While the kernel has work to do, it has the core."""
+        while not self._is_awaited.is_set():
+            # MPI may take one test to read a message, and the next to answer it.
+            if _are_done(requests) or _are_done(requests):
+                return
+            self._is_awaited.wait(_SECONDS_BETWEEN_POLLS)
+        wait(requests)
+
+
+def _are_done(requests: Sequence[Any]) -> bool:
+    return not requests or bool(type(requests[0]).Testall(list(requests)))
+
+
+def wait(requests: Sequence[Any]) -> None:
+    """MPI's own wait spins, which starves a rank that shares the core, and ignores Ctrl-C."""
+    patience = time.monotonic() + _SECONDS_OF_SPINNING
+    while not _are_done(requests):
+        if time.monotonic() < patience:
+            os.sched_yield()
+        else:
+            time.sleep(_SECONDS_PER_NAP)
