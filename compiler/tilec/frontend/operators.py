@@ -128,9 +128,9 @@ def elements(thing: Any) -> list[Any]:
 def binary(op: ast.operator, a: Any, b: Any) -> Any:
     symbol, on_constants, at_run_time = BINARY[type(op)]
     if is_run_time(a) or is_run_time(b):
-        if symbol in "&|^" and any(is_tensor(x) and x.dtype.kind == "float" for x in (a, b)):
+        if symbol in "&|^" and (floats := [x.dtype for x in (a, b) if is_tensor(x) and x.dtype.kind == "float"]):
             hint = f"it binds tighter than a comparison, so write (a > 0) {symbol} (b < 1)"
-            raise CompileError(f"`{symbol}` does not take floats", hint)
+            raise CompileError(f"`{symbol}` does not take {floats[0]}", f"{hint}; or cast(t, DT_INT32) first")
         return at_run_time(a, b)
     if scalar_kind(a) and scalar_kind(b):
         if isinstance(a, int) and isinstance(b, int) and a and symbol in ("**", "<<"):
