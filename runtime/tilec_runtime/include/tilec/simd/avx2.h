@@ -312,20 +312,23 @@ TC_OP bool tc_store_short_rows(char *p, int64_t pitch, const vi32 *columns, int 
     return true;
 }
 
-/* A whole vector is gathered by plain loads, for the reason given in memory.h. */
+/* A gather is made of plain loads, for the reason given in memory.h. Lanes that take no part repeat the first. */
+
+TC_OP vi64 tc_safe_offsets(vi64 offsets, int64_t n) {
+    if (__builtin_constant_p(n) && n == TC_LANES) return offsets;
+    vi64_half first = _mm256_broadcastq_epi64(_mm256_castsi256_si128(offsets.lo));
+    return vi64_where(vbool_first(n), offsets, (vi64){first, first});
+}
 
 TC_OP vi32 vgather_i32(const int32_t *p, vi64 offsets, int64_t n) {
-    if (__builtin_constant_p(n) && n == TC_LANES) {
-        vi32 v[TC_LANES];
-        TC_UNROLLED for (int l = 0; l < TC_LANES; l++)
-            v[l] = vi32_splat(*(const tc_any_32 *)(p + (l < 4 ? offsets.lo : offsets.hi)[l % 4]));
-        TC_UNROLLED for (int l = 0; l < 4; l++) v[l] = _mm256_blend_epi32(v[l], v[l + 4], 0xf0);
-        return _mm256_blend_epi32(_mm256_blend_epi32(v[0], v[1], 0xaa), _mm256_blend_epi32(v[2], v[3], 0xaa), 0xcc);
-    }
-    __m128i zero = _mm_setzero_si128();
-    vbool m = vbool_first(n);
-    return _mm256_setr_m128i(_mm256_mask_i64gather_epi32(zero, p, offsets.lo, _mm256_castsi256_si128(m), 4),
-                             _mm256_mask_i64gather_epi32(zero, p, offsets.hi, _mm256_extracti128_si256(m, 1), 4));
+    if (n <= 0) return vi32_splat(0);
+    offsets = tc_safe_offsets(offsets, n);
+    vi32 v[TC_LANES];
+    TC_UNROLLED for (int l = 0; l < TC_LANES; l++)
+        v[l] = vi32_splat(*(const tc_any_32 *)(p + (l < 4 ? offsets.lo : offsets.hi)[l % 4]));
+    TC_UNROLLED for (int l = 0; l < 4; l++) v[l] = _mm256_blend_epi32(v[l], v[l + 4], 0xf0);
+    vi32 all = _mm256_blend_epi32(_mm256_blend_epi32(v[0], v[1], 0xaa), _mm256_blend_epi32(v[2], v[3], 0xaa), 0xcc);
+    return __builtin_constant_p(n) && n == TC_LANES ? all : _mm256_and_si256(all, vbool_first(n));
 }
 
 TC_OP vi64_half tc_gather_four(const tc_any_64 *p, vi64_half at) {
@@ -333,11 +336,10 @@ TC_OP vi64_half tc_gather_four(const tc_any_64 *p, vi64_half at) {
 }
 
 TC_OP vi64 vgather_i64(const int64_t *p, vi64 offsets, int64_t n) {
-    if (__builtin_constant_p(n) && n == TC_LANES)
-        return (vi64){tc_gather_four((const void *)p, offsets.lo), tc_gather_four((const void *)p, offsets.hi)};
-    vi64_half zero = _mm256_setzero_si256();
-    return (vi64){_mm256_mask_i64gather_epi64(zero, (const void *)p, offsets.lo, vbool_lo(vbool_first(n)), 8),
-                  _mm256_mask_i64gather_epi64(zero, (const void *)p, offsets.hi, vbool_hi(vbool_first(n)), 8)};
+    if (n <= 0) return vi64_splat(0);
+    offsets = tc_safe_offsets(offsets, n);
+    vi64 all = {tc_gather_four((const void *)p, offsets.lo), tc_gather_four((const void *)p, offsets.hi)};
+    return __builtin_constant_p(n) && n == TC_LANES ? all : vi64_where(vbool_first(n), all, vi64_splat(0));
 }
 
 TC_OP vf32 vgather_f32(const float *p, vi64 offsets, int64_t n) {

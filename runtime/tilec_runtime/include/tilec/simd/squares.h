@@ -11,7 +11,20 @@ TC_OUTLINED void tc_turn_words(char *to, int64_t to_pitch, const char *from, int
     TC_UNROLLED for (int r = 0; r < TC_LANES; r++) vstore_f32((float *)(to + r * to_pitch), rows[r]);
 }
 
-#if TC_LANES > 1
+#if TC_LANES == 8
+#include "shuffle.h"
+
+/* AVX2 is slow to shuffle across the halves of a register, so the loads do that. */
+TC_OUTLINED void tc_turn_doublewords(char *to, int64_t to_pitch, const char *from, int64_t from_pitch) {
+    TC_UNROLLED for (int down = 0; down < TC_LANES; down += 4)
+        TC_UNROLLED for (int across = 0; across < TC_LANES; across += 2) {
+            vi32 v[2];
+            TC_UNROLLED for (int r = 0; r < 2; r++) v[r] = tc_load_quads(from + (down + r) * from_pitch + 8 * across, 2 * from_pitch);
+            tc_turn_quads(v, 2);
+            TC_UNROLLED for (int c = 0; c < 2; c++) vstore_i32((int32_t *)(to + (across + c) * to_pitch) + 2 * down, v[c]);
+        }
+}
+#elif TC_LANES > 1
 #include "shuffle.h"
 
 /* In each quarter, neighbouring elements change places across the diagonal, then pairs of them, and so on. */
