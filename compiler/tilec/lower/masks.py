@@ -63,6 +63,7 @@ class _Masking:
         self.speculated: list[Statement] = []
         self.is_stuck = self.keeps_checks = self.writes_back = False
         self._loop = loop
+        self._unwritten: set[Buffer] = set()
 
     def iteration(
         self, body: Block, mask: Expression | None, own: set[Buffer], live: Buffer | None
@@ -108,7 +109,11 @@ class _Masking:
             case If(_, then, _, otherwise):
                 sides = (tuple(self._block(side, mask, own, lanes)) for side in (then, otherwise))
                 yield replace(statement, body=next(sides), otherwise=next(sides))
+            case Alloc(buffer):
+                self._unwritten.add(buffer)
+                yield statement
             case For() | Forever():
+                self._unwritten.clear()
                 inner = tuple(self._inner_loop(statement, mask, own))
                 yield from [If(mask, inner, span, in_any_lane=True)] if mask else inner
             case Jump(kind) if lanes and mask:
@@ -116,6 +121,9 @@ class _Masking:
                 yield from loops.defined(leaving, mask, span)
                 for flag in dict.fromkeys([lanes.going, lanes.live if kind == "break" else lanes.going]):
                     yield Store(flag, (), apply("and", Load(flag), apply("not", Load(leaving))), span)
+            case Store(buffer, (), combine=None) if buffer in self._unwritten:  # There is nothing to keep.
+                self._unwritten.remove(buffer)
+                yield statement
             case Store() if mask and statement.buffer not in own:
                 self.writes_back |= statement.buffer.rank > 0 and statement.buffer not in self.variation.private
                 self.is_stuck |= bool(statement.witness or statement.running)

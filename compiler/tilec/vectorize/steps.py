@@ -196,6 +196,11 @@ class _Vector:
 
     def _index(self, polynomial: Index) -> Expression:
         varying = self._variation.symbols
+        for atom in polynomial.compounds:
+            dividend, divisor = atom.args[0], atom.args[-1]
+            is_remainder = atom.kind == "div" and polynomial == dividend - divisor * Index({(atom,): 1})
+            if is_remainder and _exponent(divisor) and not atom.symbols.isdisjoint(varying):
+                return _apply("and", self._index(dividend), self._index(divisor - 1))
         terms: list[Expression] = []
         uniform = ZERO
         for monomial, coefficient in polynomial.terms.items():
