@@ -23,6 +23,7 @@ _WIDEST_NARROW_TILE = 256
 _LONGEST_SHORT_ROW = 4096
 _SHORT_WALK_RATIO = 3
 _MOST_ROWS_AT_ONCE = 4
+_FEW_LANES = 16
 
 
 class _Rows(NamedTuple):
@@ -61,7 +62,9 @@ def _with_hints(block: Block, rows: _Rows | None, far: set[Buffer]) -> Block:
         if isinstance(statement, For) and statement.walk.vectors:
             earlier = (s for s in block[: block.index(statement)] if rows and isinstance(s, For))
             cached = {access.buffer for loop in earlier for access in accesses(loop)}
-            return _down_the_columns(statement, statement, {rows.variable} if rows else set(), far - cached)
+            is_a_piece = rows and rows.variable in statement.start.symbols and typical(statement.trips) > _FEW_LANES
+            anew = {rows.variable} if rows and not is_a_piece else set()
+            return _down_the_columns(statement, statement, anew, far - cached)
         around = _rows_of(statement) or (rows if isinstance(statement, loops.If) else None)
         return map_blocks(statement, lambda inner: _with_hints(inner, around, far))
 

@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tilec.analysis.bounds import is_in_bounds
-from tilec.analysis.dependence import jumps_out_of
+from tilec.analysis.dependence import buffers_changed, jumps_out_of
+from tilec.analysis.estimates import typical
 from tilec.analysis.variation import Variation
 from tilec.diagnostics import Span
 from tilec.ir import loops
@@ -34,8 +35,7 @@ from tilec.ir.memory import Buffer
 from tilec.lower.axes import strip_mine
 from tilec_runtime.targets import CACHE_LINE
 
-STRETCH = 16  # a cache line of fp32
-_STRETCHES_AHEAD = 2
+STRETCH = 32  # two cache lines of fp32
 _MOST_COLUMNS = 64
 _WIDEST_GAP = 4
 _WIDEST_SHUFFLE = 4  # up to this stride, whole vectors are loaded and picked apart
@@ -108,7 +108,9 @@ class _Turning:
 
     def _deeper(self, statement: Statement) -> Block:
         if isinstance(statement, For) and statement.step == ONE and self._walks_along_rows(statement):
-            stretches, within = strip_mine(statement, STRETCH)
+            # The CPU turns the next stretch while a recurrence waits, if it can see that far.
+            is_recurrence = any(not buffer.rank for buffer in buffers_changed(statement))
+            stretches, within = strip_mine(statement, STRETCH // 2 if is_recurrence else STRETCH)
             if len(body := self.block((within,), statement.span)) > 1:
                 return (replace(stretches, body=(*_hints(body, stretches), *body)),)
         return (map_blocks(statement, lambda inner: self.block(inner, statement.span)),)
@@ -187,8 +189,9 @@ def _hints(body: Block, stretches: For) -> Iterator[loops.Prefetch]:
     """The hardware follows too few rows at once to fetch these ahead."""
     for (buffer, position), turn in {(s.buffer, s.position): s for s in body if isinstance(s, Turn)}.items():
         line = CACHE_LINE // buffer.dtype.size
-        for within in range(0, STRETCH, line) if stretches.variable in buffer.address(position).symbols else ():
-            ahead = {stretches.variable: index(stretches.variable) + _STRETCHES_AHEAD * max(line, STRETCH) + within}
+        moves_on = stretches.variable in buffer.address(position).symbols
+        for within in range(0, typical(stretches.step), line) if moves_on else ():
+            ahead = {stretches.variable: index(stretches.variable) + max(2 * line, STRETCH) + within}
             yield loops.Prefetch(buffer, tuple(at.substitute(ahead) for at in position), turn.stores, turn.span)
 
 
