@@ -88,6 +88,9 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
         stretch = None if batch or nest.product.packed or nest.has_groups else index(_DEEPEST_STRETCH)
     else:
         height, width = _block_sizes(nest, sizes, context)
+        is_computed = not (nest.has_groups or nest.product.packed or all(side.loaded for side in factors_of(nest)))
+        if is_computed and not at_most(deep, _DEEPEST_STRETCH):  # What is computed should stay in the cache.
+            stretch = index(_DEEPEST_STRETCH)
     cut = [*_cut(rows, height, sizes, nest), *_cut(columns, width, sizes, nest)]
     in_pieces = "in blocks of rows and columns" if any(axis.grain for axis in cut) else "whole"
     how = "cut along its depth" if stretch else in_pieces
@@ -121,7 +124,7 @@ def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, 
     panels = sizes.named("panels", ceildiv(columns, PANEL), None, nest)
     tallest = _SHORTEST_BLOCK if _is_shallow(nest) else _TALLEST_BLOCK
     batch = maximum(1, size_of(tuple(axis for axis in nest.axes if not axis.role and nest.has_groups)))
-    for_tasks = minimum(rows // _SHORTEST_BLOCK, index(_TASKS_WANTED) // (batch * panels))
+    for_tasks = minimum((rows + _SHORTEST_BLOCK // 2) // _SHORTEST_BLOCK, index(_TASKS_WANTED) // (batch * panels))
     row_blocks = sizes.named("row_blocks", maximum(ceildiv(rows, tallest), for_tasks), None, nest)
     height = (
         index(tallest) if _is_shallow(nest) else sizes.named("block_rows", ceildiv(rows, row_blocks), tallest, nest)
