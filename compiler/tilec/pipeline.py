@@ -25,6 +25,7 @@ from tilec.lower.runs import sum_in_runs
 from tilec.schedule.fusion import fuse
 from tilec.schedule.interchange import interchange
 from tilec.schedule.placement import place
+from tilec.schedule.shifts import shift_in_place
 from tilec.schedule.walks import choose_walks
 from tilec.transforms.overlap import overlap_exchanges
 from tilec.transforms.simplify import simplify
@@ -34,7 +35,8 @@ from tilec.vectorize.walks import vectorize, without_lanes
 def _fuse(function: loops.Function, context: Context) -> loops.Function:
     fused = fuse(function, context)
     ordered = interchange(replace(fused, body=hoist(clean_up(fused.body))), context)
-    return replace(ordered, body=carried_in_variables(ordered.body, context))
+    shifted = shift_in_place(ordered, context)
+    return replace(shifted, body=carried_in_variables(shifted.body, context))
 
 
 _LOOP_STAGES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {

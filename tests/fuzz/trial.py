@@ -49,6 +49,7 @@ _MECHANISMS = {
     "split depths": "cut along its depth",
     "packed matrices": "read as it was packed",
     "packing once": "packed once",
+    "shifts in place": "it updates in place",
     "held elements": "held in a variable",
     "layouts compiled in": "with its axes in the order",
     "even divisions": "is a multiple of",

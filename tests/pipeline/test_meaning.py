@@ -11,6 +11,19 @@ BODIES = {
     "sums over each axis": "return sum(x, 0), sum(x, 1), sum(x), amax(x, 0), argmin(x, 1), mean(x * x, 0)",
     "a transposing copy": "return transpose(x, 0, 1) + 1, reshape(x, [-1])[1::3]",
     "a stencil in place": "y[1:] = y[:-1] + x[1:]\ny[:, :-1] = y[:, 1:] * 2",
+    "shifts along rows": """
+for i in loop(x.shape[0]):
+    for n in loop(40, 0, -7):
+        y[i, :n] = y[i, :n] - y[i, 1 : n + 1]
+    y[i, :-3] = y[i, 3:] + x[i, 3:]
+    y[i, 2:] = y[i, :-2] * 2
+    y[i, 1:-1] = y[i, :-2] - y[i, 2:]
+    for j in loop(x.shape[1] - 9):
+        y[i, j] += y[i, j + 1] - y[i, j + 9]
+    for j in loop(x.shape[1] - 1):
+        y[i, j] = x[i, j]
+        y[i, j] -= y[i, j + 1]""",
+    "a deep product of computed operands": "t = reshape(x[:, :300], [-1, 150])\nreturn (t - 1).T @ (t * 2) + 1, t",
     "odd tiles": "set_tile_shapes(3, 40)\nreturn x - amax(x, 1, keepdim=True), x * 2, sum(x, 0), sum(x, 1)",
     "pieces": "t = fillpad(view(x, [700, 310], [100, 7]), value=2)\nreturn concat([t, t * 2], 1), sum(t, 1)",
     "accumulators": """

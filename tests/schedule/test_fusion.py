@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stages import CUBE, MATRIX, VECTOR, after, bundled, found, loop_names, ones, ops_in, temporaries
+from stages import CUBE, MATRIX, VECTOR, after, bundled, found, loop_names, ones, ops_in, temporaries, with_lanes
 from tilec.ir import loops
 
 
@@ -69,6 +69,12 @@ def test_a_stencil_keeps_only_a_band_of_its_producer():
 def test_independent_rows_leave_a_loop_over_time():
     body = "for t in loop(1, x.shape[1]):\n    x[:, t] += 0.5 * x[:, t - 1]"
     assert loop_names(after("fuse", body, MATRIX))[1:] == ["t"]
+
+
+@pytest.mark.parametrize(("to", "at", "copies"), [(":-1", "1:", 0), ("1:", ":-1", 1)])
+def test_an_update_from_elements_further_on_needs_no_temporary(to, at, copies):
+    function = after("schedule", f"for i in loop(x.shape[0]):\n    x[i, {to}] = 2 * x[i, {at}] + 1", MATRIX)
+    assert len(temporaries(function)) == copies and len(with_lanes(function)) == 1 + copies
 
 
 def test_a_temporary_lies_in_memory_as_its_source_does():

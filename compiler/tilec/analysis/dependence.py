@@ -105,6 +105,10 @@ class Iterations:
         pairs = {pair for write in writes for other in others for pair in ((write, other), (other, write))}
         return len(pairs) <= _PAIRS_EXAMINED and all(self._apart(a, b) for a, b in pairs)
 
+    def never_feed(self, write: Access, others: Iterable[Access]) -> bool:
+        """Whether no later iteration touches what is written. An earlier one may have."""
+        return all(self._apart(write, other) for other in others)
+
     def _apart(self, now: Access, later: Access) -> bool:
         return any(
             at_most(last + 1, start.substitute(self._later)) or at_most(end.substitute(self._later) + 1, first)
@@ -158,6 +162,31 @@ def analyse(loop: loops.For, apart_from: frozenset[Buffer] = frozenset()) -> Ver
         elif not (_is_promised(loop, buffer) and modes <= {"read", "write"} and all(map(iterations.varies, writes))):
             return Verdict({}, *_conflict(buffer, modes))
     return Verdict(accumulators)
+
+
+def read_ahead(loop: loops.For) -> frozenset[Buffer]:
+    """Tensors that the loop walks in order, and overwrites only where it has read for the last time.
+
+    Their iterations are not independent, but any run of them may do all its reads before its writes, as lanes do.
+    """
+    if any(map(blocks_of, loop.body)):
+        return frozenset()
+    iterations, inner, found = Iterations.of(loop), set(symbols_defined(loop.body)), set()
+    for place, store in enumerate(loop.body):
+        if not isinstance(store, loops.Store) or not store.position or store.witness or store.running:
+            continue
+        before, (*own, write), after = (
+            [access for statement in part for access in accesses(statement) if access.buffer is store.buffer]
+            for part in (loop.body[:place], [store], loop.body[place + 1 :])
+        )
+        touches = [*before, *own, write]
+        addresses = [store.buffer.address(access.first) for access in touches]
+        is_in_order = all(at.slope(loop.variable) == 1 and inner.isdisjoint(at.symbols) for at in addresses)
+        is_last = not after and all(access.mode == "read" for access in touches[:-1])
+        is_shifted = is_in_order and is_last and not iterations.never_meet([write], touches)
+        if is_shifted and iterations.never_feed(write, touches):
+            found.add(store.buffer)
+    return frozenset(found)
 
 
 def _is_promised(loop: loops.For, buffer: Buffer) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tilec.analysis.bounds import is_in_bounds
-from tilec.analysis.dependence import analyse, jumps_out_of
+from tilec.analysis.dependence import analyse, jumps_out_of, read_ahead
 from tilec.analysis.variation import Variation
 from tilec.ir import loops
 from tilec.ir.index import ONE, at_most
@@ -82,7 +82,7 @@ def dependence(loop: For, variation: Variation) -> Refusal | None:
     scans = [s.buffer for s in loop.body if isinstance(s, Store) and s.running and not s.position]
     if any(isinstance(s, Store) and s.buffer in scans and s.combine == "mul" for s in loop.body):
         return Refusal("a running product could overflow in another order", "scan along an axis that is not the last")
-    verdict = analyse(replace(loop, promised=False), apart_from=frozenset(scans))
+    verdict = analyse(replace(loop, promised=False), apart_from=read_ahead(loop).union(scans))
     if verdict.obstacle:
         return Refusal(verdict.obstacle, "only +=, maximum and minimum carry across lanes")
     folds = [s for s in walk(loop.body) if isinstance(s, Store) and s.buffer in verdict.accumulators]

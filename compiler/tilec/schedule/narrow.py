@@ -6,6 +6,7 @@ narrows each operation to the range of its values, and so fills a register with 
 
 from __future__ import annotations
 
+from tilec.analysis.dependence import read_ahead
 from tilec.ir import loops
 from tilec.ir.dtypes import INT32
 from tilec.ir.loop_walks import expressions_of, nodes
@@ -36,4 +37,5 @@ def has_narrow_lanes(ready: InStep) -> bool:
 
     body = ready.loop.body
     is_as_written = not (ready.tests or ready.is_masked)
-    return is_as_written and all(is_narrow(node) for s in body for node in (s, *nodes(expressions_of(s))))
+    is_plain = is_as_written and all(is_narrow(node) for s in body for node in (s, *nodes(expressions_of(s))))
+    return is_plain and not read_ahead(ready.loop)  # The C compiler is told that the iterations are independent.
