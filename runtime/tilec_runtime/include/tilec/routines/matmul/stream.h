@@ -24,7 +24,8 @@ TC_OP void NAME(add_dots)(tc_format format, int rows, int64_t columns, int64_t d
         }
         for (int64_t k = 0; k < whole; k += TC_LANES)
             TC_UNROLLED for (int n = 0; n < at_once; n++) {
-                tc_prefetch(column[n] + k * size + ahead);
+                /* With half a line to a vector, the hints for one row cost more than they bring. */
+                if (rows > 1 || TC_LANES != 8) tc_prefetch(column[n] + k * size + ahead);
                 Vector part = NAME(read)(column[n] + k * size, format, 1, TC_LANES);
                 TC_UNROLLED for (int i = 0; i < rows; i++)
                     sums[i][n] = NAME(multiply_add)(MEMORY(vload)(a + i * a_stride + k), part, sums[i][n]);
