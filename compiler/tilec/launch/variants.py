@@ -5,7 +5,7 @@ Any build for a kind of arguments is right for all of them that fit its variant.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,7 @@ _WORTH_A_BUILD = 2048  # elements; below that a call's own cost hides the kernel
 _TINY, _SMALL = 4, 32
 _CHANNELS_LAST = (0, 2, 3, 1)
 _FEW_PARTS = 8
+_CHOICES_KEPT = 64
 _SHORT, _LONG = Size(128), Size(2**31 - 1)
 
 
@@ -31,11 +32,23 @@ class Variants:
 
     def __init__(self) -> None:
         self._granted: set[str] = set()
+        self._chosen: dict[Hashable, Variant] = {}  # A kernel with collectives asks at every call.
 
     def choose(
         self, outline: Outline, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int], *, any_sizes: bool = False
     ) -> Variant:
         """`arrays` holds the tensors that the call was given. Results that it allocates are dense."""
+        layouts = tuple((buffer, array.shape, array.strides) for buffer, array in arrays.items())
+        key = outline.signature.results, layouts, tuple(sizes.items()), any_sizes
+        if (variant := self._chosen.get(key)) is None:
+            if len(self._chosen) >= _CHOICES_KEPT:
+                self._chosen.clear()
+            variant = self._chosen[key] = self._choose(outline, arrays, sizes, any_sizes)
+        return variant
+
+    def _choose(
+        self, outline: Outline, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int], any_sizes: bool
+    ) -> Variant:
         results = (result.buffer for result in outline.signature.results)
         tensors = [*arrays, *(buffer for buffer in results if buffer.rank and buffer not in arrays)]
         orders = result_orders(outline, arrays)
