@@ -36,6 +36,8 @@ class Context:
 
     target: Target
     tiles: TileChoice = None
+    overlaps: bool = True
+    """Whether exchanges can travel while the kernel runs."""
     notes: list[Note] = field(default_factory=list)
     verifies: ClassVar[bool] = False
     """Whether the IR is checked after every pass."""

@@ -21,14 +21,21 @@ def exchange(group: Group, kind: str, combine: str, dtype: str, source: Array, d
     """Both arrays are contiguous. `dtype` is the kernel's name for them, which for 16-bit floats is not their own."""
     operation = kind if kind == "all_gather" else f"{kind} ({combine})"
     group.agree(f"is in {operation} of {dtype} {list(source.shape)}")
-    shares = np.array_split(destination.reshape(-1), group.size)
+    if kind == "reduce_scatter":
+        _reduce(group, _shares(source, group.size), combine, destination.reshape(-1))
+        return
+    shares = _shares(destination, group.size)
     if kind == "all_gather":
         shares[group.rank][:] = source.reshape(-1)
     else:
-        mine = destination.reshape(-1) if kind == "reduce_scatter" else shares[group.rank]
-        _reduce(group, np.array_split(source.reshape(-1), group.size), combine, mine)
-    if kind != "reduce_scatter":
-        _swap(group, [shares[group.rank]] * group.size, shares)
+        _reduce(group, _shares(source, group.size), combine, shares[group.rank])
+    _swap(group, [shares[group.rank]] * group.size, shares)
+
+
+def _shares(array: Array, ranks: int) -> list[Array]:
+    """np.array_split would take longer than a small exchange does."""
+    flat = array.reshape(-1)
+    return [flat[len(flat) * rank // ranks : len(flat) * (rank + 1) // ranks] for rank in range(ranks)]
 
 
 def _reduce(group: Group, shares: list[Array], combine: str, total: Array) -> None:

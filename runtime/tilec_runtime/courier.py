@@ -23,8 +23,8 @@ _SECONDS_BETWEEN_POLLS = 0.001
 class _Errand(NamedTuple):
     channel: int
     done: Future[Any]
+    source: Array
     result: Array
-    borrowed: list[Array]
 
 
 class Courier:
@@ -37,17 +37,12 @@ class Courier:
         self._is_awaited = threading.Event()
         self._is_awaited.set()
 
-    def start(self, channel: int, exchange: Exchange, source: Array, count: int, *, at_once: bool) -> None:
+    def start(self, channel: int, exchange: Exchange, source: Array, count: int) -> None:
         """The result has `count` elements. The caller may overwrite the source as soon as this returns."""
-        borrowed = [result := self._borrow((count,), source.dtype)]
-        if at_once:
-            (done := Future[Any]()).set_result(exchange(source, result))
-        else:
-            borrowed.append(copy := self._borrow(source.shape, source.dtype))
-            copy[...] = source
-            self._is_awaited.clear()
-            done = self._thread.submit(exchange, copy, result)
-        self._errands.append(_Errand(channel, done, result, borrowed))
+        copy, result = self._borrow(source.shape, source.dtype), self._borrow((count,), source.dtype)
+        copy[...] = source
+        self._is_awaited.clear()
+        self._errands.append(_Errand(channel, self._thread.submit(exchange, copy, result), copy, result))
 
     def _borrow(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         fitting = (k for k, spare in enumerate(self._spares) if (spare.shape, spare.dtype) == (shape, dtype))
@@ -60,7 +55,7 @@ class Courier:
         self._await(self._errands[: place + 1])
         errand = self._errands.pop(place)
         yield errand.result
-        self._spares += errand.borrowed
+        self._spares += [errand.source, errand.result]
 
     def settle(self) -> None:
         """Waits until nothing travels, and raises the first error that an exchange met."""

@@ -64,7 +64,7 @@ class Group:
             if not self._stopped_together:
                 exchange(source, destination)
 
-        self.courier.start(channel, unless_stopped, source, count, at_once=not self.overlaps)
+        self.courier.start(channel, unless_stopped, source, count)
 
     def _start_announcing(self, text: str) -> tuple[Any, Array, Array]:
         mine = np.array([text.encode(errors="replace")], f"S{_ANNOUNCEMENT_BYTES}")

@@ -22,7 +22,6 @@ BODIES = [
 ]
 random = np.random.default_rng(MPI.COMM_WORLD.rank)
 x, w = (random.integers(-3, 4, shape).astype(np.float32) for shape in ((7, 6), (6, 6)))
-group_of().share(None)
 group_of().overlaps = True
 for body in BODIES:
     opening = "@jit\ndef k(x, w, n: Scalar()):\n    y = zeros([7, 6])\n    for i in loop(n):\n"

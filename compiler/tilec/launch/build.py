@@ -81,8 +81,14 @@ class Build:
             raise NotStagedError
         return self._function
 
+    def _overlaps(self, options: Options) -> bool:
+        return self.outline.has_collectives and options.group.overlaps
+
+    def _setting(self, options: Options, variant: Variant) -> Hashable:
+        return options.runnable_target.name, options.tiles, options.tuned, self._overlaps(options), variant
+
     def linkage(self, options: Options, variant: Variant) -> Linkage:
-        key = options.runnable_target.name, options.tiles, options.tuned, variant
+        key = self._setting(options, variant)
         if key not in self._linkages:
             with compiling, busy_with(self.outline.signature.name):
                 if key not in self._linkages:
@@ -90,7 +96,7 @@ class Build:
         return self._linkages[key]
 
     def compiled(self, options: Options, variant: Variant) -> Compiled:
-        key, signature = (options.runnable_target.name, options.tiles, options.tuned, variant), self.outline.signature
+        key, signature = self._setting(options, variant), self.outline.signature
         if key not in self._compiled:
             linkage = self.linkage(options, variant)
             with compiling, busy_with(signature.name):
@@ -102,23 +108,23 @@ class Build:
 
     def _found_or_generated(self, options: Options, variant: Variant) -> Linkage:
         outline, target = self.outline, options.runnable_target
-        tiles = options.tiles_for(outline.signature, target)
-        key = [*(self._key or ()), outline.spelt(variant), repr((target.name, tiles, sanitizers.are_on()))]
+        tiles, overlaps = options.tiles_for(outline.signature, target), self._overlaps(options)
+        key = [*(self._key or ()), outline.spelt(variant), repr((target.name, tiles, overlaps, sanitizers.are_on()))]
         known = self._key and records.recall("linkage", key, outline.atoms)
-        linkage: Linkage = known or _generated(self.function, variant, target, tiles)
+        linkage: Linkage = known or _generated(self.function, variant, target, tiles, overlaps)
         if self._key and self.is_staged:
             own = records.record("linkage", key, linkage, outline.atoms), records.record("outline", self._key, outline)
             records.remember([*own, *self._signposts()])
         return linkage
 
 
-def _generated(function: tile.Function, variant: Variant, target: Target, tiles: TileChoice) -> Linkage:
+def _generated(function: tile.Function, variant: Variant, target: Target, tiles: TileChoice, overlaps: bool) -> Linkage:
     from tilec.context import Context  # Neither a warm start nor the interpreter needs these.
     from tilec.pipeline import generate
     from tilec.transforms.specialise import specialise
 
     special, originals = specialise(function, variant)
-    emitted = generate(special, Context(target, tiles), fenced=sanitizers.are_on())
+    emitted = generate(special, Context(target, tiles, overlaps), fenced=sanitizers.are_on())
     integers = {index(p.symbol): p.buffer for p in function.signature.parameters if p.symbol}
     meanings = (originals.get(a, index(a) if isinstance(a, Symbol) else a) for a in emitted.arguments)
     arguments = [integers.get(meaning, meaning) for meaning in meanings]

@@ -93,7 +93,8 @@ class Call:
         values = self._scalars() | {buffer: aliasing.address(each.array) for buffer, each in self.operands.items()}
         unchecked = [launch.Operand() for buffer in compiled.linkage.passed if not is_passed_by_value(buffer)]
         plan = self.plan(compiled, unchecked, [])
-        launch.exchanges.current = partial(exchanges.for_compiled, self.options, compiled.linkage.sites)
+        if self.build.outline.has_collectives:
+            launch.exchanges.current = partial(exchanges.for_compiled, self.options.group, compiled.linkage.sites)
         if compiled.entry.call(plan.pointer, *(values[buffer] for buffer in compiled.linkage.passed)):
             raise compiled.error()
 

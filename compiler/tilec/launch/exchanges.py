@@ -15,6 +15,7 @@ from tilec.launch.arguments import Array
 from tilec.launch.options import Options
 from tilec_runtime.collectives import exchange
 from tilec_runtime.errors import KernelError
+from tilec_runtime.ranks import Group
 
 if TYPE_CHECKING:
     from tilec.ir.tile import Collective
@@ -22,14 +23,14 @@ if TYPE_CHECKING:
 
 def for_interpreter(options: Options, collective: Collective, source: Array, destination: Array) -> None:
     names = collective.kind, collective.combine, collective.value.dtype.name
-    _exchange(options, collective.span, *names, source, destination)
+    _exchange(options.group, collective.span, *names, source, destination)
 
 
 def for_compiled(
-    options: Options, sites: tuple[Span, ...], site: int, channel: int, kind: str, combine: str, dtype: str,
+    group: Group, sites: tuple[Span, ...], site: int, channel: int, kind: str, combine: str, dtype: str,
     source: int, destination: int, shape: tuple[int, ...],
 ) -> None:  # fmt: skip
-    held, count, group = DTYPES[dtype].held.numpy, math.prod(shape), options.group
+    held, count = DTYPES[dtype].held.numpy, math.prod(shape)
 
     def array(address: int, size: int) -> Array:
         return np.frombuffer(memoryview((ctypes.c_char * (size * held.itemsize)).from_address(address)), held)
@@ -39,7 +40,7 @@ def for_compiled(
             array(destination, result.size)[:] = result
         return
     size = {"all_reduce": count, "reduce_scatter": count // group.size, "all_gather": count * group.size}[kind]
-    perform, given = partial(_exchange, options, sites[site], kind, combine, dtype), array(source, count).reshape(shape)
+    perform, given = partial(_exchange, group, sites[site], kind, combine, dtype), array(source, count).reshape(shape)
     if destination:
         group.courier.settle()
         perform(given, array(destination, size))
@@ -47,10 +48,8 @@ def for_compiled(
         group.start(channel, perform, given, size)
 
 
-def _exchange(
-    options: Options, span: Span, kind: str, combine: str, dtype: str, source: Array, destination: Array
-) -> None:
+def _exchange(group: Group, span: Span, kind: str, combine: str, dtype: str, source: Array, destination: Array) -> None:
     try:
-        exchange(options.group, kind, combine, dtype, source, destination)
+        exchange(group, kind, combine, dtype, source, destination)
     except KernelError as error:
-        raise KernelError(f"{error}\nrank {options.group.rank} was waiting at {span}") from None
+        raise KernelError(f"{error}\nrank {group.rank} was waiting at {span}") from None

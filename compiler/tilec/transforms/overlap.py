@@ -83,7 +83,7 @@ def _parted(statements: Sequence[Statement], tied: _Effects, *, backwards: bool)
 
 
 def overlap_exchanges(function: tile.Function, context: Context) -> tile.Function:
-    if not _holds(function.body, tile.Collective):
+    if not (context.overlaps and _holds(function.body, tile.Collective)):
         return function
     verify(overlapped := replace(function, body=_Overlapper(context).block(function.body)))
     return overlapped
