@@ -98,6 +98,7 @@ class _Statements(Expressions, Hazards):
         if self.depth <= _DEEPEST_NESTING and self.has_room():
             kinds |= {self.loop: 7 if self.depth == 1 else 3, self.branch: 1, self.repeat: 1, self.blocked_product: 1}
             kinds |= {self.recurrence: 2, self.interleaved: 1, self.chain: 3, self.filter: 2} if not self.loops else {}
+            kinds[self.shift] = 0 if self.loops else 1
             kinds[self.promised_loop] = 1 if self.loops else 2
         if self.chance(0.12):
             self.emit(f"set_tile_shapes({', '.join(str(self.pick(*SIZES)) for _ in range(self.pick(1, 2, 2, 3)))})")
@@ -368,6 +369,18 @@ class _Statements(Expressions, Hazards):
         ]
         for line in self.random.sample(lines, 2):
             self.emit("    " + line)
+
+    def shift(self):
+        """Each row is updated in place from its own elements, ahead or behind."""
+        t = self.converted(self.existing(lambda t: t.full and t.whole and t.rank == 2), "INT32")
+        source, target, i, j = self.bind("v", t).text, self.local(t.shape, "INT32"), self.name("i"), self.name("k")
+        self.written.append(target)
+        offsets, operator = (self.pick(0, 0, 1), self.pick(0, 1, 2), self.pick(1, 3, 9)), self.pick("=", "=", "+=")
+        count, by_elements = f"max({t.shape[1]} - 9, 0)", self.chance(0.4)
+        to, a, b = (f"{target.text}[{i}, {f'{j} + {at}' if by_elements else f'{at}:{at} + {count}'}]" for at in offsets)
+        self.emit(f"{target.text}[:] = {source}")
+        self.emit(f"for {i} in loop({t.shape[0]}):")
+        self.emit(f"    {f'for {j} in loop({count}): ' * by_elements}{to} {operator} ({a} * 3 - {b}) % 11")
 
     def interleaved(self):
         """A few channels, each written by itself."""
