@@ -72,7 +72,8 @@ class Expressions:
         return text
 
     def factor(self, index: Index) -> str:
-        return self.index(index) if index.atom or index.constant is not None else f"({self.index(index)})"
+        spelt = index.modulo_64_bits()  # which unwraps a sum
+        return self.index(index) if spelt.atom or spelt.constant is not None else f"({self.index(index)})"
 
     def pointer(self, buffer: Buffer, position: Shape) -> str:
         address = buffer.address(position)
