@@ -29,6 +29,7 @@ OPERATORS = {
     ".".join(filter(None, (info.name, info.variant_test_name))): info
     for info in op_db
     if info.name.removeprefix("nn.functional.") in _NAMES
+    and any(info.supports_dtype(getattr(torch, dtype), "cpu") for dtype in DTYPES)
 }
 _SAMPLES_IN_A_GRAPH = 8
 

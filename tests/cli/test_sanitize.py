@@ -26,6 +26,6 @@ def test_sound_code_passes(tmp_path):
 def test_one_element_past_a_buffer_in_scratch_is_reported(tmp_path):
     """The element is still inside the scratch block, and even inside the buffer's cache line."""
     plant = r"s/tc_fence_in(t, .*/& ((volatile int32_t *)t)[3] = 0;/"
-    script = f'case "$1" in *.c) sed -i {shlex.quote(plant)} "$1";; esac; exec cc "$@"'
+    script = f'case "$3" in *.c) sed -i {shlex.quote(plant)} "$3";; esac; exec cc "$@"'
     done = check(tmp_path, shlex.join(["sh", "-c", script, "cc"]))
     assert done.returncode == 1 and "AddressSanitizer" in done.stderr and "WRITE of size 4" in done.stderr, done.stderr

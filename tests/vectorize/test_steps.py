@@ -30,7 +30,7 @@ def test_interleaved_channels_move_by_shuffles(dtype):
 
 def test_a_transpose_is_turned_in_registers():
     turns = found(loops.Turn, after("vectorize", "return transpose(x, 0, 1) + 1", MATRIX))
-    assert {turn.columns.size for turn in turns} == {16}
+    assert {turn.columns.size for turn in turns} == {32}
 
 
 def test_a_scan_runs_across_the_lanes():
