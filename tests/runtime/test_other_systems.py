@@ -29,13 +29,13 @@ SUBJECTS = [
 ]
 
 
-@pytest.fixture
-def for_macos(monkeypatch):
+def for_macos(source):
     """Builds a library as a Mac would, and gives the names of tilec's symbols that it defines and that it needs."""
-    monkeypatch.setenv("CC", f"{Path(ZIG.origin).with_name('zig')} cc -target aarch64-macos")
-    monkeypatch.setattr(toolchain, "system", macos)
-    monkeypatch.setattr(toolchain.cpu, "has_jump_erratum", lambda: False)
-    return lambda source: _symbols(toolchain.build(source, TARGETS["neon"], extra_flags=("-Werror",)).read_bytes())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CC", f"{Path(ZIG.origin).with_name('zig')} cc -target aarch64-macos")
+        patch.setattr(toolchain, "system", macos)
+        patch.setattr(toolchain.cpu, "has_jump_erratum", lambda: False)
+        return _symbols(toolchain.build(source, TARGETS["neon"], extra_flags=("-Werror",)).read_bytes())
 
 
 def _symbols(library):
@@ -55,7 +55,7 @@ def _symbols(library):
 
 @needs_zig
 @pytest.mark.parametrize("subject", SUBJECTS)
-def test_a_bundled_kernel_links_for_macos(for_macos, subject):
+def test_a_bundled_kernel_links_for_macos(subject):
     arguments = bound_arguments(subject.kernel, (), subject.listed_cases()[0].arguments())
     emitted = generate(exported_function(subject.kernel, arguments), Context(TARGETS["neon"]))
     _, needed = for_macos(f"{emitted.text}void *entry = {emitted.function};")
@@ -84,7 +84,8 @@ def test_windows_is_pointed_to_wsl():
 def test_with_no_compiler_on_the_path_the_extras_is_used(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "CC"} | {"PATH": str(tmp_path)}
     command = [sys.executable, "-m", "tilec", "run", "softmax", "--threads", "2"]
-    assert "agrees" in subprocess.check_output(command, env=environment, text=True)
+    assert "agrees" in subprocess.check_output(command, env=environment, cwd=tmp_path, text=True)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86")

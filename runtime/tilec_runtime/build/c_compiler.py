@@ -92,7 +92,7 @@ def _identified(*command: str) -> CCompiler:
 @functools.cache
 def _identify(command: tuple[str, ...], _modified: int) -> CCompiler:
     """The time of modification is there so that an upgrade is noticed by a running process."""
-    status, log = _run([*command, "--version"])
+    status, log = _run([*command, "--version", "-E"])  # Without -E, Zig leaves an a.o in the user's folder.
     if status != 0:
         raise ToolchainError(f"`{shlex.join(command)} --version` failed; {_ADVICE}\n{log}".strip())
     return CCompiler(command, log.strip())
