@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 HOSTS = ("10.77.0.1", "10.77.0.2")
 REMOTE_SHELL = """#!/bin/sh
 host=$1; shift
-exec ip netns exec "tilec-{owner}-$host" unshare --uts sh -c "hostname far; $*"
+exec ip netns exec "tilec-{owner}-$host" taskset -c {cpu} unshare --uts sh -c "hostname far; $*"
 """
 ENDING = """
 import os, signal, threading, numpy, tilec
@@ -43,8 +43,10 @@ kernel(x, w, 256 * (1 + trial % 15) if is_victim and not trial % 2 else -1)
 
 @contextlib.contextmanager
 def launcher(mpiexec, megabits, folder):
-    """The start of a command that runs a rank on each host."""
+    """The start of a command that runs a rank on each host. Each host has a core of its own."""
     names = [f"tilec-{os.getpid()}-{host}" for host in HOSTS]
+
+    cpus = sorted(os.sched_getaffinity(0))
 
     def run(line):
         subprocess.run(line.split(), check=True)
@@ -60,20 +62,21 @@ def launcher(mpiexec, megabits, folder):
             run(f"tc -netns {name} qdisc add dev link0 root tbf rate {megabits}mbit burst 128kb latency 50ms")
         while any(b"state UP" not in subprocess.check_output(["ip", "-netns", name, "link"]) for name in names):
             time.sleep(0.1)
-        (shell := folder / "remote").write_text(REMOTE_SHELL.format(owner=os.getpid()))
+        (shell := folder / "remote").write_text(REMOTE_SHELL.format(owner=os.getpid(), cpu=cpus[-1]))
         shell.chmod(0o755)
         if "HYDRA" in subprocess.check_output([mpiexec, "--version"], text=True):
             options = f"-launcher rsh -launcher-exec {shell} -iface link0 -hosts {','.join(HOSTS)}"
         else:
             options = f"--allow-run-as-root --bind-to none --mca plm_rsh_agent {shell} --host {','.join(HOSTS)}"
-        yield ["ip", "netns", "exec", names[0], mpiexec, *options.split(), "-n", "2", sys.executable]
+        near = ["ip", "netns", "exec", names[0], "taskset", "-c", str(cpus[0])]
+        yield [*near, mpiexec, *options.split(), "-n", "2", sys.executable]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["tests", "speed", "endings"])
     parser.add_argument("--mpiexec", default=Path(sys.executable).with_name("mpiexec.hydra"))
-    parser.add_argument("--megabits", type=int, default=750)
+    parser.add_argument("--megabits", type=int, default=600)
     parser.add_argument("--depth", default="1024", help="of each rank's product")
     parser.add_argument("--trials", type=int, default=50)
     options = parser.parse_args()
@@ -82,7 +85,7 @@ def main():
         if options.what == "tests":
             subprocess.run([*start, HERE / "on_every_rank.py", "--across-hosts"], check=True)
         elif options.what == "speed":
-            command = [*start, HERE.parent / "benchmarks/across_ranks.py", folder, "4096", options.depth, "5"]
+            command = [*start, HERE.parent / "benchmarks/across_ranks.py", folder, "4096", options.depth, "9"]
             for name, seconds in json.loads(subprocess.check_output(command).splitlines()[-1]).items():
                 print(f"{name}: {seconds * 1e3:.0f} ms")
         else:
