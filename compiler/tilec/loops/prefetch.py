@@ -23,7 +23,7 @@ _WIDEST_NARROW_TILE = 256
 _LONGEST_SHORT_ROW = 4096
 _SHORT_WALK_RATIO = 3
 _MOST_ROWS_AT_ONCE = 4
-_FEW_LANES = 16
+_STREAMS_FOLLOWED = 16  # by the hardware
 
 
 class _Rows(NamedTuple):
@@ -62,9 +62,7 @@ def _with_hints(block: Block, rows: _Rows | None, far: set[Buffer]) -> Block:
         if isinstance(statement, For) and statement.walk.vectors:
             earlier = (s for s in block[: block.index(statement)] if rows and isinstance(s, For))
             cached = {access.buffer for loop in earlier for access in accesses(loop)}
-            is_a_piece = rows and rows.variable in statement.start.symbols and typical(statement.trips) > _FEW_LANES
-            anew = {rows.variable} if rows and not is_a_piece else set()
-            return _down_the_columns(statement, statement, anew, far - cached)
+            return _down_the_columns(statement, statement, {rows.variable} if rows else set(), far - cached)
         around = _rows_of(statement) or (rows if isinstance(statement, loops.If) else None)
         return map_blocks(statement, lambda inner: _with_hints(inner, around, far))
 
@@ -121,7 +119,9 @@ def _down_the_columns(loop: For, lanes: For, around: set[Symbol], far: set[Buffe
         buffer, address = access.buffer, access.buffer.address(access.first)
         jumps = abs(typical(address.slope(loop.variable) or ZERO)) * buffer.dtype.size > _TWO_LINES
         is_known = address.symbols.isdisjoint(symbols_defined(loop.body))
-        if buffer in far and jumps and is_known and around <= address.symbols and address.slope(lanes.variable) == ONE:
+        is_a_tile = min(typical(loop.trips), typical(lanes.trips)) > _STREAMS_FOLLOWED
+        is_new = around <= address.symbols or (is_a_tile and around <= lanes.start.symbols)
+        if buffer in far and jumps and is_known and is_new and address.slope(lanes.variable) == ONE:
             ahead = {
                 lanes.variable: index(lanes.variable) + max(_TWO_LINES // buffer.dtype.size, 16 * lanes.walk.vectors)
             }
