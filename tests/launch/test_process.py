@@ -55,8 +55,17 @@ def through_scratch(x, n: Scalar()):
 program = tilec.loads(SOURCE)
 
 
+# A thread that built a kernel is still listed for a moment after it has been joined, so Python's own are left out.
+PRELUDE = """
+import os, threading, numpy as np, tilec
+pythons = set()
+threading.settrace(lambda *_: pythons.add(str(threading.get_native_id())))
+tasks = lambda: set(os.listdir("/proc/self/task")) - pythons
+"""
+
+
 def run_script(text, **environment):
-    script = f"import os, numpy as np, tilec\nprogram = tilec.loads({SOURCE!r})\n{textwrap.dedent(text)}"
+    script = f"{PRELUDE}program = tilec.loads({SOURCE!r})\n{textwrap.dedent(text)}"
     done = subprocess.run(
         [sys.executable, "-c", script], env=os.environ | environment, capture_output=True, text=True, timeout=120
     )
@@ -174,10 +183,10 @@ def test_thread_counts_take_effect_and_a_forked_child_runs():
         """
         import signal, sys
         x = np.ones((1024, 1024), np.float32)
-        before = len(os.listdir("/proc/self/task"))
+        before = len(tasks())
         for kernel, size in [(program.twice, 8), (program.twice, 1024), (program.twice.options(threads=5), 1024)]:
             kernel(x[:size, :size])
-            print(len(os.listdir("/proc/self/task")) - before + 1)
+            print(len(tasks()) - before + 1)
         if (child := os.fork()) == 0:
             signal.alarm(60)
             os._exit(int(program.twice(x).min()))
@@ -203,9 +212,9 @@ total = tilec.loads("@jit\\ndef total(x):\\n    return sum(x * x, 0)").total
 alone, own = (total.options(threads=count)(x) for count in (1, 3))
 {GLOBAL_OPENMP}
 import time; time.sleep(0.02)
-before = len(os.listdir("/proc/self/task"))
+before = len(tasks())
 borrowed = total.options(threads=3)(x)
-print(alone.tobytes() == own.tobytes() == borrowed.tobytes(), len(os.listdir("/proc/self/task")) - before)
+print(alone.tobytes() == own.tobytes() == borrowed.tobytes(), len(tasks()) - before)
 """
     assert run_script(script) == ["True", "2"]
 
@@ -216,7 +225,7 @@ def test_a_call_does_not_wait_for_a_worker_that_never_starts(tmp_path):
     script = """
 from tilec_runtime.build import processes
 processes.in_background = lambda jobs: __import__("contextlib").nullcontext(lambda: None)
-print(program.twice.options(threads=4)(np.ones((1024, 1024), np.float32)).min(), len(os.listdir("/proc/self/task")))
+print(program.twice.options(threads=4)(np.ones((1024, 1024), np.float32)).min(), len(tasks()))
 """
     assert run_script(script, LD_PRELOAD=str(tmp_path / "idle.so"), OPENBLAS_NUM_THREADS="1") == ["2.0", "1"]
 
@@ -241,9 +250,9 @@ def threads_used(kernel, setting=lambda: None):
 
     def call():
         setting()
-        before = set(os.listdir("/proc/self/task"))
+        before = tasks()
         assert kernel(x).min() == 2
-        workers.update(set(os.listdir("/proc/self/task")) - before)
+        workers.update(tasks() - before)
         return len(workers) + 1
 
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
@@ -272,9 +281,9 @@ program.twice.options(threads=1)(x)
 import torch
 for count in (1, 2):
     torch.set_num_threads(count)
-    before = len(os.listdir("/proc/self/task"))
+    before = len(tasks())
     program.twice(x)
-    print(len(os.listdir("/proc/self/task")) - before + 1)
+    print(len(tasks()) - before + 1)
 """
     assert run_script(
         THREADS_USED + script,
