@@ -52,7 +52,7 @@ def _program(number, options):
 
 def _work(numbers, options):
     """Prints a line for each program, so that a crash can be traced to the one that is missing."""
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
     for number in numbers:
         faulthandler.dump_traceback_later(_PATIENCE_SECONDS, exit=True)
         try:
@@ -61,6 +61,7 @@ def _work(numbers, options):
             print(f"program {number}: {traceback.format_exc(limit=-3)}", file=sys.stderr)
             verdicts = {"FAILED": 1}
         print(json.dumps(verdicts), flush=True)
+    gc.freeze()  # Collecting everything at exit would take a fifth as long again.
 
 
 def _supervise(numbers, options):
