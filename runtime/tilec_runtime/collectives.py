@@ -6,7 +6,7 @@ choice of algorithm, and NaN passes through a maximum.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -19,8 +19,7 @@ _COMBINES = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 def exchange(group: Group, kind: str, combine: str, dtype: str, source: Array, destination: Array) -> None:
     """Both arrays are contiguous. `dtype` is the kernel's name for them, which for 16-bit floats is not their own."""
-    operation = kind if kind == "all_gather" else f"{kind} ({combine})"
-    group.agree(f"is in {operation} of {dtype} {list(source.shape)}")
+    _agree(group, kind, combine, dtype, source.shape)
     if kind == "reduce_scatter":
         _reduce(group, _shares(source, group.size), combine, destination.reshape(-1))
         return
@@ -32,6 +31,28 @@ def exchange(group: Group, kind: str, combine: str, dtype: str, source: Array, d
     _swap(group, [shares[group.rank]] * group.size, shares)
 
 
+def reduce_scatter_by_shares(
+    group: Group, combine: str, dtype: str, shape: tuple[int, ...], share: Array, total: Array
+) -> None:
+    """`share` is the next rank's. The courier brings the rest in turn, and this rank's own last.
+
+    Other ranks cannot tell it from a plain `reduce_scatter`, which their builds may have.
+    """
+    _agree(group, "reduce_scatter", combine, dtype, shape)
+    parts = _room_for_parts(group, share, total)
+    for distance in range(1, group.size):
+        _swap(group, [share] * group.size, parts, [distance])
+        # If the kernel was interrupted, the others must still get to hear of it, so anything is sent.
+        share = next(group.courier.later_shares, share)
+    parts[group.rank] = share
+    _combine(parts, combine, total)
+
+
+def _agree(group: Group, kind: str, combine: str, dtype: str, shape: tuple[int, ...]) -> None:
+    operation = kind if kind == "all_gather" else f"{kind} ({combine})"
+    group.agree(f"is in {operation} of {dtype} {list(shape)}")
+
+
 def _shares(array: Array, ranks: int) -> list[Array]:
     """np.array_split would take longer than a small exchange does."""
     flat = array.reshape(-1)
@@ -39,24 +60,33 @@ def _shares(array: Array, ranks: int) -> list[Array]:
 
 
 def _reduce(group: Group, shares: list[Array], combine: str, total: Array) -> None:
+    parts = _room_for_parts(group, shares[group.rank], total)
+    _swap(group, shares, parts)
+    _combine(parts, combine, total)
+
+
+def _room_for_parts(group: Group, own: Array, total: Array) -> list[Array]:
     first_other = int(group.rank == 0)  # its share can arrive in the total itself
-    parts = [
-        shares[rank] if rank == group.rank else total if rank == first_other else np.empty_like(total)
+    return [
+        own if rank == group.rank else total if rank == first_other else np.empty_like(total)
         for rank in range(group.size)
     ]
-    _swap(group, shares, parts)
+
+
+def _combine(parts: list[Array], combine: str, total: Array) -> None:
     with np.errstate(all="ignore"):
         _COMBINES[combine](parts[0], parts[1], out=total)
         for part in parts[2:]:
             _COMBINES[combine](total, part, out=total)
 
 
-def _swap(group: Group, outgoing: list[Array], incoming: list[Array]) -> None:
-    """Sends outgoing[r] to each other rank r, and receives incoming[r] from it."""
-    others = [(group.rank + distance) % group.size for distance in range(1, group.size)]
+def _swap(group: Group, outgoing: list[Array], incoming: list[Array], distances: Sequence[int] = ()) -> None:
+    """Sends outgoing[r] to the ranks r that far ahead, and receives incoming[r] from those that far behind; or all."""
+    distances = distances or range(1, group.size)
+    ahead, behind = ([(group.rank + way * distance) % group.size for distance in distances] for way in (1, -1))
     # Sends come first. Otherwise a rank's leave to send may queue behind the data, and the two directions take turns.
-    requests = [group.comm.Isend(message, rank) for rank in others for message in _messages(outgoing[rank])]
-    requests += [group.comm.Irecv(message, rank) for rank in reversed(others) for message in _messages(incoming[rank])]
+    requests = [group.comm.Isend(message, rank) for rank in ahead for message in _messages(outgoing[rank])]
+    requests += [group.comm.Irecv(message, rank) for rank in behind for message in _messages(incoming[rank])]
     group.courier.see_through(requests)
 
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,13 @@ Exchange = Callable[[Array, Array], object]
 
 _SECONDS_OF_SPINNING, _SECONDS_PER_NAP = 0.05, 0.0002
 _SECONDS_BETWEEN_POLLS = 0.001
+_SPARES_KEPT, _BYTES_KEPT = 16, 64 << 20  # for the next call
 
 
 class _Errand(NamedTuple):
     channel: int
     done: Future[Any]
-    source: Array
+    sources: list[Array]
     result: Array
 
 
@@ -35,14 +37,26 @@ class Courier:
         self._errands: list[_Errand] = []
         self._spares: list[Array] = []  # Fresh memory would be faulted in for every piece.
         self._is_awaited = threading.Event()
-        self._is_awaited.set()
+        self.forget()
 
     def start(self, channel: int, exchange: Exchange, source: Array, count: int) -> None:
         """The result has `count` elements. The caller may overwrite the source as soon as this returns."""
-        copy, result = self._borrow(source.shape, source.dtype), self._borrow((count,), source.dtype)
-        copy[...] = source
+        copy, result = self._copy_of(source), self._borrow((count,), source.dtype)
         self._is_awaited.clear()
-        self._errands.append(_Errand(channel, self._thread.submit(exchange, copy, result), copy, result))
+        self._errands.append(_Errand(channel, self._thread.submit(exchange, copy, result), [copy], result))
+
+    def add(self, share: Array) -> None:
+        """Gives the newest exchange more of its source, through `later_shares`."""
+        self._errands[-1].sources.append(copy := self._copy_of(share))
+        self._shares.put(copy)
+
+    def end_shares(self) -> None:
+        self._shares.put(None)
+
+    def _copy_of(self, array: Array) -> Array:
+        copy = self._borrow(array.shape, array.dtype)
+        copy[...] = array
+        return copy
 
     def _borrow(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         fitting = (k for k, spare in enumerate(self._spares) if (spare.shape, spare.dtype) == (shape, dtype))
@@ -55,18 +69,21 @@ class Courier:
         self._await(self._errands[: place + 1])
         errand = self._errands.pop(place)
         yield errand.result
-        self._spares += [errand.source, errand.result]
+        self._spares += [*errand.sources, errand.result]
 
     def settle(self) -> None:
         """Waits until nothing travels, and raises the first error that an exchange met."""
         self._await(self._errands)
 
     def forget(self) -> None:
-        """Drops the spare memory, and what a call that failed has left."""
+        """Drops what a call that failed has left, and much spare memory."""
         self._is_awaited.set()
-        self._spares.clear()
         while self._errands:
             self._errands.pop().done.exception()
+        while len(self._spares) > _SPARES_KEPT or sum(spare.nbytes for spare in self._spares) > _BYTES_KEPT:
+            del self._spares[0]
+        self._shares: SimpleQueue[Array | None] = SimpleQueue()
+        self.later_shares = _until_none(self._shares)
 
     def _await(self, errands: list[_Errand]) -> None:
         self._is_awaited.set()
@@ -83,6 +100,11 @@ class Courier:
                 return
             self._is_awaited.wait(_SECONDS_BETWEEN_POLLS)
         wait(requests)
+
+
+def _until_none(queue: SimpleQueue[Array | None]) -> Iterator[Array]:
+    while (array := queue.get()) is not None:
+        yield array
 
 
 def _are_done(requests: Sequence[Any]) -> bool:

@@ -102,7 +102,10 @@ class Group:
         self._stopped_together = False
         try:
             yield
-        except Exception as error:
+        except BaseException as error:
+            self.courier.end_shares()
+            if not isinstance(error, Exception):
+                raise
             self.courier.settle()
             if not self._stopped_together:
                 is_refusal = isinstance(error, Error) and not isinstance(error, KernelError)

@@ -41,9 +41,10 @@ def test_results_and_failures(ranks):
 
 
 @needs_mpi
-def test_overlapping_changes_no_result():
-    ended = job(2, Path(__file__).with_name("overlaps.py"))
-    assert ended.stdout.count("passed") == 2, ended.stderr
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_overlapping_changes_no_result(ranks):
+    ended = job(ranks, Path(__file__).with_name("overlaps.py"))
+    assert ended.stdout.count("passed") == ranks, ended.stderr
 
 
 @needs_mpi

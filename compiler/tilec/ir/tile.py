@@ -144,7 +144,10 @@ class Collective:
 
 @dataclass(frozen=True, eq=False)
 class Send:
-    """Starts a collective. Only the passes make one."""
+    """Starts a collective. Only the passes make one.
+
+    Of the kind "share", it takes just the next share of a `reduce_scatter`, counting round from the rank after this.
+    """
 
     kind: str
     combine: str
@@ -294,6 +297,13 @@ def inputs_of(statement: Statement) -> list[Value | Buffer | Symbol]:
     window = window_read(statement)
     symbols = (symbol for at in indices_of(statement) for symbol in at.symbols)
     return [*operands_of(statement), *([window.buffer] if window else []), *symbols]
+
+
+def defined_by(statement: Statement) -> Value | Buffer | Symbol | None:
+    match statement:
+        case Let(thing) | Alloc(thing) | Loop(thing):
+            return thing
+    return statement if isinstance(statement, Value) else None
 
 
 def buffer_written(statement: Statement) -> Buffer | None:

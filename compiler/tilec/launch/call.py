@@ -94,7 +94,7 @@ class Call:
         unchecked = [launch.Operand() for buffer in compiled.linkage.passed if not is_passed_by_value(buffer)]
         plan = self.plan(compiled, unchecked, [])
         if self.build.outline.has_collectives:
-            launch.exchanges.current = partial(exchanges.for_compiled, self.options.group, compiled.linkage.sites)
+            launch.exchanges.current = exchanges.ForCompiled(self.options.group, compiled.linkage.sites)
         if compiled.entry.call(plan.pointer, *(values[buffer] for buffer in compiled.linkage.passed)):
             raise compiled.error()
 

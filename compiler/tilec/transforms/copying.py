@@ -47,3 +47,14 @@ class Copier:
         if not isinstance(thing, Symbol):
             return self._fields(thing)
         return thing if self.copy(bounds := (thing.lower, thing.upper)) == bounds else self.renew(thing)
+
+
+def with_own_definitions(block: tile.Block) -> tile.Block:
+    """A copy that may stand beside the block. What the block only uses, they share."""
+    statements, copier = list(tile.walk(block)), Copier()
+    own = [tile.defined_by(statement) for statement in statements]
+    used = {thing for statement in statements for thing in (*tile.inputs_of(statement), tile.buffer_written(statement))}
+    copier.copies = {thing: thing for thing in used.difference(own) if isinstance(thing, tile.Value | Buffer)}
+    for symbol in (thing for thing in own if isinstance(thing, Symbol)):
+        copier.renew(symbol)
+    return tuple(map(copier.copy, block))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
 from typing import Any
 
 from tilec.context import Context
@@ -17,13 +16,14 @@ from tilec.ir import tile
 from tilec.ir.dtypes import BOOL
 from tilec.ir.index import Index, Symbol, index
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import Block, Statement, Value
+from tilec.ir.tile import Block, Statement, Value, defined_by
 from tilec.ir.verifier import verify
 from tilec.ops.elementwise.choices import LT
-from tilec.transforms.copying import Copier
+from tilec.transforms.copying import with_own_definitions
+from tilec.transforms.shares import COSTLY, sent_by_shares
 
 _SEEN_OUTSIDE = tile.Print | tile.Jump | tile.Forever
-_COSTLY = ("product", "reduce", "scan", "sort")
+_WIRE = object()  # Exchanges leave in the author's order, as other ranks may have other builds.
 
 
 @dataclass
@@ -36,7 +36,9 @@ class _Effects:
     def add(self, *statements: Statement) -> _Effects:
         for statement in tile.walk(statements):
             self.reads.update(_with_bounds(tile.inputs_of(statement)))
-            self.writes.update(thing for thing in (_defined(statement), tile.buffer_written(statement)) if thing)
+            self.writes.update(thing for thing in (defined_by(statement), tile.buffer_written(statement)) if thing)
+            if isinstance(statement, tile.Collective | tile.Send):
+                self.writes.add(_WIRE)
         return self
 
     def meets(self, other: _Effects) -> bool:
@@ -50,20 +52,13 @@ def _with_bounds(things: Iterable[Value | Buffer | Symbol]) -> Iterator[Value | 
             yield from _with_bounds(symbol for bound in (thing.lower, thing.upper) if bound for symbol in bound.symbols)
 
 
-def _defined(statement: Statement) -> Any:
-    match statement:
-        case tile.Let(thing) | tile.Alloc(thing) | tile.Loop(thing):
-            return thing
-    return statement if isinstance(statement, Value) else None
-
-
 def _holds(statements: Sequence[Statement], kinds: Any) -> bool:
     return any(isinstance(inner, kinds) for inner in tile.walk(tuple(statements)))
 
 
 def _is_work(statements: Sequence[Statement]) -> bool:
     return any(
-        inner.op.kind in _COSTLY if isinstance(inner, Value) else isinstance(inner, tile.Write) and inner.value.rank
+        inner.op.kind in COSTLY if isinstance(inner, Value) else isinstance(inner, tile.Write) and inner.value.rank
         for inner in tile.walk(tuple(statements))
     )
 
@@ -85,13 +80,13 @@ def _parted(statements: Sequence[Statement], tied: _Effects, *, backwards: bool)
 def overlap_exchanges(function: tile.Function, context: Context) -> tile.Function:
     if not (context.overlaps and _holds(function.body, tile.Collective)):
         return function
-    verify(overlapped := replace(function, body=_Overlapper(context).block(function.body)))
+    verify(overlapped := replace(function, body=_Overlapper(function, context).block(function.body)))
     return overlapped
 
 
 class _Overlapper:
-    def __init__(self, context: Context) -> None:
-        self._context, self._channels = context, count()
+    def __init__(self, function: tile.Function, context: Context) -> None:
+        self._rank, self._context, self._channels = function.signature.rank, context, 0
 
     def block(self, block: Block) -> Block:
         statements: list[Statement] = []
@@ -100,9 +95,9 @@ class _Overlapper:
                 statements.append(tile.with_blocks(each, list(map(self.block, tile.blocks_of(each)))))
         for collective in [each for each in reversed(statements) if isinstance(each, tile.Collective)]:
             before, between, after = self._around(collective, statements)
-            if _is_work(between):
-                send, receive = self._halves(collective, "other work runs")
-                statements = [*before, send, *between, receive, *after]
+            if halves := self._halves(before, collective, "other work runs" if _is_work(between) else None):
+                starting, receive = halves
+                statements = [*starting, *between, receive, *after]
         return tuple(statements)
 
     def _around(self, collective: tile.Collective, block: Sequence[Statement]) -> tuple[list[Any], ...]:
@@ -111,11 +106,21 @@ class _Overlapper:
         after, advanced = _parted(block[place + 1 :], _Effects(writes={collective.result}), backwards=False)
         return before, delayed + advanced, after
 
-    def _halves(self, collective: tile.Collective, meanwhile: str) -> tuple[tile.Send, tile.Receive]:
-        kind, span, channel = collective.kind, collective.span, next(self._channels)
-        self._context.note(span, "ordered", f"{meanwhile} while `{kind}` travels between hosts")
+    def _halves(
+        self, before: list[Statement], collective: tile.Collective, meanwhile: str | None
+    ) -> tuple[list[Statement], tile.Receive] | None:
+        """The statements up to the send, and the receive. None if nothing would run while it travels."""
+        kind, span, channel = collective.kind, collective.span, self._channels
+        by_shares = sent_by_shares(before, collective, channel, self._rank)
+        if not (by_shares or meanwhile):
+            return None
+        self._channels += 1
+        if by_shares:
+            self._context.note(span, "ordered", "each rank's share leaves once it is computed; this one's comes last")
+        if meanwhile:
+            self._context.note(span, "ordered", f"{meanwhile} while `{kind}` travels between hosts")
         send = tile.Send(kind, collective.combine, collective.value, channel, span)
-        return send, tile.Receive(collective.result, channel, span)
+        return by_shares or [*before, send], tile.Receive(collective.result, channel, span)
 
     def _pipelined(self, loop: tile.Loop) -> list[Statement]:
         collectives = [statement for statement in loop.body if isinstance(statement, tile.Collective)]
@@ -123,33 +128,34 @@ class _Overlapper:
             return [loop]
         collective, span = collectives[-1], loop.span
         before, between, after = self._around(collective, loop.body)
-        allocation = [each for each in before + between if _defined(each) is collective.result]
+        allocation = [each for each in before + between if defined_by(each) is collective.result]
         before, between = ([each for each in part if each not in allocation] for part in (before, between))
         early, late = _Effects().add(*before, *between), _Effects().add(*after)
         repeated = _repeated_for(late, before + between)
-        early.writes -= {_defined(statement) for statement in repeated}
+        early.writes -= {defined_by(statement) for statement in repeated}
         is_free = allocation and not early.meets(late) and not _holds(after, tile.Collective)
-        if not (is_free and _is_work(before + between)):
+        pays = is_free and _is_work(before + between)
+        if not (pays and (halves := self._halves(before, collective, "the next iteration runs"))):
             return [loop]
-        send, receive = self._halves(collective, "the next iteration runs")
+        starting, receive = halves
         ending = (*repeated, *allocation, receive, *after)
         turn, last = index(loop.variable), loop.start + (loop.stop - loop.start - 1) // loop.step * loop.step
         finish_previous = _if_below(loop.start, turn, _for_iteration(loop, turn - loop.step, ending), span)
         finish_last = _if_below(loop.start, loop.stop, _for_iteration(loop, last, ending), span)
-        return [replace(loop, body=(*before, send, *between, *finish_previous)), *finish_last]
+        return [replace(loop, body=(*starting, *between, *finish_previous)), *finish_last]
 
 
 def _repeated_for(late: _Effects, early: list[Statement]) -> list[Statement]:
     """The arithmetic on the loop's variable that the late part needs, and can do again. `late` gains its effects."""
     cheap: set[Any] = set()
-    defined = {_defined(statement) for statement in early}
+    defined = {defined_by(statement) for statement in early}
     for statement in early:
-        is_pure = isinstance(statement, Value) and statement.op.kind not in _COSTLY and not tile.window_read(statement)
+        is_pure = isinstance(statement, Value) and statement.op.kind not in COSTLY and not tile.window_read(statement)
         if (is_pure or isinstance(statement, tile.Let)) and _Effects().add(statement).reads & defined <= cheap:
-            cheap.add(_defined(statement))
+            cheap.add(defined_by(statement))
     needed: list[Statement] = []
     for statement in reversed(early):
-        if _defined(statement) in cheap and _defined(statement) in late.reads:
+        if defined_by(statement) in cheap and defined_by(statement) in late.reads:
             late.reads |= _Effects().add(statement).reads
             needed.insert(0, statement)
     return needed
@@ -163,10 +169,5 @@ def _if_below(low: Index, high: Index, block: Block, span: Span) -> Block:
 
 def _for_iteration(loop: tile.Loop, at: Index, block: Block) -> Block:
     """A copy that has definitions of its own, and sees `at` as the loop's variable."""
-    own, effects = [_defined(statement) for statement in tile.walk(block)], _Effects().add(*block)
-    copier = Copier()
-    copier.copies = {x: x for x in (effects.reads | effects.writes).difference(own) if isinstance(x, Value | Buffer)}
-    variable, number = copier.renew(loop.variable), tile.value_of_index(at, loop.span)
-    for symbol in (thing for thing in own if isinstance(thing, Symbol)):
-        copier.renew(symbol)
-    return (number, tile.Let(variable, number, loop.span), *copier.copy(block))
+    number = tile.value_of_index(at, loop.span)
+    return (number, *with_own_definitions((tile.Let(loop.variable, number, loop.span), *block)))
