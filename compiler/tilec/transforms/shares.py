@@ -31,9 +31,9 @@ def sent_by_shares(
             ranks = rank.upper + 1
         case _:
             return None
-    checking = without_dead_code((loop,))
-    if not _computes_a_share_a_turn(loop, source, ranks, collective.result.shape[0]) or not _is_costly((loop,)):
+    if not (_is_costly(loop.body) and _computes_a_share_a_turn(loop, source, ranks, collective.result.shape[0])):
         return None
+    checking = without_dead_code((loop,))
     if _is_costly(checking) or source in tile.buffers_written(checking):
         return None
     turn, span = counter("turn", ranks), loop.span
@@ -56,9 +56,8 @@ def _buffer_that_is(value: Value) -> Buffer | None:
     """Anything else would be copied whole, for each share."""
     if not (window := tile.window_read(value)) or (buffer := window.buffer).is_argument:
         return None
-    return (
-        buffer if (window, value.shape, value.dtype.held) == (Window.at(buffer), buffer.shape, buffer.dtype) else None
-    )
+    is_all_of_it = window == Window.at(buffer) and value.shape == buffer.shape
+    return buffer if is_all_of_it and buffer.dtype is value.dtype.held else None
 
 
 def _computes_a_share_a_turn(loop: Loop, source: Buffer, ranks: Index, rows: Index) -> bool:
