@@ -136,6 +136,7 @@ def check_overlap():
             y, z = PROGRAM.pieces(x[RANK], w, -1)
             np.testing.assert_array_equal(y, x.sum(0) @ w + (np.arange(rows) // 3 * 3)[:, None])
             np.testing.assert_array_equal(z, (x @ w).sum((0, 1)) + x[RANK] @ w)
+    check_layer(WORLD, np.float32, False, comm_turn=3)
     assert any(thread.name.startswith("tilec-exchange") for thread in threading.enumerate())
     with contextlib.redirect_stdout(notes := io.StringIO()):
         tilec.explain(PROGRAM.pieces, every[RANK], w, -1)
