@@ -265,6 +265,7 @@ class _Statements(Expressions, Hazards):
         bounds = f"{self.integer() if self.chance(0.15) else 0}, {axis}, {loop.step}"
         bounds = f"{axis} - 1, -1, -{loop.step}" if self.chance(0.07) else bounds
         with self.block(f"for {loop.variable} in loop({bounds}):", loop):
+            self.footprints.add((tuple(self.loops), ()))
             if self.chance(0.05):
                 self.jump()
             if scalar:
@@ -286,7 +287,6 @@ class _Statements(Expressions, Hazards):
             at = (self.pick(*near) if size == loop.axis else f"{self.pick(0, 0, i)} % {size}" for size in t.shape)
             return f"{t.text}[{', '.join(at)}]"
 
-        self.footprints.add((tuple(self.loops), ()))
         for _ in range(self.pick(1, 2)):
             target, value = self.destination(), element(self.existing(lambda t: t.full and t.whole))
             if target.dtype not in FLOATS:

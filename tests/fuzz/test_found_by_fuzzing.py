@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import tilec
+from fuzz.trial import Build, building
 from kernels import assert_same, kernel, returning, sample
 
 
@@ -12,3 +14,19 @@ def test_a_matmul_operand_may_come_from_a_computed_scalar(backend):
     x, w = sample((4, 4)) + 2, sample((3, 5))
     (result,) = kernel(source, backend)(x, w)
     assert_same(result, np.full((2, 3), np.ceil(x.mean())) @ w)
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((32, 2, 17), 2), ((9, 4, 2, 6), (1, 3))])
+def test_no_schedule_parts_an_extreme_from_its_position(shape, axes):
+    source, x = returning("x", [f"argmax(x * x, {axes}) % 9", f"argmin(x, {axes})"]), sample(shape)
+    for dice in range(12):
+        with building(Build("avx2", dice=dice), promises=False):  # which verifies every stage
+            assert "result" in tilec.loads(source).k.emit(x)
+
+
+@pytest.mark.one_target
+def test_a_reversed_tile_keeps_its_padding(backend):
+    source = returning("x", ["fillpad(view(x, [16], [0]) + view(x, [16], [0])[::-1])"])
+    x = sample((12,))
+    (result,) = kernel(source, backend)(x)
+    assert_same(result, np.pad(x + x[::-1], (0, 4)))

@@ -61,6 +61,7 @@ class _Verifier:
                 require(is_term or value.dtype is buffer.dtype.lane, f"{value.dtype} is stored in {buffer.dtype}")
                 require(_is_vector(value) == _is_vector(Load(buffer, position, statement.lanes)), "lanes are lost")
                 require(statement.combine or not (statement.witness or statement.running), "a store folds nothing")
+                require(not statement.witness or statement.witness.buffer.shape == buffer.shape, "a witness is astray")
             case loops.Let(_, value):
                 require(value.dtype is INT64 and not _is_vector(value), "a symbol is not an int64 scalar")
             case loops.Check(condition) | loops.If(condition):

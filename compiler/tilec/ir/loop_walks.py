@@ -271,7 +271,9 @@ class Rewriter:
                 if isinstance(statement, loops.Turn):
                     changes["count"] = statement.count.substitute(self._values)
                 if isinstance(statement, loops.Store) and (witness := statement.witness):
-                    changes["witness"] = replace(witness, buffer=self._place(witness.buffer, position)[0])
+                    moved, place = self._place(witness.buffer, position)
+                    assert place == changes["position"], "an extreme and its witness were moved apart"
+                    changes["witness"] = replace(witness, buffer=moved)
             case loops.Alloc(buffer) if buffer in self._moves:
                 changes["buffer"], _ = self._place(buffer, buffer.shape)
             case loops.Let():

@@ -28,7 +28,6 @@ from tilec.ir.loop_walks import (
     map_blocks,
     places_of,
     symbols_defined,
-    walk,
 )
 from tilec.ir.loops import Block, For, Load, Statement, Store, Turn
 from tilec.ir.memory import Buffer
@@ -81,7 +80,7 @@ def turned(loop: For) -> For:
 class _Turning:
     def __init__(self, loop: For) -> None:
         self._variation = Variation(loop.variable, loop.body)
-        self._written = {statement.buffer for statement in walk(loop.body) if isinstance(statement, Store)}
+        self._written = buffers_changed(loop)
 
     def block(self, block: Block, span: Span) -> Block:
         touches: dict[Buffer, list[_Touch | None]] = defaultdict(list)
@@ -132,13 +131,11 @@ class _Turning:
     ) -> Iterator[tuple[Buffer, _Touch | None]]:
         """None for an access that cannot be moved. `around` is None where a statement may not run."""
         for statement in block:
+            if isinstance(statement, loops.Store) and statement.witness:  # One position addresses both.
+                yield from ((buffer, None) for buffer in (statement.buffer, statement.witness.buffer))
             for node in places_of(statement):
                 if node.position and self._is_outside(node.buffer):
-                    is_safe = (
-                        around is not None
-                        and self._is_strided(node.buffer, node.position)
-                        and not getattr(node, "witness", None)
-                    )
+                    is_safe = around is not None and self._is_strided(node.buffer, node.position)
                     is_safe = is_safe and (not checked[0] or is_in_bounds(node.buffer, node.position))
                     yield node.buffer, _touch(node, around or (), inner) if is_safe else None
             checked[0] |= isinstance(statement, loops.Check)

@@ -107,7 +107,8 @@ class _Selection:
         self.offsets.append(maximum(0, first - (count - 1) * step))
         self.lengths.append(count)
         self.steps.append(step)
-        self.shape.append(count if count.at_launch else ceildiv(size, step))
+        is_whole = item.start is None and item.stop is None  # It keeps the padding, as t[:] does.
+        self.shape.append(count if count.at_launch and not is_whole else ceildiv(size, step))
         self.valid.append(count)
         self.open_ended.append(False)
 

@@ -28,11 +28,20 @@ def contracted(block: Block) -> Block:
     for statement in block if allocs else ():
         for access in accesses(statement):
             users[access.buffer][statement] = None
-    sunk: dict[Statement, dict[loops.Alloc, _Part]] = defaultdict(dict)
+    homes: dict[Buffer, tuple[For, _Part]] = {}
     for alloc in allocs:
         match [*users[alloc.buffer]]:
             case [For() as loop] if part := _own_part(loop, alloc.buffer):
-                sunk[loop][alloc] = part
+                homes[alloc.buffer] = loop, part
+    for fold in walk(block) if homes else ():
+        # One position addresses both an extreme and its witness, so they shrink alike or not at all.
+        if isinstance(fold, loops.Store) and fold.witness and homes.get(fold.buffer) != homes.get(fold.witness.buffer):
+            homes.pop(fold.buffer, None)
+            homes.pop(fold.witness.buffer, None)
+    sunk: dict[Statement, dict[loops.Alloc, _Part]] = defaultdict(dict)
+    for alloc in (alloc for alloc in allocs if alloc.buffer in homes):
+        loop, part = homes[alloc.buffer]
+        sunk[loop][alloc] = part
     moved = {alloc for allocs in sunk.values() for alloc in allocs}
     kept = (_holding(s, sunk[s]) if isinstance(s, For) and s in sunk else s for s in block if s not in moved)
     return tuple(map_blocks(statement, contracted) for statement in kept)
