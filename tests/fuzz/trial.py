@@ -28,7 +28,6 @@ THREADS = (5, 2, 1)
 CALLS = 3
 _QUICK_FLAGS = ("-O0", "-Dalways_inline=unused")
 _MATHS_ULPS = 4.5  # half of one is the interpreter's own rounding
-_MAY_BE_UNUSED = re.compile(r"out of range.*% min\(max\(|% min\(max\(.*out of range", re.DOTALL)
 
 # How `explain` tells of each.
 _MECHANISMS = {
@@ -223,6 +222,12 @@ def _approximate_outputs(program, number, count):
     return program.approximate | {at for at, guarded in arguments if any(guarded.array is h for h in holders)}
 
 
+def _may_be_unused(error, program):
+    """Whether it is about an element of a gather. The error's own quotation of a long line is cut short."""
+    found = re.match(r"<string>:(\d+):.*out of range", str(error))
+    return found and "% min(max(" in program.plain_source.splitlines()[int(found[1]) - 1]
+
+
 def _compare(kernel, oracle, program, number, build):
     with watching_sums() as inexact:
         expected = _outcome(oracle, program, number)
@@ -235,7 +240,7 @@ def _compare(kernel, oracle, program, number, build):
     if inexact:
         return "calls too large to be exact"
     if isinstance(expected, Exception):
-        assert type(actual) is type(expected) or _MAY_BE_UNUSED.search(str(expected)), f"not raised: {expected}"
+        assert type(actual) is type(expected) or _may_be_unused(expected, program), f"not raised: {expected}"
         return "calls refused"
     assert isinstance(actual, list), f"only the compiled kernel raised: {actual}"
     approximate = _approximate_outputs(program, number, len(actual)) if program.approximate else ()
