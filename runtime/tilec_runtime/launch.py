@@ -1,5 +1,6 @@
 """Calls into compiled kernels, and answers their calls back. include/tilec/launch.h is the other half."""
 
+import contextlib
 import ctypes
 import functools
 import re
@@ -90,7 +91,8 @@ class Entry:
 
     def __init__(self, code: Code, target: Target) -> None:
         *shared, own = code.libraries(target)
-        c_compiler.find()  # once, and not on each thread
+        with contextlib.suppress(c_compiler.NoCompilerError):  # The cache may hold them all.
+            c_compiler.find()  # once, and not on each thread
         missing = [library for library in shared if library not in _opened]
         with processes.in_background(library.build for library in missing) as wait:
             # The library is unmapped with this object.

@@ -262,6 +262,23 @@ def test_a_missing_compiler_points_to_the_extra(monkeypatch, tmp_path):
         answer(returning(1))
 
 
+@pytest.mark.parametrize("setting", ["", "gcc"], ids=["no CC", "a CC that is gone"])
+def test_without_a_compiler_the_cache_serves_just_what_fits(monkeypatch, tmp_path, setting):
+    toolchain.build(returning(1), SCALAR)
+    os.truncate(toolchain.build(returning(2), SCALAR), 100)
+    monkeypatch.setattr(toolchain, "INCLUDE_DIR", toolchain.INCLUDE_DIR.rename(tmp_path / "moved"))
+    monkeypatch.setenv("CC", setting)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    assert answer(returning(1)) == 1
+    for damaged_or_new in (2, 3):
+        with pytest.raises(ToolchainError, match=r"has no such build for this CPU, and .*C compiler"):
+            answer(returning(damaged_or_new))
+    monkeypatch.setattr(cpu, "features", lambda: frozenset({"other"}))
+    with pytest.raises(ToolchainError, match="has no such build for this CPU"):
+        answer(returning(1))
+
+
 def test_a_failure_here_stops_the_builds_in_the_background(tmp_path, wrap_compiler):
     os.mkfifo(pipe := tmp_path / "held by the compiler")
     wrap_compiler(f"sleep 60 > {shlex.quote(str(pipe))}")

@@ -21,11 +21,19 @@ _SANITIZER_RUNTIME = re.compile(r"[^ :]*/lib(clang_rt\.)?asan[^ :]*")
 _MAX_REPORTED_LINES = 30
 
 
+class NoCompilerError(ToolchainError):
+    """The machine has none at all, so a wrong CC is not the cause."""
+
+
 @dataclass(frozen=True)
 class CCompiler:
     command: tuple[str, ...]
     version: str
     """All that `--version` prints."""
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return *self.command, self.version
 
     def compile(self, source: Path, output: Path, flags: Sequence[str], language: str = "c") -> None:
         # Flags come last, as the linker drops a library that precedes its users.
@@ -62,10 +70,16 @@ def find() -> CCompiler:
     """The compiler that CC names, which may include arguments. Else the system's, or that of the `cc` extra."""
     if setting := os.environ.get("CC", "").strip():
         return _named(setting)
+    if compiler := _usual():
+        return compiler
+    raise NoCompilerError(f"no C compiler was found; {_ADVICE}")
+
+
+def _usual() -> CCompiler | None:
     for command in _usual_commands():
         with contextlib.suppress(ToolchainError):  # Without Xcode's tools, a Mac's `cc` only asks for them.
             return _identified(*command)
-    raise ToolchainError(f"no C compiler was found; {_ADVICE}")
+    return None
 
 
 def _usual_commands() -> Iterator[tuple[str, ...]]:
@@ -81,7 +95,8 @@ def _named(setting: str) -> CCompiler:
         raise ToolchainError(f"cannot read CC={setting}: {error}") from error
     executable = shutil.which(name)
     if executable is None:
-        raise ToolchainError(f"the C compiler {name!r} was not found; {_ADVICE}")
+        # An image that was stripped of its compiler may have kept the variable.
+        raise (ToolchainError if _usual() else NoCompilerError)(f"the C compiler {name!r} was not found; {_ADVICE}")
     return _identified(executable, *arguments)
 
 

@@ -5,6 +5,7 @@
         KIND-DIGEST.RANDOM.partial/  an entry being built, renamed once it is whole
         KIND-DI.lock                 held while building or removing any entry whose name starts like this
 
+A digest starts with that of the entry's key, and ends with that of the tool that built it.
 Readers take no lock. The locks are the kernel's, so they die with their holder; entries share them so that their
 number is bounded, and kinds do not, so that building one kind may fetch another.
 """
@@ -34,6 +35,7 @@ ADVICE = "set TILEC_CACHE_DIR to a directory of your own that is writable, has f
 # Measuring the cache visits every file, which is too slow to do after every build.
 _SECONDS_BETWEEN_TRIMS = 60
 _RECORD = "record"
+_KEY_DIGITS, _TOOL_DIGITS = 24, 8
 _ENTRY_NAME = re.compile(r"[a-z]+-[0-9a-f]{32}(\.\w+\.partial)?")
 
 
@@ -41,18 +43,28 @@ def directory() -> Path:
     return Path(os.environ.get("TILEC_CACHE_DIR") or platformdirs.user_cache_dir("tilec")).expanduser().absolute()
 
 
-def fetch(kind: str, key: Sequence[str], product: str, build: Callable[[Path], None]) -> Path:
-    """The path of an intact file named `product`, which `build(path)` writes unless the cache holds it for `key`."""
+def fetch(kind: str, key: Sequence[str], product: str, build: Callable[[Path], None], tool: Sequence[str] = ()) -> Path:
+    """The path of an intact file named `product`, which `build(path)` writes unless `tool` has made it for `key`."""
     with _reporting_failures():
-        entry = _private_store() / _name(kind, key)
+        entry = _private_store() / _name(kind, key, tool)
         if not _is_intact(entry / product):
             with _lock(entry):
                 if not _is_intact(entry / product):
                     _publish(entry, product, build)
             _tidy(keep=entry)
-    with contextlib.suppress(OSError):  # A read-only cache still serves what it holds.
-        os.utime(entry)
+    _mark_used(entry)
     return entry / product
+
+
+def built_by_any_tool(kind: str, key: Sequence[str], product: str) -> Path | None:
+    """What `fetch` has left for `key`. Of several, the one that was used last."""
+    with _reporting_failures():
+        entries = _private_store().glob(_name(kind, key)[:-_TOOL_DIGITS] + "?" * _TOOL_DIGITS)
+        for entry in sorted(entries, key=_last_use, reverse=True):
+            if _is_intact(entry / product):
+                _mark_used(entry)
+                return entry / product
+    return None
 
 
 def recall(kind: str, key: Sequence[str]) -> bytes | None:
@@ -61,8 +73,7 @@ def recall(kind: str, key: Sequence[str]) -> bytes | None:
         entry = _store() / _name(kind, key)
         data = (entry / _RECORD).read_bytes()
         if _private_store() and (entry / "checksum").read_bytes() == _checksum_of([data]):
-            with contextlib.suppress(OSError):
-                os.utime(entry)
+            _mark_used(entry)
             return data
     return None
 
@@ -109,8 +120,12 @@ def _store() -> Path:
     return directory() / "tilec-builds"
 
 
-def _name(kind: str, key: Sequence[str]) -> str:
-    return f"{kind}-{hashlib.sha256(repr(list(key)).encode()).hexdigest()[:32]}"
+def _name(kind: str, key: Sequence[str], tool: Sequence[str] = ()) -> str:
+    return f"{kind}-{_digest(key)[:_KEY_DIGITS]}{_digest(tool)[:_TOOL_DIGITS]}"
+
+
+def _digest(parts: Sequence[str]) -> str:
+    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()
 
 
 def _private_store() -> Path:
@@ -183,6 +198,11 @@ def _size_of(entry: Path) -> int:
         return sum(file.stat().st_size for file in entry.iterdir())
     except FileNotFoundError:
         return 0
+
+
+def _mark_used(entry: Path) -> None:
+    with contextlib.suppress(OSError):  # A read-only cache still serves what it holds.
+        os.utime(entry)
 
 
 def _last_use(path: Path) -> float:

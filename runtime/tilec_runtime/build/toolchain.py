@@ -13,7 +13,7 @@ from typing import Any
 import _cffi_backend
 
 from tilec_runtime.build import c_compiler, cache
-from tilec_runtime.build.c_compiler import CCompiler
+from tilec_runtime.build.c_compiler import CCompiler, NoCompilerError
 from tilec_runtime.build.digests import digest_of, files_in
 from tilec_runtime.errors import ToolchainError
 from tilec_runtime.platform import cpu, system
@@ -62,10 +62,18 @@ def build(
     """The shared object for `source`, compiled unless the cache holds it.
 
     Optional flags are left out if the compiler is too old for them. It is asked only when there is something to build.
+    A machine with no compiler gets what any compiler has built for these CPU features.
     """
-    compiler = c_compiler.find()
     needed = [*flags(target, sanitize), *extra_flags]
-    setting = [*compiler.command, compiler.version, *needed, digest_of(INCLUDE_DIR), *sorted(cpu.features())]
+    # The headers count by their contents, so that tilec may be moved.
+    setting = [digest_of(INCLUDE_DIR) if flag == f"-I{INCLUDE_DIR}" else flag for flag in needed]
+    key, product = [*setting, *sorted(cpu.features()), *optional_flags, source], f"kernel{system.LIBRARY_SUFFIX}"
+    try:
+        compiler = c_compiler.find()
+    except NoCompilerError as error:
+        if found := cache.built_by_any_tool("library", key, product):
+            return found
+        raise ToolchainError(f"the cache in {cache.directory()} has no such build for this CPU, and {error}") from None
 
     def compile_library(library: Path) -> None:
         file = library.with_suffix(".c")
@@ -77,15 +85,13 @@ def build(
         if _LEADING_COMMENTS.sub("", source, count=1).startswith(_INCLUDE_KERNEL_HEADER):
             # A precompiled header can be evicted or outdated at any moment, so only a plain build may fail.
             with contextlib.suppress(ToolchainError):
-                header = _precompiled_header(compiler, [*all_flags, *_FEW_INTRINSICS], [*setting, *accepted])
+                header = _precompiled_header(compiler, [*all_flags, *_FEW_INTRINSICS])
                 ways = ["-include", str(header), *_FEW_INTRINSICS, *_in_parallel(compiler, source)]
                 compiler.compile(file, library, [*ways, *padding, *all_flags])
                 return
         compiler.compile(file, library, [*padding, *all_flags])
 
-    return cache.fetch(
-        "library", [*setting, *optional_flags, source], f"kernel{system.LIBRARY_SUFFIX}", compile_library
-    )
+    return cache.fetch("library", key, product, compile_library, compiler.identity)
 
 
 def load(
@@ -149,7 +155,7 @@ def _in_parallel(compiler: CCompiler, source: str) -> list[str]:
     return [f"-flto={cores}"] if cores > 1 else []
 
 
-def _precompiled_header(compiler: CCompiler, all_flags: list[str], setting: list[str]) -> Path:
+def _precompiled_header(compiler: CCompiler, all_flags: list[str]) -> Path:
     """A header for `-include`. GCC and Clang both replace it with the `.gch` file beside it."""
 
     def precompile(output: Path) -> None:
@@ -157,6 +163,7 @@ def _precompiled_header(compiler: CCompiler, all_flags: list[str], setting: list
         code_flags = [flag for flag in all_flags if flag not in system.LINK_FLAGS]
         compiler.compile(INCLUDE_DIR / _KERNEL_HEADER, output, code_flags, "c-header")
 
+    setting = [*compiler.identity, *all_flags, digest_of(INCLUDE_DIR), *sorted(cpu.features())]
     # Clang rejects a precompiled header whose sources were merely touched.
     key = (str(cache.directory()), *setting, *(str(file.stat().st_mtime_ns) for file in files_in(INCLUDE_DIR)))
     # Checking its many megabytes once is enough, as it is never written again.
