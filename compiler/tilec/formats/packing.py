@@ -30,9 +30,8 @@ class Part(NamedTuple):
 def laid_out(packing: Packing, part_of: Callable[[slice], Part], memory: Array | None = None) -> Packed:
     """`memory` holds zeros."""
     encoding, data = packing.encoding, zeroed_memory(packing.size) if memory is None else memory
-    step = max(1, _ELEMENTS_AT_ONCE // (STRIP * max(1, packing.columns))) * STRIP
-    for first in range(0, packing.rows if packing.columns else 0, step):
-        elements, scales, offsets = part_of(slice(first, first + step))
+    for some in _bands(packing.rows, packing.columns):
+        elements, scales, offsets = part_of(some)
         if encoding.bits:
             padding = packing.padded_columns - packing.columns
             codes = np.pad(elements, [(0, 0), (0, padding)]) if padding else elements
@@ -43,8 +42,14 @@ def laid_out(packing: Packing, part_of: Callable[[slice], Part], memory: Array |
             *zip((packing.offsets_at, packing.offsets_at + packing.factors_at), offsets, strict=False),
         ]
         for at, values in places:
-            laying_out.interleave(values, data[first // STRIP * packing.strip_bytes + at :], packing.strip_bytes)
+            laying_out.interleave(values, data[some.start // STRIP * packing.strip_bytes + at :], packing.strip_bytes)
     return Packed(packing, data)
+
+
+def _bands(rows: int, columns: int) -> list[slice]:
+    """The rows, in whole strips."""
+    step = max(1, _ELEMENTS_AT_ONCE // (STRIP * max(1, columns))) * STRIP
+    return [slice(first, first + step) for first in range(0, rows if columns else 0, step)]
 
 
 def pack(
@@ -124,25 +129,39 @@ def _of_codes(codes: Array, bits: int, group: int | None, scales: Any, offsets: 
 def _by_rounding(array: Array, bits: int, group: int, *, has_offsets: bool) -> Packed:
     (rows, columns), stored = array.shape, _stored_group(group, array.shape[1])
     group, half = stored or max(1, columns), 1 << (bits - 1)
+    lowest, highest = (0, 2 * half - 1) if has_offsets else (-half, half - 1)
     largest = max(abs(float(array.min(initial=0))), abs(float(array.max(initial=0))))
     if not largest < np.finfo(np.float32).max / 2:
         raise ArgumentError(f"a matrix with the value {largest} cannot be rounded to codes")
-    # Scales in fp16 are precise enough while those of the larger elements are normal numbers.
-    side_type = np.float16 if stored and 2**-4 <= largest <= 2**14 else np.float32
-    encoding = Encoding(FP32, bits, not has_offsets, stored, "f16" if side_type is np.float16 else "f32", has_offsets)
+
+    def groups_of(some: slice) -> Array:
+        values = np.pad(array[some].astype(np.float32), [(0, 0), (0, -columns % group)], "edge")
+        return values.reshape(len(values), -1, group)
+
+    scales, offsets = np.zeros((2, rows, -(-columns // group)), np.float32)
+    for some in _bands(rows, columns):
+        groups = groups_of(some)
+        low, high = groups.min(-1), groups.max(-1)
+        if has_offsets:
+            scales[some], offsets[some] = (high - low) / highest, low
+        else:  # Signed codes reach one further down than up, so the element of largest magnitude is made the lowest.
+            scales[some] = np.where(high > -low, high, low) / lowest
+    are_halves = bool(stored) and _fit_in_fp16(scales, offsets, max(-lowest, highest))
+    if are_halves:
+        scales, offsets = scales.astype(np.float16), offsets.astype(np.float16)
+    encoding = Encoding(FP32, bits, not has_offsets, stored, "f16" if are_halves else "f32", has_offsets)
 
     def part_of(some: slice) -> Part:
-        values = np.pad(array[some].astype(np.float32), [(0, 0), (0, -columns % group)], "edge")
-        groups = values.reshape(len(values), -1, group)
-        low, high = groups.min(-1, keepdims=True), groups.max(-1, keepdims=True)
-        offsets = (low * has_offsets).astype(side_type)
-        # Signed codes reach one further down than up, so the element of largest magnitude is made the lowest.
-        scales = (high - offsets) / (2 * half - 1) if has_offsets else np.where(high > -low, high, low) / -half
-        scales = scales.astype(side_type)
-        codes = np.rint((groups - offsets) / np.where(scales == 0, np.inf, scales))
-        codes = (
-            codes.clip(0, 2 * half - 1).astype(np.uint8) if has_offsets else codes.clip(-half, half - 1).astype("i1")
-        )
-        return Part(codes.reshape(values.shape)[:, :columns], (scales[..., 0],), (offsets[..., 0],) * has_offsets)
+        steps = np.where(scales[some] == 0, np.inf, scales[some])
+        codes = np.rint((groups_of(some) - offsets[some, :, None]) / steps[..., None]).clip(lowest, highest)
+        codes = codes.astype(np.uint8 if has_offsets else np.int8).reshape(len(codes), -1)
+        return Part(codes[:, :columns], (scales[some],), (offsets[some],) * has_offsets)
 
     return laid_out(Packing(encoding, rows, columns), part_of)
+
+
+def _fit_in_fp16(scales: Array, offsets: Array, largest_code: int) -> bool:
+    """Whether rounding them to fp16 moves no code's value by more than half of its own group's step."""
+    with np.errstate(over="ignore"):
+        scale_errors, offset_errors = (abs(side.astype(np.float16) - side) for side in (scales, offsets))
+    return bool((scale_errors * largest_code + offset_errors <= abs(scales) / 2).all())
