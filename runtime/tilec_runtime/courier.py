@@ -6,12 +6,15 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from tilec_runtime.workers import Workers
 
 Array = np.ndarray[Any, Any]
 Exchange = Callable[[Array, Array], object]
@@ -33,7 +36,7 @@ class Courier:
     """Exchanges travel in the order in which they were started."""
 
     def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "tilec-exchange")
+        self._thread = Workers(1, "tilec-exchange")
         self._errands: list[_Errand] = []
         self._spares: list[Array] = []  # Fresh memory would be faulted in for every piece.
         self._is_awaited = threading.Event()
@@ -43,7 +46,7 @@ class Courier:
         """The result has `count` elements. The caller may overwrite the source as soon as this returns."""
         copy, result = self._copy_of(source), self._borrow((count,), source.dtype)
         self._is_awaited.clear()
-        self._errands.append(_Errand(channel, self._thread.submit(exchange, copy, result), [copy], result))
+        self._errands.append(_Errand(channel, self._thread.submit(partial(exchange, copy, result)), [copy], result))
 
     def add(self, share: Array) -> None:
         """Gives the newest exchange more of its source, through `later_shares`."""

@@ -18,9 +18,9 @@ def random_blocks(kind, rows, columns, spread=0.01):
     return blocks.reshape(rows, -1)
 
 
-def write_gguf(path, tensors, architecture="llama", metadata=None):
+def write_gguf(path, tensors, architecture="llama", metadata=None, **options):
     """A tensor is an array of fp32, or blocks and their type."""
-    writer = gguf.GGUFWriter(path, architecture)
+    writer = gguf.GGUFWriter(path, architecture, **options)
     for name, value in (metadata or {}).items():
         writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
     for name, tensor in tensors.items():

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import mmap
 import os
+import re
 import struct
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gguf
@@ -20,9 +21,11 @@ from tilec.launch.packed import Array, Packed, zeroed_memory
 from tilec_runtime import laying_out
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.platform import cpu
+from tilec_runtime.workers import map_on_threads
 
 _FLOATS = {"F32": FP32, "F16": FP16, "BF16": BF16}
 _LENGTH = struct.Struct("<Q")
+_SHARD_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}\.gguf", re.DOTALL)
 _Sides = tuple[tuple[Array, ...], ...]
 
 
@@ -79,8 +82,6 @@ class _Reader(gguf.GGUFReader):
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> tuple[int, list[Any], list[int], list[Any]]:
         if raw_type != gguf.GGUFValueType.ARRAY:
             return super()._get_field_parts(orig_offs, raw_type)
-        if self.byte_order != "I":
-            raise ValueError("its byte order is not this machine's")
         memory = self.data.data
         number, count = struct.unpack_from("<IQ", memory, orig_offs)
         kind, start = gguf.GGUFValueType(number), orig_offs + 12
@@ -121,18 +122,24 @@ class Metadata(Mapping[str, Any]):
         return texts
 
 
+class _File(NamedTuple):
+    path: Path
+    reader: _Reader
+    metadata: Metadata
+
+
 def read(
     path: str | os.PathLike[str], architecture: str | None, rows: Callable[[Metadata, str, int], slice] | None
 ) -> tuple[Metadata, dict[str, Any]]:
-    reader, metadata = _opened(path)
+    files = _all_shards(_opened(Path(path)))
+    metadata = files[0].metadata
     if architecture not in (None, found := metadata.get("general.architecture")):
         raise ArgumentError(f"{path} holds a model of the architecture {found!r}, not {architecture!r}")
-    for tensor in reader.tensors:
-        if (kind := tensor.tensor_type.name) not in (*_FLOATS, *_TYPES):
-            known = ", ".join([*_FLOATS, *_TYPES])
-            raise ArgumentError(f"{tensor.name} in {path} is of the type {kind}; tilec reads {known}")
+    homes = _homes_of_tensors(files)
     tensors = [
-        _part(t, rows(metadata, t.name, len(t.data))) if rows and len(t.shape) == 2 else t for t in reader.tensors
+        _part(t, rows(metadata, t.name, len(t.data))) if rows and len(t.shape) == 2 else t
+        for file in files
+        for t in file.reader.tensors
     ]
     packings = {t.name: _packing(t) for t in tensors if len(t.shape) == 2}
     starts = dict(zip(packings, accumulate((each.size for each in packings.values()), initial=0), strict=False))
@@ -141,24 +148,60 @@ def read(
     def loaded(tensor: gguf.ReaderTensor) -> Any:
         if (packing := packings.get(tensor.name)) is None:
             return np.array(gguf.dequantize(tensor.data, tensor.tensor_type))
-        return _packed(reader, tensor, packing, memory[starts[tensor.name] :][: packing.size])
+        return _packed(homes[tensor.name].reader, tensor, packing, memory[starts[tensor.name] :][: packing.size])
 
     laying_out.prepare()
-    with ThreadPoolExecutor(cpu.default_threads()) as pool:
-        return metadata, dict(zip((t.name for t in tensors), pool.map(loaded, tensors), strict=True))
+    return metadata, dict(zip(homes, map_on_threads(loaded, tensors, cpu.default_threads()), strict=True))
 
 
-def _opened(path: str | os.PathLike[str]) -> tuple[_Reader, Metadata]:
+def _opened(path: Path) -> _File:
     try:
-        with open(path, "rb") as file:  # noqa: PTH123
-            if file.read(4) != b"GGUF":
-                raise ArgumentError(f"{path} is not a GGUF file")
+        with path.open("rb") as file:
+            magic, version = file.read(4), file.read(4)
+        if magic != b"GGUF":
+            raise ArgumentError(f"{path} is not a GGUF file")
+        if version.startswith(b"\0\0") and any(version):  # Only its small version number shows a file's byte order.
+            raise ArgumentError(f"{path} is big-endian; convert it with `gguf-convert-endian FILE little`")
         reader = _Reader(path)
-        return reader, Metadata(reader.fields)
+        return _File(path, reader, Metadata(reader.fields))
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, LookupError, OverflowError, struct.error) as error:
         raise ArgumentError(f"{path} is truncated or damaged, or has a type that is too new: {error}") from None
+
+
+def _all_shards(given: _File) -> list[_File]:
+    """The files of a split model, in order. Only the first has the model's metadata."""
+    if (count := given.metadata.get("split.count", 1)) <= 1:
+        return [given]
+    if not (named := _SHARD_NAME.fullmatch(given.path.name)):
+        raise ArgumentError(
+            f"{given.path} is one of {count} shards, so its name must end like -00001-of-{count:05}.gguf"
+        )
+    files = []
+    for number in range(count):
+        path = given.path.with_name(f"{named[1]}-{number + 1:05}-of-{count:05}.gguf")
+        if not path.exists():
+            raise ArgumentError(f"{given.path} is one of {count} shards, and {path.name} is missing")
+        files.append(given if path == given.path else _opened(path))
+        if [files[-1].metadata.get(name) for name in ("split.no", "split.count")] != [number, count]:
+            raise ArgumentError(f"{path} is not shard {number + 1} of {count}, though its name says so")
+    return files
+
+
+def _homes_of_tensors(files: list[_File]) -> dict[str, _File]:
+    """By each tensor's name. It refuses a model that cannot be read whole."""
+    homes: dict[str, _File] = {}
+    for file in files:
+        for tensor in file.reader.tensors:
+            if (kind := tensor.tensor_type.name) not in (*_FLOATS, *_TYPES):
+                known = ", ".join([*_FLOATS, *_TYPES])
+                raise ArgumentError(f"{tensor.name} in {file.path} is of the type {kind}; tilec reads {known}")
+            if (home := homes.setdefault(tensor.name, file)) is not file:
+                raise ArgumentError(f"{tensor.name} is in both {home.path} and {file.path}")
+    if len(files) > 1 and (count := files[0].metadata.get("split.tensors.count", len(homes))) != len(homes):
+        raise ArgumentError(f"{files[0].path} lists {count} tensors, but its shards hold {len(homes)}")
+    return homes
 
 
 def _part(tensor: gguf.ReaderTensor, rows: slice) -> gguf.ReaderTensor:

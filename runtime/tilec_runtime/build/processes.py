@@ -42,22 +42,22 @@ class _Background(threading.Thread):
 
 @contextlib.contextmanager
 def in_background(jobs: Iterable[Callable[[], object]]) -> Iterator[Callable[[], None]]:
-    """Yields a function that waits for them. They only fill the cache, so their errors can wait."""
+    """Yields a function that waits for them. They only fill the cache, so they may fail or never run."""
     threads = list(map(_Background, jobs))
 
     def wait() -> None:
-        for thread in threads:
+        for thread in filter(_Background.is_alive, threads):
             thread.join()
 
     try:
         for thread in threads:
-            thread.start()
+            with contextlib.suppress(RuntimeError):  # From Python 3.12 on, none starts at exit.
+                thread.start()
         yield wait
     finally:
         for thread in threads:
             thread.cancel()
-        for thread in filter(_Background.is_alive, threads):
-            thread.join()
+        wait()
 
 
 def run(command: Sequence[str], environment: Mapping[str, str]) -> tuple[int, str]:
