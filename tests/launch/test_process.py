@@ -328,6 +328,54 @@ ctypes.CDLL("libgomp.so.1").GOMP_parallel(nothing, None, 2, 0)
     assert run_script(THREADS_USED + script + FORK, CC="gcc") == ["2"]
 
 
+def test_a_forked_child_runs_though_it_is_the_first_to_import_tilec():
+    script = f"""
+import ctypes, os, signal, numpy as np
+nothing = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
+ctypes.CDLL("libgomp.so.1", ctypes.RTLD_GLOBAL).GOMP_parallel(nothing, None, 2, 0)
+if (child := os.fork()) == 0:
+    signal.alarm(60)
+    import tilec
+    os._exit(int(tilec.loads({SOURCE!r}).twice.options(threads=2)(np.ones((1024, 1024), np.float32)).min()))
+raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 2
+
+
+def test_a_child_that_was_forked_from_c_runs():
+    fork = FORK.replace(
+        "os.fork()) == 0:", "ctypes.PyDLL(None).fork()) == 0:\n    ctypes.pythonapi.PyOS_AfterFork_Child()"
+    )
+    assert run_script(f"{GLOBAL_OPENMP}{THREADS_USED}program.twice.options(threads=2)(x){fork}") == ["2"]
+
+
+def test_a_first_build_may_come_at_exit():
+    script = """
+        import atexit
+        atexit.register(lambda: print(tilec.loads("@jit\\ndef k(x):\\n    return x + 54321").k(np.ones(2))[0]))
+        """
+    assert run_script(script) == ["54322.0"]
+
+
+def test_a_filled_cache_serves_every_kind_of_kernel_without_a_compiler(tmp_path):
+    (script := tmp_path / "serve.py").write_text("""
+import sys, numpy as np, tilec
+sys.modules["ziglang"] = None
+
+@tilec.jit
+def layer(x, w):
+    return x @ w.T
+
+x = np.ones((64, 64), np.float32)
+gradient = tilec.grad(tilec.load("softmax").softmax, "x")(x, grad_outputs=x)
+print(layer(x, x).max(), layer(x, tilec.pack(x, bits=4)).max(), gradient.max())
+""")
+    without = {name: value for name, value in os.environ.items() if name != "CC"} | {"PATH": str(tmp_path)}
+    for environment in (os.environ, without):
+        done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=120)
+        assert done.stdout == "64.0 64.0 0.0\n", done.stderr
+
+
 @needs_torch
 def test_workers_flush_subnormals_just_when_the_caller_does():
     import torch

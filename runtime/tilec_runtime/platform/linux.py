@@ -17,6 +17,8 @@ _libc = ctypes.CDLL(None)
 _CPUINFO = Path("/proc/cpuinfo")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
+_OWN_STAT = Path("/proc/self/stat")
+_STAT_FLAGS, _PF_FORKNOEXEC = 6, 0x40  # the place of the kernel's flags after the process's name, and one of them
 
 
 def clang_sanitizers() -> list[str]:
@@ -56,6 +58,12 @@ def _launcher(is_of_rank: Callable[[str], bool]) -> int:
     while any(is_of_rank(setting.partition("=")[0]) for setting in _read(Path(f"/proc/{pid}/environ")).split("\0")):
         pid = int(next(_values(Path(f"/proc/{pid}/status"), "PPid"), 0))
     return pid
+
+
+def is_forked() -> bool:
+    """Whether this process is still the copy that `fork` made, with no `exec` since."""
+    after_name = _read(_OWN_STAT).rpartition(")")[2].split()
+    return bool(after_name and int(after_name[_STAT_FLAGS]) & _PF_FORKNOEXEC)
 
 
 def quotas() -> Iterator[int]:

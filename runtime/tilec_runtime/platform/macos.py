@@ -47,6 +47,11 @@ def launchers_cpus(is_of_rank: Callable[[str], bool]) -> set[int]:
     return own_cpus()
 
 
+def is_forked() -> bool:
+    """It does not matter here: OpenMP is LLVM's, which survives a fork."""
+    return False
+
+
 def quotas() -> Iterator[int]:
     return iter(())
 

@@ -6,6 +6,8 @@ import os
 import threading
 from collections.abc import Iterator
 
+from tilec_runtime.platform import system
+
 # None is whichever has made its symbols the process's, as PyTorch's does under any name.
 _NAMES = (None, "libgomp.so.1", "libomp.so.5", "libomp.so", "libiomp5.so")
 _PAUSE_HARD = 2
@@ -36,21 +38,33 @@ def _runtimes() -> list[ctypes.CDLL]:
     return [library for library in loaded if hasattr(library, "omp_get_max_threads")]
 
 
+def _survives_fork(runtime: ctypes.CDLL) -> bool:
+    """LLVM's runtime sees to itself."""
+    return hasattr(runtime, "__kmpc_fork_call")
+
+
 def _release_pool(runtime: ctypes.CDLL) -> bool:
-    """Whether a child could now start threads. LLVM's runtime sees to itself, and GCC's has no way before GCC 9."""
-    if hasattr(runtime, "__kmpc_fork_call"):
+    """Whether a child could now start threads. GCC's runtime has no way before GCC 9."""
+    if _survives_fork(runtime):
         return True
     return hasattr(runtime, "omp_pause_resource_all") and runtime.omp_pause_resource_all(_PAUSE_HARD) == 0
 
 
 def _before_fork() -> None:
     # Releasing a lost pool would wait for its threads too.
-    _forking.keeps_pool = pool_is_lost.value or not all(map(_release_pool, _runtimes()))
+    _forking.has_released = not pool_is_lost.value and all(map(_release_pool, _runtimes()))
+
+
+def _in_parent() -> None:
+    _forking.has_released = False
 
 
 def _in_child() -> None:
-    pool_is_lost.value = _forking.keeps_pool
+    # A server that forks from C may tell Python only afterwards.
+    pool_is_lost.value = not vars(_forking).pop("has_released", False)
 
 
+# Nobody released the pool for a fork that came before this import.
+pool_is_lost.value = system.is_forked() and not all(map(_survives_fork, _runtimes()))
 # Before any kernel has run, since PyTorch may have started the pool.
-os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
