@@ -3,5 +3,6 @@
 entry     has AOTAutograd trace a model into ATen `graph`s, which the first call hands to
 planning  which `rewrites` the graph, asks the `table` what it can lower, and chooses `layouts`;
 clusters  cuts it into kernels, whose text `writer` writes.
-runner    folds the `weights`, builds the kernels side by side, gives the `steps` their memory, and runs them.
+runner    builds the kernels side by side, gives the `steps` their memory, and runs them.
+folding   computes constants ahead, and keeps those of frozen weights in `snapshots`.
 """

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import default_partition
-from torch._guards import TracingContext
 
 from tilec.backend.decompositions import decompositions
 from tilec.backend.graph import from_fx
@@ -36,16 +35,6 @@ def compile_graph(
 
 
 def _runner(settings: Settings, module: Any, _examples: list[Any], *, freezes: bool) -> Any:
-    weights = _places_of_weights() if freezes else []
-    run = torch.compiler.disable(Runner(from_fx(module), weights, settings).__call__)
+    run = torch.compiler.disable(Runner(from_fx(module), settings, freezes=freezes).__call__)
     run._boxed_call = True
     return run
-
-
-def _places_of_weights() -> list[int]:
-    """The parameters and buffers that the graph does not write."""
-    traced = TracingContext.try_get()
-    if not (traced and traced.fw_metadata) or traced.fw_metadata.tokens:
-        return []
-    written = {place for place, info in enumerate(traced.fw_metadata.input_info) if info.mutates_data}
-    return [place for place in traced.fw_metadata.static_input_indices if place not in written]

@@ -38,7 +38,7 @@ class Launch:
 class Plan:
     graph: Graph
     folded: list[Node]
-    """What is computed once, from the frozen inputs."""
+    """What is computed ahead, from constants and frozen inputs."""
     steps: list[Launch | Node]
     strides: dict[Node, tuple[Size, ...]]
     exposed: set[Node]
@@ -66,6 +66,8 @@ def plan(traced: Graph, frozen: Collection[Node], refused: Mapping[str, str]) ->
     rewrites.Freezing(graph, own, constants).run()
     rewrites.without_dead_nodes(graph, reasons)
     own &= set(graph.nodes)
+    folded = [node for node in graph.nodes if node in constants]
+    constants -= _views_of_weights(folded, frozen)
     exposed = _exposed(graph, own | constants)
     layouts = Layouts(graph, own, exposed)
     views = {node for node in own if node.is_view and node not in layouts.copies}
@@ -74,8 +76,16 @@ def plan(traced: Graph, frozen: Collection[Node], refused: Mapping[str, str]) ->
     launches = {each.place: _launch(each, clusters, own) for each in dict.fromkeys(clusters.of.values())}
     steps = [launches.get(place, node) for place, node in enumerate(graph.nodes) if node not in constants]
     steps = [step for step in steps if isinstance(step, Launch) or step not in own or step in views]
-    folded = [node for node in graph.nodes if node in constants]
     return Plan(graph, folded, _needed(steps, graph), layouts.strides, exposed, _worth_telling(reasons))
+
+
+def _views_of_weights(folded: list[Node], frozen: Collection[Node]) -> set[Node]:
+    """Or of what is made from them. Each call takes these anew, as one that was kept would keep its base alive."""
+    from_weights = set(frozen)
+    for node in folded:
+        if not from_weights.isdisjoint(node.operands):
+            from_weights.add(node)
+    return {node for node in from_weights if node.is_view}
 
 
 def _copies_back(graph: Graph) -> set[Node]:

@@ -205,4 +205,4 @@ def _packed_filter(w: Any) -> Any:
 
 def _outputs_last(w: Any) -> Any:
     order = [*range(2, w.ndim), 1, 0]
-    return w.permute(order).contiguous().permute(*map(order.index, range(w.ndim)))
+    return w.permute(order).clone(memory_format=torch.contiguous_format).permute(*map(order.index, range(w.ndim)))

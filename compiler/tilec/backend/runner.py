@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from tilec.backend import weights
 from tilec.backend.building import RefusedError, built_kernels
-from tilec.backend.graph import Graph
+from tilec.backend.folding import Folding
+from tilec.backend.graph import Graph, Node, aten
 from tilec.backend.planning import Launch, Plan, plan
 from tilec.backend.settings import Settings
-from tilec.backend.steps import Sizes, Values, Workspace, run_in_torch
+from tilec.backend.steps import Sizes, Values, Workspace
 from tilec.kernel import Kernel
 from tilec_runtime.errors import ArgumentError, KernelError
-
-_CHANGES_BEFORE_THAWING = 3  # in as many calls running
 
 
 class OutOfRangeError(KernelError, IndexError, RuntimeError):
@@ -30,23 +26,20 @@ class OutOfRangeError(KernelError, IndexError, RuntimeError):
 
 @dataclass
 class _Ready:
-    """For one set of weights, as they were."""
-
-    frozen: list[int]
-    watch: weights.Watch
     plan: Plan
     kernels: dict[str, Kernel]
-    constants: Values
-    changes: int
+    folding: Folding
     idle: list[Workspace] = field(default_factory=list)
 
 
 class Runner:
-    def __init__(self, graph: Graph, weight_places: Sequence[int], settings: Settings) -> None:
+    def __init__(self, graph: Graph, settings: Settings, *, freezes: bool) -> None:
         self._graph, self._settings = graph, settings
-        self._weight_places = [place for place in weight_places if graph.inputs[place].dtype]
-        self._ready: dict[tuple[int, ...], _Ready] = {}
-        self._plans: dict[tuple[int, ...], tuple[Plan, dict[str, Kernel]]] = {}
+        written = {node.args[0] for node in graph.nodes if node.op is aten.copy_.default}
+        self._freezable = [node for node in graph.inputs if freezes and node.dtype and node not in written]
+        norms = [node for node in graph.nodes if node.op is aten._native_batch_norm_legit_no_training.default]
+        self._statistics = {operand for node in norms for operand in node.args[3:5]}
+        self._ready: dict[tuple[Node, ...], _Ready] = {}
         self._lock = threading.Lock()
 
     def __call__(self, inputs: list[Any]) -> Any:
@@ -57,20 +50,17 @@ class Runner:
 
     def _run(self, inputs: list[Any]) -> Any:
         sizes = {symbol: source(inputs) for symbol, source in self._graph.sources.items()}
-        # The layers of a model that are compiled one by one share a graph, and each has its own weights.
-        owner = tuple([id(inputs[place]) for place in self._weight_places])
-        ready = self._ready.get(owner)
-        if ready is not None and ready.watch.holds([inputs[place] for place in ready.frozen]):
-            ready.changes = 0
-        else:
+        values = dict(zip(self._graph.inputs, inputs, strict=True))
+        inputs.clear()  # so that a saved activation is freed at its last use
+        if (frozen := self._frozen(values)) not in self._ready:
             with self._lock:
-                ready = self._prepared(owner, inputs, sizes, ready.changes + 1 if ready else 0)
+                self._ready[frozen] = self._ready.get(frozen) or self._prepared(frozen, values, sizes)
+        ready = self._ready[frozen]
+        values |= ready.folding.from_weights(values)
         try:
             workspace = ready.idle.pop()
         except IndexError:
-            workspace = Workspace(ready.plan, ready.kernels, ready.constants)
-        values = dict(zip(self._graph.inputs, inputs, strict=True))
-        inputs.clear()  # so that a saved activation is freed at its last use
+            workspace = Workspace(ready.plan, ready.kernels, ready.folding.constants)
         try:
             for call in workspace.calls(sizes):
                 outputs = call(values)
@@ -80,35 +70,21 @@ class Runner:
             ready.idle.append(workspace)
         return outputs
 
-    def _prepared(self, owner: tuple[int, ...], inputs: list[Any], sizes: Sizes, changes: int) -> _Ready:
-        """Weights that change from call to call are not worth packing, and are read as they are."""
-        places = self._weight_places if changes < _CHANGES_BEFORE_THAWING else []
-        watchable = weights.can_be_watched([inputs[place] for place in places])
-        frozen = [place for place, can in zip(places, watchable, strict=True) if can]
-        if self._ready.pop(owner, None) is None:
-            for place in self._weight_places:
-                weakref.finalize(inputs[place], _forget, weakref.ref(self), owner).atexit = False
-        given = {self._graph.inputs[place]: inputs[place].detach() for place in frozen}
-        if known := self._plans.get(tuple(frozen)):
-            constants = _folded(known[0], given)
-        else:
-            known, constants = self._planned(given, sizes)
-            self._plans[tuple(frozen)] = known
-        # PyTorch's ops may have taken the marks off, and may even have moved a weight in doing so.
-        ready = self._ready[owner] = _Ready(
-            frozen, weights.Watch([inputs[p] for p in frozen]), *known, constants, changes
-        )
-        return ready
+    def _frozen(self, inputs: Values) -> tuple[Node, ...]:
+        """Other buffers and attributes often hold state. A tensor made in inference mode has no version to watch."""
+        weights = [x for x in self._freezable if type(inputs[x]) is torch.nn.Parameter or x in self._statistics]
+        return tuple([weight for weight in weights if not inputs[weight].is_inference()])
 
-    def _planned(self, given: Values, sizes: Sizes) -> tuple[tuple[Plan, dict[str, Kernel]], Values]:
+    def _prepared(self, frozen: tuple[Node, ...], inputs: Values, sizes: Sizes) -> _Ready:
         settings, refused = self._settings, dict[str, str]()
         while True:
-            chosen = plan(self._graph, given.keys(), refused)
+            chosen = plan(self._graph, frozen, refused)
             if settings.strict and chosen.left_over:
                 raise ArgumentError(
                     f"with strict=True no op may run in PyTorch, but these would:\n{_left_over(chosen)}"
                 )
-            constants = _folded(chosen, given)
+            folding = Folding(chosen)
+            constants = folding.constants | folding.from_weights(inputs)
             try:
                 kernels = built_kernels(chosen, constants, sizes, settings.folder, explains=settings.explain)
             except RefusedError as error:
@@ -117,25 +93,7 @@ class Runner:
                 refused |= error.reasons
             else:
                 settings.tell(_report(chosen, kernels))
-                return (chosen, kernels), constants
-
-
-def _forget(runner: weakref.ref[Runner], owner: tuple[int, ...]) -> None:
-    if alive := runner():
-        alive._ready.pop(owner, None)
-
-
-def _folded(chosen: Plan, given: Values) -> Values:
-    """Only those that the steps use are kept."""
-    values, users = dict(given), Counter(operand for node in chosen.folded for operand in node.operands)
-    needed = {operand for step in chosen.steps for operand in step.operands} | chosen.graph.returned
-    with torch.no_grad():
-        for node in chosen.folded:
-            values[node] = run_in_torch(node, values, int)
-            users.subtract(node.operands)
-            for operand in (each for each in node.operands if not users[each] and each not in needed):
-                del values[operand]
-    return {node: value for node, value in values.items() if node in needed}
+                return _Ready(chosen, kernels, folding)
 
 
 def _left_over(chosen: Plan) -> str:

@@ -16,7 +16,7 @@ class Settings:
     strict: bool = False
     report: bool | Callable[[str], object] = False
     explain: bool = False
-    freeze: bool = True
+    freeze: bool = False
     folder: Path | None = None
 
     @staticmethod

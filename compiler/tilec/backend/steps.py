@@ -44,7 +44,7 @@ def for_kernel(value: Any) -> Any:
     """An array costs a call less than a tensor does."""
     if not isinstance(value, torch.Tensor):
         return value
-    array = torch_tensors.as_array("a tensor", value, for_writing=False)
+    array = torch_tensors.as_array("a tensor", value)
     return array if array.ndim else array[None]
 
 
