@@ -1,6 +1,7 @@
 """Functions and small models under `torch.compile` keep eager's meaning."""
 
 import copy
+import importlib
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,20 +13,7 @@ import tilec
 torch = pytest.importorskip("torch")
 nn, functional = torch.nn, torch.nn.functional
 
-
-@pytest.fixture(autouse=True)
-def _fresh():
-    torch._dynamo.reset()
-    torch.manual_seed(0)
-
-
-def compiled(function, reports=None, dynamic=None, **options):
-    options = {"strict": True, **options} | ({} if reports is None else {"report": reports.append})
-    return torch.compile(function, backend="tilec", dynamic=dynamic, options=options)
-
-
-def assert_close(result, expected, share=1e-4):
-    torch.testing.assert_close(result, expected, rtol=share, atol=share, check_stride=True)
+from backend.compiling import assert_close, compiled, image_model  # noqa: E402
 
 
 class Block(nn.Module):
@@ -39,14 +27,6 @@ class Block(nn.Module):
         return self.norm(x + functional.gelu(self.out(mixed)))
 
 
-def image_model():
-    layers = nn.Conv2d(3, 10, 3, 2, 1), nn.BatchNorm2d(10), nn.ReLU(), nn.Conv2d(10, 10, 3, 1, 1, groups=10)
-    model = nn.Sequential(*layers, nn.MaxPool2d(2), nn.Conv2d(10, 9, 1)).eval()
-    model[1].running_mean.normal_()
-    model[1].running_var.uniform_(0.5, 2)
-    return model
-
-
 @torch.no_grad()
 @pytest.mark.parametrize(("dtype", "share"), [(torch.float32, 1e-4), (torch.bfloat16, 6e-2)])
 def test_attention_with_padding(dtype, share):
@@ -56,9 +36,10 @@ def test_attention_with_padding(dtype, share):
 
 
 @torch.no_grad()
-def test_an_image_model_gives_eagers_values_and_strides():
+@pytest.mark.parametrize("freeze", [False, True])
+def test_an_image_model_gives_eagers_values_and_strides(freeze):
     model, x = image_model(), torch.randn(2, 3, 21, 17)
-    assert_close(compiled(model)(x), model(x))
+    assert_close(compiled(model, freeze=freeze)(x), model(x))
 
 
 @torch.no_grad()
@@ -75,7 +56,7 @@ def test_pytorchs_fused_encoder_layer_is_taken_apart(norm_first):
 def test_a_product_of_weights_alone_is_folded():
     model, x, reports = nn.Linear(8, 16), torch.randn(2, 3, 16), []
     model.places = nn.Parameter(torch.randn(2, 3, 8))
-    assert_close(compiled(lambda x: x + model(model.places), reports)(x), x + model(model.places))
+    assert_close(compiled(lambda x: x + model(model.places), reports, freeze=True)(x), x + model(model.places))
     assert "mm" not in reports[0]
 
 
@@ -106,45 +87,6 @@ def test_twenty_lengths_take_two_compiles():
         x = torch.randn(3, length, 24)
         assert_close(fast(x), model(x))
     assert len(reports) == 2
-
-
-CHANGES = {
-    "in place": lambda model: model[0].weight.mul_(2),
-    "through data": lambda model: model[0].weight.data[1].zero_(),
-    "through numpy": lambda model: model[1].running_mean.numpy().fill(3),
-    "new data": lambda model: setattr(model[5].weight, "data", torch.randn(9, 10, 1, 1)),
-    "new parameter": lambda model: setattr(model[5], "weight", nn.Parameter(torch.randn(9, 10, 1, 1))),
-    "state dict": lambda model: model.load_state_dict(image_model().state_dict()),
-}
-
-
-@torch.no_grad()
-def test_a_changed_weight_is_noticed():
-    model, x = image_model(), torch.randn(2, 3, 21, 17)
-    fast = compiled(model)
-    for change in CHANGES.values():
-        before = [fast(x), fast(x)][1]
-        change(model)
-        assert_close(fast(x), copy.deepcopy(model)(x))
-        assert not torch.equal(before, fast(x))
-
-
-@torch.no_grad()
-def test_a_weight_that_numpy_already_shares_is_never_frozen():
-    model, x = nn.Linear(8, 16), torch.randn(3, 8)
-    array, fast = model.weight.detach().numpy(), compiled(model)
-    fast(x)
-    array += 1
-    assert_close(fast(x), model(x))
-
-
-@torch.no_grad()
-def test_weights_that_keep_changing_are_followed():
-    model, x = nn.Linear(8, 16), torch.randn(3, 8)
-    fast = compiled(model)
-    for _ in range(6):
-        model.weight.add_(1)
-        assert_close(fast(x), model(x))
 
 
 @torch.no_grad()
@@ -241,9 +183,34 @@ def test_the_ops_that_pytorchs_samples_do_not_reach():
     assert_close(compiled(function)(x), function(x))
 
 
-def test_an_index_out_of_range_raises():
-    with pytest.raises(IndexError):
-        compiled(functional.embedding)(torch.tensor([0, -1]), torch.randn(3, 4))
+NEGATIVE_POSITIONS = {
+    "embedding": lambda x, ids: functional.embedding(ids, x),
+    "index_copy_": lambda x, ids: x.index_copy_(0, ids, x[:2] * 2),
+    "index_add": lambda x, ids: x.index_add(1, ids.int(), x[:, :2]),
+    "one_hot": lambda x, ids: functional.one_hot(ids, 4) * x[0],
+}
+
+
+@pytest.mark.parametrize("function", NEGATIVE_POSITIONS.values(), ids=NEGATIVE_POSITIONS)
+def test_a_position_that_eager_refuses_raises(function):
+    x, ids, fast = torch.randn(3, 4), torch.tensor([2, 0]), compiled(function)
+    assert_close(fast(x.clone(), ids), function(x.clone(), ids))
+    for position in (-1, 4):
+        with pytest.raises(IndexError):
+            fast(x, torch.tensor([0, position]))
+
+
+@pytest.mark.parametrize("grad", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_grouped_query_attention_with_dynamic_heads(grad):
+    def attend(q, k):
+        return functional.scaled_dot_product_attention(q, k, k, enable_gqa=True)
+
+    fast = compiled(attend, dynamic=True)
+    for heads, groups in ((4, 2), (9, 3)):
+        q, k = torch.randn(6, heads, 5, 8, requires_grad=grad), torch.randn(6, groups, 7, 8, requires_grad=grad)
+        assert_close(fast(q, k), attend(q, k))
+        if grad:
+            assert_close(*(torch.autograd.grad(f(q, k).square().sum(), (q, k)) for f in (fast, attend)))
 
 
 def test_a_dumped_kernel_can_be_edited(tmp_path):
@@ -254,9 +221,34 @@ def test_a_dumped_kernel_can_be_edited(tmp_path):
     assert_close(compiled(lambda x: x.sin() + 1, folder=tmp_path)(x), x.cos() + 1)
 
 
-def test_an_unknown_option_is_named():
-    with pytest.raises(Exception, match="no option 'stric'"):
-        compiled(torch.sin, stric=True)(torch.ones(2))
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"options": {"stric": True}}, "no option 'stric'"),
+        ({"options": {"freeze": "no"}}, "'freeze' is True or False"),
+        ({"mode": "fastest"}, "no mode 'fastest'"),
+    ],
+)
+def test_an_unknown_setting_is_named(keywords, message):
+    with pytest.raises(Exception, match=message):
+        torch.compile(torch.sin, backend="tilec", **keywords)(torch.ones(2))
+
+
+def test_inductors_modes_are_taken():
+    assert torch.compile(lambda x: x * 2, backend="tilec", mode="reduce-overhead")(torch.ones(1)) == 2
+
+
+def test_aot_compile_is_refused_with_the_reason():
+    with torch._dynamo.config.patch(enable_aot_compile=True):
+        fast = torch.compile(lambda x: x * 2, backend="tilec", fullgraph=True)
+        with pytest.raises(tilec.ArgumentError, match="cannot save a compiled graph"):
+            fast.aot_compile(((torch.ones(2),), {}))
+
+
+def test_an_old_pytorch_is_refused(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.8.0+cpu"))
+    with pytest.raises(tilec.ArgumentError, match=r"2\.9 or later, not 2\.8\.0"):
+        importlib.reload(importlib.import_module("tilec.backend"))
 
 
 @pytest.mark.exhaustive

@@ -2,39 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import default_partition
+from torch._guards import TracingContext
 
-from tilec.backend.decompositions import decompositions
-from tilec.backend.graph import from_fx
+from tilec.backend.decompositions import decompositions, with_checked_one_hot
+from tilec.backend.graph import Graph
+from tilec.backend.guards import Guards
+from tilec.backend.importing import from_fx
 from tilec.backend.runner import Runner
 from tilec.backend.settings import Settings
+from tilec_runtime.errors import ArgumentError
 
 
 def compile_graph(
-    module: Any, example_inputs: list[Any], options: Mapping[str, Any] | None = None, mode: Any = None
+    module: Any, example_inputs: list[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Any:
-    """`mode` is Inductor's, and changes nothing here."""
-    settings = Settings.of(options or {})
+    settings = Settings.of(options or {}, mode)
+    if torch._functorch.config.bundled_autograd_cache:
+        raise ArgumentError(
+            "the backend tilec cannot save a compiled graph, which `aot_compile` and precompilation need; "
+            "call the compiled function itself, whose kernels stay in tilec's cache for later processes"
+        )
+    with_checked_one_hot(module)
+    guards = []
+
+    def forward(traced: Any, _examples: list[Any], *, freezes: bool) -> Any:
+        graph, inputs = from_fx(traced), TracingContext.get().fw_metadata.input_info
+        guards.append(Guards(graph, [each.mutates_data for each in inputs], example_inputs))
+        return _runner(graph, settings, freezes=freezes)
+
     compiled = aot_module_simplified(
         module,
         example_inputs,
-        fw_compiler=partial(_runner, settings, freezes=False),
-        bw_compiler=torch.compiler.disable(partial(_runner, settings, freezes=False)),
-        inference_compiler=partial(_runner, settings, freezes=settings.freeze),
+        fw_compiler=partial(forward, freezes=False),
+        bw_compiler=torch.compiler.disable(lambda traced, _: _runner(from_fx(traced), settings, freezes=False)),
+        inference_compiler=partial(forward, freezes=settings.freeze),
         partition_fn=default_partition,
         keep_inference_input_mutations=True,
         decompositions=decompositions(),
     )
-    return torch.compiler.disable(compiled)
+    return torch.compiler.disable(_guarded(compiled, module, guards.pop(), settings) if any(guards) else compiled)
 
 
-def _runner(settings: Settings, module: Any, _examples: list[Any], *, freezes: bool) -> Any:
-    run = torch.compiler.disable(Runner(from_fx(module), settings, freezes=freezes).__call__)
+def _runner(graph: Graph, settings: Settings, *, freezes: bool) -> Any:
+    run = torch.compiler.disable(Runner(graph, settings, freezes=freezes).__call__)
     run._boxed_call = True
+    return run
+
+
+def _guarded(compiled: Any, in_eager: Any, guards: Guards, settings: Settings) -> Callable[..., Any]:
+    tell_once = cache(settings.tell)
+
+    def run(*inputs: Any) -> Any:
+        if not (reason := guards.failure(inputs)):
+            return compiled(*inputs)
+        if settings.strict:
+            raise ArgumentError(f"with strict=True no op may run in PyTorch, but this whole graph would: {reason}")
+        tell_once(f"tilec: a whole graph is left to PyTorch: {reason}")
+        return in_eager(*inputs)
+
     return run

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
 import torch
-from torch.fx.node import map_aggregate
-
-from tilec import limits
-from tilec.launch import torch_tensors
 
 aten = torch.ops.aten
 Size = Any
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+STRIDED_VIEWS = (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default)
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 @dataclass(eq=False, repr=False)
@@ -37,6 +33,9 @@ class Node:
     is_packed: bool = False
     is_in_place: bool = False
     """It has no result, and writes its first operand."""
+    fills_its_storage: bool = True
+    refusal: str = ""
+    """What eager mode says, if it does not take these arguments."""
 
     def __repr__(self) -> str:
         return self.name
@@ -93,6 +92,21 @@ def dense_strides(shape: tuple[Size, ...], order: Iterable[int] | None = None) -
     return tuple(strides)
 
 
+def reach_of(shape: Sequence[Size], strides: Sequence[Size]) -> Size:
+    """The elements from a tensor's first to its last, with the gaps."""
+    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+
+
+def is_dense(example: Any) -> bool:
+    return isinstance(example, torch.Tensor) and example.layout == torch.strided and not example.is_nested
+
+
+def fills_its_storage(x: Any) -> bool:
+    """For a traced tensor, in the call that was traced."""
+    count, size = (n.node.hint if isinstance(n, SYMBOLIC) else n for n in (x.numel(), x.untyped_storage().nbytes()))
+    return count is None or size is None or bool(size <= count * x.itemsize)
+
+
 @dataclass
 class Graph:
     inputs: list[Node]
@@ -127,69 +141,3 @@ class Graph:
 def constant(value: Any) -> Any:
     """The op of what a graph holds besides its inputs."""
     return value
-
-
-def from_fx(module: Any) -> Graph:
-    graph, known = Graph([], [], [], {}, {}), dict[Any, Any]()
-    placeholders = module.graph.find_nodes(op="placeholder")
-    for place, fx in enumerate(placeholders):
-        _note_symbols(graph, place, fx.meta.get("val"))
-
-    def translated(thing: Any) -> Any:
-        return with_values(map_aggregate(thing, lambda x: known[x] if isinstance(x, torch.fx.Node) else x), constant)
-
-    for fx in module.graph.nodes:
-        example = fx.meta.get("val")
-        if fx.op == "output":
-            graph.outputs = list(translated(fx.args[0]))
-        elif fx.op == "placeholder":
-            graph.inputs.append(node := _described(graph, Node(fx.name), example))
-            known[fx] = _size(example) if _is_known(graph, example) else node
-        elif _is_known(graph, example):
-            known[fx] = _size(example)
-        elif fx.op == "get_attr":
-            value = operator.attrgetter(fx.target)(module)
-            known[fx] = _described(graph, Node(fx.name, constant, (value,)), value)
-            graph.nodes.append(known[fx])
-        elif fx.target is not aten._assert_tensor_metadata.default:
-            known[fx] = _described(graph, Node(fx.name, fx.target, *translated((fx.args, fx.kwargs))), example)
-            graph.nodes.append(known[fx])
-    return graph
-
-
-def _note_symbols(graph: Graph, place: int, example: Any) -> None:
-    ways: list[tuple[Any, Callable[[list[Any]], Any]]] = [(example, operator.itemgetter(place))]
-    for axis in range(example.ndim if _is_dense(example) else 0):
-        ways.append((example.size(axis), lambda inputs, axis=axis: inputs[place].size(axis)))  # type: ignore[misc]
-        ways.append((example.stride(axis), lambda inputs, axis=axis: inputs[place].stride(axis)))  # type: ignore[misc]
-    for size, source in ways:
-        if isinstance(size, _SYMBOLIC) and size.node.expr.is_Symbol and size.node.hint is not None:
-            graph.sources.setdefault(size.node.expr, source)
-            graph.hints[size.node.expr] = sympy.sympify(size.node.hint)
-
-
-def _is_known(graph: Graph, size: Any) -> bool:
-    """Whether it is a symbolic number that the inputs decide. Others depend on data."""
-    return isinstance(size, _SYMBOLIC) and size.node.expr.free_symbols <= graph.sources.keys()
-
-
-def _size(size: Any) -> Size:
-    if not isinstance(size, _SYMBOLIC):
-        return size
-    return size.node.expr if size.node.expr.free_symbols else size.node.pytype(size.node.expr)
-
-
-def _is_dense(example: Any) -> bool:
-    return isinstance(example, torch.Tensor) and example.layout == torch.strided and not example.is_nested
-
-
-def _described(graph: Graph, node: Node, example: Any) -> Node:
-    node.is_tensor = isinstance(example, torch.Tensor)
-    if not (_is_dense(example) and example.device.type == "cpu" and not example.is_neg()):
-        return node
-    sizes = (*example.shape, *example.stride())
-    is_sized = all(type(size) is int or _is_known(graph, size) for size in sizes)
-    if is_sized and example.ndim <= limits.RANK and torch_tensors.dtype_of(example.dtype):
-        node.dtype = example.dtype
-        node.shape, node.strides = tuple(map(_size, example.shape)), tuple(map(_size, example.stride()))
-    return node

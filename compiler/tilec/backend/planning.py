@@ -10,10 +10,12 @@ from typing import Any
 
 from tilec.backend import rewrites
 from tilec.backend.clusters import Cluster, Clusters, kind_of
-from tilec.backend.graph import Graph, Node, Size, aten, constant, leaves
+from tilec.backend.graph import STRIDED_VIEWS, Graph, Node, Size, aten, constant, leaves
 from tilec.backend.layouts import Layouts
 from tilec.backend.table import TABLE
 from tilec.backend.writer import UnsupportedError, Writer, require
+
+_KEEP_STORAGE = (aten.slice_scatter.default, aten.copy.default)
 
 
 @dataclass(eq=False)
@@ -50,6 +52,7 @@ class Plan:
 def plan(traced: Graph, frozen: Collection[Node], refused: Mapping[str, str]) -> Plan:
     """`refused` gives reasons for the nodes, by name, whose text the compiler did not take."""
     graph = traced.copy()
+    rewrites.with_results_in_written_inputs(graph)
     own, reasons = _sorted_out(graph, refused)
     rewrites.without_repeats(graph, own, _exposed(graph, own))
     rewrites.without_dead_nodes(graph, reasons)
@@ -117,6 +120,7 @@ def _trial(node: Node) -> str:
 def _sorted_out(graph: Graph, refused: Mapping[str, str]) -> tuple[set[Node], dict[Node, str]]:
     """The nodes that are ours, and the reasons for the other ops. A view is ours even if no kernel can hold it."""
     users, reasons, several = graph.users(), {}, set()
+    refused = {**refused, **dict.fromkeys(_seen_with_their_storage(graph), "its result is a part of a larger storage")}
     for node in graph.nodes:
         parts = [user for user in users[node] if user.op is operator.getitem and not node.is_tensor]
         if node.op is operator.getitem or node.op is constant:
@@ -126,12 +130,27 @@ def _sorted_out(graph: Graph, refused: Mapping[str, str]) -> tuple[set[Node], di
                 reasons[node] = ""
             continue
         trials = [_as_result(node, part) for part in parts] or [node]
-        if reason := next(filter(None, (refused.get(each.name) or _trial(each) for each in trials)), ""):
+        if node.refusal:
+            reasons[node] = f"eager mode refuses it: {node.refusal}"
+        elif reason := next(filter(None, (refused.get(each.name) or _trial(each) for each in trials)), ""):
             reasons[node] = reason
         elif parts:
             several.add(node)
     rewrites.with_results_apart(graph, several)
     return {node for node in graph.nodes if node not in reasons and node.op in TABLE}, reasons
+
+
+def _seen_with_their_storage(graph: Graph) -> list[str]:
+    """A scatter into a view copies all of the view's storage, and `as_strided`, here or in the caller, can read it."""
+    parts = {node for node in (*graph.inputs, *graph.nodes) if not node.fills_its_storage}
+    for node in graph.nodes:
+        if (node.is_view or node.op in _KEEP_STORAGE) and node.args[0] in parts:
+            parts.add(node)
+    seen = {node.args[0] for node in graph.nodes if node.op in STRIDED_VIEWS} | graph.returned
+    for node in reversed(graph.nodes):
+        if node in seen and (node.is_view or node.op in _KEEP_STORAGE):
+            seen.add(node.args[0])
+    return [node.name for node in seen if node.op in _KEEP_STORAGE and node.args[0] in parts]
 
 
 def _as_result(whole: Node, part: Node) -> Node:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tilec.backend.graph import RESHAPES, Graph, Node, aten, constant, dense_strides, is_symbolic, leaves
+from tilec.backend.graph import RESHAPES, Graph, Node, aten, constant, dense_strides, is_symbolic, leaves, with_values
 from tilec.backend.table.windows import padded_convolution
 from tilec.formats.packing import pack
 from tilec_runtime.targets import resolve_target
@@ -27,6 +27,22 @@ def with_results_apart(graph: Graph, ops: Collection[Node]) -> None:
         if node.op is operator.getitem and (whole := node.args[0]) in ops:
             node.op, node.args, node.kwargs, node.index = whole.op, whole.args, whole.kwargs, node.args[1]
     graph.nodes = [node for node in graph.nodes if node not in ops]
+
+
+def with_results_in_written_inputs(graph: Graph) -> None:
+    """A result that views a written input arrives as a view of its new value, which may lie at another offset.
+
+    AOTAutograd takes that offset when it makes the view of the input again.
+    """
+    moved = {node.args[1]: node.args[0] for node in graph.nodes if node.op is aten.copy_.default}
+    for node in list(graph.nodes):
+        if (node.is_view or node.op is operator.getitem) and node.args[0] in moved and node not in moved:
+            moved[node] = replace(node, name=f"{node.name}_of_input", args=(moved[node.args[0]], *node.args[1:]))
+    graph.outputs = with_values(graph.outputs, lambda node: moved.get(node, node))
+    wanted = graph.returned
+    for node in (view for view in reversed(moved.values()) if view.op and view in wanted):
+        wanted.add(node.args[0])
+    graph.nodes += [view for view in moved.values() if view.op and view in wanted]
 
 
 def without_dead_nodes(graph: Graph, kept: Collection[Node]) -> None:

@@ -10,6 +10,9 @@ from typing import Any
 
 from tilec_runtime.errors import ArgumentError
 
+# Inductor's. They trade its compile time and memory for speed, and libraries pass them on to any backend.
+_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
@@ -20,10 +23,15 @@ class Settings:
     folder: Path | None = None
 
     @staticmethod
-    def of(options: Mapping[str, Any]) -> Settings:
+    def of(options: Mapping[str, Any], mode: str | None = None) -> Settings:
+        if mode not in (None, *_MODES):
+            raise ArgumentError(f"the backend tilec has no mode {mode!r}; it takes {', '.join(_MODES)}, all alike")
         known = [field.name for field in dataclasses.fields(Settings)]
         if unknown := sorted(options.keys() - known):
             raise ArgumentError(f"the backend tilec has no option {unknown[0]!r}; it has {', '.join(known)}")
+        for name in ("strict", "explain", "freeze"):
+            if options.get(name, False) not in (False, True):
+                raise ArgumentError(f"the option {name!r} is True or False, not {options[name]!r}")
         settings = Settings(**{**options, "folder": Path(folder) if (folder := options.get("folder")) else None})
         try:
             if settings.folder:

@@ -12,7 +12,7 @@ import sympy
 import torch
 from torch.utils._sympy.printers import PythonPrinter
 
-from tilec.backend.graph import Node, is_symbolic, leaves, with_values
+from tilec.backend.graph import Node, is_symbolic, leaves, reach_of, with_values
 from tilec.backend.planning import Launch, Plan
 from tilec.kernel import Kernel
 from tilec.launch import torch_tensors
@@ -60,10 +60,7 @@ class Arena:
         places, top = {}, 0
         for node in nodes:
             shape, strides = with_values((node.shape, plan.strides[node]), id, of_size)
-            reach = (
-                1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if all(shape) else 0
-            )
-            size, start = -(-reach * node.dtype.itemsize // CACHE_LINE) * CACHE_LINE, 0
+            size, start = -(-reach_of(shape, strides) * node.dtype.itemsize // CACHE_LINE) * CACHE_LINE, 0
             live = [block for block in live if block[2] > lives[node].start]
             for other, end, _ in sorted(live):
                 start = start if start + size <= other else max(start, end)

@@ -11,12 +11,20 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+import torch
+
 from tilec.backend.graph import Node, Size, is_symbolic
 from tilec.frontend.names import NAMES
 from tilec.ir.dtypes import DType
 from tilec.launch import torch_tensors
 
+HALVES = (torch.float16, torch.bfloat16)
 _LONGEST_LINE = 120
+_CHECKED_RANGES = {
+    torch.uint8: (-255, 255),  # PyTorch lets a negative number wrap.
+    **{dtype: (torch.iinfo(dtype).min, torch.iinfo(dtype).max) for dtype in (torch.int8, torch.int16, torch.int32)},
+    torch.float16: (-65504, 65504),
+}
 
 
 class UnsupportedError(Exception):
@@ -34,6 +42,14 @@ def own_dtype(dtype: Any) -> DType:
     return found
 
 
+def _converted_number(number: float, dtype: Any) -> Any:
+    if dtype in (torch.float32, torch.float64):
+        return float(number)
+    require(own_dtype(dtype).kind != "int" or -(2**63) <= number < 2**63, "a number that no integer holds")
+    is_whole = isinstance(number, int) and not dtype.is_floating_point
+    return torch.tensor(number, dtype=torch.int64 if is_whole else torch.float64, device="cpu").to(dtype).item()
+
+
 class Writer:
     """Calling it spells an operand. One that the kernel has not computed becomes a parameter."""
 
@@ -43,31 +59,35 @@ class Writer:
         self.tensors: dict[Node, str] = {}
         self.body: list[tuple[str, Node]] = []
         self._computed: dict[Node, str] = {}
+        self._unrounded: set[Node] = set()
         self._sizes: dict[Size, str] = {}
         self._counts: Counter[str] = Counter()
 
     def __call__(self, thing: Any, dtype: Any = None) -> str:
-        """With a `dtype`, a tensor is cast to it, and a number is spelt as one of its kind."""
+        """With a `dtype`, it is converted as PyTorch converts an operand: floats round, and integers wrap."""
         if isinstance(thing, Node):
             require(thing.dtype, "an operand that is not a dense CPU tensor of a known size and dtype")
-            if thing not in self._computed and thing not in self.tensors:
-                self.tensors[thing] = self._name("w" if thing.is_packed else "x")
-            name = self._computed.get(thing) or self.tensors[thing]
-            return name if dtype in (None, thing.dtype) else self.cast(name, dtype)
+            return self._converted(self._tensor_name(thing), thing.dtype, dtype)
         if isinstance(thing, list | tuple):
             return f"[{', '.join(map(self, thing))}]"
         if is_symbolic(thing):
-            return self._size_name(thing)
+            return self._converted(self._size_name(thing), torch.int64 if thing.is_integer else torch.float64, dtype)
         require(thing is None or isinstance(thing, bool | int | float | str), f"a value of type {type(thing).__name__}")
         if dtype is not None and thing is not None:
-            require(own_dtype(dtype).kind == "float" or math.isfinite(thing), "an integer that is not finite")
-            thing = {"float": float, "int": int, "bool": bool}[own_dtype(dtype).kind](thing)
+            thing = _converted_number(thing, dtype)
         text = (
             f"{'-' * (thing < 0)}math.{abs(thing)}"
             if isinstance(thing, float) and not math.isfinite(thing)
             else repr(thing)
         )
         return f"({text})" if text.startswith("-") else text
+
+    def checked(self, number: Any, dtype: Any) -> str:
+        """A number that PyTorch refuses if `dtype` cannot hold it. Constants are for `refusals` to find."""
+        if is_symbolic(number) and dtype in _CHECKED_RANGES:
+            low, high = _CHECKED_RANGES[dtype]
+            self.emit(f'assert {low} <= {self(number)} <= {high}, "a number overflows {own_dtype(dtype).name}"')
+        return self(number, dtype)
 
     def dtype(self, dtype: Any = None) -> str:
         return f"DT_{own_dtype(dtype or self.node.dtype).name.upper()}"
@@ -87,9 +107,27 @@ class Writer:
 
     def define(self, node: Node, stem: str, text: str) -> None:
         self._computed[node] = text if text.isidentifier() else self.let(stem, text)
+        if node.dtype in HALVES and not node.is_view:
+            self._unrounded.add(node)
 
     def has(self, node: Node) -> bool:
         return node in self._computed
+
+    def _tensor_name(self, node: Node) -> str:
+        """The language holds 16-bit floats in fp32. Eager rounds each op's result, which may make it infinite."""
+        if node in self._unrounded:
+            self._unrounded.remove(node)
+            self._computed[node] = self.let("rounded", self.cast(self._computed[node], node.dtype))
+        if node not in self._computed and node not in self.tensors:
+            self.tensors[node] = self._name("w" if node.is_packed else "x")
+        return self._computed.get(node) or self.tensors[node]
+
+    def _converted(self, text: str, source: Any, dtype: Any) -> str:
+        if dtype in (None, source):
+            return text
+        if source.is_floating_point and own_dtype(dtype).kind == "int" and dtype is not torch.int64:
+            text = self.cast(text, torch.int64)  # A cast straight to it would saturate.
+        return self.cast(text, dtype)
 
     def _name(self, stem: str) -> str:
         """The number keeps it from hiding a built-in name."""
@@ -122,5 +160,5 @@ class Writer:
         start = [*["import math", ""] * any("math." in line for line, _ in self.body), "@jit", *heading]
         start += [f"    {line}" for line in opening.values()]
         lines = [*start, *(f"    {line}" for line, _ in self.body)]
-        lines += [f"    return {', '.join(map(self, results))}"] * bool(results)
+        lines += [f"    return {', '.join(self._computed[node] for node in results)}"] * bool(results)
         return "\n".join(lines) + "\n", [*self.tensors, *scalars], [*[None] * len(start), *(n for _, n in self.body)]

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from tilec.backend.graph import Node, is_symbolic
-from tilec.backend.table.entries import entry
-from tilec.backend.writer import Writer, require
+from tilec.backend.table.entries import TABLE, Entry, entry, held
+from tilec.backend.writer import HALVES, Writer, require
 
 _SAME_NAME = """abs acos asin atan ceil cos cosh erf erfc exp exp2 expm1 floor lgamma log log10 log1p log2 neg
-    reciprocal relu round rsqrt sigmoid silu sin sinh sqrt tan tanh trunc"""
+    reciprocal round rsqrt sigmoid silu sin sinh sqrt tan tanh trunc"""
 _FORMULAS = {
     **{name: f"{name}({{0}})" for name in _SAME_NAME.split()},
     "atan2": "atan2({0}, {1})",
@@ -20,13 +20,11 @@ _FORMULAS = {
     "bitwise_or.Tensor bitwise_or.Scalar": "{0} | {1}",
     "bitwise_xor.Tensor bitwise_xor.Scalar": "{0} ^ {1}",
     "bitwise_not": "~{0}",
-    "div.Tensor div.Scalar": "{0} / {1}",
     "fmax": "where({0} != {0}, {1}, where({1} != {1}, {0}, maximum({0}, {1})))",
     "fmin": "where({0} != {0}, {1}, where({1} != {1}, {0}, minimum({0}, {1})))",
-    "hardtanh": "clip({0}, {1}, {2})",
-    "leaky_relu": "where({0} > 0, {0}, {0} * {1})",
     "maximum": "maximum({0}, {1})",
     "minimum": "minimum({0}, {1})",
+    "relu": "where({0} < 0, 0, {0})",  # which keeps the sign of a zero
     "remainder.Tensor remainder.Scalar": "{0} % {1}",
     "sign": "where({0} == {0}, sign({0}), 0)",
 }
@@ -57,11 +55,7 @@ def _comparison(symbol: str, k: Writer, a: Node, b: Any) -> str:
         return (1 if x.is_integer else 1.0) if is_symbolic(x) else x
 
     dtype = torch.result_type(stand_in(a), stand_in(b))
-    if dtype is torch.bool:
-        dtype = torch.int32
-    elif dtype.is_floating_point and dtype.itemsize == 2:  # Both are compared as they would be stored.
-        b = b if isinstance(b, Node) or is_symbolic(b) else torch.tensor(b, dtype=dtype, device="cpu").item()
-        return f"{k.cast(k(a), dtype)} {symbol} {k.cast(k(b), dtype) if isinstance(b, Node) else k(b)}"
+    dtype = torch.int32 if dtype is torch.bool else dtype
     return f"{k(a, dtype)} {symbol} {k(b, dtype)}"
 
 
@@ -77,31 +71,44 @@ for _name, _symbol in _COMPARISONS.items():
 def _add(k: Writer, a: Any, b: Any, alpha: Any, symbol: str = "+") -> str:
     if k.node.dtype is torch.bool:
         return _formula("{0} | {1} & {2}", k, a, b, alpha)
-    return _formula(f"{{0}} {symbol} {{1}}" + " * {2}" * (alpha != 1), k, a, b, alpha)
+    return _formula(f"{{0}} {symbol} {{1}}", k, a, b) + (f" * {k.checked(alpha, k.node.dtype)}" if alpha != 1 else "")
 
 
 entry("sub.Tensor sub.Scalar", "elementwise")(partial(_add, symbol="-"))
 
 
+def _is_one_number(x: Any) -> bool:
+    return not isinstance(x, Node) or all(n == 1 or step == 0 for n, step in zip(x.shape, x.strides, strict=True))
+
+
+def _scaling(template: str, k: Writer, a: Any, b: Any) -> str:
+    """Eager multiplies or divides 16-bit floats by a single number in fp32, and does not round that number first."""
+    if k.node.dtype not in HALVES or not _is_one_number(b) or getattr(b, "dtype", None) is k.node.dtype:
+        return _formula(template, k, a, b)
+    text = template.format(k(a, k.node.dtype), k(b, torch.float32))
+    return k.cast(text) if isinstance(b, Node) else text
+
+
 @entry("mul.Tensor mul.Scalar", "elementwise")
 def _mul(k: Writer, a: Any, b: Any) -> str:
-    return _formula("{0} & {1}" if k.node.dtype is torch.bool else "{0} * {1}", k, a, b)
+    return _scaling("{0} & {1}" if k.node.dtype is torch.bool else "{0} * {1}", k, a, b)
 
 
-@entry("div.Tensor_mode div.Scalar_mode", "elementwise")
-def _divide(k: Writer, a: Any, b: Any, mode: str | None) -> str:
+@entry("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", "elementwise")
+def _divide(k: Writer, a: Any, b: Any, mode: str | None = None) -> str:
     if mode != "trunc":
-        return _formula("{0} // {1}" if mode else "{0} / {1}", k, a, b)
+        return _scaling("{0} // {1}" if mode else "{0} / {1}", k, a, b)
     if k.node.dtype.is_floating_point:
-        return f"trunc({k.cast(_formula('{0} / {1}', k, a, b))})"
+        return _scaling(f"trunc({'{0} / {1}' if _is_one_number(b) else k.cast('{0} / {1}')})", k, a, b)
     return _formula("{0} // {1} + " + k.cast("({0} % {1} != 0) & (({0} < 0) != ({1} < 0))"), k, a, b)
 
 
 @entry("fmod.Tensor fmod.Scalar", "elementwise")
 def _fmod(k: Writer, a: Any, b: Any) -> str:
-    if k.node.dtype.is_floating_point:
-        return _formula("where({0} < 0, -(-{0} % abs({1})), {0} % abs({1}))", k, a, b)
-    return _formula("where(({0} % {1} != 0) & (({0} < 0) != ({1} < 0)), {0} % {1} - {1}, {0} % {1})", k, a, b)
+    if not k.node.dtype.is_floating_point:
+        return _formula("where(({0} % {1} != 0) & (({0} < 0) != ({1} < 0)), {0} % {1} - {1}, {0} % {1})", k, a, b)
+    rest = k.let("rest", _formula("abs({0}) % abs({1})", k, a, b))
+    return _formula(f"where({{0}} < 0, -{rest}, where({{0}} > 0, {rest}, {{0}} - {rest}))", k, a)
 
 
 @entry("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", "elementwise")
@@ -113,10 +120,24 @@ def _pow(k: Writer, a: Any, b: Any) -> str:
     return _formula(roots.get(b, "{0} ** {1}") if type(b) is float else "{0} ** {1}", k, a, b)
 
 
-@entry("clamp clamp.Tensor", "elementwise")
+@entry("clamp clamp.Tensor hardtanh", "elementwise")
 def _clamp(k: Writer, x: Node, low: Any, high: Any) -> str:
-    raised = "{0}" if low is None else "maximum({0}, {1})"
-    return _formula(raised if high is None else f"minimum({raised}, {{2}})", k, x, low, high)
+    """An element that equals a bound stays, with the sign of its zero."""
+    text = k(x, k.node.dtype)
+    for bound, symbol, function in ((low, "<", "maximum"), (high, ">", "minimum")):
+        if bound is None:
+            continue
+        limit = k.checked(bound, k.node.dtype)
+        if k.node.dtype.is_floating_point and not isinstance(bound, Node) and (is_symbolic(bound) or bound == 0):
+            text = k.let("clamp", f"where({text} {symbol} {limit}, {limit}, {text})")
+        else:
+            text = k.let("clamp", f"{function}({text}, {limit})")
+    return text
+
+
+@entry("leaky_relu", "elementwise")
+def _leaky_relu(k: Writer, x: Node, slope: Any) -> str:
+    return f"where({k(x)} > 0, {k(x)}, {k(x)} * {k(slope, held(x.dtype))})"
 
 
 @entry("where.self", "elementwise")
@@ -131,15 +152,18 @@ def _gelu(k: Writer, x: Node, approximate: str) -> str:
 
 @entry("elu", "elementwise")
 def _elu(k: Writer, x: Node, alpha: Any, scale: Any, input_scale: Any) -> str:
-    return _formula("where({0} > 0, {0}, expm1({0} * {3}) * {1}) * {2}", k, x, alpha, scale, input_scale)
+    factors = (k(factor, held(x.dtype)) for factor in (alpha, scale, input_scale))
+    return "where({0} > 0, {0}, expm1({0} * {3}) * {1}) * {2}".format(k(x), *factors)
 
 
 @entry("_to_copy clone lift_fresh_copy", "elementwise")
 def _copy(k: Writer, x: Node, *options: Any) -> str:
     require(True not in options[3:4], "pinned memory")
-    if x.dtype.is_floating_point and not k.node.dtype.is_floating_point and k.node.dtype is not torch.bool:
-        return k.cast(k.cast(k.cast(k(x), x.dtype), torch.int64))  # PyTorch wraps where a cast would saturate.
     return k(x, k.node.dtype)
+
+
+# It comes of a Python float that has become an input, after the decompositions have run.
+TABLE[torch.ops.prims.convert_element_type.default] = Entry(_copy, "elementwise")
 
 
 @entry("copy", "elementwise")

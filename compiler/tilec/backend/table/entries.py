@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import torch
 
 from tilec.backend.graph import Node, aten
+from tilec.backend.writer import HALVES
 
 Kind = Literal["view", "source", "elementwise", "other", "product"]
 """A source reads no tensor, and is written again in each kernel that uses it. A kernel has at most one product."""
@@ -45,4 +46,4 @@ def axis_of(x: Node, dim: int) -> int:
 
 def held(dtype: Any) -> Any:
     """What a 16-bit float is computed in."""
-    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+    return torch.float32 if dtype in HALVES else dtype

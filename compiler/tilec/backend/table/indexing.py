@@ -42,7 +42,7 @@ def _index(k: Writer, x: Node, indices: list[Node | None]) -> str:
 def _scatter(k: Writer, x: Node, dim: int, index: Node, source: Any) -> str:
     name, verb = writable_copy(k, x), "scatter_add_" if "add" in str(k.node.op) else "scatter_"
     if 0 not in index.shape:
-        k.emit(f"{verb}({name}, {axis_of(x, dim)}, {k(index)}, {k(source, x.dtype)})")
+        k.emit(f"{verb}({name}, {axis_of(x, dim)}, {k(index)}, {k.checked(source, x.dtype)})")
     return name
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import sympy
 import torch
+from torch.utils._sympy.functions import Max
 
 from tilec.backend.graph import Node, dense_strides, is_symbolic, leaves
 from tilec.backend.table.entries import axis_of, entry
@@ -53,7 +56,9 @@ def _select(k: Writer, x: Node, dim: int, index: Any) -> str:
 
 
 def _filled(k: Writer, value: Any) -> str:
-    one = f"full([1], {k(value, k.node.dtype)}, {k.dtype()})"
+    is_checked = math.prod(k.node.shape) != 1 or not k.node.dtype.is_floating_point  # One float may become infinite.
+    number = k.checked(value, k.node.dtype) if is_checked else k(value, k.node.dtype)
+    one = f"full([1], {number}, {k.dtype()})"
     return one if k.node.shape in ((), (1,)) else f"expand({one}, {k.shape()})"
 
 
@@ -98,7 +103,7 @@ def _cat(k: Writer, parts: list[Node], dim: int) -> str:
 @entry("constant_pad_nd")
 def _pad(k: Writer, x: Node, pads: list[Any], value: Any) -> str:
     require(0 not in x.shape and not any(is_symbolic(size) and not size.is_nonnegative for size in pads), "such pads")
-    return f"pad({k(x)}, {k(pads)}, value={k(value, x.dtype)})" if pads else k(x)
+    return f"pad({k(x)}, {k(pads)}, value={k.checked(value, x.dtype)})" if pads else k(x)
 
 
 @entry("flip")
@@ -128,9 +133,15 @@ def writable_copy(k: Writer, x: Node, shape: Any = None) -> str:
 def _slice_scatter(k: Writer, x: Node, part: Node, dim: int, start: Any, end: Any, step: Any) -> str:
     if part.shape == x.shape:
         return k(part, x.dtype)
+    if 0 in part.shape and not k.node.is_in_place:
+        return k(x)
     name, axis = writable_copy(k, x), axis_of(x, dim)
-    if is_symbolic(x.shape[axis]) and step == 1 and type(start or 0) is int and (start or 0) >= 0:
-        k.emit(f"assemble({k(part, x.dtype)}, {[(start or 0) * (a == axis) for a in range(x.rank)]}, {name})")
+    if step == 1 and any(map(is_symbolic, (start, end, x.shape[axis]))):
+        start = sympy.sympify(start or 0)
+        require(start.is_nonnegative or start.is_negative, "a dynamic position that may count from either end")
+        first = start if start.is_nonnegative else Max(start + x.shape[axis], 0)
+        corner = [(int(first) if first.is_Integer else first) if each == axis else 0 for each in range(x.rank)]
+        k.emit(f"assemble({k(part, x.dtype)}, {k(corner)}, {name})")
     else:
         k.emit(f"{name}{_range(x, axis, start, end, step)} = {k(part, x.dtype)}")
     return name

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch.utils._sympy.functions import FloorDiv
 
-from tilec.backend.graph import Node
+from tilec.backend.graph import Node, is_symbolic
 from tilec.backend.table.entries import entry, held
 from tilec.backend.writer import Writer, require
 
@@ -19,8 +20,13 @@ def _product(k: Writer, a: Node, b: Node) -> str:
 
 @entry("addmm", "product")
 def _addmm(k: Writer, bias: Node, a: Node, b: Node, beta: Any, alpha: Any) -> str:
-    text = _product(k, a, b) + f" * {k(alpha, a.dtype)}" * bool(alpha != 1)
-    return text if beta == 0 else f"{text} + {k(bias)}" + f" * {k(beta, a.dtype)}" * bool(beta != 1)
+    """A term whose factor is zero is not read, so its NaNs do not show. Only BLAS treats the product so."""
+    require(not any(map(is_symbolic, (alpha, beta))), "a dynamic factor, which may be zero")
+    has_product = alpha != 0 or a.dtype not in (torch.float32, torch.float64)
+    terms = [(_product(k, a, b), alpha)] if has_product else []
+    terms += [(k(bias), beta)] if beta != 0 else []
+    text = " + ".join(term + f" * {k(factor, held(a.dtype))}" * (factor != 1) for term, factor in terms)
+    return text if has_product else f"expand({text or f'zeros([1], {k.dtype()})'}, {k.shape()})"
 
 
 class _Attention:
@@ -36,7 +42,8 @@ class _Attention:
             return self.k(x)
         if x.rank < 3 or x.shape[1] == 1:
             return f"unsqueeze({self.k(x)}, {min(1, x.rank - 2)})"
-        return f"unflatten({self.k(x)}, 1, {self.k([self.groups, self.heads // self.groups])})"
+        each = FloorDiv(self.heads, self.groups)
+        return f"unflatten({self.k(x)}, 1, {self.k([self.groups, int(each) if each.is_Integer else each])})"
 
     def by_key(self, x: Node) -> str:
         return self.k(x) + "[:, :, None]" * bool(self.heads != self.groups)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tilec.backend.graph import Node
-from tilec.backend.table.entries import axis_of, entry, held
+from tilec.backend.table.entries import axis_of, entry
 from tilec.backend.writer import Writer, require
 
 
@@ -30,15 +30,10 @@ def _reduction(name: str, k: Writer, x: Node, dims: Any = None, *_: Any) -> str:
     dims = None if isinstance(dims, torch.dtype) else dims
     if name in ("any", "argmax", "argmin"):
         require(name != "any" or dims != [], "no axes")
-        text = _reduced(k, name, x, dims, k(x) if name == "any" else _as_stored(k, x))
+        text = _reduced(k, name, x, dims, k(x))
         return k.cast(text) if k.node.dtype is torch.uint8 else text
     text = _reduced(k, name, x, dims, k(x, k.node.dtype))
     return text if k.node.dtype.is_floating_point or name in ("amax", "amin") else k.cast(text)
-
-
-def _as_stored(k: Writer, x: Node) -> str:
-    """Ties are decided on the rounded values."""
-    return k(x) if held(x.dtype) is x.dtype else k.cast(k(x), x.dtype)
 
 
 for _name, _ops in {
@@ -85,7 +80,7 @@ def _scan(k: Writer, x: Node, dim: int, _: Any) -> str:
 
 @entry("sort")
 def _sort(k: Writer, x: Node, dim: int, descending: bool) -> str:
-    return f"sort({_as_stored(k, x)}, {axis_of(x, dim)}, {descending})[{k.node.index}]"
+    return f"sort({k(x)}, {axis_of(x, dim)}, {descending})[{k.node.index}]"
 
 
 @entry("sort.stable")
@@ -96,4 +91,4 @@ def _stable_sort(k: Writer, x: Node, _: bool, dim: int, descending: bool) -> str
 @entry("topk")
 def _topk(k: Writer, x: Node, count: Any, dim: int, largest: bool, _: bool) -> str:
     require(x.rank, "a tensor of rank 0")
-    return f"topk({_as_stored(k, x)}, {k(count)}, {axis_of(x, dim)}, {largest})[{k.node.index}]"
+    return f"topk({k(x)}, {k(count)}, {axis_of(x, dim)}, {largest})[{k.node.index}]"
