@@ -1,4 +1,4 @@
-"""What the language models share: finding their files, picking tokens, and printing them as they come."""
+"""What the language models share: picking tokens, and printing them as they come."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import argparse
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,25 +16,11 @@ from tilec_runtime.build import progress
 Array = np.ndarray[Any, Any]
 Pick = Callable[[Array], int]
 
-_FILES = ["*.json", "*.jinja", "model*.safetensors"]
-
 
 class LanguageModel(Protocol):
     context: int
 
     def forward(self, tokens: list[int], start: int = 0) -> Array: ...
-
-
-def folder_of(model: str) -> Path:
-    """The folder itself, or where the Hugging Face repository of that name were downloaded to."""
-    if Path(model).is_dir():
-        return Path(model)
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(model, allow_patterns=_FILES))
-    except Exception as error:  # from the network, the disk or the name
-        raise tilec.ArgumentError(f"{model} is not a folder, and cannot be downloaded: {error}") from error
 
 
 def likeliest(logits: Array) -> int:
@@ -66,8 +51,10 @@ def continuation(model: LanguageModel, prompt: list[int], count: int, pick: Pick
         raise tilec.ArgumentError(f"the prompt has {len(prompt)} tokens, but must have from 1 to {model.context}")
     tokens, start = prompt, 0
     for _ in range(min(count, model.context - len(prompt) + 1)):
-        token = pick(model.forward(tokens, start))
-        yield token
+        logits = model.forward(tokens, start)
+        if not np.isfinite(logits.max()):
+            raise tilec.KernelError("the logits are not finite: a weight is damaged, or a value has overflowed")
+        yield (token := pick(logits))
         tokens, start = [token], start + len(tokens)
 
 
@@ -76,7 +63,8 @@ def stream(tokens: Iterator[int], tokenizer: Any, endings: Collection[int], open
 
     decoder, times = DecodeStream(skip_special_tokens=True), []
     for token in tokens:
-        print(opening * (not times) + (decoder.step(tokenizer, token) or ""), end="", flush=True)
+        text = None if token in endings else decoder.step(tokenizer, token)
+        print(opening * (not times) + (text or ""), end="", flush=True)
         times.append(time.perf_counter())
         if token in endings:
             break

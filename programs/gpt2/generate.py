@@ -6,27 +6,19 @@ import argparse
 import sys
 from pathlib import Path
 
-from gpt2_model import Model
-
-import tilec
+from gpt2_model import Model, config_of
 
 sys.path.append(str(Path(__file__).parents[1]))
+from checkpoints import endings_in, folder_of, tokenizer_in
 from generation import continuation as greedy
-from generation import folder_of, run, stream
-
-FILES = ["config.json", "model.safetensors", "tokenizer.json"]
-END_OF_TEXT = "<|endoftext|>"
+from generation import run, stream
 
 
 def generate(options: argparse.Namespace) -> None:
-    from tokenizers import Tokenizer
-
-    folder = folder_of(options.model)
-    if missing := [name for name in FILES if not (folder / name).is_file()]:
-        raise tilec.ArgumentError(f"{folder} lacks {', '.join(missing)}")
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokens = greedy(Model(folder, options.int8), tokenizer.encode(options.prompt).ids, options.tokens)
-    stream(tokens, tokenizer, [tokenizer.token_to_id(END_OF_TEXT)], options.prompt)
+    folder = folder_of(options.model, lambda small: (config_of(small), tokenizer_in(small)))
+    tokenizer = tokenizer_in(folder)
+    tokens = greedy(Model(folder, options.int8), tokenizer.encode(options.prompt), options.tokens)
+    stream(tokens, tokenizer.backend_tokenizer, endings_in(folder, tokenizer), options.prompt)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,15 @@ import secrets
 import sys
 from pathlib import Path
 
+from llama_config import Config
 from llama_model import Model
 
 import tilec
 from tilec_runtime.ranks import group_of
 
 sys.path.append(str(Path(__file__).parents[1]))
-from generation import continuation, folder_of, run, sampler, stream
+from checkpoints import folder_of
+from generation import continuation, run, sampler, stream
 
 
 def answer(options: argparse.Namespace) -> None:
@@ -28,7 +30,7 @@ def answer(options: argparse.Namespace) -> None:
         model = Model(options.model)
         vocabulary = Vocabulary.in_gguf(model.metadata)
     else:
-        folder = folder_of(options.model)
+        folder = folder_of(options.model, lambda small: (Config.in_folder(small), Vocabulary.in_folder(small)))
         vocabulary = Vocabulary.in_folder(folder)
         model = Model(folder, None if options.bits == 16 else options.bits or 8)
     tokens = continuation(model, vocabulary.prompt_for(options.question), options.tokens, pick)

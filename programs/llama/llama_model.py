@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import json
-import math
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from llama_config import Config
 
 import tilec
 from tilec_runtime.ranks import group_of
 
-Array = np.ndarray[Any, Any]
+sys.path.append(str(Path(__file__).parents[1]))
+from checkpoints import Array, Weights, reading
 
 BATCH = 256  # the tokens that go through the layers together
 # By their names in GGUF, in the order that the kernels take them, and with their names on Hugging Face.
@@ -33,18 +34,7 @@ FEED_FORWARD = {
     "ffn_down": "mlp.down_proj",
 }
 OUTSIDE_LAYERS = {"token_embd": "model.embed_tokens", "output_norm": "model.norm", "output": "lm_head"}
-
-
-@dataclass(frozen=True)
-class Config:
-    layers: int
-    groups: int
-    """The heads of keys and values."""
-    context: int
-    eps: float
-    frequencies: Array
-    """The angle for each place, for each pair of a head's elements."""
-    amplitude: float
+_WORDS, _OUTPUT = "token_embd.weight", "output.weight"
 
 
 class Shares:
@@ -59,9 +49,13 @@ class Shares:
         first = min(self._group.rank * share, count - share)
         return range(first, first + share)
 
-    def rows(self, name: str, count: int, groups: int) -> slice:
-        self.vocabulary = count if name == "token_embd.weight" else self.vocabulary
-        unit = max(1, count // groups) if name.endswith(("_q.weight", "_k.weight", "_v.weight")) else 1
+    def rows(self, name: str, count: int, config: Config) -> slice:
+        self.vocabulary = count if name in (_WORDS, _OUTPUT) else self.vocabulary
+        unit = 1
+        if name.endswith(("_q.weight", "_k.weight", "_v.weight")):
+            heads, unit = config.heads if name.endswith("_q.weight") else config.groups, count // config.groups
+            if count != heads * config.dim or heads % config.groups:
+                raise ValueError(f"{name} has {count} rows, which do not suit {heads} heads of {config.dim} elements")
         held = self.of(count // unit)
         return slice(held.start * unit, held.stop * unit)
 
@@ -72,36 +66,44 @@ class Model:
     def __init__(self, path: str | os.PathLike[str], bits: int | None = None, kernels: Any = None) -> None:
         self._kernels = kernels or tilec.load(Path(__file__).with_name("llama.tile"))
         self.metadata: Mapping[str, Any] = {}
-        self._shares = shares = Shares()
-        try:
-            if Path(path).is_dir():
-                self._config, weights = _from_folder(Path(path), bits, shares)
-            else:
-                self.metadata, weights = tilec.read_gguf(
-                    path, "llama", lambda metadata, name, count: shares.rows(name, count, _groups_in(metadata))
-                )
-                self._config = _config_in(self.metadata, weights)
+        self._shares, path = Shares(), Path(path)
+        with reading(f"a Llama from {path}"):
+            self._config, weights = self._from_folder(path, bits) if path.is_dir() else self._from_gguf(path)
             self._take(weights)
-        except KeyError as error:
-            raise tilec.ArgumentError(f"cannot load a Llama from {path}: {error} is missing") from None
-        except (OSError, ValueError) as error:
-            raise tilec.ArgumentError(f"cannot load a Llama from {path}: {error}") from None
         self.context, self._filled = self._config.context, 0
         self._cache = [[self._empty_cache(0), self._empty_cache(0)] for _ in self._layers]
+
+    def _from_folder(self, folder: Path, bits: int | None) -> tuple[Config, dict[str, Any]]:
+        config, stored = Config.in_folder(folder), Weights(folder, ignored=("inv_freq",))
+
+        def packed(name: str, matrix: Array) -> Any:
+            return tilec.pack(matrix[self._shares.rows(name, len(matrix), config)], bits=bits)
+
+        return config, as_in_gguf(list(stored), stored.__getitem__, config.layers, config.dim, packed)
+
+    def _from_gguf(self, path: Path) -> tuple[Config, dict[str, Any]]:
+        self.metadata, weights = tilec.read_gguf(
+            path, "llama", lambda metadata, name, count: self._shares.rows(name, count, Config.in_gguf(metadata))
+        )
+        config, slowing = Config.in_gguf(self.metadata), weights.pop("rope_freqs.weight", 1)  # Llama 3's scaling
+        return replace(config, frequencies=config.frequencies / slowing), weights
 
     def _take(self, weights: dict[str, Any]) -> None:
         self._layers = [
             [[weights.pop(f"blk.{n}.{name}.weight") for name in part] for part in (ATTENTION, FEED_FORWARD)]
             for n in range(self._config.layers)
         ]
-        self._words = weights.pop("token_embd.weight")
-        self._head = weights.pop("output_norm.weight"), weights.pop("output.weight", self._words)
+        if self._config.may_tie and (shared := weights.get(_WORDS) or weights.get(_OUTPUT)):
+            weights = {_WORDS: shared, _OUTPUT: shared} | weights
+        elif _OUTPUT not in weights:
+            raise ValueError("its output weights, lm_head.weight, are missing, and are not tied to its embeddings")
+        self._words, self._head = weights.pop(_WORDS), (weights.pop("output_norm.weight"), weights.pop(_OUTPUT))
         if weights:  # such as biases, or experts
             raise ValueError(f"it has the tensor {min(weights)}, which this model would ignore")
 
     def _empty_cache(self, room: int) -> Array:
         groups = len(self._shares.of(self._config.groups))
-        return np.empty((groups, room, 2 * len(self._config.frequencies)), np.float16)
+        return np.empty((groups, room, self._config.dim), np.float16)
 
     def _make_room(self, count: int) -> None:
         """The cache grows with the text, as one for a whole context may be larger than the model."""
@@ -119,6 +121,8 @@ class Model:
             raise tilec.ArgumentError(f"start is {start}, but the model has seen {self._filled} tokens")
         if not start < end <= self.context:
             raise tilec.ArgumentError(f"{len(tokens)} tokens after {start} do not fit in a context of {self.context}")
+        if min(tokens) < 0:  # A kernel would count it from the end.
+            raise tilec.ArgumentError(f"{min(tokens)} is no token")
         self._filled = start
         self._make_room(end)
         rows = []
@@ -147,84 +151,6 @@ class Model:
         return hidden
 
 
-def _groups_in(metadata: Mapping[str, Any]) -> int:
-    return int(metadata.get("llama.attention.head_count_kv") or metadata["llama.attention.head_count"])
-
-
-def _config_in(metadata: Mapping[str, Any], weights: dict[str, Any]) -> Config:
-    def setting(name: str, default: Any = None) -> Any:
-        return metadata[f"llama.{name}"] if default is None else metadata.get(f"llama.{name}", default)
-
-    heads, context = setting("attention.head_count"), setting("context_length")
-    dim = setting("attention.key_length", setting("embedding_length") // heads)
-    if setting("rope.dimension_count", dim) != dim:
-        raise ValueError(f"its RoPE turns {setting('rope.dimension_count')} of a head's {dim} elements")
-    scaling = {
-        "rope_type": setting("rope.scaling.type", "linear"),
-        "factor": setting("rope.scaling.factor", setting("rope.scale_linear", 1)) or 1,
-        "original_max_position_embeddings": setting("rope.scaling.original_context_length", context),
-    }
-    frequencies, amplitude = _rope(dim, setting("rope.freq_base", 10000), scaling)
-    return Config(
-        setting("block_count"),
-        _groups_in(metadata),
-        context,
-        setting("attention.layer_norm_rms_epsilon"),
-        frequencies / weights.pop("rope_freqs.weight", 1),  # where Llama 3 has its scaling
-        amplitude * setting("rope.scaling.attn_factor", 1),
-    )
-
-
-def _rope(dim: int, base: float, scaling: Mapping[str, Any]) -> tuple[Array, float]:
-    """The frequencies and the amplitude. A scaling slows down the pairs that turned little in the original context."""
-    kind, factor = scaling.get("rope_type", scaling.get("type", "default")), scaling.get("factor", 1)
-    pairs = np.arange(dim // 2)
-    frequencies = float(base) ** (-2 * pairs / dim)
-    if kind in ("default", "none", "linear"):
-        return frequencies / (factor if kind == "linear" else 1), 1.0
-    if kind not in ("llama3", "yarn"):
-        raise ValueError(f"its RoPE has the scaling {kind!r}, which is not linear, llama3 or yarn")
-    original = scaling["original_max_position_embeddings"]
-    if kind == "llama3":
-        turns = frequencies * original / (2 * math.pi)
-        return frequencies * np.interp(
-            turns, [scaling["low_freq_factor"], scaling["high_freq_factor"]], [1 / factor, 1]
-        ), 1.0
-    fast, slow = (
-        dim * math.log(original / (2 * math.pi * turns)) / (2 * math.log(base))
-        for turns in (scaling.get("beta_fast") or 32, scaling.get("beta_slow") or 1)
-    )
-    ramp = np.interp(pairs, [max(0, math.floor(fast)), min(dim - 1, math.ceil(slow))], [1, 1 / factor])
-    return frequencies * ramp, scaling.get("attention_factor") or 1 + 0.1 * math.log(max(1, factor))
-
-
-def _from_folder(folder: Path, bits: int | None, shares: Shares) -> tuple[Config, dict[str, Any]]:
-    import ml_dtypes  # noqa: F401  # It teaches NumPy bf16.
-    import safetensors
-
-    settings = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
-    if (kind := (settings["model_type"], settings.get("hidden_act", "silu"))) != ("llama", "silu"):
-        raise ValueError(f"it holds a model of the architecture {kind[0]!r} with {kind[1]}, not 'llama' with silu")
-    heads, layers = settings["num_attention_heads"], settings["num_hidden_layers"]
-    dim = settings.get("head_dim") or settings["hidden_size"] // heads
-    scaling = settings.get("rope_parameters") or settings.get("rope_scaling") or {}
-    rope = _rope(dim, scaling.get("rope_theta") or settings.get("rope_theta", 10000), scaling)
-    groups = settings.get("num_key_value_heads") or heads
-    config = Config(layers, groups, settings["max_position_embeddings"], settings["rms_norm_eps"], *rope)
-
-    def packed(name: str, matrix: Array) -> Any:
-        return tilec.pack(matrix[shares.rows(name, len(matrix), groups)], bits=bits)
-
-    weights = {}
-    for path in sorted(folder.glob("*.safetensors")):
-        try:
-            with safetensors.safe_open(path, framework="numpy") as file:
-                weights |= as_in_gguf(file.keys(), file.get_tensor, layers, dim, packed)
-        except safetensors.SafetensorError as error:
-            raise ValueError(f"{path.name}: {error}") from None
-    return config, weights
-
-
 def as_in_gguf(
     names: Sequence[str], tensor_named: Callable[[str], Array], layers: int, dim: int, convert: Callable[..., Any]
 ) -> dict[str, Any]:
@@ -233,7 +159,7 @@ def as_in_gguf(
     known = {theirs: own for own, theirs in OUTSIDE_LAYERS.items()}
     known |= {f"model.layers.{n}.{theirs}": f"blk.{n}.{own}" for n in range(layers) for own, theirs in in_layers}
     weights = {}
-    for name in (name for name in names if not name.endswith("inv_freq")):
+    for name in names:
         (stem, _, suffix), tensor = name.rpartition("."), tensor_named(name)
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             tensor = tensor.reshape(-1, 2, dim // 2, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)

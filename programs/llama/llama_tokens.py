@@ -1,122 +1,125 @@
-"""A model's tokeniser and chat template, from a GGUF file or a folder. The `tokenizers` package does the work."""
+"""A model's tokeniser and chat template, from a folder or a GGUF file. `transformers` does the work."""
 
 from __future__ import annotations
 
-import json
-import time
+import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 import tilec
 
-_NORMAL, _CONTROL, _USER_DEFINED = 1, 3, 4  # GGUF's types of token
+sys.path.append(str(Path(__file__).parents[1]))
+from checkpoints import check_settings, endings_in, reading, tokenizer_in
+
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4  # GGUF's types of token
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 _LLAMA_3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+_LLAMA_3_NAMES = ("llama-bpe", "llama3", "llama-v3")
 # A file often names only the end of the text, where a chat ends its turns with one of these.
 _ENDS_OF_TURNS = ("<|eot_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>")
+# GGUF's names for special tokens, with those that a template knows them by.
+_SPECIAL = {"bos": "bos", "eos": "eos", "unknown": "unk", "padding": "pad", "seperator": "sep", "mask": "mask"}
+_KNOWN_IN_GGUF = {"model", "pre", "tokens", "token_type", "scores", "merges", "add_bos_token", "add_space_prefix"}
+_FIXED_IN_GGUF = dict.fromkeys(["add_eos_token", "add_sep_token", "remove_extra_whitespaces"], (False,))
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    tokenizer: Tokenizer
-    template: str | None
-    beginning: str
-    ending: str
-    adds_beginning: bool
+    _wrapper: Any
+    """The tokeniser as transformers has it, with its templates."""
+    _endings: set[int]
+    _beginning: int | None = None
+    """What a GGUF file wants first, even where its template leaves that out."""
+    _special: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._wrapper.backend_tokenizer
 
     @property
     def endings(self) -> set[int]:
-        return {self.tokenizer.token_to_id(token) for token in (self.ending, *_ENDS_OF_TURNS)} - {None}
+        return {*self._endings, *map(self.tokenizer.token_to_id, _ENDS_OF_TURNS)} - {None}
 
     def prompt_for(self, question: str) -> list[int]:
         """A model with no template just continues the text."""
-        text = self._as_chat(self.template, question) if self.template else question
-        opening = self.beginning * (self.adds_beginning and not text.startswith(self.beginning))
-        tokens: list[int] = self.tokenizer.encode(opening + text, add_special_tokens=False).ids
-        return tokens
+        tokens: list[int] = self._as_chat(question) if self._wrapper.chat_template else self._wrapper.encode(question)
+        return tokens if self._beginning in (None, *tokens[:1]) else [self._beginning, *tokens]
 
-    def _as_chat(self, template: str, question: str) -> str:
-        def refuse(message: str) -> None:
-            raise jinja2.TemplateError(message)
-
-        # The template comes with the model, and so is a stranger's code.
-        sandbox = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        names = {
-            "bos_token": self.beginning,
-            "eos_token": self.ending,
-            "raise_exception": refuse,
-            "strftime_now": time.strftime,
-        }
+    def _as_chat(self, question: str) -> Any:
+        messages = [{"role": "user", "content": question}]
         try:
-            messages = [{"role": "user", "content": question}]
-            return sandbox.from_string(template).render(messages=messages, add_generation_prompt=True, **names)
-        except jinja2.TemplateError as error:
+            return self._wrapper.apply_chat_template(
+                messages, add_generation_prompt=True, return_dict=False, **self._special
+            )
+        except ImportError:
+            raise
+        except Exception as error:  # A template is a program, and may raise anything.
             raise tilec.ArgumentError(f"the model's chat template fails: {error}") from None
 
     @staticmethod
     def in_folder(folder: Path) -> Vocabulary:
-        try:
-            settings = json.loads((folder / "tokenizer_config.json").read_text(encoding="utf-8-sig"))
-            tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8-sig"))
-        except Exception as error:  # `tokenizers` raises nothing narrower
-            raise tilec.ArgumentError(f"cannot read the tokeniser in {folder}: {error}") from None
-        own_file, template = folder / "chat_template.jinja", settings.get("chat_template")
-        marks = (settings.get(name) or "" for name in ("bos_token", "eos_token"))
-        beginning, ending = (mark["content"] if isinstance(mark, dict) else mark for mark in marks)
-        adds_beginning = tokenizer.encode("").tokens[:1] == [beginning]
-        template = own_file.read_text(encoding="utf-8-sig") if own_file.exists() else template
-        return Vocabulary(tokenizer, template, beginning, ending, adds_beginning)
+        wrapper = tokenizer_in(folder)
+        return Vocabulary(wrapper, endings_in(folder, wrapper))
 
     @staticmethod
     def in_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
-        def setting(name: str, default: Any = None) -> Any:
-            if (value := metadata.get(f"tokenizer.ggml.{name}", default)) is None:
-                raise tilec.ArgumentError(f"the file's tokeniser lacks its {name}")
-            return value
+        """Transformers would need PyTorch to read the file, so it is given a tokeniser that is ready."""
+        from transformers import PreTrainedTokenizerFast
 
-        kind, tokens = setting("model"), setting("tokens")
-        types, numbers = setting("token_type", [_NORMAL] * len(tokens)), {token: n for n, token in enumerate(tokens)}
-        if kind == "gpt2":
-            tokenizer = _over_bytes(numbers, setting("merges"), splitting := setting("pre", "gpt-2"))
-            adds_beginning = splitting == "llama-bpe"
-        elif kind == "llama":
-            scores = {
-                token: score for token, score, of in zip(tokens, setting("scores"), types, strict=True) if of == _NORMAL
-            }
-            tokenizer, adds_beginning = _over_pieces(numbers, scores, setting("add_space_prefix", True)), True
-        else:
-            raise tilec.ArgumentError(f"the file's tokeniser is of the kind {kind!r}, not 'gpt2' or 'llama'")
-        added = [
-            (token, of == _CONTROL) for token, of in zip(tokens, types, strict=True) if of in (_CONTROL, _USER_DEFINED)
-        ]
-        tokenizer.add_tokens([AddedToken(token, special=is_control, normalized=False) for token, is_control in added])
-        beginning, ending = tokens[setting("bos_token_id", 1)], tokens[setting("eos_token_id", 2)]
-        template = metadata.get("tokenizer.chat_template")
-        return Vocabulary(tokenizer, template, beginning, ending, setting("add_bos_token", adds_beginning))
+        prefix = "tokenizer.ggml."
+        settings = {name.removeprefix(prefix): metadata[name] for name in metadata if name.startswith(prefix)}
+        with reading("the file's tokeniser"):
+            ids = {name.removesuffix("_token_id"): n for name, n in settings.items() if name.endswith("_token_id")}
+            check_settings(settings, _KNOWN_IN_GGUF | {f"{name}_token_id" for name in ids}, _FIXED_IN_GGUF)
+            tokens, is_sentencepiece = settings["tokens"], settings["model"] == "llama"
+            ids = {"unknown": 0, "bos": 1, "eos": 2} | ids if is_sentencepiece else ids
+            ids = {name: n for name, n in ids.items() if 0 <= n < len(tokens)}  # Any other number stands for none.
+            adds_beginning = settings.get("add_bos_token", is_sentencepiece or settings["pre"] in _LLAMA_3_NAMES)
+            template = metadata.get("tokenizer.chat_template")
+            return Vocabulary(
+                PreTrainedTokenizerFast(tokenizer_object=_tokenizer_from(settings), chat_template=template),
+                {ids[name] for name in ("eos", "eot", "eom") if name in ids},
+                ids["bos"] if adds_beginning else None,
+                {f"{theirs}_token": tokens[ids[own]] for own, theirs in _SPECIAL.items() if own in ids},
+            )
+
+
+def _tokenizer_from(settings: Mapping[str, Any]) -> Tokenizer:
+    kind, tokens = settings["model"], settings["tokens"]
+    numbers = {token: n for n, token in enumerate(tokens)}
+    types = dict(zip(tokens, settings.get("token_type", [_NORMAL] * len(tokens)), strict=True))
+    if kind == "gpt2":
+        tokenizer = _over_bytes(numbers, settings["merges"], settings["pre"])
+    elif kind == "llama":
+        scores = {token: s for token, s in zip(tokens, settings["scores"], strict=True) if types[token] == _NORMAL}
+        tokenizer = _over_pieces(numbers, scores, settings.get("add_space_prefix", True))
+    else:
+        raise ValueError(f"it is of the kind {kind!r}, not 'gpt2' or 'llama'")
+    added = [token for token, of in types.items() if of in (_UNKNOWN, _CONTROL, _USER_DEFINED)]
+    tokenizer.add_tokens(
+        [AddedToken(token, special=types[token] != _USER_DEFINED, normalized=False) for token in added]
+    )
+    return tokenizer
 
 
 def _over_bytes(numbers: dict[str, int], merges: list[str], splitting: str) -> Tokenizer:
-    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=splitting != "llama-bpe")
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=splitting not in _LLAMA_3_NAMES)
     first = {
         "gpt-2": [],
         "smollm": [pre_tokenizers.Digits(individual_digits=True)],
-        "llama-bpe": [pre_tokenizers.Split(Regex(_LLAMA_3_WORDS), "isolated")],
+        **{name: [pre_tokenizers.Split(Regex(_LLAMA_3_WORDS), "isolated")] for name in _LLAMA_3_NAMES},
     }
     if splitting not in first:
-        raise tilec.ArgumentError(f"the file's tokeniser splits words as {splitting!r} does, not as {', '.join(first)}")
+        raise ValueError(f"it splits words as {splitting!r} does, not as {', '.join(first)}")
     pairs = [tuple(merge.split(" ")) for merge in merges]
-    tokenizer = Tokenizer(models.BPE(numbers, pairs, ignore_merges=splitting == "llama-bpe"))
+    tokenizer = Tokenizer(models.BPE(numbers, pairs, ignore_merges=splitting in _LLAMA_3_NAMES))
     tokenizer.pre_tokenizer, tokenizer.decoder = (
         pre_tokenizers.Sequence([*first[splitting], as_bytes]),
         decoders.ByteLevel(),
@@ -132,7 +135,9 @@ def _over_pieces(numbers: dict[str, int], scores: dict[str, float], adds_space: 
     tokenizer = Tokenizer(
         models.BPE(numbers, [cut for cut in cuts if cut[0] in scores and cut[1] in scores], byte_fallback=True)
     )
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(_SPACE, "always" if adds_space else "never", split=False)
+    # Each stretch between special tokens gets a space, even one that starts with its own, which Metaspace skips.
+    prefix = [normalizers.Prepend(_SPACE)] if adds_space else []
+    tokenizer.normalizer = normalizers.Sequence([*prefix, normalizers.Replace(" ", _SPACE)])
     steps = [
         decoders.Replace(_SPACE, " "),
         decoders.ByteFallback(),

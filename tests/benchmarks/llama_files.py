@@ -75,7 +75,7 @@ def _convert(folder, destination):
 
     with safetensors.safe_open(folder / "model.safetensors", framework="numpy") as file:
         tensors = as_in_gguf(
-            file.keys(), file.get_tensor, config["num_hidden_layers"], dim, lambda w: w.astype(np.float16)
+            file.keys(), file.get_tensor, config["num_hidden_layers"], dim, lambda _, w: w.astype(np.float16)
         )
     for name, tensor in tensors.items():
         writer.add_tensor(name, tensor)

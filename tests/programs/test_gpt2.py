@@ -14,7 +14,7 @@ WIDTH, CONTEXT, WORDS = 24, 80, 101
 
 
 @pytest.fixture
-def gpt2(monkeypatch):
+def gpt2(monkeypatch, transformers):
     monkeypatch.syspath_prepend(bundled_directory() / "gpt2")
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     import generate
@@ -60,3 +60,42 @@ def test_bad_input_is_named(gpt2, folder):
     (folder / "model.safetensors").unlink()
     with pytest.raises(tilec.ArgumentError, match=r"cannot load GPT-2 .*model\.safetensors"):
         gpt2.Model(folder)
+
+
+def change(folder, tensors=None, **settings):
+    weights, config = folder / "model.safetensors", folder / "config.json"
+    safetensors.numpy.save_file(safetensors.numpy.load(weights.read_bytes()) | (tensors or {}), weights)
+    config.write_text(json.dumps(json.loads(config.read_text()) | settings))
+    return folder
+
+
+def test_a_head_of_its_own_is_used(gpt2, folder):
+    tied = gpt2.Model(folder).forward([5, 7])
+    with pytest.raises(tilec.ArgumentError, match=r"lm_head\.weight' is missing"):
+        gpt2.Model(change(folder, tie_word_embeddings=False))
+    words = safetensors.numpy.load_file(folder / "model.safetensors")["wte.weight"]
+    change(folder, {"lm_head.weight": -words, "h.0.attn.bias": np.ones((1, 1), bool)})
+    np.testing.assert_allclose(gpt2.Model(folder).forward([5, 7]), -tied, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"activation_function": "relu"}, "activation_function is 'relu'"),
+        ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx is True"),
+        ({"model_type": "gpt_neo"}, "architecture 'gpt_neo'"),
+        ({"n_layer": 1}, r"tensor h\.1\..*would ignore"),
+    ],
+    ids=str,
+)
+def test_what_it_would_ignore_is_refused(gpt2, folder, changes, message):
+    with pytest.raises(tilec.ArgumentError, match=message):
+        gpt2.Model(change(folder, **changes))
+
+
+def test_it_never_attends_to_an_earlier_text(gpt2, folder):
+    model = gpt2.Model(folder)
+    model.forward([5, 7, 9])
+    model.forward([1])
+    with pytest.raises(tilec.ArgumentError, match="has seen 1 tokens"):
+        model.forward([2], 3)

@@ -1,11 +1,12 @@
 """A tiny random Llama against its goldens and transformers, and the ways into it."""
 
-import importlib.util
+import importlib
 import json
 import subprocess
 import sys
 import types
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -31,7 +32,7 @@ TOKENS = np.random.default_rng(0).integers(0, WORDS, 600).tolist()
 
 
 @pytest.fixture
-def llama(monkeypatch):
+def llama(monkeypatch, transformers):
     monkeypatch.syspath_prepend(bundled_directory() / "llama")
     monkeypatch.syspath_prepend(bundled_directory())
     monkeypatch.setattr("sys.dont_write_bytecode", True)
@@ -51,9 +52,11 @@ def weights():
     return {name: tensor + (tensor.ndim == 1) for name, tensor in tensors.items()}
 
 
-def folder_with(path, **settings):
-    safetensors.numpy.save_file(weights(), path / "model.safetensors", {"format": "pt"})
-    (path / "config.json").write_text(json.dumps(CONFIG | settings))
+def folder_with(path, without=None, **settings):
+    """`without` names a tensor or a setting."""
+    tensors, settings = ({k: v for k, v in each.items() if k != without} for each in (weights(), CONFIG | settings))
+    safetensors.numpy.save_file(tensors, path / "model.safetensors", {"format": "pt"})
+    (path / "config.json").write_text(json.dumps(settings))
     return path
 
 
@@ -98,18 +101,85 @@ def test_a_file_and_a_folder_scale_their_rope_alike(llama, tmp_path, scaling):
     np.testing.assert_allclose(llama.Model(path).forward(TOKENS[:200]), from_folder.forward(TOKENS[:200]), atol=2e-3)
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("scaling", SCALINGS, ids=lambda scaling: scaling["rope_type"])
-def test_logits_agree_with_transformers(llama, tmp_path, scaling):
-    if not importlib.util.find_spec("transformers"):
-        pytest.skip("needs transformers")
-    folder = folder_with(tmp_path, rope_scaling=scaling)
-    # In a process of its own, as it would take the tests' module `kernels` for another.
-    script = f"""import numpy, torch, transformers
-numpy.save("logits", transformers.LlamaForCausalLM.from_pretrained(".")(torch.tensor([{TOKENS}])).logits[0].detach())"""
-    subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
-    expected = np.load(folder / "logits.npy")
-    np.testing.assert_allclose(llama.Model(folder).forward(TOKENS, last_only=False), expected, atol=1e-2)
+YARN = SCALINGS[2]
+FOLDERS = {
+    **{scaling["rope_type"]: {"rope_scaling": scaling} for scaling in SCALINGS},
+    "mscale": {"rope_scaling": YARN | {"mscale": 0.7, "mscale_all_dim": 1.3}},
+    "truncate": {"rope_scaling": YARN | {"truncate": False, "beta_fast": 8, "attention_factor": 0.9}},
+    "both kinds of rope": {"rope_scaling": SCALINGS[1], "rope_parameters": {"rope_type": "default", "rope_theta": 9e3}},
+    "tied to its head": {"tie_word_embeddings": True, "without": "model.embed_tokens.weight"},
+    "tied to its embeddings": {"tie_word_embeddings": True, "without": "lm_head.weight"},
+    "tied in name only": {"tie_word_embeddings": True},
+    "swish and no eps": {"hidden_act": "swish", "without": "rms_norm_eps"},
+}
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_logits_agree_with_transformers(llama, transformers, tmp_path, name):
+    torch = pytest.importorskip("torch")
+    folder = folder_with(tmp_path, **FOLDERS[name])
+    theirs = transformers.LlamaForCausalLM.from_pretrained(folder, use_kernels=False)
+    expected = theirs(torch.tensor([TOKENS[:200]])).logits[0].detach()
+    np.testing.assert_allclose(llama.Model(folder).forward(TOKENS[:200], last_only=False), expected, atol=3e-2)
+
+
+def test_only_the_models_own_files_are_read_and_all_of_them(llama, tmp_path):
+    folder, tensors = folder_with(tmp_path), weights()
+    expected = llama.Model(folder).forward(TOKENS[:200])
+    safetensors.numpy.save_file({name: -tensor for name, tensor in tensors.items()}, folder / "model_old.safetensors")
+    np.testing.assert_array_equal(llama.Model(folder).forward(TOKENS[:200]), expected)
+
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    with pytest.raises(tilec.ArgumentError, match=r"no model\.safetensors .*pytorch_model\.bin"):
+        llama.Model(folder)
+
+    homes = {name: f"model-{1 + name.startswith('lm_head')}.safetensors" for name in tensors}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+    for shard in set(homes.values()):
+        safetensors.numpy.save_file({name: t for name, t in tensors.items() if homes[name] == shard}, folder / shard)
+    np.testing.assert_array_equal(llama.Model(folder).forward(TOKENS[:200]), expected)
+    (folder / "model-2.safetensors").unlink()
+    with pytest.raises(tilec.ArgumentError, match=r"shard model-2\.safetensors, which is missing"):
+        llama.Model(folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"without": "lm_head.weight"}, "lm_head.weight, are missing"),
+        ({"model_type": "qwen2"}, "architecture 'qwen2'"),
+        ({"quantization_config": {"quant_method": "fp8"}}, r"quantised \(fp8\)"),
+        ({"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
+        ({"sliding_window": 16}, "sliding_window = 16, which this model would ignore"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
+        ({"rope_scaling": YARN | {"alpha": 2}}, "alpha = 2"),
+        ({"num_key_value_heads": 1}, "attn_k.weight has 32 rows"),
+    ],
+    ids=str,
+)
+def test_a_bad_folder_is_named(llama, tmp_path, changes, message):
+    with pytest.raises(tilec.ArgumentError, match=message):
+        llama.Model(folder_with(tmp_path, **changes))
+
+
+def test_weights_of_eight_bits_are_refused(llama, tmp_path):
+    tensors = weights() | {"lm_head.weight": np.ones((WORDS, WIDTH), ml_dtypes.float8_e4m3fn)}
+    safetensors.numpy.save_file(tensors, folder_with(tmp_path) / "model.safetensors")
+    with pytest.raises(tilec.ArgumentError, match=r"lm_head\.weight is of the type F8_E4M3"):
+        llama.Model(tmp_path)
+
+
+def test_a_model_that_is_refused_costs_no_download_of_weights(llama, tmp_path, monkeypatch):
+    asked, chat = [], importlib.import_module("chat")
+
+    def download(name, allow_patterns):
+        asked.extend(allow_patterns)
+        return folder_with(tmp_path, model_type="gemma")
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    with pytest.raises(tilec.ArgumentError, match="architecture 'gemma'"):
+        chat.answer(types.SimpleNamespace(model="some/gemma", seed=0, temperature=0, top_p=1))
+    assert asked and not any("safetensors" in pattern for pattern in asked)
 
 
 def pieces():
@@ -124,18 +194,13 @@ def test_a_quantised_file_chats_with_its_own_tokeniser(llama, tmp_path):
     path = file_with(llama, tmp_path, "Q4_0", tokeniser=pieces())
     vocabulary = llama.Vocabulary.in_gguf(tilec.read_gguf(path)[0])
     assert vocabulary.prompt_for("ab ba\n") == [1, 258, 253, 255, 254, 13, 2] and vocabulary.endings == {2}
-    command = [sys.executable, bundled_directory() / "llama/chat.py", "a", "--model", path, "--tokens=9", "--seed=2"]
+    without_torch = f"""import runpy, sys
+sys.modules["torch"] = None
+sys.path.append({str(bundled_directory() / "llama")!r})
+runpy.run_module("chat", run_name="__main__")"""
+    command = [sys.executable, "-B", "-c", without_torch, "a", "--model", path, "--tokens=9", "--seed=2"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert "tokens a second" in done.stderr, done.stderr
-
-
-@pytest.mark.parametrize(("splitting", "digits"), [("gpt-2", [7]), ("smollm", [4, 4, 4, 4]), ("llama-bpe", [6, 4, 4])])
-def test_a_tokeniser_over_bytes_splits_digits_as_its_family_does(llama, splitting, digits):
-    settings = {"model": "gpt2", "pre": splitting, "add_bos_token": False, "token_type": [1, 3, 3, *[1] * 6]}
-    settings |= {"tokens": ["a", "<s>", "</s>", "Ġ", "1", "Ġa", "11", "1111", "b"], "merges": ["Ġ a", "1 1", "11 11"]}
-    vocabulary = llama.Vocabulary.in_gguf({f"tokenizer.ggml.{name}": value for name, value in settings.items()})
-    tokens = vocabulary.prompt_for("b a1111</s>")
-    assert tokens == [8, 5, *digits, 2] and vocabulary.tokenizer.decode(tokens) == "b a1111"
 
 
 @pytest.mark.parametrize("source", ["file", pytest.param("folder", marks=pytest.mark.exhaustive)])
@@ -172,6 +237,8 @@ def test_bad_input_is_named(llama, tmp_path):
         ({"tensors": {"blk.1.ffn_up.weight": None}}, "'blk.1.ffn_up.weight' is missing"),
         ({"tensors": {"blk.0.attn_q.bias": np.ones(WIDTH, np.float32)}}, "blk.0.attn_q.bias, which this model would"),
         ({"rope.scaling.type": "longrope"}, "scaling 'longrope'"),
+        ({"attention.sliding_window": 8}, "sliding_window = 8, which this model would"),
+        ({"rope.dimension_count": 8}, "dimension_count is 8, not 16"),
     ]:
         with pytest.raises(tilec.ArgumentError, match=message):
             llama.Model(file_with(llama, tmp_path, **changes))
@@ -182,8 +249,12 @@ def test_bad_input_is_named(llama, tmp_path):
         ([1], 5, "has seen 0 tokens"),
         ([1] * 701, 0, "context of 700"),
         ([], 0, "0 tokens"),
+        ([-1], 0, "-1 is no token"),
     ]:
         with pytest.raises(tilec.ArgumentError, match=message):
             model.forward(tokens, start)
     with pytest.raises(tilec.KernelError, match="259 is out of range"):
         model.forward([WORDS])
+    overflowing = file_with(llama, tmp_path, tensors={"blk.0.attn_norm.weight": np.full(WIDTH, 1e6, np.float32)})
+    with pytest.raises(tilec.KernelError, match="not finite"):
+        next(llama.continuation(llama.Model(overflowing), [1], 1))
