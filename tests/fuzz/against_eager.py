@@ -107,7 +107,7 @@ def _outcome(function, arguments, buffers, leaves, model):
 
 def _compare(outcome, wanted, program):
     if isinstance(wanted, Exception):
-        assert isinstance(outcome, _ERRORS), f"eager raises {wanted!r}, but this gives {outcome!r}"
+        assert isinstance(outcome, _ERRORS), f"eager raises {wanted!r}, but this does not"
         return
     assert not isinstance(outcome, Exception), f"eager gives a result, but this raises {outcome!r}"
     assert outcome.keys() == wanted.keys()

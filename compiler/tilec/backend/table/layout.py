@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import sympy
 import torch
-from torch.utils._sympy.functions import Max
 
 from tilec.backend.graph import Node, dense_strides, is_symbolic, leaves
 from tilec.backend.table.entries import axis_of, entry
@@ -131,17 +129,32 @@ def writable_copy(k: Writer, x: Node, shape: Any = None) -> str:
 
 @entry("slice_scatter")
 def _slice_scatter(k: Writer, x: Node, part: Node, dim: int, start: Any, end: Any, step: Any) -> str:
-    if part.shape == x.shape:
-        return k(part, x.dtype)
-    if 0 in part.shape and not k.node.is_in_place:
-        return k(x)
-    name, axis = writable_copy(k, x), axis_of(x, dim)
-    if step == 1 and any(map(is_symbolic, (start, end, x.shape[axis]))):
-        start = sympy.sympify(start or 0)
-        require(start.is_nonnegative or start.is_negative, "a dynamic position that may count from either end")
-        first = start if start.is_nonnegative else Max(start + x.shape[axis], 0)
-        corner = [(int(first) if first.is_Integer else first) if each == axis else 0 for each in range(x.rank)]
-        k.emit(f"assemble({k(part, x.dtype)}, {k(corner)}, {name})")
+    """A trace does not check that the part fits."""
+    axis, misfit = axis_of(x, dim), "the source does not have the shape of the slice"
+    size, length = x.shape[axis], part.shape[axis] if part.rank == x.rank else None
+    require(part.shape == (*x.shape[:axis], length, *x.shape[axis + 1 :]), misfit)
+    if not any(map(is_symbolic, (start, end, step, size, length))):
+        require(length == len(range(size)[start:end:step]), misfit)
+        place = _range(x, axis, start, end, step)
     else:
-        k.emit(f"{name}{_range(x, axis, start, end, step)} = {k(part, x.dtype)}")
+        first, stop = _bound(k, start or 0, size), k(size) if end is None else _bound(k, end, size)
+        require(step == 1, "steps along a dynamic axis")
+        k.emit(f'assert {k(length)} == max({stop} - {first}, 0), "{misfit}"')
+        place = ""
+    if length == size:
+        return k(part, x.dtype)
+    name = writable_copy(k, x)
+    if place:
+        k.emit(f"{name}{place} = {k(part, x.dtype)}")
+    else:
+        corner = ", ".join(first if each == axis else "0" for each in range(x.rank))
+        k.emit(f"assemble({k(part, x.dtype)}, [{corner}], {name})")
     return name
+
+
+def _bound(k: Writer, bound: Any, size: Any) -> str:
+    """As Python takes a bound of a slice."""
+    from_start, from_end = f"min({k(bound)}, {k(size)})", f"max({k(bound)} + {k(size)}, 0)"
+    if is_symbolic(bound) and not bound.is_nonnegative:
+        return k.let("bound", f"{from_end} if {k(bound)} < 0 else {from_start}")
+    return k.let("bound", from_start if is_symbolic(bound) or bound >= 0 else from_end)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tilec.backend.graph import Node, is_symbolic
 from tilec.backend.table.entries import TABLE, Entry, entry
 from tilec.backend.writer import Writer, require
+
+_FEW_WINDOWS = 128
 
 
 def _for_each(values: list[Any], count: int) -> list[Any]:
@@ -31,7 +34,7 @@ def padded_convolution(
     """What the rewrites make of a convolution. A packed filter has a row for each output, with the channels last."""
     count = len(window)
     stride, dilation = _for_each(stride, count), _for_each(dilation, count)
-    if not w.is_packed:
+    if not w.is_packed and not (groups == 1 and _has_few_windows(k.node, w)):
         is_even = pads[::2] == pads[1::2]
         image, padding = (k(x), k(pads[::-2])) if is_even else (f"pad({k(x)}, {k(pads)})", 0)
         return f"conv{count}d({image}, {k(w)}, {k(bias)}, {k(stride)}, {padding}, {k(dilation)}, {groups})"
@@ -41,9 +44,29 @@ def padded_convolution(
     if any(size != 1 for size in (*window, *stride)):
         for axis, size, step, gap in zip(places, window, stride, dilation, strict=True):
             text = f"unfold({text}, {axis}, {size}, {step}{f', {gap}' * (gap != 1)})"
+        if not w.is_packed:
+            return _filters_by_windows(k, w, bias, text)
         order = [0, *places, *(axis + count + 1 for axis in places), count + 1]
         text = k.let("windows", f"flatten(permute({text}, {order}), {count + 1})")
     return f"permute({text} @ {k(w)}.T{f' + {k(bias)}' if bias else ''}, {[0, count + 1, *places]})"
+
+
+def _has_few_windows(result: Node, w: Node) -> bool:
+    if any(map(is_symbolic, (*result.shape, *w.shape, *w.strides))) or math.prod(w.shape[2:]) == 1:
+        return False
+    return bool(result.shape[0] * math.prod(result.shape[2:]) <= min(_FEW_WINDOWS, w.shape[0] // 4))
+
+
+def _filters_by_windows(k: Writer, w: Node, bias: Any, windows: str) -> str:
+    """A product lays out its right operand anew. Here that is the few windows, and the filters are read as they lie."""
+    count, (batch, outputs, *places) = w.rank - 2, k.node.shape
+    inner = sorted(range(1, w.rank), key=lambda axis: -w.strides[axis])
+    order = [*(axis + count for axis in inner), *range(count + 1)]
+    shape = k([math.prod(w.shape[1:]), batch * math.prod(places)])
+    columns = k.let("columns", f"tensor({shape}, {k.dtype()})")
+    k.emit(f"{columns}[...] = reshape(permute({windows}, {order}), {shape})")
+    text = f"flatten(permute({k(w)}, {[0, *inner]}), 1) @ {columns}{f' + {k(bias)}[:, None]' if bias else ''}"
+    return f"transpose(reshape({text}, {[outputs, batch, *places]}), 0, 1)"
 
 
 TABLE[padded_convolution] = Entry(padded_convolution, "product")
