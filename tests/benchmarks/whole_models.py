@@ -1,5 +1,6 @@
-"""Models from transformers under `torch.compile`: ours, eager, Inductor with freezing, and ONNX Runtime.
+"""Models from transformers under `torch.compile`: ours, eager, Inductor, and ONNX Runtime.
 
+Ours and Inductor both run as they do by default, or with --freeze, both with frozen weights.
 Each model has a process and empty caches of its own. Ours compiles first, and so pays for Dynamo's imports.
 """
 
@@ -100,20 +101,20 @@ def timed(action):
 
 
 @torch.no_grad()
-def measure(name, dtype):
+def measure(name, dtype, freeze):
     torch.manual_seed(0)
     model, inputs = MODELS[name]()
     model = model.eval().to(dtype)
     inputs = {k: x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x for k, x in inputs.items()}
-    ours = torch.compile(copy.deepcopy(model), backend="tilec", options={"strict": True})
+    ours = torch.compile(model, backend="tilec", options={"strict": True, "freeze": freeze})
     theirs = torch.compile(copy.deepcopy(model))
     sides = {
         side: lambda m=m: called(m, inputs) for side, m in {"ours": ours, "eager": model, "Inductor": theirs}.items()
     }
     firsts = [timed(sides["ours"])]
-    with torch._inductor.config.patch(freezing=True):
+    with torch._inductor.config.patch(freezing=freeze):
         firsts.append(timed(sides["Inductor"]))
-        if dtype is torch.float32 and "past_key_values" not in inputs:
+        if freeze and dtype is torch.float32 and "past_key_values" not in inputs:
             with contextlib.suppress(torch.onnx.errors.UnsupportedOperatorError):
                 sides["ONNX Runtime"] = in_onnx_runtime(model, inputs)
         times = {side: [] for side in sides}
@@ -130,13 +131,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--freeze", action="store_true", help="freeze the weights, and time ONNX Runtime too")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
         warnings.simplefilter("ignore")
         hf.logging.set_verbosity_error()
         hf.logging.disable_progress_bar()
-        print(json.dumps(measure(*options.models, getattr(torch, options.dtype))))
+        print(json.dumps(measure(*options.models, getattr(torch, options.dtype), options.freeze)))
         return
     print("| Model | tilec, ms | Eager | Inductor | Ratio | ONNX Runtime | First call, s | Inductor's | Error |")
     print("|---" * 9 + "|")
@@ -146,6 +148,7 @@ def main():
             # Inductor keeps its precompiled headers among the temporary files.
             caches = {"TILEC_CACHE_DIR": f"{folder}/a", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/b", "TMPDIR": folder}
             command = [sys.executable, __file__, name, "--here", "--dtype", options.dtype]
+            command += ["--freeze"] * options.freeze
             output = subprocess.run(command, env=os.environ | caches, stdout=subprocess.PIPE, check=True).stdout
         ms, firsts, error = json.loads(output.splitlines()[-1])
         ratios.append(min(ms["eager"], ms["Inductor"]) / ms["ours"])

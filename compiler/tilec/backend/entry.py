@@ -47,7 +47,7 @@ def compile_graph(
         keep_inference_input_mutations=True,
         decompositions=decompositions(),
     )
-    return torch.compiler.disable(_guarded(compiled, module, guards.pop(), settings) if any(guards) else compiled)
+    return torch.compiler.disable(_guarded(compiled, module.forward, guards.pop(), settings) if any(guards) else compiled)
 
 
 def _runner(graph: Graph, settings: Settings, *, freezes: bool) -> Any:

@@ -181,6 +181,8 @@ def _launch(cluster: Cluster, clusters: Clusters, own: Collection[Node]) -> Laun
     def is_inside(node: Node) -> bool:
         if node in clusters.of or node not in own:
             return clusters.of.get(node) is cluster
+        if node.op is aten.permute.default and node.args[0].op is None:
+            return True  # as a weight's is, which PyTorch would otherwise have to take in each call
         return is_inside(node.args[0]) if node.is_view else True
 
     def write(node: Node) -> None:
