@@ -26,9 +26,10 @@ test-all: $(VENV)/.tilec-dev
 test-lowest: $(LOWEST)/.tilec
 	$(LOWEST)/bin/python -m pytest -n auto $(CORE_TESTS)
 
-fuzz: $(VENV)/.tilec-dev
+fuzz: $(VENV)/.tilec-dev $(VENV)/.tilec-torch
 	$(BIN)/python tests/fuzz/differential.py 5000 --quick-cc clang
 	$(BIN)/python tests/fuzz/differential.py 2000 --grad --quick-cc clang
+	$(BIN)/python tests/fuzz/against_eager.py 1000
 	$(BIN)/python tests/fuzz/mutate.py 100000
 
 lint: $(VENV)/.tilec-dev

@@ -43,6 +43,14 @@ def test_an_image_model_gives_eagers_values_and_strides(freeze):
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_convolution_with_more_filters_than_windows(layout, tmp_path):
+    model, x = nn.Conv2d(5, 50, (3, 2), 2, (1, 0)).to(memory_format=layout), torch.randn(2, 5, 4, 6)
+    assert_close(compiled(model, folder=tmp_path)(x), model(x))
+    assert "@ columns" in next(tmp_path.iterdir()).read_text()
+
+
+@torch.no_grad()
 @pytest.mark.parametrize("norm_first", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_pytorchs_fused_encoder_layer_is_taken_apart(norm_first):
     activation = "gelu" if norm_first else "relu"

@@ -77,7 +77,9 @@ def test_floats_wrap_on_their_way_to_narrow_integers():
 def test_zeros_keep_their_signs():
     def function(x):
         ends = [x.relu(), functional.relu6(x), x.clamp(min=0), x.clamp(-1, 0), functional.leaky_relu(x, 0.5)]
-        return [torch.stack([x.fmod(2.5), x.fmod(-math.inf), x.fmod(0), x.trunc(), -x, x.abs(), *ends])]
+        return [
+            torch.stack([x.fmod(2.5), x.fmod(-math.inf), x.fmod(0), x % 2.5, x % -2.5, x.trunc(), -x, x.abs(), *ends])
+        ]
 
     agree(function, [torch.tensor([-0.0, 0.0, -2.5, 2.5, 1, -0.5, math.inf, math.nan])])
 

@@ -36,6 +36,11 @@ def test_a_view_of_a_written_input_is_returned_where_it_lies():
     agree(lambda x: x.neg_()[1:].T, *map(rows_from, (5, 9)), dynamic=True)
 
 
+def test_so_is_one_that_needs_a_gradient():
+    x = (torch.arange(9.0, requires_grad=True) * 1)[3:]
+    assert compiled(lambda x: x.neg_()[2:], dynamic=True, strict=False)(x).tolist() == [-5, -6, -7, -8]
+
+
 def test_each_step_trains_on_its_own_batch():
     def loss(weight, batch):
         features, targets = batch.split([3, 1], 1)
@@ -57,6 +62,12 @@ SCATTERS = {
 def test_a_scatter_keeps_its_operands_storage(scatter):
     agree(lambda x: scatter(x[1:]).as_strided((9,), (1,), 2) * 1, *map(rows_from, (0, 7)), strict=False)
     assert compiled(lambda x: scatter(x[1:]), strict=False)(torch.ones(4, 3)).storage_offset() == 3
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_scatter_of_a_part_that_does_not_fit_raises(dynamic):
+    with pytest.raises(RuntimeError):
+        compiled(lambda x, y: x.slice_scatter(y, 0, 2, 9), dynamic=dynamic, strict=False)(torch.ones(5), torch.ones(4))
 
 
 def test_as_strided_sees_the_storage_of_an_input_that_is_written():

@@ -33,8 +33,8 @@ def compile_graph(
     guards = []
 
     def forward(traced: Any, _examples: list[Any], *, freezes: bool) -> Any:
-        graph, inputs = from_fx(traced), TracingContext.get().fw_metadata.input_info
-        guards.append(Guards(graph, [each.mutates_data for each in inputs], example_inputs))
+        graph = from_fx(traced)
+        guards.append(Guards(graph, TracingContext.get().fw_metadata, example_inputs))
         return _runner(graph, settings, freezes=freezes)
 
     compiled = aot_module_simplified(
@@ -47,7 +47,9 @@ def compile_graph(
         keep_inference_input_mutations=True,
         decompositions=decompositions(),
     )
-    return torch.compiler.disable(_guarded(compiled, module.forward, guards.pop(), settings) if any(guards) else compiled)
+    return torch.compiler.disable(
+        _guarded(compiled, module.forward, guards.pop(), settings) if any(guards) else compiled
+    )
 
 
 def _runner(graph: Graph, settings: Settings, *, freezes: bool) -> Any:

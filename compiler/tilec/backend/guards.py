@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._functorch._aot_autograd.schemas import OutputType
 
 from tilec.backend.graph import STRIDED_VIEWS, Graph, fills_its_storage, is_dense, reach_of
 from tilec.launch import torch_tensors
@@ -19,14 +20,18 @@ _MOST_WORK = 1000  # candidates that NumPy may try, before two tensors are taken
 
 
 class Guards:
-    """`writes` says which inputs are written. AOTAutograd gives fewer than there are if it merged some that overlap."""
+    """`metadata` is AOTAutograd's. It has fewer inputs than Dynamo gave it if it merged some that overlap."""
 
-    def __init__(self, graph: Graph, writes: Sequence[bool], examples: Sequence[Any]) -> None:
+    def __init__(self, graph: Graph, metadata: Any, examples: Sequence[Any]) -> None:
+        writes = [each.mutates_data for each in metadata.input_info]
         self._were_merged = len(writes) != len(examples)
         self._tensors = [place for place, x in enumerate(examples) if _has_own_memory(x)]
         self._written = {place for place in self._tensors if self._were_merged or writes[place]}
         strided = [node for node in graph.nodes if node.op in STRIDED_VIEWS]
-        self._has_strided_views = bool(strided)
+        # A trace takes a written input's new value, in storage of its own, for the input. That shows to `as_strided`,
+        # which also remakes the results that view an input if the graph leaves the write to its caller.
+        viewed = {each.base_idx for each in metadata.output_info if each.output_type is OutputType.alias_of_input}
+        self._whole = self._written if strided else self._written & viewed & set(metadata.mutated_inp_runtime_indices)
         has_offsets = any(node.arguments[-1] is not None for node in strided)
         self._offsets = {place: examples[place].storage_offset() for place in self._tensors if has_offsets}
 
@@ -39,8 +44,8 @@ class Guards:
             return "an input that is written overlaps another, or did when it was traced"
         if any(inputs[place].storage_offset() != offset for place, offset in self._offsets.items()):
             return "it has `as_strided`, and an input has another storage offset than when it was traced"
-        if self._has_strided_views and not all(fills_its_storage(inputs[place]) for place in self._written):
-            return "it has `as_strided`, and writes an input that is only a part of its storage"
+        if not all(fills_its_storage(inputs[place]) for place in self._whole):
+            return "it writes an input that is only a part of its storage, and then takes a view of it by strides"
         return ""
 
     def _writes_overlap(self, inputs: Sequence[Any]) -> bool:

@@ -77,7 +77,7 @@ class Arena:
 class Workspace:
     """Serves one call at a time. What has no dynamic size is prepared just once."""
 
-    _SIZES_KEPT = 64
+    _SIZES_KEPT = 512  # A decoder has another for each token.
 
     def __init__(self, plan: Plan, kernels: Mapping[str, Kernel], constants: Values) -> None:
         self._plan, self._kernels, self._arena = plan, kernels, Arena()

@@ -25,7 +25,6 @@ _FORMULAS = {
     "maximum": "maximum({0}, {1})",
     "minimum": "minimum({0}, {1})",
     "relu": "where({0} < 0, 0, {0})",  # which keeps the sign of a zero
-    "remainder.Tensor remainder.Scalar": "{0} % {1}",
     "sign": "where({0} == {0}, sign({0}), 0)",
 }
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -101,6 +100,13 @@ def _divide(k: Writer, a: Any, b: Any, mode: str | None = None) -> str:
     if k.node.dtype.is_floating_point:
         return _scaling(f"trunc({'{0} / {1}' if _is_one_number(b) else k.cast('{0} / {1}')})", k, a, b)
     return _formula("{0} // {1} + " + k.cast("({0} % {1} != 0) & (({0} < 0) != ({1} < 0))"), k, a, b)
+
+
+@entry("remainder.Tensor remainder.Scalar", "elementwise")
+def _remainder(k: Writer, a: Any, b: Any) -> str:
+    """Eager gives a zero the sign of a, and the language that of b."""
+    rest = k.let("rest", _formula("{0} % {1}", k, a, b))
+    return _formula(f"where({rest} == 0, {{0}} * 0, {rest})", k, a) if k.node.dtype.is_floating_point else rest
 
 
 @entry("fmod.Tensor fmod.Scalar", "elementwise")
