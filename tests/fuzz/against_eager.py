@@ -101,7 +101,7 @@ def _outcome(function, arguments, buffers, leaves, model):
         weights = [(torch.arange(x.numel()).view(x.shape) % 3 - 1).to(x.dtype) for x in roots]
         sources = [x for x in (*leaves, *model.parameters()) if x.requires_grad]
         gradients = torch.autograd.grad(roots, sources, weights, materialize_grads=True)
-        outcome |= {f"gradient {k}": x for k, x in enumerate(gradients)}
+        outcome |= {f"gradient {k}": x.detach() for k, x in enumerate(gradients)}
     return outcome
 
 
