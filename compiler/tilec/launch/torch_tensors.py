@@ -67,22 +67,19 @@ def is_followed(thing: object) -> bool:
     return is_tensor(thing) and torch_tracers.is_followed(thing)
 
 
-def as_array(name: str, tensor: Any, *, for_writing: bool = True) -> NDArray[Any]:
-    """A view of the tensor's memory. `Tensor.numpy` lacks bf16, and forbids resizing the tensor ever after.
-
-    Asking for memory that may be written is a write to a storage that is marked as copy-on-write.
-    """
+def as_array(name: str, tensor: Any) -> NDArray[Any]:
+    """A view of the tensor's memory. `Tensor.numpy` lacks bf16, and forbids resizing the tensor ever after."""
     dtype = checked_dtype(name, tensor)
     torch_tracers.refuse_tangent(name, tensor)
     if tensor.is_neg():
         raise ArgumentError(f"`{name}` is a lazily negated view; pass {name}.resolve_neg()")
     if tensor.numel() == 0:
         return np.empty(tuple(tensor.shape), dtype.numpy)
-    if for_writing and not _holds_its_elements(tensor):
+    if not _holds_its_elements(tensor):
         raise ArgumentError(f"`{name}` has no storage that holds its elements")
     interface = {
         "version": 3,
-        "data": (tensor.data_ptr() if for_writing else tensor.const_data_ptr(), False),
+        "data": (tensor.data_ptr(), False),
         "typestr": f"=u{dtype.size}",
         "shape": tuple(tensor.shape),
         "strides": tuple(stride * dtype.size for stride in tensor.stride()),

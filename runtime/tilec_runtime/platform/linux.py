@@ -109,10 +109,3 @@ def _read(path: Path) -> str:
 def ask_for_huge_pages(address: int, size: int) -> None:
     skipped = -address % mmap.PAGESIZE
     _libc.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped), mmap.MADV_HUGEPAGE)
-
-
-def private_file_mappings() -> list[range]:
-    """The addresses that show a file, and keep what is written to them to themselves."""
-    rows = (line.split() for line in _read(Path("/proc/self/maps")).splitlines())
-    spans = (span.split("-") for span, access, _, _, inode, *_ in rows if access.endswith("p") and inode != "0")
-    return [range(int(start, 16), int(end, 16)) for start, end in spans]

@@ -60,11 +60,6 @@ def ask_for_huge_pages(address: int, size: int) -> None:
     """macOS has no way to."""
 
 
-def private_file_mappings() -> list[range]:
-    """None is known."""
-    return []
-
-
 def _number(name: str) -> int:
     return int.from_bytes(_sysctl(name), sys.byteorder)
 
