@@ -11,8 +11,8 @@ import contextlib
 import functools
 import os
 import sys
+import threading
 import time
-import warnings
 from collections.abc import Iterator
 from types import TracebackType
 from typing import Any
@@ -37,6 +37,7 @@ class Group:
         self._given = comm
         self._stopped_together = False
         self._has_lost_a_rank = False
+        self._caller = threading.RLock()
         self.courier = Courier()
 
     @functools.cached_property
@@ -98,6 +99,17 @@ class Group:
         if self.size == 1:
             yield
             return
+        if not self._caller.acquire(blocking=False):  # Another rank might pair the two threads' exchanges crosswise.
+            raise ArgumentError(
+                "another thread is running a kernel on this communicator; give each thread its own, with "
+                "kernel.options(comm=comm.Dup())"
+            )
+        try:
+            yield from self._in_step()
+        finally:
+            self._caller.release()
+
+    def _in_step(self) -> Iterator[None]:
         self.courier.forget()
         self._stopped_together = False
         try:
@@ -162,14 +174,13 @@ def group_of(comm: Any = None) -> Group:
 
 
 def _check_thread_level() -> None:
-    """Workers never call MPI, so only the calling thread matters. An error here could not be told to the others."""
+    """Workers never call MPI, so only the calling thread matters. It may not even tell the others of this error."""
     mpi = _mpi()
     if mpi.Query_thread() < mpi.THREAD_SERIALIZED and not mpi.Is_thread_main():
-        message = (
+        raise ArgumentError(
             "MPI's thread level allows calls only from the thread that started it; "
             'call kernels from that one, or start MPI with mpi4py.rc.thread_level = "multiple"'
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 @functools.cache
