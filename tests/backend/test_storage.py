@@ -41,6 +41,10 @@ def test_so_is_one_that_needs_a_gradient():
     assert compiled(lambda x: x.neg_()[2:], dynamic=True, strict=False)(x).tolist() == [-5, -6, -7, -8]
 
 
+def test_a_dynamic_slice_of_a_transposed_input():
+    agree(lambda x: x.T[1:] * 2, rows_from(0), dynamic=True)
+
+
 def test_each_step_trains_on_its_own_batch():
     def loss(weight, batch):
         features, targets = batch.split([3, 1], 1)

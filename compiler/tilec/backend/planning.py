@@ -181,13 +181,13 @@ def _launch(cluster: Cluster, clusters: Clusters, own: Collection[Node]) -> Laun
     def is_inside(node: Node) -> bool:
         if node in clusters.of or node not in own:
             return clusters.of.get(node) is cluster
-        if node.op is aten.permute.default and node.args[0].op is None:
-            return True  # as a weight's is, which PyTorch would otherwise have to take in each call
         return is_inside(node.args[0]) if node.is_view else True
 
     def write(node: Node) -> None:
         for operand in node.operands if kind_of(node) != "source" else ():
-            if is_inside(operand) and not writer.has(operand):
+            # PyTorch would otherwise have to transpose each weight in each call.
+            is_transposed_input = operand in own and operand.op is aten.permute.default and not operand.args[0].op
+            if (is_transposed_input or is_inside(operand)) and not writer.has(operand):
                 write(operand)
         writer.node = node
         writer.define(node, _stem(node), TABLE[node.op].write(writer, *node.arguments))

@@ -34,7 +34,7 @@ def with_results_in_written_inputs(graph: Graph) -> None:
 
     AOTAutograd takes that offset when it makes the view of the input again.
     """
-    moved = {node.args[1]: node.args[0] for node in graph.nodes if node.op is aten.copy_.default}
+    moved = {node.args[1]: node.args[0] for node in graph.nodes if node.op is aten.copy_.default and node.args[1].op}
     for node in list(graph.nodes):
         if (node.is_view or node.op is operator.getitem) and node.args[0] in moved and node not in moved:
             moved[node] = replace(node, name=f"{node.name}_of_input", args=(moved[node.args[0]], *node.args[1:]))
