@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tilec.diagnostics import CompileError
 from tilec.frontend.files import InFile, compiling
-from tilec.frontend.python import Bound, Defined, known_backwards, known_signatures, signature_of
+from tilec.frontend.python import Bound, Defined, defaults_of, known_backwards, known_signatures, signature_of
 from tilec.frontend.sources import known_sources, source_of
 from tilec.gradients.request import SEEDS, Derivation, in_gradient
 from tilec.ir.index import Symbol
@@ -260,8 +260,10 @@ def bound_arguments(kernel: Kernel, positional: tuple[Any, ...], named: Mapping[
         bound = kernel.signature.bind(*positional, **named)
     except TypeError as error:
         raise ArgumentError(f"{kernel.name}({', '.join(kernel.signature.parameters)}): {error}") from None
+    given = dict(bound.arguments)
     bound.apply_defaults()
-    return bound.arguments
+    defaults = {} if isinstance(kernel.definition, InFile) else defaults_of(kernel.definition)
+    return {name: value if name in given else defaults.get(name, value) for name, value in bound.arguments.items()}
 
 
 def staged_call(kernel: Kernel, given: Mapping[str, Any]) -> tuple[tile.Function, dict[Symbol, int]]:
@@ -329,7 +331,7 @@ def jit(function: Callable[..., Any], /) -> Kernel: ...
 @overload
 def jit(*, backward: Callable[..., Any] | None = None) -> Callable[[Callable[..., Any]], Kernel]: ...
 def jit(function: Callable[..., Any] | None = None, /, *, backward: Callable[..., Any] | None = None) -> Any:
-    """Makes a kernel of a Python function. Its source is compiled; a global keeps the value that it first finds.
+    """Makes a kernel of a Python function. Its source is compiled, and again when a global that it reads changes.
 
     `backward` takes the same arguments and `grad_outputs`, and returns a gradient for each float tensor.
     """

@@ -1,4 +1,4 @@
-"""No build uses a stale constant: what is passed is keyed, and what is not has one value for the whole kernel."""
+"""No build uses a stale constant: what is passed is keyed, and what is not is guarded."""
 
 import dataclasses
 import enum
@@ -35,47 +35,159 @@ def test_a_mutable_default_is_keyed_by_its_present_value():
         assert [scale(X)[0] for _ in range(3)] == [config.gain * gains[0] * Settings.gain] * 3
 
 
-def test_a_global_keeps_its_first_value_and_a_change_is_named(monkeypatch):
-    def only_for_doubles(t):
-        return t * GAIN
-
+def test_a_global_that_changes_is_noticed_by_the_next_call(monkeypatch):
     @tilec.jit
     def scale(x):
-        return only_for_doubles(x) if x.dtype == np.float64 else x * GAIN
+        return x * GAIN
 
-    assert scale.options(interpret=True)(X)[0] == 2
-    monkeypatch.setitem(globals(), "GAIN", 5)
-    with pytest.warns(RuntimeWarning, match=r"`GAIN` has changed since scale\(\)") as caught:
-        assert scale(X.astype(np.float64))[0] == 2
-    assert [warning.filename for warning in caught] == [__file__]
+    gradient = tilec.grad(scale, "x")
+    for gain in (2, 5, 2, 2.0, 5):
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        assert [(scale(X)[0], gradient(X, grad_outputs=X)[0]) for _ in range(3)] == [(gain, gain)] * 3
 
 
-@pytest.mark.parametrize("name", ["gain", "config.inner.gain", "gains", "table['gains']", "helper", "abs"])
-def test_all_that_is_read_from_outside_keeps_its_first_value(name, monkeypatch):
-    gain, config, gains, table = 2, types.SimpleNamespace(inner=Config(2)), [2], {"gains": [2]}
+def test_going_back_to_an_earlier_value_stages_nothing(monkeypatch):
+    gain = 2
+    kernel = tilec.jit(lambda x: x * gain).options(interpret=True)
+    for gain in (2, 3):
+        assert kernel(X)[0] == gain
+    monkeypatch.setattr("tilec.frontend.staging.stage", None)
+    for gain in (2, int("3")):
+        assert kernel(X)[0] == gain
 
-    def helper(t):
-        return t * 2
 
-    kernel = tilec.jit(lambda x: abs(helper(x)) * gain * config.inner.gain * gains[0] * table["gains"][0])
-    assert kernel.options(interpret=True)(X)[0] == 32
-    gain, gains = int("2"), gains if name == "gains" else [2]  # An equal value is no change.
-    match name:
+CHANGES = ["gain", "attribute", "list", "nested list", "dict", "helper", "builtin", "default", "keyword", "code"]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_all_that_is_read_from_outside_is_guarded(change, monkeypatch):
+    gain, config, gains, table = 2, types.SimpleNamespace(inner=Config(2)), [2], {"gains": [2], "more": 2}
+
+    def helper(t, a=1, *, b=1):
+        return t * 2 * a * b
+
+    def reloaded(t, a=1, *, b=1):
+        return t * 7 * a * b
+
+    def function(x):
+        return abs(helper(x)) * gain * config.inner.gain * gains[0] * table["gains"][0] * table["more"]
+
+    kernel = tilec.jit(function)
+    assert [kernel(X)[0] for _ in range(3)] == [64] * 3
+    match change:
         case "gain":
             gain = 5
-        case "config.inner.gain":
+        case "attribute":
             config.inner.gain = 5
-        case "gains":
+        case "list":
             gains[0] = 5
-        case "table['gains']":
+        case "nested list":
             table["gains"].insert(0, 5)
+        case "dict":
+            table["more"] = 5
         case "helper":
             helper = lambda t: t * 5  # noqa: E731
-        case "abs":
-            monkeypatch.setitem(globals(), "abs", tilec.exp)
-    with pytest.warns(RuntimeWarning) as caught:
-        assert kernel.options(interpret=True)(X.astype(np.float64))[0] == 32
-    assert [str(warning.message).split("`")[1] for warning in caught] == [name]
+        case "builtin":
+            monkeypatch.setitem(globals(), "abs", lambda t: t + 3)
+        case "default":
+            helper.__defaults__ = (5,)
+        case "keyword":
+            helper.__kwdefaults__["b"] = 5
+        case "code":
+            helper.__code__ = reloaded.__code__
+    assert [kernel(X)[0] for _ in range(3)] == [function(X)[0]] * 3 != [64] * 3
+
+
+def test_a_kernels_own_defaults_may_be_replaced():
+    def function(x, a=2, *, b: tilec.Scalar() = 3.0):
+        return x * a * b
+
+    kernel = tilec.jit(function)
+    assert [kernel(X)[0] for _ in range(2)] == [6, 6]
+    function.__defaults__, function.__kwdefaults__ = (5,), {"b": 7.0}
+    assert [kernel(X)[0] for _ in range(2)] == [35, 35]
+    assert "5.0" in kernel.emit(X, stage="tile")
+
+
+def test_a_global_that_keeps_changing_is_named():
+    gain = 0
+    kernel = tilec.jit(lambda x: x * gain).options(interpret=True)
+    with pytest.warns(RuntimeWarning, match="built 17 times for different values of `gain`"):
+        for gain in range(17):
+            assert kernel(X)[0] == gain
+
+
+@dataclasses.dataclass(frozen=True)
+class Format:
+    bits: int
+    note: str = dataclasses.field(default="", compare=False)
+
+
+class Flags(enum.Flag):
+    NONE = 0
+    NEGATE = 1
+
+
+class Queue:
+    def __init__(self, *items):
+        self.items = list(items)
+
+    def __len__(self):
+        return len(self.items)
+
+    @tilec.jit
+    def is_busy(self):
+        return bool(self)
+
+
+EIGHT = Format(8)
+BY_FORMAT = {Format(8): 1, Format(4): 2}
+SPACE = types.SimpleNamespace(a=1, b=2)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda c: c == EIGHT,
+        lambda c: c != EIGHT,
+        lambda c: c is EIGHT,
+        lambda c: c in (None, EIGHT),
+        lambda c: [c] == [EIGHT],
+        lambda c: c == SPACE,
+        lambda c: 1 if c else 0,
+        lambda c: not c,
+    ],
+)
+def test_objects_are_compared_and_tested_as_python_does(test):
+    kernel = tilec.jit(test).options(interpret=True)
+    spaces = types.SimpleNamespace(b=2, a=1), types.SimpleNamespace(a=1)
+    for thing in (Format(8), EIGHT, Format(8, "other"), Format(4), Config(8), Flags.NONE, Flags.NEGATE, *spaces):
+        assert kernel(thing) == test(thing), thing
+
+
+def test_an_equal_object_finds_the_entry_of_a_dict():
+    kernel = tilec.jit(lambda c: BY_FORMAT.get(c, 0)).options(interpret=True)
+    assert [kernel(Format(bits)) for bits in (8, 4, 2)] == [1, 2, 0]
+
+
+def test_the_truth_of_an_object_is_looked_at_by_every_call():
+    queue = Queue()
+    outside = tilec.jit(lambda: bool(queue))
+    for queue.items in ([], [1], [1], []):
+        assert queue.is_busy() == outside() == bool(queue.items)
+
+
+def test_a_comparison_that_a_kernel_cannot_make_is_refused():
+    class Anything:
+        def __eq__(self, other):
+            return True
+
+    anything = Anything()
+    with pytest.raises(tilec.CompileError, match="`anything` is compared by an `__eq__`"):
+        tilec.jit(lambda x: x if anything == 1 else -x)(X)
+    for test in (lambda x: x.dtype == "float32", lambda x: x.dtype in ("float32",), lambda x: x.dtype != float):
+        with pytest.raises(tilec.CompileError, match="cannot compare a dtype"):
+            tilec.jit(test)(X)
 
 
 def test_a_build_that_fails_keeps_nothing():
@@ -87,7 +199,7 @@ def test_a_build_that_fails_keeps_nothing():
     assert kernel(X)[0] == 2
 
 
-def test_each_function_that_is_passed_has_its_own_first_values():
+def test_each_function_that_is_passed_has_its_own_closure():
     apply = tilec.jit(lambda x, f: f(x)).options(interpret=True)
     assert [apply(X, lambda t: t * gain)[0] for gain in (2, 5)] == [2, 5]  # noqa: B023
 

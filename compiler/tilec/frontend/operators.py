@@ -166,14 +166,23 @@ def truth(thing: Any) -> Any:
     return choices.cast(thing, BOOL) if is_run_time(thing) else bool(thing)
 
 
+def _needs_our_equality(thing: Any) -> bool:
+    return is_run_time(thing) or isinstance(thing, DType)
+
+
 def _equal(a: Any, b: Any) -> Any:
+    for dtype, other in ((a, b), (b, a)):
+        # NumPy finds a dtype equal to its name, and to `float`. PyTorch does not.
+        if isinstance(dtype, DType) and (isinstance(other, str | Namespace) or callable(other)):
+            hint = "compare it with a dtype, such as DT_FP32, np.float32 or torch.float32"
+            raise CompileError(f"cannot compare a dtype with {describe(other)}", hint)
     if isinstance(a, Index) and scalar_kind(b) == "int" and (a - b).constant is not None:
         return a == b
     if is_run_time(a) or is_run_time(b):
         return False if a is None or b is None else choices.eq(a, b)
     both_sequences = isinstance(a, list | tuple) and isinstance(b, list | tuple)
     if both_sequences and (type(a) is type(b) or Sizes in (type(a), type(b))):
-        if not any(map(is_run_time, [*leaves(a), *leaves(b)])):
+        if not any(map(_needs_our_equality, [*leaves(a), *leaves(b)])):
             return list(a) == list(b)
         return len(a) == len(b) and _combined(choices.logical_and, map(_equal, a, b), decisive=False)
     return constant(a, "what is compared") == constant(b, "what is compared")
@@ -203,8 +212,10 @@ def compare(op: ast.cmpop, a: Any, b: Any) -> Any:
         case ast.Is() if any(isinstance(x, bool) for x in (a, b)) and any(map(is_run_time, (a, b))):
             raise CompileError("`is` cannot test a run-time value", "use ==, or the value itself")
         case ast.Is():
-            return a is b or (type(a) is type(b) and isinstance(a, int | str | Namespace) and a == b)
-        case ast.In() if isinstance(b, list | tuple) and any(map(is_run_time, [*leaves(a), *leaves(b)])):
+            if isinstance(a, Namespace) and isinstance(b, Namespace):
+                return a.identity == b.identity
+            return a is b or (type(a) is type(b) and isinstance(a, int | str) and a == b)
+        case ast.In() if isinstance(b, list | tuple) and any(map(_needs_our_equality, [*leaves(a), *leaves(b)])):
             return any_of(_equal(a, item) for item in b)
         case ast.In():
             with python_rules():

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import copy
+import dataclasses
 import enum
 import functools
 import inspect
-import math
+import itertools
 import sys
 import types
 import typing
@@ -20,7 +21,7 @@ import numpy as np
 from tilec.diagnostics import CompileError, Source, Span
 from tilec.frontend.files import InFile
 from tilec.frontend.objects import Axis, Function, Namespace, Scalar, Scope, Slot, Tensor, annotation_from
-from tilec.frontend.sources import source_of
+from tilec.frontend.sources import known_sources, source_of
 from tilec.ir.dtypes import BY_NUMPY_NAME, DTYPES, DType
 
 if sys.version_info >= (3, 14):  # Annotations are evaluated when asked for, and may name what was never imported.
@@ -44,7 +45,6 @@ def counterparts() -> dict[int, tuple[str, Any]]:
     return {
         **{id(thing): (name, thing) for name, thing in BUILTINS.items()},
         **{id(thing): (f"math.{name}", thing) for name, thing in MATH.members.items()},
-        **{id(getattr(math, name)): (f"math.{name}", thing) for name, thing in MATH.members.items()},
         **{id(thing): (name, BUILTINS[name]) for name, thing in NAMES.items()},
         **{id(module): (module.name, module) for module in (TILEC, MATH)},
     }
@@ -92,6 +92,14 @@ def signature_of(function: types.FunctionType, local_names: Mapping[str, Any] | 
     return known_signatures[function]
 
 
+def defaults_of(function: types.FunctionType) -> dict[str, Any]:
+    """The defaults of its parameters, as they are now."""
+    code, positional = function.__code__, function.__defaults__ or ()
+    declared = {p.name: p.default for p in signature_of(function).parameters.values() if p.default is not p.empty}
+    by_position = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(positional), strict=False)
+    return declared | dict(by_position) | (function.__kwdefaults__ or {})
+
+
 def _alternatives(annotation: Any) -> tuple[Any, ...]:
     return typing.get_args(annotation) if typing.get_origin(annotation) in (typing.Union, types.UnionType) else ()
 
@@ -131,16 +139,52 @@ class Part(enum.Enum):
 
 ABSENT = object()
 Find = Callable[[str], Any]
-Read = Callable[[Any, str | Part, str, Any], Any]
-"""Takes an owner, what is read of it, the author's name for that, and its present value. Returns the value to use."""
+Read = Callable[[Any, str | Part, str], Any]
+"""Takes an owner, what is read of it, and the author's name for that. Returns what `look_up` does."""
+
+
+def _compared_by(thing: Any) -> tuple[Any, ...] | bool:
+    """The values that `==` compares an object by. False if it goes by identity, and True if by code of its own."""
+    method: Any = type(thing).__eq__
+    if method is object.__eq__:
+        return False
+    if method is types.SimpleNamespace.__eq__:
+        return tuple(itertools.chain(*sorted(vars(thing).items())))
+    owner = next(kind for kind in type(thing).__mro__ if "__eq__" in vars(kind))
+    if dataclasses.is_dataclass(owner) and inspect.isfunction(method) and method.__code__.co_filename == "<string>":
+        return type(thing), *(getattr(thing, field.name) for field in dataclasses.fields(owner) if field.compare)
+    return True
+
+
+PROTOCOLS: dict[str | Part, Callable[[Any], Any]] = {"__bool__": bool, "__eq__": _compared_by}
+"""What Python's operators ask of an object. A `Namespace` reads the answers as if they were attributes."""
+
+
+def look_up(owner: Any, name: str | Part) -> Any:
+    """The present value of a global, a closure's cell, an attribute or a `Part`, or ABSENT.
+
+    The contents of a dict are its keys and values in turn.
+    """
+    if name is Part.CONTENTS:
+        return list(itertools.chain(*owner.items()) if isinstance(owner, dict) else owner)
+    if name is Part.ITSELF:
+        return owner
+    if isinstance(owner, types.CellType):
+        return _contents(owner)
+    if isinstance(owner, dict):
+        return owner.get(name, ABSENT)
+    return PROTOCOLS[name](owner) if name in PROTOCOLS else getattr(owner, name, ABSENT)
+
+
+_known_code: weakref.WeakKeyDictionary[types.FunctionType, types.CodeType] = weakref.WeakKeyDictionary()
 
 
 class Translator:
     """Serves one build. It translates each object once, and copies lists and dicts, which a kernel may change.
 
-    All that Python could change later goes through `read`. A build's translators share their `functions`, and
-    `for_function` chooses the one that reads the globals of a function or a method. Each way to
-    find more, in an object or among a function's globals, goes through `watched`.
+    All that Python could change later goes through `read`. A build's translators share their `functions`, whose
+    globals the one called `outside` reads. Each way to find more, in an object or among a function's globals, goes
+    through `watched`.
     """
 
     def __init__(
@@ -148,19 +192,18 @@ class Translator:
         read: Read,
         functions: dict[types.FunctionType, Function],
         watched: Callable[[Find], Find],
-        for_function: Callable[[types.FunctionType, bool], Translator] | None = None,
+        outside: Translator | None = None,
     ) -> None:
         self._read, self._functions, self._watched = read, functions, watched
-        self._for_function = for_function or (lambda *_: self)
+        self._outside = outside or self
         self._done: dict[int, tuple[Any, Any]] = {}  # holding the original keeps its id from being reused
 
     def kernel(self, definition: InFile | types.FunctionType) -> Function:
         """Its defaults are not read here, as they come among the call's arguments."""
-        return (
-            definition.function
-            if isinstance(definition, InFile)
-            else self._defined(definition, signature_of(definition))
-        )
+        if isinstance(definition, InFile):
+            return definition.function
+        self._read_code(definition)
+        return self._defined(definition, signature_of(definition))
 
     def value(self, thing: Any, name: str) -> Any:
         if id(thing) not in self._done:
@@ -181,14 +224,17 @@ class Translator:
             if isinstance(thing, plain):
                 return plain(thing)
         if isinstance(thing, list | tuple):
-            contents = self._read(thing, Part.CONTENTS, name, list(thing))
+            contents = self._read(thing, Part.CONTENTS, name) if isinstance(thing, list) else thing
             items = [self.value(item, f"{name}[{k}]") for k, item in enumerate(contents)]
             return items if isinstance(thing, list) else getattr(thing, "_make", tuple)(items)
         if isinstance(thing, dict):
-            contents = self._read(thing, Part.CONTENTS, name, list(thing.items()))
-            return {self.value(key, name): self.value(item, f"{name}[{key!r}]") for key, item in contents}
+            contents = self._read(thing, Part.CONTENTS, name)
+            entries = zip(contents[::2], contents[1::2], strict=True)
+            return {self.value(key, name): self.value(item, f"{name}[{key!r}]") for key, item in entries}
         if id(thing) in counterparts():
             return counterparts()[id(thing)][1]
+        if inspect.isbuiltin(thing) and thing.__module__ == "math":
+            return _modules()["math"].members[thing.__name__]
         if isinstance(thing, InFile):
             return thing.function
         if isinstance(thing, Defined):
@@ -209,12 +255,12 @@ class Translator:
         if _package(thing) == "tilec" and getattr(thing, "__name__", "") == "jit":
             return _modules()["tilec"].members["jit"]
         if _is_inlined(thing):
-            return self._for_function(thing, False)._function(thing)
+            return self._outside._function(thing)
         if isinstance(thing, METHODS) and _is_inlined(
             function := getattr(thing.__func__, "definition", thing.__func__)
         ):
             receiver = self.value(thing.__self__, name.rpartition(".")[0] or "self")
-            return _bound(self._for_function(function, True)._function(function), receiver)
+            return _bound(self._outside._function(function), receiver)
         if inspect.isroutine(thing) or isinstance(thing, np.ufunc):
             hint = "a kernel calls tilec's ops, math's functions, and plain functions written in the tile language"
             raise CompileError(f"`{name}` cannot be called in a kernel", hint)
@@ -226,20 +272,34 @@ class Translator:
 
     def _object(self, thing: Any, name: str) -> Namespace:
         def find(attribute: str) -> Any:
-            return self._member(thing, attribute, f"{name}.{attribute}", getattr(thing, attribute, ABSENT))
+            return self._member(thing, attribute, f"{name}.{attribute}")
 
-        self._read(thing, Part.ITSELF, name, thing)
-        return Namespace(f"`{name}`", self._watched(find), id(thing))
+        self._read(thing, Part.ITSELF, name)
+        return PythonObject(f"`{name}`", self._watched(find), id(thing))
 
-    def _member(self, owner: Any, member: str, name: str, present: Any) -> Any:
-        if (thing := self._read(owner, member, name, present)) is ABSENT:
+    def _member(self, owner: Any, member: str, name: str) -> Any:
+        if (thing := self._read(owner, member, name)) is ABSENT:
             raise KeyError(member)
         return self.value(thing, name)
 
+    def _read_code(self, function: types.FunctionType) -> None:
+        """A tool that reloads modules, such as IPython's autoreload, gives old functions new code."""
+        code = self._read(function, "__code__", function.__name__)
+        if _known_code.setdefault(function, code) is not code:
+            _known_code[function] = code
+            known_sources.pop(function, None)
+            known_signatures.pop(function, None)
+
     def _function(self, function: types.FunctionType) -> Function:
         if function not in self._functions:
+            self._read_code(function)
+            if defaults := defaults_of(function):
+                label = f"a default of {function.__name__}()"
+                self._read(function, "__defaults__", label)
+                if keywords := self._read(function, "__kwdefaults__", label):
+                    self._read(keywords, Part.CONTENTS, label)
             parameters = [
-                p if p.default is p.empty else p.replace(default=self.value(p.default, p.name))
+                p.replace(default=self.value(defaults[p.name], p.name)) if p.name in defaults else p
                 for p in signature_of(function).parameters.values()
             ]
             self._functions[function] = self._defined(function, inspect.Signature(parameters))
@@ -249,13 +309,30 @@ class Translator:
         cells, names = _cells(function), function.__globals__
 
         def outside(name: str) -> Any:
-            if name in cells:
-                return self._member(cells[name], name, name, _contents(cells[name]))
-            return self._member(names, name, name, names.get(name, ABSENT))
+            return self._member(cells.get(name, names), name, name)
 
         found = PythonFunction(source_of(function), Scope(outside=self._watched(outside)), signature)
         found.backward = self.value(known_backwards.get(function), "backward")
         return found
+
+
+class PythonObject(Namespace):
+    """An object of Python's, which is true, and equal to others, as it is there."""
+
+    def __bool__(self) -> bool:
+        return bool(self.find("__bool__"))
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Namespace) and other.identity == self.identity:
+            return True
+        ours, theirs = (side.find("__eq__") if isinstance(side, PythonObject) else False for side in (self, other))
+        if ours is True or theirs is True:
+            hint = "compare attributes, as in a.bits == b.bits, or identities with `is`"
+            raise CompileError(f"{self.name} is compared by an `__eq__` that a kernel cannot run", hint)
+        return ours is not False and bool(ours == theirs)
+
+    def __hash__(self) -> int:
+        return 0  # so that a dict always asks `==`
 
 
 class PythonFunction(Function):

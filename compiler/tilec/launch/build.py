@@ -12,6 +12,7 @@ from tilec.ir.index import Index, Symbol, index
 from tilec.ir.memory import Buffer
 from tilec.ir.signature import Signature, Variant
 from tilec.launch import records
+from tilec.launch.guards import Guards
 from tilec.launch.options import Options
 from tilec.launch.records import Linkage, Outline, Record
 from tilec.launch.variants import Variants
@@ -61,12 +62,13 @@ class Build:
     def __init__(
         self,
         outline: Outline,
+        guards: Guards,
         key: list[str] | None,
         function: tile.Function | None = None,
         signposts: Callable[[], list[Record]] = list,
     ) -> None:
         """Without a `key`, it stays out of the cache."""
-        self.outline, self.variants = outline, Variants()
+        self.outline, self.guards, self.variants = outline, guards, Variants()
         self._key, self._function, self._signposts = key, function, signposts
         self._linkages: dict[Hashable, Linkage] = {}
         self._compiled: dict[Hashable, Compiled] = {}

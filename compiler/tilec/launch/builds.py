@@ -22,6 +22,7 @@ from tilec.launch import records
 from tilec.launch.arguments import Arguments
 from tilec.launch.build import Build, NotStagedError, busy_with
 from tilec.launch.constants import Constants
+from tilec.launch.guards import Guards
 from tilec.launch.options import Options
 from tilec.launch.sizes import may_wrap, settled_counts
 from tilec.launch.trails import Question, Trail
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from tilec.ir import tile
 
 _BUILDS_KEPT = 256
+_BUILDS_KEPT_FOR_A_KEY = 32
 _TRAILS_KEPT = 8
 _Sizes = tuple[bool, tuple[int, ...]]
 """Whether arithmetic on sizes may wrap, and the counts that are compiled in."""
@@ -39,17 +41,19 @@ _T = TypeVar("_T")
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 
-class _NoRecordError(Exception):
-    pass
-
-
 class _Reading:
     """A kernel and its constants, as they are for one build."""
 
     def __init__(
-        self, trail: Trail, definition: Function | InFile, kinds: dict[str, Any], world: Callable[[], int], facts: Any
+        self,
+        trail: Trail,
+        guards: Guards,
+        definition: Function | InFile,
+        kinds: dict[str, Any],
+        world: Callable[[], int],
+        facts: Any,
     ) -> None:
-        self.trail, self.definition, self.kinds, self.world_size = trail, definition, kinds, world
+        self.trail, self.guards, self.definition, self.kinds, self.world_size = trail, guards, definition, kinds, world
         self.root = [trail.spelt(definition), trail.spelt(kinds), repr(facts)]
 
     @property
@@ -76,9 +80,9 @@ class Builds:
     def __init__(self, name: str, definition: Any, derivations: tuple[Derivation, ...] = ()) -> None:
         self.derivations = derivations
         self._name = name
-        self._definition = definition
+        self.definition = definition
         self.constants = Constants()
-        self._builds: dict[tuple[Hashable, ...], Build] = {}
+        self._builds: dict[tuple[Hashable, ...], list[Build]] = {}  # Those of one key differ in their guards.
         self._derived: dict[Derivation, Builds] = {}
         self._warned: set[str] = set()
         self._variants: dict[Hashable, Variants] = {}
@@ -87,9 +91,9 @@ class Builds:
         """For each, its shortcuts to the builds."""
 
     def derived(self, derivation: Derivation) -> Builds:
-        """Those of a gradient. It sees the same values of the globals as the kernel does."""
+        """Those of a gradient."""
         if derivation not in self._derived:
-            self._derived[derivation] = Builds(f"{self._name}_grad", self._definition, (*self.derivations, derivation))
+            self._derived[derivation] = Builds(f"{self._name}_grad", self.definition, (*self.derivations, derivation))
             self._derived[derivation].constants = self.constants
         return self._derived[derivation]
 
@@ -129,20 +133,26 @@ class Builds:
             ranks = options.group.size if self._asks_for_ranks else None
             return (*self.argument_keys(arguments), ranks, *sizes)
 
-        if (build := self._builds.get(key())) and build is not replaces:
+        def found() -> Build | None:
+            builds = self._builds.get(key(), ())
+            return next((each for each in builds if each is not replaces and not each.guards.changed()), None)
+
+        if build := found():
             return build
         with compiling:
-            if self._builds.get(key(), replaces) is replaces:
-                if len(self._builds) >= _BUILDS_KEPT:
-                    del self._builds[next(iter(self._builds))]
-                    self._variants.clear()
-                build = self._recalled(arguments, options, sizes) if recalls else None
-                build = build or self._staged(arguments, options, sizes)
-                family = tuple((k.dtype, len(k.axes)) if isinstance(k, TensorKind) else k for k in key())
-                build.variants = self._variants.setdefault(family, build.variants)
-                self._builds[key()] = build
-                self._warn_of_many(arguments)
-            return self._builds[key()]
+            if build := found():
+                return build
+            if len(self._builds) >= _BUILDS_KEPT:
+                del self._builds[next(iter(self._builds))]
+                self._variants.clear()
+            build = self._recalled(arguments, options, sizes) if recalls else None
+            build = build or self._staged(arguments, options, sizes)
+            family = tuple((k.dtype, len(k.axes)) if isinstance(k, TensorKind) else k for k in key())
+            build.variants = self._variants.setdefault(family, build.variants)
+            others = [each for each in self._builds.get(key(), ()) if each is not replaces]
+            self._builds[key()] = [build, *others][:_BUILDS_KEPT_FOR_A_KEY]
+            self._warn_of_many(arguments, others)
+            return build
 
     def argument_keys(self, arguments: Arguments) -> Iterator[Hashable]:
         for name, key in arguments.keys.items():
@@ -151,51 +161,43 @@ class Builds:
             except RecursionError:
                 raise ArgumentError(f"the attributes of `{name}` nest too deeply") from None
 
-    @contextlib.contextmanager
-    def _reading(self, arguments: Arguments, options: Options, sizes: _Sizes, changed: list[str]) -> Iterator[_Reading]:
+    def _reading(self, arguments: Arguments, options: Options, sizes: _Sizes) -> _Reading:
         def world_size(_: str) -> int:
             self._asks_for_ranks = True
             return options.group.size
 
-        trail = Trail()
+        trail, guards = Trail(), Guards()
         ask_the_world = trail.watched(world_size)
-        with self.constants.translators(changed, trail.watched) as (outside, passed):
-            kinds = dict(arguments.kinds)
-            for name, value in arguments.constants.items():
-                try:
-                    kinds[name] = passed.value(value, name)
-                except CompileError as error:
-                    raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
-            definition = self._definition if isinstance(self._definition, InFile) else outside.kernel(self._definition)
-            facts = self._name, self.derivations, sizes
-            yield _Reading(trail, definition, kinds, partial(ask_the_world, "world_size"), facts)
+        outside, passed = self.constants.translators(guards, trail.watched)
+        kinds = dict(arguments.kinds)
+        for name, value in arguments.constants.items():
+            try:
+                kinds[name] = passed.value(value, name)
+            except CompileError as error:
+                raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
+        definition = self.definition if isinstance(self.definition, InFile) else outside.kernel(self.definition)
+        facts = self._name, self.derivations, sizes
+        return _Reading(trail, guards, definition, kinds, partial(ask_the_world, "world_size"), facts)
 
     def _recalled(self, arguments: Arguments, options: Options, sizes: _Sizes) -> Build | None:
         trails: list[Sequence[Question]] = [()]
         for questions in trails:
-            changed: list[str] = []
-            with contextlib.suppress(_NoRecordError), self._reading(arguments, options, sizes, changed) as reading:
-                reading.trail.retrace(questions)
-                if reading.trail.is_whole and (outline := records.recall("outline", reading.key)):
-                    self._warn_of_changes(changed)
-                    return Build(outline, reading.key)
-                trails += [] if questions else _known_trails(reading.root)
-                raise _NoRecordError  # so that the values that it read are not kept
+            reading = self._reading(arguments, options, sizes)
+            reading.trail.retrace(questions)
+            if reading.trail.is_whole and (outline := records.recall("outline", reading.key)):
+                return Build(outline, reading.guards, reading.key)
+            trails += [] if questions else _known_trails(reading.root)
         return None
 
     def _staged(self, arguments: Arguments, options: Options, sizes: _Sizes) -> Build:
         from tilec.launch.outlining import outline_of  # A warm start imports none of the compiler.
 
-        changed: list[str] = []
-        try:
-            with busy_with(self._name), self._reading(arguments, options, sizes, changed) as reading:
-                function = self._stage(reading, arguments, any_sizes=sizes[0])
-        finally:
-            self._warn_of_changes(changed)
-        # One that drew warnings is staged by every process, so that each gives them.
-        key = reading.key if reading.trail.is_whole and not function.signature.drew_warnings else None
-        signposts = partial(_signposts, self._definition, reading.root, list(reading.trail.answers))
-        return Build(outline_of(function), key, function, signposts)
+        with busy_with(self._name):
+            reading = self._reading(arguments, options, sizes)
+            function = self._stage(reading, arguments, any_sizes=sizes[0])
+        key = reading.key if reading.trail.is_whole else None
+        signposts = partial(_signposts, self.definition, reading.root, list(reading.trail.answers))
+        return Build(outline_of(function), reading.guards, key, function, signposts)
 
     def _stage(self, reading: _Reading, arguments: Arguments, *, any_sizes: bool) -> tile.Function:
         from tilec.frontend.staging import stage
@@ -217,17 +219,11 @@ class Builds:
             raise
         return replace(staged, signature=replace(staged.signature, name=self._name))
 
-    def _warn_of_changes(self, names: list[str]) -> None:
-        for name in dict.fromkeys(names):
-            message = (
-                f"`{name}` has changed since {self._name}() first read it, and the kernel keeps the first value; "
-                "pass it as an argument, or define the kernel again"
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=_levels_to_user())
-
-    def _warn_of_many(self, arguments: Arguments) -> None:
-        for position, name in enumerate(arguments.keys):
-            count = len({key[position] for key in self._builds})
+    def _warn_of_many(self, arguments: Arguments, outdated: list[Build]) -> None:
+        counts = {name: len({key[place] for key in self._builds}) for place, name in enumerate(arguments.keys)}
+        if outdated and (changed := outdated[0].guards.changed()):
+            counts[changed] = len(outdated) + 1
+        for name, count in counts.items():
             if count > limits.BUILDS_BEFORE_WARNING and name not in self._warned:
                 self._warned.add(name)
                 advice = "leave its axes dynamic" if name in arguments.tensors else "a Scalar() is passed at run time"

@@ -12,11 +12,13 @@ import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilec.frontend.objects import Scalar
+from tilec.frontend.python import defaults_of
 from tilec.launch import keys, sizes, torch_tensors, torch_tracers
 from tilec.launch.arguments import Arguments, classify, is_native, receiver_of
 from tilec.launch.build import Build
@@ -54,6 +56,9 @@ _KEYWORD = """
 _DEFAULT = """
     if {0} is $DEFAULT:
         {0} = $default_of_{0}"""
+# A Python function may be given other defaults after it has become a kernel.
+_POSITIONAL_DEFAULT = _DEFAULT + " if $function.__defaults__ is $first_defaults else $defaults_of($function)[{0!r}]"
+_KEYWORD_DEFAULT = _DEFAULT + " if $function.__kwdefaults__ is None else $function.__kwdefaults__.get({0!r})"
 _KEY = "({0}.dtype, {0}.shape, {0}.strides) if $type({0}) is $ndarray else {0} if $type({0}) in $own else $key_of({0})"
 _CONSTANT_KEY = "($key_of({0}), $deep_key({0})) if {0!r} in $deep else " + _KEY
 _SCALAR_KEY = "($type({0}), $key_of({0}) if {0!r} in $sizing else None)"
@@ -85,14 +90,16 @@ class Dispatcher:
         prefix = "_"
         while any(name.startswith(prefix) for name in parameters):
             prefix += "_"
-        defaults = {name: p.default for name, p in parameters.items() if _needs_its_default(p)}
+        defaults = {name: p.default for name, p in parameters.items() if self._default_source(p)}
+        function = self._builds.definition
         namespace = {
             "Exception": Exception, "type": type, "getattr": getattr, "bool": bool, "modules": sys.modules,
             "ndarray": np.ndarray, "DEFAULT": keys.DEFAULT, "own": keys.OWN_KEYS, "key_of": keys.key,
             "deep_key": self._builds.constants.key, "receiver_key": self._receiver_key, "deep": self._deep,
             "shortcuts": self._shortcuts, "sizing": self._sizing, "miss": self._miss, "refusal": self._refusal,
-            "traced": self._followers.traced,
-             **{f"default_of_{name}": value for name, value in defaults.items()},
+            "traced": self._followers.traced, "function": function, "defaults_of": defaults_of,
+            "first_defaults": getattr(function, "__defaults__", None),
+            **{f"default_of_{name}": value for name, value in defaults.items()},
         }  # fmt: skip
         positional = [name for name, parameter in parameters.items() if parameter.kind is not parameter.KEYWORD_ONLY]
         named = {name: "$DEFAULT" for name in parameters if name not in positional}
@@ -106,7 +113,7 @@ class Dispatcher:
             is_dynamo_tracing=torch_tracers.IS_DYNAMO_TRACING,
             names=repr((*parameters, *["out"] * ("out" not in parameters))),
             keywords="".join(map(_KEYWORD.format, positional)),
-            defaults="".join(map(_DEFAULT.format, defaults)),
+            defaults="".join(self._default_source(parameters[name]).format(name) for name in defaults),
             keys="".join(f"{part}, " for part in parts),
             values="".join(f"{name}, " for name in parameters),
             out="None" if "out" in parameters else "out",
@@ -117,6 +124,15 @@ class Dispatcher:
         dispatch.__qualname__ = self._name
         torch_tracers.keep_frames_from_dynamo(dispatch)
         return dispatch
+
+    def _default_source(self, parameter: inspect.Parameter) -> str:
+        """Empty where there is none, and for a constant that cannot change: it stays DEFAULT, whose key is cheaper."""
+        function = self._builds.definition
+        if parameter.default is parameter.empty:
+            return ""
+        if inspect.isfunction(function) and parameter.name in defaults_of(function):
+            return _KEYWORD_DEFAULT if parameter.kind is parameter.KEYWORD_ONLY else _POSITIONAL_DEFAULT
+        return _DEFAULT if isinstance(parameter.annotation, Scalar) or not _is_fixed(parameter.default) else ""
 
     def _key_source(self, parameter: inspect.Parameter) -> str:
         if isinstance(parameter.annotation, Scalar):
@@ -145,7 +161,7 @@ class Dispatcher:
         self._sizing |= sizing
         is_current = key is not None and age == self._age()
         is_keyed = is_current and all(key[list(complete).index(name)][1] is not None for name in sizing)
-        if is_keyed and (shortcut := make_shortcut(call, complete, out, self._run)):
+        if is_keyed and (shortcut := make_shortcut(call, complete, out, self._run, partial(self._miss, key))):
             self._keep(key, shortcut)
         return call.run()
 
@@ -200,9 +216,3 @@ class Dispatcher:
 
 def _is_fixed(value: Any) -> bool:
     return value is None or keys.is_plain(value)
-
-
-def _needs_its_default(parameter: inspect.Parameter) -> bool:
-    """A constant that cannot change may stay DEFAULT, which has a cheaper key."""
-    is_run_time = isinstance(parameter.annotation, Scalar)
-    return parameter.default is not parameter.empty and (is_run_time or not _is_fixed(parameter.default))

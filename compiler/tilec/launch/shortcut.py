@@ -25,8 +25,13 @@ from tilec_runtime import launch
 LongWay = Callable[[tuple[Any, ...], Any], Any]
 
 
-def make_shortcut(call: Call, values: dict[str, Any], out: Any, long_way: LongWay) -> Callable[..., Any] | None:
-    """None if the call copied something, or took another library's array, or a Scalar as an array of any kind."""
+def make_shortcut(
+    call: Call, values: dict[str, Any], out: Any, long_way: LongWay, look_again: LongWay
+) -> Callable[..., Any] | None:
+    """None if the call copied something, or took another library's array, or a Scalar as an array of any kind.
+
+    A call that it declines goes the `long_way`. Once a guard fails, `look_again` finds another shortcut.
+    """
     compiled, arguments = call.compiled, call.arguments
     if (
         compiled is None
@@ -45,7 +50,11 @@ def make_shortcut(call: Call, values: dict[str, Any], out: Any, long_way: LongWa
     variables = {parameter.buffer: (parameters | inside)[parameter.name] for parameter in call.signature.parameters}
     variables |= {buffer: f"r{k}" for k, buffer in enumerate(call.signature.result_buffers)}
 
+    listed = "".join(f"{variable}, " for variable in parameters.values())
     body = []
+    if failure_test := call.build.guards.failure_test():
+        closure |= failure_test[1] | {"look_again": look_again}
+        body += [f"if {failure_test[0]}:", f"    return look_again(({listed}), out)"]
     for path, (name, route) in arguments.routes.items():
         steps = {f"{inside[path]}_step{k}": step for k, step in enumerate(route)}
         closure |= steps
@@ -54,7 +63,6 @@ def make_shortcut(call: Call, values: dict[str, Any], out: Any, long_way: LongWa
         )
     if call.outputs:
         body.append(f"{', '.join(variables[buffer] for buffer in call.outputs)}{',' * _is_sequence(out)} = out")
-    listed = "".join(f"{variable}, " for variable in parameters.values())
     tensors = {variables[buffer]: operand for buffer, operand in call.given.items() if operand.is_torch}
     if tensors:
         closure |= {"is_watched": torch_tracers.watch_test(), "long_way": long_way}
