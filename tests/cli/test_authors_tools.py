@@ -35,7 +35,9 @@ def test_explain_gives_reasons_hints_and_sizes(command):
     Path("scan.tile").write_text("@jit\ndef scan(x):\n    for i in loop(1, x.shape[0]):\n        x[i] = x[i - 1] * 2\n")
     printed = command("explain", "scan.tile", "x=zeros:9:fp32")
     assert "not over i: iterations may read what another writes in `x`" in printed
-    assert "parallel=True" in printed
+    assert "this is a recurrence" in printed and "parallel=True" not in printed
+    Path("move.tile").write_text("@jit\ndef move(x, to):\n    for i in loop(len(to)):\n        x[to[i]] = i\n")
+    assert "parallel=True" in command("explain", "move.tile", "x=zeros:9:fp32", "to=zeros:9:int32")
 
 
 def test_markup_in_a_kernel_stays_text_in_the_page(command):

@@ -102,6 +102,11 @@ class Iterations:
         return any(not at.symbols.isdisjoint(self._own) for at in access.first)
 
     def never_meet(self, writes: Iterable[Access], others: Iterable[Access]) -> bool:
+        writes, others = list(writes), list(others)
+        if not writes or self._apart_on_one_axis([*writes, *others]):
+            return True
+        if len(writes) * len(others) > 2 * _PAIRS_EXAMINED:
+            return False
         pairs = {pair for write in writes for other in others for pair in ((write, other), (other, write))}
         return len(pairs) <= _PAIRS_EXAMINED and all(self._apart(a, b) for a, b in pairs)
 
@@ -109,11 +114,20 @@ class Iterations:
         """Whether no later iteration touches what is written. An earlier one may have."""
         return all(self._apart(write, other) for other in others)
 
+    def _apart_on_one_axis(self, touches: list[Access]) -> bool:
+        """Whether all lie alike on an axis along which the loop moves on. It spares the comparison of every pair."""
+        for axis in range(len(touches[0].first)):
+            (first, last), *others = {(access.first[axis], access.last[axis]) for access in touches}
+            if not others and self._spans_apart(first, last, first, last):
+                return True
+        return False
+
     def _apart(self, now: Access, later: Access) -> bool:
-        return any(
-            at_most(last + 1, start.substitute(self._later)) or at_most(end.substitute(self._later) + 1, first)
-            for first, last, start, end in _spans(now, later)
-        )
+        return any(self._spans_apart(*spans) for spans in _spans(now, later))
+
+    def _spans_apart(self, first: Index, last: Index, start: Index, end: Index) -> bool:
+        """Of an iteration, and of a later one."""
+        return at_most(last + 1, start.substitute(self._later)) or at_most(end.substitute(self._later) + 1, first)
 
 
 def _spans(a: Access, b: Access) -> Iterator[tuple[Index, Index, Index, Index]]:
@@ -160,7 +174,7 @@ def analyse(loop: loops.For, apart_from: frozenset[Buffer] = frozenset()) -> Ver
         if len(modes) == 1 and modes != {"write"}:
             accumulators[buffer] = modes.pop()
         elif not (_is_promised(loop, buffer) and modes <= {"read", "write"} and all(map(iterations.varies, writes))):
-            return Verdict({}, *_conflict(buffer, modes))
+            return Verdict({}, *_conflict(loop, iterations, touches))
     return Verdict(accumulators)
 
 
@@ -194,12 +208,26 @@ def _is_promised(loop: loops.For, buffer: Buffer) -> bool:
     return loop.promised and buffer.role in ("parameter", "result", "local")
 
 
-def _conflict(buffer: Buffer, modes: set[str]) -> tuple[str, str]:
+def _conflict(loop: loops.For, iterations: Iterations, touches: list[Access]) -> tuple[str, str]:
+    """What ties the iterations together, and advice. A promise is suggested only where the prover cannot see."""
+    buffer, writes = touches[0].buffer, [access for access in touches if access.mode != "read"]
     name = f"`{buffer.name}`" if buffer.name else "a temporary"
     if buffer.role == "variable" or not buffer.rank:
         return f"{name} is carried from one iteration to the next", "only +=, maximum and minimum carry across threads"
-    verb = "read what another writes" if "read" in modes else "write the same elements"
-    advice = "make a tensor that is scratch inside the loop; if iterations never overlap, say loop(..., parallel=True)"
+    verb = "read what another writes" if len(writes) < len(touches) else "write the same elements"
+    loaded = {statement.symbol for statement in walk(loop.body) if isinstance(statement, loops.Let)}
+
+    def is_affine(access: Access) -> bool:
+        slopes = (at.slope(loop.variable) for at in access.first)
+        is_linear = all(slope is not None and slope.constant is not None for slope in slopes)
+        return is_linear and all(loaded.isdisjoint(at.symbols) for at in access.first)
+
+    if not all(map(iterations.varies, writes)):
+        advice = "if that tensor is scratch, make it inside the loop"
+    elif iterations.never_meet(filter(is_affine, writes), filter(is_affine, touches)):
+        advice = "if iterations never overlap, say loop(..., parallel=True)"
+    else:
+        advice = "this is a recurrence, so only a loop around it or inside it can run in parallel"
     return f"iterations may {verb} in {name}", advice
 
 

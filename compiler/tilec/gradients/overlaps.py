@@ -13,6 +13,7 @@ from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement
 
 Loop = tile.Loop | tile.Forever
+_WRITES_COMPARED = 32
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Overlaps:
     def __init__(self, body: Block, active: Container[object]) -> None:
         self._active = active
         self._touches: dict[Buffer, list[_Touch]] = defaultdict(list)
+        self._active_writes: dict[Buffer, list[_Touch]] = defaultdict(list)  # of values that have a gradient
+        self._writes: dict[Statement, tuple[int, _Touch]] = {}  # each with the number of active ones before it
         self._depths: dict[Buffer, int] = defaultdict(int)
         self._iterations = cache(_iterations)
         self._note(body, ())
@@ -37,19 +40,26 @@ class Overlaps:
             if isinstance(statement, tile.Alloc):
                 self._depths[statement.buffer] = len(loops)
             elif (access := _access(statement)) and access.buffer in self._active:
-                self._touches[access.buffer].append(_Touch(statement, access, loops[self._depths[access.buffer] :]))
+                touch = _Touch(statement, access, loops[self._depths[access.buffer] :])
+                self._touches[access.buffer].append(touch)
+                if access.mode != "read":
+                    writes = self._active_writes[access.buffer]
+                    self._writes[statement] = len(writes), touch
+                    writes += [touch] * (tile.operands_of(statement)[-1] in self._active)
             for inner in tile.blocks_of(statement):
                 self._note(inner, (*loops, statement) if isinstance(statement, Loop) else loops)
 
     def may_replace(self, write: tile.Write | tile.Scatter | tile.Collective, buffer: Buffer) -> bool:
         """Whether it may overwrite something that has a gradient. That then gets none of what follows the write."""
-        touches = self._touches[buffer]
-        place, own = next((place, touch) for place, touch in enumerate(touches) if touch.statement is write)
-        return own.access.mode == "write" and any(
+        writes, (place, own) = self._active_writes[buffer], self._writes[write]
+        if own.access.mode != "write":
+            return False
+        if len(writes) > _WRITES_COMPARED:  # Clearing a gradient that needs no clearing only costs time.
+            return True
+        return any(
             (position < place and not own.access.is_apart_from(other.access))
             or any(self._may_meet(loop, own.access, other.access) for loop in own.loops if loop in other.loops)
-            for position, other in enumerate(touches)
-            if other.access.mode != "read" and tile.operands_of(other.statement)[-1] in self._active
+            for position, other in enumerate(writes)
         )
 
     def is_passed_straight_on(self, buffer: Buffer) -> bool:

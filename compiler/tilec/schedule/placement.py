@@ -15,7 +15,7 @@ from tilec.ir.placement import Placement
 from tilec.ir.tile import INDEX, Statement, Value, Write
 from tilec.ops.indexing import GATHER
 from tilec.ops.layout import MERGE
-from tilec.ops.primitives import CAST, CONSTANT, READ, has_windows, repeats_elements
+from tilec.ops.primitives import ARRANGE, CAST, CONSTANT, READ, VIEW, has_windows, repeats_elements
 from tilec.ops.reshapes import is_reshape, reads_dense, reshaped_source
 from tilec.ops.tiles import OVERLAY
 from tilec.ops.windows import EXTEND, PAD
@@ -24,6 +24,7 @@ _THROUGH_MEMORY = 2  # what each use of a stored value costs, with its share of 
 _MANY = 64
 _DEEPEST_EXPRESSION = 48
 _MOST_MERGES = 3
+_MOST_BORDERS = 1
 _WRITES_EXAMINED = 8
 
 
@@ -34,6 +35,7 @@ class _Recipe:
     cost: int = 1
     depth: int = 0
     merges: int = 0  # each doubles the size of the position
+    borders: tuple[int, ...] = ()  # by axis, the pads and rolls; each triples the position, or the cases of a loop
     dense: bool = True  # whether all that it reads is dense memory, in its own order
     reads: frozenset[tuple[Value, bool]] = frozenset()  # each read, and whether it is at the element's own position
     bordered: bool = False  # whether it is padded along the axis that would have the lanes
@@ -126,6 +128,7 @@ class _Planner:
             cost=0 if repeats_elements(value) else value.op.cost + sum(part.cost for part in parts),
             depth=1 + max((part.depth for part in parts), default=0),
             merges=(value.op is MERGE) + max((part.merges for part in parts), default=0),
+            borders=_borders(value, parts),
             dense=bool(parts) and (value.op.kind == "elementwise" or is_reshape(value)) and all(p.dense for p in parts),
             reads=frozenset((read, here and aligned) for part in parts for read, here in part.reads),
             bordered=_pads_rows(value, parts) or (not has_windows(value) and any(part.bordered for part in parts)),
@@ -168,6 +171,7 @@ class _Planner:
         if (
             max(recipe.depth, len(recipe.reads)) > _DEEPEST_EXPRESSION
             or recipe.merges > _MOST_MERGES + recipe.dense * 2
+            or max(recipe.borders, default=0) > _MOST_BORDERS
         ):
             return "its expression is very long"
         if any(self._is_overwritten(read, here, value, user) for read, here in recipe.reads for user in users):
@@ -189,6 +193,21 @@ class _Planner:
             if not in_place and not _apart(read, write):
                 return True
         return False
+
+
+def _borders(value: Value, parts: list[_Recipe]) -> tuple[int, ...]:
+    counts = [part.borders for part in parts if part.borders]
+    if value.op in (PAD, EXTEND):
+        before = counts[0] if counts else (0,) * value.rank
+        counts = [tuple(count + (axis == value.attributes["axis"]) for axis, count in enumerate(before))]
+    elif value.op is ARRANGE and counts:
+        moved = dict(zip(value.attributes["axes"], counts[0], strict=True))
+        counts = [tuple(moved.get(axis, 0) for axis in range(value.rank))]
+    elif value.op is VIEW and counts:
+        counts = [tuple(counts[0][axis] for axis in value.attributes["axes"])]
+    elif value.op.kind != "elementwise":
+        counts = [(max(each),) * value.rank for each in counts]
+    return tuple(map(max, zip(*counts, strict=True)))
 
 
 def _pads_rows(value: Value, parts: list[_Recipe]) -> bool:

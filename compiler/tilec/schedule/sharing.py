@@ -19,7 +19,7 @@ from tilec.analysis.dependence import Iterations, accesses, buffers_changed, jum
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import ONE, Symbol, index
-from tilec.ir.loop_walks import Rewriter, indices_used, map_blocks, walk
+from tilec.ir.loop_walks import Rewriter, blocks_of, indices_used, map_blocks, walk
 from tilec.ir.loops import AnyNest, Block, For, Statement
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Nest
@@ -35,32 +35,52 @@ _LARGEST_BODY = 400
 class _Effects:
     """Declaring a buffer or a symbol counts as writing it."""
 
+    symbols: frozenset[Symbol]
     reads: frozenset[Buffer | Symbol]
     writes: frozenset[Buffer | Symbol]
-    guards: bool  # what follows may be safe only because it has passed
-    pinned: bool
+    checks: bool
+    visible: bool  # whether it prints, exchanges, or may never end
     size: int
 
 
 @lru_cache(maxsize=4096)
 def _effects(statement: Statement) -> _Effects:
-    inside = list(walk([statement]))
-    reads: set[Buffer | Symbol] = {s for inner in inside for used in indices_used(inner) for s in used.symbols}
-    reads |= {access.buffer for access in accesses(statement)}
+    """From those of the statements inside it, which a loop that has grown by one nest still has."""
+    inside = [_effects(inner) for block in blocks_of(statement) for inner in block]
+    symbols = frozenset[Symbol]().union(*(e.symbols for e in inside), *(at.symbols for at in indices_used(statement)))
     writes: set[Buffer | Symbol] = {*buffers_changed(statement)}
     if isinstance(statement, loops.Alloc | loops.Alias | loops.Let):
         writes.add(statement.symbol if isinstance(statement, loops.Let) else statement.buffer)
-    visible = any(isinstance(inner, loops.Print | loops.Collective | loops.Forever) for inner in inside)
-    pinned = visible or bool(jumps_out_of((statement,)))
-    guards = any(isinstance(inner, loops.Check) for inner in inside) and not isinstance(statement, Nest | For)
-    return _Effects(frozenset(reads), frozenset(writes), guards, pinned, len(inside))
+    visible = isinstance(statement, loops.Print | loops.Collective | loops.Forever) or any(e.visible for e in inside)
+    checks = isinstance(statement, loops.Check) or any(each.checks for each in inside)
+    reads = frozenset[Buffer | Symbol](symbols).union(access.buffer for access in accesses(statement))
+    return _Effects(symbols, reads, frozenset(writes), checks, visible, 1 + sum(each.size for each in inside))
 
 
-def _must_follow(later: Statement, earlier: Statement) -> bool:
-    a, b = _effects(earlier), _effects(later)
-    if a.guards and not isinstance(later, loops.Alloc):
-        return True
-    return not (a.writes.isdisjoint(b.reads) and a.writes.isdisjoint(b.writes) and a.reads.isdisjoint(b.writes))
+def _is_pinned(statement: Statement) -> bool:
+    return _effects(statement).visible or bool(jumps_out_of((statement,)))
+
+
+class _Followers:
+    """Statements, taken together, of which it is asked whether any must stay behind an earlier one."""
+
+    def __init__(self) -> None:
+        self._reads: set[Buffer | Symbol] = set()
+        self._writes: set[Buffer | Symbol] = set()
+        self._only_allocate = True
+
+    def add(self, statement: Statement) -> None:
+        self._reads |= _effects(statement).reads
+        self._writes |= _effects(statement).writes
+        self._only_allocate &= isinstance(statement, loops.Alloc)
+
+    def must_follow(self, earlier: Statement) -> bool:
+        effects = _effects(earlier)
+        # What follows a check may be safe only because that has passed.
+        if effects.checks and not isinstance(earlier, Nest | For) and not self._only_allocate:
+            return True
+        is_apart = effects.writes.isdisjoint(self._reads) and effects.reads.isdisjoint(self._writes)
+        return not (is_apart and effects.writes.isdisjoint(self._writes))
 
 
 def share_loops(block: Block, context: Context) -> Block:
@@ -102,11 +122,13 @@ def _join(done: list[Statement], shared: set[Statement], nest: AnyNest | For, co
     """Shares a loop with an earlier nest. What lies between goes before them if this one needs it, else after."""
     before: list[Statement] = []
     after: list[Statement] = []
+    own, needed = _Followers(), _Followers()
+    own.add(nest)
     for at in reversed(range(max(0, len(done) - _LOOK_BACK), len(done))):
         earlier = done[at]
-        if _effects(earlier).pinned:
+        if _is_pinned(earlier):
             return False
-        held_back = any(_must_follow(needed, earlier) for needed in before)
+        held_back = needed.must_follow(earlier)
         is_open = isinstance(earlier, Nest) or earlier in shared
         if is_open and not held_back and (merged := _merged(earlier, nest)) and context.pays(True):
             done[at:] = before
@@ -120,7 +142,11 @@ def _join(done: list[Statement], shared: set[Statement], nest: AnyNest | For, co
                     nest.span, "fused", f"shares its {merged.variable.name} loop with line {earlier.span.line}"
                 )
             return True
-        (before if held_back or _must_follow(nest, earlier) else after).insert(0, earlier)
+        if held_back or own.must_follow(earlier):
+            before.insert(0, earlier)
+            needed.add(earlier)
+        else:
+            after.insert(0, earlier)
     return False
 
 

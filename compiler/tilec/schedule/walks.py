@@ -34,6 +34,7 @@ from tilec.schedule.narrow import has_narrow_lanes
 
 _LONG_ENOUGH = 256
 _LARGEST_STEP = 96  # in operations; more code only takes longer to build
+_LONGEST_FREE_ADDRESS = 48  # in atoms; a longer one counts towards the size of a step, as each vector spells it out
 _LARGEST_OUTER_LOOP = 600
 _COSTLIEST_COPY = 32  # beyond this the arithmetic hides the loads and stores
 _COPIES = 4
@@ -113,6 +114,8 @@ class _Chooser:
     def _with_lanes(self, loop: For, ready: InStep, serial_cost: float) -> Iterator[_Plan]:
         size, is_last, name = cost_of(walk(ready.loop.body)), is_innermost(loop), loop.variable.name
         size += sum(typical(s.columns.size) for s in walk(ready.loop.body) if isinstance(s, loops.Turn)) // 4
+        places = (place for statement in walk(ready.loop.body) for place in places_of(statement))
+        size += sum(max(0, place.buffer.address(place.position).size - _LONGEST_FREE_ADDRESS) for place in places)
         strided = next(_strided(ready), None)
         wastes = (
             strided is not None

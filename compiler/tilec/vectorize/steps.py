@@ -203,13 +203,14 @@ class _Vector:
                 return _apply("and", self._index(dividend), self._index(divisor - 1))
         terms: list[Expression] = []
         uniform = ZERO
+        scales: dict[tuple[Atom, ...], Index] = {}  # so that each product of vectors is computed once
         for monomial, coefficient in polynomial.terms.items():
             scale = Index({tuple(atom for atom in monomial if atom.symbols.isdisjoint(varying)): coefficient})
-            factors = [self._atom(atom) for atom in monomial if not atom.symbols.isdisjoint(varying)]
-            if factors:
-                terms.append(self._scaled(reduce(partial(_apply, "mul"), factors), scale))
-            else:
-                uniform += scale
+            moving = tuple(atom for atom in monomial if not atom.symbols.isdisjoint(varying))
+            scales[moving] = scales.get(moving, ZERO) + scale
+        uniform += scales.pop((), ZERO)
+        for moving, scale in scales.items():
+            terms.append(self._scaled(reduce(partial(_apply, "mul"), map(self._atom, moving)), scale))
         if uniform != ZERO or not terms:
             terms.append(_apply("splat", IndexValue(uniform)))
         return reduce(partial(_apply, "add"), terms)
