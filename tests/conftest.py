@@ -16,13 +16,18 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """Gives the run an empty cache of its own. Workers and subprocesses inherit it through the environment."""
+    """Gives the run a cache of its own. Workers and subprocesses inherit it through the environment."""
     if hasattr(config, "workerinput"):
         return
-    directory = tempfile.mkdtemp(prefix="tilec-cache-")
-    config.add_cleanup(lambda: shutil.rmtree(directory, ignore_errors=True))
-    os.environ["TILEC_CACHE_DIR"] = directory
-    os.environ["XDG_DATA_HOME"] = directory  # where tuning records are kept
+    directory = config.rootpath / "build" / "test-cache"
+    # What the C compiler built is keyed by its source, and is kept. The records that would skip our own passes go.
+    for entry in directory.glob("tilec-builds/*"):
+        if (entry / "record").exists():
+            shutil.rmtree(entry, ignore_errors=True)
+    data = tempfile.mkdtemp(prefix="tilec-data-")
+    config.add_cleanup(lambda: shutil.rmtree(data, ignore_errors=True))
+    os.environ["TILEC_CACHE_DIR"] = str(directory)
+    os.environ["XDG_DATA_HOME"] = data  # where tuning records are kept
     for name in ("TILEC_TARGET", "TILEC_INTERPRET"):
         os.environ.pop(name, None)
 

@@ -19,6 +19,8 @@ from tilec.pipeline import generate
 from tilec.tools.subjects import bundled_programs, subjects_in
 from tilec_runtime import routines
 from tilec_runtime.build import cache, toolchain
+from tilec_runtime.build.digests import digest_of
+from tilec_runtime.build.toolchain import INCLUDE_DIR
 from tilec_runtime.targets import TARGETS
 
 pytestmark = pytest.mark.skipif(
@@ -57,7 +59,7 @@ def library(lines, flags):
         command = ["aarch64-linux-gnu-gcc", "-c", "-xc", "-", "-o", path, *flags]
         subprocess.run(command, input="\n".join(lines), text=True, check=True)
 
-    return cache.fetch("neon", [*lines, *flags], "library.o", build)
+    return cache.fetch("neon", [*lines, *flags, digest_of(INCLUDE_DIR)], "library.o", build)
 
 
 def _ragged_case(subject):

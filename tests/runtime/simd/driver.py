@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 
 from tilec_runtime.build import cache
+from tilec_runtime.build.digests import digest_of
+from tilec_runtime.build.toolchain import INCLUDE_DIR
 
 from . import kernels
 from .vocabulary import OPS, STORAGE
@@ -81,7 +83,14 @@ def executable(target):
         command = [*compiler, *target.flags, f"-I{driver.parent}", HERE / "driver.c", "-o", driver, "-lm"]
         subprocess.run(command, check=True)
 
-    return [*emulator, cache.fetch("driver", [target.name], "driver", build)]
+    key = [
+        *map(str, compiler),
+        *target.flags,
+        kernels.source(),
+        (HERE / "driver.c").read_text(),
+        digest_of(INCLUDE_DIR),
+    ]
+    return [*emulator, cache.fetch("driver", key, "driver", build)]
 
 
 @functools.cache
