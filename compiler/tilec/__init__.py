@@ -40,7 +40,8 @@ else:
         from importlib import import_module, util
 
         if name == "language" or not (name.startswith("_") or util.find_spec(f"tilec.{name}")):
-            language = import_module("tilec.language")
+            with import_module("tilec.frontend.files").compiling:
+                language = import_module("tilec.language")
             globals().update({each: getattr(language, each) for each in language.__all__})
         if name not in globals():
             raise AttributeError(f"module 'tilec' has no attribute {name!r}")

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from tilec.diagnostics import without_own_frames
 from tilec.kernel import Kernel, forget_builds, options_of
 from tilec_runtime.errors import ArgumentError, KernelError, ToolchainError
 
@@ -23,6 +24,7 @@ _Path = str | os.PathLike[str]
 _T = TypeVar("_T")
 
 
+@without_own_frames
 def check(
     kernel: Any,
     /,
@@ -45,6 +47,7 @@ def check(
     _report(subject.name, checking.check(subject, values, _backend(subject.kernel)))
 
 
+@without_own_frames
 def check_grad(kernel: Any, /, *arguments: Any, **keywords: Any) -> None:
     """Raises KernelError unless the kernel's gradient agrees with finite differences in fp64."""
     from tilec.tools.check import check_gradient
@@ -62,6 +65,7 @@ def _report(name: str, verdict: Verdict) -> None:
     report_verdict(verdict, f"{name} ")
 
 
+@without_own_frames
 def bench(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float = 1.0, **keywords: Any) -> float:
     """Times the kernel beside its golden, once they are seen to agree. Returns its median, in seconds."""
     from tilec.tools import commands
@@ -71,6 +75,7 @@ def bench(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: floa
     return _agreed(commands.bench(subject, values, _backend(subject.kernel), _amount("seconds", seconds))).median
 
 
+@without_own_frames
 def explain(kernel: Any, /, *arguments: Any, html: _Path | None = None, **keywords: Any) -> None:
     """Shows, line by line, what was fused, tiled, vectorised and threaded. With `html`, also writes a page."""
     from tilec.tools import commands
@@ -81,6 +86,7 @@ def explain(kernel: Any, /, *arguments: Any, html: _Path | None = None, **keywor
     commands.explain(subject, values, options.target, options.threads, None if html is None else Path(html))
 
 
+@without_own_frames
 def tune(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float = 30, **keywords: Any) -> None:
     """Searches for the fastest tile shapes, and remembers them for later calls on this CPU."""
     from tilec.tools import commands
@@ -93,6 +99,7 @@ def tune(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float
     forget_builds(subject.kernel)
 
 
+@without_own_frames
 def export(kernel: Any, /, *arguments: Any, output: _Path, name: str | None = None, **keywords: Any) -> None:
     """Writes the kernel to the folder `output`, as C that needs no Python. Sizes stay dynamic."""
     from tilec.tools import commands

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import unicodedata
-import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
+from typing import ParamSpec, TypeVar
 
-from tilec_runtime.errors import Error
+from tilec_runtime.errors import ArgumentError, Error, KernelError
 
 _EXCERPT_WIDTH = 160
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +55,6 @@ class Span:
     def describe(self, message: str) -> str:
         return f"{self}: {message}\n{self.excerpt()}"
 
-    def warn(self, message: str) -> None:
-        warnings.warn_explicit(self.describe(message), RuntimeWarning, "tilec", 0, registry=None)
-
 
 def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text.expandtabs(4))
@@ -79,5 +79,31 @@ class CompileError(Error):
         return "\n".join(lines + [f"when called with {', '.join(self.arguments)}"] * bool(self.arguments))
 
 
+class LimitError(CompileError):
+    """Evaluating or unrolling the program takes more than is allowed."""
+
+
 class InternalError(Error):
     """A bug in tilec itself, never in the user's program."""
+
+
+USERS_ERRORS = (CompileError, ArgumentError, KernelError)
+
+
+def drop_own_frames(error: BaseException) -> None:
+    """For a mistake of the user's, whose message says where it is. Follow it with a bare `raise`: that adds none."""
+    error.__traceback__, error.__suppress_context__ = None, True
+
+
+def without_own_frames(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Decorates a function that users call, so that the traceback of their mistakes ends at their own line."""
+
+    @wraps(function)
+    def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
+        try:
+            return function(*arguments, **keywords)
+        except USERS_ERRORS as error:
+            drop_own_frames(error)
+            raise
+
+    return call

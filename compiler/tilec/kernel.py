@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from tilec.diagnostics import CompileError
+from tilec.diagnostics import CompileError, without_own_frames
 from tilec.frontend.files import InFile, compiling
 from tilec.frontend.python import Bound, Defined, defaults_of, known_backwards, known_signatures, signature_of
 from tilec.frontend.sources import known_sources, source_of
@@ -121,7 +121,8 @@ class Kernel(Defined):
         return function, (*self._builds.argument_keys(arguments), receiver)
 
     def _follower(self) -> Callable[[dict[str, Any], Any], Any]:
-        from tilec.pytorch.calls import Follower  # It imports torch.
+        with compiling:
+            from tilec.pytorch.calls import Follower  # It imports torch.
 
         return Follower(self)
 
@@ -150,17 +151,19 @@ class Kernel(Defined):
             self._variants[key] = variant
         return variant
 
+    @without_own_frames
     def emit(self, /, *arguments: Any, stage: str = "c", **keywords: Any) -> str:
         """The C for arguments like these, or the IR: "tile", or a pass's name for what that pass leaves.
 
         "source" gives a program in the language, which shows what a derived gradient does.
         """
-        from tilec.context import Context
-        from tilec.pipeline import FORMER_STAGES, STAGES, text_after
-        from tilec.source.program import write_program
-        from tilec.transforms.specialise import specialise
+        with compiling:
+            from tilec.context import Context
+            from tilec.pipeline import STAGES, text_after
+            from tilec.source.program import write_program
+            from tilec.transforms.specialise import specialise
 
-        if stage not in ("source", *STAGES, *FORMER_STAGES):
+        if stage not in ("source", *STAGES):
             raise ArgumentError(f"unknown stage {stage!r}; the stages are source, {', '.join(STAGES)}")
         target = resolve_target(self._options.target, runnable=False)
         with compiling:
@@ -173,6 +176,7 @@ class Kernel(Defined):
                 return text_after(build.function, stage, context)
             return text_after(specialise(build.function, _variant(build, given, self._options))[0], stage, context)
 
+    @without_own_frames
     def written_parameters(self, /, *arguments: Any, **keywords: Any) -> frozenset[str]:
         """The names of the tensor parameters that a call with arguments like these may write."""
         given = self._classified(arguments, keywords)
@@ -297,7 +301,7 @@ def _variant(build: Build, arguments: Arguments, options: Options) -> Variant:
             arguments.arrays_for(signature),
             bind_sizes(signature, arguments, options),
             any_sizes=options.any_sizes,
-        )
+        ).variant
     except ArgumentError:
         return Variant()
 

@@ -29,6 +29,7 @@ from tilec.schedule.shifts import shift_in_place
 from tilec.schedule.walks import choose_walks
 from tilec.transforms.overlap import overlap_exchanges
 from tilec.transforms.simplify import simplify
+from tilec.transforms.zero_fill import zero_fill
 from tilec.vectorize.walks import vectorize, without_lanes
 
 
@@ -50,20 +51,12 @@ _LOOP_STAGES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {
     "memory": plan_memory,  # once it is known what is per thread, and what is per lane
 }
 STAGES = ("tile", "simplify", "nests", *_LOOP_STAGES, "c")
-# Each stands for the stage that does its work.
-FORMER_STAGES = {
-    "branches": "vectorize",
-    "unroll": "registers",
-    "flatten": "fuse",
-    "tiling": "runs",
-    "jam": "registers",
-}
 
 
 def run_stages(function: tile.Function, context: Context) -> Iterator[tuple[str, tile.Function | loops.Function]]:
     """Yields each stage but the last, with the function after it."""
     yield "tile", function
-    function = simplify(function)
+    function = zero_fill(simplify(function), context)
     verify(function)
     yield "simplify", function
     function = overlap_exchanges(function, context)
@@ -93,6 +86,5 @@ def generate(function: tile.Function, context: Context, *, fenced: bool = False,
 def text_after(function: tile.Function, stage: str, context: Context) -> str:
     if stage == "c":
         return generate(function, context).text
-    wanted = FORMER_STAGES.get(stage, stage)
-    after = next(result for name, result in run_stages(function, context) if name == wanted)
+    after = next(result for name, result in run_stages(function, context) if name == stage)
     return print_function(after) if isinstance(after, tile.Function) else print_loops(after)

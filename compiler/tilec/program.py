@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tilec.diagnostics import Source
+from tilec.diagnostics import Source, without_own_frames
 from tilec.frontend.files import File, InFile
 from tilec.frontend.reading import bundled_files, read_file, read_source
 from tilec.kernel import Kernel
@@ -51,6 +51,7 @@ def _restored(file: File, kernels: dict[str, Kernel]) -> Program:
     return program
 
 
+@without_own_frames
 def load(program: str | os.PathLike[str]) -> Program:
     """Reads a `.tile` file, or the bundled program of that name."""
     path = Path(program)
@@ -68,6 +69,7 @@ def load(program: str | os.PathLike[str]) -> Program:
     return Program(source, path)
 
 
+@without_own_frames
 def loads(text: str) -> Program:
     """Reads a program from its text. It can import bundled programs, but no other files."""
     if not isinstance(text, str):

@@ -1,5 +1,8 @@
 """Following a hint gives a program that works, and loses no precision."""
 
+import re
+import traceback
+
 import numpy as np
 import pytest
 
@@ -44,18 +47,34 @@ def test_habits_from_numpy_and_pytorch_get_a_hint(line, hint):
         kernel(f"@jit\ndef k(x):\n    return {line}")(np.ones((2, 3), np.float32))
 
 
+def test_another_librarys_function_is_answered_with_ours():
+    for function, hint in [(lambda t: np.sqrt(t), "write tilec.sqrt"), (lambda t: np.max(t), r"use amax\(t\)")]:
+        with pytest.raises(tilec.CompileError, match=hint):
+            tilec.jit(function)(np.ones(3))
+
+
+@pytest.mark.parametrize("op", [tilec.exp, tilec.sum, tilec.softmax, lambda x: tilec.reshape(x, [3])])
+def test_an_op_on_an_array_asks_for_a_kernel(op):
+    with pytest.raises(tilec.CompileError, match=r"(?s)only inside a kernel.*@tilec\.jit"):
+        op(np.ones(3))
+
+
+def test_a_reflection_that_is_too_wide_shows_the_authors_shape_and_a_way_out():
+    with pytest.raises(tilec.CompileError, match=r"(?s)axis 0 of \[2, 3\] by 2 and 2.*pad by less"):
+        kernel("@jit\ndef k(x: Tensor([2, 3])):\n    return pad(x, [1, 1, 2, 2], 'reflect')")(np.ones((2, 3)))
+
+
 @pytest.mark.parametrize(
-    ("body", "warning"),
+    "mistake",
     [
-        ("for i in loop(2): row = x[i]; row /= sum(row)", "a copy that nothing uses"),
-        ("row = x[:1]; row += 1; row *= 2", "a copy that nothing uses"),
-        ("x[0, 0] = len(x[int(x[0, 0]) :])", "counts the padding"),
-        ("row = x[0]; row += 1; row *= 2; x[1] = row", None),
-        ("row = x[0]\n    for _ in range(3): x[1] += row; row *= 2", None),
-        ("row = x[0]\n    for _ in loop(3): x[1] += row; row *= 2", None),
-        ("x[0, 0] = len(x) + len(x[1:])", None),
+        lambda k: k(np.ones(3)),
+        lambda k: k.emit(np.ones(3)),
+        lambda k: tilec.explain(k, np.ones(3)),
+        lambda k: k("no tensor", 2),
+        lambda k: tilec.loads("a = b"),
     ],
 )
-def test_what_numpy_would_read_otherwise_gets_a_warning(body, warning, recwarn):
-    kernel(f"@jit\ndef k(x):\n    {body}")(np.ones((2, 3), np.float32))
-    assert [warning in str(each.message) for each in recwarn] == [True] * bool(warning)
+def test_the_traceback_of_a_mistake_has_only_the_users_frames(mistake):
+    with pytest.raises(tilec.Error) as caught:
+        mistake(tilec.loads("@jit\ndef k(x):\n    return x.sqr()").k)
+    assert set(re.findall(r'File "(.*)"', "".join(traceback.format_exception(caught.value)))) == {__file__}

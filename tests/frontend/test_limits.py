@@ -40,7 +40,7 @@ def test_files_past_a_limit(source, message):
     ("limit", "body", "message"),
     [
         ("STEPS", "while True: pass", "steps"),
-        ("OPERATIONS", "for i in range(10 ** 9): x = x + 1", "unrolls past"),
+        ("OPERATIONS", "for i in list(range(10 ** 5)): x = x + 1", "unrolls past"),
     ],
 )
 def test_endless_unrolling_stops(monkeypatch, limit, body, message):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tilec
@@ -43,3 +44,37 @@ def test_a_type_checker_sees_every_name(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+total = v = np.ones(3)
+
+
+def test_a_name_that_a_function_binds_is_local_all_through_it():
+    @tilec.jit
+    def squares(x):
+        for i in range(len(x)):
+            v = x[i]
+            x[i] = v * v
+
+    @tilec.jit
+    def forgetful(x):
+        for i in range(len(x)):
+            total += x[i]  # noqa: F823
+        return total
+
+    squares.options(interpret=True)(x := np.arange(3.0))
+    assert x.tolist() == [0, 1, 4]
+    with pytest.raises(tilec.CompileError, match="`total` is used before it is bound"):
+        forgetful(x)
+
+
+def test_the_front_end_may_be_imported_while_max_is_replaced():
+    script = """
+import builtins, functools, math, numpy as np, tilec
+kept = builtins.max, math.pow
+builtins.max, math.pow = functools.partial(max), lambda a, b: a**b
+k = tilec.loads("@jit\\ndef k(x): return x * max(1, math.pow(2, 3))").k.options(interpret=True)
+builtins.max, math.pow = kept
+print(k(np.ones(1))[0])
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "8.0\n"

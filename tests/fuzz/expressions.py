@@ -208,7 +208,10 @@ class Expressions:
 
     def sliced(self, t):
         key, shape = self.subscripts(t)
-        return replace(t, text=f"{t.text}[{key}]", shape=shape, full=False)
+        text = f"{t.text}[{key}]"
+        # A slice must be as long as what it meets, and a tile need not.
+        text = f"view({text}, {listed(shape)}, {[0] * len(shape)})" if self.chance(0.5) else text
+        return replace(t, text=text, shape=shape, full=False)
 
     def unary(self, t):
         forms = ["(~{})"] if t.dtype not in FLOATS else ["relu({})", "floor({})"]

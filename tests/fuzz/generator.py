@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from fuzz.expressions import AXES, DTYPES, FLOATS, SIZES, Expressions, Loop, Packed, Tensor, listed, spliced
-from fuzz.hazards import PRELUDE, Hazards
+from fuzz.hazards import FITTING, PRELUDE, Hazards
 from tilec.ops.elementwise.maths import APPROXIMATIONS
 
 _MATHS = list(APPROXIMATIONS)
@@ -63,7 +63,7 @@ class _Statements(Expressions, Hazards):
         self.emit(f"return ({', '.join([*texts, *self.integers[1:], *self.floats[1:]])}, digest)")
         static = {axis: self.pick(2, 4, 7, 16, 19) for axis in AXES if self.chance(0.2)}
         declared = ", ".join(f"{t.text}: Tensor({[static.get(size, size) for size in t.shape]})" for t in parameters)
-        head = ["@jit", f"def k({declared}, s: Scalar(), f: Scalar(){', p' * bool(self.packed)}):"]
+        head = [FITTING, "@jit", f"def k({declared}, s: Scalar(), f: Scalar(){', p' * bool(self.packed)}):"]
         sources = ("\n".join(lines) + "\n" for lines in (head + self.lines, [PRELUDE, *head, *self.plain_lines]))
         seed = self.random.randrange(1 << 30)
         return Program(
@@ -94,6 +94,7 @@ class _Statements(Expressions, Hazards):
     def statement(self):
         kinds = {self.value: 8, self.write: 5, self.scatter: 1, self.scalar: 2, self.stale_read: 2, self.local: 1}
         kinds |= {self.wrapping: 3 if self.loops else 1, self.chosen_container: 1}
+        kinds[self.constant_range] = 0 if self.loops else 1
         kinds[self.update] = 4 if self.carried else 0
         if self.depth <= _DEEPEST_NESTING and self.has_room():
             kinds |= {self.loop: 7 if self.depth == 1 else 3, self.branch: 1, self.repeat: 1, self.blocked_product: 1}
@@ -145,6 +146,11 @@ class _Statements(Expressions, Hazards):
             first = self.padded(self.rounded(self.like(shape, dtype)))
             t = self.bind("b", Tensor(f"tensor({listed(shape)}, DT_{dtype})", dtype, shape))
             self.emit(f"{t.text}[:] = {first.text}")
+        elif self.chance(0.3):  # What is never written is zero, though the interpreter would report it.
+            t = Tensor(self.name("b"), dtype, shape)
+            self.emit(*(f"{t.text} = {op}({listed(shape)}, DT_{dtype})" for op in ("tensor", "zeros")))
+            self.tensors.append(t)
+            self.unused.append(t)
         else:
             t = self.bind("b", Tensor(f"full({listed(shape)}, {self.number(dtype)}, DT_{dtype})", dtype, shape))
         self.writable.append(t)
@@ -175,20 +181,34 @@ class _Statements(Expressions, Hazards):
     def write(self, t=None, target=None):
         target = target or self.destination()
         key, shape = self.subscripts(target)
+        place, operator = f"{target.text}[{key}]", self.pick("=", self.operator(target.dtype))
         if t is None and self.chance(0.5):
-            value = self.rounded(self.like(shape, target.dtype, broadcasts=True)).text
-            value = self.number(target.dtype) if self.chance(0.1) else value
+            t = self.rounded(self.like(shape, target.dtype, broadcasts=True))
+            value = self.number(target.dtype) if self.chance(0.1) else self.cut_to(t, place, shape, operator)
             if target.dtype != "BOOL" and self.chance(0.2):
-                value = f"{self.pick('maximum', 'minimum', 'add', 'sub')}({target.text}[{key}], {value})"
-            self.emit(f"{target.text}[{key}] {self.pick('=', self.operator(target.dtype))} {value}")
+                value = f"{self.pick('maximum', 'minimum', 'add', 'sub')}({place}, {value})"
+            self.emit(f"{place} {operator} {value}")
             return
         t = t or self.tensor(self.pick(0, 1, 2))
-        if self.chance(0.5):
-            offsets = listed(self.cut(axis)[1] for axis in target.shape)
-            self.emit(f"assemble({self.fitted(t, target.shape, target.dtype).text}, {offsets}, {target.text})")
+        if self.chance(0.6):
+            offsets, tile = (
+                [self.cut(axis)[1] for axis in target.shape],
+                self.fitted(t, target.shape, target.dtype).text,
+            )
+            if any(offsets) and self.chance(0.8):  # or else it may land wholly outside
+                tile = f"cut({tile}, {target.text}[{', '.join(f'{offset}:' for offset in offsets)}])"
+            self.emit(f"assemble({tile}, {listed(offsets)}, {target.text})")
         else:
-            value, operator = self.fitted(t, shape, target.dtype), self.pick("=", self.operator(target.dtype))
-            self.emit(f"{target.text}[{key}] {operator} {value.text}")
+            text = f"view({self.fitted(t, shape, target.dtype).text}, {listed(shape)}, {[0] * len(shape)})"
+            tile = Tensor(text, target.dtype, shape, full=False)
+            self.emit(f"{place} {operator} {self.cut_to(tile, place, shape, operator)}")
+
+    def cut_to(self, t, place, shape, operator):
+        """The text of `t` as long as the slice `place`, but now and then. An update takes a shorter tile too."""
+        if self.chance(0.03):
+            return t.text
+        is_tile = not t.full and t.text.startswith("view(") and t.shape == shape
+        return f"cut({(t if t.full or (is_tile and operator != '=') else self.padded(t)).text}, {place})"
 
     def stale_read(self):
         """A view is a value, whatever happens to its source."""
@@ -224,7 +244,8 @@ class _Statements(Expressions, Hazards):
         """Something for the block that follows to change."""
         if self.chance(0.4):
             t = self.rounded(self.tensor(self.pick(0, 1)))
-            t = self.bind("c", self.padded(t) if self.chance(0.8) else replace(t, text=f"{t.text}[...]", full=False))
+            tile = replace(t, text=f"view({t.text}, {listed(t.shape)}, {[0] * t.rank})", full=False)
+            t = self.bind("c", self.padded(t) if self.chance(0.8) else tile)
             self.carried.append(t)
             self.written.append(t)
         elif self.chance(0.3):

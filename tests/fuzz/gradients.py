@@ -1,6 +1,5 @@
 """Differentiates one program, and holds the gradient to finite differences, to its own source, and to its C."""
 
-import warnings
 from collections import Counter
 from contextlib import nullcontext
 
@@ -9,6 +8,7 @@ import numpy as np
 import tilec
 from fuzz.expressions import FLOATS
 from fuzz.generator import generate
+from fuzz.hazards import is_misfit, is_owned_up_to
 from fuzz.inputs import draw_call
 from fuzz.trial import THREADS, bits, building
 from kernels import is_float
@@ -80,8 +80,7 @@ def _compare(kernel, program, number, build, verdicts):
 def check_gradient(program, build):
     """Raises if anything is wrong. Without a build, only the interpreter runs."""
     verdicts = Counter()
-    with building(build, False) if build else nullcontext(), np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"<string>:\d+", RuntimeWarning)  # of writes that are clipped
+    with building(build, False) if build else nullcontext(), np.errstate(all="ignore"):
         kernel = tilec.loads(program.plain_source).k.options(interpret=True)
         for number in range(CALLS):
             try:
@@ -89,6 +88,8 @@ def check_gradient(program, build):
             except Exception as error:
                 if isinstance(error, tilec.CompileError) and "`bitcast` has no derivative" in str(error):
                     return Counter(["programs without a derivative"])
+                if isinstance(error, tilec.CompileError) and (is_misfit(error) or is_owned_up_to(error)):
+                    return Counter(["programs refused"])
                 error.add_note(f"{build}, call {number}: {draw_call(program, number).sizes}\n{program.plain_source}")
                 raise
     return verdicts

@@ -11,6 +11,11 @@ from fuzz.expressions import Loop, Tensor
 
 # Passing through memory leaves the prover knowing nothing of an integer.
 PRELUDE = "def hide(n):\n    return full([1], n, DT_INT64)[0]\n"
+# These make a tile fit the place that it is written to.
+FITTING = """\
+def cut(t, place):
+    return view(t, t.shape, [0] * t.ndim, place.valid_shape[place.ndim - t.ndim :])
+"""
 _LARGEST = 2**63 - 1
 _FACTORS = [2654435761, 2**39 + 5, 1000000000039, -(2**40) + 3, 2**32, 6364136223846793005]
 
@@ -58,6 +63,25 @@ class Hazards:
         wraps = f"hide({i} + {step}) {'<' if step > 0 else '>'} {i}"
         self.emit(f"    if {count} > 5: break", f"    if {count} > 5 or {wraps}: break")
         self.emit("", f"    {i} += {step}")
+
+    def constant_range(self):
+        """A long one stays a loop, where that means the same. Over a list it is unrolled."""
+        i, a, n, count = self.name("h"), self.name("a"), self.name("j"), self.pick(33, 35, 70)
+        row = self.local((count,), "INT64")
+        self.written.append(row)
+        bounds = self.pick(f"{count}", f"1, {count}", f"{count - 1}, -1, -1")
+        self.emit(f"{a}, {n} = s, 1")
+        self.emit(f"for {i} in range({bounds}):", f"for {i} in list(range({bounds})):")
+        lines = [
+            "{row}[{i}] += {a} + {i}", "{a} = ({a} * 3 + {row}[{i} - 1]) % 11", "{row}[-{i}] += {i}", "{n} += 1",
+            "{n} = {n} * 5 + 1; {a} += {n} % 7; {n} %= 1000", "{a} += 3 ** {i} % 10", "{a} += sum({row}[: {i}]) % 5",
+            "if {i} % 2: {a} += 1", "{row}[{i} :] += 1", "{a} += sum(fillpad({row}[{i} :], value=1)) % 5",
+            "if {i} == 20: break", "{a}_last = {a} + 1",
+        ]  # fmt: skip
+        chosen = self.random.sample(lines, self.pick(1, 2, 3))
+        for line in chosen:
+            self.emit("    " + line.format(row=row.text, i=i, a=a, n=n))
+        self.emit(f"digest += {a} + {n} + {i}" + f" + {a}_last" * (chosen[0] == lines[-1]))
 
     def chosen_container(self):
         """Tensors pass through a branch inside a tuple or a list, and one of them may then be updated."""
@@ -115,5 +139,12 @@ class Hazards:
 
 
 def is_owned_up_to(complaint):
-    """An update that cannot reach its tensor may be refused, or warned of. It may not be lost in silence."""
+    """An update that cannot reach its tensor may be refused. It may not be lost in silence."""
     return bool(re.search("cannot be updated in place|this updates a copy", str(complaint)))
+
+
+def is_misfit(complaint):
+    """Whether it is about lengths that do not match, which constants can show while compiling."""
+    return bool(
+        re.search(r"cannot (write|fit) \d+ elements|would be lost|pairs an axis|slice (has|gives)", str(complaint))
+    )

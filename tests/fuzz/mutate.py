@@ -38,7 +38,7 @@ return matmul(x, y, out_dtype=DT_FP32, b_trans=True)
 set_tile_shapes(2, 8); set_cube_tile_shapes(4, [2, 8], 4); return x @ transpose(y, 0, 1)
 return concat([x, y], 0).reshape([-1]), permute(x, [1, 0])
 return expand(unsqueeze(ids, 0), [3, len(ids)]), triu(x, 1), squeeze(x[:1], 0)
-return topk(x, 2, -1, largest=False)[0], argsort(ids), arange(n, DT_INT32)
+return topk(x, 2, -1, largest=False)[0], argsort(ids), arange(n, dtype=DT_INT32)
 z = zeros([n], DT_INT32); index_add_(z, 0, ids, 1); return gather(z, 0, ids)
 scatter_(ids, 0, ids, ids); return index_select(x, 1, ids)
 return (ids // 2 % n << 1) ^ ~ids, ids ** 2 != 3

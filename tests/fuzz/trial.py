@@ -1,7 +1,6 @@
 """Runs one program on the interpreter and compiled, and says where they differ."""
 
 import re
-import warnings
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 import tilec
-from fuzz.hazards import is_owned_up_to
+from fuzz.hazards import is_misfit, is_owned_up_to
 from fuzz.inputs import draw_call
 from kernels import is_float
 from tilec.context import Context
@@ -251,15 +250,13 @@ def _compare(kernel, oracle, program, number, build):
 
 def _loses_no_update(kernel, program):
     """False if the front end owns up to an update that it cannot make."""
-    with warnings.catch_warnings(record=True) as complaints:
-        warnings.simplefilter("always")
-        try:
-            kernel.written_parameters(*draw_call(program, 0).arguments)
-        except tilec.CompileError as error:
-            if not is_owned_up_to(error):
-                raise
-            return False
-    return not any(is_owned_up_to(complaint.message) for complaint in complaints)
+    try:
+        kernel.written_parameters(*draw_call(program, 0).arguments)
+    except tilec.CompileError as error:
+        if not is_owned_up_to(error):
+            raise
+        return False
+    return True
 
 
 def first_wrong_stage(program, build):
@@ -276,6 +273,10 @@ def check(program, build):
     """Raises if anything is wrong. Otherwise counts the calls by how they agreed, and the mechanisms that were used."""
     try:
         return _check(program, build)
+    except tilec.CompileError as error:
+        if not (is_misfit(error) or is_owned_up_to(error)):
+            raise
+        return Counter(["programs refused"])
     except AssertionError as error:
         error.add_note(f"The first stage that is wrong: {first_wrong_stage(program, build)}")
         raise
@@ -283,12 +284,7 @@ def check(program, build):
 
 def _check(program, build):
     verdicts = Counter()
-    with (
-        building(build, "parallel=True" in program.source) as notes,
-        np.errstate(all="ignore"),
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings("ignore", r"<string>:\d+", RuntimeWarning)  # of writes that are clipped
+    with building(build, "parallel=True" in program.source) as notes, np.errstate(all="ignore"):
         kernel, plain = (tilec.loads(source).k for source in (program.source, program.plain_source))
         if not _loses_no_update(kernel, program):
             kernel, verdicts["programs told of a lost update"] = plain, 1

@@ -80,3 +80,38 @@ def test_every_maths_function_is_among_the_cases():
     (section,) = (section for section in SECTIONS if section.title == "Floats only")
     checked_by_differences = {"fma", "lgamma"}
     assert set(section.ops) - set(re.findall(r"\w+", SMOOTH)) == checked_by_differences
+
+
+def gradient_of(body, x, order=1):
+    k = tilec.loads(f"@jit\ndef k(x):\n    {body}").k.options(interpret=True)
+    first = tilec.grad(k, "x")
+    return first(x) if order == 1 else tilec.grad(first, "x")(x, grad_outputs=np.ones_like(x))
+
+
+def test_the_second_derivative_of_a_polynomial_at_zero():
+    assert gradient_of("return sum(sum([x**i for i in range(6)]))", np.zeros(2), order=2).tolist() == [2, 2]
+
+
+def test_the_gradient_of_std_at_a_constant_row_is_zero():
+    x = np.array([[2.0, 2, 2], [1, 2, 3]])
+    assert gradient_of("return sum(std(x, 1))", x).tolist() == [[0, 0, 0], [-0.5, 0, 0.5]]
+
+
+def test_a_border_never_takes_the_gradient_of_max_pool2d():
+    x = np.full((1, 2, 2), -np.inf)
+    assert gradient_of("return sum(max_pool2d(x, 3, 2, 1))", x).tolist() == [[[1, 0], [0, 0]]]
+
+
+@pytest.mark.parametrize(
+    "unused",
+    ["log(x) @ x", "x @ log(x)", "cumprod(log(x), 1)", "x * prod(log(x))", "x * amax(sqrt(x - 1), 0)"],
+)
+def test_what_only_an_untaken_branch_uses_has_no_say_in_a_gradient(unused):
+    body = f"h, y = {unused}, x * 2\n    if amin(x) > 0:\n        y = h\n    return sum(y)"
+    assert gradient_of(body, np.array([[0.0, 1], [2, 3]])).tolist() == [[2, 2], [2, 2]]
+
+
+def test_rows_of_a_product_that_no_branch_takes_have_no_say_in_a_gradient():
+    body = "h, s = log(x) @ x, 0.0\n    for i in loop(2):\n        if x[i, 0] > 0: s += sum(h[i])\n    return s"
+    x = np.array([[0.0, 1], [2, 3]])
+    np.testing.assert_allclose(gradient_of(body, x), gradient_of("return sum(log(x[1]) @ x)", x))

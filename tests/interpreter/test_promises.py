@@ -34,7 +34,7 @@ def run(body, parallel):
         "y[:2] = at[:2] + y[:2] - i",
         "if at[i] > 2: y[0] -= 1",
         "for j in loop(i): y[j] += 1",
-        "part = y[:4]; part += view(at, [4], [i]); y[:4] = part",
+        "part = view(y, [4], [0]); part += view(at, [4], [i]); y[:4] = part",
         "y[0] = y[0]",
         "unused = y[i - 1] + 1; y[i] = i",
         "y[:] = maximum(y, i)",

@@ -42,7 +42,7 @@ def test_an_unwritten_element_that_reaches_a_result_names_its_tensor(statement, 
 
 @pytest.mark.parametrize(
     "statement",
-    ["if t[3, 0] > 0: pass", "y[int(t[3, 0])] = 1", "assert t[3, 0] == 0", "gather(y, 0, cast(t, DT_INT32))"],
+    ["if t[3, 0] > 0: pass", "y[int(t[3, 0])] = 1", "assert t[3, 0] == 0", "y[:] = gather(y, 0, cast(t, DT_INT32))"],
 )
 def test_an_unwritten_element_must_not_steer_the_kernel(statement):
     with pytest.raises(tilec.KernelError, match=r":5:\d+: this uses an unwritten element .*:3:9"):

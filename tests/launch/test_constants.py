@@ -185,7 +185,11 @@ def test_a_comparison_that_a_kernel_cannot_make_is_refused():
     anything = Anything()
     with pytest.raises(tilec.CompileError, match="`anything` is compared by an `__eq__`"):
         tilec.jit(lambda x: x if anything == 1 else -x)(X)
-    for test in (lambda x: x.dtype == "float32", lambda x: x.dtype in ("float32",), lambda x: x.dtype != float):
+    for test in (
+        lambda x: x.dtype == "float32",
+        lambda x: x.dtype in ("float32", "float64"),
+        lambda x: x.dtype != float,
+    ):
         with pytest.raises(tilec.CompileError, match="cannot compare a dtype"):
             tilec.jit(test)(X)
 

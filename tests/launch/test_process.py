@@ -408,3 +408,20 @@ def test_products_do_without_a_dot_product_that_the_compiler_lacks():
         print(tilec.load("matmul").matmul.options(target="avx2")(a, a).min())
         """
     assert run_script(script, CC=compiler) == ["36"]
+
+
+def test_a_child_that_was_forked_during_the_first_build_can_build():
+    script = """
+import os, sys, threading, time
+import numpy as np, tilec
+
+k, x = tilec.loads("@jit\\ndef k(x):\\n    return x + 1").k, np.ones(3)
+threading.Thread(target=k.emit, args=(x,), daemon=True).start()
+while "tilec.pipeline" not in sys.modules:
+    time.sleep(0.001)
+if (child := os.fork()) == 0:
+    print(k(x)[0], flush=True)
+    os._exit(0)
+os.waitpid(child, 0)
+"""
+    assert run_script(script) == ["2.0"]

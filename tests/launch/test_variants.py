@@ -6,6 +6,7 @@ import pytest
 import tilec
 from everyday.cases import laid_out
 from kernels import assert_same, sample
+from tilec import limits
 from tilec.kernel import variant_of_call
 from tilec_runtime.build import toolchain
 
@@ -55,3 +56,18 @@ def test_a_build_for_even_sizes_never_meets_an_odd_one():
         assert [size.factor for _, size in variant_of_call(halves, {"x": x}).sizes] == [factor]
         for actual, expected in zip(halves(x), (x[0::2] * 2, x[1::2] * 3), strict=True):
             assert_same(actual, expected)
+
+
+def test_a_late_shape_gets_its_variant_once_it_is_hot(monkeypatch):
+    monkeypatch.setattr(limits, "VARIANTS", 1)
+    totals = fresh("return sum(x, -1)").options(target="scalar")
+
+    def calls_until_exact(columns):
+        x = np.ones((1000, columns), np.float32)
+        for count in range(1, 200):
+            assert_same(totals(x), x.sum(-1))
+            if "x_size1" not in totals.emit(x):  # which counts as a call
+                return count
+        return None
+
+    assert [calls_until_exact(columns) for columns in (3, 4, 5)] == [1, limits.HOT_CALLS // 2, limits.HOT_CALLS]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import inspect
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
+from types import ModuleType
 from typing import Any
 
 from tilec.diagnostics import CompileError
@@ -27,7 +29,6 @@ from tilec.frontend.operators import (
     truth,
 )
 from tilec.frontend.starred import STARRED
-from tilec.ir.builder import current
 from tilec.ir.dtypes import FP64, INT64, DType
 from tilec.ops import reductions
 from tilec.ops.elementwise import arithmetic, choices
@@ -49,7 +50,7 @@ def jit(function: Any = None, *, backward: Any = None) -> Any:
 
 def _on_constants(function: Callable[..., Any], otherwise: Callable[..., Any] | None = None) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
-        arity = 2 if function is math.atan2 else 1
+        arity = 2 if function.__name__ == "atan2" else 1
         if otherwise and not keywords and len(arguments) == arity and any(map(is_run_time, arguments)):
             return call_builtin(otherwise, *arguments)
         constant([arguments, keywords], f"the argument of {function.__name__}()")
@@ -65,35 +66,41 @@ def _converter(dtype: DType, first: Callable[[Any], Any] = lambda scalar: scalar
     def convert(scalar: Any) -> Any:
         if is_tensor(scalar := as_number(scalar)):
             raise CompileError(f"expected a number, not {describe(scalar)}", "cast(t, dtype) converts a tensor")
-        return choices.cast(first(scalar), dtype)
+        return choices.cast_number(first(scalar), dtype)
 
     return convert
 
 
-def _extreme(python: Callable[..., Any], op: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _looked_up_late(module: ModuleType, name: str) -> Callable[..., Any]:
+    """torch.export replaces `max`, `min` and `math.pow` for a while, in which this module may be imported."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return getattr(module, name)(*arguments, **keywords)
+
+    call.__name__ = name
+    return call
+
+
+def _extreme(name: str, op: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    python = _looked_up_late(builtins, name)
+
     def call(*arguments: Any) -> Any:
-        name = python.__name__
         if any(is_tensor(argument) and argument.rank for argument in arguments):
             raise CompileError(f"`{name}` takes numbers", f"on tensors use a{name}(t, dim) or {name}imum(a, b)")
         items = elements(arguments[0]) if len(arguments) == 1 else arguments
         return reduce(op, items) if any(map(is_run_time, items)) else _on_constants(python)(items)
 
-    call.__name__ = python.__name__
+    call.__name__ = name
     return call
 
 
 def _len(thing: Any) -> Any:
-    if not (is_tensor(thing) and thing.rank):
-        return len(elements(thing))
-    if valid_of(thing)[0] != thing.shape[0]:
-        problem = "`len` counts the padding of this tensor too; write t.valid_shape[0], or t.shape[0] if that is meant"
-        current().warnings.append((current().span, problem))
-    return public_index(thing.shape[0])
+    return public_index(valid_of(thing)[0]) if is_tensor(thing) and thing.rank else len(elements(thing))
 
 
 def _range(*bounds: Any) -> Any:
     if any(map(is_run_time, bounds)) and len(bounds) <= 3:
-        return loop(*bounds)
+        return replace(loop(*bounds), spelling="range")
     with python_rules():
         return range(*bounds)
 
@@ -156,9 +163,9 @@ def in_our_spelling(function: Any, keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def _math_member(name: str) -> Any:
-    member = getattr(math, name)
-    if not callable(member):
-        return member
+    if not callable(getattr(math, name)):
+        return getattr(math, name)
+    member = _looked_up_late(math, name)
     if name == "prod":
         return lambda items, start=1: reduce(partial(binary, ast.Mult()), elements(items), start)
     if name in ("factorial", "comb", "perm", "lcm"):
@@ -182,12 +189,12 @@ PYTHON: dict[str, Any] = {
     "int": _on_constants(int, _converter(INT64)),
     "len": _len,
     "list": lambda items=(): elements(items),
-    "max": _extreme(max, choices.maximum),
-    "min": _extreme(min, choices.minimum),
+    "max": _extreme("max", choices.maximum),
+    "min": _extreme("min", choices.minimum),
     "pow": lambda a, b: binary(ast.Pow(), a, b),
     "print": messages.print_,
     "range": _range,
-    "reversed": lambda items: elements(items)[::-1],
+    "reversed": lambda items: (items if isinstance(items, range) else elements(items))[::-1],
     "round": _round,
     "sum": _sum,
     "tuple": lambda items=(): tuple(elements(items)),

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import contextlib
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from tilec.diagnostics import CompileError
@@ -14,6 +14,7 @@ from tilec.frontend.counting import iterations
 from tilec.frontend.loops import loop
 from tilec.frontend.objects import Ended, LoopRange
 from tilec.frontend.operators import elements, truth
+from tilec.frontend.ranges import Ranges
 from tilec.frontend.state import Exit, OpenLoop, State
 from tilec.frontend.swaps import NotSwappedError, Seating, Swaps
 from tilec.frontend.variables import (
@@ -65,8 +66,9 @@ class _OutgrownError(Exception):
 
 
 class ControlFlow:
-    def __init__(self, evaluator: Evaluating) -> None:
-        self._evaluator = evaluator
+    def __init__(self, evaluator: Evaluating, ranges: Ranges | None) -> None:
+        """Without `ranges`, every constant range is unrolled."""
+        self._evaluator, self._ranges = evaluator, ranges
         self._state = evaluator.state
         self._builder = evaluator.state.builder
         # What failed attempts have shown of each loop. Without it, each loop around one would double the attempts.
@@ -172,7 +174,10 @@ class ControlFlow:
             self._state.frame.loops.pop()
 
     def _unroll(self, node: ast.For | ast.While, next_iteration: Callable[[], Any]) -> Exit | bool | None:
-        """Runs a loop while compiling. If it cannot be, this takes everything back and returns False."""
+        """Runs a loop while compiling, and returns the exit that cut it short, if one did.
+
+        If it cannot be run now, this takes everything back and returns False.
+        """
         if (place := (self._state.place, node)) in self._needs_run_time:
             return False
         roll_back, opened = self._state.checkpoint(), OpenLoop(node, self._builder.depth)
@@ -182,9 +187,11 @@ class ControlFlow:
                     with self._state.within(iteration):
                         if is_run_time(going_on := next_iteration()):
                             break
-                        ending = self._evaluator.run_block(node.body) if going_on else Exit("break")
+                        if not going_on:
+                            return None
+                        ending = self._evaluator.run_block(node.body)
                     if ending and ending.kind != "continue":
-                        return None if ending.kind == "break" else ending
+                        return ending
         except _NeedsRunTimeError as need:
             if need.loop is not opened:
                 raise
@@ -194,25 +201,42 @@ class ControlFlow:
 
     def run_for(self, node: ast.For) -> Exit | None:
         iterable = self._evaluator.evaluate(node.iter)
-        if not isinstance(iterable, LoopRange):
-            items = iter(iterable if isinstance(iterable, range) else elements(iterable))
-
-            def next_item() -> bool:
-                item = next(items, _UNBOUND)
-                if item is not _UNBOUND:
-                    self._evaluator.assign(node.target, item)
-                return item is not _UNBOUND
-
-            ending = self._unroll(node, next_item)
-            if not isinstance(ending, bool):
-                return ending
-            if not isinstance(iterable, range):
+        if isinstance(iterable, LoopRange):
+            self._stage_for(node, iterable)
+            return None
+        if not isinstance(iterable, range):
+            ending = self._unroll_for(node, elements(iterable))
+            if ending is False:
                 raise CompileError("a loop over a list cannot `break` or `continue` at run time", "use loop(...)")
-            iterable = loop(iterable.start, iterable.stop, iterable.step)
-        self._stage_for(node, iterable)
-        return None
+        else:
+            peeled = self._ranges.peeled(node, iterable) if self._ranges else None
+            ending = self._unroll_for(node, iterable[:peeled])
+            if ending is False:
+                self._stage_for(node, _as_loop(iterable))
+            elif self._ranges and peeled is not None and ending is None:
+                self._keep_as_loop(self._ranges, node, iterable[peeled:])
+        return ending if isinstance(ending, Exit) and ending.kind != "break" else None
 
-    def _stage_for(self, node: ast.For, bounds: LoopRange) -> None:
+    def _unroll_for(self, node: ast.For, items: Iterable[Any]) -> Exit | bool | None:
+        remaining = iter(items)
+
+        def next_item() -> bool:
+            item = next(remaining, _UNBOUND)
+            if item is not _UNBOUND:
+                self._evaluator.assign(node.target, item)
+            return item is not _UNBOUND
+
+        return self._unroll(node, next_item)
+
+    def _keep_as_loop(self, ranges: Ranges, node: ast.For, items: range) -> None:
+        block, start, required = self._builder.block, len(self._builder.block), len(self._builder.requirements)
+        with ranges.staging(node):
+            opened = self._stage_for(node, _as_loop(items))
+        if not any(isinstance(each, ast.Break) for each in ast.walk(node)):
+            self._evaluator.assign(node.target, items[-1])
+        ranges.accept(node, opened, tuple(block[start:]), self._names, len(self._builder.requirements) > required)
+
+    def _stage_for(self, node: ast.For, bounds: LoopRange) -> OpenLoop:
         if not isinstance(node.target, ast.Name):
             raise CompileError("a run-time loop has one index, which cannot be unpacked")
         name, span = node.target.id, self._builder.span
@@ -223,15 +247,20 @@ class ControlFlow:
             return self._evaluator.run_block(node.body)
 
         self._builder.loop_ends[position] = (index(variable), start, stop, step)
-        self._stage_loop(node, body, lambda block: tile.Loop(variable, start, stop, step, block, span, bounds.promised))
+        if bounds.spelling != "constant range":
+            self._builder.tile_indices[variable] = bounds.spelling == "loop"
+        opened = self._stage_loop(
+            node, body, lambda block: tile.Loop(variable, start, stop, step, block, span, bounds.promised)
+        )
         self._names[name] = Ended(
             f"`{name}` is the index of a run-time loop, and ends with it", "carry it in another name"
         )
+        return opened
 
     def run_while(self, node: ast.While) -> Exit | None:
         ending = self._unroll(node, lambda: truth(self._evaluator.evaluate(node.test)))
         if not isinstance(ending, bool):
-            return ending
+            return ending if ending and ending.kind != "break" else None
         span = self._builder.span
 
         def body() -> Exit | None:
@@ -243,7 +272,9 @@ class ControlFlow:
         self._stage_loop(node, body, lambda block: tile.Forever(block, span))
         return None
 
-    def _stage_loop(self, node: ast.For | ast.While, body: Body, close: Callable[[tile.Block], tile.Statement]) -> None:
+    def _stage_loop(
+        self, node: ast.For | ast.While, body: Body, close: Callable[[tile.Block], tile.Statement]
+    ) -> OpenLoop:
         """A name that the loop rebinds holds a copy, unless the loop writes to it. Then it must be only swapped."""
         place, roll_back = (self._state.place, node), self._state.checkpoint()
         if place not in self._swapped:
@@ -260,7 +291,7 @@ class ControlFlow:
 
     def _stage_carrying(
         self, node: ast.For | ast.While, body: Body, close: Callable[[tile.Block], tile.Statement], swapped: set[str]
-    ) -> None:
+    ) -> OpenLoop:
         """Stages the body, and again whenever a carried name outgrows its form. Forms only widen, so this ends."""
         own = node.target.id if isinstance(node, ast.For) and isinstance(node.target, ast.Name) else None
         initial = {name: self._bound(name) for name in self._rebound(node) if name != own}
@@ -275,18 +306,19 @@ class ControlFlow:
             seating = {name: v for name, v in initial.items() if name in swapped and isinstance(v, Buffer)}
             forms = {name: needed.get(name, form) for name, form in first.items() if name not in seating}
             reached = self._state.named_tensors()
-            outside = {*reached, *self._builder.parameters}
+            outside = set(self._builder.parameters).union(*map(self._builder.provenance.aliases_of, reached))
             opened.swaps = Swaps(seating, outside) if seating else None
             try:
                 self._names.update({name: form for name, form in forms.items() if isinstance(form, Ended)})
                 variables = {name: self._variable_for(name, f) for name, f in forms.items() if not isinstance(f, Ended)}
                 for name, variable in variables.items():
                     variable.store(initial[name])
+                    opened.initial.append(initial[name])
                 self._state.frame.homes = {n: home for n, home in homes.items() if n not in seating} | variables
                 with self._state.within(0):
                     self._stage_body(opened, variables, outside, body, close)
                 self._names.update(opened.swaps.afterwards(reached) if opened.swaps else {})
-                return
+                return opened
             except NotSwappedError as strayed:
                 if strayed.swaps is not opened.swaps:
                     raise
@@ -304,12 +336,13 @@ class ControlFlow:
         self,
         opened: OpenLoop,
         variables: dict[str, Variable],
-        outside: set[Buffer],
+        outside: set[tile.Value | Buffer],
         body: Body,
         close: Callable[[tile.Block], tile.Statement],
     ) -> None:
         span, before = self._builder.span, dict(self._names)
-        first = Variable("first", ScalarForm(BOOL)) if any(v.varies_in_extent for v in variables.values()) else None
+        opened.varies_in_extent = any(variable.varies_in_extent for variable in variables.values())
+        first = Variable("first", ScalarForm(BOOL)) if opened.varies_in_extent else None
 
         def loaded() -> dict[str, Any]:
             return {name: variable.load() for name, variable in variables.items()}
@@ -326,6 +359,7 @@ class ControlFlow:
                 first.store(False)
             for name, variable in variables.items():
                 variable.store(self._names[name])
+                opened.carried.append(self._names[name])
 
         if first:
             first.store(True)
@@ -389,6 +423,11 @@ class ControlFlow:
                     yield name
 
 
+def _as_loop(items: range) -> LoopRange:
+    bounds: LoopRange = loop(items.start, items.stop, items.step)
+    return replace(bounds, spelling="constant range")
+
+
 def _names_in(target: ast.expr) -> Iterator[str]:
     return (node.id for node in ast.walk(target) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
 
@@ -409,7 +448,7 @@ def _merged_form(name: str, values: list[Any]) -> Form | Ended:
     return join(name, form_of(values[0]), form_of(values[-1]))
 
 
-def _widened(variable: Variable, thing: Any, outside: set[Buffer]) -> Form | Ended:
+def _widened(variable: Variable, thing: Any, outside: set[tile.Value | Buffer]) -> Form | Ended:
     """A tensor that is made in the loop is a new one in each attempt, so forms that named it would never settle."""
     if isinstance(thing, Ended):
         return thing

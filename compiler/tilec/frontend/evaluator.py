@@ -11,28 +11,37 @@ from typing import Any
 
 from tilec import limits
 from tilec.diagnostics import CompileError, Source, Span
-from tilec.frontend import functions, library, messages, operators
+from tilec.frontend import effects, functions, library, messages, operators
 from tilec.frontend.builtins import BUILTINS, MODULES, call_builtin, in_our_spelling
 from tilec.frontend.control import ControlFlow
 from tilec.frontend.objects import Ended, Function, Method, Namespace, Scope
 from tilec.frontend.operators import elements, python_rules, truth
 from tilec.frontend.parser import parse
+from tilec.frontend.ranges import Ranges
 from tilec.frontend.state import Exit, Frame, State
 from tilec.frontend.syntax import span_of
+from tilec.frontend.updates import Updates, check_number, note_call, note_view
 from tilec.frontend.variables import give_name
 from tilec.ir.builder import Builder
-from tilec.ir.tile import Value, window_read
+from tilec.ir.tile import Value
 from tilec.ops import slicing, tiles
 from tilec.ops.checks import check
 from tilec.ops.operands import as_number, as_scalar, describe, is_run_time, is_tensor
 
 
 class Evaluator:
-    def __init__(self, builder: Builder, frame: Frame, importer: Callable[[str], Namespace] | None = None) -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        frame: Frame,
+        importer: Callable[[str], Namespace] | None = None,
+        ranges: Ranges | None = None,
+    ) -> None:
         self.state = State(builder, frame)
         self.returned_at: Span | None = None
         self._builder = builder
-        self._control = ControlFlow(self)
+        self._control = ControlFlow(self, ranges)
+        self._ranges, self._updates = ranges, Updates()
         self._importer = importer
         self._call_depth = 0
         self._witnesses: list[tuple[ast.expr, Any, object]] | None = None  # each with the block it is in
@@ -65,7 +74,8 @@ class Evaluator:
     def _run(self, node: ast.stmt) -> Exit | None:
         match node:
             case ast.Expr(value):
-                self.evaluate(value)
+                with effects.required(self.state) as results:
+                    results.append(self.evaluate(value))
             case ast.Assign(targets, value):
                 result = self.evaluate(value)
                 for target in targets:
@@ -143,15 +153,17 @@ class Evaluator:
                 if (new := self._updated(old, node)) is not old:
                     self._set_item(container, key, new)
         else:
-            self.assign(node.target, self._updated(self.evaluate(node.target), node))
+            old = self.evaluate(node.target)
+            if isinstance(node.target, ast.Name):
+                check_number(old, node.target.id, self.state.frame.names_read)
+            self.assign(node.target, self._updated(old, node))
 
     def _updated(self, old: Any, node: ast.AugAssign) -> Any:
         operand = self.evaluate(node.value)
         if is_tensor(old):
-            self.state.before_update(old)
-            new, views = tiles.update(old, self._in_place(node.op), operand), self._builder.updated_views
-            if isinstance(new, Value) and (old in views or (window_read(old) and old not in self._builder.rebound)):
-                views[new] = self._builder.span
+            new = tiles.update(old, self._in_place(node.op), operand)
+            if isinstance(old, Value) and isinstance(new, Value):
+                self._updates.note(old, new)
             return new
         if isinstance(old, list) and isinstance(node.op, ast.Add):
             self.call(operators.attribute(old, "extend"), [operand], {})
@@ -165,6 +177,7 @@ class Evaluator:
         return partial(operators.binary, op)
 
     def _assert(self, node: ast.Assert) -> None:
+        self.state.effects += 1
         outer, self._witnesses = self._witnesses, []
         try:
             test, witnesses = truth(self.evaluate(node.test)), self._witnesses
@@ -228,9 +241,11 @@ class Evaluator:
             case ast.Call():
                 return self._call(node)
             case ast.Attribute(value, name):
-                return operators.attribute(self.evaluate(value), name)
+                owner = self.evaluate(value)
+                member = operators.attribute(owner, name)
+                return note_view(member, owner) if name in ("T", "mT") else member
             case ast.Subscript(value, key):
-                item = operators.subscript(self.evaluate(value), self.evaluate(key))
+                item = self._subscript(value, key)
                 return fresh(item) if isinstance(key, ast.Slice) else item
             case ast.Slice(start, stop, step):
                 return slice(*(part and self.evaluate(part) for part in (start, stop, step)))
@@ -252,6 +267,22 @@ class Evaluator:
                 return fresh(messages.joined(map(self._text, parts)))
         raise CompileError("`*` unpacks only inside a list, a tuple or a call")
 
+    def _subscript(self, node: ast.expr, key_node: ast.expr) -> Any:
+        if isinstance(node, ast.Attribute) and node.attr == "shape":
+            if is_tensor(owner := self.evaluate(node.value)):
+                return operators.shape_of(owner, self.evaluate(key_node))
+            container = operators.attribute(owner, node.attr)
+        else:
+            container = self.evaluate(node)
+        key = self.evaluate(key_node)
+        if not is_tensor(container):
+            return operators.subscript(container, key)
+        parts = key if isinstance(key, tuple) else (key,)
+        written = zip(key_node.elts if isinstance(key_node, ast.Tuple) else [key_node], parts, strict=False)
+        literals = [part for each, part in written if isinstance(getattr(each, "lower", None), ast.Constant)]
+        item = slicing.get_item(container, key, literals)
+        return item if any(is_tensor(part) and part.rank for part in parts) else note_view(item, container)
+
     def _text(self, part: Any) -> Any:
         if isinstance(part, ast.FormattedValue):
             return messages.field(self.evaluate(part.value), getattr(part.format_spec, "value", ""))
@@ -263,6 +294,9 @@ class Evaluator:
         except KeyError:
             if name in BUILTINS or name in MODULES:
                 return BUILTINS.get(name) or MODULES[name]
+            if self.state.frame.scope.hides(name):
+                rule = f"the function binds `{name}`, so as in Python no `{name}` from outside is seen; bind it first"
+                raise CompileError(f"`{name}` is used before it is bound", rule) from None
             hint = operators.suggestion(name, [*self.state.frame.scope, *BUILTINS])
             raise CompileError(f"`{name}` is not defined", hint or "bind it, or import it, first") from None
 
@@ -270,7 +304,10 @@ class Evaluator:
         if isinstance(thing, Ended):
             for a, b in thing.unless_equal:  # staging starts over once it has learnt these
                 self._builder.require(b, "==", a, thing.reason, thing.hint)
-            raise CompileError(thing.reason, thing.hint)
+            error = CompileError(thing.reason, thing.hint)
+            if self._ranges:
+                self._ranges.note_use(thing, error)
+            raise error
         return thing
 
     def _chain(self, node: ast.BinOp) -> Any:
@@ -382,7 +419,7 @@ class Evaluator:
                 result = self._call_builtin(callee.function, [callee.receiver, *arguments], keywords)
             operators.bounded(callee.receiver)
             return result
-        if not (inspect.isfunction(callee) or inspect.isclass(callee) or isinstance(callee, library.Written)):
+        if not (inspect.isfunction(callee) or inspect.isclass(callee) or isinstance(callee, library.Written | partial)):
             raise CompileError(f"{describe(callee)} cannot be called")
         self.state.spend(sum(len(a[: limits.STEPS * 4]) // 4 for a in arguments if isinstance(a, list | tuple | range)))
         result = self._call_builtin(callee, arguments, keywords)
@@ -391,13 +428,19 @@ class Evaluator:
     def _call_builtin(self, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         token = library.inliner.set(self._inline)
         try:
-            return call_builtin(callee, *arguments, **in_our_spelling(callee, keywords))
+            result = call_builtin(callee, *arguments, **in_our_spelling(callee, keywords))
+            return note_call(callee, [*arguments, *keywords.values()], result)
         finally:
             library.inliner.reset(token)
 
     def _inline(self, written: library.Written, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         function = definition_of(written)
         return self.run_function(function, functions.bind(function, arguments, keywords))
+
+    def run_kernel(self, function: Function, arguments: dict[str, Any]) -> Any:
+        returned = self.run_function(function, arguments)
+        self._updates.check(tuple(self._builder.block), returned)
+        return returned
 
     def run_function(self, function: Function, arguments: dict[str, Any]) -> Any:
         if self._call_depth >= limits.CALL_DEPTH:
@@ -407,7 +450,9 @@ class Evaluator:
             message = f"{function.name}() has a backward of its own, so its gradient cannot be part of another"
             raise CompileError(message, "call it from Python, or say what the gradient should be with detach()")
         caller = self.state.frame
-        self.state.frame = Frame(function.source, Scope(function.scope), self._builder.depth, caller=caller)
+        scope = Scope(function.scope, own=functions.local_names(function.node))
+        self.state.frame = Frame(function.source, scope, self._builder.depth, caller=caller)
+        self.state.frame.names_read = functions.names_read(function.node)
         self.state.frame.scope.names.update(arguments)
         self._call_depth += 1
         try:

@@ -16,7 +16,8 @@ from tilec.frontend.objects import Function
 
 # One lock for all kernels: those of a file share its lists and dicts, which staging changes and then restores.
 compiling = threading.RLock()
-os.register_at_fork(after_in_child=compiling._at_fork_reinit)  # type: ignore[attr-defined]
+# A fork waits for it. Otherwise the child could find those half changed, or a late import locked for good.
+os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
 
 
 class Heading(NamedTuple):
@@ -48,9 +49,9 @@ class File:
 
     @property
     def functions(self) -> dict[str, Function]:
-        from tilec.frontend.modules import Loader
-
         with compiling:
+            from tilec.frontend.modules import Loader
+
             if self._functions is None:
                 loader = Loader(self.path.parent if self.path else None, self.imports)
                 names = loader.evaluate(self.source).names

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from functools import lru_cache
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -11,9 +12,10 @@ from tilec.diagnostics import CompileError
 from tilec.frontend.objects import Function, Scalar, Tensor, annotation_from
 from tilec.frontend.state import Frame
 from tilec.ir.builder import current
+from tilec.ir.dtypes import FP64, DType
 from tilec.ir.index import Index, index
 from tilec.ops.elementwise import cast
-from tilec.ops.operands import as_number, as_scalar, as_storage, describe
+from tilec.ops.operands import as_double, as_number, as_scalar, as_storage, describe
 
 Evaluate = Callable[[ast.expr], Any]
 
@@ -47,6 +49,27 @@ def define(node: ast.FunctionDef | ast.Lambda, frame: Frame, evaluate: Evaluate)
     return Function(getattr(node, "name", "lambda"), node, frame.source, frame.scope, Signature(parameters))
 
 
+@lru_cache(maxsize=1024)
+def local_names(node: ast.FunctionDef | ast.Lambda) -> frozenset[str]:
+    """Those that a function's own statements bind."""
+    names: set[str] = set()
+    pending: list[ast.AST] = list(node.body) if isinstance(node.body, list) else []
+    while pending:
+        match part := pending.pop():
+            case ast.Name(name, ast.Store()) | ast.FunctionDef(name):
+                names.add(name)
+            case ast.Lambda() | ast.comprehension():
+                pass
+            case _:
+                pending += ast.iter_child_nodes(part)
+    return frozenset(names)
+
+
+@lru_cache(maxsize=1024)
+def names_read(node: ast.FunctionDef | ast.Lambda) -> frozenset[str]:
+    return frozenset(n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
+
+
 def bind(function: Function, arguments: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
     """Annotations hold for an inlined call as they do for a launch."""
     try:
@@ -60,10 +83,15 @@ def bind(function: Function, arguments: list[Any], keywords: dict[str, Any]) -> 
         annotation, what = function.signature.parameters[name].annotation, f"`{name}` of {function.name}()"
         if isinstance(annotation, Scalar) and value is not None:
             as_scalar(value := as_number(value), what)
-            bound.arguments[name] = cast(value, annotation.dtype) if annotation.dtype else value
+            bound.arguments[name] = as_declared(value, annotation.dtype)
         elif isinstance(annotation, Tensor) and value is not None:
             _check_tensor(value, annotation, named_sizes, what)
     return dict(bound.arguments)
+
+
+def as_declared(number: Any, dtype: DType | None) -> Any:
+    """The argument for a `Scalar(dtype)`."""
+    return number if dtype is None else as_double(number) if dtype is FP64 else cast(number, dtype)
 
 
 def _check_tensor(value: Any, annotation: Tensor, named_sizes: dict[str, Index], what: str) -> None:

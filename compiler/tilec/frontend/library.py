@@ -6,12 +6,14 @@ import re
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tilec.diagnostics import CompileError, Source
 from tilec.ir.builder import current
 from tilec.ir.dtypes import FP32
+from tilec.ops.checks import check_at_most, literal
 from tilec.ops.elementwise import cast
 from tilec.ops.operands import as_index, as_tensor, is_tensor
 from tilec.ops.sections import Section
@@ -36,18 +38,20 @@ def _refuse(message: Any, hint: Any = None) -> None:
     raise CompileError(message, hint)
 
 
-def _require_equal(left: Any, right: Any, reason: str) -> None:
-    current().require(as_index(left, "a size"), "==", as_index(right, "a size"), reason)
-
-
-def _require_at_least(left: Any, right: Any, reason: str) -> None:
-    current().require(as_index(left, "a size"), ">=", as_index(right, "a size"), reason)
+def _require(relation: Literal["==", ">="], left: Any, right: Any, reason: str) -> None:
+    """The length of a slice may be known only as the kernel runs, and is then checked there."""
+    a, b = as_index(left, "a size"), as_index(right, "a size")
+    if a.at_launch and b.at_launch:
+        current().require(a, relation, b, reason)
+        return
+    for low, high in [(b, a), (a, b)] if relation == "==" else [(b, a)]:
+        check_at_most(low, high, literal(reason))
 
 
 PRIVILEGES: dict[str, Any] = {
     "refuse": _refuse,
-    "require_equal": _require_equal,
-    "require_at_least": _require_at_least,
+    "require_equal": partial(_require, "=="),
+    "require_at_least": partial(_require, ">="),
     "settled": lambda size: (
         size if type(size) is int else current().settle(as_index(size, "a size"), "the size of a group")
     ),

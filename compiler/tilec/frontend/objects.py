@@ -7,7 +7,7 @@ import enum
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from tilec import limits
 from tilec.diagnostics import CompileError, Source
@@ -123,19 +123,28 @@ class Slot:
 
 
 class Scope:
-    def __init__(self, parent: Scope | None = None, outside: Callable[[str], Any] | None = None) -> None:
+    def __init__(
+        self, parent: Scope | None = None, outside: Callable[[str], Any] | None = None, own: Collection[str] = ()
+    ) -> None:
         self.names: dict[str, Any] = {}
+        self.own = own  # the names that a function binds anywhere; as in Python, they are local all through it
         self.parent = parent
         self.outside = outside  # a Python function's globals; raises KeyError
 
     def __getitem__(self, name: str) -> Any:
         if name in self.names:
             return self.names[name]
+        if name in self.own:
+            raise KeyError(name)
         if self.parent is not None:
             return self.parent[name]
         if self.outside is None:
             raise KeyError(name)
         return self.outside(name)
+
+    def hides(self, name: str) -> bool:
+        """Whether the name is a local of this function or of one around it, bound yet or not."""
+        return name in self.own or (self.parent is not None and self.parent.hides(name))
 
     def __iter__(self) -> Iterator[str]:
         yield from self.names
@@ -184,3 +193,4 @@ class LoopRange:
     stop: Index
     step: Index
     promised: bool = False
+    spelling: Literal["loop", "range", "constant range"] = "loop"

@@ -21,10 +21,10 @@ from tilec.ir.index import Index
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise import arithmetic, choices
 from tilec.ops.layout import permute, reshape, transpose
+from tilec.ops.lengths import length_of
 from tilec.ops.matrix import matmul
 from tilec.ops.operands import as_number, describe, is_run_time, is_tensor, public_index, scalar_kind, valid_of
 from tilec.ops.packed import is_quantised
-from tilec.ops.slicing import get_item
 
 _Operation = Callable[[Any, Any], Any]
 BINARY: dict[type[ast.AST], tuple[str, _Operation, _Operation]] = {
@@ -236,8 +236,6 @@ def checked_key(key: Any) -> Any:
 
 
 def subscript(container: Any, key: Any) -> Any:
-    if is_tensor(container):
-        return get_item(container, key)
     if not isinstance(container, list | tuple | dict | str | range):
         raise CompileError(f"{describe(container)} takes no subscript")
     with python_rules():
@@ -259,7 +257,7 @@ def _item(t: Any) -> Any:
     return as_number(reshape(t, [])) if is_tensor(t) else t
 
 
-def _view(t: Any, *arguments: Any, **keywords: Any) -> Any:
+def view_method(t: Any, *arguments: Any, **keywords: Any) -> Any:
     """Without offsets, it is PyTorch's."""
     if len(arguments) == 1 and not keywords and isinstance(arguments[0], DType):
         return OPS["bitcast"](t, *arguments)
@@ -272,7 +270,7 @@ def _view(t: Any, *arguments: Any, **keywords: Any) -> Any:
     return OPS["view"](t, *arguments, **keywords)
 
 
-_TENSOR_METHODS: dict[str, Callable[..., Any]] = {"item": _item, "view": _view}
+_TENSOR_METHODS: dict[str, Callable[..., Any]] = {"item": _item, "view": view_method}
 
 
 def with_tensors(thing: Any) -> Any:
@@ -288,6 +286,14 @@ def with_tensors(thing: Any) -> Any:
     return getattr(thing, "_make", type(thing))(map(with_tensors, thing))
 
 
+def shape_of(tensor: Any, key: Any) -> Any:
+    """`tensor.shape[key]`. Only the axes that it picks are looked at, as the length of a slice may need a check."""
+    axes = subscript(tuple(range(tensor.rank)), key)
+    if isinstance(axes, int):
+        return public_index(length_of(tensor, axes))
+    return Sizes(public_index(length_of(tensor, axis)) for axis in axes)
+
+
 def attribute(thing: Any, name: str) -> Any:
     if isinstance(thing, Namespace):
         try:
@@ -295,7 +301,9 @@ def attribute(thing: Any, name: str) -> Any:
         except KeyError:
             raise CompileError(f"{thing.name} has no `{name}`", suggestion(name, thing.members)) from None
     if is_tensor(thing):
-        properties = {"shape": thing.shape, "valid_shape": valid_of(thing), "dtype": thing.dtype, "ndim": thing.rank}
+        if name == "shape":
+            return shape_of(thing, slice(None))
+        properties = {"valid_shape": valid_of(thing), "dtype": thing.dtype, "ndim": thing.rank}
         if name in properties:
             found = properties[name]
             return Sizes(map(public_index, found)) if isinstance(found, tuple) else found

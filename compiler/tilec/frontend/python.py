@@ -261,9 +261,8 @@ class Translator:
         ):
             receiver = self.value(thing.__self__, name.rpartition(".")[0] or "self")
             return _bound(self._outside._function(function), receiver)
-        if inspect.isroutine(thing) or isinstance(thing, np.ufunc):
-            hint = "a kernel calls tilec's ops, math's functions, and plain functions written in the tile language"
-            raise CompileError(f"`{name}` cannot be called in a kernel", hint)
+        if inspect.isroutine(thing) or isinstance(thing, np.ufunc | type(np.sum)):
+            raise CompileError(f"`{name}` cannot be called in a kernel", _what_to_call(getattr(thing, "__name__", "")))
         if isinstance(thing, complex | bytes | set | frozenset):
             raise CompileError(
                 f"`{name}` is of type {type(thing).__name__}", "use a number, string, list, tuple or dict"
@@ -352,6 +351,17 @@ class PythonFunction(Function):
         assert isinstance(node, ast.FunctionDef | ast.Lambda)
         self.name, self.node = getattr(node, "name", "lambda"), node
         return getattr(self, name)
+
+
+def _what_to_call(name: str) -> str:
+    """A hint, for a function of that name from another library."""
+    from tilec.frontend.names import OPS
+    from tilec.frontend.operators import suggestion
+
+    if name in OPS:
+        return f"write tilec.{name}"
+    rule = "a kernel calls tilec's ops, math's functions, and plain functions written in the tile language"
+    return "; ".join(filter(None, [rule, suggestion(name, OPS)]))
 
 
 def _package(thing: Any) -> str:

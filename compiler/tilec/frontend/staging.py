@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tilec.diagnostics import CompileError
+from tilec.diagnostics import CompileError, LimitError
 from tilec.frontend.evaluator import Evaluator
+from tilec.frontend.functions import as_declared
 from tilec.frontend.objects import Function, ScalarKind, TensorKind
 from tilec.frontend.operators import with_tensors
+from tilec.frontend.ranges import Ranges, UnrollError
 from tilec.frontend.state import Frame
 from tilec.frontend.syntax import span_of
 from tilec.ir import tile
@@ -17,8 +19,6 @@ from tilec.ir.builder import Builder
 from tilec.ir.dtypes import INT64, SCALAR_TYPES
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, index
 from tilec.ir.memory import Buffer, Window
-from tilec.ops.clipping import foreseeable
-from tilec.ops.elementwise import cast
 from tilec.ops.operands import Cell, as_scalar, as_tensor, describe, is_point, is_tensor, scalar_kind
 from tilec.ops.packed import matrix_in
 from tilec.ops.primitives import from_index, read_whole
@@ -56,8 +56,31 @@ def stage(
     Without `any_sizes`, the kernel may assume that arithmetic on sizes does not wrap; its signature then says so.
     `given` holds the shapes and integers of one call, for the ops whose number of results depends on those.
     `emit` may put code that it derives from the kernel's in the place of that, and returns the results.
+    """
+    ranges = Ranges()
+    while True:
+        try:
+            return _unified(function, arguments, world_size, any_sizes, given, emit, ranges)
+        except UnrollError:
+            continue
+        except CompileError as error:
+            if ranges.unrolls_more(error):
+                continue
+            if isinstance(error, LimitError) and ranges.first_error:  # It says why the loop was unrolled.
+                raise ranges.first_error from None
+            raise
 
-    Ops find out that two dynamic sizes must be equal only when they meet. Staging then starts over with one symbol
+
+def _unified(
+    function: Function,
+    arguments: Mapping[str, Any],
+    world_size: Callable[[], int],
+    any_sizes: bool,
+    given: Mapping[str, Any] | None,
+    emit: Emit,
+    ranges: Ranges,
+) -> tile.Function:
+    """Ops find out that two dynamic sizes must be equal only when they meet. Staging then starts over with one symbol
     for both, so that every later proof knows it.
     """
     span = span_of(function.node, function.source)
@@ -76,8 +99,9 @@ def stage(
         builder.settled, builder.sizes_of_call = settled, sizes_of_call
         if any(isinstance(kind, TensorKind) and kind.is_vast for kind in arguments.values()):
             builder.axes.clear()
+        ranges.start_attempt()
         try:
-            staged = _run(function, arguments, unified, builder, emit)
+            staged = _run(function, arguments, unified, builder, emit, ranges)
         except CompileError:
             solved = _solved(builder.requirements, axes, sizes_of_call)
             if not (_learn(builder.requirements, axes, equal) or _learn(solved, axes, equal)):
@@ -86,13 +110,8 @@ def stage(
             if not _learn(builder.requirements, axes, equal):
                 known = tuple(dict.fromkeys(requirements + builder.requirements))
                 sizes = tuple((symbol, size.substitute(equal)) for symbol, size in derived.items())
-                for place, message in dict.fromkeys(builder.warnings):
-                    place.warn(message)
                 signature = replace(staged.signature, requirements=known, derived=sizes, assumed_tame=tuple(assumed))
-                return replace(
-                    staged,
-                    signature=replace(signature, settled=tuple(settled.items()), drew_warnings=bool(builder.warnings)),
-                )
+                return replace(staged, signature=replace(signature, settled=tuple(settled.items())))
         requirements += builder.requirements
 
 
@@ -164,10 +183,15 @@ def _with_sizes(parameter: tile.Parameter, equal: dict[Symbol, Index]) -> tile.P
 
 
 def _run(
-    function: Function, arguments: Mapping[str, Any], parameters: list[tile.Parameter], builder: Builder, emit: Emit
+    function: Function,
+    arguments: Mapping[str, Any],
+    parameters: list[tile.Parameter],
+    builder: Builder,
+    emit: Emit,
+    ranges: Ranges,
 ) -> tile.Function:
     span = builder.span
-    evaluator = Evaluator(builder, Frame(function.source, function.scope, 0))
+    evaluator = Evaluator(builder, Frame(function.source, function.scope, 0), ranges=ranges)
     with builder.active():
         bound = dict(arguments)
         for parameter in parameters:
@@ -178,12 +202,14 @@ def _run(
             elif parameter.symbol or parameter.buffer.rank:
                 bound[parameter.name] = index(parameter.symbol) if parameter.symbol else parameter.buffer
             else:
-                bound[parameter.name] = cast(read_whole(parameter.buffer), arguments[parameter.name].dtype)
+                declared = function.signature.parameters.get(parameter.name)
+                dtype = getattr(declared and declared.annotation, "dtype", None)
+                bound[parameter.name] = as_declared(read_whole(parameter.buffer), dtype)
         by_path = {parameter.name: bound[parameter.name] for parameter in parameters}
         builder.slots = {path: bound.pop(path) for path in list(bound) if not path.isidentifier()}
         try:
             things = {name: with_tensors(thing) for name, thing in bound.items()}
-            returned = emit(Invocation(function, things, by_path, evaluator.run_function))
+            returned = emit(Invocation(function, things, by_path, evaluator.run_kernel))
             several = isinstance(returned, tuple | list)
             builder.span = evaluator.returned_at or span
             results = _results(returned if several else [] if returned is None else [returned], builder)
@@ -193,23 +219,11 @@ def _run(
         finally:
             evaluator.state.undo_changes()  # the module's lists and dicts outlive this build
     body = tuple(s for s in builder.block if not (isinstance(s, tile.Alloc) and s.buffer.role == "result"))
-    _warn_of_lost_updates(body, builder)
     written = frozenset(buffer for buffer in tile.buffers_written(body) if buffer.is_argument)
     signature = tile.Signature(
         function.name, span, tuple(parameters), results, several, (), written, builder.rank_symbol
     )
-    return tile.Function(replace(signature, losses=tuple(dict.fromkeys(foreseeable(body)))), body)
-
-
-def _warn_of_lost_updates(body: tile.Block, builder: Builder) -> None:
-    """`row = x[i]; row += 1` changes x in NumPy. Here it changes only the name."""
-    if not (views := builder.updated_views):
-        return
-    statements = list(tile.walk(body))
-    used = {views.get(operand) for statement in statements for operand in tile.operands_of(statement)}
-    problem = "this updates a copy that nothing uses, as a view cannot be written; update its tensor, as in x[i] += 1"
-    places = (views[statement] for statement in statements if isinstance(statement, tile.Value) and statement in views)
-    builder.warnings += [(place, problem) for place in places if place not in used]
+    return tile.Function(signature, body)
 
 
 def _results(things: Any, builder: Builder) -> tuple[tile.Result, ...]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilec import limits
-from tilec.diagnostics import CompileError, Source
+from tilec.diagnostics import CompileError, LimitError, Source
 from tilec.frontend.objects import Function, Method, Scope
 from tilec.frontend.swaps import Swaps
 from tilec.frontend.variables import Variable
@@ -35,6 +35,9 @@ class OpenLoop:
     depth: int
     carry: Callable[[], None] | None = None
     swaps: Swaps | None = None
+    initial: list[Any] = field(default_factory=list)  # what its variables are given before it
+    carried: list[Any] = field(default_factory=list)  # and at the end of an iteration
+    varies_in_extent: bool = False
 
 
 @dataclass(eq=False)
@@ -44,6 +47,7 @@ class Frame:
     depth: int
     is_module: bool = False
     caller: Frame | None = None
+    names_read: frozenset[str] = frozenset()  # anywhere in the function
     loops: list[OpenLoop] = field(default_factory=list)
     homes: dict[str, Variable] = field(default_factory=dict)  # where the enclosing run-time loops keep each name
 
@@ -53,6 +57,7 @@ class State:
         self.builder = builder
         self.frame = frame
         self.place: tuple[Hashable, ...] = ()
+        self.effects = 0  # counts what leaves no trace in the IR: changes to lists and dicts, and asserts that hold
         self._steps = 0
         self._births: dict[int, tuple[Any, object]] = {}
         self._undo: list[Callable[[], Any]] = []
@@ -60,7 +65,7 @@ class State:
     def spend(self, steps: int = 1) -> None:
         self._steps += steps
         if self._steps > limits.STEPS:
-            raise CompileError(
+            raise LimitError(
                 f"compiling takes more than the limit of {limits.STEPS} steps",
                 "`for` and `while` on constants run while compiling; write loop(...) for a run-time loop",
             )
@@ -82,17 +87,17 @@ class State:
         finally:
             self.place = outer
 
-    def named_tensors(self) -> Counter[Buffer]:
-        """Those that can be written, each with the number of ways in which this function and its callers reach it."""
+    def named_tensors(self) -> Counter[Value | Buffer]:
+        """Each with the number of ways in which this function and its callers reach it."""
         frame: Frame | None = self.frame
         pending: list[Any] = []
         while frame:
             pending.append(frame.scope)
             frame = frame.caller
-        found, seen = Counter[Buffer](), set()
+        found, seen = Counter[Value | Buffer](), set()
         while pending:
             thing = pending.pop()
-            if isinstance(thing, Buffer):
+            if isinstance(thing, Value | Buffer):
                 found[thing] += 1
             elif isinstance(thing, Method | Function):
                 pending.append(thing.receiver if isinstance(thing, Method) else thing.scope)
@@ -106,24 +111,13 @@ class State:
                 pending += thing.values() if isinstance(thing, dict) else thing
         return found
 
-    def before_update(self, tensor: Value | Buffer) -> None:
-        """A name that was rebound at run time holds a copy, and an update of that reaches no other name."""
-        originals = self.builder.rebound.get(tensor, ()) if isinstance(tensor, Value) else ()
-        advice = "write a = a + b for a new value, or update the {} under a name that is never rebound"
-        if any(buffer.role == "parameter" for buffer in originals):
-            raise CompileError(
-                "this is a parameter on some paths only, so it cannot be updated in place", advice.format("parameter")
-            )
-        if originals and (names := sorted(f"`{b.name}`" for b in self.named_tensors() if b in originals)):
-            problem = f"this updates a copy, and not {' or '.join(names)}, as its name was rebound at run time"
-            self.builder.warnings.append((self.builder.span, f"{problem}; {advice.format('tensor')}"))
-
     def before_change(self, container: list[Any] | dict[Any, Any], *, only_grows: bool = False) -> None:
         if self.builder.depth and self._births.get(id(container), (None, None))[1] is not self.builder.block:
             raise CompileError(
                 f"a {type(container).__name__} from outside cannot change under run-time control flow",
                 "lists and dicts exist only while compiling; write into a tensor instead",
             )
+        self.effects += 1
         if isinstance(container, dict):
             entries = self.fresh(dict(container))
             self._undo += [lambda: container.update(entries), container.clear]
@@ -140,12 +134,12 @@ class State:
         """Returns a function that takes back everything evaluated from here on."""
         scope, block, tiles = self.frame.scope, self.builder.block, self.builder.tiles
         names, emitted, changes = dict(scope.names), len(block), len(self._undo)
-        count, warnings = self.builder.emitted, len(self.builder.warnings)
+        count = self.builder.emitted
         self.spend(len(names) // 16)
 
         def roll_back() -> None:
             scope.names = dict(names)
-            del block[emitted:], self.builder.warnings[warnings:]
+            del block[emitted:]
             self.builder.tiles, self.builder.emitted = tiles, count
             self.undo_changes(changes)
 

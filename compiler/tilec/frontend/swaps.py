@@ -34,7 +34,7 @@ class NotSwappedError(Exception):
 
 
 class Swaps:
-    def __init__(self, first: Seating, outside: Collection[Buffer]) -> None:
+    def __init__(self, first: Seating, outside: Collection[tile.Value | Buffer]) -> None:
         self._seatings, self._outside = [first], outside
         self._turn = Variable("turn", ScalarForm(INT64))
         self._turn.store(0)
@@ -71,7 +71,7 @@ class Swaps:
             self._seatings.append(seating)
         self._turn.store(self._seatings.index(seating))
 
-    def afterwards(self, reached: Mapping[Buffer, int]) -> dict[str, Any]:
+    def afterwards(self, reached: Mapping[tile.Value | Buffer, int]) -> dict[str, Any]:
         """Where nothing can tell, the contents change places once, so that each name has its own tensor back.
 
         Otherwise the names stand for copies. `reached` counts the names that each tensor has.

@@ -13,10 +13,21 @@ from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, FP64, INT64, SCALAR_TYPES, DType
 from tilec.ir.index import Index, Shape, Symbol, index
 from tilec.ir.memory import Buffer, Window
+from tilec.ir.provenance import Slice
 from tilec.ir.tile import Let, Value
 from tilec.ops.checks import check, literal
 from tilec.ops.elementwise.choices import eq, logical_or
-from tilec.ops.operands import as_scalar, as_tensor, describe, is_point, is_tensor, public, scalar_kind, valid_of
+from tilec.ops.operands import (
+    as_scalar,
+    as_tensor,
+    describe,
+    is_double,
+    is_point,
+    is_tensor,
+    public,
+    scalar_kind,
+    valid_of,
+)
 from tilec.ops.primitives import converted, from_index, read_whole
 from tilec.ops.tiles import allocate, write
 
@@ -24,6 +35,7 @@ from tilec.ops.tiles import allocate, write
 @dataclass(frozen=True)
 class ScalarForm:
     dtype: DType
+    is_double: bool = False  # whether it comes from fp64 on some path
 
 
 @dataclass(frozen=True)
@@ -31,7 +43,8 @@ class TensorForm:
     dtype: DType
     shape: Shape
     valid: tuple[Index | None, ...]  # None where the extent varies, and so is stored too
-    originals: frozenset[Buffer] = frozenset()  # the tensors that the name stands for on some path
+    originals: frozenset[Value | Buffer] = frozenset()  # what the name stands for, or is a view of, on some path
+    slices: frozenset[tuple[int, Slice]] = frozenset()  # the axes that are a slice's on some path
 
 
 @dataclass(frozen=True)
@@ -53,12 +66,14 @@ _WIDENING = (BOOL, INT64, FP64)
 
 def form_of(thing: Any) -> Form:
     if is_point(thing):  # so that it can take the place of a number, as in `total = 0.0; total += t`
-        return ScalarForm(SCALAR_TYPES[thing.dtype.kind])
+        return ScalarForm(SCALAR_TYPES[thing.dtype.kind], thing.dtype is FP64)
     if is_tensor(thing):
-        originals = frozenset([thing]) if isinstance(thing, Buffer) else current().rebound.get(thing, frozenset())
-        return TensorForm(thing.dtype, thing.shape, valid_of(thing), originals)
+        provenance = current().provenance
+        originals = frozenset() if thing in provenance.tiles else provenance.aliases_of(thing)
+        slices = frozenset(provenance.slices.get(thing, {}).items())
+        return TensorForm(thing.dtype, thing.shape, valid_of(thing), originals, slices)
     if kind := scalar_kind(thing):
-        return ScalarForm(SCALAR_TYPES[kind])
+        return ScalarForm(SCALAR_TYPES[kind], is_double(thing))
     if isinstance(thing, list | tuple) and any(is_tensor(leaf) or scalar_kind(leaf) for leaf in leaves(thing)):
         return SequenceForm(list if isinstance(thing, list) else tuple, tuple(map(form_of, thing)))
     return FixedForm(thing)
@@ -69,11 +84,11 @@ def join(name: str, a: Form, b: Form) -> Form | Ended:
     unless_equal: tuple[tuple[Index, Index], ...] = ()
     match a, b:
         case ScalarForm(), ScalarForm():
-            return ScalarForm(max(a.dtype, b.dtype, key=_WIDENING.index))
+            return _widest(a, b)
         case TensorForm(), TensorForm() if a.dtype is b.dtype and len(a.shape) == len(b.shape):
             if a.shape == b.shape:
                 valid = tuple(x if x == y else None for x, y in zip(a.valid, b.valid, strict=True))
-                return replace(a, valid=valid, originals=a.originals | b.originals)
+                return replace(a, valid=valid, originals=a.originals | b.originals, slices=a.slices | b.slices)
             unless_equal = tuple(zip(a.shape, b.shape, strict=True))
         case SequenceForm(), SequenceForm() if len(a.items) == len(b.items):
             items = [join(name, x, y) for x, y in zip(a.items, b.items, strict=True)]
@@ -86,6 +101,10 @@ def join(name: str, a: Form, b: Form) -> Form | Ended:
         "a carried tensor keeps its dtype and shape, and a number stays a number; start from zeros() or full()",
         unless_equal,
     )
+
+
+def _widest(a: ScalarForm, b: ScalarForm) -> ScalarForm:
+    return ScalarForm(max(a.dtype, b.dtype, key=_WIDENING.index), a.is_double or b.is_double)
 
 
 def _with_tensors(form: Form, change: Callable[[TensorForm], TensorForm]) -> Form:
@@ -101,19 +120,28 @@ def form_outside(form: Form, inner_symbols: set[Symbol]) -> Form:
     )
 
 
-def without_originals(form: Form, but: Collection[Buffer] = ()) -> Form:
+def without_originals(form: Form, but: Collection[Value | Buffer] = ()) -> Form:
     return _with_tensors(form, lambda t: replace(t, originals=t.originals.intersection(but)))
+
+
+def _as_stored(form: Form) -> Form:
+    """Without all that is known of where its contents come from."""
+    if isinstance(form, SequenceForm):
+        return replace(form, items=tuple(map(_as_stored, form.items)))
+    if isinstance(form, TensorForm):
+        return TensorForm(form.dtype, form.shape, form.valid)
+    return ScalarForm(form.dtype) if isinstance(form, ScalarForm) else form
 
 
 def as_wide_as(form: Form, model: Form) -> Form:
     """`model` is from an earlier staging of the same code, whose symbols and tensors are gone."""
     match form, model:
         case ScalarForm(), ScalarForm():
-            return ScalarForm(max(form.dtype, model.dtype, key=_WIDENING.index))
+            return _widest(form, model)
         case TensorForm(), TensorForm() if len(form.valid) == len(model.valid):
             valid = tuple(wide and extent for extent, wide in zip(form.valid, model.valid, strict=True))
-            parameters = {buffer for buffer in model.originals if buffer.role == "parameter"}
-            return replace(form, valid=valid, originals=form.originals | parameters)
+            parameters = {each for each in model.originals if isinstance(each, Buffer) and each.role == "parameter"}
+            return replace(form, valid=valid, originals=form.originals | parameters, slices=form.slices | model.slices)
         case SequenceForm(), SequenceForm() if len(form.items) == len(model.items):
             return replace(form, items=tuple(map(as_wide_as, form.items, model.items)))
     return form
@@ -144,7 +172,7 @@ class Variable:
 
     def holding(self, form: Form) -> Variable | None:
         """The same memory, if it suits the form."""
-        if self.varies_in_extent or without_originals(form) != without_originals(self.form):
+        if self.varies_in_extent or _as_stored(form) != _as_stored(self.form):
             return None
         twin = copy(self)
         twin.form = form
@@ -160,12 +188,15 @@ class Variable:
         match self.form:
             case ScalarForm():
                 value = public(read_whole(self._buffer))
+                current().provenance.doubles.update([value] if self.form.is_double else [])
                 give_name(value, self.name)
                 return value
-            case TensorForm(dtype, shape, valid, originals):
+            case TensorForm(dtype, shape, valid, originals, slices):
                 extents = (self._extent(axis, shape[axis]) if e is None else e for axis, e in enumerate(valid))
                 value = read_whole(self._buffer, dtype, tuple(extents))
-                current().rebound[value] = originals
+                current().rebound.add(value)
+                current().provenance.aliases[value] = originals
+                current().provenance.mark_slices(value, sorted(slices))
                 return value
             case SequenceForm(kind):
                 return kind(item.load() for item in self._items)

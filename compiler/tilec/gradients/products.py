@@ -10,15 +10,18 @@ from tilec import limits
 from tilec.gradients.adjoints import Adjoints, Rule
 from tilec.ir.index import Index, minimum
 from tilec.ir.tile import Op, Value
+from tilec.ops import elementwise as ew
 from tilec.ops.einsum import Labelled, contracted
 from tilec.ops.layout import unflatten
 from tilec.ops.matrix import MATMUL
 from tilec.ops.packed import PACKED_PRODUCT, packed_product
 from tilec.ops.primitives import ARRANGE, constant, crop, has_windows
+from tilec.ops.reductions import reduce
 from tilec.ops.windows import flipped, pad_axis, unfold
 
 
-def _product(value: Value, g: Value, adjoints: Adjoints) -> None:
+def product(value: Value, g: Value, adjoints: Adjoints, *, keeps_zeros: bool = False) -> None:
+    """If it `keeps_zeros`, a row or column of `g` that is all zero gives zero, even against infinities."""
     counts = value.attributes["groups"]
     batch, rows, columns, depth = (
         [f"{group}{k}" for k in range(count)]
@@ -29,10 +32,27 @@ def _product(value: Value, g: Value, adjoints: Adjoints) -> None:
         if own.value in adjoints:
             own, other, gradient = _uncovered(own, other, Labelled(g, batch + rows + columns))
             sizes = _sizes(other) | _sizes(gradient) | _sizes(own)
+            other = _only_where_used(other, gradient, sizes) if keeps_zeros else other
             # The last axis should be a column, so that the result is stored in whole vectors.
             last = next((label for label in reversed(own.labels) if label not in batch), None)
             pair = (gradient, other) if last in depth else (other, gradient)
             adjoints[own.value].add(contracted(*pair, own.labels, sizes).arranged(own.labels, sizes))
+
+
+def _only_where_used(factor: Labelled, g: Labelled, sizes: dict[str, Index]) -> Labelled:
+    """With zeros in the elements that meet only zeros of `g`."""
+    zero = constant(0, g.value.dtype.held)
+    others = tuple(k for k, label in enumerate(g.labels) if label not in factor.labels)
+    is_used = ew.NE.of([g.value, zero], zero.dtype)
+    shared = Labelled(
+        reduce(is_used, "maximum", others) if others else is_used, [n for n in g.labels if n in factor.labels]
+    )
+    operands = [
+        shared.arranged(factor.labels, sizes | _sizes(factor)),
+        factor.value,
+        constant(0, factor.value.dtype.held),
+    ]
+    return Labelled(ew.WHERE.of(operands, factor.value.dtype), factor.labels)
 
 
 def _sizes(term: Labelled) -> dict[str, Index]:
@@ -73,4 +93,4 @@ def _packed_product(value: Value, g: Value, adjoints: Adjoints) -> None:
     adjoints[left].add(crop(whole, left.shape, tuple(map(minimum, whole.valid, left.valid))))
 
 
-RULES: dict[Op, Rule] = {MATMUL: _product, PACKED_PRODUCT: _packed_product}
+RULES: dict[Op, Rule] = {MATMUL: product, PACKED_PRODUCT: _packed_product}

@@ -83,7 +83,7 @@ class Replay:
                 emit(tile.Alloc(new, old.span))
             case tile.Write(window, value, extents):
                 window = self.window(window, self.buffer(window.buffer))
-                emit(replace(old, window=window, value=values[value], extents=self.shape(extents), losses=()))
+                emit(replace(old, window=window, value=values[value], extents=self.shape(extents)))
             case tile.Scatter(buffer, axis, positions, value, extents, span, combine):
                 new, extents = self.buffer(buffer), self.shape(extents)
                 emit(tile.Scatter(new, axis, values[positions], values[value], extents, span, combine))

@@ -39,6 +39,17 @@ def _reduce(value: Value, g: Value, adjoints: Adjoints) -> None:
             adjoints[x].add((ties * Term(_repeated((gradient / count).value, x, axes), ties.dtype)).value)
 
 
+def with_unused_lines_finite(value: Value, g: Value, adjoints: Adjoints) -> Value:
+    """The reduction or scan again, with ones in the lines whose gradient is all zero. They share the adjoint."""
+    (x,), axes = value.operands, value.attributes.get("axes") or (value.attributes["axis"],)
+    is_used = Term(g, g.dtype.held).ne(0).value
+    is_used = reduce(is_used, "maximum", axes) if value.op is SCAN else is_used
+    finite = ew.WHERE.of([_repeated(is_used, x, axes), x, constant(1, x.dtype.held)], x.dtype)
+    adjoints[finite] = adjoints[x]
+    combine = value.attributes["combine"]
+    return scan(finite, combine, axes[0]) if value.op is SCAN else reduce(finite, combine, axes)
+
+
 def _products_before(x: Value, axis: int) -> Value:
     shifted = pad_axis(scan(x, "mul", axis), axis, ONE, ZERO, "constant", constant(1, x.dtype.held))
     return crop(shifted, x.shape, x.valid)

@@ -18,6 +18,7 @@ from tilec.ir import tile
 from tilec.ir.builder import current
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
+from tilec.ops.matrix import MATMUL
 from tilec.ops.primitives import CAST, converted, crop, read_whole
 from tilec.ops.reductions import reduce
 
@@ -138,7 +139,16 @@ class _Sweep:
         elif old.op.kind == "elementwise":
             self._elementwise(value, g)
         else:
-            RULES[old.op](replay.computed(old) if old in replay.played else value, g, self.adjoints)
+            self._by_rule(replay.computed(old) if old in replay.played else value, g)
+
+    def _by_rule(self, value: Value, g: Value) -> None:
+        """The rules that multiply by forward values must keep a zero, as `_kept_zero` does."""
+        if self._has_branches and value.op is MATMUL:
+            products.product(value, g, self.adjoints, keeps_zeros=True)
+            return
+        if self._has_branches and value.op.kind in ("reduce", "scan") and value.attributes["combine"] != "add":
+            value = sums.with_unused_lines_finite(value, g, self.adjoints)
+        RULES[value.op](value, g, self.adjoints)
 
     def _elementwise(self, value: Value, g: Value) -> None:
         if value.op is CAST:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilec.diagnostics import InternalError, Span
+from tilec.diagnostics import InternalError
 from tilec.interpreter import finite
 from tilec.interpreter.promises import Promise, covered_accesses
 from tilec.interpreter.unwritten import Unwritten, box
@@ -53,7 +53,6 @@ class _Machine:
         self._unwritten = Unwritten(self._arrays, self._values)
         self._promises: list[Promise] = []
         self._covered: dict[tile.Statement, tile.Statement] = {}
-        self._warned: set[Span] = set()
 
     def run(self, function: tile.Function) -> None:
         self._covered = covered_accesses(function.body)
@@ -197,10 +196,6 @@ class _Machine:
 
     def _write(self, write: tile.Write) -> None:
         extents, buffer = self._indices(write.extents), write.window.buffer
-        for loss in write.losses:
-            if loss.span not in self._warned and (message := loss.warning(self._symbols)):
-                self._warned.add(loss.span)
-                loss.span.warn(message)
         if 0 in extents:
             return
         meant = self._covered.get(write)

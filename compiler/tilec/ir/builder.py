@@ -8,10 +8,11 @@ from contextvars import ContextVar
 from typing import Any, Literal
 
 from tilec import limits
-from tilec.diagnostics import CompileError, Span
+from tilec.diagnostics import CompileError, LimitError, Span
 from tilec.ir.dtypes import INT64, DType
 from tilec.ir.index import Atom, Index, Shape, Symbol, at_most, index
 from tilec.ir.memory import Buffer
+from tilec.ir.provenance import Provenance
 from tilec.ir.tile import INDEX, Let, Op, Requirement, Statement, Tiles, Value
 
 _LONGEST_SIZE = 60
@@ -21,7 +22,8 @@ _current: ContextVar[Builder] = ContextVar("builder")
 def current() -> Builder:
     builder = _current.get(None)
     if builder is None:
-        raise CompileError("tile operations work only inside a kernel", "decorate the function with @tilec.jit")
+        hint = "call it in a function that has @tilec.jit; for arrays outside one, use NumPy's or PyTorch's"
+        raise CompileError("tile operations work only inside a kernel", hint)
     return builder
 
 
@@ -35,13 +37,12 @@ class Builder:
         self.fitting: set[Index] = set()  # the sizes that a call is refused for, should they wrap
         self.sizes: set[Index] = set()  # those that a call is refused for, should they be negative
         self.derived: dict[Symbol, Index] = {}
-        self.rebound: dict[Value, frozenset[Buffer]] = {}  # copies that names stand for, and of which tensors
+        self.provenance = Provenance()
+        self.rebound: set[Value] = set()  # the copies that names stand for after run-time control flow
         self.points: set[Value] = set()  # the values of rank 0 that are tensors to the author, and not numbers
         self.slots: dict[str, Any] = {}  # the tensors that came inside other arguments, by their paths
         self.sizes_of_call: dict[Symbol, int] = {}
         self.settled: dict[Index, int] = {}
-        self.warnings: list[tuple[Span, str]] = []
-        self.updated_views: dict[Value, Span] = {}  # what `+=` made of each, which is a new value
         self.world_size = world_size  # asked only when needed, as the answer may start MPI
         self.rank_symbol: Symbol | None = None
         self.tiles = Tiles()
@@ -49,6 +50,7 @@ class Builder:
         self.requirements: list[Requirement] = []
         self.depth = 0
         self.loop_ends: dict[Index, tuple[Index, Index, Index, Index]] = {}  # by index: variable, start, stop, step
+        self.tile_indices: dict[Symbol, bool] = {}  # of the loops over run-time bounds; whether it is a `loop()`
         self.emitted = 0
         self.differentiating = 0  # how many derivatives will be taken of what is emitted
 
@@ -80,9 +82,9 @@ class Builder:
     def emit(self, statement: Statement) -> None:
         self.emitted += 1
         if self.emitted > limits.OPERATIONS:
-            raise CompileError(
+            raise LimitError(
                 f"the kernel unrolls past the limit of {limits.OPERATIONS} operations",
-                "`for` over a constant range is unrolled; write loop(...) for a run-time loop",
+                "`for` over a list, or one that needs a constant index, is unrolled; loop(...) never is",
             )
         self.block.append(statement)
 
@@ -90,8 +92,9 @@ class Builder:
         self, op: Op, operands: tuple[Value, ...], dtype: DType, shape: Shape, valid: Shape, **attributes: Any
     ) -> Value:
         shape = tuple(self.compact(size) for size in shape)
-        valid = tuple(self.compact(extent, size) for extent, size in zip(valid, shape, strict=True))
-        value = Value(op, operands, attributes, dtype, shape, valid, self.span, self.tiles)
+        extents = tuple(self.compact(extent, size) for extent, size in zip(valid, shape, strict=True))
+        value = Value(op, operands, attributes, dtype, shape, extents, self.span, self.tiles)
+        self.provenance.derive(value, valid)
         self.emit(value)
         return value
 

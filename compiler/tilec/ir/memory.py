@@ -25,6 +25,7 @@ class Buffer:
     role: Literal["parameter", "result", "local", "variable", "temporary"] = "temporary"
     given_strides: Shape | None = None
     vector: bool = False
+    starts_at_zero: bool = False  # as what `tensor()` makes does
 
     def __repr__(self) -> str:
         return self.name

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,21 +20,6 @@ class Tiles:
 
     vector: tuple[int | None, ...] = ()
     cube: tuple[int, int, int] | None = None
-
-
-@dataclass(frozen=True)
-class Loss:
-    """A way in which a write does less than its author may think. It does if all the tests are positive."""
-
-    tests: Shape
-    template: str
-    values: Shape
-    span: Span
-
-    def warning(self, symbols: Mapping[Symbol, int]) -> str | None:
-        if all(test.evaluate(symbols) > 0 for test in self.tests):
-            return self.template.format(*(value.evaluate(symbols) for value in self.values))
-        return None
 
 
 @dataclass(frozen=True)
@@ -93,9 +78,7 @@ class Signature:
     rank: Symbol | None = None
     derived: tuple[tuple[Symbol, Index], ...] = ()
     assumed_tame: tuple[Index, ...] = ()
-    losses: tuple[Loss, ...] = ()
     settled: tuple[tuple[Index, int], ...] = ()
-    drew_warnings: bool = False
 
     @property
     def result_buffers(self) -> list[Buffer]:

@@ -16,7 +16,6 @@ from tilec.ir.index import Index, Shape, Symbol
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.signature import LARGEST_AXIS as LARGEST_AXIS  # fmt: skip
 from tilec.ir.signature import TAME as TAME
-from tilec.ir.signature import Loss as Loss
 from tilec.ir.signature import Parameter as Parameter
 from tilec.ir.signature import Requirement as Requirement
 from tilec.ir.signature import Result as Result
@@ -85,7 +84,6 @@ class Write:
     span: Span
     tiles: Tiles
     combine: str | None = None
-    losses: tuple[Loss, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -281,7 +279,6 @@ def indices_of(statement: Statement) -> Iterator[Index]:
                 yield from (p for p in (parts if isinstance(parts, tuple) else [parts]) if isinstance(p, Index))
         case Write():
             yield from statement.window.offsets + statement.extents
-            yield from (index for loss in statement.losses for index in loss.tests + loss.values)
         case Scatter():
             yield from statement.extents
         case Loop():

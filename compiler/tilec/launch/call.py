@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tilec.frontend.files import compiling
 from tilec.ir.memory import Buffer
 from tilec.launch import aliasing, exchanges, results, sizes, torch_tensors
 from tilec.launch.arguments import Arguments, Operand
@@ -25,7 +26,7 @@ def libraries_for(build: Build, options: Options, arguments: Arguments, out: Any
     arrays = arguments.arrays_for(signature) | {buffer: operand.array for buffer, operand in outputs.items()}
     if options.interprets:
         return []
-    variant = build.variants.choose(build.outline, arrays, symbols, any_sizes=options.any_sizes)
+    variant, _ = build.variants.choose(build.outline, arrays, symbols, any_sizes=options.any_sizes)
     return build.linkage(options, variant).code.libraries(options.runnable_target)
 
 
@@ -43,18 +44,19 @@ class Call:
         for buffer in self.written:
             aliasing.check_writable(self.given[buffer])
 
-        self.compiled = None
+        self.compiled, self.is_final = None, True
         arrays = {buffer: operand.array for buffer, operand in self.given.items()}
         orders = result_orders(build.outline, arrays)
         if not options.interprets:
-            variant = build.variants.choose(build.outline, arrays, self.symbols, any_sizes=options.any_sizes)
+            variant, self.is_final = build.variants.choose(
+                build.outline, arrays, self.symbols, any_sizes=options.any_sizes
+            )
             layouts = dict(variant.layouts)
             for buffer, operand in self.given.items():
                 operand.order = layouts[buffer].order if buffer in layouts else None
                 if buffer not in layouts and buffer in self.outputs and not operand.has_unit_stride:
                     operand.use_copy()
             self.compiled = build.compiled(options, variant)
-            sizes.warn_of_losses(signature, self.symbols)  # The interpreter sees them all, as it runs.
         aliasing.separate(self.given, self.written, self.compiled.linkage.in_place if self.compiled else ())
 
         torch = any(operand.is_torch for operand in self.given.values())
@@ -80,7 +82,8 @@ class Call:
         for operand in written:
             if operand.is_copied:
                 operand.view[...] = operand.array
-        return results.packed(self.signature, {buffer: operand.given for buffer, operand in self.operands.items()})
+        things = {buffer: operand.given for buffer, operand in self.operands.items()}
+        return results.packed(self.signature, things, fresh=not self.outputs)
 
     def plan(self, compiled: Compiled, operands: list[launch.Operand], pairs: list[launch.Pair]) -> launch.Plan:
         symbols = [size.evaluate(self.symbols) for size in compiled.linkage.planned]
@@ -99,7 +102,8 @@ class Call:
             raise compiled.error()
 
     def _interpret(self) -> None:
-        from tilec import interpreter  # Compiled kernels can do without.
+        with compiling:
+            from tilec import interpreter  # Compiled kernels can do without.
 
         arrays = {buffer: np.array(number, buffer.dtype.numpy) for buffer, number in self._scalars().items()}
         arrays |= {buffer: each.array if buffer.rank else each.array[0, ...] for buffer, each in self.operands.items()}

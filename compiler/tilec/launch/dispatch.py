@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilec.diagnostics import USERS_ERRORS, drop_own_frames
 from tilec.frontend.objects import Scalar
 from tilec.frontend.python import defaults_of
 from tilec.launch import keys, sizes, torch_tensors, torch_tracers
@@ -34,28 +35,32 @@ _SHORTCUTS_KEPT = 2048
 # `$` becomes a prefix that no parameter has. Whatever goes wrong with a key, the long way explains.
 _SOURCE = """
 def dispatch({parameters}, **$named):
-    if $extra or $named:{keywords}
-        if $extra or $named:
-            raise $refusal($extra, $named){defaults}
-    if {is_dynamo_tracing}:
-        return $traced($self, {names}, ({values}{out}))
-    $key = None
     try:
-        $key = ({keys})
-        $shortcut = $shortcuts[$key]
-    except $Exception:
-        pass
-    else:
-        return $shortcut({values}{out})
-    return $miss($key, ({values}), {out})
+        if $extra or $named:{keywords}
+            if $extra or $named:
+                raise $refusal($extra, $named){defaults}
+        if {is_dynamo_tracing}:
+            return $traced($self, {names}, ({values}{out}))
+        $key = None
+        try:
+            $key = ({keys})
+            $shortcut = $shortcuts[$key]
+        except $Exception:
+            pass
+        else:
+            return $shortcut({values}{out})
+        return $miss($key, ({values}), {out})
+    except $USERS_ERRORS as $error:
+        $drop_own_frames($error)
+        raise
 """
 # Python's own binding would answer an argument that is given twice with a TypeError.
 _KEYWORD = """
-        if {0} is $DEFAULT:
-            {0} = $named.pop({0!r}, $DEFAULT)"""
+            if {0} is $DEFAULT:
+                {0} = $named.pop({0!r}, $DEFAULT)"""
 _DEFAULT = """
-    if {0} is $DEFAULT:
-        {0} = $default_of_{0}"""
+        if {0} is $DEFAULT:
+            {0} = $default_of_{0}"""
 # A Python function may be given other defaults after it has become a kernel.
 _POSITIONAL_DEFAULT = _DEFAULT + " if $function.__defaults__ is $first_defaults else $defaults_of($function)[{0!r}]"
 _KEYWORD_DEFAULT = _DEFAULT + " if $function.__kwdefaults__ is None else $function.__kwdefaults__.get({0!r})"
@@ -99,6 +104,7 @@ class Dispatcher:
             "shortcuts": self._shortcuts, "sizing": self._sizing, "miss": self._miss, "refusal": self._refusal,
             "traced": self._followers.traced, "function": function, "defaults_of": defaults_of,
             "first_defaults": getattr(function, "__defaults__", None),
+            "USERS_ERRORS": USERS_ERRORS, "drop_own_frames": drop_own_frames,
             **{f"default_of_{name}": value for name, value in defaults.items()},
         }  # fmt: skip
         positional = [name for name, parameter in parameters.items() if parameter.kind is not parameter.KEYWORD_ONLY]
@@ -161,7 +167,11 @@ class Dispatcher:
         self._sizing |= sizing
         is_current = key is not None and age == self._age()
         is_keyed = is_current and all(key[list(complete).index(name)][1] is not None for name in sizing)
-        if is_keyed and (shortcut := make_shortcut(call, complete, out, self._run, partial(self._miss, key))):
+        if (
+            is_keyed
+            and call.is_final
+            and (shortcut := make_shortcut(call, complete, out, self._run, partial(self._miss, key)))
+        ):
             self._keep(key, shortcut)
         return call.run()
 

@@ -16,7 +16,9 @@ def outline_of(function: tile.Function) -> Outline:
     values = [statement for statement in statements if isinstance(statement, tile.Value)]
     has_collectives = any(isinstance(statement, tile.Collective) for statement in statements)
     sizes = {size for value in values for size in value.shape} | {size for _, size in function.signature.derived}
-    return Outline(function.signature, _divisors(sizes), any(map(has_windows, values)), has_collectives)
+    widths = [value.shape[-1].symbols for value in values if has_windows(value)]
+    windows = frozenset[Symbol]().union(*widths) if widths else None
+    return Outline(function.signature, _divisors(sizes), windows, has_collectives)
 
 
 def _divisors(sizes: set[Index]) -> dict[Symbol, int]:

@@ -45,7 +45,8 @@ class Outline:
     signature: Signature
     divisors: dict[Symbol, int]
     """What the shapes of tensors divide each size by. If it goes evenly, `x[0::2]` is as long as `x[1::2]`."""
-    has_windows: bool
+    windows: frozenset[Symbol] | None
+    """The sizes that the widths of its windows depend on. None if it has no windows."""
     has_collectives: bool
 
     @cached_property

@@ -83,7 +83,8 @@ def given_outputs(signature: Signature, symbols: Symbols, out: Any) -> dict[Buff
     return outputs
 
 
-def packed(signature: Signature, things: Mapping[Buffer, Any]) -> Any:
+def packed(signature: Signature, things: Mapping[Buffer, Any], *, fresh: bool = False) -> Any:
+    """What a call returns. The tensors are `fresh` unless they came as `out=`."""
     results = []
     for result in signature.results:
         thing = things[result.buffer]
@@ -92,6 +93,8 @@ def packed(signature: Signature, things: Mapping[Buffer, Any]) -> Any:
         elif result.valid:
             whole = thing if is_native(thing) else view_of("out", thing)
             if (valid := [things[extent].item() for extent in result.valid]) != list(whole.shape):
+                for axis in range(len(valid) if fresh else 0):  # A view is saved or sent with all of its memory.
+                    view_of("result", whole)[(*map(slice, valid[:axis]), slice(valid[axis], None))] = 0
                 thing = whole[tuple(map(slice, valid))]
         results.append(thing)
     return signature.as_returned(results)

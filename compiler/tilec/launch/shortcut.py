@@ -120,7 +120,8 @@ def _returned(call: Call, variables: dict[Buffer, str], closure: dict[str, Any])
     signature = call.signature
     if any(result.valid for result in signature.results):
         buffers = signature.result_buffers
-        closure["pack"] = lambda *things: results.packed(signature, dict(zip(buffers, things, strict=True)))
+        pack = partial(results.packed, signature, fresh=not call.outputs)
+        closure["pack"] = lambda *things: pack(dict(zip(buffers, things, strict=True)))
         return f"pack({', '.join(variables[buffer] for buffer in buffers)})"
     parts = [variables[result.buffer] + ".item()" * (result.buffer.rank == 0) for result in signature.results]
     return f"({''.join(f'{part}, ' for part in parts)})" if signature.returns_tuple else "".join(parts)

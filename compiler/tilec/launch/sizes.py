@@ -49,12 +49,6 @@ def bind_sizes(signature: Signature, arguments: Arguments, options: Options) -> 
     return symbols
 
 
-def warn_of_losses(signature: Signature, symbols: Symbols) -> None:
-    for loss in signature.losses:
-        if message := loss.warning(symbols):
-            loss.span.warn(message)
-
-
 def bind_strides(symbols: Symbols, buffer: Buffer, array: Array) -> None:
     if buffer.given_strides:
         _bind(symbols, buffer.given_strides, element_strides(array))

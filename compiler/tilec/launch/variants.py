@@ -5,9 +5,10 @@ Any build for a kind of arguments is right for all of them that fit its variant.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tilec import limits
 from tilec.ir.index import Symbol
@@ -24,31 +25,55 @@ _TINY, _SMALL = 4, 32
 _CHANNELS_LAST = (0, 2, 3, 1)
 _FEW_PARTS = 8
 _CHOICES_KEPT = 64
+_WAITING_KEPT = 4096
 _SHORT, _LONG = Size(128), Size(2**31 - 1)
 
 
+class Choice(NamedTuple):
+    variant: Variant
+    is_final: bool  # or else the call must ask again, as it may yet get a closer one
+
+
 class Variants:
-    """Those of one kernel for one choice of dtypes and constants. The first few get builds of their own."""
+    """Those of one kernel for one choice of dtypes and constants.
+
+    The first few get builds at once. A later one is served by the general build until it has been called often, and
+    each further few need twice as many calls, so builds grow only with the logarithm of the calls.
+    """
 
     def __init__(self) -> None:
         self._granted: set[str] = set()
-        self._chosen: dict[Hashable, Variant] = {}  # A kernel with collectives asks at every call.
+        self._calls: Counter[str] = Counter()  # of those that wait
+        self._chosen: dict[Hashable, tuple[Variant, Variant, str]] = {}  # A kernel with collectives asks at every call.
 
     def choose(
         self, outline: Outline, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int], *, any_sizes: bool = False
-    ) -> Variant:
-        """`arrays` holds the tensors that the call was given. Results that it allocates are dense."""
+    ) -> Choice:
+        """Counts a call. `arrays` holds the tensors that it was given. Results that it allocates are dense."""
         layouts = tuple((buffer, array.shape, array.strides) for buffer, array in arrays.items())
         key = outline.signature.results, layouts, tuple(sizes.items()), any_sizes
-        if (variant := self._chosen.get(key)) is None:
+        if (known := self._chosen.get(key)) is None:
             if len(self._chosen) >= _CHOICES_KEPT:
                 self._chosen.clear()
-            variant = self._chosen[key] = self._choose(outline, arrays, sizes, any_sizes)
-        return variant
+            closest, general = self._candidates(outline, arrays, sizes, any_sizes)
+            known = self._chosen[key] = closest, general, outline.spelt(closest)
+        closest, general, name = known
+        if closest == general or name in self._granted:
+            return Choice(closest, is_final=True)
+        if len(self._calls) >= _WAITING_KEPT:
+            self._calls = Counter(dict(self._calls.most_common(_WAITING_KEPT // 2)))
+        self._calls[name] += 1
+        rounds = len(self._granted) // limits.VARIANTS
+        if rounds and self._calls[name] < limits.HOT_CALLS << (rounds - 1):
+            return Choice(general, is_final=False)
+        self._granted.add(name)
+        del self._calls[name]
+        return Choice(closest, is_final=True)
 
-    def _choose(
+    def _candidates(
         self, outline: Outline, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int], any_sizes: bool
-    ) -> Variant:
+    ) -> tuple[Variant, Variant]:
+        """The closest variant that is worth a build, and the general one."""
         results = (result.buffer for result in outline.signature.results)
         tensors = [*arrays, *(buffer for buffer in results if buffer.rank and buffer not in arrays)]
         orders = result_orders(outline, arrays)
@@ -59,7 +84,8 @@ class Variants:
         axes = {size.atom: None for b in arrays if b.role == "parameter" for size in b.shape}
         symbols = [atom for atom in axes if isinstance(atom, Symbol)]
         if any(sizes[symbol] > _LONG.most for symbol in symbols):
-            return Variant((), tuple((buffer, fresh[buffer]) for buffer in orders))
+            vast = Variant((), tuple((buffer, fresh[buffer]) for buffer in orders))
+            return vast, vast
         known = tuple((buffer, layout) for buffer, layout in layouts.items() if layout)
         is_plain = (
             any_sizes
@@ -67,15 +93,15 @@ class Variants:
             or all(layout == Layout(tuple(range(b.rank)), True) for b, layout in layouts.items())
         )
         plain = Variant(tuple((symbol, _LONG) for symbol in symbols), known if is_plain else ())
-        if any_sizes or max((_elements(buffer, sizes) for buffer in tensors), default=0) < _WORTH_A_BUILD:
-            return plain
+        if any_sizes:
+            return plain, plain
+        if max((_elements(buffer, sizes) for buffer in tensors), default=0) < _WORTH_A_BUILD:
+            # Windows of any width take several times the code, so even a small call is built for its own.
+            widths = {s: Size(sizes[s], is_exact=True) for s in outline.windows or () if 0 < sizes.get(s, 0) <= _SMALL}
+            return replace(plain, sizes=tuple((s, widths.get(s, _LONG)) for s in symbols)), plain
         inner = {symbol for buffer, layout in layouts.items() for symbol in _innermost(buffer, layout, sizes)}
         divisors = outline.divisors
-        closest = Variant(tuple((s, _size(sizes[s], s in inner, divisors.get(s, 1))) for s in symbols), known)
-        spelling = outline.spelt(closest)
-        if closest != plain and len(self._granted) < limits.VARIANTS:
-            self._granted.add(spelling)
-        return closest if spelling in self._granted else plain
+        return Variant(tuple((s, _size(sizes[s], s in inner, divisors.get(s, 1))) for s in symbols), known), plain
 
 
 def result_orders(outline: Outline, arrays: Mapping[Buffer, Array]) -> dict[Buffer, tuple[int, ...]]:
@@ -85,7 +111,7 @@ def result_orders(outline: Outline, arrays: Mapping[Buffer, Array]) -> dict[Buff
         return {}
     results = [r.buffer for r in outline.signature.results if r.buffer.rank == 4 and r.buffer not in arrays]
     is_channels_last = image.transpose(_CHANNELS_LAST).flags.c_contiguous
-    return dict.fromkeys(results, _CHANNELS_LAST) if is_channels_last and outline.has_windows else {}
+    return dict.fromkeys(results, _CHANNELS_LAST) if is_channels_last and outline.windows is not None else {}
 
 
 def for_export(function: Function, arrays: Mapping[Buffer, Array]) -> Variant:

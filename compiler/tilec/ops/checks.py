@@ -16,6 +16,7 @@ from tilec.ops.primitives import CONSTANT, compute, from_index
 LE = Op("le", "elementwise", lambda _, __, a, b: np.less_equal(a, b), cost=1)
 OUT_OF_RANGE = "index {} is out of range for an axis with {} valid elements"
 NEGATIVE_OFFSET = "the offset {} is negative"
+NEGATIVE_STOP = "the stop {} is negative; only constants count from the end"
 
 
 def literal(text: str) -> str:
@@ -39,6 +40,12 @@ def check_at_most(low: IndexLike, high: IndexLike, template: str, *values: Index
         raise CompileError(template.format(*values), hint)
     advice = f"; {literal(hint)}" if hint else ""
     check(compute(LE, [from_index(low), from_index(high)], BOOL), template + advice, *values)
+
+
+def check_equal(a: Index, b: Index, template: str, hint: str | None = None) -> None:
+    """The template shows both."""
+    for low, high in ((a, b), (b, a)):
+        check_at_most(low, high, template, a, b, hint=hint)
 
 
 def check_position(position: Index, extent: Index) -> None:

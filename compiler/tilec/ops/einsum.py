@@ -15,6 +15,7 @@ from tilec.ir.index import ONE, Index
 from tilec.ir.tile import Value
 from tilec.ops.elementwise.arithmetic import mul
 from tilec.ops.indexing import gathered
+from tilec.ops.lengths import check_paired
 from tilec.ops.matrix import MATRICES, dotted, multiplied, summed_in
 from tilec.ops.operands import as_constant, as_scalar, as_tensor, describe, is_tensor, public, with_one_dtype
 from tilec.ops.primitives import arrange, converted
@@ -126,6 +127,9 @@ def einsum(equation: str, *operands: Any) -> Any:
     values = [as_tensor(operand, "each operand") for operand in given]
     terms, wanted = _parsed(as_constant(equation, str, "the equation"), values)
     sizes = _sizes(terms)
+    for label, size in sizes.items():
+        axes = [(term.value, k) for term in terms for k, each in enumerate(term.labels) if each == label]
+        check_paired("einsum", [(value, k) for value, k in axes if value.shape[k] == size])
     pairs = zip(with_one_dtype(values), terms, strict=True)
     result, *rest = (_with_own_axes(Labelled(value, term.labels), sizes) for value, term in pairs)
     if not rest and result.value.dtype.kind != "float" and not set(result.labels) <= set(wanted):

@@ -16,6 +16,7 @@ from tilec.ir.tile import Op, Scatter, Value
 from tilec.ops import packed
 from tilec.ops.elementwise import common_shape, scalar_like
 from tilec.ops.layout import swapped
+from tilec.ops.lengths import check_all_paired, check_fits, check_paired
 from tilec.ops.operands import (
     as_axis,
     as_flag,
@@ -28,6 +29,7 @@ from tilec.ops.operands import (
 )
 from tilec.ops.primitives import Array, Extents, arrange, broadcast, common_extent, converted, counting_along
 from tilec.ops.sections import Section
+from tilec.ops.writes import check_precision
 
 INDEXING = Section("Indexing")
 SORTING = Section("Order")
@@ -75,6 +77,8 @@ def _require_fit(positions: Value, other: Value | Buffer, but: int | None = None
     for axis in range(positions.rank):
         if axis != but:
             current().require(other.shape[axis], ">=", positions.shape[axis], reason)
+            if isinstance(other, Value):
+                check_fits("index", positions.valid[axis], other, axis)
 
 
 def gathered(source: Value, axes: _Axes, positions: Sequence[Value], shape: Shape, *, wraps: bool = False) -> Value:
@@ -104,7 +108,9 @@ def subscripted(source: Value, subscripts: Mapping[int, Any]) -> Value:
     others = [k for k in range(source.rank) if k not in subscripts]
     places = {k: place + len(common) * (place >= first) for place, k in enumerate(others)}
     shape = (*(source.shape[k] for k in others[:first]), *common, *(source.shape[k] for k in others[first:]))
-    spread = [arrange(broadcast(value, common), range(first, first + len(common)), shape) for value in positions]
+    positions = [broadcast(value, common) for value in positions]
+    check_all_paired("[]", positions, range(len(common)))
+    spread = [arrange(value, range(first, first + len(common)), shape) for value in positions]
     return gathered(source, tuple(map(places.get, range(source.rank))), spread, shape, wraps=True)
 
 
@@ -128,6 +134,7 @@ def index_select(t: Any, dim: int, index: Any) -> Any:
 
 
 def _as_source(src: Any, target: Buffer, shape: Shape) -> Value:
+    check_precision(target, src)
     if not is_tensor(src):
         return broadcast(scalar_like(src, target.dtype), shape)
     if src.rank != target.rank:
@@ -173,6 +180,9 @@ def index_add_(t: Any, dim: int, index: Any, src: Any) -> Any:
     value = _as_source(src, target, shape)
     for size, wanted in zip(value.shape, shape, strict=True):
         current().require(size, "==", wanted, f"src has shape {list(value.shape)}, but must have {list(shape)}")
+    check_paired("index_add_", [(positions, 0), (value, axis)])
+    for other in set(range(target.rank)) - {axis}:
+        check_fits("index_add_", target.shape[other], value, other)
     _scatter(target, axis, arrange(positions, [axis], shape), value, "add")
     return target
 
@@ -206,5 +216,6 @@ def topk(t: Any, k: Any, dim: int = -1, largest: bool = True) -> Any:
     source = as_tensor(t, "what is ranked")
     axis, count = as_axis(dim, source.rank), as_shape([k], "k")
     current().require(source.shape[axis], ">=", count[0], f"k is {k}, but the axis has size {source.shape[axis]}")
+    check_fits("topk", count[0], source, axis)
     positions = _order(source, axis, count, as_flag(largest, "largest"))
     return Ranked(_gather(source, axis, positions), positions)

@@ -9,11 +9,13 @@ import numpy as np
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import FP32, INT32, INT64, DType
+from tilec.ir.dtypes import FP64, INT32, INT64, DType
 from tilec.ir.index import ONE, ZERO, Compound, Index, Shape, at_most, ceildiv, index, maximum, minimum, product
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.checks import check_at_most, check_position
+from tilec.ops.elementwise.operands import default_float
+from tilec.ops.lengths import bounded, check_all_paired, check_lengths, spread, with_lengths
 from tilec.ops.operands import (
     as_axis,
     as_index,
@@ -22,6 +24,7 @@ from tilec.ops.operands import (
     as_shape,
     as_tensor,
     describe,
+    is_tensor,
     public,
     require_fit,
     scalar_kind,
@@ -31,7 +34,6 @@ from tilec.ops.primitives import (
     Array,
     Extents,
     arrange,
-    broadcast,
     common_extent,
     constant,
     converted,
@@ -47,7 +49,7 @@ _LONGEST_EXTENT = 24
 _FILL_FIRST = "call fillpad() first, so that the tile is fully valid"
 
 
-def _reshaped(valid: Extents, _: DType, array: Array, axis: int) -> Array:
+def _in_shape(valid: Extents, _: DType, array: Array, axis: int) -> Array:
     return array.reshape(valid)
 
 
@@ -67,8 +69,8 @@ def _joined(valid: Extents, _: DType, *arrays: Array, axis: int) -> Array:
     return np.concatenate([array[box] for array in arrays], axis)
 
 
-MERGE = Op("merge", "layout", _reshaped, source=_merged_source)
-SPLIT = Op("split", "layout", _reshaped, source=_split_source)
+MERGE = Op("merge", "layout", _in_shape, source=_merged_source)
+SPLIT = Op("split", "layout", _in_shape, source=_split_source)
 CONCAT = Op("concat", "pieces", _joined)
 
 
@@ -120,9 +122,13 @@ def _fills(old: Shape, new: Shape) -> bool:
     return total == product(old)
 
 
-def _completed(shape: Any, total: Index) -> Shape:
+def _as_lengths(shape: Any) -> Shape:
+    return as_integers(shape if isinstance(shape, list | tuple) else [shape], "the shape")
+
+
+def _completed(lengths: Shape, total: Index) -> Shape:
     """With the size that -1 stands for."""
-    sizes = list(as_integers(shape if isinstance(shape, list | tuple) else [shape], "the shape"))
+    sizes = list(bounded(lengths))
     if sizes.count(index(-1)) == 1:
         known = product(size for size in sizes if size != -1)
         sizes[sizes.index(index(-1))] = total.divide_exactly(known) or total // known
@@ -137,9 +143,12 @@ def _without_unit_axes(shape: Shape) -> list[int]:
 @taking_loose_sizes(1)
 def reshape(t: Any, shape: Any) -> Any:
     """The same elements, row by row, in another shape. One size may be -1."""
-    value = as_tensor(t, "what is reshaped")
+    value, lengths = as_tensor(t, "what is reshaped"), _as_lengths(shape)
+    return check_lengths("reshape", reshaped(value, _completed(lengths, product(value.shape))), lengths)
+
+
+def reshaped(value: Value, target: Shape) -> Value:
     total = product(value.shape)
-    target = _completed(shape, total)
     current().require(product(target), "==", total, f"cannot reshape {list(value.shape)} to {list(target)}")
     if not (value.rank and target):
         for extent in value.valid:
@@ -166,7 +175,7 @@ def flatten(t: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
     if first > last:
         raise CompileError(f"start_dim is {first}, which comes after end_dim, {last}")
     if ONE in value.shape[first : last + 1] or not value.rank:
-        return reshape(value, _spliced(value.shape, first, last + 1 - first, product(value.shape[first : last + 1])))
+        return reshaped(value, _spliced(value.shape, first, last + 1 - first, product(value.shape[first : last + 1])))
     for _ in range(last - first):
         value = _merge(value, first)
     return value
@@ -177,7 +186,8 @@ def unflatten(t: Any, dim: int, sizes: Any) -> Any:
     """Splits an axis into several. One size may be -1."""
     value = as_tensor(t, "what is unflattened")
     axis = as_axis(dim, value.rank)
-    parts = _completed(sizes, value.shape[axis])
+    lengths = _as_lengths(sizes)
+    parts = _completed(lengths, value.shape[axis])
     reason = f"cannot split axis {axis} of {list(value.shape)} into {list(parts)}"
     current().require(product(parts), "==", value.shape[axis], reason)
     if not parts:
@@ -185,7 +195,7 @@ def unflatten(t: Any, dim: int, sizes: Any) -> Any:
     as_shape(_spliced(value.shape, axis, 1, *parts))
     for last in range(len(parts) - 1, 0, -1):
         value = _split(value, axis, product(parts[:last]), parts[last])
-    return value
+    return check_lengths("unflatten", value, (index(-1),) * axis + lengths)
 
 
 def permuted(value: Value, order: list[int]) -> Value:
@@ -242,9 +252,9 @@ def expand(t: Any, shape: Any) -> Any:
     sizes = as_integers(shape, "the shape")
     lead = len(sizes) - value.rank
     target = as_shape(
-        [value.shape[k - lead] if size == -1 and 0 <= lead <= k else size for k, size in enumerate(sizes)]
+        [value.shape[k - lead] if size == -1 and 0 <= lead <= k else size for k, size in enumerate(bounded(sizes))]
     )
-    return broadcast_exactly(value, target, "expand")
+    return with_lengths(check_lengths("expand", broadcast_exactly(value, target, "expand"), sizes), sizes)
 
 
 def broadcast_exactly(value: Value, shape: Shape, name: str) -> Value:
@@ -254,7 +264,7 @@ def broadcast_exactly(value: Value, shape: Shape, name: str) -> Value:
     for size, wanted in zip(reversed(value.shape), reversed(shape), strict=False):
         if size != ONE:
             current().require(size, "==", wanted, reason)
-    return broadcast(value, shape)
+    return spread(value, shape)
 
 
 @LAYOUT.entry
@@ -271,6 +281,7 @@ def concat(ts: Any, dim: int = 0) -> Any:
             raise CompileError(reason)
         for k in set(range(first.rank)) - {axis}:
             current().require(part.shape[k], "==", first.shape[k], reason)
+    check_all_paired("concat", parts, (k for k in range(first.rank) if k != axis))
     size, extent = ZERO, ZERO
     for part in parts:
         if extent != size:
@@ -287,7 +298,9 @@ def stack(ts: Any, dim: int = 0) -> Any:
     """Joins a list of tensors of one shape along a new axis."""
     if not isinstance(ts, list | tuple) or not ts:
         raise CompileError(f"stack takes a list of tensors that is not empty, not {describe(ts)}")
-    parts = [_as_point(t) if scalar_kind(t) else as_tensor(t, "each part") for t in ts]
+    is_fp64 = any(is_tensor(t) and t.dtype is FP64 for t in ts)
+    floats = FP64 if is_fp64 else default_float(ts)
+    parts = [_as_point(t, floats) if scalar_kind(t) else as_tensor(t, "each part") for t in ts]
     for before, part in pairwise(parts):
         reason = f"cannot stack {list(before.shape)} and {list(part.shape)}"
         if part.rank != before.rank:
@@ -295,14 +308,14 @@ def stack(ts: Any, dim: int = 0) -> Any:
         for size, wanted in zip(part.shape, before.shape, strict=True):
             current().require(size, "==", wanted, reason)
     axis = as_axis(dim, parts[0].rank + 1)
-    spread, shape = [k + (k >= axis) for k in range(parts[0].rank)], _spliced(parts[0].shape, axis, 0, ONE)
-    return concat([arrange(part, spread, shape) for part in parts], axis)
+    places, shape = [k + (k >= axis) for k in range(parts[0].rank)], _spliced(parts[0].shape, axis, 0, ONE)
+    return concat([arrange(part, places, shape) for part in parts], axis)
 
 
-def _as_point(number: Any) -> Value:
-    """An element or a total has lost its dtype by becoming a number. It gets PyTorch's default for its kind."""
+def _as_point(number: Any, floats: DType) -> Value:
+    """An element or a total has lost its dtype by becoming a number. If it is a float, it gets `floats`."""
     value = as_scalar(number, "each part")
-    return converted(value, FP32) if value.dtype.kind == "float" else value
+    return converted(value, floats) if value.dtype.kind == "float" else value
 
 
 def _triangle(t: Any, diagonal: Any, keeps: ew.Elementwise) -> Value:

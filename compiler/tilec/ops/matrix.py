@@ -15,6 +15,7 @@ from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops import packed
 from tilec.ops.layout import squeeze, swapped, unsqueeze
+from tilec.ops.lengths import check_all_paired, check_paired
 from tilec.ops.operands import as_dtype, as_flag, as_tensor, describe, public, with_one_dtype
 from tilec.ops.primitives import Array, Extents, broadcast, common_extent, converted
 from tilec.ops.reductions import reduce
@@ -68,8 +69,13 @@ def multiplied(left: Value, right: Value, groups: Groups, out_dtype: DType | Non
         *right.valid[-columns:],
     )
     dtype = wanted if wanted.held is natural.held else natural
-    result = current().value(MATMUL, (left, right), dtype, shape, valid, groups=groups)
-    return result if dtype is wanted else converted(result, wanted)
+    # Narrow integers are summed in wider lanes, and so wrap only in the cast that follows.
+    result = current().value(
+        MATMUL, (left, right), dtype.lane if dtype.kind == "int" else dtype, shape, valid, groups=groups
+    )
+    for step in (dtype, wanted):
+        result = result if result.dtype is step else converted(result, step)
+    return result
 
 
 def dotted(left: Value, right: Value, axes: tuple[int, ...]) -> Value:
@@ -109,6 +115,7 @@ def matmul(
     shapes = (f"{list(t.shape)}{' transposed' * bool(flip)}" for t, flip in ((a, a_trans), (b, b_trans)))
     reason = "the inner sizes differ in the product of {} and {}".format(*shapes)
     current().require(right.shape[-2:][0], "==", left.shape[-1], reason, "a_trans and b_trans transpose an operand")
+    check_paired("matmul", [(left, -1), (right, -min(2, right.rank))])
     on_left, on_right = (packed.under(side) if left.dtype.held is FP32 else None for side in (left, right))
     along_groups = (
         on_right[1] and packed.is_quantised(right)
@@ -132,4 +139,5 @@ def matmul(
         return public(result if wanted in (None, result.dtype) else converted(result, wanted))
     batch = ew.common_shape("matmul", [left.shape[:-2], right.shape[:-2]])
     left, right = (broadcast(converted(value, value.dtype), batch + value.shape[-2:]) for value in (left, right))
+    check_all_paired("matmul", [left, right], range(len(batch)))
     return multiplied(left, right, (1, 1, 1), wanted)

@@ -56,7 +56,21 @@ def as_number(thing: Any) -> Any:
     if not is_point(thing):
         return thing
     value = as_tensor(thing, "it")
-    return public(current().value(CAST, (value,), value.dtype.held, (), ()))
+    return (
+        as_double(value) if value.dtype is FP64 else public(current().value(CAST, (value,), value.dtype.held, (), ()))
+    )
+
+
+def is_double(thing: object) -> bool:
+    """Whether it is a number that comes from fp64, and so must not pass through fp32."""
+    return isinstance(thing, Value) and thing in current().provenance.doubles
+
+
+def as_double(number: Any) -> Value:
+    """A number as one that is fp64 by its origin. It is a value of its own, as the old one may have other uses."""
+    value = current().value(CAST, (number if isinstance(number, Value) else as_scalar(number, "it"),), FP64, (), ())
+    current().provenance.doubles.add(value)
+    return value
 
 
 def is_run_time(thing: object) -> bool:
@@ -71,6 +85,8 @@ def scalar_kind(thing: object) -> str | None:
 
 
 def describe(thing: object) -> str:
+    if hasattr(thing, "__array__"):
+        current()  # No array gets into a kernel, so the mistake is that an op was called outside one.
     if isinstance(thing, Value | Buffer | Cell) and is_tensor(thing):
         return f"a tensor of {thing.dtype} {list(thing.shape)}"
     if is_run_time(thing):
@@ -243,7 +259,7 @@ def public_index(value: Index) -> Index | int:
 
 def public(value: Value) -> Any:
     """A result as the author sees it: a scalar is widened to int64, float64 or bool, and a constant is a number."""
-    if is_tensor(value):
+    if is_tensor(value) or is_double(value):
         return value
     if value.op is CONSTANT:
         return value.attributes["number"]

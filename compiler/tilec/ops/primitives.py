@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from tilec import limits
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import BF16, FP16, INT64, DType, Number
+from tilec.ir.dtypes import BF16, FP16, FP64, INT64, DType, Number
 from tilec.ir.index import ONE, ZERO, Index, Shape, minimum, product
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import INDEX, Op, Value
@@ -121,7 +121,10 @@ def compute(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
     if all(operand.op is CONSTANT for operand in operands):
         arrays = [np.array(operand.attributes["number"], operand.dtype.held.numpy) for operand in operands]
         with np.errstate(all="ignore"):
-            return constant(np.asarray(op.meaning((), dtype, *arrays)).item(), dtype)
+            folded = constant(np.asarray(op.meaning((), dtype, *arrays)).item(), dtype)
+        doubles = current().provenance.doubles
+        doubles.update([folded] if dtype is FP64 and not doubles.isdisjoint(operands) else [])
+        return folded
     tensors = [operand for operand in operands if operand.rank]
     shape = tensors[0].shape if tensors else ()
     valid = tuple(common_extent(tensors, axis) for axis in range(len(shape)))
@@ -189,26 +192,29 @@ def crop(value: Value, shape: Shape, valid: Shape) -> Value:
     return take(value, (ZERO,) * value.rank, tuple(range(value.rank)), (1,) * value.rank, shape, valid)
 
 
-def arrange(value: Value, axes: Sequence[int | None], shape: Shape) -> Value:
-    """Sends the operand's axis k to `axes[k]`, or drops it (size 1 only), and repeats along the remaining axes."""
+def arrange(value: Value, axes: Sequence[int | None], shape: Shape, checked: Collection[int] = ()) -> Value:
+    """Sends the operand's axis k to `axes[k]`, or drops it (size 1 only), and repeats along the remaining axes.
+
+    The `checked` axes of the operand are known to hold their element, unless the result is empty.
+    """
     if list(axes) == list(range(len(shape))):
         return value
     if len(shape) > limits.RANK:
         raise CompileError(f"a tensor of rank {len(shape)} is past the limit of {limits.RANK}")
     valid = [value.valid[axes.index(axis)] if axis in axes else size for axis, size in enumerate(shape)]
     # A dropped axis holds one element or none; none leaves nothing to repeat.
-    for source_axis in (k for k, axis in enumerate(axes) if axis is None and shape):
+    for source_axis in (k for k, axis in enumerate(axes) if axis is None and shape and k not in checked):
         aligned = source_axis + len(shape) - value.rank
         empty_axis = aligned if aligned >= 0 and aligned not in axes else 0
         valid[empty_axis] = minimum(valid[empty_axis], shape[empty_axis] * value.valid[source_axis])
     return current().value(ARRANGE, (value,), value.dtype, shape, tuple(valid), axes=tuple(axes))
 
 
-def broadcast(value: Value, shape: Shape) -> Value:
+def broadcast(value: Value, shape: Shape, checked: Collection[int] = ()) -> Value:
     """Aligns on the last axis and repeats the axes whose size is the constant 1."""
     lead = len(shape) - value.rank
     axes = [None if size == ONE and shape[lead + k] != ONE else lead + k for k, size in enumerate(value.shape)]
-    return arrange(value, axes, shape)
+    return arrange(value, axes, shape, checked)
 
 
 def has_windows(value: Value) -> bool:

@@ -59,6 +59,8 @@ Axes = tuple[int, ...]
 def reduce(value: Value, combine: str, axes: Axes) -> Value:
     if value.dtype is BOOL:
         return ew.GT.of([reduce(converted(value, INT32), combine, axes), constant(0, INT32)], INT32)
+    if value.dtype.kind == "int" and value.dtype.lane is not value.dtype and combine in ("add", "mul"):
+        return converted(reduce(converted(value, value.dtype.lane), combine, axes), value.dtype)  # the cast wraps it
     kept = [axis for axis in range(value.rank) if axis not in axes]
     shape, valid = tuple(value.shape[axis] for axis in kept), tuple(value.valid[axis] for axis in kept)
     return current().value(REDUCE, (value,), value.dtype, shape, valid, combine=combine, axes=axes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
@@ -11,11 +11,12 @@ from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
 from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, index, maximum, minimum
 from tilec.ir.memory import Buffer, Window
-from tilec.ir.tile import Loss, Value
-from tilec.ops.checks import NEGATIVE_OFFSET, check_at_most, check_position
-from tilec.ops.clipping import beside_the_slice, past_the_end
+from tilec.ir.provenance import Slice
+from tilec.ir.tile import Value
+from tilec.ops.checks import NEGATIVE_OFFSET, NEGATIVE_STOP, check_at_most, check_position
 from tilec.ops.elementwise import scalar_like
 from tilec.ops.indexing import subscripted
+from tilec.ops.lengths import is_repeated, is_tile
 from tilec.ops.operands import (
     Cell,
     as_index,
@@ -29,10 +30,11 @@ from tilec.ops.operands import (
     public,
     valid_of,
 )
-from tilec.ops.primitives import ARRANGE, arrange, point, read, take
+from tilec.ops.primitives import arrange, crop, point, read, take
 from tilec.ops.tiles import write
 from tilec.ops.windows import flipped
 from tilec.ops.wrapping import as_address, exact, is_tame, rounded_up
+from tilec.ops.writes import broadcasts_in_this_call, check_fills, check_lands, check_precision, check_within
 
 
 @dataclass
@@ -44,8 +46,9 @@ class _Selection:
     steps: list[int] = field(default_factory=list)
     shape: list[Index] = field(default_factory=list)
     valid: list[Index] = field(default_factory=list)
-    lengths: list[Index] = field(default_factory=list)  # as written, not clipped to the tensor
-    open_ended: list[bool] = field(default_factory=list)
+    kinds: list[Slice | None] = field(default_factory=list)  # None for a tile
+    overshoots: list[Index] = field(default_factory=list)  # positive if the slice lies wholly past the end
+    open_starts: list[Index | None] = field(default_factory=list)  # the start, if it has one and no stop
     new_axes: list[int] = field(default_factory=list)
     backwards: list[int] = field(default_factory=list)  # the sliced axes that are then flipped
     tensors: dict[int, Any] = field(default_factory=dict)  # subscripts, by the axis of the result that they pick from
@@ -59,15 +62,21 @@ class _Selection:
             check_position(exact(position), extent)
         self.offsets.append(as_address(position))
 
-    def add_slice(self, item: slice, size: Index, extent: Index) -> None:
+    def add_slice(self, item: slice, size: Index, extent: Index, kind: Slice | None, *, may_tile: bool) -> None:
+        """`kind` is that of the axis that is sliced. Unless it `may_tile`, the slice makes no tile of its own."""
         step = 1 if item.step is None else item.step
         if type(step) is not int or not 0 < abs(step) < 1 << 31:
             raise CompileError(f"a step must be a constant other than 0, not {describe(step)}")
         if step < 0:
-            self._add_backwards(item, -step, size, extent)
+            self._add_backwards(item, -step, size, extent, kind)
             return
         start = ZERO if item.start is None else as_integer(item.start, "the start of a slice")
         stop = size if item.stop is None else as_integer(item.stop, "the stop of a slice")
+        is_from_start = item.start is not None and not _counts_from_end(start)
+        has_both_ends = is_from_start and item.stop is not None and not _counts_from_end(stop)
+        is_a_tile = (may_tile and has_both_ends and _has_tile_form(start, stop)) or _stays_a_tile(
+            item, size, extent, kind
+        )
         if _counts_from_end(start):
             start, stop = extent + start, extent if item.stop is None else stop
             offset = maximum(0, start)
@@ -77,19 +86,22 @@ class _Selection:
         if _counts_from_end(stop):
             stop += extent
         elif not ((at_most(start, stop) or stop - start in current().sizes) and is_tame(stop - start)):
-            problem = "the stop {} is negative; only constants count from the end"
-            check_at_most(0, maximum(exact(stop), -extent), problem, stop)
+            check_at_most(0, maximum(exact(stop), -extent), NEGATIVE_STOP, stop)
         length = rounded_up(maximum(0, _distance(start, stop)), index(step))
-        shape = length if (stop - start).at_launch else size
+        is_variable = not (stop - start).at_launch or (item.stop is None and kind is Slice.VARIABLE)
+        shape = size if is_variable else length
         self.axes.append(len(self.offsets))
         self.offsets.append(as_address(offset))
-        self.lengths.append(length)
         self.steps.append(step)
         self.shape.append(shape)
         self.valid.append(ceildiv(maximum(0, minimum(_distance(offset, stop), extent - exact(offset))), step))
-        self.open_ended.append(item.start is not None and item.stop is None)
+        self.kinds.append(None if is_a_tile else Slice.VARIABLE if is_variable else Slice.CLIPPED)
+        # An empty slice may start at the very end, as `y[i + 1:]` does in a loop's last iteration.
+        is_open, past = is_from_start and item.stop is None, exact(offset) - size
+        self.overshoots.append(minimum(past + 1, length) if has_both_ends else past if is_open else ZERO)
+        self.open_starts.append(exact(start) if is_open else None)
 
-    def _add_backwards(self, item: slice, step: int, size: Index, extent: Index) -> None:
+    def _add_backwards(self, item: slice, step: int, size: Index, extent: Index, kind: Slice | None) -> None:
         """As the slice that takes the same elements forwards."""
 
         def bound(given: Any, default: Index) -> Index:
@@ -105,12 +117,25 @@ class _Selection:
         self.backwards.append(len(self.axes))
         self.axes.append(len(self.offsets))
         self.offsets.append(maximum(0, first - (count - 1) * step))
-        self.lengths.append(count)
         self.steps.append(step)
         is_whole = item.start is None and item.stop is None  # It keeps the padding, as t[:] does.
         self.shape.append(count if count.at_launch and not is_whole else ceildiv(size, step))
         self.valid.append(count)
-        self.open_ended.append(False)
+        self.kinds.append(None if _stays_a_tile(item, size, extent, kind) else (is_whole and kind) or Slice.VARIABLE)
+        self.overshoots.append(ZERO)
+        self.open_starts.append(None)
+
+
+def _has_tile_form(start: Index, stop: Index) -> bool:
+    """Whether a slice is like `t[i : i + 16]`: its length is a constant, or is fixed and it moves with a loop."""
+    length = stop - start
+    return length.constant is not None or (length.at_launch and not start.symbols.isdisjoint(current().tile_indices))
+
+
+def _stays_a_tile(item: slice, size: Index, extent: Index, kind: Slice | None) -> bool:
+    """A fixed part of a tile is a tile."""
+    bounds = (as_integer(bound, "a bound of a slice") for bound in (item.start, item.stop) if bound is not None)
+    return extent != size and kind is None and all(bound.at_launch for bound in bounds)
 
 
 def _distance(start: Index, stop: Index) -> Index:
@@ -125,7 +150,7 @@ def _counts_from_end(position: Index) -> bool:
     return position.constant is not None and position.constant < 0
 
 
-def _select(tensor: Value | Buffer, key: Any) -> _Selection:
+def _select(tensor: Value | Buffer, key: Any, literals: Sequence[slice] = ()) -> _Selection:
     items = list(key) if isinstance(key, tuple) else [key]
     given = sum(item is not None and item is not ... for item in items)
     ellipses = [k for k, item in enumerate(items) if item is ...]
@@ -138,20 +163,28 @@ def _select(tensor: Value | Buffer, key: Any) -> _Selection:
         axis = len(selection.offsets)
         if item is None:
             selection.new_axes.append(len(selection.axes) + len(selection.new_axes))
-        elif is_tensor(item) and item.rank:
-            selection.tensors[len(selection.axes) + len(selection.new_axes)] = item
-            selection.add_slice(slice(None), tensor.shape[axis], valid_of(tensor)[axis])
-        elif isinstance(item, slice):
-            selection.add_slice(item, tensor.shape[axis], valid_of(tensor)[axis])
+        elif isinstance(item, slice) or (is_tensor(item) and item.rank):
+            if not isinstance(item, slice):
+                selection.tensors[len(selection.axes) + len(selection.new_axes)], item = item, slice(None)
+            kind = current().provenance.slice_of(tensor, axis)
+            selection.add_slice(
+                item,
+                tensor.shape[axis],
+                valid_of(tensor)[axis],
+                kind,
+                may_tile=all(item is not each for each in literals),
+            )
         else:
             selection.add_position(item, valid_of(tensor)[axis])
     return selection
 
 
-def get_item(thing: Any, key: Any) -> Any:
+def get_item(thing: Any, key: Any, literals: Sequence[slice] = ()) -> Any:
+    """`literals` are the slices in the key whose start is written as a number: `t[2:6]` is no tile of a grid."""
     tensor = as_storage(thing, "what is subscripted")
-    s = _select(tensor, key)
+    s = _select(tensor, key, literals)
     value = take(tensor, tuple(s.offsets), tuple(s.axes), tuple(s.steps), tuple(s.shape), tuple(s.valid))
+    current().provenance.mark_slices(value, enumerate(s.kinds))
     value = reduce(flipped, s.backwards, value if tensor.rank else point(value))
     kept = [axis for axis in range(value.rank + len(s.new_axes)) if axis not in s.new_axes]
     shape = tuple(s.shape[kept.index(axis)] if axis in kept else ONE for axis in range(len(kept) + len(s.new_axes)))
@@ -159,22 +192,46 @@ def get_item(thing: Any, key: Any) -> Any:
     return subscripted(value, s.tensors) if s.tensors else public(value)
 
 
-def _fitted(value: Value, selection: _Selection, *, updating: bool) -> Value:
-    """The value with one axis per sliced axis, repeated where it broadcasts."""
+def _clips(selection: _Selection, axis: int, value: Value, own_axis: int) -> bool:
+    """Whether this is `y[i:] = tile` at a loop's index. A `range` also reads as PyTorch, so there it takes padding."""
+    start, indices = selection.open_starts[axis], current().tile_indices
+    loops = [indices[symbol] for symbol in (start.symbols if start else ()) if symbol in indices]
+    return any(loops) or (bool(loops) and is_tile(value, own_axis) and value.shape[own_axis] != ONE)
+
+
+def _fitted(value: Value, selection: _Selection, buffer: Buffer, *, updating: bool) -> Value:
+    """The value with one axis per sliced axis, repeated where it broadcasts. Checks that it fits."""
     lead = len(selection.axes) - value.rank
     if any(size != ONE for size in value.shape[: max(0, -lead)]):
         raise CompileError(f"cannot write {describe(value)} into a slice of rank {len(selection.axes)}")
     if not selection.axes:
         for extent in value.valid:
             check_position(ZERO, extent)
-    axes: list[int | None] = []
+    clipped = [k >= lead and _clips(selection, k, value, k - lead) for k in range(len(selection.axes))]
+    axes: list[int | None] = [None] * -lead
     shape = list(selection.shape)
-    for axis, size in enumerate(value.shape, lead):
-        repeats = axis < 0 or (size == ONE and shape[axis] != ONE and (updating or not selection.open_ended[axis]))
+    for axis in range(max(0, lead), len(shape)):
+        own, room = axis - lead, selection.valid[axis]
+        if not (clipped[axis] or is_tile(value, own)) and broadcasts_in_this_call(value.valid[own], room):
+            check_fills(value.valid[own], ONE, selection.axes[axis])
+            value = crop(value, *((*box[:own], ONE, *box[own + 1 :]) for box in (value.shape, value.valid)))
+        repeats = value.shape[own] == ONE and shape[axis] != ONE and (updating or not clipped[axis])
         axes.append(None if repeats else axis)
-        if not repeats:
-            shape[axis] = size
-    return arrange(value, axes, tuple(shape))
+        shape[axis] = shape[axis] if repeats else value.shape[own]
+    fitted = arrange(value, axes, tuple(shape))
+    for axis, (along, extent, room) in enumerate(zip(selection.axes, fitted.valid, selection.valid, strict=True)):
+        start, size = exact(selection.offsets[along]), buffer.shape[along]
+        if clipped[axis] and axis in axes:
+            check_lands(value, along, start, size, start - size + 1)
+        elif axis not in axes:
+            check_lands(value, along, start, size, selection.overshoots[axis])
+            check_at_most(room, extent, "the value that is written has no valid element")
+        elif updating and is_tile(fitted, axis):  # What a tile lacks is kept, as in `acc += tile`.
+            check_within(extent, room, along)
+            check_within(room, shape[axis], along)
+        else:
+            check_fills(extent, room, along)
+    return fitted
 
 
 def set_item(target: Any, key: Any, source: Any, operation: Callable[[Any, Any], Any] | None = None) -> None:
@@ -183,45 +240,32 @@ def set_item(target: Any, key: Any, source: Any, operation: Callable[[Any, Any],
         _select(target.read(), key)
         target, key = target.buffer, 0
     buffer = as_writable(target, "the tensor")
+    check_precision(buffer, source)
     selection = _select(buffer, key)
     if selection.new_axes:
         raise CompileError("None cannot be a subscript of a write")
     if selection.tensors:
         raise CompileError("a tensor cannot be a subscript of a write", "use scatter_() or index_add_(), or where()")
     window = Window(buffer, tuple(selection.offsets), tuple(selection.axes), tuple(selection.steps))
+    if is_tensor(source):
+        given = as_tensor(source, "the value") if operation else assignable(source, buffer.dtype, "a write")
+        value = _fitted(given, selection, buffer, updating=operation is not None)
+        value = reduce(partial(_against_the_slice, selection), selection.backwards, value)
+    else:
+        value = arrange(scalar_like(source, buffer.dtype), [], tuple(selection.shape))
     if operation is not None and not window.axes:
         # One element is updated as a tile of one, so that it keeps the tensor's arithmetic.
         window = Window(buffer, window.offsets, (buffer.rank - 1,), (1,))
-        selection = _Selection(axes=[0], shape=[ONE], valid=[ONE], lengths=[ONE], open_ended=[False])
-    if is_tensor(source):
-        given = as_tensor(source, "the value") if operation else assignable(source, buffer.dtype, "a write")
-        value = _fitted(given, selection, updating=operation is not None)
-        value = reduce(partial(_against_the_slice, selection), selection.backwards, value)
-    else:
-        value = _fitted(scalar_like(source, buffer.dtype), selection, updating=True)
+        selection.valid, value = [ONE], arrange(value, [], (ONE,))
     extents = tuple(map(minimum, value.valid, selection.valid))
-    losses = list(_losses(window, value, selection, source))
     if operation is not None:
         value = operation(read(window, value.shape, extents), value if is_tensor(source) else source)
         value = assignable(value, buffer.dtype, "an update in place")
-    write(window, value, extents, losses)
+    write(window, value, extents)
 
 
 def _against_the_slice(selection: _Selection, value: Value, axis: int) -> Value:
-    """Nothing is clipped here, as it would be unclear at which end."""
-    extent, room = value.valid[axis], selection.valid[axis]
-    if value.op is ARRANGE and axis not in value.attributes["axes"]:
+    if is_repeated(value, axis):
         return value
-    for low, high in ((extent, room), (room, extent)):
-        check_at_most(low, high, "cannot write {} elements into a backward slice of {}", extent, room)
+    check_fills(value.valid[axis], selection.valid[axis], selection.axes[axis])  # At which end would a tile lie?
     return flipped(value, axis)
-
-
-def _losses(window: Window, value: Value, selection: _Selection, source: Any) -> Iterator[Loss]:
-    """A number has no size of its own, and so fills whatever room there is."""
-    if is_tensor(source) and source.rank:
-        yield from past_the_end(window, value)
-        for axis, (length, room) in enumerate(zip(selection.lengths, selection.valid, strict=True)):
-            is_repeated = value is not source and value.valid[axis] == selection.shape[axis]
-            if not selection.open_ended[axis] and not is_repeated:
-                yield from beside_the_slice(value, axis, length, room)

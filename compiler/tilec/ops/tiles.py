@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
 from tilec.ir.dtypes import FP32, FP64, INT64, DType
-from tilec.ir.index import ONE, ZERO, Index, Shape, maximum, minimum
+from tilec.ir.index import ONE, ZERO, Index, Shape, index, maximum, minimum
 from tilec.ir.memory import Buffer, Window
-from tilec.ir.tile import Alloc, Loss, Op, Value, Write
+from tilec.ir.tile import Alloc, Op, Value, Write
 from tilec.ops.checks import NEGATIVE_OFFSET, check_at_most
-from tilec.ops.clipping import past_the_end
 from tilec.ops.elementwise import ADD, MUL, cast, scalar_like
 from tilec.ops.layout import broadcast_exactly
+from tilec.ops.lengths import bounded, length_of, with_lengths
 from tilec.ops.operands import (
     Cell,
     as_dtype,
@@ -39,6 +39,7 @@ from tilec.ops.operands import (
 from tilec.ops.primitives import Array, Extents, broadcast, converted, iota, take
 from tilec.ops.sections import Section, taking_loose_sizes
 from tilec.ops.wrapping import as_address, exact, rounded_up
+from tilec.ops.writes import check_lands, check_precision
 
 TILES = Section("Tensors and tiles")
 
@@ -65,9 +66,9 @@ def allocate(name: str, dtype: DType, shape: Shape, role: Any = "local") -> Buff
     return buffer
 
 
-def write(window: Window, value: Value, extents: Shape | None = None, losses: Iterable[Loss] = ()) -> None:
+def write(window: Window, value: Value, extents: Shape | None = None) -> None:
     builder, extents = current(), value.valid if extents is None else extents
-    builder.emit(Write(window, value, extents, builder.span, builder.tiles, losses=tuple(losses)))
+    builder.emit(Write(window, value, extents, builder.span, builder.tiles))
 
 
 def as_offsets(offsets: Any, rank: int) -> tuple[Shape, Shape]:
@@ -81,42 +82,50 @@ def as_offsets(offsets: Any, rank: int) -> tuple[Shape, Shape]:
 
 @TILES.entry
 @taking_loose_sizes(0)
-def tensor(shape: Any, dtype: Any = FP32) -> Any:
-    """A local tensor that can be written. Its elements start out undefined."""
+def tensor(shape: Any, dtype: Any = None) -> Any:
+    """A local tensor that can be written, fp32 by default. What is never written is 0, which `check` reports."""
     sizes = as_shape(shape)
-    buffer = allocate("", as_dtype(dtype), sizes or (ONE,))
+    buffer = allocate("", FP32 if dtype is None else as_dtype(dtype), sizes or (ONE,))
+    buffer.starts_at_zero = True
+    current().provenance.default_dtype.update([buffer] if dtype is None else [])
     return buffer if sizes else Cell(buffer)
 
 
 @TILES.entry
-def full(shape: Any, value: Any, dtype: Any = FP32) -> Any:
-    """A local tensor that can be written, filled with `value`."""
-    made, value = tensor(shape, dtype), as_number(value)
+def full(shape: Any, value: Any, dtype: Any = None) -> Any:
+    """A local tensor that can be written, filled with `value`. It is fp32 by default."""
+    lengths = as_integers([shape] if scalar_kind(shape) == "int" else shape, "the shape")
+    made, value = tensor(bounded(lengths), dtype), as_number(value)
     buffer = made.buffer if isinstance(made, Cell) else made
-    number = cast(value, dtype) if buffer.dtype.kind == "float" and not is_tensor(value) else value
-    write(Window.at(buffer), broadcast(scalar_like(number, buffer.dtype), buffer.shape))
+    check_precision(buffer, value)
+    number = cast(value, buffer.dtype) if buffer.dtype.kind == "float" and not is_tensor(value) else value
+    filled = broadcast(scalar_like(number, buffer.dtype), buffer.shape)
+    if bounded(lengths) != lengths:  # Memory has no padding, so the like of a slice is a value.
+        return with_lengths(converted(filled, buffer.dtype), lengths)
+    write(Window.at(buffer), filled)
     return made
 
 
 @TILES.entry
 @taking_loose_sizes(0)
-def zeros(shape: Any, dtype: Any = FP32) -> Any:
-    """A local tensor that can be written, filled with 0."""
+def zeros(shape: Any, dtype: Any = None) -> Any:
+    """full(shape, 0)."""
     return full(shape, 0, dtype)
 
 
 @TILES.entry
 @taking_loose_sizes(0)
-def ones(shape: Any, dtype: Any = FP32) -> Any:
-    """A local tensor that can be written, filled with 1."""
+def ones(shape: Any, dtype: Any = None) -> Any:
+    """full(shape, 1)."""
     return full(shape, 1, dtype)
 
 
 @TILES.entry
 def full_like(t: Any, fill_value: Any, dtype: Any = None) -> Any:
-    """full() with the shape of t, and by default its dtype. All of it is valid."""
+    """full() with the shape of t, and by default its dtype. Of a tile's shape, all is valid."""
     model = as_storage(t, "the model")
-    return full(model.shape, fill_value, dtype or model.dtype)
+    stated = None if model in current().provenance.default_dtype else model.dtype
+    return full([length_of(model, axis) for axis in range(model.rank)], fill_value, dtype or stated)
 
 
 @TILES.entry
@@ -134,13 +143,13 @@ def ones_like(t: Any, dtype: Any = None) -> Any:
 @TILES.entry
 def arange(n: Any, end: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     """From 0 up to n, or from n up to `end` by `step`. It is int64, or fp32 if a bound is a float."""
-    given = [n, end, step]
-    if isinstance(end, DType) or isinstance(step, DType):
-        dtype, given = (end, [n, None, step]) if isinstance(end, DType) else (step, [n, end, 1])
-    start, stop, step = (0, given[0], given[2]) if given[1] is None else given
+    if misplaced := next((each for each in (end, step) if isinstance(each, DType)), None):
+        raise CompileError(f"{misplaced} is no bound or step", f"name it: dtype=DT_{misplaced.name.upper()}")
+    start, stop = (0, n) if end is None else (n, end)
     is_float = "float" in map(scalar_kind, (start, stop, step))
-    (size,) = as_shape([_count_of_floats(start, stop, step) if is_float else _count(start, stop, step)], "the length")
-    values = converted(iota(size, size), FP64 if is_float else INT64)
+    length = index(_count_of_floats(start, stop, step) if is_float else _count(start, stop, step))
+    (size,) = as_shape(bounded((length,)), "the length")
+    values = converted(with_lengths(iota(size, size), (length,)), FP64 if is_float else INT64)
     values = values if step == 1 else MUL(values, step)
     return converted(values if start == 0 else ADD(values, start), as_dtype(dtype or (FP32 if is_float else INT64)))
 
@@ -173,7 +182,10 @@ def view(t: Any, shape: Any, offsets: Any, valid_shape: Any = None) -> Any:
         maximum(0, minimum(size, cap, extent - start))
         for size, cap, extent, start in zip(sizes, caps, valid_of(source), starts, strict=True)
     )
-    return take(source, corner, tuple(range(source.rank)), (1,) * source.rank, sizes, valid)
+    tile = take(source, corner, tuple(range(source.rank)), (1,) * source.rank, sizes, valid)
+    current().provenance.mark_slices(tile, ())
+    current().provenance.tiles.add(tile)
+    return tile
 
 
 @TILES.entry
@@ -188,19 +200,21 @@ def fillpad(t: Any, mode: str = "constant", value: Any = 0) -> Any:
 
 @TILES.entry
 def assemble(t: Any, offsets: Any, dst: Any) -> None:
-    """Writes the valid box of t into dst at `offsets`, clipped to dst."""
+    """Writes the valid box of t into dst at `offsets`, clipped to dst. Some of it must land there."""
     target, tile = as_writable(dst, "the destination"), as_tensor(t, "what is assembled")
     same_dtype([target, tile], "assemble", target.dtype)
     if tile.rank != target.rank:
         raise CompileError(f"cannot assemble {describe(tile)} into {describe(target)}: the ranks differ")
     corner, starts = as_offsets(offsets, target.rank)
     room = (maximum(0, size - start) for size, start in zip(target.shape, starts, strict=True))
-    window = Window.at(target, corner)
-    write(window, tile, tuple(map(minimum, tile.valid, room)), past_the_end(window, tile))
+    for axis, (size, start) in enumerate(zip(target.shape, starts, strict=True)):
+        check_lands(tile, axis, start, size, start - size + 1)
+    write(Window.at(target, corner), tile, tuple(map(minimum, tile.valid, room)))
 
 
 def update(a: Value | Buffer | Cell, operation: Callable[[Any, Any], Any], b: Any) -> Value | Buffer | Cell:
     """`a += b` and its kin: changes `a` where `b` is valid, and keeps the rest."""
+    check_precision(a, b)
     old = as_tensor(a, "what is updated")
     if is_tensor(b) and b.rank:
         b = broadcast_exactly(as_tensor(b, "the update"), old.shape, "+=")

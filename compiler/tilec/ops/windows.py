@@ -14,7 +14,8 @@ from tilec.ir.index import ZERO, Index, Shape, ceildiv, index, maximum, minimum
 from tilec.ir.tile import Op, Value
 from tilec.ops.checks import check_at_most, literal
 from tilec.ops.elementwise import cast
-from tilec.ops.layout import flatten, reshape
+from tilec.ops.layout import flatten, reshaped
+from tilec.ops.lengths import check_fits
 from tilec.ops.operands import as_axis, as_index, as_integers, as_scalar, as_shape, as_tensor, describe
 from tilec.ops.primitives import Array, Extents, converted, counting_along, take
 from tilec.ops.sections import Section, taking_loose_sizes
@@ -87,6 +88,7 @@ def unfold(t: Any, dim: int, size: Any, step: int = 1, dilation: int = 1) -> Any
     steps = (*(_as_step(step, "step") if k == axis else 1 for k in range(value.rank)), _as_step(dilation, "dilation"))
     span, length, extent = (width - 1) * dilation + 1, value.shape[axis], value.valid[axis]
     current().require(length, ">=", span, f"a window of {span} does not fit axis {axis} of {list(value.shape)}")
+    check_fits("unfold", span, value, axis)
     count = (length - span) // step + 1
     whole = count if extent == length else maximum(0, (extent - span) // step + 1)
     shape, valid = (*_with(value.shape, axis, count), width), (*_with(value.valid, axis, whole), width)
@@ -108,15 +110,19 @@ def pad(t: Any, pads: Any, mode: str = "constant", value: Any = None) -> Any:
     if mode != "constant" and not (value is None or (type(value) in (int, float) and value == 0)):
         raise CompileError(f'the mode "{mode}" takes no value')
     filler = converted(as_scalar(cast(0 if value is None else value, result.dtype), "the value"), result.dtype)
+    given = result.shape
     for axis, before, after in zip(reversed(range(result.rank)), widths[::2], widths[1::2], strict=False):
         if (before, after) != (ZERO, ZERO):
-            result = pad_axis(result, axis, before, after, mode, filler)
+            result = pad_axis(result, axis, before, after, mode, filler, given)
     return result
 
 
-def pad_axis(value: Value, axis: int, before: Index, after: Index, mode: str, filler: Value) -> Value:
+def pad_axis(
+    value: Value, axis: int, before: Index, after: Index, mode: str, filler: Value, given: Shape | None = None
+) -> Value:
+    """An error shows the shape that the author has `given`, from before other axes were padded."""
     length, extent = value.shape[axis], value.valid[axis]
-    problem = f"cannot pad axis {axis} of {list(value.shape)} by {before} and {after}"
+    problem = f"cannot pad axis {axis} of {list(given or value.shape)} by {before} and {after}"
     current().require(
         length + minimum(0, before) + minimum(0, after), ">=", ZERO, f"{problem}: that crops more than all"
     )
@@ -133,7 +139,8 @@ def pad_axis(value: Value, axis: int, before: Index, after: Index, mode: str, fi
         valid = _with(valid, axis, size if whole == kept else whole + before + after)
     widest = maximum(before, after)
     needed = {"reflect": widest + 1, "replicate": index(1), "circular": widest}[mode]
-    current().require(length, ">=", needed, f'{problem}: "{mode}" needs {needed} or more elements')
+    hint = "" if mode == "replicate" else 'pad by less, in several steps, or with the mode "replicate" or "constant"'
+    current().require(length, ">=", needed, f'{problem}: "{mode}" needs {needed} or more elements', hint)
     if extent != length:
         check_at_most(
             needed, extent, f'{literal(problem)}: "{mode}" needs {{}} valid elements, not {{}}', needed, extent
@@ -163,7 +170,7 @@ def roll(t: Any, shifts: Any, dims: Any = None) -> Any:
     """Moves the elements on by `shifts` along `dims`, and round to the start. Without `dims`, row by row."""
     value = as_tensor(t, "what is rolled")
     if dims is None:
-        return reshape(roll(flatten(value), shifts, 0), value.shape)
+        return reshaped(roll(flatten(value), shifts, 0), value.shape)
     axes, amounts = _as_axes(dims, value.rank), shifts if isinstance(shifts, list | tuple) else [shifts]
     if len(axes) != len(amounts):
         raise CompileError(f"`roll` got {len(amounts)} shifts for {len(axes)} dims")
@@ -176,6 +183,7 @@ def roll(t: Any, shifts: Any, dims: Any = None) -> Any:
 
 
 def _parts(value: Value, axis: int, sizes: Shape) -> tuple[Value, ...]:
+    check_fits("split", value.shape[axis], value, axis)
     starts = [sum(sizes[:k], ZERO) for k in range(len(sizes))]
     is_whole = value.valid[axis] == value.shape[axis]
     return tuple(

@@ -174,9 +174,8 @@ class Body:
         def stretch(k: int, start: Index) -> str:
             if (start, window.steps[k], write.extents[k]) == (ZERO, 1, window.buffer.shape[window.axes[k]]):
                 return ":"
-            # An open end takes as many elements as there are, but would repeat a single one.
-            stop = spelt(start + 1) if write.value.shape[k] == ONE else ""
-            return f"{spelt(start)}:{stop}" + f":{window.steps[k]}" * (window.steps[k] != 1)
+            step = window.steps[k]
+            return f"{spelt(start)}:{spelt(start + write.extents[k] * step)}" + f":{step}" * (step != 1)
 
         return [
             stretch(window.axes.index(axis), at) if axis in window.axes else spelt(at)

@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
+from tilec.analysis.initialisation import unwritten
 from tilec.interpreter.finite import NotFiniteError
+from tilec.kernel import staged_call
 from tilec.tools.backend import Backend
 from tilec.tools.calls import Arguments, Outcome, bind, call
 from tilec.tools.compare import Comparison, Tolerance, compare
@@ -60,7 +62,7 @@ def judge(subject: Subject, arguments: Arguments, outcome: Outcome, backend: Bac
     tolerance = subject.tolerance(arguments)
     comparison = _of_all_ranks(compare(outcome, subject.golden.expect(arguments), arguments, tolerance))
     if comparison.agrees:
-        return Verdict("the golden", comparison)
+        return Verdict("the golden", comparison + _unwritten(subject, arguments, backend))
     findings = [
         None if backend.interpret else _diagnose(subject, arguments, outcome, tolerance),
         _first_nan(subject, arguments) if comparison.has_stray_nan else None,
@@ -84,6 +86,17 @@ def _of_all_ranks(own: Comparison) -> Comparison:
 
 def _interpret(subject: Subject, arguments: Arguments) -> Outcome:
     return call(subject.kernel.options(interpret=True), arguments)
+
+
+def _unwritten(subject: Subject, arguments: Arguments, backend: Backend) -> Comparison:
+    """Zeros that were never written may agree with a golden. Only the interpreter can tell them from others."""
+    if backend.interpret or group_of().size > 1 or not unwritten(staged_call(subject.kernel, arguments)[0]):
+        return Comparison()
+    try:
+        _interpret(subject, arguments)
+    except KernelError as error:
+        return Comparison((str(error),))
+    return Comparison()
 
 
 def _first_nan(subject: Subject, arguments: Arguments) -> str | None:

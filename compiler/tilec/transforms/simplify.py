@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from tilec.analysis.folds import FOLDS, SUMS, Contents
 from tilec.ir import tile
-from tilec.ir.index import at_most
+from tilec.ir.dtypes import FP64
+from tilec.ir.index import ZERO, at_most
 from tilec.ir.tile import Block, Statement, Value, Write
 from tilec.ops.elementwise.choices import DETACH
-from tilec.ops.primitives import CONSTANT
+from tilec.ops.primitives import CAST, CONSTANT, VIEW
 from tilec.transforms.dead_code import without_dead_code
 from tilec.transforms.hoist import hoist_invariants
 from tilec.transforms.privatise import privatise
@@ -88,7 +89,7 @@ class _Simplifier:
         # 0.0 equals -0.0 and NaN equals nothing, so numbers are compared as text.
         attributes = repr(old.attributes["number"]) if old.op is CONSTANT else tuple(old.attributes.items())
         key = (old.op, operands, attributes, old.dtype, old.shape, old.valid, version)
-        if old.op is DETACH and not self._keeps_detach:
+        if (old.op is DETACH and not self._keeps_detach) or _is_identity(old):
             self._known[key] = operands[0]
         elif key not in self._known:
             self._known[key] = value = replace(old, operands=operands)
@@ -96,6 +97,17 @@ class _Simplifier:
             yield value
         self._new[old] = self._known[key]
         self._contents.uses[self._new[old]] += self._contents.uses[old]
+
+
+def _is_identity(value: Value) -> bool:
+    """Whether it is a view of all of its operand, or a cast of a number to the type that it has."""
+    if value.op not in (VIEW, CAST):
+        return False
+    source, attributes = value.operands[0], value.attributes
+    if value.op is CAST:
+        return not value.rank and value.dtype is source.dtype is FP64
+    whole = {"offsets": (ZERO,) * source.rank, "axes": tuple(range(source.rank)), "steps": (1,) * source.rank}
+    return attributes == whole and (value.shape, value.valid) == (source.shape, source.valid)
 
 
 def _runs_once(loop: tile.Loop) -> bool:

@@ -125,7 +125,10 @@ def _power(base: Array, exponent: Array) -> Any:
 
 
 def _power_derivative(g: Any, y: Any, base: Any, n: Any) -> Any:
-    return n.eq(0).where(0, g * n * base.pow(n - 1)), (base.eq(0) & (n >= 0)).where(0, g * y * base.log())
+    """What is masked out is kept finite too, or the next derivative would multiply its infinite slope by zero."""
+    is_constant, is_flat = n.eq(0), base.eq(0) & (n >= 0)
+    by_base = is_constant.where(0, g * n * base.pow(is_constant.where(0, n - 1)))
+    return by_base, is_flat.where(0, g * y * is_flat.where(1, base).log())
 
 
 POW = primitive("pow", _power, NUMBERS, cost=60, derivative=_power_derivative)

@@ -9,12 +9,12 @@ import numpy as np
 from tilec.diagnostics import CompileError
 from tilec.ir import index as algebra
 from tilec.ir.builder import current
-from tilec.ir.dtypes import BOOL, FP32, INT32, INT64
+from tilec.ir.dtypes import BOOL, FP64, INT32, INT64, DType
 from tilec.ir.tile import INDEX, Op
 from tilec.ops import checks
-from tilec.ops.elementwise.operands import ANY, BITS, FLOATS, NUMBERS, aligned, as_float, kind_of, unify
+from tilec.ops.elementwise.operands import ANY, BITS, FLOATS, NUMBERS, aligned, as_float, default_float, kind_of, unify
 from tilec.ops.elementwise.primitive import Elementwise, on_exact, primitive
-from tilec.ops.operands import as_dtype, as_scalar, as_tensor, describe, is_tensor, public
+from tilec.ops.operands import as_double, as_dtype, as_scalar, as_tensor, describe, is_run_time, is_tensor, public
 from tilec.ops.primitives import compute, converted
 from tilec.ops.sections import Section
 
@@ -27,6 +27,11 @@ def cast(t: Any, dtype: Any) -> Any:
     target = as_dtype(dtype)
     if is_tensor(t):
         return converted(as_tensor(t, "cast"), target)
+    return as_double(t) if target is FP64 and is_run_time(t) else cast_number(t, target)
+
+
+def cast_number(t: Any, target: DType) -> Any:
+    """As Python's `float` and `int` do it: the result does not keep a tensor from being fp32."""
     value = as_scalar(as_float(t) if type(t) is int and abs(t) >> 63 and target.kind == "float" else t, "what is cast")
     return t if value.op is INDEX and target is INT64 else public(converted(value, target))
 
@@ -148,7 +153,8 @@ def where(condition: Any, a: Any, b: Any) -> Any:
         raise CompileError(f"the condition must be bool, not {describe(condition)}", "compare it, as in t != 0")
     dtype, choices = unify("where", (a, b), ANY)
     if is_tensor(test) and kind_of(a, b) is None and dtype.kind == "float":  # as in PyTorch
-        dtype, choices = FP32, [converted(choice, FP32) for choice in choices]
+        dtype = default_float((a, b))
+        choices = [converted(choice, dtype) for choice in choices]
     return public(WHERE.of(aligned("where", [test, *choices]), dtype))
 
 

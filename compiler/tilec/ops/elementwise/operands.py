@@ -8,12 +8,13 @@ from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import FP32, INT64, SCALAR_TYPES, DType, promoted
+from tilec.ir.dtypes import FP32, FP64, INT64, SCALAR_TYPES, DType, promoted
 from tilec.ir.index import ONE, Index, Shape
 from tilec.ir.tile import Value
 from tilec.ops import checks
-from tilec.ops.operands import as_index, as_scalar, as_tensor, describe, is_tensor, scalar_kind
-from tilec.ops.primitives import broadcast, constant, converted
+from tilec.ops.lengths import check_all_paired, spread
+from tilec.ops.operands import as_index, as_scalar, as_tensor, describe, is_double, is_tensor, scalar_kind
+from tilec.ops.primitives import constant, converted
 
 FLOATS, INTEGERS, NUMBERS = ("float",), ("int",), ("int", "float")
 BITS, ANY = ("bool", "int"), ("bool", "int", "float")
@@ -44,8 +45,13 @@ def common_dtype(arguments: Sequence[Any], takes: tuple[str, ...] = ANY) -> DTyp
         kind = scalar_kind(number)
         is_a_truth = kind == "int" and "bool" in takes and (isinstance(number, Index) or number in (0, 1))
         if kind and not is_a_truth and ANY.index(kind) > ANY.index(dtype.kind):
-            dtype = FP32 if kind == "float" else INT64
+            dtype = default_float(arguments) if kind == "float" else INT64
     return FP32 if takes == FLOATS and dtype.kind != "float" else dtype
+
+
+def default_float(numbers: Sequence[Any]) -> DType:
+    """The dtype of a tensor that only these numbers make a float: PyTorch's default, unless one comes from fp64."""
+    return FP64 if any(map(is_double, numbers)) else FP32
 
 
 def _in_dtype(argument: Any, dtype: DType) -> Value:
@@ -96,7 +102,9 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
 
 def aligned(name: str, operands: Sequence[Value]) -> list[Value]:
     shape = common_shape(name, [operand.shape for operand in operands])
-    return [broadcast(operand, shape) if operand.rank else operand for operand in operands]
+    results = [spread(operand, shape) if operand.rank else operand for operand in operands]
+    check_all_paired(name, [result for result in results if result.rank], range(len(shape)))
+    return results
 
 
 def kind_of(*arguments: Any) -> str | None:
