@@ -34,7 +34,14 @@ from tilec.ops.primitives import arrange, crop, point, read, take
 from tilec.ops.tiles import write
 from tilec.ops.windows import flipped
 from tilec.ops.wrapping import as_address, exact, is_tame, rounded_up
-from tilec.ops.writes import broadcasts_in_this_call, check_fills, check_lands, check_precision, check_within
+from tilec.ops.writes import (
+    broadcasts_in_this_call,
+    check_fills,
+    check_lands,
+    check_precision,
+    check_tile_lands,
+    check_within,
+)
 
 
 @dataclass
@@ -222,7 +229,7 @@ def _fitted(value: Value, selection: _Selection, buffer: Buffer, *, updating: bo
     for axis, (along, extent, room) in enumerate(zip(selection.axes, fitted.valid, selection.valid, strict=True)):
         start, size = exact(selection.offsets[along]), buffer.shape[along]
         if clipped[axis] and axis in axes:
-            check_lands(value, along, start, size, start - size + 1)
+            check_tile_lands(value, along, start, size, extent)
         elif axis not in axes:
             check_lands(value, along, start, size, selection.overshoots[axis])
             check_at_most(room, extent, "the value that is written has no valid element")

@@ -39,7 +39,7 @@ from tilec.ops.operands import (
 from tilec.ops.primitives import Array, Extents, broadcast, converted, iota, take
 from tilec.ops.sections import Section, taking_loose_sizes
 from tilec.ops.wrapping import as_address, exact, rounded_up
-from tilec.ops.writes import check_lands, check_precision
+from tilec.ops.writes import check_precision, check_tile_lands
 
 TILES = Section("Tensors and tiles")
 
@@ -208,7 +208,7 @@ def assemble(t: Any, offsets: Any, dst: Any) -> None:
     corner, starts = as_offsets(offsets, target.rank)
     room = (maximum(0, size - start) for size, start in zip(target.shape, starts, strict=True))
     for axis, (size, start) in enumerate(zip(target.shape, starts, strict=True)):
-        check_lands(tile, axis, start, size, start - size + 1)
+        check_tile_lands(tile, axis, start, size, tile.valid[axis])
     write(Window.at(target, corner), tile, tuple(map(minimum, tile.valid, room)))
 
 

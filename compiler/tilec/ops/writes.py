@@ -23,6 +23,12 @@ def check_lands(value: Value, axis: int, start: Index, size: Index, overshoot: I
         check_at_most(minimum(overshoot, *value.valid), 0, problem, start, size)
 
 
+def check_tile_lands(tile: Value, axis: int, start: Index, size: Index, extent: Index) -> None:
+    """`check_lands` for a form that clips. The tile has `extent` elements along that axis."""
+    if not (start == 0 and at_most(extent, size)):
+        check_lands(tile, axis, start, size, start - size + 1)
+
+
 def check_fills(extent: Index, room: Index, axis: int) -> None:
     """The `extent` of a value must be the `room` that its slice has on an axis of the tensor."""
     check_equal(extent, room, f"cannot write {{}} elements into a slice of {{}} on axis {axis}", hint=_WRITE_A_TILE)
