@@ -70,16 +70,20 @@ class Kernel(Defined):
         self._gradients: dict[Derivation, Kernel] = {}
         self._variants: dict[tuple[Any, ...], Kernel] = {}
         followers = Followers(self._follower, _traced)
-        dispatch = Dispatcher(self.name, self.signature, self._builds, self._options, followers).function()
+        self._dispatcher = Dispatcher(self.name, self.signature, self._builds, self._options, followers)
+        dispatch = self._dispatcher.function()
         # With a class of its own, a call passes through no other method on its way, and torch.compile can follow it.
-        self.__class__ = type(type(self).__name__, (type(self),), {"__call__": dispatch, "__module__": __name__})
+        members: dict[str, Any] = {"__call__": dispatch, "__module__": __name__}
+        # Only a method is a descriptor. Dynamo 2.9 fails on one that it finds among an instance's attributes.
+        if not isinstance(definition, InFile) and next(iter(self.signature.parameters), None) in ("self", "cls"):
+            members["__get__"] = Kernel._bound
+        self.__class__ = type(type(self).__name__, (type(self),), members)
 
     def __repr__(self) -> str:
         return f"<tilec kernel {self.name}({', '.join(self.signature.parameters)})>"
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        """Only a function that takes `self` is a method, so a class may also just hold a kernel."""
-        is_method = receiver_of(self.signature) and not isinstance(self.definition, InFile)
+    def _bound(self, instance: Any, owner: type | None = None) -> Any:
+        is_method = receiver_of(self.signature)
         is_class_method = instance is owner  # Before Python 3.13, `classmethod` binds through here.
         return BoundKernel(self, instance) if instance is not None and (is_method or is_class_method) else self
 
@@ -110,15 +114,30 @@ class Kernel(Defined):
             self._gradients[derivation] = Kernel(self.definition, self._options, builds)
         return self._gradients[derivation]
 
-    def _gradient(self, wrt: tuple[str, ...]) -> Kernel:
+    def _gradient(self, wrt: tuple[str, ...] | None) -> Kernel:
         return self._derived(Derivation(wrt))
 
-    def _staged(self, values: Mapping[str, Any]) -> tuple[tile.Function, Hashable]:
+    def _staged(self, values: Mapping[str, Any]) -> tuple[tile.Function, Hashable, dict[Symbol, int]]:
         arguments = classify(self.signature, values)
         function = self._builds.get(arguments, self._options).function
-        bind_sizes(function.signature, arguments, self._options)
+        sizes = bind_sizes(function.signature, arguments, self._options)
         receiver = id(values.get(receiver_of(self.signature) or ""))
-        return function, (*self._builds.argument_keys(arguments), receiver)
+        return function, (*self._builds.argument_keys(arguments), receiver), sizes
+
+    def _call_without_shortcuts(self, values: Mapping[str, Any]) -> Any:
+        named = dict(values)
+        out = None if "out" in self.signature.parameters else named.pop("out", None)
+        return self._dispatcher.without_shortcuts(bound_arguments(self, (), named), out)
+
+    @property
+    def _has_own_backward(self) -> bool:
+        function = self.definition
+        backward = function.function.backward if isinstance(function, InFile) else known_backwards.get(function)
+        return backward is not None and not self.is_derived
+
+    @property
+    def _reads_attributes(self) -> bool:
+        return self._builds.constants.reads_attributes
 
     def _follower(self) -> Callable[[dict[str, Any], Any], Any]:
         with compiling:

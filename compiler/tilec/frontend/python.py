@@ -14,6 +14,7 @@ import types
 import typing
 import weakref
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -160,8 +161,20 @@ PROTOCOLS: dict[str | Part, Callable[[Any], Any]] = {"__bool__": bool, "__eq__":
 """What Python's operators ask of an object. A `Namespace` reads the answers as if they were attributes."""
 
 
+Pins = dict[tuple[int, str | Part], tuple[Any, Any]]
+"""By an owner's id and a name: the owner, which keeps that id its own, and the value."""
+pins_in_force: ContextVar[Pins | None] = ContextVar("pins_in_force", default=None)
+
+
 def look_up(owner: Any, name: str | Part) -> Any:
-    """The present value of a global, a closure's cell, an attribute or a `Part`, or ABSENT.
+    """The `present_value`. While pins are in force, they keep each first answer and give it again."""
+    if (pins := pins_in_force.get()) is None:
+        return present_value(owner, name)
+    return (pins.get(place := (id(owner), name)) or pins.setdefault(place, (owner, present_value(owner, name))))[1]
+
+
+def present_value(owner: Any, name: str | Part) -> Any:
+    """The value of a global, a closure's cell, an attribute or a `Part`, or ABSENT.
 
     The contents of a dict are its keys and values in turn.
     """

@@ -63,7 +63,8 @@ class Constants:
             return "seen", seen[id(thing)][0]
         seen[id(thing)] = len(seen), thing
         if isinstance(thing, list | tuple | dict):
-            return kind, *[self.key(item, seen) for item in (thing.items() if isinstance(thing, dict) else thing)]
+            items = thing if isinstance(thing, tuple) else look_up(thing, Part.CONTENTS)
+            return kind, *[self.key(item, seen) for item in items]
         if isinstance(thing, METHODS):
             return thing.__func__, self.key(thing.__self__, seen)
         # `is` can tell an object from others only if the kernel also finds it outside.

@@ -23,14 +23,14 @@ def mapped(thing: Any, path: str, is_leaf: Callable[[Any], bool], change: Callab
             old = dict(part.items() if isinstance(part, dict) else enumerate(part))
             new = {k: within(item, f"{path}[{k!r}]", (*route, operator.itemgetter(k))) for k, item in old.items()}
         else:
-            old = _attributes(part)
+            old = attributes_of(part)
             new = {k: within(item, f"{path}.{k}", (*route, operator.attrgetter(k))) for k, item in old.items()}
-        return part if all(map(operator.is_, old.values(), new.values())) else _rebuilt(part, new)
+        return part if all(map(operator.is_, old.values(), new.values())) else rebuilt(part, new)
 
     return within(thing, path, ())
 
 
-def _attributes(thing: Any) -> dict[Any, Any]:
+def attributes_of(thing: Any) -> dict[Any, Any]:
     if isinstance(thing, types.SimpleNamespace):
         return dict(vars(thing))
     if isinstance(thing, type) or not dataclasses.is_dataclass(thing):
@@ -38,7 +38,7 @@ def _attributes(thing: Any) -> dict[Any, Any]:
     return dict(getattr(thing, "__dict__", None) or {f.name: getattr(thing, f.name) for f in dataclasses.fields(thing)})
 
 
-def _rebuilt(model: Any, parts: dict[Any, Any]) -> Any:
+def rebuilt(model: Any, parts: dict[Any, Any]) -> Any:
     if isinstance(model, dict):
         return parts
     if isinstance(model, list | tuple):

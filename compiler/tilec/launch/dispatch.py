@@ -55,11 +55,12 @@ def dispatch({parameters}, **$named):
         raise
 """
 # Python's own binding would answer an argument that is given twice with a TypeError.
+# These test the type, as Dynamo 2.9 cannot compare a symbolic number with DEFAULT.
 _KEYWORD = """
-            if {0} is $DEFAULT:
+            if $type({0}) is $Default:
                 {0} = $named.pop({0!r}, $DEFAULT)"""
 _DEFAULT = """
-        if {0} is $DEFAULT:
+        if $type({0}) is $Default:
             {0} = $default_of_{0}"""
 # A Python function may be given other defaults after it has become a kernel.
 _POSITIONAL_DEFAULT = _DEFAULT + " if $function.__defaults__ is $first_defaults else $defaults_of($function)[{0!r}]"
@@ -99,7 +100,8 @@ class Dispatcher:
         function = self._builds.definition
         namespace = {
             "Exception": Exception, "type": type, "getattr": getattr, "bool": bool, "modules": sys.modules,
-            "ndarray": np.ndarray, "DEFAULT": keys.DEFAULT, "own": keys.OWN_KEYS, "key_of": keys.key,
+            "ndarray": np.ndarray, "DEFAULT": keys.DEFAULT, "Default": keys.Default, "own": keys.OWN_KEYS,
+            "key_of": keys.key,
             "deep_key": self._builds.constants.key, "receiver_key": self._receiver_key, "deep": self._deep,
             "shortcuts": self._shortcuts, "sizing": self._sizing, "miss": self._miss, "refusal": self._refusal,
             "traced": self._followers.traced, "function": function, "defaults_of": defaults_of,
@@ -128,6 +130,9 @@ class Dispatcher:
         exec(compile(source.replace("$", prefix), "<tilec dispatch>", "exec"), scope)
         dispatch: Callable[..., Any] = scope.pop("dispatch")
         dispatch.__qualname__ = self._name
+        # Dynamo 2.9 refuses a keyword that has the name of a positional-only parameter, though `**named` takes it.
+        variables = tuple(f"{prefix}given_{v}" if v in positional else v for v in dispatch.__code__.co_varnames)
+        dispatch.__code__ = dispatch.__code__.replace(co_varnames=variables)
         torch_tracers.keep_frames_from_dynamo(dispatch)
         return dispatch
 
@@ -205,6 +210,10 @@ class Dispatcher:
 
     def _run(self, values: tuple[Any, ...], out: Any) -> Any:
         return self._miss(None, values, out)
+
+    def without_shortcuts(self, values: dict[str, Any], out: Any) -> Any:
+        """A shortcut would test its guards against the present values, whatever pins are in force."""
+        return self._run(tuple(values[name] for name in self._signature.parameters), out)
 
     def _completed(self, values: tuple[Any, ...]) -> dict[str, Any]:
         complete = {}

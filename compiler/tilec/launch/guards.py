@@ -33,7 +33,7 @@ class Guards:
     def changed(self) -> str | None:
         """The name of something that no longer has the value that was compiled in, if there is one."""
         for owner, name, label, value in self._guards.values():
-            if not _is_same(value, look_up(owner, name)):
+            if not is_same(value, look_up(owner, name)):
                 return label
         return None
 
@@ -60,11 +60,11 @@ class Guards:
         return (f"not ({' and '.join(tests)}) and changed()", names) if tests else None
 
 
-def _is_same(a: Any, b: Any) -> bool:
+def is_same(a: Any, b: Any) -> bool:
     if a is b:
         return True
     if isinstance(a, list | tuple) and type(a) is type(b):
-        return len(a) == len(b) and all(map(_is_same, a, b))
+        return len(a) == len(b) and all(map(is_same, a, b))
     if isinstance(a, METHODS) and isinstance(b, METHODS):
         return a.__func__ is b.__func__ and a.__self__ is b.__self__
     try:
