@@ -11,6 +11,7 @@ from tilec.launch import torch_tracers
 from tilec.pytorch.forms import Callee, Form, Template
 from tilec.pytorch.operators import through_operator
 from tilec.pytorch.recording import recorded
+from tilec.pytorch.snapshots import Snapshot
 from tilec_runtime.errors import ArgumentError
 
 
@@ -19,17 +20,17 @@ class Follower:
 
     def __init__(self, kernel: Callee) -> None:
         self._kernel = kernel
-        self._form: Form | None = None
+        self._known: tuple[Form, Snapshot] | None = None
         self._is_watched = torch_tracers.watch_test()
 
     def __call__(self, values: Mapping[str, Any], out: Any) -> Any:
         template, tensors = Template.of(self._kernel, values)
-        is_watched = self._form is None or self._is_watched()
+        is_watched = self._known is None or self._is_watched()
         is_transformed = is_watched and any(map(torch_tracers.is_transformed, tensors))
         if is_watched and not is_transformed and any(map(torch_tracers.is_traced, tensors)):
             form, results = through_operator(template, tensors)
         else:
-            form = self._form = self._form or Form.of(template, tensors, template.staged(tensors)[0].signature)
+            template, form = self._staged(template, tensors)
             results = recorded(
                 template, form, tensors, is_transformed=is_transformed or torch._C._are_functorch_transforms_active()
             )
@@ -37,6 +38,16 @@ class Follower:
                 if not (is_transformed or result.buffer.rank or result.buffer.dtype.kind == "float"):
                     results[place] = results[place].item()
         return form.signature.as_returned(results if out is None else _copied_to(out, form, results))
+
+    def _staged(self, template: Template, tensors: list[Any]) -> tuple[Template, Form]:
+        """An earlier call's snapshot will do, unless it is of objects that were that call's arguments."""
+        if self._known and self._known[1].is_current() and not self._kernel._reads_attributes:
+            form, snapshot = self._known
+            return Template(self._kernel, template.values, template.paths, template.shared, snapshot), form
+        template, function, _ = template.with_snapshot(tensors)
+        form = Form.of(template, tensors, function.signature)
+        self._known = form, template.snapshot
+        return template, form
 
 
 def _copied_to(out: Any, form: Form, results: list[Any]) -> list[Any]:

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from tilec.frontend.objects import Scalar, Slot
+from tilec.gradients.request import SEEDS, in_gradient
 from tilec.ir import tile
+from tilec.ir.index import Symbol
 from tilec.launch import keys, torch_tensors
-from tilec.launch.arguments import receiver_of
+from tilec.launch.arguments import is_array, receiver_of
 from tilec.launch.containers import mapped
 from tilec.launch.packed import Packed
-from tilec_runtime.errors import ArgumentError
+from tilec.launch.results import shape_of
+from tilec.pytorch.snapshots import Snapshot, holds_tensors, own_array, with_own_containers
+from tilec_runtime.errors import ArgumentError, Error
 
 _SYMBOLIC: dict[type, Callable[[Any], Any]] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _UNKNOWN_SIZE = 2
+_WITHOUT_ARRAYS = {*keys.OWN_KEYS, Slot, bool, float}
 
 
 class Callee(Protocol):
@@ -29,21 +35,30 @@ class Callee(Protocol):
     signature: inspect.Signature
     __call__: Callable[..., Any]
 
-    def _gradient(self, wrt: tuple[str, ...]) -> Callee: ...
-    def _staged(self, values: Mapping[str, Any]) -> tuple[tile.Function, Hashable]: ...
+    @property
+    def _has_own_backward(self) -> bool: ...
+    @property
+    def _reads_attributes(self) -> bool: ...
+    def _gradient(self, wrt: tuple[str, ...] | None) -> Callee: ...
+    def _staged(self, values: Mapping[str, Any]) -> tuple[tile.Function, Hashable, dict[Symbol, int]]: ...
+    def _call_without_shortcuts(self, values: Mapping[str, Any]) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Template:
-    """The arguments of a call, with a slot for each of its torch tensors."""
+    """The arguments of a call, with a slot for each of its torch tensors, and what else it reads."""
 
     kernel: Callee
     values: dict[str, Any]
     paths: tuple[str, ...]
+    shared: list[Any]
+    """The dataclasses and namespaces among the values that are still the caller's."""
+    snapshot: Snapshot
 
     @staticmethod
     def of(kernel: Callee, given: Mapping[str, Any]) -> tuple[Template, list[Any]]:
         found: dict[str, Any] = {}
+        shared: list[Any] = []
 
         def slot(thing: Any, path: str, _route: Any = None) -> Any:
             if not isinstance(thing, torch.Tensor):
@@ -56,10 +71,13 @@ class Template:
                 return slot(value, name)
             is_scalar = isinstance(kernel.signature.parameters[name].annotation, Scalar)
             is_whole = is_scalar or type(value) in keys.OWN_KEYS or name == receiver_of(kernel.signature)
-            return value if is_whole else mapped(value, name, lambda x: isinstance(x, (torch.Tensor, *_SYMBOLIC)), slot)
+            if is_whole:
+                return value
+            value = mapped(value, name, lambda x: isinstance(x, (torch.Tensor, *_SYMBOLIC)), slot)
+            return with_own_containers(value, shared)
 
         values = {name: emptied(name, value) for name, value in given.items()}
-        return Template(kernel, values, tuple(found)), list(found.values())
+        return Template(kernel, values, tuple(found), shared, Snapshot()), list(found.values())
 
     def packed_matrices(self) -> dict[str, Packed]:
         """By path. They never change, so a trace may hold them."""
@@ -75,10 +93,62 @@ class Template:
             values[name] = mapped(values[name], name, lambda x: isinstance(x, Slot), lambda x, *_: by_path[x.path])
         return values
 
-    def staged(self, tensors: Sequence[Any]) -> tuple[tile.Function, Hashable]:
-        """With the key of its arguments. The tensors need no memory, and their sizes may be symbols."""
+    def with_own_arrays(self) -> Template:
+        """For a backward pass, which must not see later writes to arrays that are not PyTorch's."""
+        copies = {
+            name: mapped(value, name, is_array, lambda array, path, _: own_array(path, array))
+            for name, value in self.values.items()
+            if type(value) not in _WITHOUT_ARRAYS and name != receiver_of(self.kernel.signature)
+        }
+        return replace(self, values=self.values | copies) if copies else self
+
+    def with_snapshot(self, tensors: Sequence[Any]) -> tuple[Template, tile.Function, Hashable]:
+        """Stages the call as things are now. It also gives the IR, and the key of the arguments."""
+        values = self._examples(tensors)
+        with Snapshot.taken() as snapshot:
+            function, key, sizes = self.kernel._staged(values)
+            if self.kernel._has_own_backward:  # It may read what the kernel does not.
+                with contextlib.suppress(Error):  # The backward pass reports that, if there is one.
+                    seeds = _example_seeds(function.signature, sizes)
+                    self.kernel._gradient(None)._staged(for_gradient(values, seeds))
+        return replace(self, snapshot=snapshot), function, key
+
+    def staged(self, tensors: Sequence[Any]) -> tile.Function:
+        with self._as_it_was():
+            return self.kernel._staged(self._examples(tensors))[0]
+
+    def _examples(self, tensors: Sequence[Any]) -> dict[str, Any]:
+        """The tensors need no memory, and their sizes may be symbols."""
         values = self.filled([_stand_in(path, tensor) for path, tensor in zip(self.paths, tensors, strict=True)])
-        return self.kernel._staged({name: _example(value) for name, value in values.items()})
+        return {name: _example(value) for name, value in values.items()}
+
+    def call(self, kernel: Callee, values: Mapping[str, Any]) -> Any:
+        """Runs the kernel or a gradient of it, with Python's objects as they were in the snapshot."""
+        if self.snapshot.is_current():
+            return kernel(**values)
+        with self._as_it_was():
+            return kernel._call_without_shortcuts(values)
+
+    def _as_it_was(self) -> contextlib.AbstractContextManager[None]:
+        for record in filter(holds_tensors, self.shared):  # A call would copy it, and no pin knows the copy.
+            raise ArgumentError(
+                f"a {type(record).__name__} that {self.kernel.name}() was given has since changed and been given a "
+                "tensor, so PyTorch cannot repeat the call; pass a copy of it"
+            )
+        return self.snapshot.restored()
+
+
+def for_gradient(values: Mapping[str, Any], seeds: Sequence[Any]) -> dict[str, Any]:
+    return {in_gradient(name): value for name, value in values.items()} | {
+        SEEDS: seeds[0] if len(seeds) == 1 else tuple(seeds)
+    }
+
+
+def _example_seeds(signature: tile.Signature, sizes: dict[Symbol, int]) -> list[Any]:
+    shapes = [(r.buffer.dtype, () if r.is_point else shape_of(r.buffer, sizes)) for r in signature.results]
+    written = [p.buffer for p in signature.parameters if p.buffer in signature.written]
+    shapes += [(buffer.dtype, shape_of(buffer, sizes)) for buffer in written]
+    return [np.broadcast_to(np.zeros((), dtype.numpy), shape) for dtype, shape in shapes if dtype.kind == "float"]
 
 
 def _example(number: Any) -> Any:

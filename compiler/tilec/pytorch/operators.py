@@ -29,17 +29,21 @@ _NUMBER_TYPES = {
     "int": ("SymInt", lambda x: x if isinstance(x, torch.SymInt) else int(x)),
     "bool": ("bool", bool),
 }
-_operators: dict[Any, _Operator] = {}
+_operators: dict[Any, list[_Operator]] = {}  # Those of one key differ in their snapshots.
 
 
 def through_operator(template: Template, tensors: Sequence[Any]) -> tuple[Form, list[Any]]:
     """The form of the call, and its flat results."""
-    function, kinds = template.staged(tensors)
+    if torch.__version__ < (2, 6):
+        raise ArgumentError(f"tracing a kernel needs PyTorch 2.6 or later, not {torch.__version__}")
+    template, function, kinds = template.with_snapshot(tensors)
     form = Form.of(template, tensors, function.signature)
     matrices = tuple(template.packed_matrices().values())
     key = template.kernel, template.paths, matrices, kinds, form.written, len(function.signature.results)
     with compiling:
-        operator = _operators.get(key) or _operators.setdefault(key, _Operator(template, form, function))
+        known = _operators.setdefault(key, [])
+        if not (operator := next((each for each in known if each.snapshot.agrees_with(template.snapshot)), None)):
+            known.append(operator := _Operator(template, form, function))
     numbers = (convert(template.values[name]) for name, (_, convert) in operator.numbers.items())
     results = operator.op(*tensors, *numbers)
     return form, list(results) if isinstance(results, tuple) else [] if results is None else [results]
@@ -47,7 +51,7 @@ def through_operator(template: Template, tensors: Sequence[Any]) -> tuple[Form, 
 
 class _Operator:
     def __init__(self, template: Template, form: Form, function: tile.Function) -> None:
-        self._template, self._form = template, form
+        self._template, self._form, self.snapshot = template, form, template.snapshot
         given = {*template.paths, *template.packed_matrices()}
         parameters = [p for p in function.signature.parameters if p.name not in given]
         if arrays := [parameter.name for parameter in parameters if parameter.axes]:
@@ -79,7 +83,7 @@ class _Operator:
     def _run(self, *arguments: Any) -> Any:
         template, tensors = self._parted(arguments)
         with torch.no_grad():
-            results = self._form.flat(template.kernel(**template.filled(tensors)))
+            results = self._form.flat(template.call(template.kernel, template.filled(tensors)))
         return _as_returned([result.contiguous() for result in results])
 
     def _differentiable(self, *arguments: Any) -> Any:
@@ -93,7 +97,7 @@ class _Operator:
 
     def _shapes(self, *arguments: Any) -> Any:
         template, tensors = self._parted(arguments)
-        function, _ = template.staged(tensors)
+        function = template.staged(tensors)
         symbols = _symbols(function.signature, template.values | dict(zip(template.paths, tensors, strict=True)))
         stored = {s.window.buffer: s.value for s in function.body if isinstance(s, tile.Write)}
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
 
-from tilec.gradients.request import SEEDS, in_gradient
 from tilec.launch.torch_tracers import forward_mode_error
-from tilec.pytorch.forms import Form, Template, as_tensor
+from tilec.pytorch.forms import Form, Template, as_tensor, for_gradient
 
 
 def recorded(template: Template, form: Form, tensors: Sequence[Any], *, is_transformed: bool = False) -> list[Any]:
@@ -28,11 +28,12 @@ def _with_copies(form: Form, tensors: Sequence[Any]) -> list[Any]:
 
 def _forward(template: Template, form: Form, *tensors: Any) -> tuple[Any, ...]:
     own = _with_copies(form, tensors)
-    return (*form.flat(template.kernel(**template.filled(own))), *(own[place] for place in form.written))
+    return (*form.flat(template.call(template.kernel, template.filled(own))), *(own[place] for place in form.written))
 
 
 def _remember(context: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> None:
-    context.template, _, *tensors = inputs
+    template, _, *tensors = inputs
+    context.template = template.with_own_arrays()
     context.are_float = [output.is_floating_point() for output in outputs]
     context.save_for_backward(*tensors)
 
@@ -44,10 +45,8 @@ def _backward(context: Any, *seeds: Any) -> tuple[Any, ...]:
         for path, x, is_wanted in zip(template.paths, tensors, context.needs_input_grad[2:], strict=True)
         if is_wanted
     }
-    values = {in_gradient(name): value for name, value in template.filled(tensors).items()}
-    values[SEEDS] = tuple(seed for seed, is_float in zip(seeds, context.are_float, strict=True) if is_float)
-    values[SEEDS] = values[SEEDS][0] if len(values[SEEDS]) == 1 else values[SEEDS]
-    gradients = dict(zip(wanted, template.kernel._gradient(tuple(wanted))(**values), strict=True))
+    values = for_gradient(template.filled(tensors), list(compress(seeds, context.are_float)))
+    gradients = dict(zip(wanted, template.call(template.kernel._gradient(tuple(wanted)), values), strict=True))
     return (
         None,
         None,
