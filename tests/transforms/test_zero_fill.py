@@ -42,6 +42,7 @@ def test_a_tensor_that_is_written_whole_is_not_zeroed(body):
     "body",
     [
         "y[1:-1, 1:-1] = x[2:, 2:]",
+        "pass",
         "y += x",
         "y[:, ::2] = 1",
         "for i in loop(0, m, 3):\n    y[i : i + 2] = 1",

@@ -220,6 +220,7 @@ def _run(
             evaluator.state.undo_changes()  # the module's lists and dicts outlive this build
     body = tuple(s for s in builder.block if not (isinstance(s, tile.Alloc) and s.buffer.role == "result"))
     written = frozenset(buffer for buffer in tile.buffers_written(body) if buffer.is_argument)
+    written |= {result.buffer for result in results if result.made_at}  # at least with zeros
     signature = tile.Signature(
         function.name, span, tuple(parameters), results, several, (), written, builder.rank_symbol
     )
