@@ -7,7 +7,7 @@ from kernels import kernel
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.loop_walks import expressions_of, nodes, walk
-from tilec.kernel import staged_call, variant_of_call
+from tilec.jit.kernel import staged_call, variant_of_call
 from tilec.pipeline import run_stages
 from tilec.tools.calls import bind
 from tilec.transforms.specialise import specialise

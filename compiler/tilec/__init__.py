@@ -20,9 +20,9 @@ from tilec.api import (
 )
 from tilec.diagnostics import CompileError as CompileError
 from tilec.formats.packing import pack as pack
-from tilec.launch.packed import Packed as Packed
-from tilec.kernel import Kernel as Kernel, grad as grad, jit as jit
-from tilec.program import Program as Program, load as load, loads as loads
+from tilec.jit.binding.packed import Packed as Packed
+from tilec.jit.kernel import Kernel as Kernel, grad as grad, jit as jit
+from tilec.jit.program import Program as Program, load as load, loads as loads
 from tilec_runtime.errors import (
     ArgumentError as ArgumentError, Error as Error, KernelError as KernelError, ToolchainError as ToolchainError,
 )  # fmt: skip

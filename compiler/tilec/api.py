@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilec.diagnostics import without_own_frames
-from tilec.kernel import Kernel, forget_builds, options_of
+from tilec.jit.kernel import Kernel, forget_builds, options_of
 from tilec_runtime.errors import ArgumentError, KernelError, ToolchainError
 
 if TYPE_CHECKING:  # The tools take long to import, and most programs use none.
-    from tilec.tools.backend import Backend
-    from tilec.tools.check import Verdict
+    from tilec.tools.check.verdicts import Verdict
+    from tilec.tools.executor import Backend
 
 _Golden = Callable[..., Any] | None
 _Path = str | os.PathLike[str]
@@ -37,9 +37,9 @@ def check(
     """Raises KernelError unless the kernel agrees with `golden`, else its golden file, else the interpreter."""
     from dataclasses import replace
 
-    from tilec.tools import check as checking
-    from tilec.tools.compare import Tolerance
-    from tilec.tools.given import given
+    from tilec.tools.call_adapter import given
+    from tilec.tools.check import verdicts as checking
+    from tilec.tools.check.compare import Tolerance
 
     subject, values = given(kernel, arguments, keywords, golden)
     if amounts := {name: _amount(name, x) for name, x in (("rtol", rtol), ("atol", atol)) if x is not None}:
@@ -50,15 +50,15 @@ def check(
 @without_own_frames
 def check_grad(kernel: Any, /, *arguments: Any, **keywords: Any) -> None:
     """Raises KernelError unless the kernel's gradient agrees with finite differences in fp64."""
-    from tilec.tools.check import check_gradient
-    from tilec.tools.given import given
+    from tilec.tools.call_adapter import given
+    from tilec.tools.check.verdicts import check_gradient
 
     subject, values = given(kernel, arguments, keywords)
     _report(subject.name, check_gradient(subject, values, _backend(subject.kernel)))
 
 
 def _report(name: str, verdict: Verdict) -> None:
-    from tilec.tools.output import report_verdict
+    from tilec.cli.output import report_verdict
 
     if not verdict.comparison.agrees:
         raise KernelError("\n".join([f"{name}: mismatch with {verdict.reference}", *verdict.findings]))
@@ -68,45 +68,45 @@ def _report(name: str, verdict: Verdict) -> None:
 @without_own_frames
 def bench(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float = 1.0, **keywords: Any) -> float:
     """Times the kernel beside its golden, once they are seen to agree. Returns its median, in seconds."""
-    from tilec.tools import commands
-    from tilec.tools.given import given
+    from tilec.cli import reports
+    from tilec.tools.call_adapter import given
 
     subject, values = given(kernel, arguments, keywords, golden)
-    return _agreed(commands.bench(subject, values, _backend(subject.kernel), _amount("seconds", seconds))).median
+    return _agreed(reports.bench(subject, values, _backend(subject.kernel), _amount("seconds", seconds))).median
 
 
 @without_own_frames
 def explain(kernel: Any, /, *arguments: Any, html: _Path | None = None, **keywords: Any) -> None:
     """Shows, line by line, what was fused, tiled, vectorised and threaded. With `html`, also writes a page."""
-    from tilec.tools import commands
-    from tilec.tools.given import given
+    from tilec.cli import reports
+    from tilec.tools.call_adapter import given
 
     subject, values = given(kernel, arguments, keywords)
     options = options_of(subject.kernel)
-    commands.explain(subject, values, options.target, options.threads, None if html is None else Path(html))
+    reports.explain(subject, values, options.target, options.threads, None if html is None else Path(html))
 
 
 @without_own_frames
 def tune(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float = 30, **keywords: Any) -> None:
     """Searches for the fastest tile shapes, and remembers them for later calls on this CPU."""
-    from tilec.tools import commands
-    from tilec.tools.given import given
+    from tilec.cli import reports
+    from tilec.tools.call_adapter import given
 
     subject, values = given(kernel, arguments, keywords, golden)
     if (backend := _backend(subject.kernel)).interpret:
         raise ArgumentError("tile shapes mean nothing to the interpreter, so there is nothing to tune")
-    _agreed(commands.tune(subject, values, backend, _amount("seconds", seconds)))
+    _agreed(reports.tune(subject, values, backend, _amount("seconds", seconds)))
     forget_builds(subject.kernel)
 
 
 @without_own_frames
 def export(kernel: Any, /, *arguments: Any, output: _Path, name: str | None = None, **keywords: Any) -> None:
     """Writes the kernel to the folder `output`, as C that needs no Python. Sizes stay dynamic."""
-    from tilec.tools import commands
-    from tilec.tools.given import given
+    from tilec.cli import reports
+    from tilec.tools.call_adapter import given
 
     subject, values = given(kernel, arguments, keywords)
-    commands.export(subject, values, options_of(subject.kernel).target, Path(output), name)
+    reports.export(subject, values, options_of(subject.kernel).target, Path(output), name)
 
 
 def read_gguf(
@@ -125,7 +125,7 @@ def read_gguf(
 
 
 def _backend(kernel: Kernel) -> Backend:
-    from tilec.tools.backend import Backend
+    from tilec.tools.executor import Backend
 
     options = options_of(kernel)
     return Backend(options.target, options.threads, options.interprets)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from harness import Race, Row, check
 
-from tilec.frontend.reading import bundled_directory
+from tilec.frontend.syntax.reading import bundled_directory
 
 sys.path.append(str(bundled_directory() / "gpt2"))
 from generate import folder_of, greedy

@@ -16,7 +16,7 @@ import numpy as np
 from llama_files import file_of, folder_of
 
 import tilec
-from tilec.frontend.reading import bundled_directory
+from tilec.frontend.syntax.reading import bundled_directory
 from tilec_runtime.platform.cpu import default_threads
 
 sys.path.append(str(bundled_directory() / "llama"))

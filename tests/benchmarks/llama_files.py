@@ -12,7 +12,7 @@ import platformdirs
 import safetensors
 from huggingface_hub import snapshot_download
 
-from tilec.frontend.reading import bundled_directory
+from tilec.frontend.syntax.reading import bundled_directory
 
 sys.path.append(str(bundled_directory() / "llama"))
 from llama_model import as_in_gguf

@@ -14,7 +14,7 @@ from harness import as_torch, compiled, normal
 from other_compilers import halide_softmax
 
 import tilec
-from tilec.frontend.reading import bundled_directory
+from tilec.frontend.syntax.reading import bundled_directory
 
 CALLS = 2000
 

@@ -9,8 +9,8 @@ from harness import Race, Row, aligned, as_torch, check, compiled, normal
 from torch.nn import functional
 
 import tilec
-from tilec.tools.backend import Backend
-from tilec.tools.roofline import multiply_adds
+from tilec.tools.executor import Backend
+from tilec.tools.explain.roofline import multiply_adds
 
 SIZE = 1024
 

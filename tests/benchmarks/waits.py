@@ -11,7 +11,7 @@ from pathlib import Path
 ROUNDS = 9
 NEW_FORMULA = """
 import subprocess, sys, time, numpy as np, tilec
-from tilec.frontend.reading import bundled_directory
+from tilec.frontend.syntax.reading import bundled_directory
 source, x = (bundled_directory() / "softmax.tile").read_text(), np.ones((256, 1024), np.float32)
 for scale in range(2, int(sys.argv[1]) + 3):
     start = time.perf_counter()

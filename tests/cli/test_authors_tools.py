@@ -11,10 +11,10 @@ import pytest
 
 import tilec
 from tilec.ir.tile import Tiles
-from tilec.kernel import staged_call
-from tilec.launch import tuning
+from tilec.jit import tuning
+from tilec.jit.kernel import staged_call
 from tilec.tools import calls
-from tilec.tools.subjects import find_subject
+from tilec.tools.check.kernel_under_test import find_subject
 from tilec.tools.tune import Search
 from tilec_runtime.build import cache
 from tilec_runtime.targets import TARGETS, resolve_target

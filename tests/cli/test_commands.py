@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tilec.tools.backend import Backend
-from tilec.tools.values import parse_value
+from tilec.cli.values import parse_value
+from tilec.tools.executor import Backend
 from tilec_runtime.build import cache
 
 DOUBLE = "@jit\ndef double(x):\n    return x * 2\n"

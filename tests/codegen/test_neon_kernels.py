@@ -11,12 +11,12 @@ import tilec
 from kernels import sample
 from tilec.context import Context
 from tilec.ir.index import Symbol
-from tilec.launch.arguments import classify
-from tilec.launch.builds import Builds
-from tilec.launch.call import Call
-from tilec.launch.options import Options
+from tilec.jit.binding.arguments import classify
+from tilec.jit.cache.specialiser import Builds
+from tilec.jit.options import Options
+from tilec.jit.slow_path import Call
 from tilec.pipeline import generate
-from tilec.tools.subjects import bundled_programs, subjects_in
+from tilec.tools.check.kernel_under_test import bundled_programs, subjects_in
 from tilec_runtime import routines
 from tilec_runtime.build import cache, toolchain
 from tilec_runtime.build.digests import digest_of

@@ -4,7 +4,7 @@ import pytest
 
 from everyday.cases import CASES
 from kernels import assert_same, guarded, is_float
-from tilec.launch import variants
+from tilec.jit.cache import variants
 from tilec.tools.calls import as_results
 
 # Builds are slow, so the usual run takes one kernel of each family.

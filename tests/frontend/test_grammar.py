@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from fuzz.mutate import structure
 from tilec.diagnostics import CompileError
-from tilec.frontend.parser import parse
-from tilec.frontend.reading import read_source
+from tilec.frontend.syntax.parser import parse
+from tilec.frontend.syntax.reading import read_source
 
 EXPRESSIONS = r"""
 10 - 4 - 3

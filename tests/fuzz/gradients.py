@@ -12,8 +12,8 @@ from fuzz.hazards import is_misfit, is_owned_up_to
 from fuzz.inputs import draw_call
 from fuzz.trial import THREADS, bits, building
 from kernels import is_float
-from tilec.kernel import bound_arguments
-from tilec.tools.differences import Differences, NoGradientError
+from tilec.jit.kernel import bound_arguments
+from tilec.tools.check.finite_differences import Differences, NoGradientError
 
 CALLS = 2
 _DOUBLE = float(np.finfo(np.float64).eps)

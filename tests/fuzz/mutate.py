@@ -22,9 +22,9 @@ import numpy as np
 import tilec
 from tilec import limits
 from tilec.diagnostics import InternalError
-from tilec.frontend import modules
-from tilec.frontend.builtins import BUILTINS, MATH
-from tilec.program import kernels_of
+from tilec.frontend.staging import modules
+from tilec.frontend.staging.builtins import BUILTINS, MATH
+from tilec.jit.program import kernels_of
 
 # Each is the body of a kernel that takes those of ARGUMENTS that it names. Short ones make for a fast run.
 BODIES = r"""

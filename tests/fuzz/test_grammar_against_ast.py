@@ -4,8 +4,8 @@ import ast
 import random
 
 from fuzz.mutate import structure
-from tilec.frontend.parser import parse
-from tilec.frontend.reading import read_source
+from tilec.frontend.syntax.parser import parse
+from tilec.frontend.syntax.reading import read_source
 
 LEAVES = "a b_1 é 0 1.5 'c' None ...".split()  # noqa: SIM905
 OPERATORS = "+ - * / // % ** @ & | ^ << >> < == != in is and or".split()  # noqa: SIM905

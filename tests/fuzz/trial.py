@@ -17,8 +17,8 @@ from fuzz.inputs import draw_call
 from kernels import is_float
 from tilec.context import Context
 from tilec.interpreter.machine import _Machine
-from tilec.launch import records
-from tilec.launch.variants import describe
+from tilec.jit.cache import disk
+from tilec.jit.cache.variants import describe
 from tilec.pipeline import STAGES
 from tilec.transforms.specialise import specialise
 from tilec_runtime.build import cache, toolchain
@@ -64,7 +64,7 @@ _LOW_THRESHOLDS = {
     "schedule.products._TALLEST_FOR_PACKED": 12,
     "schedule.products._SHORTEST_BLOCK": 3,
     "schedule.products._DEEPEST_STRETCH": 7,
-    "launch.variants._WORTH_A_BUILD": 0,
+    "jit.cache.variants._WORTH_A_BUILD": 0,
     "limits.VARIANTS": 1,
 }
 # On a short job one thread would do every task, in order, before the others woke. So five start from the far end.
@@ -130,7 +130,7 @@ def building(build, promises):
     with ExitStack() as stack:
         stack.enter_context(mock.patch("tilec.transforms.specialise.specialise", specialised))
         stack.enter_context(mock.patch("tilec.context.Context", context))
-        stack.enter_context(mock.patch.multiple(records, recall=mock.Mock(return_value=None), remember=mock.Mock()))
+        stack.enter_context(mock.patch.multiple(disk, recall=mock.Mock(return_value=None), remember=mock.Mock()))
         stack.enter_context(mock.patch.object(Context, "verifies", True))
         stack.enter_context(mock.patch.object(toolchain, "load", altered))
         stack.enter_context(mock.patch.object(cache, "_tidy"))  # it would look at every entry after every build

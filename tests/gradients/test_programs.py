@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from tilec.formats.arrays import is_float
-from tilec.tools.backend import Backend
 from tilec.tools.calls import bind, tensors_of
-from tilec.tools.check import check_gradient
-from tilec.tools.subjects import bundled_programs, subjects_in
+from tilec.tools.check.kernel_under_test import bundled_programs, subjects_in
+from tilec.tools.check.verdicts import check_gradient
+from tilec.tools.executor import Backend
 
 
 def cases():

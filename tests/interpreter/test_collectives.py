@@ -3,10 +3,10 @@
 import numpy as np
 
 from kernels import assert_all_same, assert_same, kernel, returning, sample
-from tilec.frontend.modules import Loader
 from tilec.frontend.objects import TensorKind
-from tilec.frontend.reading import read_source
-from tilec.frontend.staging import stage
+from tilec.frontend.staging.kernels import stage
+from tilec.frontend.staging.modules import Loader
+from tilec.frontend.syntax.reading import read_source
 from tilec.interpreter import run
 from tilec.ir.dtypes import FP16
 

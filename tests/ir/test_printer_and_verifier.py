@@ -5,10 +5,10 @@ import pytest
 
 from tilec.context import Context
 from tilec.diagnostics import InternalError
-from tilec.frontend.modules import Loader
 from tilec.frontend.objects import ScalarKind, TensorKind
-from tilec.frontend.reading import read_source
-from tilec.frontend.staging import stage
+from tilec.frontend.staging.kernels import stage
+from tilec.frontend.staging.modules import Loader
+from tilec.frontend.syntax.reading import read_source
 from tilec.ir import tile
 from tilec.ir.dtypes import FP32, INT32, INT64
 from tilec.ir.index import ZERO, index

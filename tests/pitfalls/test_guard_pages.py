@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from kernels import assert_same, guarded, kernel, sample
-from tilec.launch.arguments import classify
+from tilec.jit.binding.arguments import classify
 from tilec.tools.calls import as_results, bind, fresh_copy, tensors_of
-from tilec.tools.subjects import bundled_programs, subjects_in
+from tilec.tools.check.kernel_under_test import bundled_programs, subjects_in
 
 
 def test_a_copy_of_any_length_stays_inside_its_buffers(target):

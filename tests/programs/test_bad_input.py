@@ -8,7 +8,7 @@ import pytest
 
 import tilec
 from kernels import assert_same, sample
-from tilec.frontend.reading import bundled_directory
+from tilec.frontend.syntax.reading import bundled_directory
 
 KERNELS = {
     name: getattr(tilec.load(name), name)

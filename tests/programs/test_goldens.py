@@ -2,11 +2,11 @@
 
 import pytest
 
-from tilec.launch.arguments import classify
-from tilec.tools.backend import Backend
+from tilec.jit.binding.arguments import classify
 from tilec.tools.calls import bind
-from tilec.tools.check import check
-from tilec.tools.subjects import bundled_programs, subjects_in
+from tilec.tools.check.kernel_under_test import bundled_programs, subjects_in
+from tilec.tools.check.verdicts import check
+from tilec.tools.executor import Backend
 
 SUBJECTS = [subject for path in bundled_programs() for subject in subjects_in(path)]
 

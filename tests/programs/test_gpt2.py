@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import tilec
-from tilec.frontend.reading import bundled_directory
+from tilec.frontend.syntax.reading import bundled_directory
 
 WIDTH, CONTEXT, WORDS = 24, 80, 101
 

@@ -13,7 +13,7 @@ import safetensors.numpy
 
 import tilec
 from tilec.cli.ranks import local_environment, local_launcher
-from tilec.frontend.reading import bundled_directory
+from tilec.frontend.syntax.reading import bundled_directory
 
 gguf = pytest.importorskip("gguf")
 from packed.files import write_gguf  # noqa: E402

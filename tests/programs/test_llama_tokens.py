@@ -6,7 +6,7 @@ import json
 import pytest
 
 import tilec
-from tilec.frontend.reading import bundled_directory
+from tilec.frontend.syntax.reading import bundled_directory
 
 PIECES = {
     "model": "llama",

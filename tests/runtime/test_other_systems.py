@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from tilec.context import Context
-from tilec.kernel import bound_arguments, exported_function
+from tilec.jit.kernel import bound_arguments, exported_function
 from tilec.pipeline import generate
-from tilec.tools.subjects import bundled_programs, subjects_in
+from tilec.tools.check.kernel_under_test import bundled_programs, subjects_in
 from tilec_runtime import routines
 from tilec_runtime.build import c_compiler, toolchain
 from tilec_runtime.platform import macos

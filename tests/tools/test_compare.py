@@ -4,7 +4,7 @@ from ml_dtypes import bfloat16
 
 from tilec.formats.arrays import summarise
 from tilec.tools.calls import Outcome, fresh_copy
-from tilec.tools.compare import BITWISE, DEFAULT, EXACT, Tolerance, compare
+from tilec.tools.check.compare import BITWISE, DEFAULT, EXACT, Tolerance, compare
 
 INF, NAN = np.inf, np.nan
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tilec.tools.compare import BITWISE, DEFAULT, Tolerance
-from tilec.tools.golden import Golden, execute_golden_file
+from tilec.tools.check.compare import BITWISE, DEFAULT, Tolerance
+from tilec.tools.check.golden import Golden, execute_golden_file
 from tilec_runtime.errors import ArgumentError
 
 

@@ -8,9 +8,9 @@ import pytest
 import safetensors.numpy
 from ml_dtypes import bfloat16
 
+from tilec.cli.values import parse_assignments, parse_value
 from tilec.formats import data_files
 from tilec.ir.dtypes import DTYPES
-from tilec.tools.values import parse_assignments, parse_value
 from tilec_runtime.errors import ArgumentError
 
 MATRIX = np.arange(12, dtype=np.float32).reshape(3, 4)

@@ -6,7 +6,7 @@ import pytest
 import tilec
 from kernels import kernel
 from tilec.analysis.initialisation import unwritten
-from tilec.kernel import staged_call
+from tilec.jit.kernel import staged_call
 
 X = np.arange(1, 71, dtype=np.float32).reshape(7, 10)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from tilec.cli import bench, cache, check, emit, explain, export, info, listing, ranks, run, tune
-from tilec.tools.output import Status, report_error, show_build, show_warning
+from tilec.cli.output import Status, report_error, show_build, show_warning
 from tilec_runtime.build import progress
 from tilec_runtime.errors import Error
 

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from tilec.cli.output import Status
 from tilec.cli.parameters import Grad, Interpret, Program, Ranks, Target, Threads, Values
 from tilec.cli.ranks import spread
-from tilec.tools.output import Status
 
 Seconds = Annotated[float, typer.Option(min=0, help="How long to spend timing the kernel, and then its golden.")]
 
@@ -24,12 +24,12 @@ def bench(
 ) -> None:
     """Time a kernel beside its golden, once they are seen to agree."""
     spread(context, ranks)
-    from tilec.tools import commands
-    from tilec.tools.backend import Backend
-    from tilec.tools.subjects import subject_and_arguments
-    from tilec.tools.values import parse_assignments
+    from tilec.cli import reports
+    from tilec.cli.values import parse_assignments
+    from tilec.tools.check.kernel_under_test import subject_and_arguments
+    from tilec.tools.executor import Backend
 
     backend = Backend(target, threads, interpret)
     subject, arguments = subject_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
-    if not commands.bench(subject, arguments, backend, seconds):
+    if not reports.bench(subject, arguments, backend, seconds):
         raise typer.Exit(Status.FAILED)

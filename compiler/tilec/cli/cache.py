@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tilec.tools.output import say_rows
+from tilec.cli.output import say_rows
 
 
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove every entry first.")] = False) -> None:

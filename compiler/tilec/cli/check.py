@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tilec.cli.output import Status, counted, report_error, report_verdict, say
 from tilec.cli.parameters import Interpret, Program, Ranks, Sanitize, Target, Threads, Values
 from tilec.cli.ranks import spread
 from tilec.cli.sanitize import restart_sanitized
-from tilec.tools.output import Status, counted, report_error, report_verdict, say
 from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainError
 
 if TYPE_CHECKING:
-    from tilec.tools.backend import Backend
     from tilec.tools.calls import Arguments
-    from tilec.tools.subjects import Subject
+    from tilec.tools.check.kernel_under_test import Subject
+    from tilec.tools.executor import Backend
 
 
 def check(
@@ -38,9 +38,9 @@ def check(
     spread(context, ranks)
     if sanitize:
         restart_sanitized(context, interpret=interpret)
-    from tilec.tools.backend import Backend
-    from tilec.tools.subjects import find_subject, split_reference, subjects_in
-    from tilec.tools.values import parse_assignments
+    from tilec.cli.values import parse_assignments
+    from tilec.tools.check.kernel_under_test import find_subject, split_reference, subjects_in
+    from tilec.tools.executor import Backend
 
     backend = Backend(target, threads, interpret)
     if Path(program).is_dir():
@@ -62,7 +62,7 @@ def check(
 
 def _check_folder(folder: Path, backend: Backend, grad: bool) -> Iterator[Status]:
     """One broken program does not hide the verdicts on the others."""
-    from tilec.tools.subjects import programs_in, subjects_in
+    from tilec.tools.check.kernel_under_test import programs_in, subjects_in
 
     for path in programs_in(folder):
         try:
@@ -83,8 +83,8 @@ def _check_listed(subjects: list[Subject], backend: Backend, grad: bool) -> Iter
 
 
 def _check_kernel(subject: Subject, values: Arguments, backend: Backend, grad: bool) -> Iterator[Status]:
-    from tilec.tools.check import check, check_gradient
-    from tilec.tools.differences import NoGradientError
+    from tilec.tools.check.finite_differences import NoGradientError
+    from tilec.tools.check.verdicts import check, check_gradient
 
     for case in subject.cases(values):
         label = f"{subject.name} [{case.name}] "

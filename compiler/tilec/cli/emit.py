@@ -13,8 +13,8 @@ def emit(
     program: Program, values: Values = None, stage: Stage = "c", target: Target = None, grad: Grad = False
 ) -> None:
     """Print a kernel's C, or its IR. The target need not be one that this CPU runs."""
-    from tilec.tools.subjects import subject_and_arguments
-    from tilec.tools.values import parse_assignments
+    from tilec.cli.values import parse_assignments
+    from tilec.tools.check.kernel_under_test import subject_and_arguments
 
     subject, arguments = subject_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
     # By position where possible, as the kernel may have a parameter called `stage`.

@@ -19,9 +19,9 @@ def explain(
     grad: Grad = False,
 ) -> None:
     """Show, line by line, what was fused, tiled, vectorised and threaded, and what to change where it was not."""
-    from tilec.tools import commands
-    from tilec.tools.subjects import subject_and_arguments
-    from tilec.tools.values import parse_assignments
+    from tilec.cli import reports
+    from tilec.cli.values import parse_assignments
+    from tilec.tools.check.kernel_under_test import subject_and_arguments
 
     subject, arguments = subject_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
-    commands.explain(subject, arguments, target, threads, html)
+    reports.explain(subject, arguments, target, threads, html)

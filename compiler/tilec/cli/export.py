@@ -22,9 +22,9 @@ def export(
     grad: Grad = False,
 ) -> None:
     """Write a kernel as C that needs no Python. The values give the dtypes, ranks and constants; sizes stay dynamic."""
-    from tilec.tools import commands
-    from tilec.tools.subjects import subject_and_arguments
-    from tilec.tools.values import parse_assignments
+    from tilec.cli import reports
+    from tilec.cli.values import parse_assignments
+    from tilec.tools.check.kernel_under_test import subject_and_arguments
 
     subject, arguments = subject_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
-    commands.export(subject, arguments, target, output, name)
+    reports.export(subject, arguments, target, output, name)

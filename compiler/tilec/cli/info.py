@@ -1,6 +1,6 @@
 """`tilec info`."""
 
-from tilec.tools.output import say_rows
+from tilec.cli.output import say_rows
 
 
 def info() -> None:

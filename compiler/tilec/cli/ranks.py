@@ -19,7 +19,7 @@ from typing import NoReturn
 
 import typer
 
-from tilec.tools.output import Status, say
+from tilec.cli.output import Status, say
 from tilec_runtime.errors import KernelError, ToolchainError
 from tilec_runtime.platform.cpu import default_threads
 from tilec_runtime.ranks import INSTALL_ADVICE, abort, group_of

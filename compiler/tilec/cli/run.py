@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from tilec.cli.output import Status, counted, duration, report_verdict, say, say_rows
 from tilec.cli.parameters import Interpret, Program, Ranks, Sanitize, Target, Threads, Values
 from tilec.cli.ranks import spread
 from tilec.cli.sanitize import restart_sanitized
-from tilec.tools.output import Status, counted, duration, report_verdict, say, say_rows
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import group_of
 
@@ -40,14 +40,14 @@ def run(
     interpret |= stop_at_nan
     if sanitize:
         restart_sanitized(context, interpret=interpret)
+    from tilec.cli.values import parse_assignments, with_rank
     from tilec.formats import data_files
     from tilec.formats.arrays import summarise
     from tilec.tools import calls
-    from tilec.tools.backend import Backend
-    from tilec.tools.check import judge
-    from tilec.tools.subjects import find_subject
+    from tilec.tools.check.kernel_under_test import find_subject
+    from tilec.tools.check.verdicts import judge
+    from tilec.tools.executor import Backend
     from tilec.tools.timing import measure
-    from tilec.tools.values import parse_assignments, with_rank
 
     world = group_of()
     if output and world.size > 1 and "{rank}" not in str(output):

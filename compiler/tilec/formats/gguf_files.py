@@ -17,7 +17,7 @@ import numpy as np
 from tilec.formats.packing import Part, laid_out
 from tilec.ir.dtypes import BF16, FP16, FP32
 from tilec.ir.packing import Encoding, Packing
-from tilec.launch.packed import Array, Packed, zeroed_memory
+from tilec.jit.binding.packed import Array, Packed, zeroed_memory
 from tilec_runtime import laying_out
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.platform import cpu

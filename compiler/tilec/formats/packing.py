@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilec.interop.torch import tensors as torch_tensors
 from tilec.ir.dtypes import BF16, BY_NUMPY_NAME, FP16, FP32
 from tilec.ir.packing import CHUNK, STRIP, Encoding, Packing
-from tilec.launch import torch_tensors
-from tilec.launch.arguments import view_of
-from tilec.launch.packed import Array, Packed, zeroed_memory
+from tilec.jit.binding.arguments import view_of
+from tilec.jit.binding.packed import Array, Packed, zeroed_memory
 from tilec_runtime import laying_out
 from tilec_runtime.errors import ArgumentError
 

@@ -50,7 +50,7 @@ class File:
     @property
     def functions(self) -> dict[str, Function]:
         with compiling:
-            from tilec.frontend.modules import Loader
+            from tilec.frontend.staging.modules import Loader
 
             if self._functions is None:
                 loader = Loader(self.path.parent if self.path else None, self.imports)

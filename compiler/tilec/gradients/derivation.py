@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from tilec.diagnostics import CompileError
-from tilec.frontend.functions import bind
 from tilec.frontend.objects import Function, TensorKind
-from tilec.frontend.staging import Invocation
+from tilec.frontend.staging.functions import bind
+from tilec.frontend.staging.kernels import Invocation
 from tilec.gradients.adjoints import Adjoint
 from tilec.gradients.emitting import copy_of, filled, is_whole, memory, widened
 from tilec.gradients.first_sums import with_first_terms_stored

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from tilec.frontend.builtins import BUILTINS
+from tilec.frontend.staging.builtins import BUILTINS
 from tilec.ir.dtypes import DType
 from tilec.ir.index import Atom, Index, Symbol, at_most
 from tilec.ir.memory import Buffer

@@ -11,12 +11,12 @@ import numpy as np
 
 from tilec.formats.arrays import Array, copy_with_strides, describe, same_bits
 from tilec.ir.dtypes import DType
-from tilec.launch.arguments import is_array
-from tilec.launch.containers import mapped
+from tilec.jit.binding.arguments import is_array
+from tilec.jit.binding.containers import mapped
 from tilec_runtime.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from tilec.kernel import Kernel
+    from tilec.jit.kernel import Kernel
 
 Arguments = Mapping[str, Any]
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 
 from tilec.ir import tile
 from tilec.ir.tile import Tiles
-from tilec.kernel import Kernel, staged_call, without_tuning
-from tilec.launch.tuning import Record
+from tilec.jit.kernel import Kernel, staged_call, without_tuning
+from tilec.jit.tuning import Record
 from tilec.tools import calls
-from tilec.tools.compare import DEFAULT, Tolerance, compare
+from tilec.tools.check.compare import DEFAULT, Tolerance, compare
 
 _VECTOR_TILES = ((4, 1024), (1, 4096), (16, 256), (64, 64), (32, 32))
 _CUBE_START = (512, 512, 256)

@@ -1,0 +1,123 @@
+"""What `bench`, `explain`, `tune` and `export` do and print, whether they are called from a shell or from Python."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+
+from tilec.cli.output import Status, counted, duration, report_verdict, say, say_rows, warn
+from tilec.codegen.standalone import standalone
+from tilec.context import Context
+from tilec.formats.whole_files import whole_file, write_into
+from tilec.jit import tuning
+from tilec.jit.kernel import exported_function, staged_call, without_tuning
+from tilec.jit.options import Options
+from tilec.pipeline import lower_fully
+from tilec.tools import calls
+from tilec.tools.calls import Arguments, describe_arguments
+from tilec.tools.check.kernel_under_test import Subject
+from tilec.tools.check.verdicts import judge
+from tilec.tools.executor import Backend
+from tilec.tools.explain import remarks as explaining
+from tilec.tools.export import check_room
+from tilec.tools.timing import Timing, bytes_moved, measure
+from tilec.tools.tune import Search
+from tilec_runtime.build.toolchain import INCLUDE_DIR
+from tilec_runtime.errors import ArgumentError
+from tilec_runtime.ranks import group_of
+from tilec_runtime.targets import resolve_target
+
+
+def bench(subject: Subject, arguments: Arguments, backend: Backend, seconds: float) -> Timing | None:
+    """None if the kernel disagrees with its golden."""
+    kernel, golden = backend.apply(subject.kernel), subject.golden
+    say((subject.name, "bold"), f"({describe_arguments(arguments)}) on {backend}")
+    outcome = calls.call(kernel, arguments)
+    if golden and golden.has_function and report_verdict(judge(subject, arguments, outcome, backend)) != Status.FINE:
+        return None
+
+    own = calls.fresh_copy(arguments)
+    timing = measure(lambda: kernel(**own), seconds=seconds)
+    calls_made = f"median of {counted(timing.calls, 'call')}, fastest {duration(timing.fastest)}"
+    rows = [
+        ("time", f"{duration(timing.median)} ({calls_made})"),
+        ("bandwidth", f"{bytes_moved(arguments, outcome) / timing.median / 1e9:.2f} GB/s"),
+    ]
+    if golden and (flops := golden.flops(arguments)) is not None:
+        rows.append(("arithmetic", f"{flops / timing.median / 1e9:.2f} GFLOP/s"))
+    if golden and golden.has_function:
+        with golden.prepared(calls.fresh_copy(arguments)) as function:
+            reference = measure(function, seconds=seconds)
+        rows.append(("golden", f"{duration(reference.median)} ({reference.median / timing.median:.2f} times as long)"))
+    say_rows(rows)
+    return timing
+
+
+def explain(subject: Subject, arguments: Arguments, target: str | None, threads: int | None, html: Path | None) -> None:
+    chosen = resolve_target(target, runnable=html is not None)
+    explanation = explaining.explain(subject.kernel, arguments, chosen)
+    heading = f"({describe_arguments(arguments)}) on {chosen.name}"
+    say((subject.name, "bold"), heading)
+    say(f"tile shapes: {explanation.tiles}")
+    for line in explanation.lines:
+        if line.remarks:
+            say("\n", (line.place, "bold"), f"  {line.text.strip()}")
+        for remark in line.remarks:
+            say((f"    {remark.topic:12}", "yellow" if remark.advice else "green"), remark.text)
+            if remark.advice:
+                say(f"{'':16}hint: {remark.advice}")
+    if html:
+        from tilec.tools.explain.page import page  # These are slow to import.
+        from tilec.tools.explain.roofline import measure_roofline
+
+        roof = measure_roofline(subject, arguments, Backend(target, threads))
+        with whole_file(html) as stream:
+            stream.write(page(subject.name + heading, explanation, roof, chosen.lanes).encode())
+        say(f"\nwrote {html}")
+
+
+def tune(subject: Subject, arguments: Arguments, backend: Backend, seconds: float) -> Path | None:
+    """The record, or None if the kernel disagrees with its golden."""
+    if group_of().size > 1:
+        raise ArgumentError("tune runs in a single process")
+    search = Search(backend.apply(subject.kernel), arguments)
+    say((subject.name, "bold"), f"({describe_arguments(search.arguments)}) on {backend}")
+    if subject.golden and subject.golden.has_function:
+        search.tolerance = subject.golden.tolerance(search.arguments)
+        outcome = calls.call(without_tuning(search.kernel), search.arguments)
+        if report_verdict(judge(subject, search.arguments, outcome, backend)) != Status.FINE:
+            return None
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Tuning", total=seconds)
+        record = search.run(seconds, lambda elapsed: bar.update(task, completed=elapsed))
+    if search.caveat and not (subject.golden and subject.golden.has_function):  # The verdict has said so.
+        warn(search.caveat)
+    for tiles in search.rejected:
+        say(("rejected", "yellow"), f"  {tuning.describe(tiles)}, as the results differ")
+
+    signature, chosen = staged_call(search.kernel, search.arguments)[0].signature, resolve_target(backend.target)
+    path = tuning.path_of(signature, chosen)
+    with whole_file(path, parents=True) as stream:
+        stream.write(tuning.encode(signature, chosen, record).encode())
+    gain = f", {record.speedup:.2f} times as fast as the author's" if record.tiles else ""
+    say(("best", "bold green"), f" of {counted(search.tried + 1, 'candidate')}: {tuning.describe(record.tiles)}{gain}")
+    say(f"recorded in {path}")
+    return path
+
+
+def export(subject: Subject, arguments: Arguments, target: str | None, output: Path, name: str | None) -> None:
+    chosen, function = resolve_target(target, runnable=False), exported_function(subject.kernel, arguments)
+    lowered = lower_fully(function, Context(chosen, Options().tiles_for(function.signature, chosen)))
+    exported = standalone(lowered, chosen, name)
+    cautions = check_room(output, exported)
+    runtime = (path for path in INCLUDE_DIR.rglob("*.[ch]") if path.stem != "launch")
+    files = {str(path.relative_to(INCLUDE_DIR)): path.read_text(encoding="utf-8") for path in runtime}
+    write_into(output, files | {f"{exported.name}.c": exported.source, f"{exported.name}.h": exported.header})
+    for caution in cautions:
+        warn(caution)
+    say(f"wrote {output / exported.name}.c, its header, and the headers that it needs")
+    say(f"build it with: cc {' '.join(exported.flags)} -c {output / exported.name}.c")

@@ -1,0 +1,455 @@
+"""Loops and branches: run now if they are on constants, and otherwise staged into the IR."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from tilec.diagnostics import CompileError
+from tilec.frontend.loops import loop
+from tilec.frontend.objects import Ended, LoopRange
+from tilec.frontend.staging.operators import elements, truth
+from tilec.frontend.staging.ranges import Ranges
+from tilec.frontend.staging.state import Exit, OpenLoop, State
+from tilec.frontend.staging.swaps import NotSwappedError, Seating, Swaps
+from tilec.frontend.staging.trip_counts import iterations
+from tilec.frontend.staging.variables import (
+    Form,
+    ScalarForm,
+    Variable,
+    as_wide_as,
+    form_of,
+    form_outside,
+    join,
+    without_originals,
+)
+from tilec.ir import tile
+from tilec.ir.dtypes import BOOL
+from tilec.ir.index import Index, index
+from tilec.ir.memory import Buffer
+from tilec.ops.operands import Cell, ReboundError, is_run_time
+
+Body = Callable[[], Exit | None]
+_Arrival = tuple[list[tile.Statement], dict[str, Any]]  # a side of a branch that runs to its end, and its names
+_JUMPED = Exit("jump")
+_UNBOUND = object()
+
+
+class Evaluating(Protocol):
+    """What runs the tests and bodies of loops and branches."""
+
+    state: State
+
+    def evaluate(self, node: ast.expr) -> Any: ...
+    def run_block(self, body: Sequence[ast.stmt]) -> Exit | None: ...
+    def assign(self, target: ast.expr, value: Any) -> None: ...
+    def usable(self, thing: Any) -> Any: ...
+
+
+@dataclass
+class _NeedsRunTimeError(Exception):
+    """An unrolled loop turned out to end on a run-time condition."""
+
+    loop: OpenLoop
+
+
+@dataclass
+class _OutgrownError(Exception):
+    """A loop's body gave a carried name a value that its variable cannot hold."""
+
+    loop: OpenLoop
+    forms: dict[str, Form | Ended]
+
+
+class ControlFlow:
+    def __init__(self, evaluator: Evaluating, ranges: Ranges | None) -> None:
+        """Without `ranges`, every constant range is unrolled."""
+        self._evaluator, self._ranges = evaluator, ranges
+        self._state = evaluator.state
+        self._builder = evaluator.state.builder
+        # What failed attempts have shown of each loop. Without it, each loop around one would double the attempts.
+        self._needs_run_time: set[Hashable] = set()
+        self._swapped: dict[Hashable, set[str]] = {}
+        self._outgrown: dict[Hashable, dict[str, Form | Ended]] = {}
+
+    @property
+    def _names(self) -> dict[str, Any]:
+        return self._state.frame.scope.names
+
+    def _bound(self, name: str) -> Any:
+        try:
+            return self._state.frame.scope[name]
+        except KeyError:
+            return _UNBOUND
+
+    def run_if(self, node: ast.If) -> Exit | None:
+        test = truth(self._evaluator.evaluate(node.test))
+        if not is_run_time(test):
+            return self._evaluator.run_block(node.body if test else node.orelse)
+        return self._branch(
+            test, lambda: self._evaluator.run_block(node.body), lambda: self._evaluator.run_block(node.orelse)
+        )
+
+    def choose(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        """`then() if test else otherwise()`. Only the chosen side runs, so the test can guard a subscript."""
+        if not is_run_time(test):
+            return then() if test else otherwise()
+        name = "the choice"  # not an identifier, so it hides nothing
+
+        def bind(value: Any) -> None:  # looks the names up late, as a choice within this one replaces them
+            self._names[name] = value
+
+        self._branch(test, lambda: bind(then()), lambda: bind(otherwise()))
+        return self._evaluator.usable(self._names.pop(name))
+
+    def _branch(self, test: tile.Value, *bodies: Body) -> Exit | None:
+        span, before = self._builder.span, dict(self._names)
+        blocks: list[list[tile.Statement]] = [[], []]
+        arrivals: list[_Arrival] = []
+        for body, block in zip(bodies, blocks, strict=True):
+            self._state.frame.scope.names = dict(before)
+            with self._builder.inside(block):
+                if body() is None:
+                    arrivals.append((block, self._names))
+        self._state.frame.scope.names = dict(before)
+        self._builder.span = span
+        if len(arrivals) == 1:  # the other side jumps away, so this one is simply what follows
+            ((onward, names),) = arrivals
+            then, otherwise = (() if block is onward else tuple(block) for block in blocks)
+            self._builder.block += [tile.If(test, then, otherwise, span), *onward]
+            self._names.update(names)
+            return None
+        merged = self._merge(arrivals)
+        self._builder.emit(tile.If(test, tuple(blocks[0]), tuple(blocks[1]), span))
+        self._names.update({variable.name: variable.load() for variable in merged})
+        return None if arrivals else _JUMPED
+
+    def _merge(self, arrivals: list[_Arrival]) -> list[Variable]:
+        """Makes both sides of a branch store what they rebound, and returns the variables."""
+        inner_symbols = {s.symbol for block, _ in arrivals for s in tile.walk(tuple(block)) if isinstance(s, tile.Let)}
+        merged = []
+        for name in dict.fromkeys(name for _, names in arrivals for name in names):
+            values = [names[name] if name in names else self._bound(name) for _, names in arrivals]
+            if all(_same(value, self._names.get(name, _UNBOUND)) for value in values):
+                continue
+            if _same(*values) and _is_plain_constant(values[0]):
+                self._names[name] = values[0]
+            elif isinstance(form := _merged_form(name, values), Ended):
+                self._names[name] = form
+            else:
+                variable = self._variable_for(name, form_outside(form, inner_symbols))
+                merged.append(variable)
+                for (block, _), value in zip(arrivals, values, strict=True):
+                    with self._builder.inside(block):
+                        variable.store(value)
+        return merged
+
+    def _variable_for(self, name: str, form: Form) -> Variable:
+        """Sharing the enclosing loop's variable saves a copy, and keeps a guarded `+=` an accumulation."""
+        home = self._state.frame.homes.get(name)
+        return (home and home.holding(form)) or Variable(name, form)
+
+    def run_jump(self, kind: str) -> Exit:
+        if not self._state.frame.loops:
+            raise CompileError(f"`{kind}` is outside a loop")
+        innermost = self._state.frame.loops[-1]
+        if innermost.carry is None:
+            if self._builder.depth > innermost.depth:
+                raise _NeedsRunTimeError(innermost)
+            return Exit(kind)
+        innermost.carry()
+        self._builder.emit(tile.Jump("break" if kind == "break" else "continue", self._builder.span))
+        return _JUMPED
+
+    @contextlib.contextmanager
+    def _open(self, opened: OpenLoop) -> Iterator[None]:
+        self._state.frame.loops.append(opened)
+        try:
+            yield
+        finally:
+            self._state.frame.loops.pop()
+
+    def _unroll(self, node: ast.For | ast.While, next_iteration: Callable[[], Any]) -> Exit | bool | None:
+        """Runs a loop while compiling, and returns the exit that cut it short, if one did.
+
+        If it cannot be run now, this takes everything back and returns False.
+        """
+        if (place := (self._state.place, node)) in self._needs_run_time:
+            return False
+        roll_back, opened = self._state.checkpoint(), OpenLoop(node, self._builder.depth)
+        try:
+            with self._open(opened):
+                for iteration in itertools.count():
+                    with self._state.within(iteration):
+                        if is_run_time(going_on := next_iteration()):
+                            break
+                        if not going_on:
+                            return None
+                        ending = self._evaluator.run_block(node.body)
+                    if ending and ending.kind != "continue":
+                        return ending
+        except _NeedsRunTimeError as need:
+            if need.loop is not opened:
+                raise
+        roll_back()
+        self._needs_run_time.add(place)
+        return False
+
+    def run_for(self, node: ast.For) -> Exit | None:
+        iterable = self._evaluator.evaluate(node.iter)
+        if isinstance(iterable, LoopRange):
+            self._stage_for(node, iterable)
+            return None
+        if not isinstance(iterable, range):
+            ending = self._unroll_for(node, elements(iterable))
+            if ending is False:
+                raise CompileError("a loop over a list cannot `break` or `continue` at run time", "use loop(...)")
+        else:
+            peeled = self._ranges.peeled(node, iterable) if self._ranges else None
+            ending = self._unroll_for(node, iterable[:peeled])
+            if ending is False:
+                self._stage_for(node, _as_loop(iterable))
+            elif self._ranges and peeled is not None and ending is None:
+                self._keep_as_loop(self._ranges, node, iterable[peeled:])
+        return ending if isinstance(ending, Exit) and ending.kind != "break" else None
+
+    def _unroll_for(self, node: ast.For, items: Iterable[Any]) -> Exit | bool | None:
+        remaining = iter(items)
+
+        def next_item() -> bool:
+            item = next(remaining, _UNBOUND)
+            if item is not _UNBOUND:
+                self._evaluator.assign(node.target, item)
+            return item is not _UNBOUND
+
+        return self._unroll(node, next_item)
+
+    def _keep_as_loop(self, ranges: Ranges, node: ast.For, items: range) -> None:
+        block, start, required = self._builder.block, len(self._builder.block), len(self._builder.requirements)
+        with ranges.staging(node):
+            opened = self._stage_for(node, _as_loop(items))
+        if not any(isinstance(each, ast.Break) for each in ast.walk(node)):
+            self._evaluator.assign(node.target, items[-1])
+        ranges.accept(node, opened, tuple(block[start:]), self._names, len(self._builder.requirements) > required)
+
+    def _stage_for(self, node: ast.For, bounds: LoopRange) -> OpenLoop:
+        if not isinstance(node.target, ast.Name):
+            raise CompileError("a run-time loop has one index, which cannot be unpacked")
+        name, span = node.target.id, self._builder.span
+        variable, start, stop, step, position = iterations(name, bounds)
+
+        def body() -> Exit | None:
+            self._names[name] = position if position.symbols else position.constant
+            return self._evaluator.run_block(node.body)
+
+        self._builder.loop_ends[position] = (index(variable), start, stop, step)
+        if bounds.spelling != "constant range":
+            self._builder.tile_indices[variable] = bounds.spelling == "loop"
+        opened = self._stage_loop(
+            node, body, lambda block: tile.Loop(variable, start, stop, step, block, span, bounds.promised)
+        )
+        self._names[name] = Ended(
+            f"`{name}` is the index of a run-time loop, and ends with it", "carry it in another name"
+        )
+        return opened
+
+    def run_while(self, node: ast.While) -> Exit | None:
+        ending = self._unroll(node, lambda: truth(self._evaluator.evaluate(node.test)))
+        if not isinstance(ending, bool):
+            return ending if ending and ending.kind != "break" else None
+        span = self._builder.span
+
+        def body() -> Exit | None:
+            test = truth(self._evaluator.evaluate(node.test))
+            if is_run_time(test):
+                self._branch(test, lambda: None, lambda: self.run_jump("break"))
+            return self._evaluator.run_block(node.body) if is_run_time(test) or test else self.run_jump("break")
+
+        self._stage_loop(node, body, lambda block: tile.Forever(block, span))
+        return None
+
+    def _stage_loop(
+        self, node: ast.For | ast.While, body: Body, close: Callable[[tile.Block], tile.Statement]
+    ) -> OpenLoop:
+        """A name that the loop rebinds holds a copy, unless the loop writes to it. Then it must be only swapped."""
+        place, roll_back = (self._state.place, node), self._state.checkpoint()
+        if place not in self._swapped:
+            try:
+                return self._stage_carrying(node, body, close, set())
+            except ReboundError:
+                roll_back()
+                self._swapped[place] = {name for name in self._rebound(node) if isinstance(self._bound(name), Buffer)}
+        try:
+            return self._stage_carrying(node, body, close, self._swapped[place])
+        except ReboundError:  # a loop further out may be the one that swaps, and then this one starts afresh
+            del self._swapped[place]
+            raise
+
+    def _stage_carrying(
+        self, node: ast.For | ast.While, body: Body, close: Callable[[tile.Block], tile.Statement], swapped: set[str]
+    ) -> OpenLoop:
+        """Stages the body, and again whenever a carried name outgrows its form. Forms only widen, so this ends."""
+        own = node.target.id if isinstance(node, ast.For) and isinstance(node.target, ast.Name) else None
+        initial = {name: self._bound(name) for name in self._rebound(node) if name != own}
+        first = {name: form_of(v) for name, v in initial.items() if v is not _UNBOUND and not isinstance(v, Ended)}
+        needed = self._outgrown.setdefault((self._state.place, node), {})
+        for name in needed.keys() & first.keys():
+            if not isinstance(model := needed[name], Ended):
+                needed[name] = as_wide_as(first[name], model)
+        roll_back, homes = self._state.checkpoint(), self._state.frame.homes
+        while True:
+            opened = OpenLoop(node, self._builder.depth)
+            seating = {name: v for name, v in initial.items() if name in swapped and isinstance(v, Buffer)}
+            forms = {name: needed.get(name, form) for name, form in first.items() if name not in seating}
+            reached = self._state.named_tensors()
+            outside = set(self._builder.parameters).union(*map(self._builder.provenance.aliases_of, reached))
+            opened.swaps = Swaps(seating, outside) if seating else None
+            try:
+                self._names.update({name: form for name, form in forms.items() if isinstance(form, Ended)})
+                variables = {name: self._variable_for(name, f) for name, f in forms.items() if not isinstance(f, Ended)}
+                for name, variable in variables.items():
+                    variable.store(initial[name])
+                    opened.initial.append(initial[name])
+                self._state.frame.homes = {n: home for n, home in homes.items() if n not in seating} | variables
+                with self._state.within(0):
+                    self._stage_body(opened, variables, outside, body, close)
+                self._names.update(opened.swaps.afterwards(reached) if opened.swaps else {})
+                return opened
+            except NotSwappedError as strayed:
+                if strayed.swaps is not opened.swaps:
+                    raise
+                roll_back()
+                swapped.difference_update(strayed.names)
+            except _OutgrownError as outgrown:
+                if outgrown.loop is not opened:
+                    raise
+                roll_back()
+                needed |= outgrown.forms
+            finally:
+                self._state.frame.homes = homes
+
+    def _stage_body(
+        self,
+        opened: OpenLoop,
+        variables: dict[str, Variable],
+        outside: set[tile.Value | Buffer],
+        body: Body,
+        close: Callable[[tile.Block], tile.Statement],
+    ) -> None:
+        span, before = self._builder.span, dict(self._names)
+        opened.varies_in_extent = any(variable.varies_in_extent for variable in variables.values())
+        first = Variable("first", ScalarForm(BOOL)) if opened.varies_in_extent else None
+
+        def loaded() -> dict[str, Any]:
+            return {name: variable.load() for name, variable in variables.items()}
+
+        def carry() -> None:
+            if opened.swaps:
+                opened.swaps.carry(self._names)
+            needed = {name: _widened(variable, self._names[name], outside) for name, variable in variables.items()}
+            if any(needed[name] != variable.form for name, variable in variables.items()):
+                raise _OutgrownError(opened, needed)
+            if first:
+                for name, variable in variables.items():
+                    variable.check_extents_kept(self._names[name], first.load())
+                first.store(False)
+            for name, variable in variables.items():
+                variable.store(self._names[name])
+                opened.carried.append(self._names[name])
+
+        if first:
+            first.store(True)
+        opened.carry = carry
+
+        def iteration(seating: Seating) -> None:
+            self._state.frame.scope.names = before | loaded() | seating
+            if body() is None:
+                self._builder.span = span
+                carry()
+
+        block: list[tile.Statement] = []
+        with self._builder.inside(block), self._open(opened):
+            opened.swaps.each(iteration) if opened.swaps else iteration({})
+        self._builder.span = span
+        self._builder.emit(close(tuple(block)))
+        for name in self._names.keys() - before.keys():
+            before[name] = Ended(
+                f"`{name}` is first bound in a run-time loop, and ends with it", "bind it before the loop"
+            )
+        self._state.frame.scope.names = before | loaded()
+
+    def _rebound(self, node: ast.For | ast.While) -> list[str]:
+        """The names that a loop's body may rebind, leaving out branches that constants rule out."""
+        possible = set(self._targets([node], lambda test: None))
+
+        def decide(test: ast.expr) -> bool | None:
+            parts = list(ast.walk(test))
+            if any(isinstance(p, ast.Call) or (isinstance(p, ast.Name) and p.id in possible) for p in parts):
+                return None
+            roll_back = self._state.checkpoint()
+            try:
+                outcome = truth(self._evaluator.evaluate(test))
+            except CompileError:  # the body proper reports it, if it gets there
+                outcome = None
+            roll_back()
+            return outcome if isinstance(outcome, bool) else None
+
+        return list(dict.fromkeys(self._targets(node.body, decide)))
+
+    def _targets(self, body: Sequence[ast.stmt], decide: Callable[[ast.expr], bool | None]) -> Iterator[str]:
+        for statement in body:
+            match statement:
+                case ast.If(test, then, otherwise):
+                    outcome = decide(test)
+                    yield from self._targets(
+                        then + otherwise if outcome is None else then if outcome else otherwise, decide
+                    )
+                case ast.For(target, _, inner):
+                    yield from _names_in(target)
+                    yield from self._targets(inner, decide)
+                case ast.While(_, inner):
+                    yield from self._targets(inner, decide)
+                case ast.Assign(targets):
+                    yield from (name for target in targets for name in _names_in(target))
+                case ast.AnnAssign(target):
+                    yield from _names_in(target)
+                case ast.AugAssign(ast.Name(name)) if not isinstance(self._bound(name), Buffer | Cell):
+                    yield name
+                case ast.FunctionDef(name):
+                    yield name
+
+
+def _as_loop(items: range) -> LoopRange:
+    bounds: LoopRange = loop(items.start, items.stop, items.step)
+    return replace(bounds, spelling="constant range")
+
+
+def _names_in(target: ast.expr) -> Iterator[str]:
+    return (node.id for node in ast.walk(target) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | str | Index) and a == b)
+
+
+def _is_plain_constant(thing: Any) -> bool:
+    return thing is None or isinstance(thing, int | float | str)
+
+
+def _merged_form(name: str, values: list[Any]) -> Form | Ended:
+    if any(value is _UNBOUND for value in values):
+        return Ended(f"`{name}` is bound in just one branch of a run-time `if`", "bind it before the `if`, or in both")
+    if ended := next((value for value in values if isinstance(value, Ended)), None):
+        return ended
+    return join(name, form_of(values[0]), form_of(values[-1]))
+
+
+def _widened(variable: Variable, thing: Any, outside: set[tile.Value | Buffer]) -> Form | Ended:
+    """A tensor that is made in the loop is a new one in each attempt, so forms that named it would never settle."""
+    if isinstance(thing, Ended):
+        return thing
+    return join(variable.name, variable.form, without_originals(form_of(thing), but=outside))

@@ -1,0 +1,1 @@
+"""Other frameworks. Nothing outside this package imports one."""

@@ -1,0 +1,115 @@
+"""How the ops that the table lacks become ops that it has."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch.nn import functional
+
+from tilec.interop.torch.backend.graph import SYMBOLIC, aten
+from tilec.interop.torch.backend.refusals import refusal
+from tilec.interop.torch.backend.table import TABLE
+from tilec.interop.torch.backend.table.entries import overloads
+
+_BEYOND_THE_CORE = """native_group_norm _native_batch_norm_legit_functional _native_batch_norm_legit.no_stats
+    linalg_vector_norm acosh asinh atanh hardsigmoid upsample_nearest1d upsample_nearest2d
+    upsample_bilinear2d upsample_bicubic2d _upsample_nearest_exact2d"""
+_MASK_OF_KEYS = 1
+
+
+@cache
+def decompositions() -> dict[Any, Any]:
+    """PyTorch's own, where they mean what eager does. A random op stays whole, so that it draws eager's numbers."""
+    known = {**core_aten_decompositions(), **get_decompositions(overloads(_BEYOND_THE_CORE))}
+    known[aten._transformer_encoder_layer_fwd.default] = _encoder_layer
+    known[aten.split_with_sizes.default] = _split
+    known[aten.select_scatter.default] = _select_scatter
+    for op in overloads("index_add index_copy max_unpool2d max_unpool3d"):
+        known[op] = partial(_without_negative_positions, known[op], 1 if "unpool" in op.__name__ else 2)
+    for op in overloads("addr baddbmm"):
+        known[op] = partial(_unless_alpha_may_be_zero, known[op])
+    kept = (op for op in known if op not in TABLE and torch.Tag.nondeterministic_seeded not in op.tags)
+    rules = {op: partial(_unless_refused, op, known[op]) for op in kept}
+    return rules | {op: partial(_without_alpha, op) for op in overloads("add.Tensor sub.Tensor")}
+
+
+def with_checked_one_hot(module: Any) -> None:
+    """A trace makes it a comparison before any decomposition sees it, and a class out of range then gives zeros."""
+    if calls := module.graph.find_nodes(op="call_function", target=functional.one_hot):
+        for call in calls:
+            call.target = _one_hot
+        module.recompile()
+
+
+def _one_hot(tensor: Any, num_classes: Any = -1) -> Any:
+    if num_classes < 0 or tensor.dtype is not torch.int64:
+        return functional.one_hot(tensor, num_classes)
+    return tensor.new_zeros([*tensor.shape, num_classes]).scatter(-1, tensor[..., None], 1)
+
+
+def _without_alpha(op: Any, x: Any, other: Any, *, alpha: Any = 1) -> Any:
+    """PyTorch drops `alpha` when it makes a tensor of a float that has become an input."""
+    is_at_risk = isinstance(other, torch.SymFloat) and (isinstance(alpha, SYMBOLIC) or alpha != 1)
+    return op(x, other * alpha) if is_at_risk else NotImplemented
+
+
+def _unless_refused(op: Any, rule: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return NotImplemented if not op._schema.is_mutable and refusal(op, args, kwargs) else rule(*args, **kwargs)
+
+
+def _unless_alpha_may_be_zero(rule: Any, *args: Any, **kwargs: Any) -> Any:
+    """Whether a NaN in the product then shows depends on the routine that eager calls."""
+    alpha = kwargs.get("alpha", 1)
+    return NotImplemented if isinstance(alpha, SYMBOLIC) or alpha == 0 else rule(*args, **kwargs)
+
+
+def _without_negative_positions(rule: Any, place: int, *args: Any, **kwargs: Any) -> Any:
+    """The rule ends in `index_put`, which would count them from the end."""
+    positions = torch.where(args[place] < 0, torch.iinfo(args[place].dtype).max, args[place])
+    return rule(*args[:place], positions, *args[place + 1 :], **kwargs)
+
+
+def _split(x: Any, sizes: list[Any], dim: int = 0) -> Any:
+    """PyTorch's rule gives `as_strided` the storage offset of the call that was traced."""
+    if any(isinstance(size, SYMBOLIC) and size.node.hint is None for size in sizes):
+        return NotImplemented
+    return [aten.slice(x, dim, start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
+
+
+def _select_scatter(x: Any, part: Any, dim: int, index: Any) -> Any:
+    """PyTorch's rule gives a dense result, where eager's lies in its storage as x does."""
+    if isinstance(index, SYMBOLIC) and index.node.hint is None:
+        return NotImplemented
+    start = index if index >= 0 else index + x.shape[dim]
+    return aten.slice_scatter(x, part.unsqueeze(dim), dim, start, start + 1)
+
+
+def _encoder_layer(x: Any, width: int, heads: int, *arguments: Any) -> Any:
+    """What `nn.TransformerEncoderLayer` calls in inference. Any element of its mask that is not zero hides a key."""
+    attention, (uses_gelu, norms_first, eps) = arguments[:4], arguments[4:7]
+    norms, network, (mask, mask_kind) = arguments[7:11], arguments[11:15], (*arguments[15:], None, None)[:2]
+    if x.is_nested or x.ndim != 3:
+        return NotImplemented
+
+    def attend(x: Any) -> Any:
+        q, k, v = functional.linear(x, *attention[:2]).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        seen = None if mask is None else (mask[:, None, None] if mask_kind == _MASK_OF_KEYS else mask) == 0
+        mixed = functional.scaled_dot_product_attention(q, k, v, seen)
+        if seen is not None:
+            mixed = torch.where(seen.any(-1, keepdim=True), mixed, torch.nan)
+        return functional.linear(mixed.transpose(1, 2).flatten(2), *attention[2:])
+
+    def feed_forward(x: Any) -> Any:
+        hidden = functional.linear(x, *network[:2])
+        return functional.linear(functional.gelu(hidden) if uses_gelu else hidden.relu(), *network[2:])
+
+    for step, norm in ((attend, norms[:2]), (feed_forward, norms[2:])):
+        if norms_first:
+            x = x + step(functional.layer_norm(x, [width], norm[0], norm[1], eps))
+        else:
+            x = functional.layer_norm(x + step(x), [width], norm[0], norm[1], eps)
+    return x.contiguous()

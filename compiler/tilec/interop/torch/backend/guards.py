@@ -1,0 +1,73 @@
+"""Checks what a trace assumes of where its inputs lie in memory, which Dynamo's guards leave out.
+
+A trace takes a write to one input for no write to another. And where it has `as_strided`, that may hold the storage
+offsets of the call that was traced.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch._functorch._aot_autograd.schemas import OutputType
+
+from tilec.interop.torch import tensors as torch_tensors
+from tilec.interop.torch.backend.graph import STRIDED_VIEWS, Graph, fills_its_storage, is_dense, reach_of
+
+_MOST_WORK = 1000  # candidates that NumPy may try, before two tensors are taken to overlap
+
+
+class Guards:
+    """`metadata` is AOTAutograd's. It has fewer inputs than Dynamo gave it if it merged some that overlap."""
+
+    def __init__(self, graph: Graph, metadata: Any, examples: Sequence[Any]) -> None:
+        writes = [each.mutates_data for each in metadata.input_info]
+        self._were_merged = len(writes) != len(examples)
+        self._tensors = [place for place, x in enumerate(examples) if _has_own_memory(x)]
+        self._written = {place for place in self._tensors if self._were_merged or writes[place]}
+        strided = [node for node in graph.nodes if node.op in STRIDED_VIEWS]
+        # A trace takes a written input's new value, in storage of its own, for the input. That shows to `as_strided`,
+        # which also remakes the results that view an input if the graph leaves the write to its caller.
+        viewed = {each.base_idx for each in metadata.output_info if each.output_type is OutputType.alias_of_input}
+        self._whole = self._written if strided else self._written & viewed & set(metadata.mutated_inp_runtime_indices)
+        has_offsets = any(node.arguments[-1] is not None for node in strided)
+        self._offsets = {place: examples[place].storage_offset() for place in self._tensors if has_offsets}
+
+    def __bool__(self) -> bool:
+        return bool(self._written or self._offsets)
+
+    def failure(self, inputs: Sequence[Any]) -> str:
+        """Why the compiled graph cannot serve this call, if it cannot."""
+        if self._were_merged or (self._written and self._writes_overlap(inputs)):
+            return "an input that is written overlaps another, or did when it was traced"
+        if any(inputs[place].storage_offset() != offset for place, offset in self._offsets.items()):
+            return "it has `as_strided`, and an input has another storage offset than when it was traced"
+        if not all(fills_its_storage(inputs[place]) for place in self._whole):
+            return "it writes an input that is only a part of its storage, and then takes a view of it by strides"
+        return ""
+
+    def _writes_overlap(self, inputs: Sequence[Any]) -> bool:
+        open_ranges: list[tuple[int, int]] = []  # the end of each, and its input
+        for start, place in sorted([(inputs[place].data_ptr(), place) for place in self._tensors]):
+            x = inputs[place]
+            open_ranges = [(end, other) for end, other in open_ranges if end > start]
+            for _, other in open_ranges:
+                if (place in self._written or other in self._written) and _share_elements(x, inputs[other]):
+                    return True
+            size = x.nbytes if x.is_contiguous() else reach_of(x.shape, x.stride()) * x.itemsize
+            open_ranges.append((start + size, place))
+        return False
+
+
+def _has_own_memory(x: Any) -> bool:
+    return type(x) in (torch.Tensor, torch.nn.Parameter) and is_dense(x) and not x.is_meta
+
+
+def _share_elements(first: Any, second: Any) -> bool:
+    """Keys and values that are interleaved in one buffer do not."""
+    if not all(x.is_cpu and torch_tensors.dtype_of(x.dtype) and not x.is_neg() for x in (first, second)):
+        return True
+    a, b = (torch_tensors.as_array("an input", x.detach()) for x in (first, second))
+    return bool(np.may_share_memory(a, b, max_work=_MOST_WORK))  # type: ignore[arg-type]

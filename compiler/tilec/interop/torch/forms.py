@@ -1,0 +1,197 @@
+"""A call as PyTorch wants it: flat tensors in, and flat tensors out."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from tilec.frontend.objects import Scalar, Slot
+from tilec.gradients.request import SEEDS, in_gradient
+from tilec.interop.torch import tensors as torch_tensors
+from tilec.interop.torch.snapshots import Snapshot, holds_tensors, own_array, with_own_containers
+from tilec.ir import tile
+from tilec.ir.index import Symbol
+from tilec.jit.binding import keys
+from tilec.jit.binding.arguments import is_array, receiver_of
+from tilec.jit.binding.containers import mapped
+from tilec.jit.binding.packed import Packed
+from tilec.jit.binding.results import shape_of
+from tilec_runtime.errors import ArgumentError, Error
+
+_SYMBOLIC: dict[type, Callable[[Any], Any]] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_UNKNOWN_SIZE = 2
+_WITHOUT_ARRAYS = {*keys.OWN_KEYS, Slot, bool, float}
+
+
+class Callee(Protocol):
+    """A kernel."""
+
+    name: str
+    signature: inspect.Signature
+    __call__: Callable[..., Any]
+
+    @property
+    def _has_own_backward(self) -> bool: ...
+    @property
+    def _reads_attributes(self) -> bool: ...
+    def _gradient(self, wrt: tuple[str, ...] | None) -> Callee: ...
+    def _staged(self, values: Mapping[str, Any]) -> tuple[tile.Function, Hashable, dict[Symbol, int]]: ...
+    def _call_without_shortcuts(self, values: Mapping[str, Any]) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Template:
+    """The arguments of a call, with a slot for each of its torch tensors, and what else it reads."""
+
+    kernel: Callee
+    values: dict[str, Any]
+    paths: tuple[str, ...]
+    shared: list[Any]
+    """The dataclasses and namespaces among the values that are still the caller's."""
+    snapshot: Snapshot
+
+    @staticmethod
+    def of(kernel: Callee, given: Mapping[str, Any]) -> tuple[Template, list[Any]]:
+        found: dict[str, Any] = {}
+        shared: list[Any] = []
+
+        def slot(thing: Any, path: str, _route: Any = None) -> Any:
+            if not isinstance(thing, torch.Tensor):
+                return _SYMBOLIC[type(thing)](thing)  # a constant is compiled in, so the tracer must guard it
+            found[path] = thing
+            return Slot(path)
+
+        def emptied(name: str, value: Any) -> Any:
+            if isinstance(value, torch.Tensor):
+                return slot(value, name)
+            is_scalar = isinstance(kernel.signature.parameters[name].annotation, Scalar)
+            is_whole = is_scalar or type(value) in keys.OWN_KEYS or name == receiver_of(kernel.signature)
+            if is_whole:
+                return value
+            value = mapped(value, name, lambda x: isinstance(x, (torch.Tensor, *_SYMBOLIC)), slot)
+            return with_own_containers(value, shared)
+
+        values = {name: emptied(name, value) for name, value in given.items()}
+        return Template(kernel, values, tuple(found), shared, Snapshot()), list(found.values())
+
+    def packed_matrices(self) -> dict[str, Packed]:
+        """By path. They never change, so a trace may hold them."""
+        found: dict[str, Packed] = {}
+        for name, value in self.values.items():
+            mapped(value, name, lambda x: isinstance(x, Packed), lambda x, path, _: found.setdefault(path, x))
+        return found
+
+    def filled(self, tensors: Sequence[Any]) -> dict[str, Any]:
+        by_path = dict(zip(self.paths, tensors, strict=True))
+        values = self.values | {path: tensor for path, tensor in by_path.items() if path in self.values}
+        for name in {path.partition("[")[0].partition(".")[0] for path in by_path if path not in self.values}:
+            values[name] = mapped(values[name], name, lambda x: isinstance(x, Slot), lambda x, *_: by_path[x.path])
+        return values
+
+    def with_own_arrays(self) -> Template:
+        """For a backward pass, which must not see later writes to arrays that are not PyTorch's."""
+        copies = {
+            name: mapped(value, name, is_array, lambda array, path, _: own_array(path, array))
+            for name, value in self.values.items()
+            if type(value) not in _WITHOUT_ARRAYS and name != receiver_of(self.kernel.signature)
+        }
+        return replace(self, values=self.values | copies) if copies else self
+
+    def with_snapshot(self, tensors: Sequence[Any]) -> tuple[Template, tile.Function, Hashable]:
+        """Stages the call as things are now. It also gives the IR, and the key of the arguments."""
+        values = self._examples(tensors)
+        with Snapshot.taken() as snapshot:
+            function, key, sizes = self.kernel._staged(values)
+            if self.kernel._has_own_backward:  # It may read what the kernel does not.
+                with contextlib.suppress(Error):  # The backward pass reports that, if there is one.
+                    seeds = _example_seeds(function.signature, sizes)
+                    self.kernel._gradient(None)._staged(for_gradient(values, seeds))
+        return replace(self, snapshot=snapshot), function, key
+
+    def staged(self, tensors: Sequence[Any]) -> tile.Function:
+        with self._as_it_was():
+            return self.kernel._staged(self._examples(tensors))[0]
+
+    def _examples(self, tensors: Sequence[Any]) -> dict[str, Any]:
+        """The tensors need no memory, and their sizes may be symbols."""
+        values = self.filled([_stand_in(path, tensor) for path, tensor in zip(self.paths, tensors, strict=True)])
+        return {name: _example(value) for name, value in values.items()}
+
+    def call(self, kernel: Callee, values: Mapping[str, Any]) -> Any:
+        """Runs the kernel or a gradient of it, with Python's objects as they were in the snapshot."""
+        if self.snapshot.is_current():
+            return kernel(**values)
+        with self._as_it_was():
+            return kernel._call_without_shortcuts(values)
+
+    def _as_it_was(self) -> contextlib.AbstractContextManager[None]:
+        for record in filter(holds_tensors, self.shared):  # A call would copy it, and no pin knows the copy.
+            raise ArgumentError(
+                f"a {type(record).__name__} that {self.kernel.name}() was given has since changed and been given a "
+                "tensor, so PyTorch cannot repeat the call; pass a copy of it"
+            )
+        return self.snapshot.restored()
+
+
+def for_gradient(values: Mapping[str, Any], seeds: Sequence[Any]) -> dict[str, Any]:
+    return {in_gradient(name): value for name, value in values.items()} | {
+        SEEDS: seeds[0] if len(seeds) == 1 else tuple(seeds)
+    }
+
+
+def _example_seeds(signature: tile.Signature, sizes: dict[Symbol, int]) -> list[Any]:
+    shapes = [(r.buffer.dtype, () if r.is_point else shape_of(r.buffer, sizes)) for r in signature.results]
+    written = [p.buffer for p in signature.parameters if p.buffer in signature.written]
+    shapes += [(buffer.dtype, shape_of(buffer, sizes)) for buffer in written]
+    return [np.broadcast_to(np.zeros((), dtype.numpy), shape) for dtype, shape in shapes if dtype.kind == "float"]
+
+
+def _example(number: Any) -> Any:
+    """What a symbol is in the call that is being traced. Asking so puts no guard on it."""
+    if type(number) not in _SYMBOLIC:
+        return number
+    return _UNKNOWN_SIZE if number.node.hint is None else _SYMBOLIC[type(number)](number.node.hint)
+
+
+def _stand_in(path: str, tensor: Any) -> Any:
+    dtype = torch_tensors.checked_dtype(path, tensor)
+    return np.broadcast_to(np.zeros((), dtype.numpy), tuple(map(_example, tensor.shape)))
+
+
+@dataclass(frozen=True)
+class Form:
+    """What staging shows of a call. `written` holds places among its tensors."""
+
+    signature: tile.Signature
+    written: tuple[int, ...]
+    number_dtype: Any
+
+    @staticmethod
+    def of(template: Template, tensors: Sequence[Any], signature: tile.Signature) -> Form:
+        changed = [parameter.name for parameter in signature.parameters if parameter.buffer in signature.written]
+        if foreign := [path for path in changed if path not in template.paths]:
+            raise ArgumentError(
+                f"`{foreign[0]}` is written in a call that PyTorch follows, so it must be a torch tensor"
+            )
+        return Form(signature, tuple(map(template.paths.index, changed)), number_dtype(tensors))
+
+    def flat(self, returned: Any) -> list[Any]:
+        results = returned if self.signature.returns_tuple else [returned] * len(self.signature.results)
+        return [as_tensor(result, self.number_dtype) for result in results]
+
+
+def number_dtype(tensors: Sequence[Any]) -> Any:
+    """That of a float number which comes back as a tensor."""
+    return torch.float64 if any(tensor.dtype is torch.float64 for tensor in tensors) else torch.float32
+
+
+def as_tensor(result: Any, dtype: Any) -> Any:
+    if isinstance(result, torch.Tensor):
+        return result if result._base is None else result.detach()  # Autograd forbids changing a view of ours.
+    return torch.tensor(result, dtype=dtype if isinstance(result, float) else None, device="cpu")

@@ -1,0 +1,241 @@
+"""Sorts a call's arguments into tensors, run-time scalars and constants, and holds them to their annotations."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilec import limits
+from tilec.frontend.objects import Axis, Scalar, ScalarKind, Slot, Tensor, TensorKind
+from tilec.interop.torch import tensors as torch_tensors
+from tilec.interop.torch import tracers as torch_tracers
+from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, DTYPES, FP64, INT64, UINT8, DType, Number
+from tilec.ir.memory import Buffer
+from tilec.ir.packing import Packing
+from tilec.ir.signature import LARGEST_AXIS, Signature
+from tilec.jit.binding import array_likes, keys
+from tilec.jit.binding.containers import Route, mapped
+from tilec.jit.binding.packed import Packed
+from tilec_runtime.errors import ArgumentError
+
+Array = NDArray[Any]
+_UNDECLARED = Tensor()
+
+
+@dataclass(eq=False)
+class Operand:
+    """A tensor as it was `given`, a NumPy `view` of its memory, and the `array` that the kernel gets."""
+
+    name: str
+    given: Any
+    view: Array
+    array: Array
+    dtype: DType
+    order: tuple[int, ...] | None = None
+    """Of its axes in memory, if the build relies on that."""
+
+    is_point: bool = False
+    """Whether it has rank 0. Its views then have one element on one axis."""
+
+    packing: Packing | None = None
+    """If it is the bytes of a packed matrix."""
+
+    @staticmethod
+    def of(name: str, given: Any) -> Operand:
+        if isinstance(given, Packed):
+            return Operand(name, given._data, given._data, given._data, UINT8, packing=given._packing)
+        view = view_of(name, given)
+        dtype = BY_NUMPY_NAME.get(view.dtype.name)
+        if dtype is None:
+            raise ArgumentError(f"`{name}` has the dtype {view.dtype}; the dtypes are {', '.join(DTYPES)}")
+        view, is_point = view if view.ndim else view[None], not view.ndim
+        operand = Operand(name, given, view, view, dtype, is_point=is_point)
+        if not (view.dtype.isnative and view.flags.aligned):
+            operand.use_copy()
+        return operand
+
+    def use_copy(self) -> None:
+        order = self.order or tuple(range(self.view.ndim))
+        self.array = np.array(self.view.transpose(order), self.dtype.numpy, order="C").transpose(np.argsort(order))
+
+    @property
+    def is_copied(self) -> bool:
+        return self.array is not self.view
+
+    @property
+    def is_torch(self) -> bool:
+        return torch_tensors.is_tensor(self.given)
+
+    @property
+    def is_foreign(self) -> bool:
+        return not is_native(self.given)
+
+    @property
+    def has_unit_stride(self) -> bool:
+        array = self.array
+        return array.size == 0 or array.shape[-1] == 1 or array.strides[-1] == array.itemsize
+
+
+@dataclass
+class Arguments:
+    tensors: dict[str, Operand] = field(default_factory=dict)
+    scalars: dict[str, Number] = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
+    kinds: dict[str, Any] = field(default_factory=dict)
+    """For each parameter, its TensorKind or ScalarKind, or its constant value."""
+    keys: dict[str, Hashable] = field(default_factory=dict)
+    routes: dict[str, tuple[str, Route]] = field(default_factory=dict)
+    """For each tensor that came inside an argument: the parameter, and the way there."""
+
+    def arrays_for(self, signature: Signature) -> dict[Buffer, Array]:
+        return {p.buffer: self.tensors[p.name].array for p in signature.parameters if p.axes}
+
+
+def is_native(thing: object) -> bool:
+    return isinstance(thing, np.ndarray) or torch_tensors.is_tensor(thing)
+
+
+def is_array(thing: object) -> bool:
+    return is_native(thing) or (array_likes.is_array_like(thing) and not isinstance(thing, Packed))
+
+
+def _is_tensor(thing: object) -> bool:
+    return isinstance(thing, Packed) or is_array(thing)
+
+
+def view_of(name: str, given: Any) -> Array:
+    if torch_tensors.is_tensor(given):
+        return torch_tensors.as_array(name, given)
+    if not is_array(given):
+        raise ArgumentError(f"`{name}` must be a NumPy array or a torch tensor, not {type(given).__name__}")
+    array = given if isinstance(given, np.ndarray) else array_likes.as_array(name, given)
+    if keys.is_masked(array):
+        raise ArgumentError(f"`{name}` is a masked array, whose mask a kernel would ignore; pass {name}.filled(...)")
+    return np.asarray(array)
+
+
+def receiver_of(signature: inspect.Signature) -> str | None:
+    """The parameter that takes a method's object, which may be of any type."""
+    return "self" if next(iter(signature.parameters), None) == "self" else None
+
+
+def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Arguments:
+    arguments = Arguments()
+    named_sizes: dict[str, tuple[str, int]] = {}
+
+    def slot(name: str, tensor: Any, path: str, route: Route) -> Slot:
+        if path in arguments.tensors:
+            raise ArgumentError(f"two keys of `{name}` are both spelt as in {path}")
+        torch_tracers.refuse_proxy(path, tensor)
+        operand = arguments.tensors[path] = Operand.of(path, tensor)
+        arguments.kinds[path], arguments.routes[path] = _tensor_kind(operand, _UNDECLARED, named_sizes), (name, route)
+        return Slot(path)
+
+    for name, value in values.items():
+        annotation = signature.parameters[name].annotation
+        torch_tracers.refuse_proxy(name, value)
+        kind: TensorKind | ScalarKind
+        if value is not None and isinstance(annotation, Scalar):
+            kind = ScalarKind(annotation.dtype or _natural_dtype(_as_number(name, value)))
+            arguments.scalars[name] = convert_scalar(name, kind.dtype, value)
+        elif value is not None and (isinstance(annotation, Tensor) or _is_tensor(value)):
+            operand = arguments.tensors[name] = Operand.of(name, value)
+            kind = _tensor_kind(operand, annotation if isinstance(annotation, Tensor) else _UNDECLARED, named_sizes)
+        else:
+            arguments.keys[name] = None
+            if name != receiver_of(signature):
+                value, key = _with_slots(name, value, partial(slot, name))
+                arguments.keys[name] = key, *(arguments.kinds[p] for p, (n, _) in arguments.routes.items() if n == name)
+            arguments.kinds[name] = arguments.constants[name] = value
+            continue
+        arguments.kinds[name] = arguments.keys[name] = kind
+    return arguments
+
+
+def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tuple[str, int]]) -> TensorKind:
+    name, shape = operand.name, () if operand.is_point else operand.array.shape
+    packing, dtype = operand.packing, operand.dtype
+    if packing:
+        shape, dtype = (packing.rows, packing.columns), packing.encoding.dtype
+    if annotation.dtype not in (None, dtype):
+        raise ArgumentError(f"`{name}` must have the dtype {annotation.dtype}, not {dtype}")
+    if len(shape) > limits.RANK:
+        raise ArgumentError(f"`{name}` has rank {len(shape)}, but a tensor has at most {limits.RANK} axes")
+    if not annotation.accepts_rank(len(shape)):
+        wanted = f"{len(annotation.axes)}{' or more' * annotation.open_ended}"
+        raise ArgumentError(f"`{name}` must have rank {wanted}, but its shape is {list(shape)}")
+
+    def axis(position: int, size: int) -> int | str | None:
+        declared = annotation.declared(len(shape))[position]
+        if isinstance(declared, str):
+            owner, wanted = named_sizes.setdefault(declared, (name, size))
+            if size != wanted:
+                raise ArgumentError(
+                    f'axis {position} of `{name}` has size {size}, but "{declared}" is {wanted} in `{owner}`'
+                )
+            return declared
+        if isinstance(declared, int) and size != declared:
+            raise ArgumentError(
+                f"axis {position} of `{name}` must have size {declared}, but its shape is {list(shape)}"
+            )
+        return None if declared is Axis.DYNAMIC or (declared is None and size != 1) else size
+
+    axes = tuple(map(axis, range(len(shape)), shape))
+    if packing:
+        return TensorKind(UINT8, (packing.size,), unit_stride=True, packing=packing)
+    return TensorKind(dtype, axes, operand.has_unit_stride, max(shape, default=1) > LARGEST_AXIS)
+
+
+def _as_number(name: str, value: Any) -> Number:
+    if isinstance(value, np.generic):
+        value = value.item()
+    elif is_array(value) and (view := view_of(name, value)).ndim == 0:
+        value = view.item()
+    if not isinstance(value, bool | int | float):
+        raise ArgumentError(f"`{name}` must be a number, not {type(value).__name__}")
+    return value
+
+
+def _natural_dtype(number: Number) -> DType:
+    return BOOL if isinstance(number, bool) else INT64 if isinstance(number, int) else FP64
+
+
+def convert_scalar(name: str, dtype: DType, value: Any) -> Number:
+    """A float is truncated for an integer type. The kernel itself rounds to a narrow float type."""
+    number = value if type(value) is int else _as_number(name, value)
+    if dtype is BOOL:
+        return bool(number)
+    try:
+        if dtype.kind == "float":
+            return float(number)
+        lowest, highest = _INTEGER_RANGES[dtype]
+        if lowest <= (whole := math.trunc(number)) <= highest:
+            return int(whole)
+    except (OverflowError, ValueError):
+        pass
+    shown = f"an integer of {number.bit_length()} bits" if isinstance(number, int) and abs(number) >> 128 else number
+    raise ArgumentError(f"`{name}` is {shown}, which does not fit in {dtype}")
+
+
+_INTEGER_RANGES = {dtype: (dtype.lowest, dtype.highest) for dtype in DTYPES.values() if dtype.kind == "int"}
+
+
+def _with_slots(name: str, value: Any, slot: Callable[[Any, str, Route], Slot]) -> tuple[Any, keys.Key]:
+    """A constant in which slots stand for the tensors, and its key."""
+    try:
+        constant = mapped(value, name, _is_tensor, slot)
+        return constant, keys.key(constant)
+    except RecursionError:
+        raise ArgumentError(f"`{name}` contains itself, or nests too deeply") from None
+    except keys.NoKeyError as error:
+        raise ArgumentError(
+            f"`{name}` cannot be a value of type {error}; pass an array, a number, a string, a dtype, a function, "
+            "or a list, tuple, dict or dataclass of those"
+        ) from None

@@ -1,0 +1,168 @@
+"""Writes the function that repeats a call on other arguments with the same keys. For `y = softmax(x)` it is:
+
+def shortcut(a0, out):
+    r0 = allocate_r0()
+    if status := entry(pointer, id(a0), id(r0)):
+        return stopped(status, (a0,), out)
+    return r0
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from tilec.interop.torch import tensors as torch_tensors
+from tilec.interop.torch import tracers as torch_tracers
+from tilec.ir.memory import Buffer
+from tilec.jit.binding import aliasing, results
+from tilec.jit.binding.arguments import Operand, convert_scalar
+from tilec.jit.cache.specialisation import Compiled, is_passed_by_value
+from tilec.jit.slow_path import Call
+from tilec_runtime import launch
+
+LongWay = Callable[[tuple[Any, ...], Any], Any]
+
+
+def make_shortcut(
+    call: Call, values: dict[str, Any], out: Any, long_way: LongWay, look_again: LongWay
+) -> Callable[..., Any] | None:
+    """None if the call copied something, or took another library's array, or a Scalar as an array of any kind.
+
+    A call that it declines goes the `long_way`. Once a guard fails, `look_again` finds another shortcut.
+    """
+    compiled, arguments = call.compiled, call.arguments
+    if (
+        compiled is None
+        or any(operand.is_copied or operand.is_foreign for operand in call.given.values())
+        or not all(isinstance(values[name], int | float | np.generic) for name in arguments.scalars)
+    ):
+        return None
+    plan = _checking_plan(call, compiled)
+    closure: dict[str, Any] = {
+        "entry": compiled.entry.call,
+        "pointer": plan.pointer,
+        "stopped": partial(_stopped, compiled, plan, long_way),
+    }
+    parameters = {name: f"a{k}" for k, name in enumerate(values)}
+    inside = {path: f"t{k}" for k, path in enumerate(arguments.routes)}
+    variables = {parameter.buffer: (parameters | inside)[parameter.name] for parameter in call.signature.parameters}
+    variables |= {buffer: f"r{k}" for k, buffer in enumerate(call.signature.result_buffers)}
+
+    listed = "".join(f"{variable}, " for variable in parameters.values())
+    body = []
+    if failure_test := call.build.guards.failure_test():
+        closure |= failure_test[1] | {"look_again": look_again}
+        body += [f"if {failure_test[0]}:", f"    return look_again(({listed}), out)"]
+    for path, (name, route) in arguments.routes.items():
+        steps = {f"{inside[path]}_step{k}": step for k, step in enumerate(route)}
+        closure |= steps
+        body.append(
+            f"{inside[path]} = {''.join(f'{step}(' for step in reversed(steps))}{parameters[name]}{')' * len(steps)}"
+        )
+    if call.outputs:
+        body.append(f"{', '.join(variables[buffer] for buffer in call.outputs)}{',' * _is_sequence(out)} = out")
+    tensors = {variables[buffer]: operand for buffer, operand in call.given.items() if operand.is_torch}
+    if tensors:
+        closure |= {"is_watched": torch_tracers.watch_test(), "long_way": long_way}
+        closure |= {f"{name}_reach": _extent(operand, False).high for name, operand in tensors.items()}
+        body += _torch_checks(tensors, f"return long_way(({listed}), out)")
+    for buffer, allocate in call.allocators.items():
+        closure[f"allocate_{variables[buffer]}"] = allocate
+        body.append(f"{variables[buffer]} = allocate_{variables[buffer]}()")
+    for buffer in call.written:
+        if call.given[buffer].is_torch:
+            closure["bump"] = torch_tensors.version_bumper()
+            body.append(f"bump({variables[buffer]})")
+
+    passed = {
+        buffer: f"{variables[buffer]}.data_ptr()"
+        if operand.is_torch
+        else f"id({variables[buffer]}{'._data' * bool(operand.packing)})"
+        for buffer, operand in call.operands.items()
+    }
+    passed |= {buffer: f"{name}_data + {name}_offset" for buffer, name in variables.items() if name in tensors}
+    for parameter in call.signature.parameters:
+        if not parameter.axes:
+            variable, dtype = parameters[parameter.name], arguments.kinds[parameter.name].dtype
+            closure[f"convert_{variable}"] = partial(convert_scalar, parameter.name, dtype)
+            is_ready = type(values[parameter.name]) is float and dtype.kind == "float"
+            passed[parameter.buffer] = variable if is_ready else f"convert_{variable}({variable})"
+    body += [
+        f"if status := entry(pointer, {', '.join(passed[buffer] for buffer in compiled.linkage.passed)}):",
+        f"    return stopped(status, ({listed}), out)",
+        f"return {_returned(call, variables, closure)}",
+    ]
+    lines = "\n        ".join(body)
+    source = f"def close({', '.join(closure)}):\n    def shortcut({listed}out):\n        {lines}\n    return shortcut"
+    return _compile(source)(**closure)
+
+
+def _torch_checks(tensors: dict[str, Operand], decline: str) -> list[str]:
+    """What `torch_tensors.as_array` checks and no key can hold, as every slice of a tensor would have its own."""
+    lines = ["try:", "    fits = not is_watched()"]
+    for name, operand in tensors.items():
+        lines += [
+            f"    storage = {name}.untyped_storage()",
+            f"    {name}_data, {name}_offset = storage.data_ptr(), {name}.storage_offset() * {operand.array.itemsize}",
+        ]
+        if operand.array.size:
+            lines.append(f"    fits = fits and {name}_data and storage.nbytes() - {name}_offset >= {name}_reach")
+    return [*lines, "except RuntimeError:", "    fits = False", "if not fits:", f"    {decline}"]
+
+
+def _is_sequence(out: Any) -> bool:
+    return isinstance(out, tuple | list)
+
+
+def _returned(call: Call, variables: dict[Buffer, str], closure: dict[str, Any]) -> str:
+    signature = call.signature
+    if any(result.valid for result in signature.results):
+        buffers = signature.result_buffers
+        pack = partial(results.packed, signature, fresh=not call.outputs)
+        closure["pack"] = lambda *things: pack(dict(zip(buffers, things, strict=True)))
+        return f"pack({', '.join(variables[buffer] for buffer in buffers)})"
+    parts = [variables[result.buffer] + ".item()" * (result.buffer.rank == 0) for result in signature.results]
+    return f"({''.join(f'{part}, ' for part in parts)})" if signature.returns_tuple else "".join(parts)
+
+
+@lru_cache(maxsize=256)
+def _compile(source: str) -> Callable[..., Callable[..., Any]]:
+    namespace: dict[str, Callable[..., Callable[..., Any]]] = {}
+    exec(compile(source, "<tilec shortcut>", "exec"), namespace)
+    return namespace["close"]
+
+
+def _stopped(
+    compiled: Compiled, _plan: launch.Plan, long_way: LongWay, status: int, values: tuple[Any, ...], out: Any
+) -> Any:
+    """Holding the library and the plan here keeps them alive for as long as the shortcut is."""
+    if status == launch.DECLINED:
+        return long_way(values, out)
+    raise compiled.error()
+
+
+def _checking_plan(call: Call, compiled: Compiled) -> launch.Plan:
+    pointers = [buffer for buffer in compiled.linkage.passed if not is_passed_by_value(buffer)]
+    occupied = [buffer for buffer in pointers if buffer in call.given and call.given[buffer].array.size]
+    pairs = [
+        launch.Pair(
+            pointers.index(first),
+            pointers.index(second),
+            (first, second) in compiled.linkage.in_place
+            and aliasing.have_same_layout(call.given[first].array, call.given[second].array),
+        )
+        for first, second in aliasing.hazards(occupied, call.written)
+    ]
+    return call.plan(compiled, [_extent(call.operands[buffer], buffer in call.written) for buffer in pointers], pairs)
+
+
+def _extent(operand: Operand, written: bool) -> launch.Operand:
+    array = operand.array
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    low = sum(reach for reach in reaches if reach < 0)
+    high = sum(reach for reach in reaches if reach > 0) + array.itemsize if array.size else low
+    return launch.Operand(low, high, array.itemsize, not operand.is_torch, written)

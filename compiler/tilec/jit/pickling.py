@@ -1,0 +1,99 @@
+"""Pickles the Python function behind a kernel.
+
+`pickle` saves a function as its name, which here is usually the kernel's, and a lambda or a local function has none.
+Such a function is never run, so its text, its signature and the values that it names are enough.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import importlib
+import inspect
+import io
+import pickle
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from tilec import language
+from tilec.diagnostics import Source
+from tilec.frontend.names import NAMES
+from tilec.frontend.python.sources import known_sources, source_of
+from tilec.frontend.python.translator import Defined, closure_of, known_backwards, known_signatures, signature_of
+
+_OPS = {id(getattr(language, name)): name for name in NAMES}
+
+
+def dumps(function: types.FunctionType) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file).dump(function)
+    return file.getvalue()
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, types.ModuleType):
+            return importlib.import_module, (thing.__name__,)
+        if isinstance(thing, Defined) and isinstance(thing.definition, types.FunctionType):
+            return Defined, (thing.definition,)  # It is only inlined, and may name itself.
+        if not isinstance(thing, types.FunctionType):
+            return NotImplemented
+        if id(thing) in _OPS:
+            return getattr, (language, _OPS[id(thing)])
+        if found := found_by_name(thing):
+            return NotImplemented if found is thing else (_definition, (thing.__module__, thing.__qualname__))
+        description = thing.__name__, thing.__doc__, source_of(thing), signature_of(thing), known_backwards.get(thing)
+        return _stand_in, description, _named_values(thing), None, None, _set_globals
+
+
+def found_by_name(function: types.FunctionType) -> Any:
+    """The function or its kernel, if another process can import that. Its `__main__` may be another."""
+    if function.__module__ == "__main__" or function.__module__ not in sys.modules:
+        return None
+    try:
+        found = look_up(function.__module__, function.__qualname__)
+    except AttributeError:
+        return None
+    return found if function is found or function is getattr(found, "definition", None) else None
+
+
+def look_up(module: str, qualified_name: str) -> Any:
+    found = functools.reduce(getattr, qualified_name.split("."), importlib.import_module(module))
+    return getattr(found, "__func__", found)
+
+
+def _definition(module: str, qualified_name: str) -> Any:
+    return look_up(module, qualified_name).definition
+
+
+def _named_values(function: types.FunctionType) -> dict[str, Any]:
+    outside = function.__globals__
+    names = outside if function.__code__ is _never_run.__code__ else _global_names(function.__code__)
+    return {name: outside[name] for name in names if name in outside} | closure_of(function)
+
+
+def _global_names(code: types.CodeType) -> Iterator[str]:
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _global_names(constant)
+
+
+def _never_run() -> None:
+    raise NotImplementedError
+
+
+def _stand_in(
+    name: str, doc: str | None, source: Source, signature: inspect.Signature, backward: Any
+) -> types.FunctionType:
+    function = types.FunctionType(_never_run.__code__, {}, name)
+    function.__doc__, function.__qualname__ = doc, name
+    known_sources[function], known_signatures[function] = source, signature
+    known_backwards[function] = backward
+    return function
+
+
+def _set_globals(function: types.FunctionType, values: dict[str, Any]) -> None:
+    function.__globals__.update(values)

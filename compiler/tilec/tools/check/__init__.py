@@ -1,0 +1,1 @@
+"""Compares a kernel with a golden, the interpreter or finite differences."""

@@ -1,0 +1,116 @@
+"""Resolves `PROGRAM[:KERNEL]` to kernels, each with its golden."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tilec.frontend.syntax.reading import bundled_directory
+from tilec.jit.program import kernels_of, load, path_of
+from tilec.tools.calls import Arguments, bind, call_form, describe_arguments
+from tilec.tools.check.compare import DEFAULT, Tolerance
+from tilec.tools.check.finite_differences import Differences
+from tilec.tools.check.golden import Case, Golden, execute_golden_file, golden_path
+from tilec_runtime.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from tilec.jit.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A kernel that a command works on."""
+
+    kernel: Kernel
+    path: Path | None
+    """None for one that was given from Python."""
+    given: Golden | None = None
+    given_tolerance: Tolerance | None = None
+
+    @property
+    def name(self) -> str:
+        name = self.kernel.name
+        return f"{self.path.stem}:{name}" if self.path and self.path.stem != name else name
+
+    @cached_property
+    def golden(self) -> Golden | None:
+        """None without a golden file. The file is Python, so it is run only when something needs it."""
+        if self.given or not self.path:
+            return self.given
+        path = golden_path(self.path)
+        return Golden(path, self.kernel.name, execute_golden_file(path)) if path.exists() else None
+
+    def tolerance(self, arguments: Arguments) -> Tolerance:
+        return self.given_tolerance or (self.golden.tolerance(arguments) if self.golden else DEFAULT)
+
+    def listed_cases(self) -> list[Case]:
+        return self.golden.cases() if self.golden else []
+
+    def cases(self, values: Arguments) -> list[Case]:
+        """The one case that `values` make, or without any those of the golden file."""
+        if values:
+            return [Case(describe_arguments(values), lambda: values)]
+        if listed := self.listed_cases():
+            return listed
+        if all(parameter.default is not parameter.empty for parameter in self.kernel.signature.parameters.values()):
+            return [Case("no arguments", dict)]
+        assert self.path is not None
+        raise ArgumentError(
+            f"{call_form(self.kernel)} needs arguments: give them as name=VALUE, "
+            f"or list {self.kernel.name}_cases in {golden_path(self.path)}"
+        )
+
+    def first_arguments(self, values: Arguments) -> dict[str, Any]:
+        """Those of the first case, with defaults filled in."""
+        return bind(self.kernel, self.cases(values)[0].arguments())
+
+
+def subject_and_arguments(reference: str, values: Arguments, *, of_gradient: bool) -> tuple[Subject, Arguments]:
+    """Those of the first case. A gradient gets random `grad_outputs`."""
+    subject = find_subject(reference)
+    arguments = subject.first_arguments(values)
+    if not of_gradient:
+        return subject, arguments
+    differences = Differences(subject.kernel, arguments)
+    return Subject(differences.kernel, None), differences.arguments
+
+
+def bundled_programs() -> list[Path]:
+    return programs_in(bundled_directory())
+
+
+def programs_in(folder: Path) -> list[Path]:
+    """The programs at any depth, apart from those in hidden folders such as a virtual environment."""
+    paths = sorted(folder.rglob("*.tile"))
+    return [path for path in paths if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
+
+
+def split_reference(reference: str) -> tuple[str, str | None]:
+    """The program and the kernel. A colon may also be part of a path."""
+    program, _, kernel = reference.rpartition(":")
+    return (program, kernel) if program and kernel.isidentifier() else (reference, None)
+
+
+def subjects_in(program: str | Path) -> list[Subject]:
+    """Every kernel of a file or a bundled program, in source order."""
+    loaded = load(program)
+    path = path_of(loaded)
+    assert path is not None
+    return [Subject(kernel, path) for kernel in kernels_of(loaded).values()]
+
+
+def find_subject(reference: str) -> Subject:
+    """The kernel named, else the one named like its file, else the only one."""
+    program, name = split_reference(reference)
+    subjects = subjects_in(program)
+    if not subjects:
+        raise ArgumentError(f"{program} has no kernel; mark one with @jit")
+    for subject in subjects:
+        if (subject.kernel.name == name if name else subject.name == subject.kernel.name) or (
+            name is None and len(subjects) == 1
+        ):
+            return subject
+    problem = f"name a kernel, as in {program}:KERNEL" if name is None else f"{program} has no kernel {name!r}"
+    raise ArgumentError(f"{problem}; its kernels are {', '.join(subject.kernel.name for subject in subjects)}")

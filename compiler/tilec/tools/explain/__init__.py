@@ -1,0 +1,1 @@
+"""What the compiler decided about each line of a kernel, as text or as a page."""

@@ -1,0 +1,87 @@
+"""What the passes decided about each line of a kernel."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import get_args
+
+from tilec.codegen.module import emit
+from tilec.context import Context, Note, Topic
+from tilec.diagnostics import Source
+from tilec.ir import tile
+from tilec.ir.index import Index, Symbol
+from tilec.jit import tuning
+from tilec.jit.cache.variants import describe
+from tilec.jit.kernel import Kernel, staged_call, variant_of_call
+from tilec.pipeline import lower_fully
+from tilec.tools.calls import Arguments
+from tilec.transforms.specialise import specialise
+from tilec_runtime.targets import Target
+
+
+@dataclass(frozen=True)
+class Remark:
+    topic: Topic
+    text: str
+    advice: str | None
+
+
+@dataclass(frozen=True)
+class Line:
+    source: Source
+    number: int
+    remarks: tuple[Remark, ...]
+
+    @property
+    def place(self) -> str:
+        return f"{PurePath(self.source.name).name}:{self.number}"
+
+    @property
+    def text(self) -> str:
+        return self.source.lines[self.number - self.source.first_line]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    function: tile.Function
+    sizes: dict[Symbol, int]
+    tiles: str
+    lines: tuple[Line, ...]
+    """Every line of each file that the kernel has code in."""
+    c: str
+
+
+def explain(kernel: Kernel, arguments: Arguments, target: Target) -> Explanation:
+    function, sizes = staged_call(kernel, arguments)
+    record = tuning.find(function.signature, target)
+    variant, context = variant_of_call(kernel, arguments), Context(target, record.tiles if record else None)
+    if known := "; ".join(describe(variant)):
+        context.note(function.signature.span, "specialised", known)
+    specialised, originals = specialise(function, variant)
+    meanings = {new: old for new, old in originals.items() if isinstance(old, Index) and old.symbols <= sizes.keys()}
+    sizes |= {new: old.evaluate(sizes) for new, old in meanings.items()}
+    lowered = lower_fully(specialised, context)
+    for symbol, size in lowered.signature.derived:
+        sizes[symbol] = size.evaluate(sizes)
+    emitted = emit(lowered, context, fenced=False, quotes_again=True)
+    remarks: dict[tuple[Source, int], dict[Remark, None]] = defaultdict(dict)
+    for note in sorted(emitted.notes, key=lambda note: get_args(Topic).index(note.topic)):
+        remarks[note.span.source, note.span.line][_remark(note, sizes)] = None
+    sources = dict.fromkeys([function.signature.span.source, *(source for source, _ in remarks)])
+    lines = tuple(
+        Line(source, number, tuple(remarks[source, number]))
+        for source in sources
+        for number in range(source.first_line, source.first_line + len(source.text.rstrip().split("\n")))
+    )
+    tiles = "not tuned"
+    if record:
+        tiles = f"tuned to {tuning.describe(record.tiles)} ({record.speedup:.2f} times as fast), "
+        tiles += f"in {tuning.path_of(function.signature, target)}"
+    return Explanation(function, sizes, tiles, lines, emitted.text)
+
+
+def _remark(note: Note, sizes: dict[Symbol, int]) -> Remark:
+    amount = "" if note.size is None else f", {note.size.evaluate(sizes):,} bytes"
+    return Remark(note.topic, note.text + amount, note.advice)
