@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import threading
-from collections.abc import Collection, Mapping
+import weakref
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -38,19 +39,32 @@ class Folding:
         self._weights = list(dict.fromkeys(weight for recipe in self._recipes.values() for weight in recipe.weights))
         self.constants = self._computed([node for node in kept if node not in self._recipes], {})
         """Those that no weight goes into."""
+        self._last: tuple[object, Callable[[], snapshots.Snapshot | None]] = None, lambda: None
 
     def from_weights(self, inputs: Values) -> Values:
         if not self._weights:
             return {}
-        with _lock:
-            taken = dict(zip(self._weights, snapshots.of([inputs[weight] for weight in self._weights]), strict=True))
-            values = {}
-            for node, (key, weights) in self._recipes.items():
-                made = snapshots.joint([taken[weight] for weight in weights]).made
-                if key not in made:
-                    made[key] = self._computed([node], inputs)[node]
-                values[node] = made[key]
-            return values
+        weights = [inputs[weight] for weight in self._weights]
+        stamp, (last_stamp, reference) = snapshots.stamp_of(weights), self._last
+        if stamp != last_stamp or (whole := reference()) is None:
+            with _lock:
+                taken = snapshots.of(weights)
+                whole = snapshots.joint(taken)
+                if self not in whole.made:
+                    whole.made[self] = self._gathered(dict(zip(self._weights, taken, strict=True)), inputs)
+            self._last = stamp, weakref.ref(whole)
+        values: Values = whole.made[self]
+        return values
+
+    def _gathered(self, taken: Mapping[Node, snapshots.Snapshot], inputs: Values) -> Values:
+        """Each is kept with just the weights that go into it, so a change to one leaves the others' as they are."""
+        values = {}
+        for node, (key, weights) in self._recipes.items():
+            made = snapshots.joint([taken[weight] for weight in weights]).made
+            if key not in made:
+                made[key] = self._computed([node], inputs)[node]
+            values[node] = made[key]
+        return values
 
     def _computed(self, wanted: Collection[Node], inputs: Values) -> Values:
         last_users: dict[Node, Node | None] = dict.fromkeys(wanted)

@@ -5,7 +5,7 @@ Snapshots are found by way of the weight's storage, since `swap_tensors` refuses
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,12 +15,17 @@ class Snapshot:
 
     def __init__(self, version: int | None = None) -> None:
         self.version = version
-        self.made: dict[str, Any] = {}
+        self.made: dict[Hashable, Any] = {}
         self.together_with: WeakKeyDictionary[Snapshot, Snapshot] = WeakKeyDictionary()
 
 
 # For each storage, by the offset and the `id` of a tensor in it.
 _snapshots: WeakKeyDictionary[Any, dict[tuple[int, int], Snapshot]] = WeakKeyDictionary()
+
+
+def stamp_of(weights: Sequence[Any]) -> object:
+    """While their joint snapshot is alive, an equal stamp means that it is still theirs. This is the quicker test."""
+    return [(id(x), x._version, id(x.untyped_storage()), x.storage_offset()) for x in weights]
 
 
 def of(weights: Sequence[Any]) -> list[Snapshot]:
