@@ -87,6 +87,15 @@ def test_the_gradient_of_as_strided_follows_the_offset():
         assert_close(*(torch.autograd.grad(f(leaf[start : start + 5]).sum(), leaf) for f in (fast, function)))
 
 
+def test_a_write_to_windows_leaves_what_lies_between_them():
+    def function(x):
+        y = x + 1
+        y.unfold(1, 2, 2).neg_()
+        return y
+
+    agree(function, rows_from(0), strict=False)
+
+
 def doubled_and_added(x, y):
     return x.mul_(2) + y
 

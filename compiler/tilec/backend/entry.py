@@ -34,7 +34,7 @@ def compile_graph(
 
     def forward(traced: Any, _examples: list[Any], *, freezes: bool) -> Any:
         graph = from_fx(traced)
-        guards.append(Guards(graph, TracingContext.get().fw_metadata, example_inputs))
+        guards.append(Guards(traced, graph, TracingContext.get().fw_metadata, example_inputs))
         return _runner(graph, settings, freezes=freezes)
 
     compiled = aot_module_simplified(

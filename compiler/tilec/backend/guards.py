@@ -22,7 +22,10 @@ _MOST_WORK = 1000  # candidates that NumPy may try, before two tensors are taken
 class Guards:
     """`metadata` is AOTAutograd's. It has fewer inputs than Dynamo gave it if it merged some that overlap."""
 
-    def __init__(self, graph: Graph, metadata: Any, examples: Sequence[Any]) -> None:
+    def __init__(self, traced: Any, graph: Graph, metadata: Any, examples: Sequence[Any]) -> None:
+        # A trace undoes `unfold` by its gradient, which zeroes the elements that no window covers.
+        origins = [str(fx.meta.get("original_aten")) for fx in traced.graph.nodes]
+        self._writes_windows = "aten.unfold_backward.default" in origins
         writes = [each.mutates_data for each in metadata.input_info]
         self._were_merged = len(writes) != len(examples)
         self._tensors = [place for place, x in enumerate(examples) if _has_own_memory(x)]
@@ -36,10 +39,12 @@ class Guards:
         self._offsets = {place: examples[place].storage_offset() for place in self._tensors if has_offsets}
 
     def __bool__(self) -> bool:
-        return bool(self._written or self._offsets)
+        return bool(self._writes_windows or self._written or self._offsets)
 
     def failure(self, inputs: Sequence[Any]) -> str:
         """Why the compiled graph cannot serve this call, if it cannot."""
+        if self._writes_windows:
+            return "it writes to the windows of `unfold`"
         if self._were_merged or (self._written and self._writes_overlap(inputs)):
             return "an input that is written overlaps another, or did when it was traced"
         if any(inputs[place].storage_offset() != offset for place, offset in self._offsets.items()):
