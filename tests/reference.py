@@ -5,7 +5,7 @@ import inspect
 import re
 from pathlib import Path
 
-from tilec.frontend.library import Written
+from tilec.frontend.library import LibraryFunction
 from tilec.frontend.names import SECTIONS
 from tilec.ir.dtypes import DType
 
@@ -20,7 +20,7 @@ def spelt(parameter):
 
 
 def row(name, function):
-    if isinstance(function, Written):
+    if isinstance(function, LibraryFunction):
         node = next(node for node in ast.parse(function.source.text).body if getattr(node, "name", "") == name)
         return f"| `{name}({ast.unparse(node.args)})` | {' '.join(ast.get_docstring(node).split())} |\n"
     parameters = ", ".join(map(spelt, inspect.signature(function).parameters.values()))

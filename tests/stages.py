@@ -7,7 +7,6 @@ from kernels import kernel
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.loop_walks import expressions_of, nodes, walk
-from tilec.jit.kernel import staged_call, variant_of_call
 from tilec.pipeline import run_stages
 from tilec.tools.calls import bind
 from tilec.transforms.specialise import specialise
@@ -32,7 +31,7 @@ def after(stage, subject, *arguments):
     if not isinstance(subject, tilec.Kernel):
         subject = kernel(source_of(subject, len(arguments)))
     given = bind(subject, dict(zip(subject.signature.parameters, arguments, strict=False)))
-    function, _ = specialise(staged_call(subject, given)[0], variant_of_call(subject, given))
+    function, _ = specialise(subject.lower(**given).function, subject.lower(**given).variant)
     stages = run_stages(function, Context(resolve_target("avx2", runnable=False)))
     return next(result for name, result in stages if name == stage)
 

@@ -20,12 +20,19 @@ from tilec.api import (
 )
 from tilec.diagnostics import CompileError as CompileError
 from tilec.formats.packing import pack as pack
+from tilec.adapters import ADAPTERS as _ADAPTERS
+from tilec.interop.torch.adapter import TorchAdapter as _TorchAdapter
+from tilec.jit import migration as _migration
 from tilec.jit.binding.packed import Packed as Packed
 from tilec.jit.kernel import Kernel as Kernel, grad as grad, jit as jit
 from tilec.jit.program import Program as Program, load as load, loads as loads
+from tilec.pickles import unpickle as unpickle
 from tilec_runtime.errors import (
     ArgumentError as ArgumentError, Error as Error, KernelError as KernelError, ToolchainError as ToolchainError,
 )  # fmt: skip
+
+_ADAPTERS.append(_TorchAdapter())
+_migration.install()
 
 if TYPE_CHECKING:  # see language.py
     from tilec.language import *

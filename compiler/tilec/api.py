@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilec.diagnostics import without_own_frames
-from tilec.jit.kernel import Kernel, forget_builds, options_of
+from tilec.jit.kernel import Kernel
 from tilec_runtime.errors import ArgumentError, KernelError, ToolchainError
 
 if TYPE_CHECKING:  # The tools take long to import, and most programs use none.
     from tilec.tools.check.verdicts import Verdict
-    from tilec.tools.executor import Backend
+    from tilec.tools.executor import Executor
 
 _Golden = Callable[..., Any] | None
 _Path = str | os.PathLike[str]
@@ -37,24 +37,24 @@ def check(
     """Raises KernelError unless the kernel agrees with `golden`, else its golden file, else the interpreter."""
     from dataclasses import replace
 
-    from tilec.tools.call_adapter import given
+    from tilec.tools.call_adapter import adapt_call
     from tilec.tools.check import verdicts as checking
     from tilec.tools.check.compare import Tolerance
 
-    subject, values = given(kernel, arguments, keywords, golden)
+    tested, values = adapt_call(kernel, arguments, keywords, golden)
     if amounts := {name: _amount(name, x) for name, x in (("rtol", rtol), ("atol", atol)) if x is not None}:
-        subject = replace(subject, given_tolerance=Tolerance(amounts.get("rtol"), amounts.get("atol")))
-    _report(subject.name, checking.check(subject, values, _backend(subject.kernel)))
+        tested = replace(tested, given_tolerance=Tolerance(amounts.get("rtol"), amounts.get("atol")))
+    _report(tested.name, checking.check(tested, values, _executor(tested.kernel)))
 
 
 @without_own_frames
 def check_grad(kernel: Any, /, *arguments: Any, **keywords: Any) -> None:
     """Raises KernelError unless the kernel's gradient agrees with finite differences in fp64."""
-    from tilec.tools.call_adapter import given
+    from tilec.tools.call_adapter import adapt_call
     from tilec.tools.check.verdicts import check_gradient
 
-    subject, values = given(kernel, arguments, keywords)
-    _report(subject.name, check_gradient(subject, values, _backend(subject.kernel)))
+    tested, values = adapt_call(kernel, arguments, keywords)
+    _report(tested.name, check_gradient(tested, values, _executor(tested.kernel)))
 
 
 def _report(name: str, verdict: Verdict) -> None:
@@ -69,44 +69,44 @@ def _report(name: str, verdict: Verdict) -> None:
 def bench(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float = 1.0, **keywords: Any) -> float:
     """Times the kernel beside its golden, once they are seen to agree. Returns its median, in seconds."""
     from tilec.cli import reports
-    from tilec.tools.call_adapter import given
+    from tilec.tools.call_adapter import adapt_call
 
-    subject, values = given(kernel, arguments, keywords, golden)
-    return _agreed(reports.bench(subject, values, _backend(subject.kernel), _amount("seconds", seconds))).median
+    tested, values = adapt_call(kernel, arguments, keywords, golden)
+    return _agreed(reports.bench(tested, values, _executor(tested.kernel), _amount("seconds", seconds))).median
 
 
 @without_own_frames
 def explain(kernel: Any, /, *arguments: Any, html: _Path | None = None, **keywords: Any) -> None:
     """Shows, line by line, what was fused, tiled, vectorised and threaded. With `html`, also writes a page."""
     from tilec.cli import reports
-    from tilec.tools.call_adapter import given
+    from tilec.tools.call_adapter import adapt_call
 
-    subject, values = given(kernel, arguments, keywords)
-    options = options_of(subject.kernel)
-    reports.explain(subject, values, options.target, options.threads, None if html is None else Path(html))
+    tested, values = adapt_call(kernel, arguments, keywords)
+    options = tested.kernel.settings
+    reports.explain(tested, values, options.target, options.threads, None if html is None else Path(html))
 
 
 @without_own_frames
 def tune(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float = 30, **keywords: Any) -> None:
     """Searches for the fastest tile shapes, and remembers them for later calls on this CPU."""
     from tilec.cli import reports
-    from tilec.tools.call_adapter import given
+    from tilec.tools.call_adapter import adapt_call
 
-    subject, values = given(kernel, arguments, keywords, golden)
-    if (backend := _backend(subject.kernel)).interpret:
+    tested, values = adapt_call(kernel, arguments, keywords, golden)
+    if (executor := _executor(tested.kernel)).interpret:
         raise ArgumentError("tile shapes mean nothing to the interpreter, so there is nothing to tune")
-    _agreed(reports.tune(subject, values, backend, _amount("seconds", seconds)))
-    forget_builds(subject.kernel)
+    _agreed(reports.tune(tested, values, executor, _amount("seconds", seconds)))
+    tested.kernel.specialiser.clear()
 
 
 @without_own_frames
 def export(kernel: Any, /, *arguments: Any, output: _Path, name: str | None = None, **keywords: Any) -> None:
     """Writes the kernel to the folder `output`, as C that needs no Python. Sizes stay dynamic."""
     from tilec.cli import reports
-    from tilec.tools.call_adapter import given
+    from tilec.tools.call_adapter import adapt_call
 
-    subject, values = given(kernel, arguments, keywords)
-    reports.export(subject, values, options_of(subject.kernel).target, Path(output), name)
+    tested, values = adapt_call(kernel, arguments, keywords)
+    reports.export(tested, values, tested.kernel.settings.target, Path(output), name)
 
 
 def read_gguf(
@@ -124,11 +124,11 @@ def read_gguf(
     return read(path, architecture, rows)
 
 
-def _backend(kernel: Kernel) -> Backend:
-    from tilec.tools.executor import Backend
+def _executor(kernel: Kernel) -> Executor:
+    from tilec.tools.executor import Executor
 
-    options = options_of(kernel)
-    return Backend(options.target, options.threads, options.interprets)
+    options = kernel.settings
+    return Executor(options.target, options.threads, options.interprets)
 
 
 def _amount(name: str, value: Any) -> float:

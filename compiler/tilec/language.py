@@ -12,7 +12,7 @@ from tilec.ops.windows import chunk as chunk, flip as flip, pad as pad, roll as 
 from typing import TYPE_CHECKING
 
 from tilec.frontend.loops import is_loop_begin as is_loop_begin, is_loop_end as is_loop_end, loop as loop
-from tilec.frontend.library import WRITTEN
+from tilec.frontend.library import LIBRARY_FUNCTIONS
 from tilec.frontend.names import NAMES
 from tilec.frontend.objects import Axis, Scalar as Scalar, Tensor as Tensor
 from tilec.ir import dtypes
@@ -44,10 +44,12 @@ from tilec.ops.tiles import (
 )  # fmt: skip
 
 any, all = reductions.any_, reductions.all_
-softmax, log_softmax, gelu, silu = map(WRITTEN.__getitem__, ["softmax", "log_softmax", "gelu", "silu"])
-conv1d, conv2d, max_pool2d, avg_pool2d = map(WRITTEN.__getitem__, ["conv1d", "conv2d", "max_pool2d", "avg_pool2d"])
-var, std, logsumexp, searchsorted = map(WRITTEN.__getitem__, ["var", "std", "logsumexp", "searchsorted"])
-layer_norm, rms_norm = WRITTEN["layer_norm"], WRITTEN["rms_norm"]
+softmax, log_softmax, gelu, silu = map(LIBRARY_FUNCTIONS.__getitem__, ["softmax", "log_softmax", "gelu", "silu"])
+conv1d, conv2d, max_pool2d, avg_pool2d = map(
+    LIBRARY_FUNCTIONS.__getitem__, ["conv1d", "conv2d", "max_pool2d", "avg_pool2d"]
+)
+var, std, logsumexp, searchsorted = map(LIBRARY_FUNCTIONS.__getitem__, ["var", "std", "logsumexp", "searchsorted"])
+layer_norm, rms_norm = LIBRARY_FUNCTIONS["layer_norm"], LIBRARY_FUNCTIONS["rms_norm"]
 
 STATIC, DYNAMIC = Axis.STATIC, Axis.DYNAMIC
 DT_FP64, DT_FP32, DT_FP16, DT_BF16 = dtypes.FP64, dtypes.FP32, dtypes.FP16, dtypes.BF16

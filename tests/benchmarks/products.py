@@ -9,7 +9,7 @@ from harness import Race, Row, aligned, as_torch, check, compiled, normal
 from torch.nn import functional
 
 import tilec
-from tilec.tools.executor import Backend
+from tilec.tools.executor import Executor
 from tilec.tools.explain.roofline import multiply_adds
 
 SIZE = 1024
@@ -29,7 +29,7 @@ def blocked(a: Tensor(["M", "K"]), b: Tensor(["K", "N"])):
 
 
 def peak(flops):
-    return {"FMA peak": multiply_adds(flops, Backend())}
+    return {"FMA peak": multiply_adds(flops, Executor())}
 
 
 def _through_fp32(a, b, c):

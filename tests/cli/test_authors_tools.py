@@ -12,9 +12,8 @@ import pytest
 import tilec
 from tilec.ir.tile import Tiles
 from tilec.jit import tuning
-from tilec.jit.kernel import staged_call
 from tilec.tools import calls
-from tilec.tools.check.kernel_under_test import find_subject
+from tilec.tools.check.kernel_under_test import find_kernel
 from tilec.tools.tune import Search
 from tilec_runtime.build import cache
 from tilec_runtime.targets import TARGETS, resolve_target
@@ -57,7 +56,7 @@ def test_markup_in_a_kernel_stays_text_in_the_page(command):
 
 def record_path():
     kernel = tilec.load("bump.tile").bump
-    return tuning.path_of(staged_call(kernel, {"x": X})[0].signature, resolve_target(None))
+    return tuning.path_of(kernel.lower(X).function.signature, resolve_target(None))
 
 
 def test_tuning_works_on_copies_and_later_calls_use_its_record(command, monkeypatch):
@@ -74,7 +73,7 @@ def test_tuning_works_on_copies_and_later_calls_use_its_record(command, monkeypa
 
 
 def test_a_search_leaves_its_arguments_and_rejects_a_wrong_candidate(command, monkeypatch):
-    search = Search(find_subject("bump.tile").kernel, {"x": X.copy()})
+    search = Search(find_kernel("bump.tile").kernel, {"x": X.copy()})
     search.run(0, lambda _: None)
     assert (search.tried, search.rejected, search.arguments["x"].any()) == (1, [], False)
 
@@ -110,7 +109,7 @@ def test_each_arm_model_has_its_own_record_and_reads_the_one_that_all_shared(com
         Path("cpuinfo").write_text("".join(f"CPU implementer\t: 0x41\nCPU part\t: {part}\n\n" for part in parts))
         return tuning.path_of(signature, TARGETS["neon"])
 
-    signature = staged_call(tilec.load("bump.tile").bump, {"x": X})[0].signature
+    signature = tilec.load("bump.tile").bump.lower(X).function.signature
     monkeypatch.setattr("tilec_runtime.platform.linux._CPUINFO", Path("cpuinfo"))
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
     shared = Path("data/tilec/tuning/35d45b2c97d7b721cf7e27a92d072c1e.json")
@@ -159,7 +158,7 @@ def test_c_and_cpp_programs_call_exported_kernels(command, compiler):
         subprocess.run([compiler, *WARNINGS, *flags], check=True)
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((67, 131), np.float32), rng.standard_normal((131, 97), np.float32)
-    softmax, matmul = (find_subject(name).golden for name in ("softmax", "matmul"))
+    softmax, matmul = (find_kernel(name).golden for name in ("softmax", "matmul"))
     expected = *softmax.expect({"x": a}).results, *matmul.expect({"a": a, "b": b, "b_trans": False}).results
     for file in ["main.c", "main.cpp"][: 1 + bool(shutil.which("c++"))]:
         Path(file).write_text(CALLER)

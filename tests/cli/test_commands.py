@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tilec.cli.values import parse_value
-from tilec.tools.executor import Backend
+from tilec.tools.executor import Executor
 from tilec_runtime.build import cache
 
 DOUBLE = "@jit\ndef double(x):\n    return x * 2\n"
@@ -139,7 +139,7 @@ def test_wrong_compiled_code_is_blamed_on_the_compiler(tilec, monkeypatch):
         return wrong
 
     write_golden("x + x")
-    monkeypatch.setattr(Backend, "apply", miscompile)
+    monkeypatch.setattr(Executor, "apply", miscompile)
     assert "a bug in tilec" in tilec("check", "double.tile", status=1)
 
 

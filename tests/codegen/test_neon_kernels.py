@@ -11,12 +11,9 @@ import tilec
 from kernels import sample
 from tilec.context import Context
 from tilec.ir.index import Symbol
-from tilec.jit.binding.arguments import classify
-from tilec.jit.cache.specialiser import Builds
-from tilec.jit.options import Options
-from tilec.jit.slow_path import Call
+from tilec.jit.slow_path import Call, select
 from tilec.pipeline import generate
-from tilec.tools.check.kernel_under_test import bundled_programs, subjects_in
+from tilec.tools.check.kernel_under_test import bundled_programs, kernels_in
 from tilec_runtime import routines
 from tilec_runtime.build import cache, toolchain
 from tilec_runtime.build.digests import digest_of
@@ -34,7 +31,7 @@ USUAL = {"softmax", "matmul", "moe_route", "bincount"}
 SUBJECTS = [
     pytest.param(subject, id=subject.name, marks=() if subject.name in USUAL else pytest.mark.exhaustive)
     for path in bundled_programs()
-    for subject in subjects_in(path)
+    for subject in kernels_in(path)
 ]
 MAIN = """
 #include <stdio.h>
@@ -97,17 +94,15 @@ def k(x, y, w):
 
 
 def assert_agrees(kernel, given, tmp_path, flags=FLAGS):
-    bound = kernel.signature.bind(**given)
-    bound.apply_defaults()
-    arguments = classify(kernel.signature, bound.arguments)
-    call = Call(
-        Builds(kernel.name, kernel.definition).get(arguments, Options()), Options(interpret=True), arguments, None
-    )
-    emitted = generate(call.build.function, Context(NEON))
+    lowered = kernel.options(interpret=True).lower(**given)
+    arguments, options = lowered.arguments, lowered.options
+    found = kernel.specialiser.get(arguments, options)
+    call = Call(select(kernel.specialiser, found, options, arguments, None), options, arguments)
+    emitted = generate(lowered.function, Context(NEON))
     buffers = [argument for argument in emitted.arguments if argument in call.operands]
     arrays = [call.operands[buffer].array for buffer in buffers]
 
-    def spelt(argument):
+    def in_c(argument):
         if argument in buffers:
             return f"arrays[{buffers.index(argument)}]"
         return str(call.symbols[argument]) if isinstance(argument, Symbol) else repr(+arguments.scalars[argument.name])
@@ -116,7 +111,7 @@ def assert_agrees(kernel, given, tmp_path, flags=FLAGS):
         sizes=", ".join(str(array.nbytes) for array in arrays),
         count=len(arrays),
         function=emitted.function,
-        arguments=", ".join(map(spelt, emitted.arguments)),
+        arguments=", ".join(map(in_c, emitted.arguments)),
     )
     (tmp_path / "main.c").write_text(emitted.text + main)
     sources = [['#include "tilec/kernel.c"'], *map(routines.definitions, emitted.libraries)]

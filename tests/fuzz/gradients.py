@@ -12,7 +12,6 @@ from fuzz.hazards import is_misfit, is_owned_up_to
 from fuzz.inputs import draw_call
 from fuzz.trial import THREADS, bits, building
 from kernels import is_float
-from tilec.jit.kernel import bound_arguments
 from tilec.tools.check.finite_differences import Differences, NoGradientError
 
 CALLS = 2
@@ -32,12 +31,12 @@ def _arguments(kernel, program, number):
     for guarded in call.guarded:
         if is_float(guarded.array.dtype):
             guarded.array[...] = rng.standard_normal(guarded.array.shape) * 2
-    return dict(bound_arguments(kernel, call.arguments, {}))
+    return kernel.bind(*call.arguments)
 
 
 def _hold_to_differences(differences, verdicts):
     """Both in fp64, so that they can be held to five digits."""
-    for slope in differences.slopes_in_doubles(_DOUBLE):
+    for slope in differences.slopes_in_fp64(_DOUBLE):
         if not np.isfinite([slope.kink, slope.derived]).all():
             verdicts["slopes not measurable"] += 1
         else:

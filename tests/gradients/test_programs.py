@@ -8,14 +8,14 @@ import pytest
 
 from tilec.formats.arrays import is_float
 from tilec.tools.calls import bind, tensors_of
-from tilec.tools.check.kernel_under_test import bundled_programs, subjects_in
+from tilec.tools.check.kernel_under_test import bundled_programs, kernels_in
 from tilec.tools.check.verdicts import check_gradient
-from tilec.tools.executor import Backend
+from tilec.tools.executor import Executor
 
 
 def cases():
     """The usual run takes each kernel's first case, on the interpreter."""
-    for subject in (subject for path in bundled_programs() for subject in subjects_in(path)):
+    for subject in (subject for path in bundled_programs() for subject in kernels_in(path)):
         for number, case in enumerate(subject.listed_cases()):
             if any(is_float(x.dtype) for x in tensors_of(bind(subject.kernel, case.arguments())).values()):
                 marks = pytest.mark.exhaustive if number else pytest.mark.one_target(turn=None)
@@ -24,7 +24,7 @@ def cases():
 
 @pytest.mark.parametrize(("subject", "case"), list(cases()))
 def test_the_gradient_agrees_with_differences(subject, case, backend):
-    verdict = check_gradient(subject, case.arguments(), Backend(**backend))
+    verdict = check_gradient(subject, case.arguments(), Executor(**backend))
     assert verdict.comparison.agrees, verdict.findings
 
 

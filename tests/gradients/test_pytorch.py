@@ -375,7 +375,7 @@ def test_a_backward_pass_sees_what_its_forward_call_saw(interpreted, what):
     assert (first, slope(first, x), slope(early[1], x), slope(late, x)) == (6, 12, 6, 15)
 
 
-def test_the_shortcut_of_a_later_state_does_not_serve_an_earlier_one(monkeypatch):
+def test_the_fast_path_of_a_later_state_does_not_serve_an_earlier_one(monkeypatch):
     (function, _), x = reading("global"), torch.ones(1, requires_grad=True)
     early = function(x)
     monkeypatch.setitem(globals(), "GAIN", 5.0)

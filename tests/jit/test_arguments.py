@@ -1,4 +1,4 @@
-"""What a call accepts, and what it refuses. A second call takes the shortcut, so most are made twice."""
+"""What a call accepts, and what it refuses. A second call takes the fast path, so most are made twice."""
 
 import array
 import dataclasses
@@ -84,7 +84,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 def test_any_layout_is_read_and_written(kernels, layout):
     plain = numbers(5, 37)
-    kernels.store(plain, kernels.twice(plain, out=plain * 0))  # leaves shortcuts for these shapes
+    kernels.store(plain, kernels.twice(plain, out=plain * 0))  # leaves fast paths for these shapes
     for _ in range(2):
         x, out, written = layout(), layout(), layout()
         assert np.array_equal(kernels.twice(x), x * 2)

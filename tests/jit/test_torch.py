@@ -7,6 +7,7 @@ import pytest
 
 import tilec
 from tilec.interop.torch import tensors as torch_tensors
+from tilec.jit import dispatch
 
 torch = pytest.importorskip("torch")
 
@@ -87,10 +88,10 @@ def test_a_scalar_is_checked_like_a_tensor():
         echo(shrunk(torch.tensor(3.0), 1))
 
 
-def test_slices_at_any_offset_share_a_shortcut(monkeypatch):
+def test_slices_at_any_offset_share_a_fast_path(monkeypatch):
     table = torch.arange(40.0).reshape(10, 4)
     program.twice(table[0], out=torch.empty(4))
-    monkeypatch.delattr("tilec.jit.dispatch.classify")
+    monkeypatch.delattr(dispatch, "classify")
     out = torch.empty(10, 4)
     for row in range(10):
         program.twice(table[row], out=out[row])

@@ -7,7 +7,6 @@ import tilec
 from everyday.cases import laid_out
 from kernels import assert_same, sample
 from tilec import limits
-from tilec.jit.kernel import variant_of_call
 from tilec_runtime.build import toolchain
 
 
@@ -31,7 +30,7 @@ def test_a_thousand_shapes_make_few_builds(monkeypatch):
 
 @pytest.mark.parametrize(("shape", "exact"), [((5000, 3), [3]), ((5000, 33), []), ((2, 5000), [2]), ((10, 3), [])])
 def test_short_axes_of_large_tensors_are_compiled_in(shape, exact):
-    variant = variant_of_call(fresh("return x + 1"), {"x": np.ones(shape, np.float32)})
+    variant = fresh("return x + 1").lower(np.ones(shape, np.float32)).variant
     assert [size.most for _, size in variant.sizes if size.is_exact] == exact
 
 
@@ -53,7 +52,7 @@ def test_a_build_for_even_sizes_never_meets_an_odd_one():
     halves = fresh("return x[0::2] * 2, x[1::2] * 3")
     for length, factor in ((5000, 2), (5001, 1), (5002, 2), (0, 1)):
         x = sample((length,))
-        assert [size.factor for _, size in variant_of_call(halves, {"x": x}).sizes] == [factor]
+        assert [size.factor for _, size in halves.lower(x).variant.sizes] == [factor]
         for actual, expected in zip(halves(x), (x[0::2] * 2, x[1::2] * 3), strict=True):
             assert_same(actual, expected)
 

@@ -199,7 +199,7 @@ def test_all_that_a_python_kernel_reads_is_in_its_key(work, call, expected):
     assert (call() == expected).all() and (python_kernel()(X, Config(1, unread=5)) == 2).all() and not work
 
 
-def test_a_recalled_kernel_keeps_its_first_globals_and_follows_its_arguments():
+def test_a_kernel_from_disk_keeps_its_first_globals_and_follows_its_arguments():
     settings = types.SimpleNamespace(inner=types.SimpleNamespace(power=7), factors=[1, 1])
     python_kernel(settings=settings)(X, Config(1))
     recalled, config = python_kernel(settings=settings), Config(1)

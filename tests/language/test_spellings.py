@@ -24,7 +24,7 @@ def test_tensors_inside_containers(backend):
             return sum([layer.weight * layer.gain for layer in layers]) + w["bias"]
     """
     pair = namedtuple("Pair", "left right")
-    for length in (5, 5, 19):  # the second call takes the shortcut
+    for length in (5, 5, 19):  # the second call takes the fast path
         a, b, c = (sample(length, seed=seed + length) for seed in range(3))
         total = np.ones(length, np.float32)
         result = kernel(source, backend)({"bias": a, "sums": [total]}, (Layer(b, 2), Layer(c, 3)), pair(a, None))

@@ -6,7 +6,7 @@ import pytest
 from kernels import assert_same, guarded, kernel, sample
 from tilec.jit.binding.arguments import classify
 from tilec.tools.calls import as_results, bind, fresh_copy, tensors_of
-from tilec.tools.check.kernel_under_test import bundled_programs, subjects_in
+from tilec.tools.check.kernel_under_test import bundled_programs, kernels_in
 
 
 def test_a_copy_of_any_length_stays_inside_its_buffers(target):
@@ -25,7 +25,7 @@ def test_a_copy_of_any_length_stays_inside_its_buffers(target):
 
 
 @pytest.mark.one_target
-@pytest.mark.parametrize("subject", [s for p in bundled_programs() for s in subjects_in(p)], ids=lambda s: s.name)
+@pytest.mark.parametrize("subject", [s for p in bundled_programs() for s in kernels_in(p)], ids=lambda s: s.name)
 def test_a_bundled_kernel_stays_inside_its_arguments(subject, target, pytestconfig):
     """The usual run takes the cases that share the first one's build."""
     run, first_build = subject.kernel.options(target=target.name, threads=3), None

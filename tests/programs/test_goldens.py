@@ -4,11 +4,11 @@ import pytest
 
 from tilec.jit.binding.arguments import classify
 from tilec.tools.calls import bind
-from tilec.tools.check.kernel_under_test import bundled_programs, subjects_in
+from tilec.tools.check.kernel_under_test import bundled_programs, kernels_in
 from tilec.tools.check.verdicts import check
-from tilec.tools.executor import Backend
+from tilec.tools.executor import Executor
 
-SUBJECTS = [subject for path in bundled_programs() for subject in subjects_in(path)]
+SUBJECTS = [subject for path in bundled_programs() for subject in kernels_in(path)]
 
 
 def test_every_bundled_kernel_has_a_golden_and_cases():
@@ -29,5 +29,5 @@ def cases_of(subject):
 
 @pytest.mark.parametrize(("subject", "case"), [case for subject in SUBJECTS for case in cases_of(subject)])
 def test_agrees_with_its_golden(subject, case, backend):
-    verdict = check(subject, case.arguments(), Backend(**backend))
+    verdict = check(subject, case.arguments(), Executor(**backend))
     assert verdict.comparison.agrees, "\n".join([*verdict.comparison.mismatches, verdict.diagnosis or ""])

@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 
 from tilec.context import Context
-from tilec.jit.kernel import bound_arguments, exported_function
 from tilec.pipeline import generate
-from tilec.tools.check.kernel_under_test import bundled_programs, subjects_in
+from tilec.tools.check.kernel_under_test import bundled_programs, kernels_in
 from tilec_runtime import routines
 from tilec_runtime.build import c_compiler, toolchain
 from tilec_runtime.platform import macos
@@ -25,7 +24,7 @@ USUAL = {"softmax", "matmul", "moe_route"}
 SUBJECTS = [
     pytest.param(subject, id=subject.name, marks=() if subject.name in USUAL else pytest.mark.exhaustive)
     for path in bundled_programs()
-    for subject in subjects_in(path)
+    for subject in kernels_in(path)
 ]
 
 
@@ -56,8 +55,8 @@ def _symbols(library):
 @needs_zig
 @pytest.mark.parametrize("subject", SUBJECTS)
 def test_a_bundled_kernel_links_for_macos(subject):
-    arguments = bound_arguments(subject.kernel, (), subject.listed_cases()[0].arguments())
-    emitted = generate(exported_function(subject.kernel, arguments), Context(TARGETS["neon"]))
+    arguments = subject.listed_cases()[0].arguments()
+    emitted = generate(subject.kernel.lower(**arguments).for_export(), Context(TARGETS["neon"]))
     _, needed = for_macos(f"{emitted.text}void *entry = {emitted.function};")
     shared = [['#include "tilec/launch.c"'], *map(routines.definitions, emitted.libraries)]
     provided = {symbol for lines in shared for symbol in for_macos("\n".join(lines))[0]}

@@ -6,7 +6,6 @@ import pytest
 import tilec
 from kernels import kernel
 from tilec.analysis.initialisation import unwritten
-from tilec.jit.kernel import staged_call
 
 X = np.arange(1, 71, dtype=np.float32).reshape(7, 10)
 
@@ -33,7 +32,7 @@ def source(body, made="tensor"):
     ],
 )
 def test_a_tensor_that_is_written_whole_is_not_zeroed(body):
-    assert unwritten(staged_call(kernel(source(f"{body}\nreturn y")), {"x": X})[0]) == {}
+    assert unwritten(kernel(source(f"{body}\nreturn y")).lower(X).function) == {}
 
 
 @pytest.mark.one_target(turn=0)

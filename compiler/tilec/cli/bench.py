@@ -26,10 +26,10 @@ def bench(
     spread(context, ranks)
     from tilec.cli import reports
     from tilec.cli.values import parse_assignments
-    from tilec.tools.check.kernel_under_test import subject_and_arguments
-    from tilec.tools.executor import Backend
+    from tilec.tools.check.kernel_under_test import kernel_and_arguments
+    from tilec.tools.executor import Executor
 
-    backend = Backend(target, threads, interpret)
-    subject, arguments = subject_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
-    if not reports.bench(subject, arguments, backend, seconds):
+    executor = Executor(target, threads, interpret)
+    tested, arguments = kernel_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
+    if not reports.bench(tested, arguments, executor, seconds):
         raise typer.Exit(Status.FAILED)

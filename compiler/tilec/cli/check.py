@@ -16,8 +16,8 @@ from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainErr
 
 if TYPE_CHECKING:
     from tilec.tools.calls import Arguments
-    from tilec.tools.check.kernel_under_test import Subject
-    from tilec.tools.executor import Backend
+    from tilec.tools.check.kernel_under_test import KernelUnderTest
+    from tilec.tools.executor import Executor
 
 
 def check(
@@ -39,34 +39,34 @@ def check(
     if sanitize:
         restart_sanitized(context, interpret=interpret)
     from tilec.cli.values import parse_assignments
-    from tilec.tools.check.kernel_under_test import find_subject, split_reference, subjects_in
-    from tilec.tools.executor import Backend
+    from tilec.tools.check.kernel_under_test import find_kernel, kernels_in, split_reference
+    from tilec.tools.executor import Executor
 
-    backend = Backend(target, threads, interpret)
+    executor = Executor(target, threads, interpret)
     if Path(program).is_dir():
         if values:
             raise ArgumentError(f"{program} is a folder, and values can only be given to one kernel")
-        statuses = list(_check_folder(Path(program), backend, grad))
+        statuses = list(_check_folder(Path(program), executor, grad))
     elif values or split_reference(program)[1]:
-        statuses = list(_check_kernel(find_subject(program), parse_assignments(values or []), backend, grad))
-    elif len(subjects := subjects_in(program)) == 1:
-        statuses = list(_check_kernel(subjects[0], {}, backend, grad))
+        statuses = list(_check_kernel(find_kernel(program), parse_assignments(values or []), executor, grad))
+    elif len(kernels := kernels_in(program)) == 1:
+        statuses = list(_check_kernel(kernels[0], {}, executor, grad))
     else:
-        statuses = list(_check_listed(subjects, backend, grad))
+        statuses = list(_check_listed(kernels, executor, grad))
 
     if not statuses:
         raise ArgumentError(f"found no cases to check in {program}; list some in a golden file, or give name=VALUE")
-    say(f"{statuses.count(Status.FINE)} of {counted(len(statuses), 'check')} passed on {backend}")
+    say(f"{statuses.count(Status.FINE)} of {counted(len(statuses), 'check')} passed on {executor}")
     raise typer.Exit(max(statuses))
 
 
-def _check_folder(folder: Path, backend: Backend, grad: bool) -> Iterator[Status]:
+def _check_folder(folder: Path, executor: Executor, grad: bool) -> Iterator[Status]:
     """One broken program does not hide the verdicts on the others."""
-    from tilec.tools.check.kernel_under_test import programs_in, subjects_in
+    from tilec.tools.check.kernel_under_test import kernels_in, programs_in
 
     for path in programs_in(folder):
         try:
-            yield from _check_listed(subjects_in(path), backend, grad)
+            yield from _check_listed(kernels_in(path), executor, grad)
         except ToolchainError:
             raise
         except Error as error:
@@ -74,22 +74,22 @@ def _check_folder(folder: Path, backend: Backend, grad: bool) -> Iterator[Status
             yield report_error(error)
 
 
-def _check_listed(subjects: list[Subject], backend: Backend, grad: bool) -> Iterator[Status]:
-    for subject in subjects:
-        if subject.listed_cases():
-            yield from _check_kernel(subject, {}, backend, grad)
+def _check_listed(kernels: list[KernelUnderTest], executor: Executor, grad: bool) -> Iterator[Status]:
+    for tested in kernels:
+        if tested.listed_cases():
+            yield from _check_kernel(tested, {}, executor, grad)
         else:
-            say(("skip", "yellow"), f"  {subject.name} has no cases")
+            say(("skip", "yellow"), f"  {tested.name} has no cases")
 
 
-def _check_kernel(subject: Subject, values: Arguments, backend: Backend, grad: bool) -> Iterator[Status]:
+def _check_kernel(tested: KernelUnderTest, values: Arguments, executor: Executor, grad: bool) -> Iterator[Status]:
     from tilec.tools.check.finite_differences import NoGradientError
     from tilec.tools.check.verdicts import check, check_gradient
 
-    for case in subject.cases(values):
-        label = f"{subject.name} [{case.name}] "
+    for case in tested.cases(values):
+        label = f"{tested.name} [{case.name}] "
         try:
-            yield report_verdict((check_gradient if grad else check)(subject, case.arguments(), backend), label)
+            yield report_verdict((check_gradient if grad else check)(tested, case.arguments(), executor), label)
         except NoGradientError as error:
             say(("skip", "yellow"), f"  {label}{error}")
         except KernelError as error:

@@ -14,10 +14,10 @@ def emit(
 ) -> None:
     """Print a kernel's C, or its IR. The target need not be one that this CPU runs."""
     from tilec.cli.values import parse_assignments
-    from tilec.tools.check.kernel_under_test import subject_and_arguments
+    from tilec.tools.check.kernel_under_test import kernel_and_arguments
 
-    subject, arguments = subject_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
+    tested, arguments = kernel_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
     # By position where possible, as the kernel may have a parameter called `stage`.
-    bound = subject.kernel.signature.bind_partial()
+    bound = tested.kernel.signature.bind_partial()
     bound.arguments.update(arguments)
-    typer.echo(subject.kernel.options(target=target).emit(*bound.args, **bound.kwargs, stage=stage).rstrip("\n"))
+    typer.echo(tested.kernel.options(target=target).emit(*bound.args, **bound.kwargs, stage=stage).rstrip("\n"))

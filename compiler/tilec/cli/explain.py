@@ -21,7 +21,7 @@ def explain(
     """Show, line by line, what was fused, tiled, vectorised and threaded, and what to change where it was not."""
     from tilec.cli import reports
     from tilec.cli.values import parse_assignments
-    from tilec.tools.check.kernel_under_test import subject_and_arguments
+    from tilec.tools.check.kernel_under_test import kernel_and_arguments
 
-    subject, arguments = subject_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
-    reports.explain(subject, arguments, target, threads, html)
+    tested, arguments = kernel_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
+    reports.explain(tested, arguments, target, threads, html)

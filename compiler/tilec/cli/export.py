@@ -24,7 +24,7 @@ def export(
     """Write a kernel as C that needs no Python. The values give the dtypes, ranks and constants; sizes stay dynamic."""
     from tilec.cli import reports
     from tilec.cli.values import parse_assignments
-    from tilec.tools.check.kernel_under_test import subject_and_arguments
+    from tilec.tools.check.kernel_under_test import kernel_and_arguments
 
-    subject, arguments = subject_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
-    reports.export(subject, arguments, target, output, name)
+    tested, arguments = kernel_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
+    reports.export(tested, arguments, target, output, name)

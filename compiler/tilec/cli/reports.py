@@ -12,16 +12,15 @@ from tilec.codegen.standalone import standalone
 from tilec.context import Context
 from tilec.formats.whole_files import whole_file, write_into
 from tilec.jit import tuning
-from tilec.jit.kernel import exported_function, staged_call, without_tuning
 from tilec.jit.options import Options
 from tilec.pipeline import lower_fully
 from tilec.tools import calls
 from tilec.tools.calls import Arguments, describe_arguments
-from tilec.tools.check.kernel_under_test import Subject
+from tilec.tools.check.kernel_under_test import KernelUnderTest
 from tilec.tools.check.verdicts import judge
-from tilec.tools.executor import Backend
+from tilec.tools.executor import Executor
 from tilec.tools.explain import remarks as explaining
-from tilec.tools.export import check_room
+from tilec.tools.export import check_conflicts
 from tilec.tools.timing import Timing, bytes_moved, measure
 from tilec.tools.tune import Search
 from tilec_runtime.build.toolchain import INCLUDE_DIR
@@ -30,12 +29,12 @@ from tilec_runtime.ranks import group_of
 from tilec_runtime.targets import resolve_target
 
 
-def bench(subject: Subject, arguments: Arguments, backend: Backend, seconds: float) -> Timing | None:
+def bench(tested: KernelUnderTest, arguments: Arguments, executor: Executor, seconds: float) -> Timing | None:
     """None if the kernel disagrees with its golden."""
-    kernel, golden = backend.apply(subject.kernel), subject.golden
-    say((subject.name, "bold"), f"({describe_arguments(arguments)}) on {backend}")
+    kernel, golden = executor.apply(tested.kernel), tested.golden
+    say((tested.name, "bold"), f"({describe_arguments(arguments)}) on {executor}")
     outcome = calls.call(kernel, arguments)
-    if golden and golden.has_function and report_verdict(judge(subject, arguments, outcome, backend)) != Status.FINE:
+    if golden and golden.has_function and report_verdict(judge(tested, arguments, outcome, executor)) != Status.FINE:
         return None
 
     own = calls.fresh_copy(arguments)
@@ -55,11 +54,13 @@ def bench(subject: Subject, arguments: Arguments, backend: Backend, seconds: flo
     return timing
 
 
-def explain(subject: Subject, arguments: Arguments, target: str | None, threads: int | None, html: Path | None) -> None:
+def explain(
+    tested: KernelUnderTest, arguments: Arguments, target: str | None, threads: int | None, html: Path | None
+) -> None:
     chosen = resolve_target(target, runnable=html is not None)
-    explanation = explaining.explain(subject.kernel, arguments, chosen)
+    explanation = explaining.explain(tested.kernel, arguments, chosen)
     heading = f"({describe_arguments(arguments)}) on {chosen.name}"
-    say((subject.name, "bold"), heading)
+    say((tested.name, "bold"), heading)
     say(f"tile shapes: {explanation.tiles}")
     for line in explanation.lines:
         if line.remarks:
@@ -72,34 +73,34 @@ def explain(subject: Subject, arguments: Arguments, target: str | None, threads:
         from tilec.tools.explain.page import page  # These are slow to import.
         from tilec.tools.explain.roofline import measure_roofline
 
-        roof = measure_roofline(subject, arguments, Backend(target, threads))
+        roof = measure_roofline(tested, arguments, Executor(target, threads))
         with whole_file(html) as stream:
-            stream.write(page(subject.name + heading, explanation, roof, chosen.lanes).encode())
+            stream.write(page(tested.name + heading, explanation, roof, chosen.lanes).encode())
         say(f"\nwrote {html}")
 
 
-def tune(subject: Subject, arguments: Arguments, backend: Backend, seconds: float) -> Path | None:
+def tune(tested: KernelUnderTest, arguments: Arguments, executor: Executor, seconds: float) -> Path | None:
     """The record, or None if the kernel disagrees with its golden."""
     if group_of().size > 1:
         raise ArgumentError("tune runs in a single process")
-    search = Search(backend.apply(subject.kernel), arguments)
-    say((subject.name, "bold"), f"({describe_arguments(search.arguments)}) on {backend}")
-    if subject.golden and subject.golden.has_function:
-        search.tolerance = subject.golden.tolerance(search.arguments)
-        outcome = calls.call(without_tuning(search.kernel), search.arguments)
-        if report_verdict(judge(subject, search.arguments, outcome, backend)) != Status.FINE:
+    search = Search(executor.apply(tested.kernel), arguments)
+    say((tested.name, "bold"), f"({describe_arguments(search.arguments)}) on {executor}")
+    if tested.golden and tested.golden.has_function:
+        search.tolerance = tested.golden.tolerance(search.arguments)
+        outcome = calls.call(search.kernel.with_settings(tuned=False), search.arguments)
+        if report_verdict(judge(tested, search.arguments, outcome, executor)) != Status.FINE:
             return None
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Tuning", total=seconds)
         record = search.run(seconds, lambda elapsed: bar.update(task, completed=elapsed))
-    if search.caveat and not (subject.golden and subject.golden.has_function):  # The verdict has said so.
+    if search.caveat and not (tested.golden and tested.golden.has_function):  # The verdict has said so.
         warn(search.caveat)
     for tiles in search.rejected:
         say(("rejected", "yellow"), f"  {tuning.describe(tiles)}, as the results differ")
 
-    signature, chosen = staged_call(search.kernel, search.arguments)[0].signature, resolve_target(backend.target)
+    signature, chosen = search.kernel.lower(**search.arguments).function.signature, resolve_target(executor.target)
     path = tuning.path_of(signature, chosen)
     with whole_file(path, parents=True) as stream:
         stream.write(tuning.encode(signature, chosen, record).encode())
@@ -109,11 +110,11 @@ def tune(subject: Subject, arguments: Arguments, backend: Backend, seconds: floa
     return path
 
 
-def export(subject: Subject, arguments: Arguments, target: str | None, output: Path, name: str | None) -> None:
-    chosen, function = resolve_target(target, runnable=False), exported_function(subject.kernel, arguments)
+def export(tested: KernelUnderTest, arguments: Arguments, target: str | None, output: Path, name: str | None) -> None:
+    chosen, function = resolve_target(target, runnable=False), tested.kernel.lower(**arguments).for_export()
     lowered = lower_fully(function, Context(chosen, Options().tiles_for(function.signature, chosen)))
     exported = standalone(lowered, chosen, name)
-    cautions = check_room(output, exported)
+    cautions = check_conflicts(output, exported)
     runtime = (path for path in INCLUDE_DIR.rglob("*.[ch]") if path.stem != "launch")
     files = {str(path.relative_to(INCLUDE_DIR)): path.read_text(encoding="utf-8") for path in runtime}
     write_into(output, files | {f"{exported.name}.c": exported.source, f"{exported.name}.h": exported.header})

@@ -44,9 +44,9 @@ def run(
     from tilec.formats import data_files
     from tilec.formats.arrays import summarise
     from tilec.tools import calls
-    from tilec.tools.check.kernel_under_test import find_subject
+    from tilec.tools.check.kernel_under_test import find_kernel
     from tilec.tools.check.verdicts import judge
-    from tilec.tools.executor import Backend
+    from tilec.tools.executor import Executor
     from tilec.tools.timing import measure
 
     world = group_of()
@@ -55,12 +55,12 @@ def run(
     if output:
         output = Path(with_rank(str(output)))
         data_files.check_destination(output)
-    backend = Backend(target, threads, interpret)
-    subject = find_subject(program)
-    kernel = backend.apply(subject.kernel).options(stop_at_nan=stop_at_nan)
-    arguments = subject.first_arguments(parse_assignments(values or []))
+    executor = Executor(target, threads, interpret)
+    tested = find_kernel(program)
+    kernel = executor.apply(tested.kernel).options(stop_at_nan=stop_at_nan)
+    arguments = tested.first_arguments(parse_assignments(values or []))
 
-    say((subject.name, "bold"), f"({calls.describe_arguments(arguments)}) on {backend}")
+    say((tested.name, "bold"), f"({calls.describe_arguments(arguments)}) on {executor}")
     outcome = calls.call(kernel, arguments)
     summaries = world.share({name: summarise(value) for name, value in outcome.by_name().items()})
     say_rows(
@@ -70,8 +70,8 @@ def run(
     )
 
     status = Status.FINE
-    if not values and subject.golden and subject.golden.has_function:
-        status = report_verdict(judge(subject, arguments, outcome, backend))
+    if not values and tested.golden and tested.golden.has_function:
+        status = report_verdict(judge(tested, arguments, outcome, executor))
         own = calls.fresh_copy(arguments)
         timing = measure(lambda: kernel(**own), seconds=0.2, max_calls=25)
         say(("time", "bold"), f"  {duration(timing.median)} (median of {counted(timing.calls, 'call')})")

@@ -16,10 +16,10 @@ def tune(
     """Search for the fastest tile shapes, and remember them for later calls on this CPU."""
     from tilec.cli import reports
     from tilec.cli.values import parse_assignments
-    from tilec.tools.check.kernel_under_test import find_subject
-    from tilec.tools.executor import Backend
+    from tilec.tools.check.kernel_under_test import find_kernel
+    from tilec.tools.executor import Executor
 
-    backend, subject = Backend(target, threads), find_subject(program)
-    arguments = subject.first_arguments(parse_assignments(values or []))
-    if not reports.tune(subject, arguments, backend, seconds):
+    executor, tested = Executor(target, threads), find_kernel(program)
+    arguments = tested.first_arguments(parse_assignments(values or []))
+    if not reports.tune(tested, arguments, executor, seconds):
         raise typer.Exit(Status.FAILED)

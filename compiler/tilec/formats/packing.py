@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilec.interop.torch import tensors as torch_tensors
+from tilec.adapters import without_gradients
 from tilec.ir.dtypes import BF16, BY_NUMPY_NAME, FP16, FP32
 from tilec.ir.packing import CHUNK, STRIP, Encoding, Packing
 from tilec.jit.binding.arguments import view_of
@@ -83,7 +83,7 @@ def pack(
 
 
 def _matrix(name: str, given: Any) -> Array:
-    with torch_tensors.without_gradients():
+    with without_gradients():
         array = np.asarray(given) if isinstance(given, Packed) else view_of(name, given)
     if array.ndim != 2:
         raise ArgumentError(f"{name} must have two axes, but its shape is {list(array.shape)}")

@@ -1,5 +1,4 @@
-"""A `.tile` file and its functions. Their headings may be known from an earlier process, and then it is not parsed
-until something has to be built."""
+"""A `.tile` file and its functions. If its declarations are in the disk cache, it is parsed only to stage a kernel."""
 
 from __future__ import annotations
 
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tilec.diagnostics import Source
 from tilec.frontend.objects import Function
+from tilec.pickles import reduced, restores
 
 # One lock for all kernels: those of a file share its lists and dicts, which staging changes and then restores.
 compiling = threading.RLock()
@@ -20,7 +20,9 @@ compiling = threading.RLock()
 os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
 
 
-class Heading(NamedTuple):
+class Declaration(NamedTuple):
+    """What a caller must know of a function, without its body."""
+
     name: str
     signature: inspect.Signature
     is_kernel: bool
@@ -33,19 +35,20 @@ class File:
         source: Source,
         path: Path | None,
         imports: dict[str, Source] | None = None,
-        headings: dict[str, Heading] | None = None,
+        declarations: dict[str, Declaration] | None = None,
     ) -> None:
         """The files in `imports` are not read again."""
         self.source, self.path, self.imports = source, path, imports or {}
         self._functions: dict[str, Function] | None = None
-        self.headings = headings or {
-            name: Heading(each.name, each.signature, each.is_kernel, each.source.name)
+        self.declarations = declarations or {
+            name: Declaration(each.name, each.signature, each.is_kernel, each.source.name)
             for name, each in self.functions.items()
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As texts, since the files may have changed by then, or be out of reach."""
-        return File, (self.source, self.path, self.imports)
+        imports = {name: (each.name, each.text) for name, each in self.imports.items()}
+        return reduced("file", self.source.name, self.source.text, self.path and str(self.path), imports)
 
     @property
     def functions(self) -> dict[str, Function]:
@@ -65,23 +68,29 @@ class File:
         return repr([(name, each.name, each.text) for name, each in {"": self.source, **self.imports}.items()])
 
 
+@restores("file")
+def _restored(name: str, text: str, path: str | None, imports: dict[str, tuple[str, str]]) -> File:
+    return File(Source(name, text), Path(path) if path else None, {key: Source(*each) for key, each in imports.items()})
+
+
 @dataclass(frozen=True)
-class InFile:
+class FileFunction:
     """A function, by the name that its file knows it under."""
 
     file: File
     name: str
 
     @property
-    def heading(self) -> Heading:
-        return self.file.headings[self.name]
+    def declaration(self) -> Declaration:
+        return self.file.declarations[self.name]
 
     @property
-    def home(self) -> str:
+    def identity(self) -> str:
+        """A text that tells it from every other function, in any process."""
         return f"{self.name} in {self.file.texts}"
 
     @property
     def function(self) -> Function:
         function = self.file.functions[self.name]
-        function.home = self.home
+        function.identity = self.identity
         return function

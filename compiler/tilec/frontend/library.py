@@ -19,11 +19,11 @@ from tilec.ops.operands import as_index, as_tensor, is_tensor
 from tilec.ops.sections import Section
 
 LIBRARY = Section("The standard library")
-inliner: ContextVar[Callable[[Written, list[Any], dict[str, Any]], Any]] = ContextVar("inliner")
+inliner: ContextVar[Callable[[LibraryFunction, list[Any], dict[str, Any]], Any]] = ContextVar("inliner")
 
 
 @dataclass(frozen=True, eq=False)
-class Written:
+class LibraryFunction:
     """Stands for one of the library's functions, wherever an op can."""
 
     name: str
@@ -48,7 +48,7 @@ def _require(relation: Literal["==", ">="], left: Any, right: Any, reason: str) 
         check_at_most(low, high, literal(reason))
 
 
-PRIVILEGES: dict[str, Any] = {
+LIBRARY_INTRINSICS: dict[str, Any] = {
     "refuse": _refuse,
     "require_equal": partial(_require, "=="),
     "require_at_least": partial(_require, ">="),
@@ -65,5 +65,7 @@ PRIVILEGES: dict[str, Any] = {
 
 _FILES = sorted(Path(__file__).with_name("standard").glob("*.tile"))
 SOURCES = tuple(Source(f"<library>/{path.name}", path.read_text(encoding="utf-8")) for path in _FILES)
-WRITTEN = {name: Written(name, s) for s in SOURCES for name in re.findall(r"^def (\w+)", s.text, re.MULTILINE)}
-LIBRARY.ops |= {name: function for name, function in WRITTEN.items() if not name.startswith("_")}
+LIBRARY_FUNCTIONS = {
+    name: LibraryFunction(name, s) for s in SOURCES for name in re.findall(r"^def (\w+)", s.text, re.MULTILINE)
+}
+LIBRARY.ops |= {name: function for name, function in LIBRARY_FUNCTIONS.items() if not name.startswith("_")}

@@ -47,6 +47,11 @@ class Tensor:
     def __or__(self, other: None) -> Tensor:
         return self
 
+    @property
+    def shape(self) -> list[Any]:
+        """As it was written."""
+        return [*self.axes[: self._dots], *[...] * self.open_ended, *self.axes[self._dots :]]
+
     def accepts_rank(self, rank: int) -> bool:
         return rank == len(self.axes) or (self.open_ended and rank > len(self.axes))
 
@@ -104,7 +109,7 @@ class Sizes(tuple[Any, ...]):
 
 
 @dataclass(frozen=True)
-class Ended:
+class Unavailable:
     """Stands for a name that has no single value after a run-time loop or branch.
 
     If `unless_equal` is given, it would have one were those sizes equal, which a call can be made to ensure.
@@ -116,7 +121,7 @@ class Ended:
 
 
 @dataclass(frozen=True)
-class Slot:
+class Placeholder:
     """Where a tensor was in a list, a dict or a dataclass that a kernel is given. It is passed under its `path`."""
 
     path: str
@@ -162,7 +167,7 @@ class Function:
     signature: inspect.Signature
     is_kernel: bool = False
     backward: Function | None = None  # the author's own gradient
-    home: str = ""  # tells it from all others, if it comes from a file and Python has been given it
+    identity: str = ""  # that of its FileFunction, if Python has been given one
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Other frameworks. Nothing outside this package imports one."""
+"""All that tilec knows of other frameworks, each in a package of its own."""

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tilec.pickles import reduced, restores
+
 Number = bool | int | float
 
 
@@ -24,8 +26,8 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> str:
-        return self.name.upper()  # dtypes compare by identity, so a copy must be the original
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("dtype", self.name)  # dtypes compare by identity, so a copy must be the original
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -99,3 +101,6 @@ def identity(combine: str, dtype: DType) -> Number:
     if combine == "add":
         return -0.0 if dtype.kind == "float" else 0
     return {"mul": 1, "maximum": dtype.lowest, "minimum": dtype.highest}[combine]
+
+
+restores("dtype")(DTYPES.__getitem__)

@@ -1,11 +1,11 @@
-"""From a user's call to the C function.
+"""From a call in Python to a compiled C function.
 
-dispatch    a generated function with the kernel's signature; it looks the arguments' `keys` up, and finds a
-shortcut    which allocates the results and calls C. If there is none yet, or C declines the addresses,
-call        takes the long way: it checks the `arguments`, gets one of the `builds`, works out the `sizes`, copies
-            what C cannot use in place (`aliasing`), and leaves a shortcut behind if it copied nothing.
-
-`records` and `trails` let a later process find a `build` in the cache. `constants` keeps builds true to the Python
-objects that they read. `torch_tensors` and `array_likes` give views of other libraries' memory, and `torch_tracers`
-refuses a call that PyTorch would record wrongly.
+kernel, program   what users hold: a kernel, and the kernels of a file
+dispatch          the generated `__call__`, which looks up the arguments' keys to find a fast path
+fast_path         a generated function that allocates the results and calls C
+slow_path         full argument binding, for a first call and whenever the fast path's checks fail
+binding/          arguments to operands, sizes and results
+cache/            specialisations, their guards and variants, and their records on disk
+compiled          a variant's C and calling convention: all that passes from compiling to calling
+lowered           a kernel staged for one call, which is what the tools work on
 """

@@ -1,10 +1,12 @@
-"""Writes the function that repeats a call on other arguments with the same keys. For `y = softmax(x)` it is:
+"""Generates the fast path: a function that repeats a call on other arguments with the same keys.
 
-def shortcut(a0, out):
-    r0 = allocate_r0()
-    if status := entry(pointer, id(a0), id(r0)):
-        return stopped(status, (a0,), out)
-    return r0
+For `y = softmax(x)` it is:
+
+    def fast_path(a0, out):
+        r0 = allocate_r0()
+        if status := entry(pointer, id(a0), id(r0)):
+            return stopped(status, (a0,), out)
+        return r0
 """
 
 from __future__ import annotations
@@ -15,24 +17,22 @@ from typing import Any
 
 import numpy as np
 
-from tilec.interop.torch import tensors as torch_tensors
-from tilec.interop.torch import tracers as torch_tracers
 from tilec.ir.memory import Buffer
 from tilec.jit.binding import aliasing, results
 from tilec.jit.binding.arguments import Operand, convert_scalar
-from tilec.jit.cache.specialisation import Compiled, is_passed_by_value
+from tilec.jit.compiled import CompiledKernel, is_passed_by_value
 from tilec.jit.slow_path import Call
 from tilec_runtime import launch
 
-LongWay = Callable[[tuple[Any, ...], Any], Any]
+Fallback = Callable[[tuple[Any, ...], Any], Any]
 
 
-def make_shortcut(
-    call: Call, values: dict[str, Any], out: Any, long_way: LongWay, look_again: LongWay
+def make_fast_path(
+    call: Call, values: dict[str, Any], out: Any, slow_path: Fallback, redispatch: Fallback
 ) -> Callable[..., Any] | None:
     """None if the call copied something, or took another library's array, or a Scalar as an array of any kind.
 
-    A call that it declines goes the `long_way`. Once a guard fails, `look_again` finds another shortcut.
+    If its checks fail, a call falls back to the `slow_path`. If a guard fails, `redispatch` makes another fast path.
     """
     compiled, arguments = call.compiled, call.arguments
     if (
@@ -43,9 +43,9 @@ def make_shortcut(
         return None
     plan = _checking_plan(call, compiled)
     closure: dict[str, Any] = {
-        "entry": compiled.entry.call,
+        "entry": call.entry.call,
         "pointer": plan.pointer,
-        "stopped": partial(_stopped, compiled, plan, long_way),
+        "stopped": partial(_stopped, compiled, (call.entry, plan), slow_path),
     }
     parameters = {name: f"a{k}" for k, name in enumerate(values)}
     inside = {path: f"t{k}" for k, path in enumerate(arguments.routes)}
@@ -54,9 +54,9 @@ def make_shortcut(
 
     listed = "".join(f"{variable}, " for variable in parameters.values())
     body = []
-    if failure_test := call.build.guards.failure_test():
-        closure |= failure_test[1] | {"look_again": look_again}
-        body += [f"if {failure_test[0]}:", f"    return look_again(({listed}), out)"]
+    if failure_test := call.specialisation.guards.failure_test():
+        closure |= failure_test[1] | {"redispatch": redispatch}
+        body += [f"if {failure_test[0]}:", f"    return redispatch(({listed}), out)"]
     for path, (name, route) in arguments.routes.items():
         steps = {f"{inside[path]}_step{k}": step for k, step in enumerate(route)}
         closure |= steps
@@ -65,26 +65,26 @@ def make_shortcut(
         )
     if call.outputs:
         body.append(f"{', '.join(variables[buffer] for buffer in call.outputs)}{',' * _is_sequence(out)} = out")
-    tensors = {variables[buffer]: operand for buffer, operand in call.given.items() if operand.is_torch}
-    if tensors:
-        closure |= {"is_watched": torch_tracers.watch_test(), "long_way": long_way}
-        closure |= {f"{name}_reach": _extent(operand, False).high for name, operand in tensors.items()}
-        body += _torch_checks(tensors, f"return long_way(({listed}), out)")
+    tensors = {variables[buffer]: operand for buffer, operand in call.given.items() if operand.adapter}
+    for adapter in dict.fromkeys(filter(None, (operand.adapter for operand in tensors.values()))):
+        check = adapter.fast_path_check({name: x.array for name, x in tensors.items() if x.adapter is adapter})
+        closure |= check.names | {"slow_path": slow_path}
+        body += [*check.lines, "if not fits:", f"    return slow_path(({listed}), out)"]
     for buffer, allocate in call.allocators.items():
         closure[f"allocate_{variables[buffer]}"] = allocate
         body.append(f"{variables[buffer]} = allocate_{variables[buffer]}()")
     for buffer in call.written:
-        if call.given[buffer].is_torch:
-            closure["bump"] = torch_tensors.version_bumper()
-            body.append(f"bump({variables[buffer]})")
+        if owner := call.given[buffer].adapter:
+            closure[f"note_write_{variables[buffer]}"] = owner.write_notifier()
+            body.append(f"note_write_{variables[buffer]}({variables[buffer]})")
 
     passed = {
-        buffer: f"{variables[buffer]}.data_ptr()"
-        if operand.is_torch
+        buffer: operand.adapter.address_source(variables[buffer])
+        if operand.adapter
         else f"id({variables[buffer]}{'._data' * bool(operand.packing)})"
         for buffer, operand in call.operands.items()
     }
-    passed |= {buffer: f"{name}_data + {name}_offset" for buffer, name in variables.items() if name in tensors}
+    passed |= {buffer: f"{name}_address" for buffer, name in variables.items() if name in tensors}
     for parameter in call.signature.parameters:
         if not parameter.axes:
             variable, dtype = parameters[parameter.name], arguments.kinds[parameter.name].dtype
@@ -92,26 +92,13 @@ def make_shortcut(
             is_ready = type(values[parameter.name]) is float and dtype.kind == "float"
             passed[parameter.buffer] = variable if is_ready else f"convert_{variable}({variable})"
     body += [
-        f"if status := entry(pointer, {', '.join(passed[buffer] for buffer in compiled.linkage.passed)}):",
+        f"if status := entry(pointer, {', '.join(passed[buffer] for buffer in compiled.passed)}):",
         f"    return stopped(status, ({listed}), out)",
         f"return {_returned(call, variables, closure)}",
     ]
     lines = "\n        ".join(body)
-    source = f"def close({', '.join(closure)}):\n    def shortcut({listed}out):\n        {lines}\n    return shortcut"
+    source = f"def close({', '.join(closure)}):\n    def fast_path({listed}out):\n        {lines}\n    return fast_path"
     return _compile(source)(**closure)
-
-
-def _torch_checks(tensors: dict[str, Operand], decline: str) -> list[str]:
-    """What `torch_tensors.as_array` checks and no key can hold, as every slice of a tensor would have its own."""
-    lines = ["try:", "    fits = not is_watched()"]
-    for name, operand in tensors.items():
-        lines += [
-            f"    storage = {name}.untyped_storage()",
-            f"    {name}_data, {name}_offset = storage.data_ptr(), {name}.storage_offset() * {operand.array.itemsize}",
-        ]
-        if operand.array.size:
-            lines.append(f"    fits = fits and {name}_data and storage.nbytes() - {name}_offset >= {name}_reach")
-    return [*lines, "except RuntimeError:", "    fits = False", "if not fits:", f"    {decline}"]
 
 
 def _is_sequence(out: Any) -> bool:
@@ -122,7 +109,7 @@ def _returned(call: Call, variables: dict[Buffer, str], closure: dict[str, Any])
     signature = call.signature
     if any(result.valid for result in signature.results):
         buffers = signature.result_buffers
-        pack = partial(results.packed, signature, fresh=not call.outputs)
+        pack = partial(results.as_returned, signature, fresh=not call.outputs)
         closure["pack"] = lambda *things: pack(dict(zip(buffers, things, strict=True)))
         return f"pack({', '.join(variables[buffer] for buffer in buffers)})"
     parts = [variables[result.buffer] + ".item()" * (result.buffer.rank == 0) for result in signature.results]
@@ -132,27 +119,28 @@ def _returned(call: Call, variables: dict[Buffer, str], closure: dict[str, Any])
 @lru_cache(maxsize=256)
 def _compile(source: str) -> Callable[..., Callable[..., Any]]:
     namespace: dict[str, Callable[..., Callable[..., Any]]] = {}
-    exec(compile(source, "<tilec shortcut>", "exec"), namespace)
+    exec(compile(source, "<tilec fast path>", "exec"), namespace)
     return namespace["close"]
 
 
 def _stopped(
-    compiled: Compiled, _plan: launch.Plan, long_way: LongWay, status: int, values: tuple[Any, ...], out: Any
+    compiled: CompiledKernel, _kept_alive: object, slow_path: Fallback, status: int, values: tuple[Any, ...], out: Any
 ) -> Any:
-    """Holding the library and the plan here keeps them alive for as long as the shortcut is."""
+    """Holding the library and the plan here keeps them alive for as long as the fast path is."""
     if status == launch.DECLINED:
-        return long_way(values, out)
+        return slow_path(values, out)
     raise compiled.error()
 
 
-def _checking_plan(call: Call, compiled: Compiled) -> launch.Plan:
-    pointers = [buffer for buffer in compiled.linkage.passed if not is_passed_by_value(buffer)]
+def _checking_plan(call: Call, compiled: CompiledKernel) -> launch.Plan:
+    """One with which C checks what depends on addresses: alignment, overlap, and that arrays can be written."""
+    pointers = [buffer for buffer in compiled.passed if not is_passed_by_value(buffer)]
     occupied = [buffer for buffer in pointers if buffer in call.given and call.given[buffer].array.size]
     pairs = [
         launch.Pair(
             pointers.index(first),
             pointers.index(second),
-            (first, second) in compiled.linkage.in_place
+            (first, second) in compiled.in_place
             and aliasing.have_same_layout(call.given[first].array, call.given[second].array),
         )
         for first, second in aliasing.hazards(occupied, call.written)
@@ -165,4 +153,4 @@ def _extent(operand: Operand, written: bool) -> launch.Operand:
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     low = sum(reach for reach in reaches if reach < 0)
     high = sum(reach for reach in reaches if reach > 0) + array.itemsize if array.size else low
-    return launch.Operand(low, high, array.itemsize, not operand.is_torch, written)
+    return launch.Operand(low, high, array.itemsize, not operand.adapter, written)

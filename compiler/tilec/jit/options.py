@@ -1,8 +1,8 @@
-"""How a kernel is built and run."""
+"""A kernel's options: its target, threads, tile shapes and communicator, and whether it is interpreted."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -27,9 +27,20 @@ class Options:
     tiles: Tiles | Literal["auto"] | None = None
     comm: Any = None
     tuned: bool = True
+    """Whether a tuning record may replace the author's tile shapes."""
     stop_at_nan: bool = False
     any_sizes: bool = False
-    """Whether one build serves all sizes of a layout, so that no new size ever waits for the compiler."""
+    """Whether one variant serves all sizes of a layout, so that no new size ever waits for the compiler."""
+
+    def as_data(self) -> dict[str, Any]:
+        """For a pickle: the fields, without what has been learnt of this process and CPU."""
+        data = {field.name: getattr(self, field.name) for field in fields(self)}
+        return data | ({"tiles": astuple(self.tiles)} if isinstance(self.tiles, Tiles) else {})
+
+    @staticmethod
+    def from_data(data: dict[str, Any]) -> Options:
+        options = Options(**data)
+        return replace(options, tiles=Tiles(*data["tiles"])) if isinstance(data["tiles"], tuple) else options
 
     def tiles_for(self, signature: Signature, target: Target) -> Tiles | Literal["auto"] | None:
         """Those asked for, else those that `tilec tune` found best."""

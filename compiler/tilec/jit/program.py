@@ -1,4 +1,4 @@
-"""Loading `.tile` files."""
+"""`load` and `loads`, and the program object whose attributes are the kernels of a `.tile` file."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tilec.diagnostics import Source, without_own_frames
-from tilec.frontend.files import File, InFile
+from tilec.frontend.files import File, FileFunction
 from tilec.frontend.syntax.reading import bundled_files, read_file, read_source
 from tilec.jit.cache.disk import opened_file
 from tilec.jit.kernel import Kernel
+from tilec.pickles import reduced, restores
 from tilec_runtime.errors import ArgumentError
 
 
@@ -25,16 +26,16 @@ class Program:
 
     def __init__(self, source: Source, path: Path | None) -> None:
         self._tilec_file = file = opened_file(source, path)
-        for name, heading in file.headings.items():
-            if heading.is_kernel:
-                vars(self)[name] = Kernel(InFile(file, name))
+        for name, declaration in file.declarations.items():
+            if declaration.is_kernel:
+                vars(self)[name] = Kernel(FileFunction(file, name))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self._tilec_file, vars(self))
+        return reduced("program", self._tilec_file, vars(self))
 
     def __getattr__(self, name: str) -> Kernel:
         file = self._tilec_file
-        if name in file.headings:
+        if name in file.declarations:
             raise NoKernelError(f"`{name}` in {file.source.name} is a helper; mark it with @jit to call it from Python")
         raise NoKernelError(
             f"{file.source.name} has no kernel `{name}`; its kernels are: {', '.join(vars(self)) or 'none'}"
@@ -44,6 +45,7 @@ class Program:
         return f"<tilec program {self._tilec_file.source.name}: {', '.join(vars(self))}>"
 
 
+@restores("program")
 def _restored(file: File, kernels: dict[str, Kernel]) -> Program:
     program = Program.__new__(Program)
     program._tilec_file = file
@@ -81,7 +83,9 @@ def kernels_of(program: Program) -> dict[str, Kernel]:
     """Those that the file itself defines, in its order."""
     file = program._tilec_file
     return {
-        name: kernel for name, kernel in vars(program).items() if file.headings[name].source_name == file.source.name
+        name: kernel
+        for name, kernel in vars(program).items()
+        if file.declarations[name].source_name == file.source.name
     }
 
 

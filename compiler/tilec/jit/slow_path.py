@@ -1,70 +1,101 @@
-"""The long way to run a kernel, which takes any arguments."""
+"""The slow path: full argument binding, which takes any arguments, copies what it must, and explains each error."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilec.frontend.files import compiling
-from tilec.interop.torch import tensors as torch_tensors
 from tilec.ir.memory import Buffer
+from tilec.ir.signature import Variant
 from tilec.jit import collectives
 from tilec.jit.binding import aliasing, results, sizes
 from tilec.jit.binding.arguments import Arguments, Operand
-from tilec.jit.cache.specialisation import Build, Compiled, is_passed_by_value
+from tilec.jit.cache.specialisation import Specialisation
+from tilec.jit.cache.specialiser import Specialiser
 from tilec.jit.cache.variants import result_orders
+from tilec.jit.compiled import CompiledKernel, is_passed_by_value
 from tilec.jit.options import Options
 from tilec_runtime import launch
+from tilec_runtime.errors import ArgumentError
 
 
-def libraries_for(build: Build, options: Options, arguments: Arguments, out: Any) -> list[launch.Library]:
-    """Those that a call would load. They are not built here."""
-    signature = build.outline.signature
+class Selection(NamedTuple):
+    """The code that is to serve a call, and the call's sizes and tensors in the terms of that code."""
+
+    specialisation: Specialisation
+    symbols: sizes.Symbols
+    outputs: dict[Buffer, Operand]
+    """Those that came as `out=`."""
+    given: dict[Buffer, Operand]
+    """The tensor parameters and the outputs."""
+    written: list[Buffer]
+    variant: Variant = Variant()
+    is_final: bool = True
+    """False while the call may yet get a closer variant."""
+    compiled: CompiledKernel | None = None
+    """None for the interpreter."""
+
+
+def select(
+    specialiser: Specialiser, found: Specialisation, options: Options, arguments: Arguments, out: Any
+) -> Selection:
+    """Checks a call against the specialisation that was `found` for it, and compiles its variant.
+
+    One from the disk cache may lack that variant, or require what staging learnt from another call's sizes. The kernel
+    is then staged.
+    """
+    if found.function is None:
+        with contextlib.suppress(ArgumentError):
+            if (selection := _select(found, options, arguments, out)).compiled:
+                return selection
+        found = specialiser.get(arguments, options)
+    return _select(found, options, arguments, out)
+
+
+def _select(specialisation: Specialisation, options: Options, arguments: Arguments, out: Any) -> Selection:
+    signature = specialisation.signature
     symbols = sizes.bind_sizes(signature, arguments, options)
     outputs = results.given_outputs(signature, symbols, out)
-    arrays = arguments.arrays_for(signature) | {buffer: operand.array for buffer, operand in outputs.items()}
+    given = {p.buffer: arguments.tensors[p.name] for p in signature.parameters if p.axes} | outputs
+    written = [buffer for buffer in given if buffer in signature.written or buffer in outputs]
+    for buffer in written:
+        aliasing.check_writable(given[buffer])
     if options.interprets:
-        return []
-    variant, _ = build.variants.choose(build.outline, arrays, symbols, any_sizes=options.any_sizes)
-    return build.linkage(options, variant).code.libraries(options.runnable_target)
+        return Selection(specialisation, symbols, outputs, given, written)
+    arrays = {buffer: operand.array for buffer, operand in given.items()}
+    choice = specialisation.variants.choose(specialisation.call_signature, arrays, symbols, any_sizes=options.any_sizes)
+    compiled = specialisation.compiled(options, choice.variant)
+    return Selection(specialisation, symbols, outputs, given, written, *choice, compiled)
 
 
 class Call:
-    """A call whose arguments have passed every check. Nothing is written before `run`."""
+    """A call that is ready to run: its code is loaded, its operands are copied as needed, and its results allocated."""
 
-    def __init__(self, build: Build, options: Options, arguments: Arguments, out: Any) -> None:
-        self.build, self.options, self.arguments = build, options, arguments
-        self.signature = signature = build.outline.signature
-        self.symbols = sizes.bind_sizes(signature, arguments, options)
+    def __init__(self, selection: Selection, options: Options, arguments: Arguments) -> None:
+        self.options, self.arguments = options, arguments
+        self.specialisation, self.symbols, self.outputs, self.given, self.written = selection[:5]
+        self.compiled, self.signature = selection.compiled, self.specialisation.signature
 
-        self.outputs = results.given_outputs(signature, self.symbols, out)
-        self.given = {p.buffer: arguments.tensors[p.name] for p in signature.parameters if p.axes} | self.outputs
-        self.written = [buffer for buffer in self.given if buffer in signature.written or buffer in self.outputs]
-        for buffer in self.written:
-            aliasing.check_writable(self.given[buffer])
-
-        self.compiled, self.is_final = None, True
         arrays = {buffer: operand.array for buffer, operand in self.given.items()}
-        orders = result_orders(build.outline, arrays)
-        if not options.interprets:
-            variant, self.is_final = build.variants.choose(
-                build.outline, arrays, self.symbols, any_sizes=options.any_sizes
-            )
-            layouts = dict(variant.layouts)
+        orders = result_orders(self.specialisation.call_signature, arrays)
+        if self.compiled:
+            layouts = dict(selection.variant.layouts)
             for buffer, operand in self.given.items():
                 operand.order = layouts[buffer].order if buffer in layouts else None
                 if buffer not in layouts and buffer in self.outputs and not operand.has_unit_stride:
                     operand.use_copy()
-            self.compiled = build.compiled(options, variant)
-        aliasing.separate(self.given, self.written, self.compiled.linkage.in_place if self.compiled else ())
+            self.entry = self.specialisation.entry(options, self.compiled)
+        aliasing.separate(self.given, self.written, self.compiled.in_place if self.compiled else ())
 
-        torch = any(operand.is_torch for operand in self.given.values())
+        adapter = next(filter(None, (operand.adapter for operand in self.given.values())), None)
         self.allocators: dict[Buffer, Callable[[], Any]] = {
-            buffer: results.allocator(signature, buffer, self.symbols, orders.get(buffer), torch=torch)
-            for buffer in signature.result_buffers
+            buffer: results.allocator(self.signature, buffer, self.symbols, orders.get(buffer), adapter)
+            for buffer in self.signature.result_buffers
             if buffer not in self.outputs
         }
         fresh = {buffer: Operand.of(buffer.name, allocate()) for buffer, allocate in self.allocators.items()}
@@ -75,8 +106,8 @@ class Call:
     def run(self) -> Any:
         written = [self.given[buffer] for buffer in self.written]
         for operand in written:
-            if operand.is_torch:
-                torch_tensors.version_bumper()(operand.given)
+            if operand.adapter:
+                operand.adapter.write_notifier()(operand.given)
         if self.compiled:
             self._launch(self.compiled)
         else:
@@ -85,29 +116,31 @@ class Call:
             if operand.is_copied:
                 operand.view[...] = operand.array
         things = {buffer: operand.given for buffer, operand in self.operands.items()}
-        return results.packed(self.signature, things, fresh=not self.outputs)
+        return results.as_returned(self.signature, things, fresh=not self.outputs)
 
-    def plan(self, compiled: Compiled, operands: list[launch.Operand], pairs: list[launch.Pair]) -> launch.Plan:
-        symbols = [size.evaluate(self.symbols) for size in compiled.linkage.planned]
-        return launch.Plan(self.options.thread_count, symbols, operands, pairs)
+    def plan(self, compiled: CompiledKernel, operands: list[launch.Operand], pairs: list[launch.Pair]) -> launch.Plan:
+        """The threads and sizes of the call, with the `operands` and `pairs` whose addresses C is to check."""
+        values = [size.evaluate(self.symbols) for size in compiled.sizes]
+        return launch.Plan(self.options.thread_count, values, operands, pairs)
 
     def _scalars(self) -> dict[Buffer, Any]:
         return {p.buffer: self.arguments.scalars[p.name] for p in self.signature.parameters if not p.axes}
 
-    def _launch(self, compiled: Compiled) -> None:
+    def _launch(self, compiled: CompiledKernel) -> None:
         values = self._scalars() | {buffer: aliasing.address(each.array) for buffer, each in self.operands.items()}
-        unchecked = [launch.Operand() for buffer in compiled.linkage.passed if not is_passed_by_value(buffer)]
+        unchecked = [launch.Operand() for buffer in compiled.passed if not is_passed_by_value(buffer)]
         plan = self.plan(compiled, unchecked, [])
-        if self.build.outline.has_collectives:
-            launch.exchanges.current = collectives.ForCompiled(self.options.group, compiled.linkage.sites)
-        if compiled.entry.call(plan.pointer, *(values[buffer] for buffer in compiled.linkage.passed)):
+        if self.specialisation.call_signature.has_collectives:
+            launch.exchanges.current = collectives.ForCompiled(self.options.group, compiled.sites)
+        if self.entry.call(plan.pointer, *(values[buffer] for buffer in compiled.passed)):
             raise compiled.error()
 
     def _interpret(self) -> None:
         with compiling:
             from tilec import interpreter  # Compiled kernels can do without.
 
+        assert self.specialisation.function is not None
         arrays = {buffer: np.array(number, buffer.dtype.numpy) for buffer, number in self._scalars().items()}
         arrays |= {buffer: each.array if buffer.rank else each.array[0, ...] for buffer, each in self.operands.items()}
-        exchange = partial(collectives.for_interpreter, self.options)
-        interpreter.run(self.build.function, arrays, self.symbols, exchange, stop_at_nan=self.options.stop_at_nan)
+        exchange, stop_at_nan = partial(collectives.for_interpreter, self.options), self.options.stop_at_nan
+        interpreter.run(self.specialisation.function, arrays, self.symbols, exchange, stop_at_nan=stop_at_nan)

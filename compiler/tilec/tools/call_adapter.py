@@ -1,4 +1,4 @@
-"""A kernel, its arguments and its golden as a caller in Python has them, in the form that the tools work on."""
+"""Adapts a call in Python, with positional arguments and any framework's tensors, to the tools' named NumPy arrays."""
 
 from __future__ import annotations
 
@@ -8,24 +8,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tilec.frontend.files import InFile
-from tilec.interop.torch import tensors as torch_tensors
+from tilec.adapters import Adapter, adapter_of, without_gradients
+from tilec.frontend.files import FileFunction
 from tilec.jit.binding.arguments import receiver_of, view_of
-from tilec.jit.kernel import BoundKernel, Kernel, bound_arguments
+from tilec.jit.kernel import BoundKernel, Kernel
 from tilec.tools.calls import Arguments, tensors_of, with_arrays
 from tilec.tools.check.golden import Golden
-from tilec.tools.check.kernel_under_test import Subject
+from tilec.tools.check.kernel_under_test import KernelUnderTest
 from tilec_runtime.errors import ArgumentError
 
 
 @dataclass(frozen=True)
-class _Callable(Golden):
-    """It is called as the kernel was, with torch tensors where that had them."""
+class _GoldenFunction(Golden):
+    """A golden that was passed from Python. It is called as the kernel was, with tensors of the same types."""
 
     function: Callable[..., Any]
     positional: tuple[str, ...]
     named: tuple[str, ...]
-    torch_paths: frozenset[str]
+    adapters: Mapping[str, Adapter]
+    """By path, for the arguments that were a framework's tensors."""
 
     @property
     def has_function(self) -> bool:
@@ -33,21 +34,21 @@ class _Callable(Golden):
 
     @contextlib.contextmanager
     def prepared(self, arguments: Arguments) -> Iterator[Callable[[], Any]]:
-        own = with_arrays(arguments, lambda x, path: torch_tensors.from_array(x) if path in self.torch_paths else x)
+        own = with_arrays(arguments, lambda x, path: self.adapters[path].from_array(x) if path in self.adapters else x)
         positional, named = [own[name] for name in self.positional], {name: own[name] for name in self.named}
-        with torch_tensors.without_gradients():
+        with without_gradients():
             yield lambda: self.function(*positional, **named)
 
     def _numeric(self, value: Any) -> Any:
-        return super()._numeric(view_of("the golden's result", value) if torch_tensors.is_tensor(value) else value)
+        return super()._numeric(view_of("the golden's result", value) if adapter_of(value) else value)
 
     def _error(self, message: str) -> ArgumentError:
         return ArgumentError(message)
 
 
-def given(
+def adapt_call(
     kernel: Any, positional: tuple[Any, ...], named: Mapping[str, Any], golden: Callable[..., Any] | None = None
-) -> tuple[Subject, Arguments]:
+) -> tuple[KernelUnderTest, Arguments]:
     """Without a `golden`, a kernel from a file has the one that lies beside it."""
     if isinstance(kernel, BoundKernel):
         kernel, positional = kernel.__func__, (kernel.__self__, *positional)
@@ -55,17 +56,19 @@ def given(
         raise ArgumentError(f"expected a kernel, made by @tilec.jit or found in a program, not {type(kernel).__name__}")
     if not (golden is None or callable(golden)):
         raise ArgumentError(f"golden must be a function of the kernel's arguments, not {type(golden).__name__}")
-    values = bound_arguments(kernel, positional, named)
+    values = kernel.bind(*positional, **named)
     receiver = {name: values.pop(name) for name in [receiver_of(kernel.signature)] if name}
     path = (
-        Path(kernel.definition.heading.source_name)
-        if isinstance(kernel.definition, InFile) and not kernel.is_derived
+        Path(kernel.definition.declaration.source_name)
+        if isinstance(kernel.definition, FileFunction) and not kernel.is_derived
         else None
     )
-    subject = Subject(kernel, path if path and path.is_file() else None)
+    tested = KernelUnderTest(kernel, path if path and path.is_file() else None)
     if golden:
         names = tuple(kernel.signature.parameters)[len(receiver) : len(positional)]
-        of_torch = frozenset(path for path, tensor in tensors_of(values).items() if torch_tensors.is_tensor(tensor))
-        subject = replace(subject, given=_Callable(Path(), kernel.name, {}, golden, names, tuple(named), of_torch))
-    with torch_tensors.without_gradients():
-        return subject, receiver | with_arrays(values, lambda tensor, path: view_of(path, tensor))
+        adapters = {path: adapter for path, x in tensors_of(values).items() if (adapter := adapter_of(x))}
+        tested = replace(
+            tested, given_golden=_GoldenFunction(Path(), kernel.name, {}, golden, names, tuple(named), adapters)
+        )
+    with without_gradients():
+        return tested, receiver | with_arrays(values, lambda tensor, path: view_of(path, tensor))

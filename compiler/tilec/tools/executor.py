@@ -1,4 +1,4 @@
-"""Where a command runs its kernels."""
+"""The executor: the target and threads that a tool runs its kernels on, or else the interpreter."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Backend:
+class Executor:
     target: str | None = None
     threads: int | None = None
     interpret: bool = False

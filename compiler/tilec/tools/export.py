@@ -1,6 +1,6 @@
-"""Whether a folder has room for an exported kernel.
+"""Checks that exporting a kernel into a folder replaces no other file, and defines no symbol twice.
 
-What it holds is read from the exported files themselves, whichever release wrote them, so no list can go stale.
+What the folder holds is read from the exported files themselves, whichever release wrote them, so no list can go stale.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ class _Export:
         return f"`{self.kernel}`{programs}{target}{f' ({arguments})' if arguments else ''}"
 
 
-def check_room(folder: Path, exported: Standalone) -> list[str]:
+def check_conflicts(folder: Path, exported: Standalone) -> list[str]:
     """Refuses to replace another kernel or to define its symbols again. Returns warnings of lesser troubles."""
     name, text = exported.name, exported.source + exported.header
     new, cautions = _Export.parse(text), []

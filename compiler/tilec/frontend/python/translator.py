@@ -1,40 +1,29 @@
-"""Python's functions and values as the evaluator's. A function's source is parsed like a `.tile` file, never run."""
+"""Translates Python's values and functions into the evaluator's. A function's source is parsed, and never run."""
 
 from __future__ import annotations
 
 import ast
 import copy
-import dataclasses
-import enum
 import functools
 import inspect
-import itertools
-import sys
 import types
 import typing
 import weakref
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tilec.diagnostics import CompileError, Source, Span
-from tilec.frontend.files import InFile
-from tilec.frontend.objects import Axis, Function, Namespace, Scalar, Scope, Slot, Tensor, annotation_from
+from tilec.adapters import ADAPTERS, framework_dtype
+from tilec.diagnostics import CompileError, Source
+from tilec.frontend.files import FileFunction
+from tilec.frontend.objects import Axis, Function, Namespace, Placeholder, Scalar, Scope, Tensor
+from tilec.frontend.python.lookups import ABSENT, METHODS, Find, Inlinable, Part, Read, cells_of
+from tilec.frontend.python.signatures import defaults_of, known_backwards, known_signatures, signature_of
 from tilec.frontend.python.sources import known_sources, source_of
-from tilec.ir.dtypes import BY_NUMPY_NAME, DTYPES, DType
+from tilec.ir.dtypes import BY_NUMPY_NAME, DType
 
-if sys.version_info >= (3, 14):  # Annotations are evaluated when asked for, and may name what was never imported.
-    from annotationlib import Format
-
-    _signature = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
-else:
-    _signature = inspect.signature
-
-_UNCHANGED = (types.NoneType, types.EllipsisType, range, DType, Axis, Tensor, Scalar, Function, Namespace, Slot)
-_ARRAY_LIBRARIES = ("numpy", "torch")
-_DTYPES_BY_TORCH_NAME = {f"torch.{dtype.numpy_name}": dtype for dtype in DTYPES.values()}
+_UNCHANGED = (types.NoneType, types.EllipsisType, range, DType, Axis, Tensor, Scalar, Function, Namespace, Placeholder)
 
 
 @functools.cache
@@ -61,163 +50,30 @@ def _modules() -> dict[str, Namespace]:
     return {"tilec": TILEC, "tilec.language": TILEC, "math": MATH}
 
 
-class Defined:
-    """Something that a kernel may call, and that stands for a function of either kind."""
-
-    is_derived = False
-
-    def __init__(self, definition: InFile | types.FunctionType) -> None:
-        self.definition = definition
-
-
-class Bound:
-    """A `Defined` and its first argument, under the names that Python's methods use."""
-
-    def __init__(self, function: Any, receiver: Any) -> None:
-        self.__func__, self.__self__ = function, receiver
-
-
-METHODS = (types.MethodType, Bound)
-
-known_signatures: weakref.WeakKeyDictionary[types.FunctionType, inspect.Signature] = weakref.WeakKeyDictionary()
-known_backwards: weakref.WeakKeyDictionary[types.FunctionType, Any] = weakref.WeakKeyDictionary()
-
-
-def signature_of(function: types.FunctionType, local_names: Mapping[str, Any] | None = None) -> inspect.Signature:
-    """With Python's defaults, and no annotations but Tensors and Scalars. Those in quotes may use `local_names`."""
-    if function not in known_signatures:
-        parameters = []
-        for parameter in _signature(function, follow_wrapped=False).parameters.values():
-            annotation = getattr(parameter.annotation, "__forward_arg__", parameter.annotation)
-            if isinstance(annotation, str):
-                annotation = _evaluated(annotation, function, local_names or {})
-            marks = filter(None, map(annotation_from, (annotation, *_alternatives(annotation))))
-            parameters.append(parameter.replace(annotation=next(marks, parameter.empty)))
-        known_signatures[function] = inspect.Signature(parameters)
-    return known_signatures[function]
-
-
-def defaults_of(function: types.FunctionType) -> dict[str, Any]:
-    """The defaults of its parameters, as they are now."""
-    code, positional = function.__code__, function.__defaults__ or ()
-    declared = {p.name: p.default for p in signature_of(function).parameters.values() if p.default is not p.empty}
-    by_position = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(positional), strict=False)
-    return declared | dict(by_position) | (function.__kwdefaults__ or {})
-
-
-def _alternatives(annotation: Any) -> tuple[Any, ...]:
-    return typing.get_args(annotation) if typing.get_origin(annotation) in (typing.Union, types.UnionType) else ()
-
-
-def _evaluated(annotation: str, function: types.FunctionType, local_names: Mapping[str, Any]) -> Any:
-    try:
-        return eval(annotation, function.__globals__, {**local_names, **closure_of(function)})
-    except (NameError, AttributeError, SyntaxError, TypeError) as error:
-        if "Tensor(" not in annotation and "Scalar" not in annotation:
-            return None  # perhaps a name that only the type checker imports
-        source = source_of(function)
-        span = Span(source, source.first_line + 1, 0, 1)
-        raise CompileError(f"cannot evaluate the annotation {annotation}: {error}", span=span) from None
-
-
-def _cells(function: types.FunctionType) -> dict[str, types.CellType]:
-    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return ABSENT
-
-
-def closure_of(function: types.FunctionType) -> dict[str, Any]:
-    return {name: value for name, cell in _cells(function).items() if (value := _contents(cell)) is not ABSENT}
-
-
-class Part(enum.Enum):
-    """What can be read of an object, besides its attributes."""
-
-    ITSELF = enum.auto()
-    CONTENTS = enum.auto()
-
-
-ABSENT = object()
-Find = Callable[[str], Any]
-Read = Callable[[Any, str | Part, str], Any]
-"""Takes an owner, what is read of it, and the author's name for that. Returns what `look_up` does."""
-
-
-def _compared_by(thing: Any) -> tuple[Any, ...] | bool:
-    """The values that `==` compares an object by. False if it goes by identity, and True if by code of its own."""
-    method: Any = type(thing).__eq__
-    if method is object.__eq__:
-        return False
-    if method is types.SimpleNamespace.__eq__:
-        return tuple(itertools.chain(*sorted(vars(thing).items())))
-    owner = next(kind for kind in type(thing).__mro__ if "__eq__" in vars(kind))
-    if dataclasses.is_dataclass(owner) and inspect.isfunction(method) and method.__code__.co_filename == "<string>":
-        return type(thing), *(getattr(thing, field.name) for field in dataclasses.fields(owner) if field.compare)
-    return True
-
-
-PROTOCOLS: dict[str | Part, Callable[[Any], Any]] = {"__bool__": bool, "__eq__": _compared_by}
-"""What Python's operators ask of an object. A `Namespace` reads the answers as if they were attributes."""
-
-
-Pins = dict[tuple[int, str | Part], tuple[Any, Any]]
-"""By an owner's id and a name: the owner, which keeps that id its own, and the value."""
-pins_in_force: ContextVar[Pins | None] = ContextVar("pins_in_force", default=None)
-
-
-def look_up(owner: Any, name: str | Part) -> Any:
-    """The `present_value`. While pins are in force, they keep each first answer and give it again."""
-    if (pins := pins_in_force.get()) is None:
-        return present_value(owner, name)
-    return (pins.get(place := (id(owner), name)) or pins.setdefault(place, (owner, present_value(owner, name))))[1]
-
-
-def present_value(owner: Any, name: str | Part) -> Any:
-    """The value of a global, a closure's cell, an attribute or a `Part`, or ABSENT.
-
-    The contents of a dict are its keys and values in turn.
-    """
-    if name is Part.CONTENTS:
-        return list(itertools.chain(*owner.items()) if isinstance(owner, dict) else owner)
-    if name is Part.ITSELF:
-        return owner
-    if isinstance(owner, types.CellType):
-        return _contents(owner)
-    if isinstance(owner, dict):
-        return owner.get(name, ABSENT)
-    return PROTOCOLS[name](owner) if name in PROTOCOLS else getattr(owner, name, ABSENT)
-
-
 _known_code: weakref.WeakKeyDictionary[types.FunctionType, types.CodeType] = weakref.WeakKeyDictionary()
 
 
 class Translator:
-    """Serves one build. It translates each object once, and copies lists and dicts, which a kernel may change.
+    """Serves one staging. It translates each object once, and copies lists and dicts, which a kernel may change.
 
-    All that Python could change later goes through `read`. A build's translators share their `functions`, whose
-    globals the one called `outside` reads. Each way to find more, in an object or among a function's globals, goes
-    through `watched`.
+    All that Python could change later goes through `read`. The translator of the arguments shares its `functions` with
+    the one `for_globals`, which reads their globals. `recording` wraps each lazy look-up, in an object or in globals.
     """
 
     def __init__(
         self,
         read: Read,
         functions: dict[types.FunctionType, Function],
-        watched: Callable[[Find], Find],
-        outside: Translator | None = None,
+        recording: Callable[[Find], Find],
+        for_globals: Translator | None = None,
     ) -> None:
-        self._read, self._functions, self._watched = read, functions, watched
-        self._outside = outside or self
+        self._read, self._functions, self._recording = read, functions, recording
+        self._for_globals = for_globals or self
         self._done: dict[int, tuple[Any, Any]] = {}  # holding the original keeps its id from being reused
 
-    def kernel(self, definition: InFile | types.FunctionType) -> Function:
+    def kernel(self, definition: FileFunction | types.FunctionType) -> Function:
         """Its defaults are not read here, as they come among the call's arguments."""
-        if isinstance(definition, InFile):
+        if isinstance(definition, FileFunction):
             return definition.function
         self._read_code(definition)
         return self._defined(definition, signature_of(definition))
@@ -252,9 +108,9 @@ class Translator:
             return counterparts()[id(thing)][1]
         if inspect.isbuiltin(thing) and thing.__module__ == "math":
             return _modules()["math"].members[thing.__name__]
-        if isinstance(thing, InFile):
+        if isinstance(thing, FileFunction):
             return thing.function
-        if isinstance(thing, Defined):
+        if isinstance(thing, Inlinable):
             if thing.is_derived:
                 hint = 'call it from Python, or paste in its text, which emit(..., stage="source") gives'
                 raise CompileError(f"`{name}` is a derived gradient, which cannot be called in a kernel", hint)
@@ -272,12 +128,12 @@ class Translator:
         if _package(thing) == "tilec" and getattr(thing, "__name__", "") == "jit":
             return _modules()["tilec"].members["jit"]
         if _is_inlined(thing):
-            return self._outside._function(thing)
+            return self._for_globals._function(thing)
         if isinstance(thing, METHODS) and _is_inlined(
             function := getattr(thing.__func__, "definition", thing.__func__)
         ):
             receiver = self.value(thing.__self__, name.rpartition(".")[0] or "self")
-            return _bound(self._outside._function(function), receiver)
+            return _bound(self._for_globals._function(function), receiver)
         if inspect.isroutine(thing) or isinstance(thing, np.ufunc | type(np.sum)):
             raise CompileError(f"`{name}` cannot be called in a kernel", _what_to_call(getattr(thing, "__name__", "")))
         if isinstance(thing, complex | bytes | set | frozenset):
@@ -291,7 +147,7 @@ class Translator:
             return self._member(thing, attribute, f"{name}.{attribute}")
 
         self._read(thing, Part.ITSELF, name)
-        return PythonObject(f"`{name}`", self._watched(find), id(thing))
+        return PythonObject(f"`{name}`", self._recording(find), id(thing))
 
     def _member(self, owner: Any, member: str, name: str) -> Any:
         if (thing := self._read(owner, member, name)) is ABSENT:
@@ -322,12 +178,12 @@ class Translator:
         return self._functions[function]
 
     def _defined(self, function: types.FunctionType, signature: inspect.Signature) -> Function:
-        cells, names = _cells(function), function.__globals__
+        cells, names = cells_of(function), function.__globals__
 
         def outside(name: str) -> Any:
             return self._member(cells.get(name, names), name, name)
 
-        found = PythonFunction(source_of(function), Scope(outside=self._watched(outside)), signature)
+        found = PythonFunction(source_of(function), Scope(outside=self._recording(outside)), signature)
         found.backward = self.value(known_backwards.get(function), "backward")
         return found
 
@@ -386,7 +242,8 @@ def _package(thing: Any) -> str:
 
 
 def _is_inlined(thing: Any) -> typing.TypeGuard[types.FunctionType]:
-    return isinstance(thing, types.FunctionType) and _package(thing) not in _ARRAY_LIBRARIES
+    array_libraries = "numpy", *(adapter.package for adapter in ADAPTERS)
+    return isinstance(thing, types.FunctionType) and _package(thing) not in array_libraries
 
 
 def _bound(function: Function, receiver: Any) -> Function:
@@ -405,4 +262,4 @@ def _dtype(thing: Any) -> DType | None:
         isinstance(thing, type) and issubclass(thing, np.generic) and thing.__name__ in BY_NUMPY_NAME
     ):
         return BY_NUMPY_NAME.get(np.dtype(thing).name)
-    return _DTYPES_BY_TORCH_NAME.get(str(thing)) if type(thing).__name__ == "dtype" else None
+    return framework_dtype(thing)

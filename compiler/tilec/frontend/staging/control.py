@@ -1,4 +1,4 @@
-"""Loops and branches: run now if they are on constants, and otherwise staged into the IR."""
+"""Stages loops and branches. Those on constants run while compiling, and the others become control flow in the IR."""
 
 from __future__ import annotations
 
@@ -11,21 +11,21 @@ from typing import Any, Protocol
 
 from tilec.diagnostics import CompileError
 from tilec.frontend.loops import loop
-from tilec.frontend.objects import Ended, LoopRange
+from tilec.frontend.objects import LoopRange, Unavailable
 from tilec.frontend.staging.operators import elements, truth
 from tilec.frontend.staging.ranges import Ranges
 from tilec.frontend.staging.state import Exit, OpenLoop, State
-from tilec.frontend.staging.swaps import NotSwappedError, Seating, Swaps
+from tilec.frontend.staging.swaps import Binding, NotSwappedError, Swaps
 from tilec.frontend.staging.trip_counts import iterations
 from tilec.frontend.staging.variables import (
-    Form,
-    ScalarForm,
+    AbstractScalar,
+    AbstractValue,
     Variable,
+    abstract_value,
     as_wide_as,
-    form_of,
-    form_outside,
     join,
-    without_originals,
+    out_of_scope,
+    without_aliases,
 )
 from tilec.ir import tile
 from tilec.ir.dtypes import BOOL
@@ -34,7 +34,7 @@ from tilec.ir.memory import Buffer
 from tilec.ops.operands import Cell, ReboundError, is_run_time
 
 Body = Callable[[], Exit | None]
-_Arrival = tuple[list[tile.Statement], dict[str, Any]]  # a side of a branch that runs to its end, and its names
+_FallThrough = tuple[list[tile.Statement], dict[str, Any]]  # a side of a branch that runs to its end, and its names
 _JUMPED = Exit("jump")
 _UNBOUND = object()
 
@@ -58,11 +58,11 @@ class _NeedsRunTimeError(Exception):
 
 
 @dataclass
-class _OutgrownError(Exception):
+class _WidenedError(Exception):
     """A loop's body gave a carried name a value that its variable cannot hold."""
 
     loop: OpenLoop
-    forms: dict[str, Form | Ended]
+    avals: dict[str, AbstractValue | Unavailable]
 
 
 class ControlFlow:
@@ -74,7 +74,7 @@ class ControlFlow:
         # What failed attempts have shown of each loop. Without it, each loop around one would double the attempts.
         self._needs_run_time: set[Hashable] = set()
         self._swapped: dict[Hashable, set[str]] = {}
-        self._outgrown: dict[Hashable, dict[str, Form | Ended]] = {}
+        self._widened_to: dict[Hashable, dict[str, AbstractValue | Unavailable]] = {}
 
     @property
     def _names(self) -> dict[str, Any]:
@@ -109,49 +109,51 @@ class ControlFlow:
     def _branch(self, test: tile.Value, *bodies: Body) -> Exit | None:
         span, before = self._builder.span, dict(self._names)
         blocks: list[list[tile.Statement]] = [[], []]
-        arrivals: list[_Arrival] = []
+        fall_throughs: list[_FallThrough] = []
         for body, block in zip(bodies, blocks, strict=True):
             self._state.frame.scope.names = dict(before)
             with self._builder.inside(block):
                 if body() is None:
-                    arrivals.append((block, self._names))
+                    fall_throughs.append((block, self._names))
         self._state.frame.scope.names = dict(before)
         self._builder.span = span
-        if len(arrivals) == 1:  # the other side jumps away, so this one is simply what follows
-            ((onward, names),) = arrivals
+        if len(fall_throughs) == 1:  # the other side jumps away, so this one is simply what follows
+            ((onward, names),) = fall_throughs
             then, otherwise = (() if block is onward else tuple(block) for block in blocks)
             self._builder.block += [tile.If(test, then, otherwise, span), *onward]
             self._names.update(names)
             return None
-        merged = self._merge(arrivals)
+        merged = self._merge(fall_throughs)
         self._builder.emit(tile.If(test, tuple(blocks[0]), tuple(blocks[1]), span))
         self._names.update({variable.name: variable.load() for variable in merged})
-        return None if arrivals else _JUMPED
+        return None if fall_throughs else _JUMPED
 
-    def _merge(self, arrivals: list[_Arrival]) -> list[Variable]:
+    def _merge(self, fall_throughs: list[_FallThrough]) -> list[Variable]:
         """Makes both sides of a branch store what they rebound, and returns the variables."""
-        inner_symbols = {s.symbol for block, _ in arrivals for s in tile.walk(tuple(block)) if isinstance(s, tile.Let)}
+        inner_symbols = {
+            s.symbol for block, _ in fall_throughs for s in tile.walk(tuple(block)) if isinstance(s, tile.Let)
+        }
         merged = []
-        for name in dict.fromkeys(name for _, names in arrivals for name in names):
-            values = [names[name] if name in names else self._bound(name) for _, names in arrivals]
+        for name in dict.fromkeys(name for _, names in fall_throughs for name in names):
+            values = [names[name] if name in names else self._bound(name) for _, names in fall_throughs]
             if all(_same(value, self._names.get(name, _UNBOUND)) for value in values):
                 continue
             if _same(*values) and _is_plain_constant(values[0]):
                 self._names[name] = values[0]
-            elif isinstance(form := _merged_form(name, values), Ended):
-                self._names[name] = form
+            elif isinstance(aval := _merged_aval(name, values), Unavailable):
+                self._names[name] = aval
             else:
-                variable = self._variable_for(name, form_outside(form, inner_symbols))
+                variable = self._variable_for(name, out_of_scope(aval, inner_symbols))
                 merged.append(variable)
-                for (block, _), value in zip(arrivals, values, strict=True):
+                for (block, _), value in zip(fall_throughs, values, strict=True):
                     with self._builder.inside(block):
                         variable.store(value)
         return merged
 
-    def _variable_for(self, name: str, form: Form) -> Variable:
+    def _variable_for(self, name: str, aval: AbstractValue) -> Variable:
         """Sharing the enclosing loop's variable saves a copy, and keeps a guarded `+=` an accumulation."""
-        home = self._state.frame.homes.get(name)
-        return (home and home.holding(form)) or Variable(name, form)
+        outer = self._state.frame.loop_variables.get(name)
+        return (outer and outer.reused_for(aval)) or Variable(name, aval)
 
     def run_jump(self, kind: str) -> Exit:
         if not self._state.frame.loops:
@@ -252,7 +254,7 @@ class ControlFlow:
         opened = self._stage_loop(
             node, body, lambda block: tile.Loop(variable, start, stop, step, block, span, bounds.promised)
         )
-        self._names[name] = Ended(
+        self._names[name] = Unavailable(
             f"`{name}` is the index of a run-time loop, and ends with it", "carry it in another name"
         )
         return opened
@@ -292,29 +294,37 @@ class ControlFlow:
     def _stage_carrying(
         self, node: ast.For | ast.While, body: Body, close: Callable[[tile.Block], tile.Statement], swapped: set[str]
     ) -> OpenLoop:
-        """Stages the body, and again whenever a carried name outgrows its form. Forms only widen, so this ends."""
+        """Stages the body, and again whenever a carried name must be widened, until a fixed point."""
         own = node.target.id if isinstance(node, ast.For) and isinstance(node.target, ast.Name) else None
         initial = {name: self._bound(name) for name in self._rebound(node) if name != own}
-        first = {name: form_of(v) for name, v in initial.items() if v is not _UNBOUND and not isinstance(v, Ended)}
-        needed = self._outgrown.setdefault((self._state.place, node), {})
+        first = {
+            name: abstract_value(v)
+            for name, v in initial.items()
+            if v is not _UNBOUND and not isinstance(v, Unavailable)
+        }
+        needed = self._widened_to.setdefault((self._state.place, node), {})
         for name in needed.keys() & first.keys():
-            if not isinstance(model := needed[name], Ended):
-                needed[name] = as_wide_as(first[name], model)
-        roll_back, homes = self._state.checkpoint(), self._state.frame.homes
+            if not isinstance(earlier := needed[name], Unavailable):
+                needed[name] = as_wide_as(first[name], earlier)
+        roll_back, loop_variables = self._state.checkpoint(), self._state.frame.loop_variables
         while True:
             opened = OpenLoop(node, self._builder.depth)
-            seating = {name: v for name, v in initial.items() if name in swapped and isinstance(v, Buffer)}
-            forms = {name: needed.get(name, form) for name, form in first.items() if name not in seating}
+            binding = {name: v for name, v in initial.items() if name in swapped and isinstance(v, Buffer)}
+            avals = {name: needed.get(name, aval) for name, aval in first.items() if name not in binding}
             reached = self._state.named_tensors()
             outside = set(self._builder.parameters).union(*map(self._builder.provenance.aliases_of, reached))
-            opened.swaps = Swaps(seating, outside) if seating else None
+            opened.swaps = Swaps(binding, outside) if binding else None
             try:
-                self._names.update({name: form for name, form in forms.items() if isinstance(form, Ended)})
-                variables = {name: self._variable_for(name, f) for name, f in forms.items() if not isinstance(f, Ended)}
+                self._names.update({name: aval for name, aval in avals.items() if isinstance(aval, Unavailable)})
+                variables = {
+                    name: self._variable_for(name, f) for name, f in avals.items() if not isinstance(f, Unavailable)
+                }
                 for name, variable in variables.items():
                     variable.store(initial[name])
                     opened.initial.append(initial[name])
-                self._state.frame.homes = {n: home for n, home in homes.items() if n not in seating} | variables
+                self._state.frame.loop_variables = {
+                    n: outer for n, outer in loop_variables.items() if n not in binding
+                } | variables
                 with self._state.within(0):
                     self._stage_body(opened, variables, outside, body, close)
                 self._names.update(opened.swaps.afterwards(reached) if opened.swaps else {})
@@ -324,13 +334,13 @@ class ControlFlow:
                     raise
                 roll_back()
                 swapped.difference_update(strayed.names)
-            except _OutgrownError as outgrown:
+            except _WidenedError as outgrown:
                 if outgrown.loop is not opened:
                     raise
                 roll_back()
-                needed |= outgrown.forms
+                needed |= outgrown.avals
             finally:
-                self._state.frame.homes = homes
+                self._state.frame.loop_variables = loop_variables
 
     def _stage_body(
         self,
@@ -342,7 +352,7 @@ class ControlFlow:
     ) -> None:
         span, before = self._builder.span, dict(self._names)
         opened.varies_in_extent = any(variable.varies_in_extent for variable in variables.values())
-        first = Variable("first", ScalarForm(BOOL)) if opened.varies_in_extent else None
+        first = Variable("first", AbstractScalar(BOOL)) if opened.varies_in_extent else None
 
         def loaded() -> dict[str, Any]:
             return {name: variable.load() for name, variable in variables.items()}
@@ -351,8 +361,8 @@ class ControlFlow:
             if opened.swaps:
                 opened.swaps.carry(self._names)
             needed = {name: _widened(variable, self._names[name], outside) for name, variable in variables.items()}
-            if any(needed[name] != variable.form for name, variable in variables.items()):
-                raise _OutgrownError(opened, needed)
+            if any(needed[name] != variable.aval for name, variable in variables.items()):
+                raise _WidenedError(opened, needed)
             if first:
                 for name, variable in variables.items():
                     variable.check_extents_kept(self._names[name], first.load())
@@ -365,8 +375,8 @@ class ControlFlow:
             first.store(True)
         opened.carry = carry
 
-        def iteration(seating: Seating) -> None:
-            self._state.frame.scope.names = before | loaded() | seating
+        def iteration(binding: Binding) -> None:
+            self._state.frame.scope.names = before | loaded() | binding
             if body() is None:
                 self._builder.span = span
                 carry()
@@ -377,7 +387,7 @@ class ControlFlow:
         self._builder.span = span
         self._builder.emit(close(tuple(block)))
         for name in self._names.keys() - before.keys():
-            before[name] = Ended(
+            before[name] = Unavailable(
                 f"`{name}` is first bound in a run-time loop, and ends with it", "bind it before the loop"
             )
         self._state.frame.scope.names = before | loaded()
@@ -440,16 +450,18 @@ def _is_plain_constant(thing: Any) -> bool:
     return thing is None or isinstance(thing, int | float | str)
 
 
-def _merged_form(name: str, values: list[Any]) -> Form | Ended:
+def _merged_aval(name: str, values: list[Any]) -> AbstractValue | Unavailable:
     if any(value is _UNBOUND for value in values):
-        return Ended(f"`{name}` is bound in just one branch of a run-time `if`", "bind it before the `if`, or in both")
-    if ended := next((value for value in values if isinstance(value, Ended)), None):
+        return Unavailable(
+            f"`{name}` is bound in just one branch of a run-time `if`", "bind it before the `if`, or in both"
+        )
+    if ended := next((value for value in values if isinstance(value, Unavailable)), None):
         return ended
-    return join(name, form_of(values[0]), form_of(values[-1]))
+    return join(name, abstract_value(values[0]), abstract_value(values[-1]))
 
 
-def _widened(variable: Variable, thing: Any, outside: set[tile.Value | Buffer]) -> Form | Ended:
-    """A tensor that is made in the loop is a new one in each attempt, so forms that named it would never settle."""
-    if isinstance(thing, Ended):
+def _widened(variable: Variable, thing: Any, outside: set[tile.Value | Buffer]) -> AbstractValue | Unavailable:
+    """A tensor that is made in the loop is a new one in each attempt, so abstract values that named it would never settle."""
+    if isinstance(thing, Unavailable):
         return thing
-    return join(variable.name, variable.form, without_originals(form_of(thing), but=outside))
+    return join(variable.name, variable.aval, without_aliases(abstract_value(thing), but=outside))

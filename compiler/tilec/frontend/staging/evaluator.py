@@ -12,7 +12,7 @@ from typing import Any
 from tilec import limits
 from tilec.diagnostics import CompileError, Source, Span
 from tilec.frontend import library
-from tilec.frontend.objects import Ended, Function, Method, Namespace, Scope
+from tilec.frontend.objects import Function, Method, Namespace, Scope, Unavailable
 from tilec.frontend.staging import effects, functions, messages, operators
 from tilec.frontend.staging.builtins import BUILTINS, MODULES, call_builtin, in_our_spelling
 from tilec.frontend.staging.control import ControlFlow
@@ -302,7 +302,7 @@ class Evaluator:
             raise CompileError(f"`{name}` is not defined", hint or "bind it, or import it, first") from None
 
     def usable(self, thing: Any) -> Any:
-        if isinstance(thing, Ended):
+        if isinstance(thing, Unavailable):
             for a, b in thing.unless_equal:  # staging starts over once it has learnt these
                 self._builder.require(b, "==", a, thing.reason, thing.hint)
             error = CompileError(thing.reason, thing.hint)
@@ -474,7 +474,7 @@ def definition_of(written: library.Written) -> Function:
 @cache
 def _library_scope(source: Source) -> Scope:
     builder, scope = Builder(Span(source, 1, 0, 1), int), Scope()
-    scope.names |= library.PRIVILEGES | {"shown": lambda number, spec: messages.field(as_number(number), spec)}
+    scope.names |= library.LIBRARY_INTRINSICS | {"shown": lambda number, spec: messages.field(as_number(number), spec)}
     with builder.active():
         Evaluator(builder, Frame(source, scope, 0, is_module=True)).run_block(parse(source).body)
     return scope

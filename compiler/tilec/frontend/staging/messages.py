@@ -8,7 +8,7 @@ from string import Formatter
 from typing import Any
 
 from tilec.diagnostics import CompileError
-from tilec.frontend.library import WRITTEN
+from tilec.frontend.library import LIBRARY_FUNCTIONS
 from tilec.frontend.staging.operators import bounded, check_length, leaves, python_rules
 from tilec.ir.builder import current
 from tilec.ir.dtypes import SCALAR_TYPES, DType
@@ -70,7 +70,7 @@ def print_(*things: Any, sep: str = " ", end: str = "\n") -> None:
         if is_tensor(value := next(values)):
             _emit(template, numbers)
             template, numbers = "", []
-            WRITTEN["_print_tensor"](value, spec or (_FLOAT_FORMAT if value.dtype.kind == "float" else ""))
+            LIBRARY_FUNCTIONS["_print_tensor"](value, spec or (_FLOAT_FORMAT if value.dtype.kind == "float" else ""))
         else:
             template, numbers = template + (f"{{:{spec}}}" if spec else "{}"), [*numbers, value]
     _emit(template, numbers)

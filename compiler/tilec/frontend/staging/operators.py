@@ -14,7 +14,7 @@ from typing import Any
 from tilec import limits
 from tilec.diagnostics import CompileError
 from tilec.frontend.names import NAMES, OPS
-from tilec.frontend.objects import LoopRange, Method, Namespace, Sizes, Slot
+from tilec.frontend.objects import LoopRange, Method, Namespace, Placeholder, Sizes
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, DTYPES, DType
 from tilec.ir.index import Index
@@ -275,11 +275,11 @@ _TENSOR_METHODS: dict[str, Callable[..., Any]] = {"item": _item, "view": view_me
 
 def with_tensors(thing: Any) -> Any:
     """An argument, or a part of one, with the tensors that its slots stand for."""
-    if isinstance(thing, Slot):
+    if isinstance(thing, Placeholder):
         return current().slots[thing.path]
     if not isinstance(thing, list | tuple | dict) or not current().slots:
         return thing
-    if not any(isinstance(leaf, Slot) for leaf in leaves(thing)):
+    if not any(isinstance(leaf, Placeholder) for leaf in leaves(thing)):
         return thing
     if isinstance(thing, dict):
         return {key: with_tensors(item) for key, item in thing.items()}

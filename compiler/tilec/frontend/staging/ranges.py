@@ -15,7 +15,7 @@ from typing import Any
 
 from tilec.analysis.liveness import Thing, reached
 from tilec.diagnostics import CompileError, LimitError
-from tilec.frontend.objects import Ended
+from tilec.frontend.objects import Unavailable
 from tilec.frontend.staging.operators import leaves
 from tilec.frontend.staging.state import OpenLoop
 from tilec.ir import tile
@@ -49,7 +49,7 @@ class Ranges:
     def start_attempt(self) -> None:
         self._indices: set[Symbol] = set()
         self._blamed: dict[BaseException, ast.For] = {}
-        self._ended: dict[int, tuple[Ended, ast.For]] = {}  # by id, as equal ones may come from other loops
+        self._unavailable: dict[int, tuple[Unavailable, ast.For]] = {}  # by id, as equal ones may come from other loops
         self._suspects: list[ast.For] = []  # those that left a name less than it would be if they were unrolled
 
     def peeled(self, node: ast.For, items: range) -> int | None:
@@ -66,10 +66,10 @@ class Ranges:
             self._blamed.setdefault(error, node)
             raise
 
-    def note_use(self, ended: Ended, error: CompileError) -> None:
+    def note_use(self, name: Unavailable, error: CompileError) -> None:
         """`error` is for the use of a name that ended with a loop."""
-        if id(ended) in self._ended:
-            self._blamed[error] = self._ended[id(ended)][1]
+        if id(name) in self._unavailable:
+            self._blamed[error] = self._unavailable[id(name)][1]
 
     def unrolls_more(self, error: CompileError) -> bool:
         """Whether a loop may have caused the error. The next attempt then unrolls more of it."""
@@ -80,22 +80,24 @@ class Ranges:
         self._failures[culprit] += 1
         return True
 
-    def accept(self, node: ast.For, loop: OpenLoop, emitted: tile.Block, names: dict[str, Any], demands: bool) -> None:
+    def accept(
+        self, node: ast.For, loop: OpenLoop, emitted: tile.Block, names: dict[str, Any], constrains: bool
+    ) -> None:
         """Raises UnrollError unless what was `emitted` for a loop means what the unrolled loop would.
 
-        `names` are as it left them. It `demands` if it added requirements on sizes.
+        `names` are as it left them. It `constrains` if it added requirements on sizes.
         """
         self._indices.add(next(each for each in emitted if isinstance(each, tile.Loop)).variable)
-        if _carries_badly(loop, emitted) or self._needs_constants(emitted, demands):
+        if _carries_badly(loop, emitted) or self._needs_constants(emitted, constrains):
             self._failures[node] += 1
             raise UnrollError
         for thing in names.values():
-            if isinstance(thing, Ended):
-                self._ended.setdefault(id(thing), (thing, node))
+            if isinstance(thing, Unavailable):
+                self._unavailable.setdefault(id(thing), (thing, node))
         if loop.swaps or any(isinstance(each, int | float | Buffer) for each in leaves(loop.initial + loop.carried)):
             self._suspects.append(node)
 
-    def _needs_constants(self, block: tile.Block, demands: bool) -> bool:
+    def _needs_constants(self, block: tile.Block, constrains: bool) -> bool:
         statements, dynamic = list(tile.walk(block)), self._run_time_things(block)
         if not any(each in dynamic for each in statements):  # It only computes constants.
             return True
@@ -114,7 +116,7 @@ class Ranges:
                 case Value() if statement not in dynamic and _may_pass_64_bits(statement):
                     return True
                 # With a constant index, such a slice would have a shape of its own.
-                case Value() if demands and has_variable_length(statement):
+                case Value() if constrains and has_variable_length(statement):
                     return True
                 case Value() if _depends_on_shapes(statement) and any(map(has_variable_length, statement.operands)):
                     return True
@@ -155,8 +157,8 @@ def _may_pass_64_bits(value: Value) -> bool:
     if value.op is not INDEX:
         return value.dtype.kind == "int" and value.op.name in ("pow", "shl")
     terms = (Index({monomial: factor}) for monomial, factor in value.attributes["index"].terms.items())
-    wild = [term for term in terms if not is_tame(term)]
-    return len(wild) > 1 or any(not isinstance(term.atom or (-term).atom, Symbol) for term in wild)
+    unbounded = [term for term in terms if not is_tame(term)]
+    return len(unbounded) > 1 or any(not isinstance(term.atom or (-term).atom, Symbol) for term in unbounded)
 
 
 def _depends_on_shapes(value: Value) -> bool:

@@ -1,4 +1,4 @@
-"""What the evaluator keeps while it runs: frames, a step budget, and a way back to an earlier point."""
+"""The evaluator's state: call frames, a step budget, and checkpoints to roll back to."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Frame:
     caller: Frame | None = None
     names_read: frozenset[str] = frozenset()  # anywhere in the function
     loops: list[OpenLoop] = field(default_factory=list)
-    homes: dict[str, Variable] = field(default_factory=dict)  # where the enclosing run-time loops keep each name
+    loop_variables: dict[str, Variable] = field(default_factory=dict)  # of the enclosing run-time loops
 
 
 class State:
@@ -59,7 +59,7 @@ class State:
         self.place: tuple[Hashable, ...] = ()
         self.effects = 0  # counts what leaves no trace in the IR: changes to lists and dicts, and asserts that hold
         self._steps = 0
-        self._births: dict[int, tuple[Any, object]] = {}
+        self._made_in: dict[int, tuple[Any, object]] = {}  # by id, each list and dict, and the block that made it
         self._undo: list[Callable[[], Any]] = []
 
     def spend(self, steps: int = 1) -> None:
@@ -75,7 +75,7 @@ class State:
         if isinstance(thing, list | tuple | dict | str):
             self.spend(len(thing) // 4)
         if isinstance(thing, list | dict) and self.builder.depth:
-            self._births[id(thing)] = (thing, self.builder.block)
+            self._made_in[id(thing)] = (thing, self.builder.block)
         return thing
 
     @contextmanager
@@ -112,7 +112,7 @@ class State:
         return found
 
     def before_change(self, container: list[Any] | dict[Any, Any], *, only_grows: bool = False) -> None:
-        if self.builder.depth and self._births.get(id(container), (None, None))[1] is not self.builder.block:
+        if self.builder.depth and self._made_in.get(id(container), (None, None))[1] is not self.builder.block:
             raise CompileError(
                 f"a {type(container).__name__} from outside cannot change under run-time control flow",
                 "lists and dicts exist only while compiling; write into a tensor instead",

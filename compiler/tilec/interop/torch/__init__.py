@@ -1,12 +1,17 @@
-"""Calls that PyTorch follows: with autograd, a tracer or a transform. All of this imports torch, and is itself imported
-only at the first such call.
+"""All that tilec knows of PyTorch.
 
-    calls.py       chooses the way for a call
-    forms.py       flattens one to tensors
-    snapshots.py   keeps what one has read of Python's objects, for when it is run again
-    recording.py   records one for autograd, and maps one for vmap
-    operators.py   makes one an op, for the tracers
-    dynamo.py      is what torch.compile traces in a kernel's place, with the help of dynamo_hooks.py
+These do not import torch, and are always loaded:
+    adapter         the `Adapter` through which kernels take tensors
+    tensors         views of tensors as arrays, and allocation
+    private         every use of PyTorch's private interfaces
 
-Each way ends by calling the kernel again, on tensors that have one follower less.
+These serve a call that PyTorch tracks, and are imported at the first such call:
+    tracked_calls   routes it to autograd or to a custom op
+    flattening      flattens its arguments and results to tensors
+    snapshots       keeps what it read of Python's objects, for when it is run again
+    autograd        records it for autograd, and maps it for vmap
+    operators       makes it a custom op, for the tracers
+    dynamo          is what torch.compile traces in a kernel's place, with the help of dynamo_hooks
+
+backend/ is the backend of torch.compile.
 """

@@ -11,30 +11,31 @@ import types
 from typing import Any
 
 import torch
-from torch._dynamo.comptime import comptime
 
+from tilec.interop.torch import private
 from tilec.interop.torch.dynamo_hooks import (
     begin_call,
+    constants,
     guard_snapshot,
-    keep_thing,
-    kept,
     latest,
     list_attributes,
-    note_record,
+    number_record,
+    register_constant,
 )
-from tilec.interop.torch.forms import as_tensor, number_dtype
+from tilec.interop.torch.flattening import as_tensor, number_dtype
 from tilec.interop.torch.snapshots import Snapshot
 from tilec.ir.dtypes import DType
 from tilec.jit.binding import keys
 
-_KEPT, _RECORD = "<tilec constant>", "<tilec record>"
+_CONSTANT, _RECORD = "<tilec constant>", "<tilec record>"
+comptime = private.comptime()
 _PLAIN = (torch.Tensor, torch.dtype, torch.SymInt, torch.SymFloat, bool, int, float, str, types.NoneType)
 
 
 def traced(kernel: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     comptime(begin_call)
     given = {
-        name: _encoded(value) for name, value in zip(names, values, strict=False) if type(value) is not keys.Default
+        name: _encoded(value) for name, value in zip(names, values, strict=True) if type(value) is not keys.Default
     }
     returned = tilec_kernel(_token(kernel), given)
     comptime(guard_snapshot)
@@ -42,7 +43,7 @@ def traced(kernel: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
 
 
 def _token(thing: Any) -> Any:
-    comptime(keep_thing)
+    comptime(register_constant)
     return _answer()
 
 
@@ -74,26 +75,27 @@ def _encoded(thing: Any) -> Any:
     if isinstance(thing, tuple):
         return {_RECORD: _token(type(thing)), "items": [_encoded(item) for item in thing]}
     if _is_record(thing):
-        comptime(note_record)
-        names = _names_in(thing)
-        return {_RECORD: _token(type(thing)), "fields": {name: _encoded(getattr(thing, name)) for name in names}}
-    return {_KEPT: _token(thing)}
+        comptime(number_record)
+        number = _answer()
+        fields = {name: _encoded(getattr(thing, name)) for name in _names_in(thing)}
+        return {_RECORD: _token(type(thing)), "number": number, "fields": fields}
+    return {_CONSTANT: _token(thing)}
 
 
-def _decoded(thing: Any, copies: set[int]) -> Any:
-    """The ids of the records that it makes are added to `copies`."""
+def _decoded(thing: Any, copies: dict[int, Any]) -> Any:
+    """The records that it makes are entered in `copies`, by their numbers."""
     if isinstance(thing, list | tuple):
         return (list if isinstance(thing, list) else tuple)(_decoded(item, copies) for item in thing)
     if not isinstance(thing, dict):
         return thing
-    if _KEPT in thing:
-        return kept[thing[_KEPT]]
+    if _CONSTANT in thing:
+        return constants[thing[_CONSTANT]]
     if _RECORD not in thing:
         return {key: _decoded(item, copies) for key, item in thing.items()}
-    kind = kept[thing[_RECORD]]
+    kind = constants[thing[_RECORD]]
     if "items" in thing:
         return tuple.__new__(kind, _decoded(thing["items"], copies))
-    copies.add(id(record := kind.__new__(kind)))
+    record = copies.setdefault(thing["number"], kind.__new__(kind))
     for name, field in _decoded(thing["fields"], copies).items():
         object.__setattr__(record, name, field)
     return record
@@ -102,12 +104,12 @@ def _decoded(thing: Any, copies: set[int]) -> Any:
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def tilec_kernel(token: int, given: dict[str, Any]) -> Any:
     """A backend may also run it as it stands, and then numbers must still come back as tensors."""
-    values = _decoded(given, copies := set[int]())
-    if torch._guards.TracingContext.try_get():
-        latest.copies = copies
+    values = _decoded(given, copies := dict[int, Any]())
+    if private.is_compiling():
+        latest.copies = set(map(id, copies.values()))
         with Snapshot.taken() as latest.snapshot:
-            returned = kept[token]._call_without_shortcuts(values)
+            returned = constants[token].dispatcher.slow_path(values)
     else:
-        returned = kept[token](**values)
-    dtype = number_dtype([leaf for leaf in torch.utils._pytree.tree_leaves(given) if isinstance(leaf, torch.Tensor)])
-    return torch.utils._pytree.tree_map_only((bool, int, float), lambda number: as_tensor(number, dtype), returned)
+        returned = constants[token](**values)
+    dtype = number_dtype([leaf for leaf in private.pytree().tree_leaves(given) if isinstance(leaf, torch.Tensor)])
+    return private.pytree().tree_map_only((bool, int, float), lambda number: as_tensor(number, dtype), returned)

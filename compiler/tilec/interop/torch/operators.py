@@ -1,4 +1,4 @@
-"""A kernel as an op in the namespace `tilec`: one for each kind of arguments, with the constants built in."""
+"""A kernel as a custom op in the namespace `tilec`: one for each kind of arguments, with the constants built in."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from typing import Any
 import torch
 
 from tilec.frontend.files import compiling
-from tilec.interop.torch import tracers as torch_tracers
+from tilec.interop.torch import private
 from tilec.interop.torch.autograd import recorded
-from tilec.interop.torch.forms import Form, Template
+from tilec.interop.torch.flattening import CallSpec, OutputSpec
+from tilec.interop.torch.tensors import needs_gradient, refuse_tangent
 from tilec.ir import tile
 from tilec.ir.index import Atom, Index, Symbol, index
 from tilec.ir.printer import print_function
@@ -32,32 +33,31 @@ _NUMBER_TYPES = {
 _operators: dict[Any, list[_Operator]] = {}  # Those of one key differ in their snapshots.
 
 
-def through_operator(template: Template, tensors: Sequence[Any]) -> tuple[Form, list[Any]]:
-    """The form of the call, and its flat results."""
-    if torch.__version__ < (2, 6):
-        raise ArgumentError(f"tracing a kernel needs PyTorch 2.6 or later, not {torch.__version__}")
-    template, function, kinds = template.with_snapshot(tensors)
-    form = Form.of(template, tensors, function.signature)
-    matrices = tuple(template.packed_matrices().values())
-    key = template.kernel, template.paths, matrices, kinds, form.written, len(function.signature.results)
+def through_operator(call: CallSpec, tensors: Sequence[Any]) -> tuple[OutputSpec, list[Any]]:
+    """Runs the call as an op, which is defined if it is new. Also returns the flat results."""
+    private.require("tracing a kernel")
+    call, function, kinds = call.with_snapshot(tensors)
+    outputs = OutputSpec.of(call, tensors, function.signature)
+    matrices = tuple(call.packed_matrices().values())
+    key = call.kernel, call.paths, matrices, kinds, outputs.written, len(function.signature.results)
     with compiling:
         known = _operators.setdefault(key, [])
-        if not (operator := next((each for each in known if each.snapshot.agrees_with(template.snapshot)), None)):
-            known.append(operator := _Operator(template, form, function))
-    numbers = (convert(template.values[name]) for name, (_, convert) in operator.numbers.items())
+        if not (operator := next((each for each in known if each.snapshot.agrees_with(call.snapshot)), None)):
+            known.append(operator := _Operator(call, outputs, function))
+    numbers = (convert(call.values[name]) for name, (_, convert) in operator.numbers.items())
     results = operator.op(*tensors, *numbers)
-    return form, list(results) if isinstance(results, tuple) else [] if results is None else [results]
+    return outputs, list(results) if isinstance(results, tuple) else [] if results is None else [results]
 
 
 class _Operator:
-    def __init__(self, template: Template, form: Form, function: tile.Function) -> None:
-        self._template, self._form, self.snapshot = template, form, template.snapshot
-        given = {*template.paths, *template.packed_matrices()}
+    def __init__(self, call: CallSpec, outputs: OutputSpec, function: tile.Function) -> None:
+        self._call, self._outputs, self.snapshot = call, outputs, call.snapshot
+        given = {*call.paths, *call.packed_matrices()}
         parameters = [p for p in function.signature.parameters if p.name not in given]
         if arrays := [parameter.name for parameter in parameters if parameter.axes]:
             raise ArgumentError(f"`{arrays[0]}` would be frozen into PyTorch's trace; pass it as a torch tensor")
         self.numbers = {parameter.name: _NUMBER_TYPES[parameter.buffer.dtype.kind] for parameter in parameters}
-        name = _free_name(template.kernel.name, function)
+        name = _free_name(call.kernel.name, function)
         _LIBRARY.define(name + self._schema(), tags=[torch.Tag.pt2_compliant_tag])
         _LIBRARY.impl(name, self._run, "CompositeExplicitAutograd")
         _LIBRARY.impl(name, self._differentiable, "Autograd")
@@ -65,40 +65,40 @@ class _Operator:
         self.op = getattr(torch.ops.tilec, name).default
 
     def _schema(self) -> str:
-        paths, written = self._template.paths, self._form.written
+        paths, written = self._call.paths, self._outputs.written
         types = [f"Tensor(a{k}!)" if k in written else "Tensor" for k in range(len(paths))]
-        types += [spelt for spelt, _ in self.numbers.values()]
+        types += [name for name, _ in self.numbers.values()]
         # The schema's grammar has keywords of its own, and only ASCII.
         parameters = (
             f"{kind} {_plain(name)}_{k}"
             for k, (kind, name) in enumerate(zip(types, (*paths, *self.numbers), strict=True))
         )
-        return f"({', '.join(parameters)}) -> ({', '.join(['Tensor'] * len(self._form.signature.results))})"
+        return f"({', '.join(parameters)}) -> ({', '.join(['Tensor'] * len(self._outputs.signature.results))})"
 
-    def _parted(self, arguments: tuple[Any, ...]) -> tuple[Template, tuple[Any, ...]]:
-        count = len(self._template.paths)
+    def _split(self, arguments: tuple[Any, ...]) -> tuple[CallSpec, tuple[Any, ...]]:
+        count = len(self._call.paths)
         numbers = dict(zip(self.numbers, arguments[count:], strict=True))
-        return replace(self._template, values=self._template.values | numbers), arguments[:count]
+        return replace(self._call, values=self._call.values | numbers), arguments[:count]
 
     def _run(self, *arguments: Any) -> Any:
-        template, tensors = self._parted(arguments)
+        call, tensors = self._split(arguments)
         with torch.no_grad():
-            results = self._form.flat(template.call(template.kernel, template.filled(tensors)))
+            results = self._outputs.flat(call.run(call.kernel, call.filled(tensors)))
         return _as_returned([result.contiguous() for result in results])
 
     def _differentiable(self, *arguments: Any) -> Any:
-        template, tensors = self._parted(arguments)
-        for path, tensor in zip(template.paths, tensors, strict=True):
-            torch_tracers.refuse_tangent(path, tensor)
-        if any(map(torch_tracers.needs_gradient, tensors)):
-            return _as_returned([result.contiguous() for result in recorded(template, self._form, tensors)])
-        with torch._C._AutoDispatchBelowAutograd():
+        call, tensors = self._split(arguments)
+        for path, tensor in zip(call.paths, tensors, strict=True):
+            refuse_tangent(path, tensor)
+        if any(map(needs_gradient, tensors)):
+            return _as_returned([result.contiguous() for result in recorded(call, self._outputs, tensors)])
+        with private.below_autograd():
             return self.op(*arguments)
 
     def _shapes(self, *arguments: Any) -> Any:
-        template, tensors = self._parted(arguments)
-        function = template.staged(tensors)
-        symbols = _symbols(function.signature, template.values | dict(zip(template.paths, tensors, strict=True)))
+        call, tensors = self._split(arguments)
+        function = call.staged(tensors)
+        symbols = _symbols(function.signature, call.values | dict(zip(call.paths, tensors, strict=True)))
         stored = {s.window.buffer: s.value for s in function.body if isinstance(s, tile.Write)}
 
         def extent(value: tile.Value) -> Any:
@@ -113,7 +113,7 @@ class _Operator:
                 else [_evaluated(size, symbols) for size in buffer.shape]
             )
             is_float_number = not buffer.rank and buffer.dtype.kind == "float"
-            dtype = self._form.number_dtype if is_float_number else getattr(torch, buffer.dtype.numpy_name)
+            dtype = self._outputs.number_dtype if is_float_number else getattr(torch, buffer.dtype.numpy_name)
             return tensors[0].new_empty([] if result.is_point else shape, dtype=dtype)
 
         return _as_returned(list(map(empty, function.signature.results)))
@@ -135,7 +135,7 @@ def _free_name(kernel: str, function: tile.Function) -> str:
 
 
 def _symbols(signature: tile.Signature, values: dict[str, Any]) -> dict[Symbol, Any]:
-    """Their values may be the tracer's symbols. What the build takes for fixed is guarded, by asking for its value."""
+    """Their values may be the tracer's symbols. What staging took for fixed is guarded, by asking for its value."""
     symbols: dict[Symbol, Any] = {}
     for parameter in signature.parameters:
         value = values.get(parameter.name)  # A packed matrix inside a container has no symbols.

@@ -1,4 +1,4 @@
-"""PyTorch's tensors. Nothing here imports it: whoever has such a tensor has done so."""
+"""Views PyTorch's tensors as arrays, and allocates them. Whoever has such a tensor has already imported torch."""
 
 from __future__ import annotations
 
@@ -6,15 +6,13 @@ import functools
 import math
 import mmap
 import sys
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilec.interop.torch import tracers as torch_tracers
 from tilec.ir.dtypes import DTYPES, DType
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.platform import system
@@ -42,17 +40,8 @@ def dtype_of(thing: object) -> DType | None:
     return _dtypes().get(thing) if isinstance(thing, getattr(_torch(), "dtype", ())) else None
 
 
-def key_function(kind: type) -> Callable[[Any], Hashable] | None:
-    """A shortcut checks the storage and the tracers, and the key all else. A subclass can hide anything: no key."""
-    torch = _torch()
-    if kind not in (torch.Tensor, torch.nn.Parameter):
-        return None
-    tracking = torch.is_grad_enabled
-    return lambda t: (t.dtype, t.shape, t.stride(), t.is_cpu, t.is_neg(), t.requires_grad and tracking())
-
-
 def checked_dtype(name: str, tensor: Any) -> DType:
-    """Of a tensor that a kernel can take."""
+    """The dtype of a tensor that a kernel can take."""
     if not tensor.is_cpu:
         raise ArgumentError(f"`{name}` is on the device {tensor.device}, but kernels run on the CPU; pass {name}.cpu()")
     if tensor.layout != _torch().strided or tensor.is_nested:
@@ -62,15 +51,26 @@ def checked_dtype(name: str, tensor: Any) -> DType:
     return dtype
 
 
-def is_followed(thing: object) -> bool:
-    """Whether it is a tensor that autograd, a tracer or a transform has to see used."""
-    return is_tensor(thing) and torch_tracers.is_followed(thing)
+def needs_gradient(tensor: Any) -> bool:
+    return bool(tensor.requires_grad and _torch().is_grad_enabled())
+
+
+def refuse_tangent(name: str, tensor: Any) -> None:
+    if tensor.layout == _torch().strided and _torch().autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise forward_mode_error(f"`{name}`")
+
+
+def forward_mode_error(what: str) -> ArgumentError:
+    return ArgumentError(
+        f"{what} is tracked by forward-mode differentiation, which kernels lack; "
+        "use reverse mode, as torch.func.jacrev and torch.autograd.functional.jvp do"
+    )
 
 
 def as_array(name: str, tensor: Any) -> NDArray[Any]:
     """A view of the tensor's memory. `Tensor.numpy` lacks bf16, and forbids resizing the tensor ever after."""
     dtype = checked_dtype(name, tensor)
-    torch_tracers.refuse_tangent(name, tensor)
+    refuse_tangent(name, tensor)
     if tensor.is_neg():
         raise ArgumentError(f"`{name}` is a lazily negated view; pass {name}.resolve_neg()")
     if tensor.numel() == 0:
@@ -92,10 +92,6 @@ def from_array(array: NDArray[Any]) -> Any:
     return _torch().from_numpy(array.view(f"i{array.itemsize}")).view(getattr(_torch(), array.dtype.name))
 
 
-def without_gradients() -> AbstractContextManager[Any]:
-    return _torch().no_grad() if _torch() else nullcontext()
-
-
 def _holds_its_elements(tensor: Any) -> bool:
     last = tensor.storage_offset() + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     try:
@@ -106,7 +102,7 @@ def _holds_its_elements(tensor: Any) -> bool:
 
 
 def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
-    """`empty_like` has the fewest arguments to parse, but needs a model, which only a small result is worth."""
+    """`empty_like` has the fewest arguments to parse, but needs a template, which only a small result is worth."""
     torch = _torch()
     if not hasattr(torch, dtype.numpy_name):
         raise ArgumentError(f"a result has the dtype {dtype}, which torch {torch.__version__} lacks; pass NumPy arrays")
@@ -126,9 +122,3 @@ def _on_huge_pages(tensor: Any) -> Any:
     """As NumPy does. Faulting a fresh result in by small pages takes several times as long as writing it."""
     system.ask_for_huge_pages(tensor.data_ptr(), tensor.nbytes)
     return tensor
-
-
-def version_bumper() -> Callable[[Any], None]:
-    """Autograd then notices that a tensor which it saved has been overwritten."""
-    bump: Callable[[Any], None] = _torch().autograd.graph.increment_version
-    return bump

@@ -1,1 +1,1 @@
-"""Binds a call's arguments to a kernel's parameters: kinds, keys, sizes, overlaps and results."""
+"""Argument binding: from the Python values of a call to the operands, sizes and results of a C function."""

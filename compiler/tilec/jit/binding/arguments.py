@@ -6,16 +6,15 @@ import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilec import limits
-from tilec.frontend.objects import Axis, Scalar, ScalarKind, Slot, Tensor, TensorKind
-from tilec.interop.torch import tensors as torch_tensors
-from tilec.interop.torch import tracers as torch_tracers
+from tilec.adapters import ADAPTERS, Adapter, adapter_of
+from tilec.frontend.objects import Axis, Placeholder, Scalar, ScalarKind, Tensor, TensorKind
 from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, DTYPES, FP64, INT64, UINT8, DType, Number
 from tilec.ir.memory import Buffer
 from tilec.ir.packing import Packing
@@ -39,7 +38,7 @@ class Operand:
     array: Array
     dtype: DType
     order: tuple[int, ...] | None = None
-    """Of its axes in memory, if the build relies on that."""
+    """Of its axes in memory, if the variant relies on that."""
 
     is_point: bool = False
     """Whether it has rank 0. Its views then have one element on one axis."""
@@ -69,9 +68,9 @@ class Operand:
     def is_copied(self) -> bool:
         return self.array is not self.view
 
-    @property
-    def is_torch(self) -> bool:
-        return torch_tensors.is_tensor(self.given)
+    @cached_property
+    def adapter(self) -> Adapter | None:
+        return adapter_of(self.given)
 
     @property
     def is_foreign(self) -> bool:
@@ -99,7 +98,8 @@ class Arguments:
 
 
 def is_native(thing: object) -> bool:
-    return isinstance(thing, np.ndarray) or torch_tensors.is_tensor(thing)
+    """Whether it is a NumPy array or has an adapter. Other arrays are reached through a protocol such as DLPack."""
+    return isinstance(thing, np.ndarray) or adapter_of(thing) is not None
 
 
 def is_array(thing: object) -> bool:
@@ -111,8 +111,8 @@ def _is_tensor(thing: object) -> bool:
 
 
 def view_of(name: str, given: Any) -> Array:
-    if torch_tensors.is_tensor(given):
-        return torch_tensors.as_array(name, given)
+    if adapter := adapter_of(given):
+        return adapter.as_array(name, given)
     if not is_array(given):
         raise ArgumentError(f"`{name}` must be a NumPy array or a torch tensor, not {type(given).__name__}")
     array = given if isinstance(given, np.ndarray) else array_likes.as_array(name, given)
@@ -130,17 +130,17 @@ def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Argumen
     arguments = Arguments()
     named_sizes: dict[str, tuple[str, int]] = {}
 
-    def slot(name: str, tensor: Any, path: str, route: Route) -> Slot:
+    def slot(name: str, tensor: Any, path: str, route: Route) -> Placeholder:
         if path in arguments.tensors:
-            raise ArgumentError(f"two keys of `{name}` are both spelt as in {path}")
-        torch_tracers.refuse_proxy(path, tensor)
+            raise ArgumentError(f"two keys of `{name}` are both written as in {path}")
+        _refuse_symbolic(path, tensor)
         operand = arguments.tensors[path] = Operand.of(path, tensor)
         arguments.kinds[path], arguments.routes[path] = _tensor_kind(operand, _UNDECLARED, named_sizes), (name, route)
-        return Slot(path)
+        return Placeholder(path)
 
     for name, value in values.items():
         annotation = signature.parameters[name].annotation
-        torch_tracers.refuse_proxy(name, value)
+        _refuse_symbolic(name, value)
         kind: TensorKind | ScalarKind
         if value is not None and isinstance(annotation, Scalar):
             kind = ScalarKind(annotation.dtype or _natural_dtype(_as_number(name, value)))
@@ -157,6 +157,11 @@ def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Argumen
             continue
         arguments.kinds[name] = arguments.keys[name] = kind
     return arguments
+
+
+def _refuse_symbolic(name: str, thing: object) -> None:
+    for adapter in ADAPTERS:
+        adapter.refuse_symbolic(name, thing)
 
 
 def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tuple[str, int]]) -> TensorKind:
@@ -227,7 +232,7 @@ def convert_scalar(name: str, dtype: DType, value: Any) -> Number:
 _INTEGER_RANGES = {dtype: (dtype.lowest, dtype.highest) for dtype in DTYPES.values() if dtype.kind == "int"}
 
 
-def _with_slots(name: str, value: Any, slot: Callable[[Any, str, Route], Slot]) -> tuple[Any, keys.Key]:
+def _with_slots(name: str, value: Any, slot: Callable[[Any, str, Route], Placeholder]) -> tuple[Any, keys.Key]:
     """A constant in which slots stand for the tensors, and its key."""
     try:
         constant = mapped(value, name, _is_tensor, slot)

@@ -1,4 +1,4 @@
-"""Arguments with equal keys are alike in all that a build or a shortcut depends on."""
+"""Dispatch keys. Arguments with equal keys are alike in all that a specialisation or a fast path depends on."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from tilec.adapters import adapter_of, framework_dtype
 from tilec.frontend.objects import Function, Namespace
-from tilec.frontend.python.translator import Defined
-from tilec.interop.torch import tensors as torch_tensors
+from tilec.frontend.python.lookups import Inlinable
 from tilec.ir.dtypes import DType
 from tilec.jit.binding.packed import Packed
 
@@ -30,7 +30,7 @@ OWN_KEYS = frozenset({int, str, type(None), DType, Default})
 """The types whose values equal none of another type. True and 1.0 equal 1, and -0.0 equals 0.0."""
 
 BY_IDENTITY = (
-    type, enum.Enum, types.FunctionType, types.BuiltinFunctionType, types.EllipsisType, Function, Namespace, Defined,
+    type, enum.Enum, types.FunctionType, types.BuiltinFunctionType, types.EllipsisType, Function, Namespace, Inlinable,
 )  # fmt: skip
 _PLAIN = (float, int, str, range, np.generic, np.dtype)
 _float_bits = struct.Struct("d").pack
@@ -46,7 +46,7 @@ def key(thing: Any) -> Key:
 
 def is_plain(thing: Any) -> bool:
     """Whether it is a constant that cannot change."""
-    return isinstance(thing, _PLAIN) or torch_tensors.dtype_of(thing) is not None
+    return isinstance(thing, _PLAIN) or framework_dtype(thing) is not None
 
 
 def is_masked(array: Any) -> bool:
@@ -79,8 +79,8 @@ def _learn(thing: Any) -> Callable[[Any], Key]:
 
 def _function_for(thing: Any) -> Callable[[Any], Key] | None:
     kind = type(thing)
-    if torch_tensors.is_tensor(thing):
-        return torch_tensors.key_function(kind)
+    if adapter := adapter_of(thing):
+        return adapter.key_function(kind)
     if isinstance(thing, np.ndarray):
         return None if is_masked(thing) else lambda array: (array.dtype, array.shape, array.strides)
     if isinstance(thing, np.generic):

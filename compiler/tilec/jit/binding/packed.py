@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tilec.ir.packing import LINE, Packing
+from tilec.ir.packing import LINE, Encoding, Packing
+from tilec.pickles import reduced, restores
 from tilec_runtime.platform import system
 
 Array = np.ndarray[Any, Any]
@@ -28,7 +29,16 @@ class Packed:
         return f"<tilec packed matrix {list(self.shape)} of {self._packing.encoding}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self._packing, self._data)
+        packing = self._packing
+        return reduced(
+            "packed matrix", list(vars(packing.encoding).values()), packing.rows, packing.columns, self._data
+        )
+
+    @staticmethod
+    def copy_of(packing: Packing, data: Array) -> Packed:
+        own = zeroed_memory(packing.size)
+        own[:] = data
+        return Packed(packing, own)
 
     def __deepcopy__(self, _memo: Any) -> Packed:
         return self
@@ -59,10 +69,9 @@ class Packed:
         return self._data.data
 
 
-def _restored(packing: Packing, data: Array) -> Packed:
-    own = zeroed_memory(packing.size)
-    own[:] = data
-    return Packed(packing, own)
+@restores("packed matrix")
+def _restored(encoding: list[Any], rows: int, columns: int, data: Array) -> Packed:
+    return Packed.copy_of(Packing(Encoding(*encoding), rows, columns), data)
 
 
 def zeroed_memory(size: int) -> Array:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
-from tilec.interop.torch import tensors as torch_tensors
+from tilec.adapters import Adapter
 from tilec.ir.dtypes import DType
 from tilec.ir.memory import Buffer
 from tilec.ir.signature import Signature
@@ -34,21 +33,21 @@ def shape_of(buffer: Buffer, symbols: Symbols) -> tuple[int, ...]:
 
 
 def allocator(
-    signature: Signature, buffer: Buffer, symbols: Symbols, order: tuple[int, ...] | None, *, torch: bool
+    signature: Signature, buffer: Buffer, symbols: Symbols, order: tuple[int, ...] | None, adapter: Adapter | None
 ) -> Callable[[], Any]:
-    """`order` is that of its axes in memory, unless it is contiguous."""
+    """What makes a result. `order` is that of its axes in memory, unless it is contiguous."""
     shape, dtype = shape_of(buffer, symbols), buffer.dtype
     if order:
-        dense = _allocator(tuple(shape[axis] for axis in order), dtype, torch=torch)
-        turned = methodcaller("permute" if torch else "transpose", *map(order.index, range(buffer.rank)))
-        return lambda: turned(dense())
+        dense = _allocator(tuple(shape[axis] for axis in order), dtype, adapter)
+        axes, permuted = tuple(map(order.index, range(buffer.rank))), adapter.permuted if adapter else np.transpose
+        return lambda: permuted(dense(), axes)
     is_point = any(result.buffer is buffer and result.is_point for result in signature.results)
-    return _allocator(() if is_point else shape, dtype, torch=torch and buffer.rank > 0)
+    return _allocator(() if is_point else shape, dtype, adapter if buffer.rank else None)
 
 
-def _allocator(shape: tuple[int, ...], dtype: DType, *, torch: bool) -> Callable[[], Any]:
-    if torch:
-        return torch_tensors.allocator(shape, dtype)
+def _allocator(shape: tuple[int, ...], dtype: DType, adapter: Adapter | None) -> Callable[[], Any]:
+    if adapter:
+        return adapter.allocator(shape, dtype)
     size = math.prod(shape) * dtype.size
     if size < _ALIGNED_FROM_BYTES:
         return partial(np.empty, shape, dtype.numpy)
@@ -83,7 +82,7 @@ def given_outputs(signature: Signature, symbols: Symbols, out: Any) -> dict[Buff
     return outputs
 
 
-def packed(signature: Signature, things: Mapping[Buffer, Any], *, fresh: bool = False) -> Any:
+def as_returned(signature: Signature, things: Mapping[Buffer, Any], *, fresh: bool = False) -> Any:
     """What a call returns. The tensors are `fresh` unless they came as `out=`."""
     results = []
     for result in signature.results:

@@ -25,13 +25,13 @@ def _given(signature: Signature, arguments: Arguments) -> Symbols:
 
 
 def may_wrap(signature: Signature, arguments: Arguments) -> bool:
-    """Whether these sizes are larger than the build assumes."""
+    """Whether these sizes are larger than staging assumed."""
     symbols = _given(signature, arguments) if signature.assumed_tame else {}
     return any(magnitude.evaluate(symbols) > TAME for magnitude in signature.assumed_tame)
 
 
 def settled_counts(signature: Signature, arguments: Arguments) -> tuple[int, ...]:
-    """What the counts that the build has compiled in are for these sizes."""
+    """What the counts that staging has compiled in are for these sizes."""
     symbols = _given(signature, arguments) if signature.settled else {}
     for symbol, size in signature.derived:
         symbols |= {symbol: size.evaluate(symbols)} if size.symbols <= symbols.keys() else {}

@@ -1,1 +1,1 @@
-"""Finds or makes the compiled kernel for a call. docs/architecture.md has a table of the levels of cache."""
+"""The caches between a call and its C code, in memory and on disk. docs/architecture.md has a table of the levels."""

@@ -1,7 +1,7 @@
-"""Keeps a kernel's builds true to the Python objects that they read.
+"""Tracks the Python objects that a kernel compiles in as constants.
 
-What comes through an argument, such as `self.gain`, is keyed, so another value is another build. What comes from
-outside, such as a global, is guarded: a build serves a call only while its guards hold.
+What comes through an argument, such as `self.gain`, is part of the key, so another value is another specialisation.
+What comes from outside, such as a global, is guarded: a specialisation serves a call only while its guards hold.
 """
 
 from __future__ import annotations
@@ -10,8 +10,9 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from tilec.frontend.objects import Function, Scalar, Slot, Tensor
-from tilec.frontend.python.translator import ABSENT, METHODS, Find, Part, Translator, look_up
+from tilec.frontend.objects import Function, Placeholder, Scalar, Tensor
+from tilec.frontend.python.lookups import ABSENT, METHODS, Find, Part, look_up
+from tilec.frontend.python.translator import Translator
 from tilec.jit.binding import keys
 from tilec.jit.cache.guards import Guards
 
@@ -19,23 +20,23 @@ _BY_IDENTITY = (*keys.BY_IDENTITY, types.ModuleType, Tensor, Scalar)
 
 
 class Constants:
-    """Shared by all the builds of a kernel."""
+    """Shared by all the specialisations of a kernel."""
 
     def __init__(self) -> None:
-        self._outside: dict[int, Any] = {}  # by id, the objects that builds have found other than in their arguments
-        self._attributes: dict[type, tuple[str, ...]] = {}  # those that a build has read through an argument
+        self._outside: dict[int, Any] = {}  # by id, the objects that staging has found other than in their arguments
+        self._attributes: dict[type, tuple[str, ...]] = {}  # those that staging has read through an argument
 
     @property
     def reads_attributes(self) -> bool:
         return bool(self._attributes)
 
     @property
-    def age(self) -> tuple[int, int]:
-        """A key that was made at another age may leave something out."""
+    def generation(self) -> tuple[int, int]:
+        """A key that was made at an earlier generation may leave something out."""
         return len(self._outside), sum(map(len, tuple(self._attributes.values())))
 
-    def translators(self, guards: Guards, watched: Callable[[Find], Find]) -> tuple[Translator, Translator]:
-        """For one build's definition, whose reads go to `guards`, and for its arguments."""
+    def translators(self, guards: Guards, recording: Callable[[Find], Find]) -> tuple[Translator, Translator]:
+        """The translators of one staging: for globals, whose reads go to `guards`, and for arguments."""
 
         def guarded(owner: Any, name: str | Part, label: str) -> Any:
             if name is Part.ITSELF:
@@ -43,8 +44,8 @@ class Constants:
             return guards.read(owner, name, label)
 
         functions: dict[types.FunctionType, Function] = {}
-        outside = Translator(guarded, functions, watched)
-        return outside, Translator(self._keyed, functions, watched, outside)
+        outside = Translator(guarded, functions, recording)
+        return outside, Translator(self._keyed, functions, recording, outside)
 
     def _keyed(self, owner: Any, name: str | Part, _label: str) -> Any:
         if isinstance(name, str) and name not in (names := self._attributes.get(type(owner), ())):
@@ -52,9 +53,9 @@ class Constants:
         return look_up(owner, name)
 
     def key(self, thing: Any, seen: dict[int, tuple[int, Any]] | None = None) -> keys.Key:
-        """Takes any object, and covers as much of it as builds have read."""
+        """Takes any object, and covers as much of it as staging has read."""
         kind = type(thing)
-        if kind in keys.OWN_KEYS or kind is Slot:
+        if kind in keys.OWN_KEYS or kind is Placeholder:
             return thing
         if keys.is_plain(thing):
             return keys.key(thing)

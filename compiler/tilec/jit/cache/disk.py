@@ -1,7 +1,8 @@
-"""What one process leaves in the cache so that the next need not parse or compile.
+"""The disk cache's records, which let a later process call a kernel without parsing or compiling it.
 
-A record's key starts with a digest of all of tilec's files. So records need no format version, and go unread once any
-line of tilec has changed. Three kinds lead from a file's text to C: its headings, a build's outline, and its linkage.
+There are four kinds: a file's "declarations", the "guards" that a staging tested, a call "signature", and a "compiled"
+kernel. A key starts with a digest of all of tilec's files. So records need no format version, and go unread once any
+line of tilec has changed.
 """
 
 from __future__ import annotations
@@ -11,24 +12,22 @@ import io
 import pickle
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import tilec_runtime
-from tilec.diagnostics import CompileError, Source, Span
+from tilec.diagnostics import CompileError, Source
 from tilec.frontend.files import File
 from tilec.frontend.syntax.reading import read_import
 from tilec.ir.index import Compound, Index, Symbol
 from tilec.ir.memory import Buffer
-from tilec.ir.signature import Signature, Variant
+from tilec.jit.cache.call_signature import CallSignature
 from tilec.jit.cache.serialised_guards import is_data
 from tilec_runtime.build import cache
 from tilec_runtime.build.digests import digest_of
-from tilec_runtime.launch import Code
 
 _PACKAGES = Path(__file__).absolute().parents[2], Path(tilec_runtime.__file__).absolute().parent
 _AS_IMPORTED = digest_of(*_PACKAGES)
@@ -38,55 +37,7 @@ Record = tuple[str, Sequence[str], bytes]
 """Its kind, its key and its contents."""
 
 
-@dataclass(frozen=True, eq=False)
-class Outline:
-    """What a call needs of a staged kernel in order to choose a variant."""
-
-    signature: Signature
-    divisors: dict[Symbol, int]
-    """What the shapes of tensors divide each size by. If it goes evenly, `x[0::2]` is as long as `x[1::2]`."""
-    windows: frozenset[Symbol] | None
-    """The sizes that the widths of its windows depend on. None if it has no windows."""
-    has_collectives: bool
-
-    @cached_property
-    def atoms(self) -> list[Buffer | Symbol]:
-        """The buffers and symbols of the signature. Another process knows them by their places here."""
-        signature = self.signature
-        buffers = [parameter.buffer for parameter in signature.parameters]
-        buffers += signature.result_buffers
-        sizes = [size for buffer in buffers for size in buffer.shape + buffer.strides]
-        sizes += [size for parameter in signature.parameters for size in parameter.axes]
-        symbols = {symbol for size in sizes for symbol in size.symbols} | dict(signature.derived).keys()
-        symbols.update(filter(None, [signature.rank, *(parameter.symbol for parameter in signature.parameters)]))
-        return [*sorted(symbols, key=lambda symbol: symbol.key), *buffers]
-
-    @cached_property
-    def _text(self) -> str:
-        """Staging may learn from the sizes of the call at hand, so one key may have had several outlines."""
-        signature = self.signature
-        layouts = [(atom, atom.shape, atom.strides) if isinstance(atom, Buffer) else atom for atom in self.atoms]
-        required = [(each.left, each.relation, each.right) for each in signature.requirements]
-        return repr((layouts, required, signature.derived, signature.settled, signature.assumed_tame))
-
-    def spelt(self, variant: Variant) -> str:
-        facts: list[tuple[Buffer | Symbol, Any]] = [*variant.sizes, *variant.layouts]
-        return f"{self._text} {[(self.atoms.index(atom), fact) for atom, fact in facts]}"
-
-
-class Linkage(NamedTuple):
-    """A variant's C, and how to call it."""
-
-    code: Code
-    planned: tuple[Index, ...]
-    """Sizes and strides."""
-    passed: tuple[Buffer, ...]
-    """The other arguments, in the entry's order."""
-    sites: tuple[Span, ...]
-    in_place: frozenset[tuple[Buffer, Buffer]]
-
-
-def recall(kind: str, key: Sequence[str], atoms: Sequence[Buffer | Symbol] = ()) -> Any:
+def load(kind: str, key: Sequence[str], atoms: Sequence[Buffer | Symbol] = ()) -> Any:
     """None if there is no such record."""
     if (data := cache.recall(kind, [*_VERSIONS, *key])) is None:
         return None
@@ -94,13 +45,14 @@ def recall(kind: str, key: Sequence[str], atoms: Sequence[Buffer | Symbol] = ())
 
 
 def record(kind: str, key: Sequence[str], thing: Any, atoms: Sequence[Buffer | Symbol] = ()) -> Record:
+    """Serialises `thing`. The `atoms` in it are saved as their positions, and `load` must be given the same list."""
     file = io.BytesIO()
     _Pickler(file, atoms).dump(thing)
     return kind, key, file.getvalue()
 
 
-def remember(records: Sequence[Record]) -> None:
-    """Unless tilec has been upgraded under this process, whose modules may then be of both versions."""
+def store(records: Sequence[Record]) -> None:
+    """Writes them, unless tilec has been upgraded under this process, whose modules may then be of both versions."""
     with contextlib.suppress(OSError):
         if digest_of(*_PACKAGES) == _AS_IMPORTED:
             for kind, key, data in records:
@@ -108,41 +60,48 @@ def remember(records: Sequence[Record]) -> None:
 
 
 def opened_file(source: Source, path: Path | None) -> File:
-    """Unparsed, if its headings are on record and its imports still find the same texts."""
-    if known := recall("headings", [source.name, source.text]):
-        names, texts, headings = known
+    """The file, unparsed if its declarations are on record and its imports still find the same texts."""
+    if known := load("declarations", [source.name, source.text]):
+        names, texts, declarations = known
         with contextlib.suppress(CompileError):
             imports = {name: read_import(path.parent if path else None, name) for name in names}
-            if (file := File(source, path, imports, headings)).texts == texts:
+            if (file := File(source, path, imports, declarations)).texts == texts:
                 return file
     return File(source, path)
 
 
 def records_of_file(file: File) -> list[Record]:
-    """Helpers are listed only for error messages. A default that is a function exists only once the file is parsed."""
-    headings = {
-        name: heading if heading.is_kernel else heading._replace(signature=heading.signature.replace(parameters=()))
-        for name, heading in file.headings.items()
+    """The record of its declarations. There is none if a kernel has a function as a default, which needs parsing."""
+    # Helpers are listed only for error messages.
+    declarations = {
+        name: declaration
+        if declaration.is_kernel
+        else declaration._replace(signature=declaration.signature.replace(parameters=()))
+        for name, declaration in file.declarations.items()
     }
-    parameters = (parameter for heading in headings.values() for parameter in heading.signature.parameters.values())
+    parameters = (
+        parameter for declaration in declarations.values() for parameter in declaration.signature.parameters.values()
+    )
     if not all(parameter.default is parameter.empty or is_data(parameter.default) for parameter in parameters):
         return []
-    return [record("headings", [file.source.name, file.source.text], (list(file.imports), file.texts, headings))]
+    return [
+        record("declarations", [file.source.name, file.source.text], (list(file.imports), file.texts, declarations))
+    ]
 
 
 class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO, atoms: Sequence[Buffer | Symbol]) -> None:
         super().__init__(file)
-        self._places = {id(atom): place for place, atom in enumerate(atoms)}
+        self._positions = {id(atom): position for position, atom in enumerate(atoms)}
 
     def persistent_id(self, thing: Any) -> int | None:
-        return self._places.get(id(thing))
+        return self._positions.get(id(thing))
 
     def reducer_override(self, thing: Any) -> Any:
         """Indices are built anew, since their hashes and their order belong to a process."""
         match thing:
-            case Outline():  # The atoms come first, so that symbols keep their order of age.
-                return _outline, (thing.atoms, *(getattr(thing, field.name) for field in fields(thing)))
+            case CallSignature():  # The atoms come first, so that symbols keep their order of age.
+                return _call_signature, (thing.atoms, *(getattr(thing, field.name) for field in fields(thing)))
             case Symbol():
                 return _symbol, (thing.name, thing.lower, thing.upper, thing.at_launch)
             case Compound():
@@ -159,12 +118,12 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(io.BytesIO(data))
         self._atoms = atoms
 
-    def persistent_load(self, place: int) -> Buffer | Symbol:
-        return self._atoms[place]
+    def persistent_load(self, position: int) -> Buffer | Symbol:
+        return self._atoms[position]
 
 
-def _outline(_atoms: Any, *parts: Any) -> Outline:
-    return Outline(*parts)
+def _call_signature(_atoms: Any, *parts: Any) -> CallSignature:
+    return CallSignature(*parts)
 
 
 def _symbol(name: str, lower: Index | None, upper: Index | None, at_launch: bool) -> Symbol:

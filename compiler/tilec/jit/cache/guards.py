@@ -1,4 +1,4 @@
-"""Guards: the globals, closures and attributes that a build has compiled in, and the test that they still hold."""
+"""Guards: the globals, closures and attributes that staging has compiled in, and the test that they still hold."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import operator
 import types
 from typing import Any, NamedTuple
 
-from tilec.frontend.python.translator import ABSENT, METHODS, PROTOCOLS, Part, look_up
+from tilec.frontend.python.lookups import ABSENT, METHODS, PROTOCOLS, Part, look_up
 from tilec.jit.binding import keys
 
 
@@ -18,13 +18,13 @@ class _Guard(NamedTuple):
 
 
 class Guards:
-    """All that one build read of Python's objects, other than through its arguments."""
+    """All that one staging read of Python's objects, other than through its arguments."""
 
     def __init__(self) -> None:
         self._guards: dict[tuple[int, str | Part], _Guard] = {}
 
     def read(self, owner: Any, name: str | Part, label: str) -> Any:
-        """Looks a value up and guards it. A build that asks again gets its first answer."""
+        """Looks a value up and guards it. A second read gives the same value."""
         place = id(owner), name
         if place not in self._guards:
             self._guards[place] = _Guard(owner, name, label, look_up(owner, name))

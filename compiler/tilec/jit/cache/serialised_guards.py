@@ -1,7 +1,7 @@
-"""What a build read of Python's objects, spelt so that another process can tell whether it would read the same.
+"""Guards in a form that another process can test, so that they can be part of a key in the disk cache.
 
-Which globals and attributes a kernel reads is known only once it has been staged. So staging leaves a trail of its
-questions, and a later process puts the same questions to its own objects. Equal answers mean the same kernel.
+Which globals and attributes a kernel reads is known only once it has been staged. So staging records its look-ups and
+their serialised values, and a later process repeats the look-ups on its own objects. Equal values mean the same kernel.
 """
 
 from __future__ import annotations
@@ -11,15 +11,16 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from tilec.frontend.files import InFile
-from tilec.frontend.objects import Axis, Function, Namespace, Scalar, ScalarKind, Scope, Slot, Tensor, TensorKind
-from tilec.frontend.python.translator import Find, PythonFunction, counterparts
+from tilec.frontend.files import FileFunction
+from tilec.frontend.objects import Axis, Function, Namespace, Placeholder, Scalar, ScalarKind, Scope, Tensor, TensorKind
+from tilec.frontend.python.lookups import Find
+from tilec.frontend.python.translator import PythonFunction, counterparts
 from tilec.ir.dtypes import DType
 
-Question = tuple[int, str]
-"""The number of whoever is asked, and a name."""
+Lookup = tuple[int, str]
+"""The number of the object or scope that is searched, and a name."""
 
-_BY_REPR = (types.NoneType, types.EllipsisType, bool, str, range, DType, Axis, Slot, TensorKind, ScalarKind)
+_BY_REPR = (types.NoneType, types.EllipsisType, bool, str, range, DType, Axis, Placeholder, TensorKind, ScalarKind)
 
 
 def is_data(thing: Any) -> bool:
@@ -28,42 +29,43 @@ def is_data(thing: Any) -> bool:
     return type(thing) in (*_BY_REPR, int, float)
 
 
-class Trail:
+class SerialisedGuards:
     def __init__(self) -> None:
-        self.answers: dict[Question, str] = {}
-        self.is_whole = True
-        """Whether all that was met could be spelt."""
+        self.values: dict[Lookup, str] = {}
+        self.is_complete = True
+        """Whether all that was read could be serialised. If not, the kernel stays out of the disk cache."""
         self._finders: list[Find] = []
-        self._met: dict[Any, tuple[int, Any]] = {}
+        self._seen: dict[Any, tuple[int, Any]] = {}
 
-    def watched(self, find: Find) -> Find:
+    def recording(self, find: Find) -> Find:
+        """Wraps `find`, so that its look-ups are recorded."""
         number = len(self._finders)
 
-        def ask(name: str) -> Any:
+        def recorded(name: str) -> Any:
             try:
-                answer = find(name)
+                value = find(name)
             except KeyError:
-                self.answers.setdefault((number, name), "absent")
+                self.values.setdefault((number, name), "absent")
                 raise
             except Exception:  # A kernel may go on, if the name stood in a branch that is never taken.
-                self.is_whole = False
+                self.is_complete = False
                 raise
-            if (number, name) not in self.answers:
-                self.answers[number, name] = self.spelt(answer)
-            return answer
+            if (number, name) not in self.values:
+                self.values[number, name] = self.serialise(value)
+            return value
 
-        self._finders.append(ask)
-        return ask
+        self._finders.append(recorded)
+        return recorded
 
-    def retrace(self, questions: Iterable[Question]) -> None:
-        """They were another process's, so these objects may answer them with any error."""
-        for number, name in questions:
+    def replay(self, lookups: Iterable[Lookup]) -> None:
+        """Repeats another process's look-ups. On these objects they may raise any error."""
+        for number, name in lookups:
             try:
                 self._finders[number](name)
             except Exception:
-                self.is_whole &= (number, name) in self.answers
+                self.is_complete &= (number, name) in self.values
 
-    def spelt(self, thing: Any) -> str:
+    def serialise(self, thing: Any) -> str:
         """Takes what a Translator gives. What `is` can tell apart is numbered."""
         kind = type(thing)
         if kind in _BY_REPR:
@@ -72,40 +74,40 @@ class Trail:
             return hex(thing) if kind is int else f"float {struct.pack('d', thing).hex()}"
         if kind in (Tensor, Scalar):
             return f"{kind.__name__}{vars(thing)}"
-        if kind is InFile:
-            return repr(thing.home)
-        if id(thing) in self._met:
+        if kind is FileFunction:
+            return repr(thing.identity)
+        if id(thing) in self._seen:
             return f"#{self._number(id(thing), thing)}"
         self._number(id(thing), thing)
         if isinstance(thing, list | tuple | dict):
             items = (part for item in thing.items() for part in item) if isinstance(thing, dict) else thing
-            return f"{kind.__name__}{getattr(thing, '_fields', '')}[{', '.join(map(self.spelt, items))}]"
+            return f"{kind.__name__}{getattr(thing, '_fields', '')}[{', '.join(map(self.serialise, items))}]"
         if isinstance(thing, PythonFunction):
             return self._function(thing)
-        if isinstance(thing, Function) and thing.home:
-            return repr(thing.home)
+        if isinstance(thing, Function) and thing.identity:
+            return repr(thing.identity)
         if isinstance(thing, Namespace) and thing.find in self._finders:
             identity = self._number(("object", thing.identity), thing)
             return f"object {thing.name!r} {identity} {self._finders.index(thing.find)}"
         if id(thing) in counterparts():
             return f"builtin {counterparts()[id(thing)][0]}"
-        self.is_whole = False
+        self.is_complete = False
         return "?"
 
     def _number(self, identity: Any, keeper: Any) -> int:
-        return self._met.setdefault(identity, (len(self._met), keeper))[0]
+        return self._seen.setdefault(identity, (len(self._seen), keeper))[0]
 
     def _function(self, function: PythonFunction) -> str:
         source = function.source
         parameters = [
-            (p.name, int(p.kind), *(x is not p.empty and self.spelt(x) for x in (p.default, p.annotation)))
+            (p.name, int(p.kind), *(x is not p.empty and self.serialise(x) for x in (p.default, p.annotation)))
             for p in function.signature.parameters.values()
         ]
-        surroundings = self._scope(function.scope), self.spelt(function.backward)
+        surroundings = self._scope(function.scope), self.serialise(function.backward)
         return f"function{source.name, source.first_line, source.text, parameters, surroundings}"
 
     def _scope(self, scope: Scope | None) -> Any:
         if scope is None:
             return None
-        names = {name: self.spelt(thing) for name, thing in scope.names.items()}
+        names = {name: self.serialise(thing) for name, thing in scope.names.items()}
         return names, scope.outside and self._finders.index(scope.outside), self._scope(scope.parent)

@@ -1,56 +1,30 @@
-"""A kernel for one kind of arguments, and its library for each variant, target and choice of tiles."""
+"""A specialisation: a kernel staged for one kind of arguments, with the compiled kernel of each of its variants."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
 from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from tilec.frontend.files import compiling
-from tilec.ir.index import Index, Symbol, index
-from tilec.ir.memory import Buffer
-from tilec.ir.signature import Signature, Variant
+from tilec.ir.signature import Variant
 from tilec.jit.cache import disk
-from tilec.jit.cache.disk import Linkage, Outline, Record
+from tilec.jit.cache.call_signature import CallSignature
 from tilec.jit.cache.guards import Guards
-from tilec.jit.cache.variants import Variants
+from tilec.jit.cache.variants import VariantPolicy
+from tilec.jit.compiled import CompiledKernel, compile_variant
 from tilec.jit.options import Options
 from tilec_runtime import launch
 from tilec_runtime.build import progress, sanitizers
-from tilec_runtime.errors import KernelError
 
 if TYPE_CHECKING:
-    from tilec.context import TileChoice
     from tilec.ir import tile
-    from tilec_runtime.targets import Target
-
-
-class NotStagedError(Exception):
-    """A build from the cache has no IR to make another variant from."""
-
-
-class Compiled(NamedTuple):
-    signature: Signature
-    linkage: Linkage
-    entry: launch.Entry
-
-    def error(self) -> BaseException:
-        """Why the call that this thread just made stopped."""
-        reason = launch.reason_for_stop()
-        if not isinstance(reason, launch.FailureError):
-            return reason
-        span = self.linkage.sites[reason.site] if reason.site >= 0 else self.signature.span
-        return KernelError(span.describe(reason.message))
-
-
-def is_passed_by_value(buffer: Buffer) -> bool:
-    return buffer.role == "parameter" and buffer.rank == 0
 
 
 @contextlib.contextmanager
-def busy_with(name: str) -> Iterator[None]:
-    """The passes make many objects and few cycles, so collecting meanwhile would only cost up to a third more time."""
+def while_compiling(name: str) -> Iterator[None]:
+    """Shows progress, and pauses the garbage collector: passes make many objects and few cycles, so it only costs."""
     with contextlib.ExitStack() as afterwards, progress.building(name):
         if gc.isenabled():
             gc.disable()
@@ -58,86 +32,56 @@ def busy_with(name: str) -> Iterator[None]:
         yield
 
 
-class Build:
+class Specialisation:
+    """One that was loaded from the disk cache has no `function`, so it serves only the variants that are on disk.
+
+    Without a `disk_key` it stays out of that cache. `index_records` gives the records that lead to the key.
+    """
+
     def __init__(
         self,
-        outline: Outline,
+        call_signature: CallSignature,
         guards: Guards,
-        key: list[str] | None,
+        disk_key: list[str] | None,
         function: tile.Function | None = None,
-        signposts: Callable[[], list[Record]] = list,
+        index_records: Callable[[], list[disk.Record]] = list,
     ) -> None:
-        """Without a `key`, it stays out of the cache."""
-        self.outline, self.guards, self.variants = outline, guards, Variants()
-        self._key, self._function, self._signposts = key, function, signposts
-        self._linkages: dict[Hashable, Linkage] = {}
-        self._compiled: dict[Hashable, Compiled] = {}
+        self.call_signature, self.signature = call_signature, call_signature.signature
+        self.guards, self.function, self.variants = guards, function, VariantPolicy()
+        self._disk_key, self._index_records = disk_key, index_records
+        self._compiled: dict[Hashable, CompiledKernel | None] = {}
+        self._entries: dict[Hashable, launch.Entry] = {}
 
-    @property
-    def is_staged(self) -> bool:
-        return self._function is not None
-
-    @property
-    def function(self) -> tile.Function:
-        if self._function is None:
-            raise NotStagedError
-        return self._function
-
-    def _overlaps(self, options: Options) -> bool:
-        return self.outline.has_collectives and options.group.overlaps
-
-    def _setting(self, options: Options, variant: Variant) -> Hashable:
-        return options.runnable_target.name, options.tiles, options.tuned, self._overlaps(options), variant
-
-    def linkage(self, options: Options, variant: Variant) -> Linkage:
-        key = self._setting(options, variant)
-        if key not in self._linkages:
-            with compiling, busy_with(self.outline.signature.name):
-                if key not in self._linkages:
-                    self._linkages[key] = self._found_or_generated(options, variant)
-        return self._linkages[key]
-
-    def compiled(self, options: Options, variant: Variant) -> Compiled:
-        key, signature = self._setting(options, variant), self.outline.signature
+    def compiled(self, options: Options, variant: Variant) -> CompiledKernel | None:
+        """None if it is not on disk and there is no IR to compile it from."""
+        key = options.runnable_target.name, options.tiles, options.tuned, self._overlaps(options), variant
         if key not in self._compiled:
-            linkage = self.linkage(options, variant)
-            with compiling, busy_with(signature.name):
+            with compiling, while_compiling(self.signature.name):
                 if key not in self._compiled:
-                    self._compiled[key] = Compiled(
-                        signature, linkage, launch.Entry(linkage.code, options.runnable_target)
-                    )
+                    self._compiled[key] = self._load_or_compile(options, variant)
         return self._compiled[key]
 
-    def _found_or_generated(self, options: Options, variant: Variant) -> Linkage:
-        outline, target = self.outline, options.runnable_target
-        tiles, overlaps = options.tiles_for(outline.signature, target), self._overlaps(options)
-        key = [*(self._key or ()), outline.spelt(variant), repr((target.name, tiles, overlaps, sanitizers.are_on()))]
-        known = self._key and disk.recall("linkage", key, outline.atoms)
-        linkage: Linkage = known or _generated(self.function, variant, target, tiles, overlaps)
-        if self._key and self.is_staged:
-            own = disk.record("linkage", key, linkage, outline.atoms), disk.record("outline", self._key, outline)
-            disk.remember([*own, *self._signposts()])
-        return linkage
+    def entry(self, options: Options, compiled: CompiledKernel) -> launch.Entry:
+        """The C function of one of its compiled kernels, which is built if the cache lacks it, and loaded."""
+        if (key := id(compiled)) not in self._entries:
+            with compiling, while_compiling(self.signature.name):
+                if key not in self._entries:
+                    self._entries[key] = launch.Entry(compiled.code, options.runnable_target)
+        return self._entries[key]
 
+    def _overlaps(self, options: Options) -> bool:
+        return self.call_signature.has_collectives and options.group.overlaps
 
-def _generated(function: tile.Function, variant: Variant, target: Target, tiles: TileChoice, overlaps: bool) -> Linkage:
-    from tilec.context import Context  # Neither a warm start nor the interpreter needs these.
-    from tilec.pipeline import generate
-    from tilec.transforms.specialise import specialise
-
-    special, originals = specialise(function, variant)
-    emitted = generate(special, Context(target, tiles, overlaps), fenced=sanitizers.are_on())
-    integers = {index(p.symbol): p.buffer for p in function.signature.parameters if p.symbol}
-    meanings = (originals.get(a, index(a) if isinstance(a, Symbol) else a) for a in emitted.arguments)
-    arguments = [integers.get(meaning, meaning) for meaning in meanings]
-    passing = (
-        launch.PLANNED if isinstance(a, Index) else a.dtype.c_type if is_passed_by_value(a) else launch.POINTER
-        for a in arguments
-    )
-    return Linkage(
-        launch.Code(emitted.text, emitted.function, tuple(passing), emitted.libraries),
-        tuple(argument for argument in arguments if isinstance(argument, Index)),
-        tuple(argument for argument in arguments if isinstance(argument, Buffer)),
-        emitted.sites,
-        frozenset((originals.get(a, a), originals.get(b, b)) for a, b in emitted.in_place),
-    )
+    def _load_or_compile(self, options: Options, variant: Variant) -> CompiledKernel | None:
+        target, atoms = options.runnable_target, self.call_signature.atoms
+        tiles, overlaps = options.tiles_for(self.signature, target), self._overlaps(options)
+        settings = repr((target.name, tiles, overlaps, sanitizers.are_on()))
+        key = [*(self._disk_key or ()), self.call_signature.variant_key(variant), settings]
+        compiled: CompiledKernel | None = disk.load("compiled", key, atoms) if self._disk_key else None
+        if self.function is None:
+            return compiled
+        compiled = compiled or compile_variant(self.function, variant, target, tiles, overlaps_collectives=overlaps)
+        if self._disk_key:
+            signature = disk.record("signature", self._disk_key, self.call_signature)
+            disk.store([disk.record("compiled", key, compiled, atoms), signature, *self._index_records()])
+        return compiled

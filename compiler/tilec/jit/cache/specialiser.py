@@ -1,8 +1,7 @@
-"""A kernel's builds, one for each kind of arguments: in memory, else in the cache, else staged anew."""
+"""Finds a kernel's specialisation for a call: in memory, else in the disk cache, else by staging the kernel."""
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import os
 import warnings
@@ -10,149 +9,157 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from tilec import limits
 from tilec.diagnostics import CompileError
-from tilec.frontend.files import InFile, compiling
+from tilec.frontend.files import FileFunction, compiling
 from tilec.frontend.objects import Function, TensorKind
+from tilec.frontend.python.signatures import known_backwards
 from tilec.gradients.request import Derivation
 from tilec.jit.binding.arguments import Arguments
 from tilec.jit.binding.sizes import may_wrap, settled_counts
-from tilec.jit.cache import disk
+from tilec.jit.cache import disk, eviction
+from tilec.jit.cache.call_signature import CallSignature
 from tilec.jit.cache.constants import Constants
 from tilec.jit.cache.guards import Guards
-from tilec.jit.cache.serialised_guards import Question, Trail
-from tilec.jit.cache.specialisation import Build, NotStagedError, busy_with
-from tilec.jit.cache.variants import Variants
+from tilec.jit.cache.serialised_guards import Lookup, SerialisedGuards
+from tilec.jit.cache.specialisation import Specialisation, while_compiling
+from tilec.jit.cache.variants import VariantPolicy
 from tilec.jit.options import Options
 from tilec_runtime.errors import ArgumentError
 
 if TYPE_CHECKING:
     from tilec.ir import tile
 
-_BUILDS_KEPT = 256
-_BUILDS_KEPT_FOR_A_KEY = 32
-_TRAILS_KEPT = 8
-_Sizes = tuple[bool, tuple[int, ...]]
-"""Whether arithmetic on sizes may wrap, and the counts that are compiled in."""
-_T = TypeVar("_T")
+_LOOKUP_LISTS_ON_DISK = 8
 _PACKAGE = str(Path(__file__).parents[2]) + os.sep
 
 
-class _Reading:
-    """A kernel and its constants, as they are for one build."""
+class _SizeFacts(NamedTuple):
+    may_wrap: bool  # whether arithmetic on sizes may overflow, so that staging must assume nothing of them
+    counts: tuple[int, ...]  # the values that are compiled in, such as the length of an unrolled loop
+
+
+class _Inputs:
+    """All that one staging reads: the kernel's definition and arguments, with their guards."""
 
     def __init__(
         self,
-        trail: Trail,
+        serialised: SerialisedGuards,
         guards: Guards,
-        definition: Function | InFile,
+        definition: Function | FileFunction,
         kinds: dict[str, Any],
-        world: Callable[[], int],
-        facts: Any,
+        world_size: Callable[[], int],
+        settings: Any,
     ) -> None:
-        self.trail, self.guards, self.definition, self.kinds, self.world_size = trail, guards, definition, kinds, world
-        self.root = [trail.spelt(definition), trail.spelt(kinds), repr(facts)]
+        self.serialised, self.guards, self.definition, self.kinds = serialised, guards, definition, kinds
+        self.world_size = world_size
+        self.root_key = [serialised.serialise(definition), serialised.serialise(kinds), repr(settings)]
 
     @property
-    def key(self) -> list[str]:
+    def disk_key(self) -> list[str]:
         """It covers all that has been read so far."""
-        return [*self.root, repr(self.trail.answers)]
+        return [*self.root_key, repr(self.serialised.values)]
 
 
-def _known_trails(root: list[str]) -> list[Sequence[Question]]:
-    return disk.recall("trails", root) or []
+def _lookup_lists(root_key: list[str]) -> list[Sequence[Lookup]]:
+    return disk.load("guards", root_key) or []
 
 
-def _signposts(definition: Any, root: list[str], questions: Sequence[Question]) -> list[disk.Record]:
-    """The records that lead a later process to a build's key."""
-    found = disk.records_of_file(definition.file) if isinstance(definition, InFile) else []
-    if questions and questions not in (trails := _known_trails(root)):
-        found.append(disk.record("trails", root, [questions, *trails][:_TRAILS_KEPT]))
+def _index_records(definition: Any, root_key: list[str], lookups: Sequence[Lookup]) -> list[disk.Record]:
+    """The records that lead a later process to a specialisation's key."""
+    found = disk.records_of_file(definition.file) if isinstance(definition, FileFunction) else []
+    if lookups and lookups not in (known := _lookup_lists(root_key)):
+        found.append(disk.record("guards", root_key, [lookups, *known][:_LOOKUP_LISTS_ON_DISK]))
     return found
 
 
-class Builds:
-    """Shared by a kernel and all that its `options` makes."""
+class Specialiser:
+    """Holds the specialisations of one definition, or of one of its gradients. Kernels of all options share it."""
 
     def __init__(self, name: str, definition: Any, derivations: tuple[Derivation, ...] = ()) -> None:
-        self.derivations = derivations
-        self._name = name
-        self.definition = definition
+        self._name, self.definition, self.derivations = name, definition, derivations
         self.constants = Constants()
-        self._builds: dict[tuple[Hashable, ...], list[Build]] = {}  # Those of one key differ in their guards.
-        self._derived: dict[Derivation, Builds] = {}
+        self._known: dict[tuple[Hashable, ...], list[Specialisation]] = {}
+        self._derived: dict[Derivation, Specialiser] = {}
         self._warned: set[str] = set()
-        self._variants: dict[Hashable, Variants] = {}
-        self._asks_for_ranks = False  # until it does, MPI is left alone
-        self.callers: WeakKeyDictionary[object, dict[Hashable, Any]] = WeakKeyDictionary()
-        """For each, its shortcuts to the builds."""
+        self._policies: dict[Hashable, VariantPolicy] = {}
+        self._reads_world_size = False  # until it does, MPI is left alone
+        self.fast_paths: WeakKeyDictionary[object, dict[Hashable, Any]] = WeakKeyDictionary()
+        """By the dispatcher that owns them."""
 
-    def derived(self, derivation: Derivation) -> Builds:
-        """Those of a gradient."""
+    @property
+    def has_custom_backward(self) -> bool:
+        function = self.definition
+        backward = function.function.backward if isinstance(function, FileFunction) else known_backwards.get(function)
+        return backward is not None and not self.derivations
+
+    def derived(self, derivation: Derivation) -> Specialiser:
+        """That of a gradient."""
         if derivation not in self._derived:
-            self._derived[derivation] = Builds(f"{self._name}_grad", self.definition, (*self.derivations, derivation))
-            self._derived[derivation].constants = self.constants
+            gradient = Specialiser(f"{self._name}_grad", self.definition, (*self.derivations, derivation))
+            gradient.constants = self.constants
+            self._derived[derivation] = gradient
         return self._derived[derivation]
 
-    def forget(self) -> None:
+    def clear(self) -> None:
+        """The next calls compile again, and so see a tuning record that is new."""
         with compiling:
-            self._builds.clear()
-            for shortcuts in self.callers.values():
-                shortcuts.clear()
+            self._known.clear()
+            for fast_paths in self.fast_paths.values():
+                fast_paths.clear()
 
-    def get(self, arguments: Arguments, options: Options, *, any_sizes: bool = False, staged: bool = True) -> Build:
-        """One that is not `staged` may come from the cache, and then has no IR."""
-        counts: tuple[int, ...] = ()
+    def get(
+        self, arguments: Arguments, options: Options, *, any_sizes: bool = False, with_ir: bool = True
+    ) -> Specialisation:
+        """Unless it is needed `with_ir`, it may come from the disk cache."""
+        facts = _SizeFacts(any_sizes, ())
         while True:
-            build = self._get(arguments, options, (any_sizes, counts), recalls=not staged)
-            signature = build.outline.signature
+            found = self._get(arguments, options, facts, from_disk=not with_ir)
+            signature = found.signature
             if may_wrap(signature, arguments):
-                any_sizes = True
+                facts = facts._replace(may_wrap=True)
             elif (actual := settled_counts(signature, arguments)) != tuple(count for _, count in signature.settled):
-                counts += actual
-            elif staged and not build.is_staged:
-                self._get(arguments, options, (any_sizes, counts), recalls=False, replaces=build)
+                facts = facts._replace(counts=facts.counts + actual)
+            elif with_ir and found.function is None:
+                self._get(arguments, options, facts, from_disk=False, replaces=found)
             else:
-                return build
-
-    def using(self, build: Build, arguments: Arguments, options: Options, use: Callable[[Build], _T]) -> _T:
-        """A build from the cache may lack the variant, or require what staging learnt from another call's sizes."""
-        if not build.is_staged:
-            with contextlib.suppress(NotStagedError, ArgumentError):
-                return use(build)
-            build = self.get(arguments, options)
-        return use(build)
+                return found
 
     def _get(
-        self, arguments: Arguments, options: Options, sizes: _Sizes, *, recalls: bool, replaces: Build | None = None
-    ) -> Build:
+        self,
+        arguments: Arguments,
+        options: Options,
+        facts: _SizeFacts,
+        *,
+        from_disk: bool,
+        replaces: Specialisation | None = None,
+    ) -> Specialisation:
         def key() -> tuple[Hashable, ...]:
-            ranks = options.group.size if self._asks_for_ranks else None
-            return (*self.argument_keys(arguments), ranks, *sizes)
+            ranks = options.group.size if self._reads_world_size else None
+            return (*self.argument_keys(arguments), ranks, *facts)
 
-        def found() -> Build | None:
-            builds = self._builds.get(key(), ())
-            return next((each for each in builds if each is not replaces and not each.guards.changed()), None)
+        def in_memory() -> Specialisation | None:
+            candidates = self._known.get(key(), ())
+            return next((each for each in candidates if each is not replaces and not each.guards.changed()), None)
 
-        if build := found():
-            return build
+        if found := in_memory():
+            return found
         with compiling:
-            if build := found():
-                return build
-            if len(self._builds) >= _BUILDS_KEPT:
-                del self._builds[next(iter(self._builds))]
-                self._variants.clear()
-            build = self._recalled(arguments, options, sizes) if recalls else None
-            build = build or self._staged(arguments, options, sizes)
+            if found := in_memory():
+                return found
+            found = self._from_disk(arguments, options, facts) if from_disk else None
+            found = found or self._by_staging(arguments, options, facts)
             family = tuple((k.dtype, len(k.axes)) if isinstance(k, TensorKind) else k for k in key())
-            build.variants = self._variants.setdefault(family, build.variants)
-            others = [each for each in self._builds.get(key(), ()) if each is not replaces]
-            self._builds[key()] = [build, *others][:_BUILDS_KEPT_FOR_A_KEY]
+            policy = self._policies.get(family, found.variants)
+            found.variants = eviction.insert(self._policies, family, policy, eviction.SPECIALISATION_KEYS)
+            others = [each for each in self._known.get(key(), ()) if each is not replaces]
+            kept = [found, *others][: eviction.SPECIALISATIONS_PER_KEY]
+            eviction.insert(self._known, key(), kept, eviction.SPECIALISATION_KEYS)
             self._warn_of_many(arguments, others)
-            return build
+            return found
 
     def argument_keys(self, arguments: Arguments) -> Iterator[Hashable]:
         for name, key in arguments.keys.items():
@@ -161,54 +168,54 @@ class Builds:
             except RecursionError:
                 raise ArgumentError(f"the attributes of `{name}` nest too deeply") from None
 
-    def _reading(self, arguments: Arguments, options: Options, sizes: _Sizes) -> _Reading:
+    def _inputs(self, arguments: Arguments, options: Options, facts: _SizeFacts) -> _Inputs:
         def world_size(_: str) -> int:
-            self._asks_for_ranks = True
+            self._reads_world_size = True
             return options.group.size
 
-        trail, guards = Trail(), Guards()
-        ask_the_world = trail.watched(world_size)
-        outside, passed = self.constants.translators(guards, trail.watched)
+        serialised, guards = SerialisedGuards(), Guards()
+        recorded_world_size = partial(serialised.recording(world_size), "world_size")
+        for_globals, for_arguments = self.constants.translators(guards, serialised.recording)
         kinds = dict(arguments.kinds)
         for name, value in arguments.constants.items():
             try:
-                kinds[name] = passed.value(value, name)
+                kinds[name] = for_arguments.value(value, name)
             except CompileError as error:
                 raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
-        definition = self.definition if isinstance(self.definition, InFile) else outside.kernel(self.definition)
-        facts = self._name, self.derivations, sizes
-        return _Reading(trail, guards, definition, kinds, partial(ask_the_world, "world_size"), facts)
+        is_from_file = isinstance(self.definition, FileFunction)
+        definition = self.definition if is_from_file else for_globals.kernel(self.definition)
+        settings = self._name, self.derivations, facts
+        return _Inputs(serialised, guards, definition, kinds, recorded_world_size, settings)
 
-    def _recalled(self, arguments: Arguments, options: Options, sizes: _Sizes) -> Build | None:
-        trails: list[Sequence[Question]] = [()]
-        for questions in trails:
-            reading = self._reading(arguments, options, sizes)
-            reading.trail.retrace(questions)
-            if reading.trail.is_whole and (outline := disk.recall("outline", reading.key)):
-                return Build(outline, reading.guards, reading.key)
-            trails += [] if questions else _known_trails(reading.root)
+    def _from_disk(self, arguments: Arguments, options: Options, facts: _SizeFacts) -> Specialisation | None:
+        """Tries a key with no guards, and then the look-ups of each staging that an earlier process recorded."""
+        candidates: list[Sequence[Lookup]] = [()]
+        for lookups in candidates:
+            inputs = self._inputs(arguments, options, facts)
+            inputs.serialised.replay(lookups)
+            if inputs.serialised.is_complete and (call_signature := disk.load("signature", inputs.disk_key)):
+                return Specialisation(call_signature, inputs.guards, inputs.disk_key)
+            candidates += [] if lookups else _lookup_lists(inputs.root_key)
         return None
 
-    def _staged(self, arguments: Arguments, options: Options, sizes: _Sizes) -> Build:
-        from tilec.jit.cache.outlining import outline_of  # A warm start imports none of the compiler.
+    def _by_staging(self, arguments: Arguments, options: Options, facts: _SizeFacts) -> Specialisation:
+        with while_compiling(self._name):
+            inputs = self._inputs(arguments, options, facts)
+            function = self._stage(inputs, arguments, any_sizes=facts.may_wrap)
+        key = inputs.disk_key if inputs.serialised.is_complete else None
+        index_records = partial(_index_records, self.definition, inputs.root_key, list(inputs.serialised.values))
+        return Specialisation(CallSignature.of(function), inputs.guards, key, function, index_records)
 
-        with busy_with(self._name):
-            reading = self._reading(arguments, options, sizes)
-            function = self._stage(reading, arguments, any_sizes=sizes[0])
-        key = reading.key if reading.trail.is_whole else None
-        signposts = partial(_signposts, self.definition, reading.root, list(reading.trail.answers))
-        return Build(outline_of(function), reading.guards, key, function, signposts)
-
-    def _stage(self, reading: _Reading, arguments: Arguments, *, any_sizes: bool) -> tile.Function:
-        from tilec.frontend.staging.kernels import stage
+    def _stage(self, inputs: _Inputs, arguments: Arguments, *, any_sizes: bool) -> tile.Function:
+        from tilec.frontend.staging.kernels import stage  # A warm start imports none of the compiler.
         from tilec.gradients.derivation import differentiated, with_dynamic_seeds
 
-        kinds = with_dynamic_seeds(reading.kinds) if self.derivations else reading.kinds
+        kinds = with_dynamic_seeds(inputs.kinds) if self.derivations else inputs.kinds
         given = {name: operand.array.shape for name, operand in arguments.tensors.items()} | arguments.scalars
-        function = reading.definition.function if isinstance(reading.definition, InFile) else reading.definition
+        function = inputs.definition.function if isinstance(inputs.definition, FileFunction) else inputs.definition
         try:
             emit = partial(differentiated, self.derivations)
-            staged = stage(function, kinds, reading.world_size, any_sizes=any_sizes, given=given, emit=emit)
+            staged = stage(function, kinds, inputs.world_size, any_sizes=any_sizes, given=given, emit=emit)
         except CompileError as error:  # Its message knows dynamic sizes only by name.
             error.arguments = [
                 f"{name}: packed {[t.packing.rows, t.packing.columns]}"
@@ -219,8 +226,8 @@ class Builds:
             raise
         return replace(staged, signature=replace(staged.signature, name=self._name))
 
-    def _warn_of_many(self, arguments: Arguments, outdated: list[Build]) -> None:
-        counts = {name: len({key[place] for key in self._builds}) for place, name in enumerate(arguments.keys)}
+    def _warn_of_many(self, arguments: Arguments, outdated: list[Specialisation]) -> None:
+        counts = {name: len({key[place] for key in self._known}) for place, name in enumerate(arguments.keys)}
         if outdated and (changed := outdated[0].guards.changed()):
             counts[changed] = len(outdated) + 1
         for name, count in counts.items():

@@ -1,6 +1,6 @@
-"""Decides what a build may know of its arguments, beyond their kinds. Nothing else specialises.
+"""Chooses a call's variant: the sizes, bounds and memory layouts that are compiled in after staging.
 
-Any build for a kind of arguments is right for all of them that fit its variant. A closer fit is only faster.
+A variant is right for all arguments that fit it. A closer fit is only faster.
 """
 
 from __future__ import annotations
@@ -15,7 +15,8 @@ from tilec.ir.index import Symbol
 from tilec.ir.memory import Buffer
 from tilec.ir.signature import Layout, Size, Variant
 from tilec.jit.binding.arguments import Array
-from tilec.jit.cache.disk import Outline
+from tilec.jit.cache import eviction
+from tilec.jit.cache.call_signature import CallSignature
 
 if TYPE_CHECKING:
     from tilec.ir.tile import Function
@@ -24,7 +25,6 @@ _WORTH_A_BUILD = 2048  # elements; below that a call's own cost hides the kernel
 _TINY, _SMALL = 4, 32
 _CHANNELS_LAST = (0, 2, 3, 1)
 _FEW_PARTS = 8
-_CHOICES_KEPT = 64
 _WAITING_KEPT = 4096
 _SHORT, _LONG = Size(128), Size(2**31 - 1)
 
@@ -34,10 +34,10 @@ class Choice(NamedTuple):
     is_final: bool  # or else the call must ask again, as it may yet get a closer one
 
 
-class Variants:
-    """Those of one kernel for one choice of dtypes and constants.
+class VariantPolicy:
+    """Decides which variants are compiled, for one kernel with one choice of dtypes and constants.
 
-    The first few get builds at once. A later one is served by the general build until it has been called often, and
+    The first few are compiled at once. A later one is served by the general variant until it has been called often, and
     each further few need twice as many calls, so builds grow only with the logarithm of the calls.
     """
 
@@ -47,16 +47,20 @@ class Variants:
         self._chosen: dict[Hashable, tuple[Variant, Variant, str]] = {}  # A kernel with collectives asks at every call.
 
     def choose(
-        self, outline: Outline, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int], *, any_sizes: bool = False
+        self,
+        call: CallSignature,
+        arrays: Mapping[Buffer, Array],
+        sizes: Mapping[Symbol, int],
+        *,
+        any_sizes: bool = False,
     ) -> Choice:
         """Counts a call. `arrays` holds the tensors that it was given. Results that it allocates are dense."""
         layouts = tuple((buffer, array.shape, array.strides) for buffer, array in arrays.items())
-        key = outline.signature.results, layouts, tuple(sizes.items()), any_sizes
+        key = call.signature.results, layouts, tuple(sizes.items()), any_sizes
         if (known := self._chosen.get(key)) is None:
-            if len(self._chosen) >= _CHOICES_KEPT:
-                self._chosen.clear()
-            closest, general = self._candidates(outline, arrays, sizes, any_sizes)
-            known = self._chosen[key] = closest, general, outline.spelt(closest)
+            closest, general = self._candidates(call, arrays, sizes, any_sizes)
+            known = closest, general, call.variant_key(closest)
+            eviction.insert(self._chosen, key, known, eviction.VARIANT_CHOICES)
         closest, general, name = known
         if closest == general or name in self._granted:
             return Choice(closest, is_final=True)
@@ -71,12 +75,12 @@ class Variants:
         return Choice(closest, is_final=True)
 
     def _candidates(
-        self, outline: Outline, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int], any_sizes: bool
+        self, call: CallSignature, arrays: Mapping[Buffer, Array], sizes: Mapping[Symbol, int], any_sizes: bool
     ) -> tuple[Variant, Variant]:
         """The closest variant that is worth a build, and the general one."""
-        results = (result.buffer for result in outline.signature.results)
+        results = (result.buffer for result in call.signature.results)
         tensors = [*arrays, *(buffer for buffer in results if buffer.rank and buffer not in arrays)]
-        orders = result_orders(outline, arrays)
+        orders = result_orders(call, arrays)
         fresh = {buffer: Layout(orders.get(buffer, tuple(range(buffer.rank))), True) for buffer in tensors}
         layouts = {buffer: layout_of(arrays[buffer]) if buffer in arrays else fresh[buffer] for buffer in tensors}
         # A result's last axis is contiguous, unless all of its strides are compiled in.
@@ -84,8 +88,8 @@ class Variants:
         axes = {size.atom: None for b in arrays if b.role == "parameter" for size in b.shape}
         symbols = [atom for atom in axes if isinstance(atom, Symbol)]
         if any(sizes[symbol] > _LONG.most for symbol in symbols):
-            vast = Variant((), tuple((buffer, fresh[buffer]) for buffer in orders))
-            return vast, vast
+            unbounded = Variant((), tuple((buffer, fresh[buffer]) for buffer in orders))
+            return unbounded, unbounded
         known = tuple((buffer, layout) for buffer, layout in layouts.items() if layout)
         is_plain = (
             any_sizes
@@ -97,21 +101,23 @@ class Variants:
             return plain, plain
         if max((_elements(buffer, sizes) for buffer in tensors), default=0) < _WORTH_A_BUILD:
             # Windows of any width take several times the code, so even a small call is built for its own.
-            widths = {s: Size(sizes[s], is_exact=True) for s in outline.windows or () if 0 < sizes.get(s, 0) <= _SMALL}
+            widths = {
+                s: Size(sizes[s], is_exact=True) for s in call.window_sizes or () if 0 < sizes.get(s, 0) <= _SMALL
+            }
             return replace(plain, sizes=tuple((s, widths.get(s, _LONG)) for s in symbols)), plain
         inner = {symbol for buffer, layout in layouts.items() for symbol in _innermost(buffer, layout, sizes)}
-        divisors = outline.divisors
+        divisors = call.divisors
         return Variant(tuple((s, _size(sizes[s], s in inner, divisors.get(s, 1))) for s in symbols), known), plain
 
 
-def result_orders(outline: Outline, arrays: Mapping[Buffer, Array]) -> dict[Buffer, tuple[int, ...]]:
+def result_orders(call: CallSignature, arrays: Mapping[Buffer, Array]) -> dict[Buffer, tuple[int, ...]]:
     """Images stay channels_last through windows, as in PyTorch. Every other result that a call makes is contiguous."""
     images = (array for buffer, array in arrays.items() if buffer.role == "parameter" and buffer.rank == 4)
     if (image := next(images, None)) is None or image.flags.c_contiguous:
         return {}
-    results = [r.buffer for r in outline.signature.results if r.buffer.rank == 4 and r.buffer not in arrays]
+    results = [r.buffer for r in call.signature.results if r.buffer.rank == 4 and r.buffer not in arrays]
     is_channels_last = image.transpose(_CHANNELS_LAST).flags.c_contiguous
-    return dict.fromkeys(results, _CHANNELS_LAST) if is_channels_last and outline.windows is not None else {}
+    return dict.fromkeys(results, _CHANNELS_LAST) if is_channels_last and call.window_sizes is not None else {}
 
 
 def for_export(function: Function, arrays: Mapping[Buffer, Array]) -> Variant:
@@ -138,8 +144,8 @@ def layout_of(array: Array) -> Layout | None:
     order = tuple(sorted(natural, key=lambda axis: (steps[axis] > 0, -steps[axis])))
     if array.transpose(order).flags.c_contiguous:
         return Layout(order, True)
-    is_turned = array.strides[order[-1]] == array.itemsize and order[-1] != natural[-1] and array.shape[-1] > 1
-    return Layout(order, False) if is_turned and array.strides[-1] != array.itemsize else None
+    is_transposed = array.strides[order[-1]] == array.itemsize and order[-1] != natural[-1] and array.shape[-1] > 1
+    return Layout(order, False) if is_transposed and array.strides[-1] != array.itemsize else None
 
 
 def describe(variant: Variant) -> Iterator[str]:

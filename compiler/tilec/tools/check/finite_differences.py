@@ -16,7 +16,7 @@ from tilec.formats.arrays import Array, is_float
 from tilec.gradients.request import SEEDS, in_gradient
 from tilec.jit.kernel import Kernel, grad
 from tilec.tools.calls import Arguments, as_results, bind, call, tensors_of
-from tilec.tools.check.fp64_reference import InDoubles
+from tilec.tools.check.fp64_reference import Fp64Reference
 from tilec_runtime.errors import ArgumentError, KernelError
 from tilec_runtime.ranks import group_of
 
@@ -84,13 +84,13 @@ class Differences:
     def __init__(self, kernel: Kernel, given: Arguments) -> None:
         arguments, self._random = bind(kernel, given), np.random.default_rng(group_of().rank)
         self._inputs = {path: array for path, array in tensors_of(arguments).items() if is_float(array.dtype)}
-        self._doubles = InDoubles(kernel, arguments)
-        self._outputs, self.epsilon = self._doubles.outputs({}), self._doubles.epsilon
+        self._reference = Fp64Reference(kernel, arguments)
+        self._outputs, self.epsilon = self._reference.outputs({}), self._reference.epsilon
         if not self._inputs or not self._outputs:
             raise NoGradientError(f"{kernel.name}() has no gradient: that needs a float tensor, and a float result")
         outcome = call(kernel, arguments)
         models = [x for x in outcome.results if is_float(np.asarray(x).dtype)] + [
-            outcome.written[name] for name in self._doubles.written
+            outcome.written[name] for name in self._reference.written
         ]
         self._weights = [
             np.asarray(self._random.standard_normal(output.shape) * np.isfinite(output)).astype(np.asarray(model).dtype)
@@ -104,10 +104,10 @@ class Differences:
         """Of what the gradient's kernel gives. The rounding of 16-bit floats would hide a wrong formula."""
         yield from self._slopes(as_results(self.kernel(**self.arguments)), self.epsilon)
         if self.epsilon > _SINGLE:
-            yield from self.slopes_in_doubles(_SINGLE)
+            yield from self.slopes_in_fp64(_SINGLE)
 
-    def slopes_in_doubles(self, epsilon: float) -> Iterator[Slope]:
-        return self._slopes(InDoubles(self.kernel, self.arguments).outputs({}), epsilon)
+    def slopes_in_fp64(self, epsilon: float) -> Iterator[Slope]:
+        return self._slopes(Fp64Reference(self.kernel, self.arguments).outputs({}), epsilon)
 
     def _slopes(self, gradients: Any, epsilon: float) -> Iterator[Slope]:
         """`epsilon` is the precision that they are held to."""
@@ -142,7 +142,7 @@ class Differences:
 
     def _change(self, path: str, by: Array) -> float:
         try:
-            moved = self._doubles.outputs({path: by})
+            moved = self._reference.outputs({path: by})
         except KernelError:
             return np.inf
         if [output.shape for output in moved] != [output.shape for output in self._outputs]:

@@ -19,8 +19,7 @@ from tilec.ir.memory import Buffer
 from tilec.ir.tile import Statement, Value
 from tilec.jit import collectives
 from tilec.jit.binding import results
-from tilec.jit.binding.arguments import classify
-from tilec.jit.kernel import Kernel, options_of, staged_call
+from tilec.jit.kernel import Kernel
 from tilec.ops.elementwise.bits import TO_BITS, TO_HALF_BITS
 from tilec.tools.calls import Arguments, as_results
 
@@ -45,13 +44,13 @@ class _Widening(Replay):
             )
 
 
-class InDoubles:
-    """For arguments like the given ones. `epsilon` is that of the narrowest float that the kernel has."""
+class Fp64Reference:
+    """The kernel in fp64, for arguments like the given ones. `epsilon` is that of the narrowest float that the kernel has."""
 
     def __init__(self, kernel: Kernel, given: Arguments) -> None:
-        function, self._symbols = staged_call(kernel, given)
-        self._options, old = options_of(kernel), function.signature
-        self._arguments = classify(kernel.signature, given)
+        lowered = kernel.lower(**given)
+        function, old = lowered.function, lowered.function.signature
+        self._symbols, self._options, self._arguments = lowered.sizes, lowered.options, lowered.arguments
         own = [*(parameter.buffer for parameter in old.parameters), *old.result_buffers]
         typed: list[Buffer | Value] = [
             *own,
@@ -78,7 +77,7 @@ class InDoubles:
         for buffer in signature.result_buffers:
             arrays[buffer] = np.zeros(results.shape_of(buffer, self._symbols), buffer.dtype.numpy)
         interpreter.run(self._function, arrays, self._symbols, partial(collectives.for_interpreter, self._options))
-        returned = zip(signature.results, as_results(results.packed(signature, arrays)), strict=True)
+        returned = zip(signature.results, as_results(results.as_returned(signature, arrays)), strict=True)
         floats = [
             np.reshape(x, ()) if each.is_point else np.asarray(x) for each, x in returned if each.buffer.dtype is FP64
         ]

@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Subject:
-    """A kernel that a command works on."""
+class KernelUnderTest:
+    """A kernel that a tool works on, with its golden and its test cases."""
 
     kernel: Kernel
     path: Path | None
     """None for one that was given from Python."""
-    given: Golden | None = None
+    given_golden: Golden | None = None
     given_tolerance: Tolerance | None = None
 
     @property
@@ -37,8 +37,8 @@ class Subject:
     @cached_property
     def golden(self) -> Golden | None:
         """None without a golden file. The file is Python, so it is run only when something needs it."""
-        if self.given or not self.path:
-            return self.given
+        if self.given_golden or not self.path:
+            return self.given_golden
         path = golden_path(self.path)
         return Golden(path, self.kernel.name, execute_golden_file(path)) if path.exists() else None
 
@@ -67,14 +67,14 @@ class Subject:
         return bind(self.kernel, self.cases(values)[0].arguments())
 
 
-def subject_and_arguments(reference: str, values: Arguments, *, of_gradient: bool) -> tuple[Subject, Arguments]:
+def kernel_and_arguments(reference: str, values: Arguments, *, of_gradient: bool) -> tuple[KernelUnderTest, Arguments]:
     """Those of the first case. A gradient gets random `grad_outputs`."""
-    subject = find_subject(reference)
-    arguments = subject.first_arguments(values)
+    tested = find_kernel(reference)
+    arguments = tested.first_arguments(values)
     if not of_gradient:
-        return subject, arguments
-    differences = Differences(subject.kernel, arguments)
-    return Subject(differences.kernel, None), differences.arguments
+        return tested, arguments
+    differences = Differences(tested.kernel, arguments)
+    return KernelUnderTest(differences.kernel, None), differences.arguments
 
 
 def bundled_programs() -> list[Path]:
@@ -93,24 +93,24 @@ def split_reference(reference: str) -> tuple[str, str | None]:
     return (program, kernel) if program and kernel.isidentifier() else (reference, None)
 
 
-def subjects_in(program: str | Path) -> list[Subject]:
+def kernels_in(program: str | Path) -> list[KernelUnderTest]:
     """Every kernel of a file or a bundled program, in source order."""
     loaded = load(program)
     path = path_of(loaded)
     assert path is not None
-    return [Subject(kernel, path) for kernel in kernels_of(loaded).values()]
+    return [KernelUnderTest(kernel, path) for kernel in kernels_of(loaded).values()]
 
 
-def find_subject(reference: str) -> Subject:
+def find_kernel(reference: str) -> KernelUnderTest:
     """The kernel named, else the one named like its file, else the only one."""
     program, name = split_reference(reference)
-    subjects = subjects_in(program)
-    if not subjects:
+    kernels = kernels_in(program)
+    if not kernels:
         raise ArgumentError(f"{program} has no kernel; mark one with @jit")
-    for subject in subjects:
-        if (subject.kernel.name == name if name else subject.name == subject.kernel.name) or (
-            name is None and len(subjects) == 1
+    for tested in kernels:
+        if (tested.kernel.name == name if name else tested.name == tested.kernel.name) or (
+            name is None and len(kernels) == 1
         ):
-            return subject
+            return tested
     problem = f"name a kernel, as in {program}:KERNEL" if name is None else f"{program} has no kernel {name!r}"
-    raise ArgumentError(f"{problem}; its kernels are {', '.join(subject.kernel.name for subject in subjects)}")
+    raise ArgumentError(f"{problem}; its kernels are {', '.join(tested.kernel.name for tested in kernels)}")

@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 
 from tilec.analysis.initialisation import unwritten
 from tilec.interpreter.finite import NotFiniteError
-from tilec.jit.kernel import staged_call
 from tilec.tools.calls import Arguments, Outcome, bind, call
 from tilec.tools.check.compare import Comparison, Tolerance, compare
 from tilec.tools.check.finite_differences import Differences
 from tilec.tools.check.golden import golden_path
-from tilec.tools.check.kernel_under_test import Subject
-from tilec.tools.executor import Backend
+from tilec.tools.check.kernel_under_test import KernelUnderTest
+from tilec.tools.executor import Executor
 from tilec_runtime.errors import ArgumentError, KernelError
 from tilec_runtime.ranks import group_of
 
@@ -30,16 +29,16 @@ class Verdict:
         return [*self.comparison.mismatches, *filter(None, [self.diagnosis])]
 
 
-def check(subject: Subject, given: Arguments, backend: Backend) -> Verdict:
-    arguments = bind(subject.kernel, given)
+def check(tested: KernelUnderTest, given: Arguments, executor: Executor) -> Verdict:
+    arguments = bind(tested.kernel, given)
     with group_of().in_step():  # A rank that stopped alone would go on to the next case without the others.
-        outcome = call(backend.apply(subject.kernel), arguments)
-    return judge(subject, arguments, outcome, backend)
+        outcome = call(executor.apply(tested.kernel), arguments)
+    return judge(tested, arguments, outcome, executor)
 
 
-def check_gradient(subject: Subject, given: Arguments, backend: Backend) -> Verdict:
+def check_gradient(tested: KernelUnderTest, given: Arguments, executor: Executor) -> Verdict:
     with group_of().in_step():
-        slopes = list(Differences(backend.apply(subject.kernel), given).slopes())
+        slopes = list(Differences(executor.apply(tested.kernel), given).slopes())
     smooth = [slope for slope in slopes if slope.is_smooth]
     errors = [abs(slope.derived - slope.measured) for slope in smooth]
     # Differences that are not finite say nothing of the gradient.
@@ -47,25 +46,25 @@ def check_gradient(subject: Subject, given: Arguments, backend: Backend) -> Verd
     return Verdict("finite differences", Comparison(tuple(wrong), len(smooth), max(errors, default=0.0)), unit="slope")
 
 
-def judge(subject: Subject, arguments: Arguments, outcome: Outcome, backend: Backend) -> Verdict:
-    """The verdict on the `outcome` that `backend` gave for `arguments`."""
+def judge(tested: KernelUnderTest, arguments: Arguments, outcome: Outcome, executor: Executor) -> Verdict:
+    """The verdict on the `outcome` that `executor` gave for `arguments`."""
     if not outcome.results and not outcome.written:
         return Verdict("its reference", Comparison(("the kernel returns and writes nothing",)))
 
-    if subject.golden is None:
-        if backend.interpret:
-            missing = golden_path(subject.path) if subject.path else "a golden"
+    if tested.golden is None:
+        if executor.interpret:
+            missing = golden_path(tested.path) if tested.path else "a golden"
             raise ArgumentError(f"the interpreter has nothing to be compared with: {missing} is missing")
-        comparison = compare(outcome, _interpret(subject, arguments), arguments, subject.tolerance(arguments))
+        comparison = compare(outcome, _interpret(tested, arguments), arguments, tested.tolerance(arguments))
         return Verdict("the interpreter", _of_all_ranks(comparison))
 
-    tolerance = subject.tolerance(arguments)
-    comparison = _of_all_ranks(compare(outcome, subject.golden.expect(arguments), arguments, tolerance))
+    tolerance = tested.tolerance(arguments)
+    comparison = _of_all_ranks(compare(outcome, tested.golden.expect(arguments), arguments, tolerance))
     if comparison.agrees:
-        return Verdict("the golden", comparison + _unwritten(subject, arguments, backend))
+        return Verdict("the golden", comparison + _unwritten(tested, arguments, executor))
     findings = [
-        None if backend.interpret else _diagnose(subject, arguments, outcome, tolerance),
-        _first_nan(subject, arguments) if comparison.has_stray_nan else None,
+        None if executor.interpret else _diagnose(tested, arguments, outcome, tolerance),
+        _first_nan(tested, arguments) if comparison.has_stray_nan else None,
     ]
     return Verdict("the golden", comparison, "\n".join(filter(None, findings)) or None)
 
@@ -84,34 +83,34 @@ def _of_all_ranks(own: Comparison) -> Comparison:
     return total
 
 
-def _interpret(subject: Subject, arguments: Arguments) -> Outcome:
-    return call(subject.kernel.options(interpret=True), arguments)
+def _interpret(tested: KernelUnderTest, arguments: Arguments) -> Outcome:
+    return call(tested.kernel.options(interpret=True), arguments)
 
 
-def _unwritten(subject: Subject, arguments: Arguments, backend: Backend) -> Comparison:
+def _unwritten(tested: KernelUnderTest, arguments: Arguments, executor: Executor) -> Comparison:
     """Zeros that were never written may agree with a golden. Only the interpreter can tell them from others."""
-    if backend.interpret or group_of().size > 1 or not unwritten(staged_call(subject.kernel, arguments)[0]):
+    if executor.interpret or group_of().size > 1 or not unwritten(tested.kernel.lower(**arguments).function):
         return Comparison()
     try:
-        _interpret(subject, arguments)
+        _interpret(tested, arguments)
     except KernelError as error:
         return Comparison((str(error),))
     return Comparison()
 
 
-def _first_nan(subject: Subject, arguments: Arguments) -> str | None:
+def _first_nan(tested: KernelUnderTest, arguments: Arguments) -> str | None:
     if group_of().size > 1:  # a rank that stopped alone would leave the others waiting
         return None
     try:
-        call(subject.kernel.options(stop_at_nan=True), arguments)
+        call(tested.kernel.options(stop_at_nan=True), arguments)
     except KernelError as error:
         return f"the first value that is not finite: {error}" if isinstance(error, NotFiniteError) else None
     return "no op of the kernel makes a NaN or an infinity, so it comes from an argument or a constant"
 
 
-def _diagnose(subject: Subject, arguments: Arguments, compiled: Outcome, tolerance: Tolerance) -> str:
+def _diagnose(tested: KernelUnderTest, arguments: Arguments, compiled: Outcome, tolerance: Tolerance) -> str:
     try:
-        interpreted = _interpret(subject, arguments)
+        interpreted = _interpret(tested, arguments)
     except KernelError as error:
         return f"the interpreter finds a fault in the kernel: {error}"
     if _of_all_ranks(compare(compiled, interpreted, arguments, tolerance)).agrees:

@@ -1,4 +1,4 @@
-"""What the passes decided about each line of a kernel."""
+"""Optimisation remarks: what the passes decided about each line of a kernel, and why."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tilec.ir import tile
 from tilec.ir.index import Index, Symbol
 from tilec.jit import tuning
 from tilec.jit.cache.variants import describe
-from tilec.jit.kernel import Kernel, staged_call, variant_of_call
+from tilec.jit.kernel import Kernel
 from tilec.pipeline import lower_fully
 from tilec.tools.calls import Arguments
 from tilec.transforms.specialise import specialise
@@ -54,9 +54,10 @@ class Explanation:
 
 
 def explain(kernel: Kernel, arguments: Arguments, target: Target) -> Explanation:
-    function, sizes = staged_call(kernel, arguments)
+    call = kernel.lower(**arguments)
+    function, sizes = call.function, dict(call.sizes)
     record = tuning.find(function.signature, target)
-    variant, context = variant_of_call(kernel, arguments), Context(target, record.tiles if record else None)
+    variant, context = call.variant, Context(target, record.tiles if record else None)
     if known := "; ".join(describe(variant)):
         context.note(function.signature.span, "specialised", known)
     specialised, originals = specialise(function, variant)

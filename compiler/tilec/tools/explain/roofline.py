@@ -1,4 +1,4 @@
-"""Where a kernel stands between what this machine's memory and its arithmetic allow. Both are measured."""
+"""The roofline model: a kernel's speed against this machine's memory bandwidth and peak arithmetic, all measured."""
 
 from __future__ import annotations
 
@@ -11,13 +11,12 @@ import numpy as np
 
 from tilec.ir import tile
 from tilec.ir.index import Index, Symbol, ceildiv, product
-from tilec.jit.kernel import staged_call
 from tilec.jit.program import loads
 from tilec.ops.matrix import MATMUL, depth_of
 from tilec.ops.packed import PACKED_PRODUCT, depth_of_packed
 from tilec.tools import calls
-from tilec.tools.check.kernel_under_test import Subject
-from tilec.tools.executor import Backend
+from tilec.tools.check.kernel_under_test import KernelUnderTest
+from tilec.tools.executor import Executor
 from tilec.tools.timing import bytes_moved, measure
 from tilec_runtime.build import toolchain
 from tilec_runtime.platform.cpu import default_threads
@@ -59,35 +58,35 @@ def _library(target: Target) -> Any:
     return toolchain.load(_MULTIPLY_ADDS, "float multiply_adds(double, int, float);", target)
 
 
-def multiply_adds(flops: float, backend: Backend) -> Callable[[], object]:
+def multiply_adds(flops: float, executor: Executor) -> Callable[[], object]:
     """Does as many operations, all fp32 multiply-adds on registers."""
     return partial(
-        _library(resolve_target(backend.target)).multiply_adds, flops, backend.threads or default_threads(), 0.5
+        _library(resolve_target(executor.target)).multiply_adds, flops, executor.threads or default_threads(), 0.5
     )
 
 
-def measure_roofline(subject: Subject, arguments: calls.Arguments, backend: Backend) -> Roofline:
+def measure_roofline(tested: KernelUnderTest, arguments: calls.Arguments, executor: Executor) -> Roofline:
     def seconds(function: Callable[[], object]) -> float:
         function()
         return measure(function, seconds=_SECONDS).median
 
-    kernel, own = backend.apply(subject.kernel), calls.fresh_copy(arguments)
-    copy = backend.apply(loads("@jit\ndef copy(x, y):\n    y[:] = x").copy)
+    kernel, own = executor.apply(tested.kernel), calls.fresh_copy(arguments)
+    copy = executor.apply(loads("@jit\ndef copy(x, y):\n    y[:] = x").copy)
     source, destination = np.ones((2, _COPIED_FLOATS), np.float32)
-    counted = subject.golden.flops(arguments) if subject.golden else None
-    function, sizes = staged_call(kernel, arguments)
+    counted = tested.golden.flops(arguments) if tested.golden else None
+    lowered = kernel.lower(**arguments)
     return Roofline(
         bandwidth=2 * source.nbytes / seconds(partial(copy, source, destination)),
-        peak=1e9 / seconds(multiply_adds(1e9, backend)),
+        peak=1e9 / seconds(multiply_adds(1e9, executor)),
         moved=bytes_moved(arguments, calls.call(kernel, arguments)),
         seconds=seconds(lambda: kernel(**own)),
-        operations=_operations(function.body, sizes) if counted is None else counted,
+        operations=_operations(lowered.function.body, lowered.sizes) if counted is None else counted,
         estimated=counted is None,
     )
 
 
 def _operations(block: tile.Block, sizes: Mapping[Symbol, int]) -> int:
-    """A loop's first iteration stands for all, and a `while` runs once."""
+    """An estimate of the arithmetic in a block. A loop's first iteration stands for all, and a `while` runs once."""
     known = dict(sizes)
 
     def number(size: Index) -> int:

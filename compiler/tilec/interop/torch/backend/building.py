@@ -17,7 +17,7 @@ from tilec.formats.whole_files import write_into
 from tilec.interop.torch.backend.graph import Node, is_symbolic, with_values
 from tilec.interop.torch.backend.planning import Launch, Plan
 from tilec.interop.torch.backend.steps import Sizes, evaluator, for_kernel, run_in_torch
-from tilec.jit.kernel import Kernel, for_any_sizes, libraries_for_call
+from tilec.jit.kernel import Kernel
 from tilec.jit.program import load, loads
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.platform import cpu
@@ -46,7 +46,7 @@ def built_kernels(
             seen.add(key)
             kernel = kernels[launch.text] = kernels.get(launch.text) or _kernel(launch, folder)
             try:
-                for job in libraries_for_call(kernel, arguments, tuple(results) or None):
+                for job in kernel.lower(*arguments).libraries(tuple(results) or None):
                     if job not in seen:
                         seen.add(job)
                         pool.submit(job.build)  # If it fails, so will the call.
@@ -67,9 +67,10 @@ def _kernel(launch: Launch, folder: Path | None) -> Kernel:
     if folder:
         if not (path := folder / launch.file_name).exists():
             write_into(folder, {path.name: launch.text})
-        return for_any_sizes(getattr(load(os.fspath(path)), launch.name))
+        edited: Kernel = getattr(load(os.fspath(path)), launch.name)
+        return edited.with_settings(any_sizes=True)
     if (kernel := _kernels.get(launch.text)) is None:
-        kernel = _kernels[launch.text] = for_any_sizes(getattr(loads(launch.text), launch.name))
+        kernel = _kernels[launch.text] = getattr(loads(launch.text), launch.name).with_settings(any_sizes=True)
     return kernel
 
 

@@ -20,10 +20,20 @@ from typing import Any
 from tilec import language
 from tilec.diagnostics import Source
 from tilec.frontend.names import NAMES
+from tilec.frontend.objects import Scalar, Tensor
+from tilec.frontend.python.lookups import Inlinable, closure_of
+from tilec.frontend.python.signatures import known_backwards, known_signatures, signature_of
 from tilec.frontend.python.sources import known_sources, source_of
-from tilec.frontend.python.translator import Defined, closure_of, known_backwards, known_signatures, signature_of
+from tilec.ir.dtypes import DType
+from tilec.pickles import VERSION, reduced, restores, unpickle
 
-_OPS = {id(getattr(language, name)): name for name in NAMES}
+_NAMES = {id(getattr(language, name)): name for name in NAMES}
+_SET_GLOBALS = functools.partial(unpickle, VERSION, "globals")
+
+restores("inlined kernel")(Inlinable)
+restores("Tensor")(Tensor)
+restores("Scalar")(Scalar)
+restores("name")(functools.partial(getattr, language))
 
 
 def dumps(function: types.FunctionType) -> bytes:
@@ -36,16 +46,23 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, types.ModuleType):
             return importlib.import_module, (thing.__name__,)
-        if isinstance(thing, Defined) and isinstance(thing.definition, types.FunctionType):
-            return Defined, (thing.definition,)  # It is only inlined, and may name itself.
-        if not isinstance(thing, types.FunctionType):
+        if isinstance(thing, Inlinable) and isinstance(thing.definition, types.FunctionType):
+            return reduced("inlined kernel", thing.definition)  # It may name itself.
+        if isinstance(thing, Tensor):
+            return reduced("Tensor", thing.shape, thing.dtype)
+        if isinstance(thing, Scalar):
+            return reduced("Scalar", thing.dtype)
+        if id(thing) in _NAMES and not isinstance(thing, DType):
+            return reduced("name", _NAMES[id(thing)])
+        if not isinstance(thing, types.FunctionType) or thing is unpickle:
             return NotImplemented
-        if id(thing) in _OPS:
-            return getattr, (language, _OPS[id(thing)])
         if found := found_by_name(thing):
-            return NotImplemented if found is thing else (_definition, (thing.__module__, thing.__qualname__))
-        description = thing.__name__, thing.__doc__, source_of(thing), signature_of(thing), known_backwards.get(thing)
-        return _stand_in, description, _named_values(thing), None, None, _set_globals
+            return NotImplemented if found is thing else reduced("definition", thing.__module__, thing.__qualname__)
+        source = source_of(thing)
+        text = source.name, source.text, source.first_line
+        fields = thing.__name__, thing.__doc__, text, signature_of(thing), known_backwards.get(thing)
+        # The globals are its state, which is set afterwards, since they may lead back to the function.
+        return *reduced("function", *fields), _named_values(thing), None, None, _SET_GLOBALS
 
 
 def found_by_name(function: types.FunctionType) -> Any:
@@ -64,6 +81,7 @@ def look_up(module: str, qualified_name: str) -> Any:
     return getattr(found, "__func__", found)
 
 
+@restores("definition")
 def _definition(module: str, qualified_name: str) -> Any:
     return look_up(module, qualified_name).definition
 
@@ -85,15 +103,17 @@ def _never_run() -> None:
     raise NotImplementedError
 
 
+@restores("function")
 def _stand_in(
-    name: str, doc: str | None, source: Source, signature: inspect.Signature, backward: Any
+    name: str, doc: str | None, source: tuple[str, str, int], signature: inspect.Signature, backward: Any
 ) -> types.FunctionType:
     function = types.FunctionType(_never_run.__code__, {}, name)
     function.__doc__, function.__qualname__ = doc, name
-    known_sources[function], known_signatures[function] = source, signature
+    known_sources[function], known_signatures[function] = Source(*source), signature
     known_backwards[function] = backward
     return function
 
 
+@restores("globals")
 def _set_globals(function: types.FunctionType, values: dict[str, Any]) -> None:
     function.__globals__.update(values)

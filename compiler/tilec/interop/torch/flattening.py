@@ -1,18 +1,18 @@
-"""A call as PyTorch wants it: flat tensors in, and flat tensors out."""
+"""Flattens a kernel's call to what autograd and the tracers want: a list of tensors in, and a list of tensors out."""
 
 from __future__ import annotations
 
 import contextlib
-import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 
-from tilec.frontend.objects import Scalar, Slot
-from tilec.gradients.request import SEEDS, in_gradient
+from tilec.frontend.objects import Placeholder, Scalar
+from tilec.gradients.request import SEEDS, Derivation, in_gradient
+from tilec.interop.torch import private
 from tilec.interop.torch import tensors as torch_tensors
 from tilec.interop.torch.snapshots import Snapshot, holds_tensors, own_array, with_own_containers
 from tilec.ir import tile
@@ -22,34 +22,19 @@ from tilec.jit.binding.arguments import is_array, receiver_of
 from tilec.jit.binding.containers import mapped
 from tilec.jit.binding.packed import Packed
 from tilec.jit.binding.results import shape_of
+from tilec.jit.kernel import Kernel
 from tilec_runtime.errors import ArgumentError, Error
 
 _SYMBOLIC: dict[type, Callable[[Any], Any]] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _UNKNOWN_SIZE = 2
-_WITHOUT_ARRAYS = {*keys.OWN_KEYS, Slot, bool, float}
-
-
-class Callee(Protocol):
-    """A kernel."""
-
-    name: str
-    signature: inspect.Signature
-    __call__: Callable[..., Any]
-
-    @property
-    def _has_own_backward(self) -> bool: ...
-    @property
-    def _reads_attributes(self) -> bool: ...
-    def _gradient(self, wrt: tuple[str, ...] | None) -> Callee: ...
-    def _staged(self, values: Mapping[str, Any]) -> tuple[tile.Function, Hashable, dict[Symbol, int]]: ...
-    def _call_without_shortcuts(self, values: Mapping[str, Any]) -> Any: ...
+_WITHOUT_ARRAYS = {*keys.OWN_KEYS, Placeholder, bool, float}
 
 
 @dataclass(frozen=True)
-class Template:
+class CallSpec:
     """The arguments of a call, with a slot for each of its torch tensors, and what else it reads."""
 
-    kernel: Callee
+    kernel: Kernel
     values: dict[str, Any]
     paths: tuple[str, ...]
     shared: list[Any]
@@ -57,7 +42,7 @@ class Template:
     snapshot: Snapshot
 
     @staticmethod
-    def of(kernel: Callee, given: Mapping[str, Any]) -> tuple[Template, list[Any]]:
+    def of(kernel: Kernel, given: Mapping[str, Any]) -> tuple[CallSpec, list[Any]]:
         found: dict[str, Any] = {}
         shared: list[Any] = []
 
@@ -65,7 +50,7 @@ class Template:
             if not isinstance(thing, torch.Tensor):
                 return _SYMBOLIC[type(thing)](thing)  # a constant is compiled in, so the tracer must guard it
             found[path] = thing
-            return Slot(path)
+            return Placeholder(path)
 
         def emptied(name: str, value: Any) -> Any:
             if isinstance(value, torch.Tensor):
@@ -78,7 +63,7 @@ class Template:
             return with_own_containers(value, shared)
 
         values = {name: emptied(name, value) for name, value in given.items()}
-        return Template(kernel, values, tuple(found), shared, Snapshot()), list(found.values())
+        return CallSpec(kernel, values, tuple(found), shared, Snapshot()), list(found.values())
 
     def packed_matrices(self) -> dict[str, Packed]:
         """By path. They never change, so a trace may hold them."""
@@ -91,10 +76,12 @@ class Template:
         by_path = dict(zip(self.paths, tensors, strict=True))
         values = self.values | {path: tensor for path, tensor in by_path.items() if path in self.values}
         for name in {path.partition("[")[0].partition(".")[0] for path in by_path if path not in self.values}:
-            values[name] = mapped(values[name], name, lambda x: isinstance(x, Slot), lambda x, *_: by_path[x.path])
+            values[name] = mapped(
+                values[name], name, lambda x: isinstance(x, Placeholder), lambda x, *_: by_path[x.path]
+            )
         return values
 
-    def with_own_arrays(self) -> Template:
+    def with_own_arrays(self) -> CallSpec:
         """For a backward pass, which must not see later writes to arrays that are not PyTorch's."""
         copies = {
             name: mapped(value, name, is_array, lambda array, path, _: own_array(path, array))
@@ -103,35 +90,38 @@ class Template:
         }
         return replace(self, values=self.values | copies) if copies else self
 
-    def with_snapshot(self, tensors: Sequence[Any]) -> tuple[Template, tile.Function, Hashable]:
+    def with_snapshot(self, tensors: Sequence[Any]) -> tuple[CallSpec, tile.Function, Hashable]:
         """Stages the call as things are now. It also gives the IR, and the key of the arguments."""
         values = self._examples(tensors)
         with Snapshot.taken() as snapshot:
-            function, key, sizes = self.kernel._staged(values)
-            if self.kernel._has_own_backward:  # It may read what the kernel does not.
+            lowered = self.kernel.lower(**values)
+            sizes, function, key = lowered.sizes, lowered.function, lowered.key
+            if self.kernel.specialiser.has_custom_backward:  # It may read what the kernel does not.
                 with contextlib.suppress(Error):  # The backward pass reports that, if there is one.
                     seeds = _example_seeds(function.signature, sizes)
-                    self.kernel._gradient(None)._staged(for_gradient(values, seeds))
+                    _ = self.kernel.derived(Derivation(None)).lower(**for_gradient(values, seeds)).function
         return replace(self, snapshot=snapshot), function, key
 
     def staged(self, tensors: Sequence[Any]) -> tile.Function:
-        with self._as_it_was():
-            return self.kernel._staged(self._examples(tensors))[0]
+        with self._under_snapshot():
+            lowered = self.kernel.lower(**self._examples(tensors))
+            _ = lowered.sizes  # It refuses the sizes that a call would.
+            return lowered.function
 
     def _examples(self, tensors: Sequence[Any]) -> dict[str, Any]:
         """The tensors need no memory, and their sizes may be symbols."""
         values = self.filled([_stand_in(path, tensor) for path, tensor in zip(self.paths, tensors, strict=True)])
         return {name: _example(value) for name, value in values.items()}
 
-    def call(self, kernel: Callee, values: Mapping[str, Any]) -> Any:
+    def run(self, kernel: Kernel, values: Mapping[str, Any]) -> Any:
         """Runs the kernel or a gradient of it, with Python's objects as they were in the snapshot."""
         if self.snapshot.is_current():
             return kernel(**values)
-        with self._as_it_was():
-            return kernel._call_without_shortcuts(values)
+        with self._under_snapshot():
+            return kernel.dispatcher.slow_path(values)
 
-    def _as_it_was(self) -> contextlib.AbstractContextManager[None]:
-        for record in filter(holds_tensors, self.shared):  # A call would copy it, and no pin knows the copy.
+    def _under_snapshot(self) -> contextlib.AbstractContextManager[None]:
+        for record in filter(holds_tensors, self.shared):  # A call would copy it, and the snapshot lacks the copy.
             raise ArgumentError(
                 f"a {type(record).__name__} that {self.kernel.name}() was given has since changed and been given a "
                 "tensor, so PyTorch cannot repeat the call; pass a copy of it"
@@ -140,6 +130,7 @@ class Template:
 
 
 def for_gradient(values: Mapping[str, Any], seeds: Sequence[Any]) -> dict[str, Any]:
+    """The arguments of the gradient kernel. The `seeds` are the gradients of the outputs."""
     return {in_gradient(name): value for name, value in values.items()} | {
         SEEDS: seeds[0] if len(seeds) == 1 else tuple(seeds)
     }
@@ -165,21 +156,21 @@ def _stand_in(path: str, tensor: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Form:
-    """What staging shows of a call. `written` holds places among its tensors."""
+class OutputSpec:
+    """What a call returns, and which of its flat tensors it writes: `written` holds their positions."""
 
     signature: tile.Signature
     written: tuple[int, ...]
     number_dtype: Any
 
     @staticmethod
-    def of(template: Template, tensors: Sequence[Any], signature: tile.Signature) -> Form:
+    def of(call: CallSpec, tensors: Sequence[Any], signature: tile.Signature) -> OutputSpec:
         changed = [parameter.name for parameter in signature.parameters if parameter.buffer in signature.written]
-        if foreign := [path for path in changed if path not in template.paths]:
+        if foreign := [path for path in changed if path not in call.paths]:
             raise ArgumentError(
-                f"`{foreign[0]}` is written in a call that PyTorch follows, so it must be a torch tensor"
+                f"`{foreign[0]}` is written in a call that PyTorch tracks, so it must be a torch tensor"
             )
-        return Form(signature, tuple(map(template.paths.index, changed)), number_dtype(tensors))
+        return OutputSpec(signature, tuple(map(call.paths.index, changed)), number_dtype(tensors))
 
     def flat(self, returned: Any) -> list[Any]:
         results = returned if self.signature.returns_tuple else [returned] * len(self.signature.results)
@@ -193,5 +184,5 @@ def number_dtype(tensors: Sequence[Any]) -> Any:
 
 def as_tensor(result: Any, dtype: Any) -> Any:
     if isinstance(result, torch.Tensor):
-        return result if result._base is None else result.detach()  # Autograd forbids changing a view of ours.
+        return result.detach() if private.is_view(result) else result  # Autograd forbids changing a view of ours.
     return torch.tensor(result, dtype=dtype if isinstance(result, float) else None, device="cpu")

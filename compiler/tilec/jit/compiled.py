@@ -1,0 +1,71 @@
+"""The compiled kernel: the one serialisable value that passes from the compiler to a call."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from tilec.diagnostics import Span
+from tilec.ir.index import Index, Symbol, index
+from tilec.ir.memory import Buffer
+from tilec.ir.signature import Variant
+from tilec_runtime import launch
+from tilec_runtime.build import sanitizers
+from tilec_runtime.errors import KernelError
+
+if TYPE_CHECKING:
+    from tilec.context import TileChoice
+    from tilec.ir import tile
+    from tilec_runtime.targets import Target
+
+
+class CompiledKernel(NamedTuple):
+    """The C of one variant for one target, and its calling convention."""
+
+    code: launch.Code
+    sizes: tuple[Index, ...]
+    """The sizes and strides that it takes. They are the same for all calls with one dispatch key."""
+    passed: tuple[Buffer, ...]
+    """The other arguments, in the order of the entry point."""
+    span: Span
+    sites: tuple[Span, ...]
+    """The source positions of its run-time checks and collectives, by the numbers that the C knows them by."""
+    in_place: frozenset[tuple[Buffer, Buffer]]
+    """The pairs of an input and an output that may be the same memory."""
+
+    def error(self) -> BaseException:
+        """Why the call that this thread just made stopped."""
+        reason = launch.reason_for_stop()
+        if not isinstance(reason, launch.FailureError):
+            return reason
+        return KernelError((self.sites[reason.site] if reason.site >= 0 else self.span).describe(reason.message))
+
+
+def is_passed_by_value(buffer: Buffer) -> bool:
+    return buffer.role == "parameter" and buffer.rank == 0
+
+
+def compile_variant(
+    function: tile.Function, variant: Variant, target: Target, tiles: TileChoice, *, overlaps_collectives: bool
+) -> CompiledKernel:
+    """Runs every pass. The C compiler runs only when the result is loaded."""
+    from tilec.context import Context  # Neither a warm start nor the interpreter needs these.
+    from tilec.pipeline import generate
+    from tilec.transforms.specialise import specialise
+
+    specialised, originals = specialise(function, variant)
+    emitted = generate(specialised, Context(target, tiles, overlaps_collectives), fenced=sanitizers.are_on())
+    integers = {index(p.symbol): p.buffer for p in function.signature.parameters if p.symbol}
+    meanings = (originals.get(a, index(a) if isinstance(a, Symbol) else a) for a in emitted.arguments)
+    arguments = [integers.get(meaning, meaning) for meaning in meanings]
+    passing = (
+        launch.PLANNED if isinstance(a, Index) else a.dtype.c_type if is_passed_by_value(a) else launch.POINTER
+        for a in arguments
+    )
+    return CompiledKernel(
+        launch.Code(emitted.text, emitted.function, tuple(passing), emitted.libraries),
+        tuple(argument for argument in arguments if isinstance(argument, Index)),
+        tuple(argument for argument in arguments if isinstance(argument, Buffer)),
+        function.signature.span,
+        emitted.sites,
+        frozenset((originals.get(a, a), originals.get(b, b)) for a, b in emitted.in_place),
+    )

@@ -1,0 +1,105 @@
+"""A kernel lowered for one call. This is all that `emit`, `explain`, `export` and the other tools see of a kernel."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tilec.frontend.files import compiling
+from tilec.ir.index import Symbol
+from tilec.ir.signature import Variant
+from tilec.jit.binding.arguments import classify, receiver_of
+from tilec.jit.binding.sizes import bind_sizes
+from tilec.jit.cache.specialisation import Specialisation
+from tilec.jit.cache.specialiser import Specialiser
+from tilec.jit.cache.variants import for_export
+from tilec.jit.options import Options
+from tilec.jit.slow_path import select
+from tilec_runtime.errors import ArgumentError
+from tilec_runtime.launch import Library
+from tilec_runtime.targets import resolve_target
+
+if TYPE_CHECKING:  # Here and below, what a warm start can do without is imported late.
+    from tilec.ir import tile
+
+
+class Lowered:
+    """What `Kernel.lower` gives. Each stage is computed when it is first asked for, and nothing is run."""
+
+    def __init__(
+        self, specialiser: Specialiser, options: Options, signature: inspect.Signature, values: Mapping[str, Any]
+    ) -> None:
+        self.options, self.arguments = options, classify(signature, values)
+        self._specialiser, self._signature = specialiser, signature
+        self._receiver = values.get(receiver_of(signature) or "")
+
+    @cached_property
+    def _specialisation(self) -> Specialisation:
+        return self._specialiser.get(self.arguments, self.options)
+
+    @property
+    def function(self) -> tile.Function:
+        """The tile IR as staged, before any pass."""
+        return _ir_of(self._specialisation)
+
+    @cached_property
+    def sizes(self) -> dict[Symbol, int]:
+        """The values of the IR's symbols in this call. Raises ArgumentError if the kernel cannot run on them."""
+        return bind_sizes(self.function.signature, self.arguments, self.options)
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for calls whose arguments are of the same kinds, with the same constants and the same `self`."""
+        return (*self._specialiser.argument_keys(self.arguments), id(self._receiver))
+
+    @cached_property
+    def variant(self) -> Variant:
+        """The one that the call would get. Sizes that it would be refused for say nothing."""
+        found, any_sizes = self._specialisation, self.options.any_sizes
+        try:
+            arrays = self.arguments.arrays_for(found.signature)
+            return found.variants.choose(found.call_signature, arrays, self.sizes, any_sizes=any_sizes).variant
+        except ArgumentError:
+            return Variant()
+
+    @property
+    def written_parameters(self) -> frozenset[str]:
+        signature = self._specialiser.get(self.arguments, self.options, with_ir=False).signature
+        return frozenset(parameter.name for parameter in signature.parameters if parameter.buffer in signature.written)
+
+    def as_text(self, stage: str) -> str:
+        """The program ("source"), the IR after a stage of the pipeline, or the C ("c")."""
+        with compiling:
+            from tilec.context import Context
+            from tilec.pipeline import STAGES, text_after
+            from tilec.source.program import write_program
+            from tilec.transforms.specialise import specialise
+
+            if stage not in ("source", *STAGES):
+                raise ArgumentError(f"unknown stage {stage!r}; the stages are source, {', '.join(STAGES)}")
+            target, function = resolve_target(self.options.target, runnable=False), self.function
+            if stage == "source":
+                return write_program(function, self._signature, self.arguments.kinds)
+            context = Context(target, self.options.tiles_for(function.signature, target))
+            return text_after(function if stage == "tile" else specialise(function, self.variant)[0], stage, context)
+
+    def for_export(self) -> tile.Function:
+        """The IR for arguments of these kinds, and of any sizes."""
+        from tilec.transforms.specialise import specialise
+
+        function = _ir_of(self._specialiser.get(self.arguments, self.options, any_sizes=True))
+        bind_sizes(function.signature, self.arguments, self.options)
+        return specialise(function, for_export(function, self.arguments.arrays_for(function.signature)))[0]
+
+    def libraries(self, out: Any = None) -> list[Library]:
+        """Those that the call would load, not yet built, so that several kernels' can be built in parallel."""
+        found = self._specialiser.get(self.arguments, self.options, with_ir=self.options.interprets)
+        compiled = select(self._specialiser, found, self.options, self.arguments, out).compiled
+        return compiled.code.libraries(self.options.runnable_target) if compiled else []
+
+
+def _ir_of(specialisation: Specialisation) -> tile.Function:
+    assert specialisation.function is not None
+    return specialisation.function
