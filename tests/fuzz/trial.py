@@ -17,6 +17,7 @@ from fuzz.inputs import draw_call
 from kernels import is_float
 from tilec.context import Context
 from tilec.interpreter.machine import _Machine
+from tilec.ir.attributes import MatmulAttrs, ReduceAttrs
 from tilec.jit.cache import disk
 from tilec.jit.cache.variants import describe
 from tilec.pipeline import STAGES
@@ -168,13 +169,12 @@ def watching_sums():
         if name in ("add", "sub"):  # may be one step of an accumulation
             bound = 8 * max(magnitudes(array).max(initial=0) for array in arrays)
         elif name == "matmul":
-            depth = tuple(range(-value.attributes["groups"][2], 0))
+            depth = tuple(range(-value.attrs(MatmulAttrs).groups[2], 0))
             bound = magnitudes(arrays[0]).sum(depth).max(initial=0) * magnitudes(arrays[1]).max(initial=0)
         elif name == "packed_product":
             bound = magnitudes(arrays[0]).sum(-1).max(initial=0) * 6
-        elif value.attributes.get("combine") == "add":
-            axes = value.attributes.get("axes", value.attributes.get("axis"))
-            bound = magnitudes(arrays[0]).sum(axes).max(initial=0)
+        elif isinstance(value.attributes, ReduceAttrs) and value.attributes.combine == "add":
+            bound = magnitudes(arrays[0]).sum(value.attributes.axes).max(initial=0)
         else:
             return
         record(value, bound)

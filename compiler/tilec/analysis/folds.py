@@ -15,6 +15,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 
 from tilec.ir import tile
+from tilec.ir.attributes import NO_ATTRS, ArrangeAttrs, IndexAttrs, ReadAttrs
 from tilec.ir.index import Compound, Index, Symbol, maximum, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import INDEX, Block, Statement, Value, Write
@@ -99,10 +100,10 @@ class Contents:
 
     def _is_content(self, value: Value, window: Window) -> bool:
         """Whether the value is what the window holds right now."""
-        if value.op is INDEX and isinstance(symbol := value.attributes["index"].atom, Symbol):
+        if value.op is INDEX and isinstance(symbol := value.attrs(IndexAttrs).index.atom, Symbol):
             value = self._lets.get(symbol, value)
         unchanged = self._version_read.get(value) == self.version(window.buffer)
-        return value.op is READ and value.attributes["window"] == window and unchanged
+        return value.op is READ and value.attrs(ReadAttrs).window == window and unchanged
 
     def _folds(self, write: Write, value: Value, depth: int) -> list[Statement] | None:
         """`dst = dst + a + b` as `dst += a; dst += b`."""
@@ -121,7 +122,7 @@ class Contents:
         """Run-time integers are indices, so a counter is updated by an index expression."""
         if write.value.op is not INDEX:
             return None
-        total: Index = write.value.attributes["index"]
+        total: Index = write.value.attrs(IndexAttrs).index
         for symbol in total.symbols & self._lets.keys():
             if not self._is_content(self._lets[symbol], write.window):
                 continue
@@ -130,7 +131,7 @@ class Contents:
                 combine, extreme = ("minimum", minimum) if atom.kind == "min" else ("maximum", maximum)
                 term = extreme(*(arg for arg in atom.args if arg.atom is not symbol))
             if symbol not in term.symbols:
-                value = replace(write.value, attributes={"index": term})
+                value = replace(write.value, attributes=IndexAttrs(term))
                 return [value, replace(write, value=value, combine=combine)]
         return None
 
@@ -138,8 +139,8 @@ class Contents:
 def _fold(write: Write, total: Value, term: Value) -> list[Statement]:
     made: list[Statement] = []
     if total.op is ew.SUB.op:
-        made.append(term := replace(term, op=ew.NEG.op, operands=(term,), attributes={}, name=""))
+        made.append(term := replace(term, op=ew.NEG.op, operands=(term,), attributes=NO_ATTRS, name=""))
     if term.rank < total.rank:
-        term = Value(ARRANGE, (term,), {"axes": ()}, term.dtype, total.shape, total.shape, total.span, total.tiles)
+        term = Value(ARRANGE, (term,), ArrangeAttrs(()), term.dtype, total.shape, total.shape, total.span, total.tiles)
         made.append(term)
     return [*made, replace(write, value=term, combine=FOLDS[total.op.name])]

@@ -186,8 +186,9 @@ class Functions:
         with self.names.scope():
             name = self.names.declare(loop.variable, loop.variable.name)
             advance = f"{name}++" if loop.step == ONE else f"{name} += {step}"
-            may_run_long = _calls_routines(loop) or (loop.by_author and (loop.may_be_endless or not is_innermost(loop)))
-            body = self._braced(loop.body, *["TC_POLL(tc);"] * (may_run_long and not loop.walk.narrow))
+            is_long = loop.may_be_endless or not is_innermost(loop)
+            polls = _calls_routines(loop) or (loop.is_interruptible and is_long)
+            body = self._braced(loop.body, *["TC_POLL(tc);"] * (polls and not loop.walk.narrow))
         head = f"for (int64_t {name} = {start}; {name} < {stop}; {advance}) {{"
         return [*["TC_NARROW_LANES"] * loop.walk.narrow, head, *body, "}"]
 

@@ -9,6 +9,7 @@ from tilec.analysis.liveness import reached
 from tilec.diagnostics import CompileError
 from tilec.gradients.shifts import cancelling_maxima
 from tilec.ir import tile
+from tilec.ir.attributes import IndexAttrs
 from tilec.ir.index import Symbol
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import INDEX, Block, Statement, Value
@@ -42,7 +43,7 @@ def _flows(statement: Statement) -> Iterator[tuple[Thing, Thing]]:
         case Value() if window := tile.window_read(statement):
             yield window.buffer, statement
         case Value() if statement.op is INDEX:
-            yield from ((symbol, statement) for symbol in statement.attributes["index"].symbols)
+            yield from ((symbol, statement) for symbol in statement.attrs(IndexAttrs).index.symbols)
         case Value() if _passes_changes_on(statement):
             operands = statement.operands[:1] if statement.op.kind == "gather" else statement.operands
             yield from ((operand, statement) for operand in operands)

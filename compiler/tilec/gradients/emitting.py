@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tilec.ir import tile
+from tilec.ir.attributes import ArrangeAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, at_most, counter, index, minimum
@@ -80,7 +81,7 @@ def widened(value: Value, valid: Shape) -> Value:
 
 def rearranged(value: Value, axes: Sequence[int | None], shape: Shape) -> Value:
     """`arrange`, joined with one before it that repeats nothing. Gradients undo many of those."""
-    if value.op is ARRANGE and None not in (inner := value.attributes["axes"]):
+    if value.op is ARRANGE and None not in (inner := value.attrs(ArrangeAttrs).axes):
         added = {box[k] for box in (value.shape, value.valid) for k in range(value.rank) if k not in inner}
         if added <= {ONE}:
             return arrange(value.operands[0], [axes[k] for k in inner], shape)

@@ -12,6 +12,7 @@ from dataclasses import replace
 from tilec.gradients.emitting import is_whole
 from tilec.gradients.jumps import jumps_in
 from tilec.ir import tile
+from tilec.ir.attributes import ConstantAttrs
 from tilec.ir.index import ONE, ZERO, at_most, index, minimum
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Block, Statement, Write
@@ -41,7 +42,7 @@ def _clears(write: Write) -> bool:
     value = write.value
     while value.op in (ARRANGE, VIEW):
         value = value.operands[0]
-    return not write.combine and value.op is CONSTANT and value.attributes["number"] == 0
+    return not write.combine and value.op is CONSTANT and value.attrs(ConstantAttrs).number == 0
 
 
 def _storing(statement: Statement, zeros: Write, loops: tuple[tile.Loop, ...]) -> Statement | None:

@@ -7,6 +7,7 @@ from functools import partial
 
 from tilec.gradients.adjoints import Adjoints, Rule
 from tilec.gradients.emitting import accumulate, counting, filled, rearranged, widened, within
+from tilec.ir.attributes import ArrangeAttrs, AxisAttrs, PadAttrs, ViewAttrs
 from tilec.ir.builder import current
 from tilec.ir.index import ONE, ZERO, Index, Shape, maximum, minimum
 from tilec.ir.memory import Buffer, Window
@@ -48,7 +49,8 @@ def add_to_window(g: Value, offsets: Shape, axes: tuple[int, ...], steps: tuple[
 
 
 def _view(value: Value, g: Value, adjoints: Adjoints) -> None:
-    (source,), (offsets, axes, steps) = value.operands, (value.attributes[n] for n in ("offsets", "axes", "steps"))
+    (source,), view = value.operands, value.attrs(ViewAttrs)
+    offsets, axes, steps = view.offsets, view.axes, view.steps
     is_aligned = value.shape == source.shape and axes == tuple(range(source.rank))
     backwards = [axis for axis, step in enumerate(steps) if step == -1]
     corner = tuple(extent - 1 if axis in backwards else ZERO for axis, extent in enumerate(source.valid))
@@ -61,7 +63,7 @@ def _view(value: Value, g: Value, adjoints: Adjoints) -> None:
 
 
 def _arrange(value: Value, g: Value, adjoints: Adjoints) -> None:
-    (source,), axes = value.operands, value.attributes["axes"]
+    (source,), axes = value.operands, value.attrs(ArrangeAttrs).axes
     summed = tuple(k for k in range(g.rank) if k not in axes and (g.shape[k], g.valid[k]) != (ONE, ONE))
     places = [axes.index(k) if k in axes else None for k in range(g.rank) if k not in summed]
     adjoints[source].add(rearranged(reduce(g, "add", summed) if summed else g, places, source.shape))
@@ -69,11 +71,11 @@ def _arrange(value: Value, g: Value, adjoints: Adjoints) -> None:
 
 def _reshape(inverse: Op, value: Value, g: Value, adjoints: Adjoints) -> None:
     (source,), whole = value.operands, widened(g, value.valid)
-    adjoints[source].add(current().value(inverse, (whole,), g.dtype, source.shape, source.valid, **value.attributes))
+    adjoints[source].add(current().value(inverse, (whole,), g.dtype, source.shape, source.valid, value.attributes))
 
 
 def _concat(value: Value, g: Value, adjoints: Adjoints) -> None:
-    axis, start = value.attributes["axis"], ZERO
+    axis, start = value.attrs(AxisAttrs).axis, ZERO
     for part in value.operands:
         if part in adjoints:
             adjoints[part].add(_from(g, axis, start, part.shape[axis]))
@@ -94,7 +96,7 @@ def _overlay(value: Value, g: Value, adjoints: Adjoints) -> None:
 
 
 def _interior(value: Value, g: Value, adjoints: Adjoints) -> None:
-    source, axis, before = value.operands[0], value.attributes["axis"], value.attributes["before"]
+    source, axis, before = value.operands[0], value.attrs(PadAttrs).axis, value.attrs(PadAttrs).before
     if (cropped := maximum(0, -before)) != ZERO:
         g = pad_axis(g, axis, cropped, ZERO, "constant", constant(0, g.dtype.held))
     adjoints[source].add(_from(g, axis, maximum(0, before), source.shape[axis]))
@@ -113,11 +115,11 @@ def _pad(value: Value, g: Value, adjoints: Adjoints) -> None:
 
 
 def _extend(value: Value, g: Value, adjoints: Adjoints) -> None:
-    (source,), axis, before = value.operands, value.attributes["axis"], value.attributes["before"]
+    (source,), axis, before = value.operands, value.attrs(PadAttrs).axis, value.attrs(PadAttrs).before
     extent = source.valid[axis]
-    if value.attributes["mode"] == "circular" and (value.shape, value.valid) == (source.shape, source.valid):
-        back = {**value.attributes, "before": extent - before}
-        adjoints[source].add(current().value(EXTEND, (widened(g, value.valid),), g.dtype, g.shape, value.valid, **back))
+    if value.attrs(PadAttrs).mode == "circular" and (value.shape, value.valid) == (source.shape, source.valid):
+        back = replace(value.attrs(PadAttrs), before=extent - before)
+        adjoints[source].add(current().value(EXTEND, (widened(g, value.valid),), g.dtype, g.shape, value.valid, back))
         return
 
     def add_borders(buffer: Buffer) -> None:

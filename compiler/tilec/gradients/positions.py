@@ -9,6 +9,7 @@ from tilec.gradients.adjoints import Adjoints, Rule
 from tilec.gradients.emitting import accumulate, counting, filled, let, memory, widened
 from tilec.gradients.moves import at
 from tilec.ir import tile
+from tilec.ir.attributes import ArrangeAttrs, GatherAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, INT64
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, maximum, minimum
@@ -31,7 +32,7 @@ def scatter(axis: int, positions: Value, value: Value, combine: str | None, buff
 
 
 def _gather(value: Value, g: Value, adjoints: Adjoints) -> None:
-    (source, *positions), axes, wraps = value.operands, value.attributes["axes"], value.attributes["wraps"]
+    (source, *positions), axes, wraps = value.operands, value.attrs(GatherAttrs).axes, value.attrs(GatherAttrs).wraps
     chosen = dict(zip((k for k, axis in enumerate(axes) if axis is None), positions, strict=True))
     # A parameter's gradient is in memory in the end. That of a value need never be.
     if source.op is not READ and adjoints[source].is_at_home and (part := _one_hot(value, g, chosen)):
@@ -47,13 +48,13 @@ def _counted_axis(positions: Value) -> int | None:
     if positions.op is not ARRANGE:
         return 0 if positions.op is IOTA else None
     inner = _counted_axis(positions.operands[0])
-    return None if inner is None else positions.attributes["axes"][inner]
+    return None if inner is None else positions.attrs(ArrangeAttrs).axes[inner]
 
 
 def _one_hot(value: Value, g: Value, chosen: dict[int, Value]) -> Value | None:
     """For a gather that takes one element of each row, as a loss does."""
     source = value.operands[0]
-    axes = [_counted_axis(chosen[k]) if k in chosen else axis for k, axis in enumerate(value.attributes["axes"])]
+    axes = [_counted_axis(chosen[k]) if k in chosen else axis for k, axis in enumerate(value.attrs(GatherAttrs).axes)]
     if axes.count(None) != 1 or len(set(axes)) < len(axes):
         return None
     places = [axes.index(k) if k in axes else None for k in range(g.rank)]
@@ -64,7 +65,9 @@ def _one_hot(value: Value, g: Value, chosen: dict[int, Value]) -> Value | None:
     for k in (k for k in chosen if k != axis):
         check_at_most(g.valid[places.index(k)], source.valid[k], OUT_OF_RANGE, source.valid[k], source.valid[k])
     rows = tuple(ONE if place is None else source.valid[place] for place in places)
-    positions = _from_the_start(crop(chosen[axis], g.shape, g.valid), source.valid[axis], value.attributes["wraps"])
+    positions = _from_the_start(
+        crop(chosen[axis], g.shape, g.valid), source.valid[axis], value.attrs(GatherAttrs).wraps
+    )
     g, positions = (_with_all_rows(each, wanted, rows) for each in (g, positions))
     extent = from_index(maximum(1, source.valid[axis]))
     is_inside = [ew.GE.of([positions, constant(0, INT64)], INT64), ew.LT.of([positions, extent], INT64)]
@@ -95,7 +98,7 @@ def _from_the_start(given: Value, extent: Index, wraps: bool) -> Value:
 
 def _add_one_by_one(value: Value, g: Value, chosen: dict[int, Value], buffer: Buffer) -> None:
     """For subscripts and diagonals. Their positions are the same all along the axes that are taken whole."""
-    source, axes = value.operands[0], value.attributes["axes"]
+    source, axes = value.operands[0], value.attrs(GatherAttrs).axes
     whole = [k for k in range(g.rank) if axes.count(k) == 1]
     has_elements = minimum(1, *(g.valid[k] for k in whole))
     with ExitStack() as loops:

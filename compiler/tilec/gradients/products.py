@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from tilec import limits
 from tilec.gradients.adjoints import Adjoints, Rule
+from tilec.ir.attributes import ArrangeAttrs, MatmulAttrs, PackedProductAttrs, ViewAttrs
 from tilec.ir.index import Index, minimum
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
@@ -22,7 +23,7 @@ from tilec.ops.windows import flipped, pad_axis, unfold
 
 def product(value: Value, g: Value, adjoints: Adjoints, *, keeps_zeros: bool = False) -> None:
     """If it `keeps_zeros`, a row or column of `g` that is all zero gives zero, even against infinities."""
-    counts = value.attributes["groups"]
+    counts = value.attrs(MatmulAttrs).groups
     batch, rows, columns, depth = (
         [f"{group}{k}" for k in range(count)]
         for group, count in zip("brcd", (value.rank - counts[0] - counts[1], *counts), strict=True)
@@ -62,8 +63,8 @@ def _sizes(term: Labelled) -> dict[str, Index]:
 def _uncovered(own: Labelled, other: Labelled, g: Labelled) -> tuple[Labelled, Labelled, Labelled]:
     while True:
         value, labels = own.value, own.labels
-        if value.op is ARRANGE and value.operands[0].rank and None not in value.attributes["axes"]:
-            own = Labelled(value.operands[0], [labels[k] for k in value.attributes["axes"]])
+        if value.op is ARRANGE and value.operands[0].rank and None not in value.attrs(ArrangeAttrs).axes:
+            own = Labelled(value.operands[0], [labels[k] for k in value.attrs(ArrangeAttrs).axes])
         elif has_windows(value) and (turned := _with_windows_turned(own, other, g)):
             own, other, g = turned
         else:
@@ -73,7 +74,7 @@ def _uncovered(own: Labelled, other: Labelled, g: Labelled) -> tuple[Labelled, L
 def _with_windows_turned(own: Labelled, other: Labelled, g: Labelled) -> tuple[Labelled, Labelled, Labelled] | None:
     """y[p] = sum(x[p + t] * w[t]) gives dx[i] = sum(g[i - t] * w[t]): windows of a padded g, against a flipped w."""
     value, (*labels, tap) = own.value, own.labels
-    axis, steps, width = value.attributes["axes"][-1], value.attributes["steps"], value.shape[-1]
+    axis, steps, width = value.attrs(ViewAttrs).axes[-1], value.attrs(ViewAttrs).steps, value.shape[-1]
     place = labels[axis]
     if steps[axis] != 1 or place in other.labels or tap in g.labels or g.value.rank == limits.RANK:
         return None
@@ -87,8 +88,8 @@ def _with_windows_turned(own: Labelled, other: Labelled, g: Labelled) -> tuple[L
 
 
 def _packed_product(value: Value, g: Value, adjoints: Adjoints) -> None:
-    (left, data), packing = value.operands, value.attributes["packing"]
-    whole = packed_product(g, data, packing, g.dtype, turned=not value.attributes["turned"])
+    (left, data), packing = value.operands, value.attrs(PackedProductAttrs).packing
+    whole = packed_product(g, data, packing, g.dtype, down_columns=not value.attrs(PackedProductAttrs).down_columns)
     whole = unflatten(whole, -1, list(left.shape[whole.rank - 1 :])) if left.rank > whole.rank else whole
     adjoints[left].add(crop(whole, left.shape, tuple(map(minimum, whole.valid, left.valid))))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilec.ir import tile
+from tilec.ir.attributes import ReadAttrs
 from tilec.ir.builder import current
 from tilec.ir.index import ZERO, Index, Shape, Symbol, index
 from tilec.ir.loop_walks import renamed
@@ -107,12 +108,12 @@ class Replay:
     def computed(self, old: Value) -> Value:
         """The value as its op makes it, whether or not a tape has it. Nothing is emitted."""
         operands = tuple(self.values[operand] for operand in old.operands)
-        attributes = {name: self._attribute(attribute) for name, attribute in old.attributes.items()}
+        attributes = replace(old.attributes, **{name: self._attribute(x) for name, x in vars(old.attributes).items()})
         return replace(old, operands=operands, attributes=attributes, valid=self.shape(old.valid))
 
     def _value(self, old: Value) -> None:
         if tape := self.played.get(old):
-            attributes = {"window": self.place_on(tape)}
+            attributes = ReadAttrs(self.place_on(tape))
             new = replace(old, op=READ, operands=(), attributes=attributes, valid=self.shape(old.valid))
         else:
             new = self.computed(old)

@@ -11,6 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from tilec.ir import tile
+from tilec.ir.attributes import ArrangeAttrs, ConstantAttrs, GatherAttrs, MatmulAttrs, ReduceAttrs
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.indexing import GATHER
 from tilec.ops.matrix import MATMUL
@@ -62,7 +63,7 @@ def cancelling_maxima(body: Block) -> set[Value]:
         return True
 
     reductions = (statement for statement in order if isinstance(statement, Value) and statement.op is REDUCE)
-    return {value for value in reductions if value.attributes["combine"] == "maximum" and cancels(value)}
+    return {value for value in reductions if value.attrs(ReduceAttrs).combine == "maximum" and cancels(value)}
 
 
 def _require(holds: object) -> None:
@@ -77,13 +78,13 @@ def _change_of(value: Value, changes: list[_Change | None]) -> _Change | None:
     if first is None or any(others):
         raise _DependsError
     if value.op is ARRANGE or value.op is GATHER:
-        places = enumerate(value.attributes["axes"])
+        places = enumerate(value.attrs(ArrangeAttrs).axes if value.op is ARRANGE else value.attrs(GatherAttrs).axes)
         return first.moved({axis: place for axis, place in places if place is not None or value.op is ARRANGE})
     _require(first.is_factor)
     if value.op is MATMUL:
-        return first.moved({axis: axis for axis in range(value.rank - value.attributes["groups"][1])})
-    _require(value.op is REDUCE and value.attributes["combine"] == "add")
-    kept = [axis for axis in range(value.operands[0].rank) if axis not in value.attributes["axes"]]
+        return first.moved({axis: axis for axis in range(value.rank - value.attrs(MatmulAttrs).groups[1])})
+    _require(value.op is REDUCE and value.attrs(ReduceAttrs).combine == "add")
+    kept = [axis for axis in range(value.operands[0].rank) if axis not in value.attrs(ReduceAttrs).axes]
     return first.moved({axis: place for place, axis in enumerate(kept)})
 
 
@@ -107,7 +108,7 @@ def _elementwise(value: Value, changes: list[_Change | None]) -> _Change | None:
         case ("where", _, [None, a, b]):
             fixed = (operand for operand, each in zip(value.operands[1:], (a, b), strict=True) if not each)
             unmoved = (0,) if change.is_factor else (-math.inf, math.inf)
-            _require(all(each.op is CONSTANT and each.attributes["number"] in unmoved for each in fixed))
+            _require(all(each.op is CONSTANT and each.attrs(ConstantAttrs).number in unmoved for each in fixed))
             _require(not (a and b) or a == b)
             return change
     raise _DependsError

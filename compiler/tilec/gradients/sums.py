@@ -9,6 +9,7 @@ from tilec.gradients.emitting import accumulate, counting, memory, widened, with
 from tilec.gradients.moves import at
 from tilec.gradients.positions import coordinates, scatter
 from tilec.gradients.terms import Term, terms
+from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import ONE, ZERO, Index
 from tilec.ir.memory import Window
@@ -26,8 +27,8 @@ def _repeated(value: Value, model: Value, axes: tuple[int, ...]) -> Value:
 
 
 def _reduce(value: Value, g: Value, adjoints: Adjoints) -> None:
-    (x,), axes = value.operands, value.attributes["axes"]
-    match value.attributes["combine"]:
+    (x,), axes = value.operands, value.attrs(ReduceAttrs).axes
+    match value.attrs(ReduceAttrs).combine:
         case "add":
             adjoints[x].add(_repeated(g, x, axes))
         case "mul":
@@ -41,12 +42,12 @@ def _reduce(value: Value, g: Value, adjoints: Adjoints) -> None:
 
 def with_unused_lines_finite(value: Value, g: Value, adjoints: Adjoints) -> Value:
     """The reduction or scan again, with ones in the lines whose gradient is all zero. They share the adjoint."""
-    (x,), axes = value.operands, value.attributes.get("axes") or (value.attributes["axis"],)
+    (x,), axes = value.operands, value.attrs(ReduceAttrs).axes
     is_used = Term(g, g.dtype.held).ne(0).value
     is_used = reduce(is_used, "maximum", axes) if value.op is SCAN else is_used
     finite = ew.WHERE.of([_repeated(is_used, x, axes), x, constant(1, x.dtype.held)], x.dtype)
     adjoints[finite] = adjoints[x]
-    combine = value.attributes["combine"]
+    combine = value.attrs(ReduceAttrs).combine
     return scan(finite, combine, axes[0]) if value.op is SCAN else reduce(finite, combine, axes)
 
 
@@ -66,8 +67,8 @@ def _of_factors(x: Value, axes: tuple[int, ...], g: Value) -> Value:
 
 
 def _scan(value: Value, g: Value, adjoints: Adjoints) -> None:
-    (x,), axis = value.operands, value.attributes["axis"]
-    match value.attributes["combine"]:
+    (x,), (axis,) = value.operands, value.attrs(ReduceAttrs).axes
+    match value.attrs(ReduceAttrs).combine:
         case "add":
             adjoints[x].add(flipped(scan(flipped(g, axis), "add", axis), axis))
         case "mul":

@@ -15,6 +15,7 @@ from tilec.gradients.overlaps import Loop, Overlaps
 from tilec.gradients.replay import Replay
 from tilec.gradients.terms import Term, terms
 from tilec.ir import tile
+from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.builder import current
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
@@ -146,7 +147,7 @@ class _Sweep:
         if self._has_branches and value.op is MATMUL:
             products.product(value, g, self.adjoints, keeps_zeros=True)
             return
-        if self._has_branches and value.op.kind in ("reduce", "scan") and value.attributes["combine"] != "add":
+        if self._has_branches and value.op.kind in ("reduce", "scan") and value.attrs(ReduceAttrs).combine != "add":
             value = sums.with_unused_lines_finite(value, g, self.adjoints)
         RULES[value.op](value, g, self.adjoints)
 

@@ -12,6 +12,7 @@ from tilec.interpreter import finite
 from tilec.interpreter.promises import Promise, covered_accesses
 from tilec.interpreter.unwritten import Unwritten, box
 from tilec.ir import tile
+from tilec.ir.attributes import GatherAttrs, PackedRowsAttrs
 from tilec.ir.index import Index, Shape, Symbol, wrap
 from tilec.ir.memory import Buffer, Window
 from tilec.ops.checks import OUT_OF_RANGE
@@ -131,7 +132,7 @@ class _Machine:
             self._unwritten.clear(value)
             return
         operands = [self._values[operand] for operand in value.operands]
-        attributes = {name: self._attribute(attribute) for name, attribute in value.attributes.items()}
+        attributes = {name: self._attribute(attribute) for name, attribute in vars(value.attributes).items()}
         if window := tile.window_read(value):
             key = self._key(window, valid, value)
             self._touch(window.buffer, key, "read", value)
@@ -141,15 +142,13 @@ class _Machine:
             if value.op.kind == "elementwise":
                 operands = [box(operand, valid) for operand in operands]
             elif value.op.kind == "gather":
-                limits = (
-                    size for size, axis in zip(operands[0].shape, attributes["axes"], strict=True) if axis is None
-                )
+                gather = value.attrs(GatherAttrs)
+                limits = (size for size, axis in zip(operands[0].shape, gather.axes, strict=True) if axis is None)
                 for positions, limit in zip(value.operands[1:], limits, strict=True):
-                    self._positions(positions, valid, limit, value, wraps=attributes["wraps"])
+                    self._positions(positions, valid, limit, value, wraps=gather.wraps)
             elif value.op.kind == "rows":
-                self._positions(
-                    value.operands[1], valid[:-1], attributes["packing"].rows, value, wraps=attributes["wraps"]
-                )
+                rows = value.attrs(PackedRowsAttrs)
+                self._positions(value.operands[1], valid[:-1], rows.packing.rows, value, wraps=rows.wraps)
             self._unwritten.compute(value, valid, attributes)
         result = np.asarray(value.op.meaning(valid, value.dtype, *operands, **attributes))
         if result.shape != valid and result.ndim:

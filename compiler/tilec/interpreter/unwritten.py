@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import Span
+from tilec.ir.attributes import MatmulAttrs, ReduceAttrs
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Value
 from tilec.ops.matrix import as_matrices
@@ -72,12 +73,12 @@ class Unwritten:
             case "elementwise", _:
                 return reduce(np.maximum, (box(operand, valid) for operand in marks))
             case "reduce" | "position", _:
-                return marks[0].max(attributes["axes"], initial=0)
+                return marks[0].max(value.attrs(ReduceAttrs).axes, initial=0)
             case "gather", _:
                 positions = (self._values[operand] for operand in value.operands[1:])
                 return value.op.meaning(valid, value.dtype, marks[0], *positions, **attributes)
             case "scan", _:
-                return np.maximum.accumulate(marks[0], attributes["axis"])
+                return np.maximum.accumulate(marks[0], value.attrs(ReduceAttrs).axes[0])
             case "sort", _:
                 return marks[0].max(-1, keepdims=True)
             case ("rounding", _) | (_, "packed_product"):
@@ -85,7 +86,7 @@ class Unwritten:
             case "rows", _:
                 return 0  # its positions have been checked
             case "product", _:
-                a, b = as_matrices(valid, marks[0], marks[1], attributes["groups"])
+                a, b = as_matrices(valid, marks[0], marks[1], value.attrs(MatmulAttrs).groups)
                 rows, columns = a.max(-1, keepdims=True, initial=0), b.max(-2, keepdims=True, initial=0)
                 return np.maximum(rows, columns).reshape(valid)
         return value.op.meaning(valid, value.dtype, *marks, **attributes)  # the rest only move elements

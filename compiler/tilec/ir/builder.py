@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from tilec import limits
 from tilec.diagnostics import CompileError, LimitError, Span
+from tilec.ir.attributes import NO_ATTRS, Attrs, IndexAttrs
 from tilec.ir.dtypes import INT64, DType
 from tilec.ir.index import Atom, Index, Shape, Symbol, at_most, index
 from tilec.ir.memory import Buffer
@@ -89,7 +90,13 @@ class Builder:
         self.block.append(statement)
 
     def value(
-        self, op: Op, operands: tuple[Value, ...], dtype: DType, shape: Shape, valid: Shape, **attributes: Any
+        self,
+        op: Op,
+        operands: tuple[Value, ...],
+        dtype: DType,
+        shape: Shape,
+        valid: Shape,
+        attributes: Attrs = NO_ATTRS,
     ) -> Value:
         shape = tuple(self.compact(size) for size in shape)
         extents = tuple(self.compact(extent, size) for extent, size in zip(valid, shape, strict=True))
@@ -108,7 +115,7 @@ class Builder:
             self.derived[symbol] = extent
         else:
             symbol = Symbol("extent", 0, size)
-            self.emit(Let(symbol, self.value(INDEX, (), INT64, (), (), index=extent), self.span))
+            self.emit(Let(symbol, self.value(INDEX, (), INT64, (), (), IndexAttrs(extent)), self.span))
         return index(symbol)
 
     def settle(self, count: Index, reason: str) -> int:

@@ -271,7 +271,10 @@ class For:
     span: Span
     walk: Walk = field(default_factory=Walk)
     promised: bool = False
-    by_author: bool = False
+    keeps_structure: bool = False  # it is never split, collapsed, tiled, merged or moved outwards
+    is_interruptible: bool = False  # it polls for Ctrl-C, if it may run long
+    is_explained: bool = False  # `explain` gives the reason whenever it is not threaded or not vectorised
+    may_prefetch: bool = True
 
     @property
     def may_be_endless(self) -> bool:

@@ -125,7 +125,7 @@ class _Printer:
 
     def _value(self, value: tile.Value) -> str:
         arguments = [*map(self.show, value.operands)]
-        for key, attribute in value.attributes.items():
+        for key, attribute in vars(value.attributes).items():
             arguments.append(self.show(attribute) if value.op.kind == "leaf" else f"{key}={self.show(attribute)}")
         valid = f" valid {self.show(value.valid)}" if value.valid != value.shape else ""
         return f"{self._typed(value)}{valid} = {value.op.name}({', '.join(arguments)})"

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tilec.ir.dtypes import FP64
 from tilec.ir.index import Index, Shape
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import Value
+from tilec.ir.tile import Value, window_read
 
 
 class Slice(enum.IntEnum):
@@ -77,6 +77,6 @@ class Provenance:
         self.mark_slices(value, enumerate(map(kind_of, valid)))
 
     def _is_from_fp64(self, value: Value) -> bool:
-        if window := value.attributes.get("window"):
+        if window := window_read(value):
             return bool(window.buffer.rank)
         return any(each in self.doubles or (each.rank and each.dtype is FP64) for each in value.operands)

@@ -6,11 +6,12 @@ hands out, lives in a buffer whose role is "variable", so there are no phi nodes
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from tilec.diagnostics import Span
+from tilec.ir.attributes import Attrs, IndexAttrs, ReadAttrs
 from tilec.ir.dtypes import INT64, DType
 from tilec.ir.index import Index, Shape, Symbol
 from tilec.ir.memory import Buffer, Window
@@ -46,6 +47,7 @@ class Op:
     derivative: Callable[..., Any] | None = field(default=None, repr=False)
 
 
+_Attrs = TypeVar("_Attrs", bound=Attrs)
 INDEX = Op("index", "leaf", lambda _, __, index: index)
 
 
@@ -55,7 +57,7 @@ class Value:
 
     op: Op
     operands: tuple[Value, ...]
-    attributes: Mapping[str, Any]
+    attributes: Attrs
     dtype: DType
     shape: Shape
     valid: Shape
@@ -66,6 +68,11 @@ class Value:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    def attrs(self, kind: type[_Attrs]) -> _Attrs:
+        """The attributes, as the class that the value's op is known to have."""
+        assert isinstance(self.attributes, kind)
+        return self.attributes
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,7 +232,7 @@ def _layout_symbols(buffer: Buffer) -> Iterator[Symbol]:
 
 
 def value_of_index(at: Index, span: Span) -> Value:
-    return Value(INDEX, (), {"index": at}, INT64, (), (), span, Tiles())
+    return Value(INDEX, (), IndexAttrs(at), INT64, (), (), span, Tiles())
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
@@ -274,7 +281,7 @@ def indices_of(statement: Statement) -> Iterator[Index]:
     match statement:
         case Value():
             yield from statement.valid
-            for attribute in statement.attributes.values():
+            for attribute in vars(statement.attributes).values():
                 parts = attribute.offsets if isinstance(attribute, Window) else attribute
                 yield from (p for p in (parts if isinstance(parts, tuple) else [parts]) if isinstance(p, Index))
         case Write():
@@ -286,7 +293,8 @@ def indices_of(statement: Statement) -> Iterator[Index]:
 
 
 def window_read(statement: Statement) -> Window | None:
-    return statement.attributes.get("window") if isinstance(statement, Value) else None
+    attributes = statement.attributes if isinstance(statement, Value) else None
+    return attributes.window if isinstance(attributes, ReadAttrs) else None
 
 
 def inputs_of(statement: Statement) -> list[Value | Buffer | Symbol]:

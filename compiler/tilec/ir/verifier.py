@@ -7,6 +7,7 @@ from typing import Any
 
 from tilec.diagnostics import InternalError
 from tilec.ir import tile
+from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.dtypes import BOOL, INT64
 from tilec.ir.index import at_most
 from tilec.ir.memory import Buffer, Window
@@ -128,7 +129,8 @@ class _Verifier:
             require(value.operands[0].dtype.held is value.dtype.held, f"`{name}` changes the dtype")
         if value.op.kind in ("reduce", "position"):
             require(
-                value.rank + len(value.attributes["axes"]) == value.operands[0].rank, "a reduction has a wrong rank"
+                value.rank + len(value.attrs(ReduceAttrs).axes) == value.operands[0].rank,
+                "a reduction has a wrong rank",
             )
 
     def _elementwise(self, value: tile.Value) -> None:

@@ -45,7 +45,7 @@ def prefetch(function: loops.Function, context: Context) -> loops.Function:
 
 
 def _with_hints(block: Block, rows: _Rows | None, far: set[Buffer]) -> Block:
-    walks = [s for s in block if isinstance(s, For) and s.walk.vectors and is_innermost(s) and not s.by_author]
+    walks = [s for s in block if isinstance(s, For) and s.walk.vectors and is_innermost(s) and s.may_prefetch]
     if rows and any(rows.variable in walk.start.symbols for walk in walks):  # pieces of one row, not rows
         rows = None
     # Narrow tiles usually follow each other along the rows, so what lies to the right comes before what lies below.

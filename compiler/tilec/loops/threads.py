@@ -57,7 +57,7 @@ class _Threading:
         if isinstance(statement, For) and statement.body and not at_most(statement.trips, 1):
             work = work_of((statement,))
             if at_most(work, _WORTH_THREADS):
-                if statement.by_author:
+                if statement.is_explained:
                     self._note(statement, f"not over {statement.variable.name}: it is too little work")
                 return (statement,)
             if threaded := self._loop(statement, work):
@@ -94,7 +94,7 @@ class _Threading:
         chunks += within.block(combining)
         # An accumulator that is large beside the work leaves one chunk. The threads then go inside the loop.
         wide = [total for total in accumulators if not at_most(product(total.shape), _WORTH_THREADS)]
-        if any(total.rank > 1 or not loop.by_author for total in wide):
+        if any(total.rank > 1 or not loop.keeps_structure for total in wide):
             whole = within.block(cloned((loop,)))
             if any(isinstance(statement, loops.Parallel) for statement in walk(whole)):
                 return count, loops.If(loops.less(ONE, index(count.symbol)), chunks, loop.span, whole)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from tilec.diagnostics import Span
 from tilec.ir import loops
+from tilec.ir.attributes import ConstantAttrs, GatherAttrs, IndexAttrs, PadAttrs, ReadAttrs, ReduceAttrs
 from tilec.ir.dtypes import BF16, BOOL, FP16, FP32, FP64, INT64, DType
 from tilec.ir.index import Index, Shape, Symbol, at_most, index
 from tilec.ir.loops import Apply, Const, Expression, IndexValue, Load, apply, change_lane, compare, narrowed
@@ -65,11 +66,11 @@ class Elements:
         """The element from its operands, even if the value is stored."""
         op = value.op
         if op is CONSTANT:
-            return Const(value.attributes["number"], value.dtype.lane)
+            return Const(value.attrs(ConstantAttrs).number, value.dtype.lane)
         if op is INDEX or op is IOTA:
-            return IndexValue(position[0] if position else value.attributes["index"])
+            return IndexValue(position[0] if position else value.attrs(IndexAttrs).index)
         if op is READ:
-            window = value.attributes["window"]
+            window = value.attrs(ReadAttrs).window
             return Load(window.buffer, window.position(position))
         if op.source:
             return self.element(value.operands[0], op.source(value, position))
@@ -81,19 +82,19 @@ class Elements:
         return cast(operands[0], value.dtype) if op is CAST else _elementwise(value, operands)
 
     def _gathered(self, value: Value, position: Shape) -> Expression:
-        (source, *subscripts), wraps = value.operands, value.attributes["wraps"]
+        (source, *subscripts), wraps = value.operands, value.attrs(GatherAttrs).wraps
         chosen = (
             self.checked_index(subscripts.pop(0), position, extent, value.span, wraps)
             if axis is None
             else position[axis]
-            for axis, extent in zip(value.attributes["axes"], source.valid, strict=True)
+            for axis, extent in zip(value.attrs(GatherAttrs).axes, source.valid, strict=True)
         )
         return self.element(source, tuple(chosen))
 
     def _padded(self, value: Value, position: Shape) -> Expression:
         """Each border has its own guard, so that a loop can be split where that one stops mattering."""
-        (source, filler), axis, span = value.operands, value.attributes["axis"], value.span
-        at, padded = position[axis] - value.attributes["before"], self.allocate("padded", value.dtype, (), span)
+        (source, filler), axis, span = value.operands, value.attrs(PadAttrs).axis, value.span
+        at, padded = position[axis] - value.attrs(PadAttrs).before, self.allocate("padded", value.dtype, (), span)
         self.block.append(loops.Store(padded, (), self.element(filler), span))
         known = self._computed
         with self.inside() as statements:
@@ -126,7 +127,7 @@ class Elements:
 
 def name_of(value: Value) -> str:
     """The author's name, or else one that says what it is."""
-    noun = value.attributes["combine"] if value.op.kind == "reduce" else value.op.name
+    noun = value.attrs(ReduceAttrs).combine if value.op.kind == "reduce" else value.op.name
     return value.name or _NOUNS.get(noun, value.op.name)
 
 

@@ -17,6 +17,15 @@ from tilec import limits
 from tilec.context import Context
 from tilec.diagnostics import Span
 from tilec.ir import loops, tile
+from tilec.ir.attributes import (
+    AxisAttrs,
+    MatmulAttrs,
+    PackedProductAttrs,
+    PackedRowsAttrs,
+    ReduceAttrs,
+    RoundingAttrs,
+    SortAttrs,
+)
 from tilec.ir.dtypes import FP32, FP64, INT8, identity
 from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, counter, index, maximum, minimum, product
 from tilec.ir.loops import Store, apply
@@ -89,7 +98,8 @@ class _Lowering:
             case tile.Receive(result, channel):
                 emit(loops.Collective("receive", "", result.dtype, None, result, span, channel))
             case tile.Loop(variable, start, stop, step, body, _, promised):
-                emit(loops.For(variable, start, stop, step, self.block(body), span, promised=promised, by_author=True))
+                loop = loops.For(variable, start, stop, step, self.block(body), span, promised=promised)
+                emit(replace(loop, keeps_structure=True, is_interruptible=True, is_explained=True, may_prefetch=False))
             case tile.If(condition, then, otherwise):
                 emit(loops.If(element(condition), self.block(then), span, self.block(otherwise)))
             case tile.Forever():
@@ -186,7 +196,7 @@ class _Lowering:
             self._write_box(write, ground, corner, extents)
 
     def _concat(self, write: Write) -> None:
-        axis, start = write.value.attributes["axis"], ZERO
+        axis, start = write.value.attrs(AxisAttrs).axis, ZERO
         for part in write.value.operands:
             corner = [start if k == axis else ZERO for k in range(part.rank)]
             extents = list(write.extents)
@@ -204,7 +214,7 @@ class _Lowering:
 
     def _reduce(self, write: Write) -> None:
         value, (source,) = write.value, write.value.operands
-        folded, combine = value.attributes["axes"], value.attributes["combine"]
+        folded, combine = value.attrs(ReduceAttrs).axes, value.attrs(ReduceAttrs).combine
         kept, lane = iter(write.extents), source.dtype.lane
         extents = tuple(extent if k in folded else next(kept) for k, extent in enumerate(source.valid))
         is_short = at_most(product(source.shape[k] for k in folded), TERMS_PER_LANE)
@@ -221,18 +231,15 @@ class _Lowering:
             self._store(write, tuple(at[k] for k in range(source.rank) if k not in folded), term)
 
     def _scan(self, write: Write) -> None:
-        value, combine = write.value, write.value.attributes["combine"]
+        value, combine = write.value, write.value.attrs(ReduceAttrs).combine
         lane = FP64 if value.dtype.kind == "float" and combine in ("add", "mul") else value.dtype.lane
-        axes = self._axes(write.extents, value.shape, None, [value.attributes["axis"]])
+        axes = self._axes(write.extents, value.shape, None, value.attrs(ReduceAttrs).axes)
         with self._nest(axes, value.span, Accumulation(combine, identity(combine, lane), lane, "running")) as at:
             self._store(write, at, self._elements.element(value.operands[0], at))
 
     def _multiply(self, write: Write) -> None:
-        value, (left, right), (rows, columns, deep) = (
-            write.value,
-            write.value.operands,
-            write.value.attributes["groups"],
-        )
+        value, (left, right) = write.value, write.value.operands
+        rows, columns, deep = value.attrs(MatmulAttrs).groups
         batch = value.rank - rows - columns
         counts: dict[Role | None, int] = {None: batch, "row": rows, "column": columns}
         roles = [role for role, count in counts.items() for _ in range(count)]
@@ -257,7 +264,7 @@ class _Lowering:
         return element.buffer
 
     def _multiply_packed(self, write: Write) -> None:
-        value, (left, data), packing = write.value, write.value.operands, write.value.attributes["packing"]
+        value, (left, data), attrs = write.value, write.value.operands, write.value.attrs(PackedProductAttrs)
         *rows, column = self._axes(write.extents, value.shape)
         pairs = zip(depth_of_packed(value), left.shape[len(rows) :], strict=True)
         depth = [
@@ -266,26 +273,26 @@ class _Lowering:
         # Rounded rows lie where they were made, so a block that is cut short on an inner axis has no one stride.
         batch = len(rows) - 1 if left.op is ROUNDED and write.extents[1:-1] != left.shape[1:-1] else 0
         axes = [*rows[:batch], *(replace(axis, role="row") for axis in rows[batch:]), replace(column, role="column")]
-        turned = value.attributes["turned"]
+        packing, down_columns = attrs.packing, attrs.down_columns
         matrix = PackedMatrix(
-            self._bytes_of(data), packing, "rounded" if left.op is ROUNDED else "turned" if turned else "floats"
+            self._bytes_of(data), packing, "rounded" if left.op is ROUNDED else "turned" if down_columns else "floats"
         )
         factors = Product(FP32, self._context.tiles_for(value.tiles).cube, packed=True, matrix=matrix)
         with self._nest([*axes, *depth], value.span, Accumulation("add", 0, FP32, fused=True), factors) as at:
             a = self._elements.element(left, (*at[: len(rows)], *at[value.rank :]))
-            b = loops.Load(matrix.data, (at[-1 if turned else len(rows)] // STRIP * packing.strip_bytes,))
+            b = loops.Load(matrix.data, (at[-1 if down_columns else len(rows)] // STRIP * packing.strip_bytes,))
             self._store(write, at[: value.rank], apply("mul", loops.change_lane(a, FP32), loops.change_lane(b, FP32)))
 
     def _look_up(self, write: Write) -> None:
         value, (data, positions), span = write.value, write.value.operands, write.value.span
-        (*rows, along), packing = self._axes(write.extents, value.shape), value.attributes["packing"]
+        (*rows, along), attrs = self._axes(write.extents, value.shape), value.attrs(PackedRowsAttrs)
         if is_whole(value):
             advice = "matmul and subscripts of its rows use a packed matrix as it is"
             self._context.note(span, "stored", "a packed matrix is unpacked whole", advice)
         with self._nest(rows, span) as row:
-            chosen = self._elements.checked_index(positions, row, index(packing.rows), span, value.attributes["wraps"])
+            chosen = self._elements.checked_index(positions, row, index(attrs.packing.rows), span, attrs.wraps)
             line = self._elements.allocate("line", FP32, value.shape[-1:], span)
-            self._elements.emit(row_call(self._bytes_of(data), packing, chosen, line, along.extent, span))
+            self._elements.emit(row_call(self._bytes_of(data), attrs.packing, chosen, line, along.extent, span))
             with self._nest([along], span) as at:
                 self._store(write, (*row, *at), loops.Load(line, at))
 
@@ -297,7 +304,7 @@ class _Lowering:
             line = self._elements.allocate("line", FP32, source.shape[-1:], span)
             with self._nest([along], span) as at:
                 self._elements.emit(Store(line, at, self._elements.element(source, (*row, *at)), span))
-            self._elements.emit(rounding_call(line, along.extent, home, row, value.attributes["encoding"], span))
+            self._elements.emit(rounding_call(line, along.extent, home, row, value.attrs(RoundingAttrs).encoding, span))
         return home
 
     def _sort(self, write: Write) -> None:
@@ -313,7 +320,7 @@ class _Lowering:
                 loops.Region(keys, (ZERO,), (length,), "read"),
                 length,
                 count,
-                index(int(value.attributes["descending"])),
+                index(int(value.attrs(SortAttrs).descending)),
                 loops.Region(result, (*row, ZERO), (*(ONE for _ in row), count), "write"),
                 loops.Region(spare, (ZERO,), spare.shape, "write"),
             )

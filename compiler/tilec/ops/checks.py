@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import CompileError
+from tilec.ir.attributes import ConstantAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL
 from tilec.ir.index import Index, IndexLike, at_most, index
@@ -25,7 +26,7 @@ def literal(text: str) -> str:
 
 
 def check(condition: Value, template: str, *values: Any) -> None:
-    if condition.op is CONSTANT and condition.attributes["number"]:
+    if condition.op is CONSTANT and condition.attrs(ConstantAttrs).number:
         return
     fields = tuple(from_index(value) if isinstance(value, Index) else value for value in values)
     current().emit(Check(condition, Message(template, fields), current().span))

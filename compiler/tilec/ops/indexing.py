@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilec.diagnostics import CompileError
+from tilec.ir.attributes import GatherAttrs, SortAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import INT32, INT64, DType
 from tilec.ir.index import Shape, minimum
@@ -87,7 +88,7 @@ def gathered(source: Value, axes: _Axes, positions: Sequence[Value], shape: Shap
     for axis, size, extent in zip(axes, source.shape, source.valid, strict=True):
         if axis is not None and (extent != size or size != shape[axis]):
             valid[axis] = minimum(valid[axis], extent)
-    return current().value(GATHER, (source, *positions), source.dtype, shape, tuple(valid), axes=axes, wraps=wraps)
+    return current().value(GATHER, (source, *positions), source.dtype, shape, tuple(valid), GatherAttrs(axes, wraps))
 
 
 def _gather(source: Value, axis: int, positions: Value) -> Value:
@@ -191,7 +192,7 @@ def _order(source: Value, axis: int, count: Shape, descending: bool) -> Value:
     last = source.rank - 1
     rows = swapped(converted(source, INT32) if source.dtype.kind == "bool" else source, axis, last)
     shape, valid = _replaced(rows.shape, last, count), (*rows.valid[:last], minimum(rows.valid[last], *count))
-    return swapped(current().value(ORDER, (rows,), INT64, shape, valid, descending=descending), axis, last)
+    return swapped(current().value(ORDER, (rows,), INT64, shape, valid, SortAttrs(descending)), axis, last)
 
 
 @SORTING.entry

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import CompileError
+from tilec.ir.attributes import AxisAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import FP64, INT32, INT64, DType
 from tilec.ir.index import ONE, ZERO, Compound, Index, Shape, at_most, ceildiv, index, maximum, minimum, product
@@ -54,13 +55,13 @@ def _in_shape(valid: Extents, _: DType, array: Array, axis: int) -> Array:
 
 
 def _merged_source(value: Value, element: Shape) -> Shape:
-    axis = value.attributes["axis"]
+    axis = value.attrs(AxisAttrs).axis
     inner = value.operands[0].shape[axis + 1]
     return (*element[:axis], element[axis] // inner, element[axis] % inner, *element[axis + 1 :])
 
 
 def _split_source(value: Value, element: Shape) -> Shape:
-    axis = value.attributes["axis"]
+    axis = value.attrs(AxisAttrs).axis
     return (*element[:axis], element[axis] * value.shape[axis + 1] + element[axis + 1], *element[axis + 2 :])
 
 
@@ -84,7 +85,7 @@ def _merge(value: Value, axis: int) -> Value:
         problem = "reshape merges an axis with only {} of {} elements valid"
         check_at_most(minimum(rows - 1, inner - columns, columns), 0, problem, columns, inner, hint=_FILL_FIRST)
     shape, valid = _spliced(value.shape, axis, 2, outer * inner), _spliced(value.valid, axis, 2, rows * columns)
-    return current().value(MERGE, (value,), value.dtype, shape, valid, axis=axis)
+    return current().value(MERGE, (value,), value.dtype, shape, valid, AxisAttrs(axis))
 
 
 def _split(value: Value, axis: int, outer: Index, inner: Index) -> Value:
@@ -96,7 +97,7 @@ def _split(value: Value, axis: int, outer: Index, inner: Index) -> Value:
         rows = current().compact(minimum(outer, maximum(0, ceildiv(extent, inner))), outer, _LONGEST_EXTENT)
         columns = current().compact(minimum(extent, inner), inner, _LONGEST_EXTENT)
     shape, valid = _spliced(value.shape, axis, 1, outer, inner), _spliced(value.valid, axis, 1, rows, columns)
-    return current().value(SPLIT, (value,), value.dtype, shape, valid, axis=axis)
+    return current().value(SPLIT, (value,), value.dtype, shape, valid, AxisAttrs(axis))
 
 
 def _groups(old: Shape, new: Shape) -> list[tuple[int, Shape]]:
@@ -290,7 +291,7 @@ def concat(ts: Any, dim: int = 0) -> Any:
         size, extent = size + part.shape[axis], extent + part.valid[axis]
     require_fit(size, "the joined shape")
     valid = tuple(extent if k == axis else common_extent(parts, k) for k in range(first.rank))
-    return current().value(CONCAT, tuple(parts), dtype, _spliced(first.shape, axis, 1, size), valid, axis=axis)
+    return current().value(CONCAT, tuple(parts), dtype, _spliced(first.shape, axis, 1, size), valid, AxisAttrs(axis))
 
 
 @LAYOUT.entry

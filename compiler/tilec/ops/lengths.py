@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from tilec.ir.attributes import ArrangeAttrs
 from tilec.ir.builder import current
 from tilec.ir.index import ONE, Index, Shape, minimum
 from tilec.ir.memory import Buffer
@@ -32,7 +33,7 @@ def is_repeated(value: Value, axis: int) -> bool:
         value = value.operands[0]
     if value.op is not ARRANGE:
         return False
-    axes, axis = value.attributes["axes"], axis % value.rank
+    axes, axis = value.attrs(ArrangeAttrs).axes, axis % value.rank
     return axis not in axes or is_repeated(value.operands[0], axes.index(axis))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import CompileError
+from tilec.ir.attributes import MatmulAttrs, PackedRowsAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import FP32, INT8, INT32, DType
 from tilec.ir.index import Shape, minimum
@@ -47,7 +48,7 @@ MATMUL = Op("matmul", "product", _multiplied)
 
 
 def depth_of(product: Value) -> Shape:
-    (a, b), (_, columns, depth) = product.operands, product.attributes["groups"]
+    (a, b), (_, columns, depth) = product.operands, product.attrs(MatmulAttrs).groups
     return tuple(map(minimum, a.valid[-depth:], b.valid[-depth - columns :]))
 
 
@@ -71,7 +72,7 @@ def multiplied(left: Value, right: Value, groups: Groups, out_dtype: DType | Non
     dtype = wanted if wanted.held is natural.held else natural
     # Narrow integers are summed in wider lanes, and so wrap only in the cast that follows.
     result = current().value(
-        MATMUL, (left, right), dtype.lane if dtype.kind == "int" else dtype, shape, valid, groups=groups
+        MATMUL, (left, right), dtype.lane if dtype.kind == "int" else dtype, shape, valid, MatmulAttrs(groups)
     )
     for step in (dtype, wanted):
         result = result if result.dtype is step else converted(result, step)
@@ -92,12 +93,15 @@ def _operand(t: Any, transposed: Any, name: str) -> Value:
     return swapped(value, value.rank - 2, value.rank - 1) if is_turned else value
 
 
-def _by_packed(left: Value, matrix: Value, dtype: DType, *, turned: bool, rounds: bool) -> Value:
+def _by_packed(left: Value, matrix: Value, dtype: DType, *, down_columns: bool, rounds: bool) -> Value:
     """A vector is a matrix of one row."""
-    rows, packing = converted(left if left.rank > 1 else unsqueeze(left, 0), left.dtype), matrix.attributes["packing"]
+    rows, packing = (
+        converted(left if left.rank > 1 else unsqueeze(left, 0), left.dtype),
+        matrix.attrs(PackedRowsAttrs).packing,
+    )
     rows = packed.rounded(rows, packing) if rounds else rows
     natural = dtype if dtype.held is FP32 else left.dtype
-    result = packed.packed_product(rows, matrix.operands[0], packing, natural, turned=turned)
+    result = packed.packed_product(rows, matrix.operands[0], packing, natural, down_columns=down_columns)
     result = result if left.rank > 1 else squeeze(result, 0)
     return result if natural is dtype else converted(result, dtype)
 
@@ -128,10 +132,10 @@ def matmul(
             "write matmul(x, w, b_trans=True, round_to_int8=w.is_quantized)",
         )
     if on_right:
-        return _by_packed(left, on_right[0], wanted or left.dtype, turned=not on_right[1], rounds=rounds)
+        return _by_packed(left, on_right[0], wanted or left.dtype, down_columns=not on_right[1], rounds=rounds)
     if on_left:
         rows = swapped(right, right.rank - 2, right.rank - 1) if right.rank > 1 else right
-        result = _by_packed(rows, on_left[0], wanted or left.dtype, turned=on_left[1], rounds=rounds)
+        result = _by_packed(rows, on_left[0], wanted or left.dtype, down_columns=on_left[1], rounds=rounds)
         return swapped(result, result.rank - 2, result.rank - 1) if result.rank > 1 else result
     if left.rank == 1 or right.rank == 1:
         axis = left.rank - 1 if right.rank == 1 else right.rank - 2

@@ -14,6 +14,7 @@ from typing import Any
 
 from tilec import limits
 from tilec.diagnostics import CompileError
+from tilec.ir.attributes import ConstantAttrs, IndexAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, FP64, INT64, KINDS, SCALAR_TYPES, DType, holding_both, promoted
 from tilec.ir.index import ZERO, Index, Shape, Symbol, index, wrap
@@ -262,9 +263,9 @@ def public(value: Value) -> Any:
     if is_tensor(value) or is_double(value):
         return value
     if value.op is CONSTANT:
-        return value.attributes["number"]
+        return value.attrs(ConstantAttrs).number
     if value.op is INDEX:
-        return value.attributes["index"]
+        return value.attrs(IndexAttrs).index
     if value.dtype.kind == "int":
         return opaque(converted(value, INT64))
     return value if value.dtype is BOOL else converted(value, FP64)

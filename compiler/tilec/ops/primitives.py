@@ -9,6 +9,7 @@ import numpy as np
 
 from tilec import limits
 from tilec.diagnostics import CompileError
+from tilec.ir.attributes import ArrangeAttrs, ConstantAttrs, IndexAttrs, ReadAttrs, ViewAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BF16, FP16, FP64, INT64, DType, Number
 from tilec.ir.index import ONE, ZERO, Index, Shape, minimum, product
@@ -63,8 +64,9 @@ def _viewed(valid: Extents, _: DType, array: Array, offsets: Extents, axes: Exte
 
 
 def _view_source(value: Value, element: Shape) -> Shape:
-    position = list(value.attributes["offsets"])
-    for axis, step, at in zip(value.attributes["axes"], value.attributes["steps"], element, strict=True):
+    view = value.attrs(ViewAttrs)
+    position = list(view.offsets)
+    for axis, step, at in zip(view.axes, view.steps, element, strict=True):
         position[axis] += at * step
     return tuple(position)
 
@@ -85,21 +87,23 @@ ARRANGE = Op(
     "arrange",
     "layout",
     _arranged,
-    source=lambda value, element: tuple(ZERO if axis is None else element[axis] for axis in value.attributes["axes"]),
+    source=lambda value, element: tuple(
+        ZERO if axis is None else element[axis] for axis in value.attrs(ArrangeAttrs).axes
+    ),
 )
 
 
 def constant(number: Number, dtype: DType) -> Value:
     with np.errstate(all="ignore"):
         exact = np.array(number, dtype.held.numpy).item()
-    return current().value(CONSTANT, (), dtype, (), (), number=exact)
+    return current().value(CONSTANT, (), dtype, (), (), ConstantAttrs(exact))
 
 
 def from_index(index: Index) -> Value:
     index = index.modulo_64_bits()
     if index.constant is not None:
         return constant(index.constant, INT64)
-    return current().value(INDEX, (), INT64, (), (), index=index)
+    return current().value(INDEX, (), INT64, (), (), IndexAttrs(index))
 
 
 def iota(shape: Index, valid: Index) -> Value:
@@ -107,19 +111,19 @@ def iota(shape: Index, valid: Index) -> Value:
 
 
 def read(window: Window, shape: Shape, valid: Shape) -> Value:
-    return current().value(READ, (), window.buffer.dtype, shape, valid, window=window)
+    return current().value(READ, (), window.buffer.dtype, shape, valid, ReadAttrs(window))
 
 
 def read_whole(buffer: Buffer, dtype: DType | None = None, valid: Shape | None = None) -> Value:
     """A variable keeps a 16-bit value unrounded in fp32, so there the value's `dtype` is not the buffer's."""
     valid = buffer.shape if valid is None else valid
-    return current().value(READ, (), dtype or buffer.dtype, buffer.shape, valid, window=Window.at(buffer))
+    return current().value(READ, (), dtype or buffer.dtype, buffer.shape, valid, ReadAttrs(Window.at(buffer)))
 
 
 def compute(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
     """An elementwise op on operands that are scalars or have one shape. Constants are folded."""
     if all(operand.op is CONSTANT for operand in operands):
-        arrays = [np.array(operand.attributes["number"], operand.dtype.held.numpy) for operand in operands]
+        arrays = [np.array(operand.attrs(ConstantAttrs).number, operand.dtype.held.numpy) for operand in operands]
         with np.errstate(all="ignore"):
             folded = constant(np.asarray(op.meaning((), dtype, *arrays)).item(), dtype)
         doubles = current().provenance.doubles
@@ -154,7 +158,7 @@ def is_rounded(value: Value) -> bool:
     if value.op.kind == "rows":
         return True
     if value.op is READ:
-        return value.attributes["window"].buffer.dtype is value.dtype
+        return value.attrs(ReadAttrs).window.buffer.dtype is value.dtype
     return not value.dtype.rounds or value.op is CAST
 
 
@@ -170,7 +174,7 @@ def take(
         return read(Window(source, offsets, axes, steps), shape, valid)
     if source.op.kind == "rows" and axes[-1:] == (source.rank - 1,) and len(set(axes)) == len(axes):
         source, offsets, axes, steps = _fewer_rows(source, offsets, axes, steps, shape, valid)
-    return current().value(VIEW, (source,), source.dtype, shape, valid, offsets=offsets, axes=axes, steps=steps)
+    return current().value(VIEW, (source,), source.dtype, shape, valid, ViewAttrs(offsets, axes, steps))
 
 
 def _fewer_rows(
@@ -182,7 +186,7 @@ def _fewer_rows(
         take(positions, offsets[:-1], axes[:-1], steps[:-1], shape[:-1], valid[:-1]) if positions.rank else positions
     )
     sizes, extents = (*chosen.shape, rows.shape[-1]), (*chosen.valid, rows.valid[-1])
-    fewer = current().value(rows.op, (data, chosen), rows.dtype, sizes, extents, **rows.attributes)
+    fewer = current().value(rows.op, (data, chosen), rows.dtype, sizes, extents, rows.attributes)
     return fewer, (*(ZERO,) * chosen.rank, offsets[-1]), tuple(range(fewer.rank)), (*(1,) * chosen.rank, steps[-1])
 
 
@@ -207,7 +211,7 @@ def arrange(value: Value, axes: Sequence[int | None], shape: Shape, checked: Col
         aligned = source_axis + len(shape) - value.rank
         empty_axis = aligned if aligned >= 0 and aligned not in axes else 0
         valid[empty_axis] = minimum(valid[empty_axis], shape[empty_axis] * value.valid[source_axis])
-    return current().value(ARRANGE, (value,), value.dtype, shape, tuple(valid), axes=tuple(axes))
+    return current().value(ARRANGE, (value,), value.dtype, shape, tuple(valid), ArrangeAttrs(tuple(axes)))
 
 
 def broadcast(value: Value, shape: Shape, checked: Collection[int] = ()) -> Value:
@@ -218,10 +222,10 @@ def broadcast(value: Value, shape: Shape, checked: Collection[int] = ()) -> Valu
 
 
 def has_windows(value: Value) -> bool:
-    return value.op is VIEW and len(set(value.attributes["axes"])) < value.rank
+    return value.op is VIEW and len(set(value.attrs(ViewAttrs).axes)) < value.rank
 
 
 def repeats_elements(value: Value) -> bool:
     if value.op is not ARRANGE:
         return False
-    return product(size for axis, size in enumerate(value.shape) if axis not in value.attributes["axes"]) != ONE
+    return product(size for axis, size in enumerate(value.shape) if axis not in value.attrs(ArrangeAttrs).axes) != ONE

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import CompileError
+from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, FP32, FP64, INT32, INT64, DType
 from tilec.ir.index import ONE, product
@@ -44,9 +45,9 @@ def _located(valid: Extents, _: DType, array: Array, combine: str, axes: Extents
     return rows.argmax(-1) if combine == "maximum" else rows.argmin(-1)
 
 
-def _scanned(_: Extents, __: DType, array: Array, combine: str, axis: int) -> Any:
+def _scanned(_: Extents, __: DType, array: Array, combine: str, axes: Extents) -> Any:
     operation = np.multiply if combine == "mul" else getattr(np, combine)
-    return operation.accumulate(_widened(array), axis)
+    return operation.accumulate(_widened(array), axes[0])
 
 
 POSITION = Op("position", "position", _located)
@@ -63,7 +64,7 @@ def reduce(value: Value, combine: str, axes: Axes) -> Value:
         return converted(reduce(converted(value, value.dtype.lane), combine, axes), value.dtype)  # the cast wraps it
     kept = [axis for axis in range(value.rank) if axis not in axes]
     shape, valid = tuple(value.shape[axis] for axis in kept), tuple(value.valid[axis] for axis in kept)
-    return current().value(REDUCE, (value,), value.dtype, shape, valid, combine=combine, axes=axes)
+    return current().value(REDUCE, (value,), value.dtype, shape, valid, ReduceAttrs(combine, axes))
 
 
 def _with_axes_kept(result: Value, source: Value, axes: Axes) -> Value:
@@ -98,7 +99,7 @@ def _position_of(combine: str, value: Value, axes: Axes) -> Value:
     kept = [axis for axis in range(value.rank) if axis not in axes]
     shape, valid = tuple(value.shape[axis] for axis in kept), tuple(value.valid[axis] for axis in kept)
     terms = converted(value, INT32) if value.dtype is BOOL else value
-    return current().value(POSITION, (terms,), INT64, shape, valid, combine=combine, axes=axes)
+    return current().value(POSITION, (terms,), INT64, shape, valid, ReduceAttrs(combine, axes))
 
 
 @REDUCTIONS.entry
@@ -159,7 +160,7 @@ def scan(value: Value, combine: str, dim: Any) -> Value:
     axis = as_axis(dim, value.rank, of_point=True)
     if not value.rank:
         return value
-    return current().value(SCAN, (value,), value.dtype, value.shape, value.valid, combine=combine, axis=axis)
+    return current().value(SCAN, (value,), value.dtype, value.shape, value.valid, ReduceAttrs(combine, (axis,)))
 
 
 @REDUCTIONS.entry

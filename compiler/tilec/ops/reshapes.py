@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tilec.ir import tile
+from tilec.ir.attributes import ArrangeAttrs
 from tilec.ir.memory import Window
 from tilec.ir.tile import Value
 from tilec.ops.layout import MERGE, SPLIT
@@ -14,7 +15,7 @@ from tilec.ops.primitives import ARRANGE, repeats_elements
 def is_reshape(value: Value) -> bool:
     if value.op is not ARRANGE:
         return value.op in (MERGE, SPLIT)
-    kept = [axis for axis in value.attributes["axes"] if axis is not None]
+    kept = [axis for axis in value.attrs(ArrangeAttrs).axes if axis is not None]
     return kept == sorted(kept) and value.operands[0].rank > 0 and not repeats_elements(value)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilec import limits
 from tilec.diagnostics import CompileError
+from tilec.ir.attributes import PadAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import DType
 from tilec.ir.index import ZERO, Index, Shape, ceildiv, index, maximum, minimum
@@ -40,12 +41,12 @@ def _extended(valid: Extents, _: DType, array: Array, axis: int, before: int, mo
 
 
 def _extended_source(value: Value, element: Shape) -> Shape:
-    axis, before, mode = (value.attributes[name] for name in ("axis", "before", "mode"))
-    inside = _folded_in(element[axis] - before, value.operands[0].valid[axis], mode, minimum, maximum)
-    return _with(element, axis, inside)
+    pad = value.attrs(PadAttrs)
+    inside = _folded_in(element[pad.axis] - pad.before, value.operands[0].valid[pad.axis], pad.mode, minimum, maximum)
+    return _with(element, pad.axis, inside)
 
 
-def _padded(valid: Extents, _: DType, array: Array, filler: Array, axis: int, before: int) -> Array:
+def _padded(valid: Extents, _: DType, array: Array, filler: Array, axis: int, before: int, mode: str) -> Array:
     if not array.shape[axis]:
         return np.broadcast_to(filler, valid)
     positions = counting_along(axis, valid) - before
@@ -130,7 +131,7 @@ def pad_axis(
     grown = size if extent == length else maximum(0, extent + before + after)
     shape, valid = _with(value.shape, axis, size), _with(value.valid, axis, grown)
     if mode == "constant":
-        return current().value(PAD, (value, filler), value.dtype, shape, valid, axis=axis, before=before)
+        return current().value(PAD, (value, filler), value.dtype, shape, valid, PadAttrs(axis, before))
     if mode == "circular" and (crops := (maximum(0, -before), maximum(0, -after))) != (ZERO, ZERO):
         kept = length - crops[0] - crops[1]
         whole = kept if extent == length else maximum(0, extent - crops[0] - crops[1])
@@ -145,7 +146,7 @@ def pad_axis(
         check_at_most(
             needed, extent, f'{literal(problem)}: "{mode}" needs {{}} valid elements, not {{}}', needed, extent
         )
-    return current().value(EXTEND, (value,), value.dtype, shape, valid, axis=axis, before=before, mode=mode)
+    return current().value(EXTEND, (value,), value.dtype, shape, valid, PadAttrs(axis, before, mode))
 
 
 def flipped(value: Value, axis: int) -> Value:
@@ -177,8 +178,8 @@ def roll(t: Any, shifts: Any, dims: Any = None) -> Any:
     for axis, amount in zip(axes, amounts, strict=True):
         extent = value.valid[axis]
         before = maximum(0, minimum(as_index(amount, "a shift") % extent, extent))  # tells the prover its range
-        attributes = {"axis": axis, "before": current().compact(before, extent, 1), "mode": "circular"}
-        value = current().value(EXTEND, (value,), value.dtype, value.shape, value.valid, **attributes)
+        attributes = PadAttrs(axis, current().compact(before, extent, 1), "circular")
+        value = current().value(EXTEND, (value,), value.dtype, value.shape, value.valid, attributes)
     return value
 
 

@@ -51,7 +51,7 @@ def _part(loop: For, start: Index, stop: Index) -> For | None:
 
 def _ranges(loop: For) -> list[tuple[Index, Index]]:
     """Those before, of, and after its interior. None if it has no borders, or is better left whole."""
-    if loop.by_author or loop.step != ONE:
+    if loop.keeps_structure or loop.step != ONE:
         return []
     inner = [statement for statement in walk(loop.body) if isinstance(statement, For)]
     if not all(map(_is_short, inner)):

@@ -48,7 +48,7 @@ def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Sta
     is_rectangle = own.isdisjoint(rows.start.symbols | rows.stop.symbols) and rows.step == ONE
     if (
         not (is_scalar and is_rectangle)
-        or rows.by_author
+        or rows.keeps_structure
         or at_most(steps.trips, _FEW_STEPS)
         or jumps_out_of(steps.body)
     ):

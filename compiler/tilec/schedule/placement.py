@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tilec.analysis.dependence import Access
 from tilec.analysis.estimates import typical
 from tilec.ir import tile
+from tilec.ir.attributes import ArrangeAttrs, AxisAttrs, PadAttrs, ReadAttrs, ViewAttrs
 from tilec.ir.index import at_most, product
 from tilec.ir.memory import Buffer
 from tilec.ir.placement import Placement
@@ -111,7 +112,7 @@ class _Planner:
         """Whether it is windows that share elements. A product stages its own, so there each is computed once."""
         if not (isinstance(value, Value) and has_windows(value)):
             return False
-        steps, axes = value.attributes["steps"], value.attributes["axes"]
+        steps, axes = value.attrs(ViewAttrs).steps, value.attrs(ViewAttrs).axes
         if at_most(value.shape[-1] * abs(steps[-1]), abs(steps[axes.index(axes[-1])])):
             return False
         while isinstance(value, Value) and value.op.kind in ("layout", "elementwise") and len(self.users[value]) == 1:
@@ -135,7 +136,9 @@ class _Planner:
         )
 
     def _merges_lanes(self, value: Value) -> bool:
-        return value.op is MERGE and value.attributes["axis"] == value.rank - 1 and not self._is_result_reshaped(value)
+        return (
+            value.op is MERGE and value.attrs(AxisAttrs).axis == value.rank - 1 and not self._is_result_reshaped(value)
+        )
 
     def _is_result_reshaped(self, value: Value) -> bool:
         while len(self.users[value]) == 1 and isinstance(user := self.users[value][0], Value) and is_reshape(user):
@@ -179,7 +182,7 @@ class _Planner:
         return None
 
     def _is_overwritten(self, read: Value, aligned: bool, value: Value, user: Statement) -> bool:
-        window = read.attributes["window"]
+        window = read.attrs(ReadAttrs).window
         inner_loops = self.loops_around[user][len(self.loops_around[value]) :]
         until = self._ends[inner_loops[0] if inner_loops else user]
         writes = self._writes[window.buffer]
@@ -199,21 +202,21 @@ def _borders(value: Value, parts: list[_Recipe]) -> tuple[int, ...]:
     counts = [part.borders for part in parts if part.borders]
     if value.op in (PAD, EXTEND):
         before = counts[0] if counts else (0,) * value.rank
-        counts = [tuple(count + (axis == value.attributes["axis"]) for axis, count in enumerate(before))]
+        counts = [tuple(count + (axis == value.attrs(PadAttrs).axis) for axis, count in enumerate(before))]
     elif value.op is ARRANGE and counts:
-        moved = dict(zip(value.attributes["axes"], counts[0], strict=True))
+        moved = dict(zip(value.attrs(ArrangeAttrs).axes, counts[0], strict=True))
         counts = [tuple(moved.get(axis, 0) for axis in range(value.rank))]
     elif value.op is VIEW and counts:
-        counts = [tuple(counts[0][axis] for axis in value.attributes["axes"])]
+        counts = [tuple(counts[0][axis] for axis in value.attrs(ViewAttrs).axes)]
     elif value.op.kind != "elementwise":
         counts = [(max(each),) * value.rank for each in counts]
     return tuple(map(max, zip(*counts, strict=True)))
 
 
 def _pads_rows(value: Value, parts: list[_Recipe]) -> bool:
-    if value.op not in (PAD, EXTEND) or value.attributes["axis"] != value.rank - 1:
+    if value.op not in (PAD, EXTEND) or value.attrs(PadAttrs).axis != value.rank - 1:
         return False
-    return all(read.attributes["window"].strides[-1] == 1 for part in parts for read, _ in part.reads)
+    return all(read.attrs(ReadAttrs).window.strides[-1] == 1 for part in parts for read, _ in part.reads)
 
 
 def _start_of_reshapes(value: Value) -> Value:
@@ -236,4 +239,4 @@ def _is_widening(value: Value) -> bool:
 
 def _apart(read: Value, write: Write) -> bool:
     written = Access.through(write.window, write.extents, "write")
-    return Access.through(read.attributes["window"], read.valid, "read").is_apart_from(written)
+    return Access.through(read.attrs(ReadAttrs).window, read.valid, "read").is_apart_from(written)

@@ -45,7 +45,12 @@ def shift_in_place(function: loops.Function, context: Context) -> loops.Function
 
 
 def _merged(first: For, second: For) -> For | None:
-    if first.by_author or (first.start, first.stop, first.step, second.step) != (second.start, second.stop, ONE, ONE):
+    if first.keeps_structure or (first.start, first.stop, first.step, second.step) != (
+        second.start,
+        second.stop,
+        ONE,
+        ONE,
+    ):
         return None
     if not all(isinstance(statement, loops.Alloc | Store) for statement in first.body + second.body):
         return None

@@ -25,7 +25,7 @@ def in_tiles(block: Block, context: Context) -> Block:
 
 def _joined(block: Block, context: Context, *, in_loop: bool) -> Block:
     def join(statement: Statement) -> Statement:
-        inside = in_loop or (isinstance(statement, For) and statement.by_author)
+        inside = in_loop or (isinstance(statement, For) and statement.keeps_structure)
         outer = map_blocks(statement, lambda inner: _joined(inner, context, in_loop=inside))
         match outer:
             case For(body=(For() as inner,)) if _walk_as_one(outer, inner):
@@ -40,7 +40,9 @@ def _joined(block: Block, context: Context, *, in_loop: bool) -> Block:
 def _walk_as_one(outer: For, inner: For) -> bool:
     """Whether their indices serve only in addresses, each of which steps from one row's end to the next row's start."""
     variables = {outer.variable, inner.variable}
-    if inner.start != ZERO or any(loop.step != ONE or loop.walk.tile or loop.by_author for loop in (outer, inner)):
+    if inner.start != ZERO or any(
+        loop.step != ONE or loop.walk.tile or loop.keeps_structure for loop in (outer, inner)
+    ):
         return False
     if outer.variable in inner.stop.symbols or not at_most(0, inner.stop) or jumps_out_of(inner.body):
         return False
@@ -78,7 +80,7 @@ def _cut_band(loop: For, context: Context) -> Statement:
     while len(band[-1].body) == 1 and isinstance(inner := band[-1].body[0], For):
         band.append(inner)
     crossing = None if any(other.walk.tile for other in band) else _crossing(band)
-    if not (crossing or any(other.walk.tile for other in band)) or loop.by_author or loop.step != ONE:
+    if not (crossing or any(other.walk.tile for other in band)) or loop.keeps_structure or loop.step != ONE:
         return map_blocks(loop, lambda inner: _cut(inner, context))
     free = band[: next((k for k, other in enumerate(band) if not _is_free(other)), len(band)) or 1]
     body, sizes = free[-1].body, {other.variable: other.walk.tile for other in free}
@@ -117,7 +119,7 @@ def _crossing(band: list[For]) -> For | None:
 
 def _is_free(loop: For) -> bool:
     """Whether it can change places with the loops around it."""
-    if loop.by_author or loop.step != ONE:
+    if loop.keeps_structure or loop.step != ONE:
         return False
     verdict = analyse(loop)
     return not verdict.obstacle and not verdict.accumulators

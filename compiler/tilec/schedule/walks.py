@@ -93,7 +93,7 @@ class _Chooser:
         if self._lanes > 1 and (is_last or self._context.pays(inside.wastes)):
             if not isinstance(ready := self._ready(loop, promised), Refusal):
                 plans[:0] = self._with_lanes(loop, ready, cost)
-            elif is_last and loop.step.constant is not None and (loop.by_author or loop.step == ONE):
+            elif is_last and loop.step.constant is not None and (loop.is_explained or loop.step == ONE):
                 note = Note(loop.span, "vectorised", f"not over {loop.variable.name}: {ready.reason}", ready.advice)
                 plans[0] = replace(serial, notes=(*serial.notes, note))
         return plans[self._context.cheapest({k: plan.cost for k, plan in enumerate(plans)})]

@@ -6,6 +6,19 @@ from collections.abc import Callable, Iterable
 from string import ascii_letters
 
 from tilec.ir import tile
+from tilec.ir.attributes import (
+    ArrangeAttrs,
+    AxisAttrs,
+    ConstantAttrs,
+    GatherAttrs,
+    IndexAttrs,
+    MatmulAttrs,
+    PackedProductAttrs,
+    PadAttrs,
+    ReduceAttrs,
+    SortAttrs,
+    ViewAttrs,
+)
 from tilec.ir.dtypes import BOOL, FP16, FP32, INT64, SCALAR_TYPES, UINT16, DType
 from tilec.ir.index import ONE, ZERO, Shape, maximum, minimum
 from tilec.ir.memory import Buffer
@@ -49,10 +62,10 @@ class Expressions:
         return text
 
     def _constant(self, value: Value) -> str:
-        return self._names.spelt(value.attributes["number"])
+        return self._names.spelt(value.attrs(ConstantAttrs).number)
 
     def _index(self, value: Value) -> str:
-        return self._names.spelt(value.attributes["index"])
+        return self._names.spelt(value.attrs(IndexAttrs).index)
 
     def _iota(self, value: Value) -> str:
         whole = self._call("arange", *value.shape)
@@ -65,13 +78,13 @@ class Expressions:
         return self._cast(text, FP32) if window.buffer.dtype.rounds and value.rank else text
 
     def _view(self, value: Value) -> str:
-        (source,), (offsets, axes, steps) = value.operands, (value.attributes[n] for n in ("offsets", "axes", "steps"))
-        text = self._operand(source)
+        (source,), view = value.operands, value.attrs(ViewAttrs)
+        text, axes, steps = self._operand(source), view.axes, view.steps
         if value.rank > source.rank:
             return self._call("unfold", text, axes[-1], value.shape[-1], steps[axes[-1]], steps[-1])
         if -1 in steps:
             return self._call("flip", text, steps.index(-1))
-        return self._window(text, source, value, offsets, axes, steps)
+        return self._window(text, source, value, view.offsets, axes, steps)
 
     def _window(
         self,
@@ -93,7 +106,7 @@ class Expressions:
         return text + subscript([":" if step == 1 else f"::{step}" for step in steps])
 
     def _arrange(self, value: Value, *, expands: bool = True) -> str:
-        (source,), axes = value.operands, list(value.attributes["axes"])
+        (source,), axes = value.operands, list(value.attrs(ArrangeAttrs).axes)
         if not source.rank and expands and value.rank:
             return self._call("full", value.shape, self._operand(source), value.dtype.held)
         text, lead = self._operand(source), value.rank - source.rank
@@ -152,15 +165,15 @@ class Expressions:
         return (self._cast(text, value.dtype.held) if after else text) + "[0]" * (not value.rank)
 
     def _merge(self, value: Value) -> str:
-        axis = value.attributes["axis"]
+        axis = value.attrs(AxisAttrs).axis
         return self._call("flatten", self._operand(*value.operands), axis, axis + 1)
 
     def _split(self, value: Value) -> str:
-        axis = value.attributes["axis"]
+        axis = value.attrs(AxisAttrs).axis
         return self._call("unflatten", self._operand(*value.operands), axis, value.shape[axis : axis + 2])
 
     def _concat(self, value: Value) -> str:
-        return self._call("concat", list(map(self._operand, value.operands)), value.attributes["axis"])
+        return self._call("concat", list(map(self._operand, value.operands)), value.attrs(AxisAttrs).axis)
 
     def _overlay(self, value: Value) -> str:
         top, ground = value.operands
@@ -173,38 +186,38 @@ class Expressions:
         return self._call("pad", self._operand(value.operands[0]), _pads(value), value=self._operand(value.operands[1]))
 
     def _extend(self, value: Value) -> str:
-        (source,), mode = value.operands, value.attributes["mode"]
-        if mode == "circular" and value.shape == source.shape:
-            return self._call("roll", self._operand(source), value.attributes["before"], value.attributes["axis"])
-        return self._call("pad", self._operand(source), _pads(value), repr(mode))
+        (source,), pad = value.operands, value.attrs(PadAttrs)
+        if pad.mode == "circular" and value.shape == source.shape:
+            return self._call("roll", self._operand(source), pad.before, pad.axis)
+        return self._call("pad", self._operand(source), _pads(value), repr(pad.mode))
 
     def _gather(self, value: Value) -> str:
-        (source, *positions), axes = value.operands, value.attributes["axes"]
+        (source, *positions), axes = value.operands, value.attrs(GatherAttrs).axes
         text = self._operand(source)
         if not positions:
             return self._call("einsum", repr(f"{_letters(axes)}->{_letters(range(value.rank))}"), text)
-        if not value.attributes["wraps"]:
+        if not value.attrs(GatherAttrs).wraps:
             return self._call("gather", text, axes.index(None), self._operand(*positions))
         is_spread = len(positions) < source.rank  # over the axes that are taken whole
         chosen = (self._operand(each.operands[0] if is_spread else each) for each in positions)
         return text + subscript([next(chosen) if axis is None else ":" for axis in axes])
 
     def _reduce(self, value: Value) -> str:
-        combine = value.attributes["combine"]
+        combine = value.attrs(ReduceAttrs).combine
         text = self._call(_REDUCTIONS[combine], self._operand(*value.operands), *_dims(value))
         is_widened = combine in ("add", "mul") and value.dtype.kind == "int" and value.dtype is not INT64
         return self._cast(text, value.dtype) if is_widened else text
 
     def _position(self, value: Value) -> str:
-        return self._call(f"arg{value.attributes['combine'][:3]}", self._operand(*value.operands), *_dims(value))
+        return self._call(f"arg{value.attrs(ReduceAttrs).combine[:3]}", self._operand(*value.operands), *_dims(value))
 
     def _scan(self, value: Value) -> str:
-        combine = value.attributes["combine"]
-        text = self._call(_SCANS[combine], self._operand(*value.operands), value.attributes["axis"])
+        combine = value.attrs(ReduceAttrs).combine
+        text = self._call(_SCANS[combine], self._operand(*value.operands), *value.attrs(ReduceAttrs).axes)
         return text if combine in ("add", "mul") else f"{text}.values"
 
     def _order(self, value: Value) -> str:
-        text, descending = self._operand(*value.operands), value.attributes["descending"]
+        text, descending = self._operand(*value.operands), value.attrs(SortAttrs).descending
         if value.shape == value.operands[0].shape:
             return self._call("argsort", text, descending=descending)
         return self._call("topk", text, value.shape[-1], largest=descending) + ".indices"
@@ -212,7 +225,7 @@ class Expressions:
     def _matmul(self, value: Value) -> str:
         narrow = [value.operands[0].dtype] * value.operands[0].dtype.rounds
         a, b = (self._cast(self._operand(operand), *narrow) for operand in value.operands)
-        rows, columns, depth = value.attributes["groups"]
+        rows, columns, depth = value.attrs(MatmulAttrs).groups
         if (rows, columns, depth) == (1, 1, 1):
             text = f"({a} @ {b})"
         else:
@@ -232,9 +245,12 @@ class Expressions:
         return self._operand(*value.operands)  # Its product asks for it.
 
     def _packed_product(self, value: Value) -> str:
-        flags = {"b_trans": not value.attributes["turned"], "round_to_int8": value.operands[0].op is ROUNDED}
+        flags = {
+            "b_trans": not value.attrs(PackedProductAttrs).down_columns,
+            "round_to_int8": value.operands[0].op is ROUNDED,
+        }
         a, b = map(self._operand, value.operands)
-        a = self._call("flatten", a, value.rank - 1) if value.attributes["depth"] > 1 else a
+        a = self._call("flatten", a, value.rank - 1) if value.attrs(PackedProductAttrs).depth > 1 else a
         return self._call("matmul", a, b, **{k: on for k, on in flags.items() if on})
 
 
@@ -249,11 +265,11 @@ def _letters(axes: Iterable[int]) -> str:
 
 
 def _dims(value: Value) -> list[int | tuple[int, ...]]:
-    axes = value.attributes["axes"]
+    axes = value.attrs(ReduceAttrs).axes
     return [] if not value.rank else [axes[0] if len(axes) == 1 else axes]
 
 
 def _pads(value: Value) -> Shape:
-    axis, before = value.attributes["axis"], value.attributes["before"]
+    axis, before = value.attrs(PadAttrs).axis, value.attrs(PadAttrs).before
     after = value.shape[axis] - value.operands[0].shape[axis] - before
     return (*[ZERO] * (2 * (value.rank - 1 - axis)), before, after)

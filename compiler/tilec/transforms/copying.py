@@ -31,8 +31,6 @@ class Copier:
                 return self.copies[thing]
             case tuple() | frozenset():
                 return type(thing)(map(self.copy, thing))
-            case dict():
-                return {name: self.copy(attribute) for name, attribute in thing.items()}
         return thing if isinstance(thing, Span | DType | tile.Op) or not is_dataclass(thing) else self._fields(thing)
 
     def renew(self, old: Symbol) -> Symbol:

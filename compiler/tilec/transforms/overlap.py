@@ -13,6 +13,7 @@ from typing import Any
 from tilec.context import Context
 from tilec.diagnostics import Span
 from tilec.ir import tile
+from tilec.ir.attributes import NO_ATTRS
 from tilec.ir.dtypes import BOOL
 from tilec.ir.index import Index, Symbol, index
 from tilec.ir.memory import Buffer
@@ -163,7 +164,7 @@ def _repeated_for(late: _Effects, early: list[Statement]) -> list[Statement]:
 
 def _if_below(low: Index, high: Index, block: Block, span: Span) -> Block:
     operands = tile.value_of_index(low, span), tile.value_of_index(high, span)
-    test = Value(LT.op, operands, {}, BOOL, (), (), span, tile.Tiles())
+    test = Value(LT.op, operands, NO_ATTRS, BOOL, (), (), span, tile.Tiles())
     return (*operands, test, tile.If(test, block, (), span))
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tilec.analysis.folds import FOLDS, SUMS, Contents
 from tilec.ir import tile
+from tilec.ir.attributes import ConstantAttrs, ViewAttrs
 from tilec.ir.dtypes import FP64
 from tilec.ir.index import ZERO, at_most
 from tilec.ir.tile import Block, Statement, Value, Write
@@ -87,7 +88,7 @@ class _Simplifier:
         window = tile.window_read(old)
         version = self._contents.version(window.buffer) if window else 0
         # 0.0 equals -0.0 and NaN equals nothing, so numbers are compared as text.
-        attributes = repr(old.attributes["number"]) if old.op is CONSTANT else tuple(old.attributes.items())
+        attributes = repr(old.attrs(ConstantAttrs).number) if old.op is CONSTANT else old.attributes
         key = (old.op, operands, attributes, old.dtype, old.shape, old.valid, version)
         if (old.op is DETACH and not self._keeps_detach) or _is_identity(old):
             self._known[key] = operands[0]
@@ -103,11 +104,11 @@ def _is_identity(value: Value) -> bool:
     """Whether it is a view of all of its operand, or a cast of a number to the type that it has."""
     if value.op not in (VIEW, CAST):
         return False
-    source, attributes = value.operands[0], value.attributes
+    (source,) = value.operands
     if value.op is CAST:
         return not value.rank and value.dtype is source.dtype is FP64
-    whole = {"offsets": (ZERO,) * source.rank, "axes": tuple(range(source.rank)), "steps": (1,) * source.rank}
-    return attributes == whole and (value.shape, value.valid) == (source.shape, source.valid)
+    whole = ViewAttrs((ZERO,) * source.rank, tuple(range(source.rank)), (1,) * source.rank)
+    return value.attributes == whole and (value.shape, value.valid) == (source.shape, source.valid)
 
 
 def _runs_once(loop: tile.Loop) -> bool:

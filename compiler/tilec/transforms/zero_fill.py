@@ -14,6 +14,7 @@ from tilec.analysis.initialisation import Box, unwritten, whole
 from tilec.context import Context
 from tilec.diagnostics import Span
 from tilec.ir import tile
+from tilec.ir.attributes import ArrangeAttrs, ConstantAttrs
 from tilec.ir.index import Index, maximum, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Tiles, Value
@@ -50,7 +51,7 @@ def _zeros(buffer: Buffer, box: Box, span: Span) -> Block:
     starts = tuple(map(clamped, (axis.start for axis in box), buffer.shape))
     stops = map(clamped, (axis.stop for axis in box), buffer.shape)
     extents = tuple(maximum(0, stop - start) for start, stop in zip(starts, stops, strict=True))
-    number = {"number": buffer.dtype.held.numpy.type(0).item()}
+    number = ConstantAttrs(buffer.dtype.held.numpy.type(0).item())
     zero = Value(CONSTANT, (), number, buffer.dtype.held, (), (), span, Tiles())
-    spread = Value(ARRANGE, (zero,), {"axes": ()}, zero.dtype, buffer.shape, extents, span, Tiles())
+    spread = Value(ARRANGE, (zero,), ArrangeAttrs(()), zero.dtype, buffer.shape, extents, span, Tiles())
     return zero, spread, tile.Write(Window.at(buffer, starts), spread, extents, span, Tiles())

@@ -11,7 +11,6 @@ torch = pytest.importorskip("torch")
 nn = torch.nn
 
 from interop.backend.compiling import assert_close, compiled, image_model  # noqa: E402
-
 from tilec.interop.torch.backend import rewrites  # noqa: E402
 
 frozen_or_not = pytest.mark.parametrize("freeze", [False, True], ids=["default", "frozen"])

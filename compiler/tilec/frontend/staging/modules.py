@@ -10,6 +10,7 @@ from tilec.frontend.staging.evaluator import Evaluator
 from tilec.frontend.staging.state import Frame
 from tilec.frontend.syntax.parser import parse
 from tilec.frontend.syntax.reading import read_import
+from tilec.ir.attributes import ConstantAttrs
 from tilec.ir.builder import Builder
 from tilec.ir.tile import Value
 
@@ -31,7 +32,7 @@ class Loader:
         with builder.active():
             Evaluator(builder, Frame(source, scope, 0, is_module=True), self._import).run_block(parse(source).body)
         for statement in builder.block:
-            if not isinstance(statement, Value) or "number" not in statement.attributes:
+            if not isinstance(statement, Value) or not isinstance(statement.attributes, ConstantAttrs):
                 raise CompileError("only constants can be computed outside a kernel", span=statement.span)
         return scope
 

@@ -19,6 +19,7 @@ from tilec.frontend.objects import Ended
 from tilec.frontend.staging.operators import leaves
 from tilec.frontend.staging.state import OpenLoop
 from tilec.ir import tile
+from tilec.ir.attributes import IndexAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import Index, Symbol
@@ -154,7 +155,7 @@ def _may_pass_64_bits(value: Value) -> bool:
     """Python's integers do not wrap. A counter, which moves by a small step each time, never gets that far."""
     if value.op is not INDEX:
         return value.dtype.kind == "int" and value.op.name in ("pow", "shl")
-    terms = (Index({monomial: factor}) for monomial, factor in value.attributes["index"].terms.items())
+    terms = (Index({monomial: factor}) for monomial, factor in value.attrs(IndexAttrs).index.terms.items())
     wild = [term for term in terms if not is_tame(term)]
     return len(wild) > 1 or any(not isinstance(term.atom or (-term).atom, Symbol) for term in wild)
 

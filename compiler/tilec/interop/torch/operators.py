@@ -18,6 +18,7 @@ from tilec.interop.torch import tracers as torch_tracers
 from tilec.interop.torch.autograd import recorded
 from tilec.interop.torch.forms import Form, Template
 from tilec.ir import tile
+from tilec.ir.attributes import ConstantAttrs, IndexAttrs
 from tilec.ir.index import Atom, Index, Symbol, index
 from tilec.ir.printer import print_function
 from tilec.jit.binding.sizes import sizing_scalars
@@ -102,7 +103,9 @@ class _Operator:
         stored = {s.window.buffer: s.value for s in function.body if isinstance(s, tile.Write)}
 
         def extent(value: tile.Value) -> Any:
-            known = value.attributes["index"] if value.op is tile.INDEX else index(value.attributes["number"])
+            known = (
+                value.attrs(IndexAttrs).index if value.op is tile.INDEX else index(value.attrs(ConstantAttrs).number)
+            )
             return _evaluated(known, symbols) if known.at_launch else torch.library.get_ctx().new_dynamic_size()
 
         def empty(result: tile.Result) -> Any:

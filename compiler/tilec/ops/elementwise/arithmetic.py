@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilec.ir import index as algebra
+from tilec.ir.attributes import ConstantAttrs
 from tilec.ir.index import Index
 from tilec.ir.tile import Value
 from tilec.ops import checks
@@ -142,9 +143,9 @@ def pow(a: Any, b: Any) -> Any:
     if isinstance(a, Index) and type(b) is int and b <= 4:
         return reduce(MUL, [a] * b, 1)
     dtype, (x, n) = unify("pow", (a, b), NUMBERS)
-    if n.op is CONSTANT and n.attributes["number"] in (2, 3, 4):
+    if n.op is CONSTANT and n.attrs(ConstantAttrs).number in (2, 3, 4):
         square = MUL.of([x, x], dtype)
-        other = {2: None, 3: x, 4: square}[n.attributes["number"]]
+        other = {2: None, 3: x, 4: square}[n.attrs(ConstantAttrs).number]
         return public(square if other is None else MUL.of([square, other], dtype))
     result = POW.of([x, n], dtype)
     if dtype.kind == "int":

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from html import escape
 
 from tilec.ir import tile
+from tilec.ir.attributes import ReadAttrs
 from tilec.ir.index import Symbol
 from tilec.tools.explain.roofline import Roofline
 
@@ -39,7 +40,7 @@ def _views(block: tile.Block, around: tuple[tile.Loop, ...] = ()) -> Iterator[tu
 
 def _authors_axes(view: tile.Value, around: tuple[tile.Loop, ...], sizes: Mapping[Symbol, int]) -> list[_Axis]:
     """Raises KeyError if the view depends on data."""
-    window, known, ranges = view.attributes["window"], dict(sizes), {}
+    window, known, ranges = view.attrs(ReadAttrs).window, dict(sizes), {}
     for loop in around:
         start, stop, step = (bound.evaluate(known) for bound in (loop.start, loop.stop, loop.step))
         ranges[loop.variable], known[loop.variable] = range(start, stop, max(1, step)), start
@@ -68,9 +69,9 @@ def tile_grid(function: tile.Function, sizes: Mapping[Symbol, int], lanes: int) 
         except KeyError:
             continue
         if any(axis.count > 1 for axis in axes):
-            return _drawn(axes, f"The views of `{view.attributes['window'].buffer.name}` at line {view.span.line}")
+            return _drawn(axes, f"The views of `{view.attrs(ReadAttrs).window.buffer.name}` at line {view.span.line}")
     for view, _ in views:
-        buffer = view.attributes["window"].buffer
+        buffer = view.attrs(ReadAttrs).window.buffer
         shape = [size.evaluate(sizes) for size in buffer.shape[-2:]]
         wanted = (None, None, *view.tiles.vector)[-2:]
         tile_sizes = (wanted[0] or 1, wanted[1] or lanes)[-len(shape) :]
