@@ -6,7 +6,7 @@ import tilec
 from kernels import kernel
 from tilec.context import Context
 from tilec.ir import loops
-from tilec.ir.loop_walks import expressions_of, nodes, walk
+from tilec.ir.loop_traversal import expressions_of, nodes, walk
 from tilec.jit.kernel import staged_call, variant_of_call
 from tilec.pipeline import run_stages
 from tilec.tools.calls import bind
@@ -61,7 +61,7 @@ def loop_names(holder):
 
 
 def with_lanes(holder):
-    return [loop for loop in found(loops.For, holder) if loop.walk.vectors]
+    return [loop for loop in found(loops.For, holder) if loop.schedule.vectors]
 
 
 def grids(holder):

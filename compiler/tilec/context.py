@@ -43,7 +43,7 @@ class Context:
     """Whether the IR is checked after every pass."""
     last_stage: str | None = None
     """After this stage, only what C cannot do without is done."""
-    dice: Random | None = None
+    rng: Random | None = None
     """Makes each of the schedule's choices at random, among the legal ones."""
 
     def note(self, span: Span, topic: Topic, text: str, advice: str | None = None, size: Index | None = None) -> None:
@@ -54,8 +54,8 @@ class Context:
 
     def cheapest(self, costs: Mapping[_Choice, float]) -> _Choice:
         """Of legal choices. The first wins a tie."""
-        return self.dice.choice(list(costs)) if self.dice else min(costs, key=costs.__getitem__)
+        return self.rng.choice(list(costs)) if self.rng else min(costs, key=costs.__getitem__)
 
-    def pays(self, worthwhile: bool) -> bool:
+    def is_profitable(self, worthwhile: bool) -> bool:
         """Whether to take a step that is legal either way."""
-        return worthwhile != (self.dice is not None and self.dice.random() < 0.4)
+        return worthwhile != (self.rng is not None and self.rng.random() < 0.4)

@@ -5,10 +5,17 @@ the forms that hand a name on.
 """
 
 from tilec.ops import reductions
-from tilec.ops.bitcasts import bitcast as bitcast
-from tilec.ops.einsum import einsum as einsum
+from tilec.ops.movement.bitcasts import bitcast as bitcast
+from tilec.ops.products.einsum import einsum as einsum
 from tilec.ops.random import rand as rand, randn as randn, threefry as threefry
-from tilec.ops.windows import chunk as chunk, flip as flip, pad as pad, roll as roll, split as split, unfold as unfold
+from tilec.ops.movement.windows import (
+    chunk as chunk,
+    flip as flip,
+    pad as pad,
+    roll as roll,
+    split as split,
+    unfold as unfold,
+)
 from typing import TYPE_CHECKING
 
 from tilec.frontend.loops import is_loop_begin as is_loop_begin, is_loop_end as is_loop_end, loop as loop
@@ -23,15 +30,15 @@ from tilec.ops.collectives import (
 from tilec.ops.elementwise.arithmetic import *
 from tilec.ops.elementwise.choices import *
 from tilec.ops.elementwise.maths import *
-from tilec.ops.indexing import (
+from tilec.ops.movement.indexing import (
     argsort as argsort, gather as gather, index_add_ as index_add_, index_select as index_select, scatter_ as scatter_,
     scatter_add_ as scatter_add_, sort as sort, topk as topk,
 )  # fmt: skip
-from tilec.ops.layout import (
+from tilec.ops.movement.layout import (
     concat as concat, expand as expand, flatten as flatten, permute as permute, reshape as reshape, squeeze as squeeze,
     stack as stack, transpose as transpose, tril as tril, triu as triu, unflatten as unflatten, unsqueeze as unsqueeze,
 )  # fmt: skip
-from tilec.ops.matrix import matmul as matmul
+from tilec.ops.products.matrix import matmul as matmul
 from tilec.ops.reductions import (
     amax as amax, amin as amin, argmax as argmax, argmin as argmin, cummax as cummax, cummin as cummin,
     cumprod as cumprod, cumsum as cumsum, mean as mean, prod as prod, sum as sum,

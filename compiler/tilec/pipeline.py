@@ -12,38 +12,38 @@ from tilec.ir.loop_printer import print_loops
 from tilec.ir.loop_verifier import verify_loops
 from tilec.ir.printer import print_function
 from tilec.ir.verifier import verify
-from tilec.loops.carry import carried_in_variables
 from tilec.loops.clean_up import clean_up
 from tilec.loops.hoist import hoist
 from tilec.loops.memory import plan_memory
 from tilec.loops.prefetch import prefetch
+from tilec.loops.scalar_replacement import replace_scalars
 from tilec.loops.threads import parallelize
 from tilec.lower.axes import in_given_order
+from tilec.lower.blocked_sums import block_long_sums
 from tilec.lower.nests import to_nests
 from tilec.lower.registers import tile_registers
-from tilec.lower.runs import sum_in_runs
 from tilec.schedule.fusion import fuse
+from tilec.schedule.in_place import update_in_place
 from tilec.schedule.interchange import interchange
+from tilec.schedule.loop_schedules import schedule_loops
 from tilec.schedule.placement import place
-from tilec.schedule.shifts import shift_in_place
-from tilec.schedule.walks import choose_walks
 from tilec.transforms.overlap import overlap_exchanges
 from tilec.transforms.simplify import simplify
 from tilec.transforms.zero_fill import zero_fill
-from tilec.vectorize.walks import vectorize, without_lanes
+from tilec.vectorize.vector_loops import vectorize, without_lanes
 
 
 def _fuse(function: loops.Function, context: Context) -> loops.Function:
     fused = fuse(function, context)
     ordered = interchange(replace(fused, body=hoist(clean_up(fused.body))), context)
-    shifted = shift_in_place(ordered, context)
-    return replace(shifted, body=carried_in_variables(shifted.body, context))
+    shifted = update_in_place(ordered, context)
+    return replace(shifted, body=replace_scalars(shifted.body, context))
 
 
 _LOOP_STAGES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {
     "fuse": _fuse,
-    "schedule": choose_walks,  # on fused loops, as lanes and register tiles span nests
-    "runs": sum_in_runs,  # once it is known which sums have lanes
+    "schedule": schedule_loops,  # on fused loops, as lanes and register tiles span nests
+    "runs": block_long_sums,  # once it is known which sums have lanes
     "parallelize": parallelize,  # while each loop is still one loop
     "registers": tile_registers,
     "prefetch": prefetch,

@@ -22,7 +22,7 @@ def answer(options: argparse.Namespace) -> None:
     from llama_tokens import Vocabulary
 
     group = group_of()  # All ranks pick the same tokens, and the first prints them.
-    seed = group.share(secrets.randbits(64) if options.seed is None else options.seed)[0]
+    seed = group.gather_objects(secrets.randbits(64) if options.seed is None else options.seed)[0]
     pick = sampler(options.temperature, options.top_p, seed)
     if options.model.endswith(".gguf") or Path(options.model).is_file():
         if options.bits:

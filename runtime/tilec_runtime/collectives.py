@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tilec_runtime.courier import Array
+from tilec_runtime.progress_thread import Array
 from tilec_runtime.ranks import Group
 
 LARGEST_MESSAGE = 1 << 30  # in bytes; MPI counts them in a C int
@@ -21,30 +21,30 @@ def exchange(group: Group, kind: str, combine: str, dtype: str, source: Array, d
     """Both arrays are contiguous. `dtype` is the kernel's name for them, which for 16-bit floats is not their own."""
     _agree(group, kind, combine, dtype, source.shape)
     if kind == "reduce_scatter":
-        _reduce(group, _shares(source, group.size), combine, destination.reshape(-1))
+        _reduce(group, _shards(source, group.size), combine, destination.reshape(-1))
         return
-    shares = _shares(destination, group.size)
+    shards = _shards(destination, group.size)
     if kind == "all_gather":
-        shares[group.rank][:] = source.reshape(-1)
+        shards[group.rank][:] = source.reshape(-1)
     else:
-        _reduce(group, _shares(source, group.size), combine, shares[group.rank])
-    _swap(group, [shares[group.rank]] * group.size, shares)
+        _reduce(group, _shards(source, group.size), combine, shards[group.rank])
+    _swap(group, [shards[group.rank]] * group.size, shards)
 
 
-def reduce_scatter_by_shares(
-    group: Group, combine: str, dtype: str, shape: tuple[int, ...], share: Array, total: Array
+def reduce_scatter_by_shards(
+    group: Group, combine: str, dtype: str, shape: tuple[int, ...], shard: Array, total: Array
 ) -> None:
-    """`share` is the next rank's. The courier brings the rest in turn, and this rank's own last.
+    """`shard` is the next rank's. The courier brings the rest in turn, and this rank's own last.
 
     Other ranks cannot tell it from a plain `reduce_scatter`, which their builds may have.
     """
     _agree(group, "reduce_scatter", combine, dtype, shape)
-    parts = _room_for_parts(group, share, total)
+    parts = _buffers_for_parts(group, shard, total)
     for distance in range(1, group.size):
-        _swap(group, [share] * group.size, parts, [distance])
+        _swap(group, [shard] * group.size, parts, [distance])
         # If the kernel was interrupted, the others must still get to hear of it, so anything is sent.
-        share = next(group.courier.later_shares, share)
-    parts[group.rank] = share
+        shard = next(group.progress.later_shards, shard)
+    parts[group.rank] = shard
     _combine(parts, combine, total)
 
 
@@ -53,19 +53,19 @@ def _agree(group: Group, kind: str, combine: str, dtype: str, shape: tuple[int, 
     group.agree(f"is in {operation} of {dtype} {list(shape)}")
 
 
-def _shares(array: Array, ranks: int) -> list[Array]:
+def _shards(array: Array, ranks: int) -> list[Array]:
     """np.array_split would take longer than a small exchange does."""
     flat = array.reshape(-1)
     return [flat[len(flat) * rank // ranks : len(flat) * (rank + 1) // ranks] for rank in range(ranks)]
 
 
-def _reduce(group: Group, shares: list[Array], combine: str, total: Array) -> None:
-    parts = _room_for_parts(group, shares[group.rank], total)
-    _swap(group, shares, parts)
+def _reduce(group: Group, shards: list[Array], combine: str, total: Array) -> None:
+    parts = _buffers_for_parts(group, shards[group.rank], total)
+    _swap(group, shards, parts)
     _combine(parts, combine, total)
 
 
-def _room_for_parts(group: Group, own: Array, total: Array) -> list[Array]:
+def _buffers_for_parts(group: Group, own: Array, total: Array) -> list[Array]:
     first_other = int(group.rank == 0)  # its share can arrive in the total itself
     return [
         own if rank == group.rank else total if rank == first_other else np.empty_like(total)
@@ -87,7 +87,7 @@ def _swap(group: Group, outgoing: list[Array], incoming: list[Array], distances:
     # Sends come first. Otherwise a rank's leave to send may queue behind the data, and the two directions take turns.
     requests = [group.comm.Isend(message, rank) for rank in ahead for message in _messages(outgoing[rank])]
     requests += [group.comm.Irecv(message, rank) for rank in behind for message in _messages(incoming[rank])]
-    group.courier.see_through(requests)
+    group.progress.complete(requests)
 
 
 def _messages(array: Array) -> Iterator[Array]:

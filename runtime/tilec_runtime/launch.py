@@ -21,7 +21,7 @@ DECLINED = -1
 _HOST_HEADER = (toolchain.INCLUDE_DIR / "tilec/kernel/host.h").read_text(encoding="utf-8")
 _DECLARATIONS = re.sub(r"(?m)^#.*", "", _HOST_HEADER) + "void tc_entry(void);"
 
-POINTER, PLANNED = "intptr_t", "planned"
+POINTER, FROM_DESCRIPTOR = "intptr_t", "descriptor"
 """How an argument reaches a kernel, other than as a value of some C type: as an operand, or from the plan."""
 
 
@@ -97,12 +97,12 @@ class Entry:
         with processes.in_background(library.build for library in missing) as wait:
             # The library is unmapped with this object.
             self._library = own.load(before_opening=lambda: (wait(), *map(_open, missing)))
-        types = ", ".join(["const tc_plan *", *(way for way in code.passing if way != PLANNED)])
+        types = ", ".join(["const tc_descriptor *", *(way for way in code.passing if way != FROM_DESCRIPTOR)])
         self.call: Callable[..., int] = _ffi().cast(f"int (*)({types})", self._library.tc_entry)
 
 
-class Plan:
-    """A tc_plan, with the memory that it points to."""
+class Descriptor:
+    """A tc_descriptor, with the memory that it points to."""
 
     def __init__(
         self, threads: ThreadCount, symbols: Sequence[int], operands: Sequence[Operand], pairs: Sequence[Pair] = ()
@@ -111,7 +111,7 @@ class Plan:
         self._arrays = new("tc_pair[]", pairs), new("tc_operand[]", operands), new("int64_t[]", symbols)
         self._host = host = _host()
         of_process = host.pointer, host.report, object.__basicsize__
-        self.pointer = new("tc_plan *", (*of_process, *threads, len(pairs), *self._arrays))
+        self.pointer = new("tc_descriptor *", (*of_process, *threads, len(pairs), *self._arrays))
 
 
 def reason_for_stop() -> BaseException:
@@ -121,10 +121,10 @@ def reason_for_stop() -> BaseException:
 
 
 def _entry_source(function: str, passing: Sequence[str]) -> str:
-    parameters, arguments = ["const tc_plan *tc_p"], ["&tc_call"]
+    parameters, arguments = ["const tc_descriptor *tc_p"], ["&tc_call"]
     for position, way in enumerate(passing):
         earlier = passing[:position].count(way)
-        if way == PLANNED:
+        if way == FROM_DESCRIPTOR:
             arguments.append(f"tc_p->symbols[{earlier}]")
         else:
             parameters.append(f"{way} tc_{position}")
@@ -171,7 +171,7 @@ class _Host:
         callback = functools.partial(
             ffi.callback, error=1, onerror=lambda _, error, __: setattr(_stops, "error", error)
         )
-        self.report = callback(dict(ffi.typeof("tc_plan").fields)["report"].type, _report)
+        self.report = callback(dict(ffi.typeof("tc_descriptor").fields)["report"].type, _report)
         answers = {"print": _print, "interrupted": _run_signal_handlers, "collective": _collective}
         self._callbacks = {name: callback(field.type, answers[name]) for name, field in ffi.typeof("tc_host").fields}
         self.pointer = ffi.new("tc_host *", self._callbacks)

@@ -19,8 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from tilec_runtime.courier import Array, Courier, Exchange, wait
 from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainError
+from tilec_runtime.progress_thread import Array, Exchange, ProgressThread, wait
 
 INSTALL_ADVICE = "several ranks need MPI: install it with pip install 'tilec[mpi]'"
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -38,7 +38,7 @@ class Group:
         self._stopped_together = False
         self._has_lost_a_rank = False
         self._caller = threading.RLock()
-        self.courier = Courier()
+        self.progress = ProgressThread()
 
     @functools.cached_property
     def _connection(self) -> tuple[Any, int]:
@@ -65,7 +65,7 @@ class Group:
             if not self._stopped_together:
                 exchange(source, destination)
 
-        self.courier.start(channel, unless_stopped, source, count)
+        self.progress.start(channel, unless_stopped, source, count)
 
     def _start_announcing(self, text: str) -> tuple[Any, Array, Array]:
         mine = np.array([text.encode(errors="replace")], f"S{_ANNOUNCEMENT_BYTES}")
@@ -76,7 +76,7 @@ class Group:
         if self._has_lost_a_rank:
             raise KernelError("another rank has exited")
         request, _, everyones = self._start_announcing(text)
-        self.courier.see_through([request])
+        self.progress.complete([request])
         heard = [bytes(announcement).decode(errors="replace") for announcement in everyones]
         self._has_lost_a_rank = _EXITED in heard
         return heard
@@ -94,7 +94,7 @@ class Group:
         raise KernelError(f"the ranks disagree: rank 0 {heard[0]}, but rank {other} {heard[other]}")
 
     @contextlib.contextmanager
-    def in_step(self) -> Iterator[None]:
+    def lockstep(self) -> Iterator[None]:
         """All ranks leave the block together: normally, or with an error that names the rank at fault."""
         if self.size == 1:
             yield
@@ -105,29 +105,29 @@ class Group:
                 "kernel.options(comm=comm.Dup())"
             )
         try:
-            yield from self._in_step()
+            yield from self._lockstep()
         finally:
             self._caller.release()
 
-    def _in_step(self) -> Iterator[None]:
-        self.courier.forget()
+    def _lockstep(self) -> Iterator[None]:
+        self.progress.reset()
         self._stopped_together = False
         try:
             yield
         except BaseException as error:
-            self.courier.end_shares()
+            self.progress.end_shards()
             if not isinstance(error, Exception):
                 raise
-            self.courier.settle()
+            self.progress.wait_all()
             if not self._stopped_together:
                 is_refusal = isinstance(error, Error) and not isinstance(error, KernelError)
                 self._announce(f"{_REFUSED if is_refusal else _FAILED}{error}")
                 self._stopped_together = True  # for a block around this one
             raise
         self.agree(_FINISHED)
-        self.courier.forget()
+        self.progress.reset()
 
-    def share(self, thing: Any) -> list[Any]:
+    def gather_objects(self, thing: Any) -> list[Any]:
         """Every rank's `thing`."""
         if self.size == 1:
             return [thing]

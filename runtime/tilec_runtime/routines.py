@@ -17,7 +17,13 @@ PACKED_SCRATCH_BYTES = int(_CONSTANTS["TC_PACKED_SCRATCH_BYTES"], 0)
 ROUNDED_CHUNK_BYTES = int(_CONSTANTS["TC_ROUNDED_CHUNK_BYTES"], 0)
 
 # A library on packed matrices is named by what it does and by an encoding, as in rounded_i4_g32_f16.
-_PACKED_HEADERS = {"row": "decode", "floats": "floats", "indexed": "floats", "turned": "floats", "rounded": "rounded"}
+_PACKED_HEADERS = {
+    "row": "decode",
+    "floats": "floats",
+    "indexed": "floats",
+    "transposing": "floats",
+    "rounded": "rounded",
+}
 _CODES = re.compile(r"([iu])(\d)_g(\d+)_([a-z0-9]+)(_offsets)?")
 
 
@@ -34,7 +40,7 @@ def definitions(library: str) -> list[str]:
         return [f'#include "tilec/routines/{library}.c"']
     fields = f".format = TC_{encoding.upper()}"
     if codes := _CODES.fullmatch(encoding):
-        sign, bits, group, sides, offsets = codes.groups()
-        fields = f"TC_F32, {bits}, {int(sign == 'i')}, {group}, TC_SIDE_{sides.upper()}, {int(bool(offsets))}"
+        sign, bits, group, scales, offsets = codes.groups()
+        fields = f"TC_F32, {bits}, {int(sign == 'i')}, {group}, TC_SCALE_{scales.upper()}, {int(bool(offsets))}"
     header = f'#include "tilec/routines/packed/{_PACKED_HEADERS[kind]}.h"'
     return [header, *declarations(library), f"TC_DEFINE_{kind}({encoding}, {fields})"]

@@ -38,8 +38,8 @@ _PATIENCE_SECONDS = 120
 def build_for(number):
     targets, kind = available_targets(), _kind_of(number)
     target = targets[0] if number % 3 else targets[number // 3 % len(targets)]
-    dice = number if kind != "release" and number % 5 > 1 else None
-    return Build(target.name, low_thresholds=kind != "release", optimise=kind == "release", dice=dice)
+    schedule_seed = number if kind != "release" and number % 5 > 1 else None
+    return Build(target.name, low_thresholds=kind != "release", optimise=kind == "release", schedule_seed=schedule_seed)
 
 
 def _kind_of(number):

@@ -19,8 +19,8 @@ def test_a_matmul_operand_may_come_from_a_computed_scalar(backend):
 @pytest.mark.parametrize(("shape", "axes"), [((32, 2, 17), 2), ((9, 4, 2, 6), (1, 3))])
 def test_no_schedule_parts_an_extreme_from_its_position(shape, axes):
     source, x = returning("x", [f"argmax(x * x, {axes}) % 9", f"argmin(x, {axes})"]), sample(shape)
-    for dice in range(12):
-        with building(Build("avx2", dice=dice), promises=False):  # which verifies every stage
+    for schedule_seed in range(12):
+        with building(Build("avx2", schedule_seed=schedule_seed), promises=False):  # which verifies every stage
             assert "result" in tilec.loads(source).k.emit(x)
 
 

@@ -60,11 +60,11 @@ _LOW_THRESHOLDS = {
     "loops.chunks._WORK_PER_CHUNK": 8,
     "loops.chunks._WORK_PER_PARTIAL_ELEMENT": 0,
     "lower.nests.TERMS_PER_LANE": 2,
-    "lower.runs.TERMS_PER_LANE": 2,
+    "lower.blocked_sums.TERMS_PER_LANE": 2,
     "schedule.products._TALLEST_BLOCK": 12,
     "schedule.products._TALLEST_FOR_PACKED": 12,
     "schedule.products._SHORTEST_BLOCK": 3,
-    "schedule.products._DEEPEST_STRETCH": 7,
+    "schedule.products._SPLIT_K_DEPTH": 7,
     "jit.cache.variants._WORTH_A_BUILD": 0,
     "limits.VARIANTS": 1,
 }
@@ -72,7 +72,7 @@ _LOW_THRESHOLDS = {
 _EAGER_THREADS = """
 static inline bool take_mirrored(tc_team *team, int worker, int64_t *task, int64_t *end) {
     if (!tc_take(team, worker, task, end)) return false;
-    int64_t tasks = team->shares[team->size - 1].end, first = *task;
+    int64_t tasks = team->ranges[team->size - 1].end, first = *task;
     if (team->tc->threads > 2) *task = tasks - *end, *end = tasks - first;
     return true;
 }
@@ -94,7 +94,7 @@ class Build:
     target: str
     low_thresholds: bool = True
     optimise: bool = True
-    dice: int | None = None
+    schedule_seed: int | None = None
     """Seeds a random legal schedule."""
     last_stage: str | None = None
 
@@ -119,8 +119,8 @@ def building(build, promises):
         return load(source, *arguments, **keywords, extra_flags=() if build.optimise else _QUICK_FLAGS)
 
     def context(*arguments):
-        dice = None if build.dice is None else Random(build.dice)
-        contexts.append(Context(*arguments, last_stage=build.last_stage, dice=dice))
+        rng = None if build.schedule_seed is None else Random(build.schedule_seed)
+        contexts.append(Context(*arguments, last_stage=build.last_stage, rng=rng))
         return contexts[-1]
 
     def specialised(function, variant):
@@ -151,7 +151,7 @@ def watching_sums():
         return np.abs(np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0))
 
     def record(value, bound):
-        if bound > 2 / np.finfo(value.dtype.held.numpy).eps:
+        if bound > 2 / np.finfo(value.dtype.compute.numpy).eps:
             inexact.append(value)
 
     def watched_scatter(machine, statement):

@@ -20,7 +20,7 @@ SOURCE = returning(
 )
 def test_the_generator_gives_the_answers_that_its_authors_publish(counter, key, expected):
     words = (np.array([word], np.uint64).view(np.int64) for word in (counter, key))
-    assert THREEFRY.op.meaning((1,), None, *words).view(np.uint64) == expected
+    assert THREEFRY.op.reference((1,), None, *words).view(np.uint64) == expected
 
 
 def test_the_same_bits_on_every_target_and_any_threads(target):

@@ -28,7 +28,7 @@ BODIES = [
     "a = all_reduce(all_reduce(x[0]))\nb = all_reduce(x[1])\ny[0] += sum(x @ w, 0)\ny[1] += a - 2 * b\nw[0] += b % 2",
 ]
 EACH_SHARE, EACH_TWO_ROWS = "for r in loop(ranks):\n    ", "for r in loop(0, 2 * ranks, 2):\n    "
-# Ways to fill `p`, and whether its shares may leave one by one.
+# Ways to fill `p`, and whether its shards may leave one by one.
 FILLINGS = {
     EACH_SHARE + "assemble(view(x, [2, 6], [r + i % 3, 0]) @ w, [2 * r, 0], p)": True,
     EACH_SHARE + "p[2 * r + 1] += x[r] @ w + p[2 * r]": True,
@@ -71,10 +71,10 @@ def check(body):
     return kernel
 
 
-def check_a_stop_between_shares(kernel):
+def check_a_stop_between_shards(kernel):
     """As a signal's handler may cause."""
     is_victim = RANK == 1
-    stopping = mock.patch.object(group_of().courier, "add", side_effect=TimeoutError("told to stop"))
+    stopping = mock.patch.object(group_of().progress, "add", side_effect=TimeoutError("told to stop"))
     raising = pytest.raises(TimeoutError if is_victim else tilec.KernelError, match="told to stop")
     with stopping if is_victim else contextlib.nullcontext(), raising:
         outcome(kernel, 7)
@@ -91,11 +91,11 @@ group_of().overlaps = True
 check_that_the_first_failure_is_the_authors()
 for body in BODIES if SIZE == 2 else ():
     check(body)
-for filling, leaves_by_shares in FILLINGS.items() if SIZE == 3 else ():
+for filling, leaves_by_shards in FILLINGS.items() if SIZE == 3 else ():
     kernel = check(filling + SCATTER)
     with contextlib.redirect_stdout(notes := io.StringIO()):
         tilec.explain(kernel, x, w, 7)
-    assert RANK or ("share leaves" in notes.getvalue()) == leaves_by_shares, filling
-    if leaves_by_shares:
-        check_a_stop_between_shares(kernel)
+    assert RANK or ("shard leaves" in notes.getvalue()) == leaves_by_shards, filling
+    if leaves_by_shards:
+        check_a_stop_between_shards(kernel)
 print("passed")

@@ -25,24 +25,24 @@ import os, signal, threading, numpy, tilec
 from mpi4py import MPI
 kernel = tilec.loads('''
 @jit
-def k(x, w, failing: Scalar(), by_shares=False):
-    y, shares = tensor(x.shape, x.dtype), zeros([2, 256, x.shape[1]], x.dtype)
+def k(x, w, failing: Scalar(), by_shards=False):
+    y, shards = tensor(x.shape, x.dtype), zeros([2, 256, x.shape[1]], x.dtype)
     for i in loop(0, x.shape[0], 256):
         assert i != failing, "told to fail"
-        if by_shares:
+        if by_shards:
             for r in loop(2):
-                shares[r] = view(x, [256, x.shape[1]], [i + r, 0]) @ w
-            assemble(reduce_scatter(shares)[0], [i, 0], y)
+                shards[r] = view(x, [256, x.shape[1]], [i + r, 0]) @ w
+            assemble(reduce_scatter(shards)[0], [i, 0], y)
         else:
             assemble(all_reduce(fillpad(view(x, [256, x.shape[1]], [i, 0]) @ w)), [i, 0], y)
     return y
 ''').k
 x, w, trial = numpy.ones((4096, 1024), "f"), numpy.ones((1024, 1024), "f"), int(os.sys.argv[1])
-kernel(x, w, -1, by_shares := trial % 8 < 4)
+kernel(x, w, -1, by_shards := trial % 8 < 4)
 is_victim = MPI.COMM_WORLD.rank == trial // 2 % 2
 if is_victim and trial % 2:
     threading.Timer(0.02 + trial / 1000, os.kill, [os.getpid(), signal.SIGKILL]).start()
-kernel(x, w, 256 * (1 + trial % 15) if is_victim and not trial % 2 else -1, by_shares)
+kernel(x, w, 256 * (1 + trial % 15) if is_victim and not trial % 2 else -1, by_shards)
 """
 
 

@@ -14,11 +14,11 @@ def test_two_threads_never_share_a_communicator(monkeypatch):
     monkeypatch.setattr(group, "agree", lambda intention: None)
 
     def call():
-        with group.in_step(), group.in_step():
+        with group.lockstep(), group.lockstep():
             return "ran"
 
     with ThreadPoolExecutor(1) as pool:
-        with group.in_step(), pytest.raises(ArgumentError, match="another thread"):
+        with group.lockstep(), pytest.raises(ArgumentError, match="another thread"):
             pool.submit(call).result()
         assert pool.submit(call).result() == "ran"
 

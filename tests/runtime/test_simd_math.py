@@ -59,7 +59,7 @@ def cases(name):
         operands = [np.concatenate(parts, dtype=dtype) for parts in zip(probes, sample, strict=True)]
         # libm's pow treats signalling NaNs differently from quiet ones.
         operands = [np.where(np.isnan(operand), np.nan, operand) for operand in operands]
-        return operands, op.meaning(*(operand.astype(np.longdouble) for operand in operands))
+        return operands, op.reference(*(operand.astype(np.longdouble) for operand in operands))
 
 
 def errors_in_ulp(actual, exact):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from runtime.simd.driver import on_every_target, run, run_elementwise
-from runtime.simd.kernels import FAR_STORAGE, FAR_STRIDE, TURNED_SHAPES, turned_name
+from runtime.simd.kernels import FAR_STORAGE, FAR_STRIDE, TRANSPOSED_SHAPES, transposed_name
 from runtime.simd.vocabulary import STORAGE, assert_same, cast, probing_operands, random_values
 
 pytestmark = on_every_target
@@ -86,9 +86,9 @@ def test_partial_store(target, s, form):
         assert_same(actual, memory)
 
 
-def turned_accesses(target, s):
+def transposed_accesses(target, s):
     """The constants of a kernel, its arguments, and the offset of each column's lanes in the shortest memory."""
-    for shape in [(None, None), *TURNED_SHAPES[s]]:
+    for shape in [(None, None), *TRANSPOSED_SHAPES[s]]:
         for count in [shape[1]] if shape[1] else [1, 7, 64]:
             strides = [shape[0]] if shape[0] else [count, count + 3, -count - 1, 0]
             used = {1, target.lanes // 2 + 1, target.lanes - 1, target.lanes} - {0}
@@ -100,23 +100,23 @@ def turned_accesses(target, s):
 
 
 @for_every_storage
-def test_turned_load(target, s):
+def test_transposed_load(target, s):
     rng = np.random.default_rng(7)
-    for shape, arguments, offsets in turned_accesses(target, s):
+    for shape, arguments, offsets in transposed_accesses(target, s):
         memory, lanes = random_values(s, offsets.max() + 1, rng), np.tile(garbage_lanes(target, s), len(offsets))
-        actual, _ = run(target, turned_name("vload", s, *shape), lanes, memory, **arguments)
+        actual, _ = run(target, transposed_name("vload", s, *shape), lanes, memory, **arguments)
         assert_same(actual, np.concatenate([padded_lanes(target, s, memory[column]) for column in offsets]))
 
 
 @for_every_storage
-def test_turned_store(target, s):
+def test_transposed_store(target, s):
     rng = np.random.default_rng(8)
-    for shape, arguments, offsets in turned_accesses(target, s):
+    for shape, arguments, offsets in transposed_accesses(target, s):
         if arguments["stride"] == 0:
             continue
         memory = random_values(s, offsets.max() + 1, rng)
         lanes = random_values(STORAGE[s].lane, len(offsets) * target.lanes, rng)
-        actual, _ = run(target, turned_name("vstore", s, *shape), memory, lanes, **arguments)
+        actual, _ = run(target, transposed_name("vstore", s, *shape), memory, lanes, **arguments)
         memory[offsets] = cast(lanes, s).reshape(len(offsets), -1)[:, : arguments["n"]]
         assert_same(actual, memory)
 

@@ -29,7 +29,7 @@ def test_op_matches_numpy(target, name):
     op, rng = EXACT_OPS[name], np.random.default_rng(1)
     operands = fma_operands(op.result, rng) if name.endswith("fma") else probing_operands(op.operands, rng)
     with np.errstate(all="ignore"):
-        expected = op.meaning(*operands)
+        expected = op.reference(*operands)
         for actual in apply(target, name, *operands):
             if name.endswith(("maximum", "minimum")):
                 # Between 0.0 and -0.0 either may be chosen.
@@ -73,7 +73,7 @@ def test_division_of_whole_vectors_of_one_size(target, name):
     b = rng.integers(1, 2 ** rng.integers(1, 50, 4096)) * rng.choice([-1, 1], 4096)
     reach = 2 ** np.arange(40, 56).repeat(256)
     a = rng.integers(-reach, reach) // b * b + rng.integers(-1, 2, 4096)
-    assert_same(apply(target, name, a, b)[0], EXACT_OPS[name].meaning(a, b), a, b)
+    assert_same(apply(target, name, a, b)[0], EXACT_OPS[name].reference(a, b), a, b)
 
 
 def test_any_all_and_find_on_every_mask(target):

@@ -36,13 +36,13 @@ def test_the_threads_end_with_their_owner():
 def test_exchanges_travel_after_the_main_thread_has_ended():
     script = """
 import threading, numpy as np
-from tilec_runtime.courier import Courier
-def work(courier):
+from tilec_runtime.progress_thread import ProgressThread
+def work(progress):
     threading.main_thread().join()
-    courier.start(0, np.negative, np.ones(1), 1)
-    with courier.finished(0) as result:
+    progress.start(0, np.negative, np.ones(1), 1)
+    with progress.finished(0) as result:
         print(result)
-threading.Thread(target=work, args=[Courier()]).start()
+threading.Thread(target=work, args=[ProgressThread()]).start()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert done.stdout == "[-1.]\n", done.stderr

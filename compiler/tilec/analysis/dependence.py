@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from tilec.ir import loops
 from tilec.ir.index import ZERO, Index, Shape, Symbol, at_most, index
-from tilec.ir.loop_walks import (
+from tilec.ir.loop_traversal import (
     blocks_of,
     buffers_declared,
     expressions_of,
@@ -38,7 +38,7 @@ class Access:
     def through(window: Window, extents: Shape, mode: str) -> Access:
         return Access(window.buffer, window.offsets, window.position([extent - 1 for extent in extents]), mode)
 
-    def is_apart_from(self, other: Access) -> bool:
+    def is_disjoint_from(self, other: Access) -> bool:
         ends_and_starts = (*zip(self.last, other.first, strict=True), *zip(other.last, self.first, strict=True))
         return any(at_most(end + 1, start) for end, start in ends_and_starts)
 
@@ -64,7 +64,7 @@ def _own_accesses(statement: loops.Statement) -> Iterator[Access]:
     match statement:
         case loops.Store():
             at, mode = statement.position, statement.combine or "write"
-            for buffer in (statement.buffer, *([statement.witness.buffer] if statement.witness else [])):
+            for buffer in (statement.buffer, *([statement.arg_index.buffer] if statement.arg_index else [])):
                 yield from (Access(buffer, at, at, how) for how in (("read", "write") if statement.running else [mode]))
         case loops.Call():
             for region in regions_of(statement):
@@ -101,31 +101,31 @@ class Iterations:
         """Whether the place may differ between iterations. An inner loop that starts alike in each does not do that."""
         return any(not at.symbols.isdisjoint(self._own) for at in access.first)
 
-    def never_meet(self, writes: Iterable[Access], others: Iterable[Access]) -> bool:
+    def never_overlap(self, writes: Iterable[Access], others: Iterable[Access]) -> bool:
         writes, others = list(writes), list(others)
-        if not writes or self._apart_on_one_axis([*writes, *others]):
+        if not writes or self._disjoint_on_one_axis([*writes, *others]):
             return True
         if len(writes) * len(others) > 2 * _PAIRS_EXAMINED:
             return False
         pairs = {pair for write in writes for other in others for pair in ((write, other), (other, write))}
-        return len(pairs) <= _PAIRS_EXAMINED and all(self._apart(a, b) for a, b in pairs)
+        return len(pairs) <= _PAIRS_EXAMINED and all(self._disjoint(a, b) for a, b in pairs)
 
-    def never_feed(self, write: Access, others: Iterable[Access]) -> bool:
+    def no_later_access(self, write: Access, others: Iterable[Access]) -> bool:
         """Whether no later iteration touches what is written. An earlier one may have."""
-        return all(self._apart(write, other) for other in others)
+        return all(self._disjoint(write, other) for other in others)
 
-    def _apart_on_one_axis(self, touches: list[Access]) -> bool:
+    def _disjoint_on_one_axis(self, uses: list[Access]) -> bool:
         """Whether all lie alike on an axis along which the loop moves on. It spares the comparison of every pair."""
-        for axis in range(len(touches[0].first)):
-            (first, last), *others = {(access.first[axis], access.last[axis]) for access in touches}
-            if not others and self._spans_apart(first, last, first, last):
+        for axis in range(len(uses[0].first)):
+            (first, last), *others = {(access.first[axis], access.last[axis]) for access in uses}
+            if not others and self._spans_disjoint(first, last, first, last):
                 return True
         return False
 
-    def _apart(self, now: Access, later: Access) -> bool:
-        return any(self._spans_apart(*spans) for spans in _spans(now, later))
+    def _disjoint(self, now: Access, later: Access) -> bool:
+        return any(self._spans_disjoint(*spans) for spans in _spans(now, later))
 
-    def _spans_apart(self, first: Index, last: Index, start: Index, end: Index) -> bool:
+    def _spans_disjoint(self, first: Index, last: Index, start: Index, end: Index) -> bool:
         """Of an iteration, and of a later one."""
         return at_most(last + 1, start.substitute(self._later)) or at_most(end.substitute(self._later) + 1, first)
 
@@ -133,8 +133,8 @@ class Iterations:
 def _spans(a: Access, b: Access) -> Iterator[tuple[Index, Index, Index, Index]]:
     """Where both start and end on each axis. Axes that one loop walks as one are taken together, by their address."""
     pairs = list(zip(a.first, b.first, strict=True))
-    is_point = a.first == a.last and b.first == b.last
-    joined = [k for k, pair in enumerate(pairs) if is_point and any(map(_divides, pair))]
+    is_zero_dim = a.first == a.last and b.first == b.last
+    joined = [k for k, pair in enumerate(pairs) if is_zero_dim and any(map(_divides, pair))]
     if len(joined) > 1:
         strides = [a.buffer.strides[k] for k in joined]
         unit = min(strides, key=lambda stride: (stride.size, stride.key))  # which may be 0, for all the prover knows
@@ -157,24 +157,26 @@ class Verdict:
     advice: str | None = None
 
 
-def analyse(loop: loops.For, apart_from: frozenset[Buffer] = frozenset()) -> Verdict:
+def analyse(loop: loops.For, ignoring: frozenset[Buffer] = frozenset()) -> Verdict:
     if effect := _ordered_effect(loop):
         return Verdict({}, f"{effect} must happen in order", f"move {effect} out of the loop")
-    private = buffers_declared(loop.body) | apart_from
+    private = buffers_declared(loop.body) | ignoring
     by_buffer: dict[Buffer, list[Access]] = defaultdict(list)
     for access in accesses(loop):
         if access.buffer not in private:
             by_buffer[access.buffer].append(access)
     iterations, accumulators = Iterations.of(loop), {}
-    for buffer, touches in by_buffer.items():
-        modes = {access.mode for access in touches}
-        writes = [access for access in touches if access.mode != "read"]
-        if iterations.never_meet(writes, touches):
+    for buffer, uses in by_buffer.items():
+        modes = {access.mode for access in uses}
+        writes = [access for access in uses if access.mode != "read"]
+        if iterations.never_overlap(writes, uses):
             continue
         if len(modes) == 1 and modes != {"write"}:
             accumulators[buffer] = modes.pop()
-        elif not (_is_promised(loop, buffer) and modes <= {"read", "write"} and all(map(iterations.varies, writes))):
-            return Verdict({}, *_conflict(loop, iterations, touches))
+        elif not (
+            _is_assumed_parallel(loop, buffer) and modes <= {"read", "write"} and all(map(iterations.varies, writes))
+        ):
+            return Verdict({}, *_conflict(loop, iterations, uses))
     return Verdict(accumulators)
 
 
@@ -187,34 +189,34 @@ def read_ahead(loop: loops.For) -> frozenset[Buffer]:
         return frozenset()
     iterations, inner, found = Iterations.of(loop), set(symbols_defined(loop.body)), set()
     for place, store in enumerate(loop.body):
-        if not isinstance(store, loops.Store) or not store.position or store.witness or store.running:
+        if not isinstance(store, loops.Store) or not store.position or store.arg_index or store.running:
             continue
         before, (*own, write), after = (
             [access for statement in part for access in accesses(statement) if access.buffer is store.buffer]
             for part in (loop.body[:place], [store], loop.body[place + 1 :])
         )
-        touches = [*before, *own, write]
-        addresses = [store.buffer.address(access.first) for access in touches]
+        uses = [*before, *own, write]
+        addresses = [store.buffer.address(access.first) for access in uses]
         is_in_order = all(at.slope(loop.variable) == 1 and inner.isdisjoint(at.symbols) for at in addresses)
-        is_last = not after and all(access.mode == "read" for access in touches[:-1])
-        is_shifted = is_in_order and is_last and not iterations.never_meet([write], touches)
-        if is_shifted and iterations.never_feed(write, touches):
+        is_last = not after and all(access.mode == "read" for access in uses[:-1])
+        is_shifted = is_in_order and is_last and not iterations.never_overlap([write], uses)
+        if is_shifted and iterations.no_later_access(write, uses):
             found.add(store.buffer)
     return frozenset(found)
 
 
-def _is_promised(loop: loops.For, buffer: Buffer) -> bool:
+def _is_assumed_parallel(loop: loops.For, buffer: Buffer) -> bool:
     """An author can vouch for their own tensors, but not for the memory in which the compiler keeps values."""
-    return loop.promised and buffer.role in ("parameter", "result", "local")
+    return loop.assumed_parallel and buffer.role in ("parameter", "result", "local")
 
 
-def _conflict(loop: loops.For, iterations: Iterations, touches: list[Access]) -> tuple[str, str]:
+def _conflict(loop: loops.For, iterations: Iterations, uses: list[Access]) -> tuple[str, str]:
     """What ties the iterations together, and advice. A promise is suggested only where the prover cannot see."""
-    buffer, writes = touches[0].buffer, [access for access in touches if access.mode != "read"]
+    buffer, writes = uses[0].buffer, [access for access in uses if access.mode != "read"]
     name = f"`{buffer.name}`" if buffer.name else "a temporary"
     if buffer.role == "variable" or not buffer.rank:
         return f"{name} is carried from one iteration to the next", "only +=, maximum and minimum carry across threads"
-    verb = "read what another writes" if len(writes) < len(touches) else "write the same elements"
+    verb = "read what another writes" if len(writes) < len(uses) else "write the same elements"
     loaded = {statement.symbol for statement in walk(loop.body) if isinstance(statement, loops.Let)}
 
     def is_affine(access: Access) -> bool:
@@ -224,7 +226,7 @@ def _conflict(loop: loops.For, iterations: Iterations, touches: list[Access]) ->
 
     if not all(map(iterations.varies, writes)):
         advice = "if that tensor is scratch, make it inside the loop"
-    elif iterations.never_meet(filter(is_affine, writes), filter(is_affine, touches)):
+    elif iterations.never_overlap(filter(is_affine, writes), filter(is_affine, uses)):
         advice = "if iterations never overlap, say loop(..., parallel=True)"
     else:
         advice = "this is a recurrence, so only a loop around it or inside it can run in parallel"

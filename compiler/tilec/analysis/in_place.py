@@ -7,7 +7,7 @@ from tilec.ir import loops
 from tilec.ir.memory import Buffer
 
 
-def harmless_overlaps(function: loops.Function) -> frozenset[tuple[Buffer, Buffer]]:
+def in_place_pairs(function: loops.Function) -> frozenset[tuple[Buffer, Buffer]]:
     signature = function.signature
     read_only = [p.buffer for p in signature.parameters if p.buffer.rank and p.buffer not in signature.written]
     return frozenset(
@@ -28,7 +28,7 @@ def _read_first(block: loops.Block, source: Buffer, target: Buffer) -> bool:
         return last_read < first_write
     both = block[last_read]
     if isinstance(both, loops.For):
-        apart = Iterations.of(both).never_meet(writes[last_read], reads[last_read])
+        apart = Iterations.of(both).never_overlap(writes[last_read], reads[last_read])
         return apart and _read_first(both.body, source, target)
     if isinstance(both, loops.If):
         return _read_first(both.body, source, target) and _read_first(both.otherwise, source, target)

@@ -20,12 +20,12 @@ _LONGEST_BOUND = 40
 
 @dataclass(frozen=True)
 class Interval:
-    """From `start` up to `stop`, the first `run` positions of every `step`."""
+    """From `start` up to `stop`, the first `width` positions of every `step`."""
 
     start: Index
     stop: Index
     step: int = 1
-    run: int = 1
+    width: int = 1
 
     @property
     def symbols(self) -> frozenset[Symbol]:
@@ -196,9 +196,13 @@ def _joined(a: Interval, b: Interval) -> Interval | None:
     if a.step == b.step == 1 and at_most(a.start, b.start) and at_most(b.start, a.stop):
         stop = maximum(a.stop, b.stop)
         return Interval(a.start, stop) if stop.size <= _LONGEST_BOUND else None
-    if a.step == b.step > 1 and b.start == a.start + a.run and a.run + b.run <= a.step:
+    if a.step == b.step > 1 and b.start == a.start + a.width and a.width + b.width <= a.step:
         stop = minimum(a.stop, b.stop)
-        return Interval(a.start, stop) if a.run + b.run == a.step else Interval(a.start, stop, a.step, a.run + b.run)
+        return (
+            Interval(a.start, stop)
+            if a.width + b.width == a.step
+            else Interval(a.start, stop, a.step, a.width + b.width)
+        )
     return None
 
 

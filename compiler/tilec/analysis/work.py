@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tilec.ir import loops
 from tilec.ir.index import Index, Symbol, index, minimum
-from tilec.ir.loop_walks import expressions_of, nodes
+from tilec.ir.loop_traversal import expressions_of, nodes
 
 _UNKNOWN = index(256)
 

@@ -62,7 +62,7 @@ def run(
 
     say((subject.name, "bold"), f"({calls.describe_arguments(arguments)}) on {backend}")
     outcome = calls.call(kernel, arguments)
-    summaries = world.share({name: summarise(value) for name, value in outcome.by_name().items()})
+    summaries = world.gather_objects({name: summarise(value) for name, value in outcome.by_name().items()})
     say_rows(
         (f"rank {rank} " * (world.size > 1) + name, text)
         for rank, rows in enumerate(summaries)
@@ -77,5 +77,5 @@ def run(
         say(("time", "bold"), f"  {duration(timing.median)} (median of {counted(timing.calls, 'call')})")
     if output:
         data_files.write(output, outcome.by_name())
-        say(f"saved {', '.join(world.share(str(output)))}")
+        say(f"saved {', '.join(world.gather_objects(str(output)))}")
     raise typer.Exit(status)

@@ -53,7 +53,7 @@ class Expressions:
 
     def index(self, index: Index) -> str:
         # 2^63 has no literal, and modulo 2^64 it is its own negative.
-        return re.sub(r" ?\* ?", " * ", index.modulo_64_bits().spell(self._atom)).replace(str(1 << 63), "INT64_MIN")
+        return re.sub(r" ?\* ?", " * ", index.modulo_64_bits().format(self._atom)).replace(str(1 << 63), "INT64_MIN")
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Symbol):
@@ -72,8 +72,8 @@ class Expressions:
         return text
 
     def factor(self, index: Index) -> str:
-        spelt = index.modulo_64_bits()  # which unwraps a sum
-        return self.index(index) if spelt.atom or spelt.constant is not None else f"({self.index(index)})"
+        reduced = index.modulo_64_bits()  # which unwraps a sum
+        return self.index(index) if reduced.atom or reduced.constant is not None else f"({self.index(index)})"
 
     def pointer(self, buffer: Buffer, position: Shape) -> str:
         address = buffer.address(position)
@@ -117,7 +117,7 @@ class Expressions:
         buffer, value = store.buffer, store.value
         if store.combine:
             current = loops.Load(buffer, store.position, store.lanes)
-            value = loops.folded(store, current, vector=buffer.vector or store.lanes is not None)
+            value = loops.combined(store, current, vector=buffer.vector or store.lanes is not None)
         if is_variable(buffer) or _is_plain(buffer, store.lanes):
             return f"{self._load(loops.Load(buffer, store.position))} = {self.expression(value)}"
         return self._access("store", buffer, store.position, store.lanes, self.expression(value))
@@ -134,15 +134,19 @@ class Expressions:
                 name, arguments = f"{name}_n", [*arguments, count]
         return f"{name}({', '.join(arguments)})"
 
-    def turn(self, turn: loops.Turn) -> str:
-        assert turn.lanes is not None
+    def transpose(self, transpose: loops.Transpose) -> str:
+        assert transpose.lanes is not None
         columns, memory = (
-            [self._names[turn.columns]],
-            [self.pointer(turn.buffer, turn.position), self.index(turn.lanes.stride)],
+            [self._names[transpose.columns]],
+            [self.pointer(transpose.buffer, transpose.position), self.index(transpose.lanes.stride)],
         )
-        counts = [self.index(turn.count), self.index(turn.lanes.count) if turn.lanes.count else "TC_LANES"]
-        arguments = [*memory, *columns, *counts] if turn.stores else [*columns, *memory, *counts]
-        return f"v{'store' if turn.stores else 'load'}_{turn.buffer.dtype.short}_turned({', '.join(arguments)})"
+        counts = [
+            self.index(transpose.count),
+            self.index(transpose.lanes.count) if transpose.lanes.count else "TC_LANES",
+        ]
+        arguments = [*memory, *columns, *counts] if transpose.stores else [*columns, *memory, *counts]
+        verb = "store" if transpose.stores else "load"
+        return f"v{verb}_{transpose.buffer.dtype.short}_transposed({', '.join(arguments)})"
 
     def prefetch(self, hint: loops.Prefetch) -> str:
         name, pointer = f"tc_prefetch{'_write' * hint.for_writing}", self.pointer(hint.buffer, hint.position)

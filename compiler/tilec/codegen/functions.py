@@ -12,7 +12,7 @@ from tilec.codegen.text import Names, comment, identifier, string
 from tilec.diagnostics import Source, Span
 from tilec.ir import loops
 from tilec.ir.index import ONE, Index, Symbol, product
-from tilec.ir.loop_walks import (
+from tilec.ir.loop_traversal import (
     buffers_declared,
     buffers_used,
     indices_used,
@@ -80,8 +80,8 @@ class Functions:
             yield f"int64_t {total} = 0;"
             for slot in slots:
                 sizes = dict.fromkeys(
-                    f"TC_BYTES({_element_bytes(tenant)}, {', '.join(map(self._c.index, tenant.shape))})"
-                    for tenant in slot.tenants
+                    f"TC_BYTES({_element_bytes(buffer)}, {', '.join(map(self._c.index, buffer.shape))})"
+                    for buffer in slot.buffers
                 )
                 largest, *others = sizes
                 for other in others:
@@ -145,8 +145,8 @@ class Functions:
                 yield f"{self.declaration(buffer)} = {chosen};"
             case loops.Store():
                 yield f"{c.store(statement)};"
-            case loops.Turn():
-                yield f"{c.turn(statement)};"
+            case loops.Transpose():
+                yield f"{c.transpose(statement)};"
             case loops.Prefetch():
                 yield f"{c.prefetch(statement)};"
             case loops.Let(symbol, value):
@@ -188,9 +188,9 @@ class Functions:
             advance = f"{name}++" if loop.step == ONE else f"{name} += {step}"
             is_long = loop.may_be_endless or not is_innermost(loop)
             polls = _calls_routines(loop) or (loop.is_interruptible and is_long)
-            body = self._braced(loop.body, *["TC_POLL(tc);"] * (polls and not loop.walk.narrow))
+            body = self._braced(loop.body, *["TC_POLL(tc);"] * (polls and not loop.schedule.narrow))
         head = f"for (int64_t {name} = {start}; {name} < {stop}; {advance}) {{"
-        return [*["TC_NARROW_LANES"] * loop.walk.narrow, head, *body, "}"]
+        return [*["TC_NARROW_LANES"] * loop.schedule.narrow, head, *body, "}"]
 
     def _parallel(self, parallel: loops.Parallel) -> list[str]:
         inside = list(walk(parallel.body))

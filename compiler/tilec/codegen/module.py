@@ -10,7 +10,7 @@ from tilec.context import Context, Note
 from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.index import Symbol
-from tilec.ir.loop_walks import libraries_of
+from tilec.ir.loop_traversal import libraries_of
 from tilec.ir.memory import Buffer
 from tilec_runtime import routines
 

@@ -12,7 +12,7 @@ from tilec.codegen.text import comment, identifier, string
 from tilec.ir import loops, tile
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import ZERO, Symbol
-from tilec.ir.loop_walks import libraries_of
+from tilec.ir.loop_traversal import libraries_of
 from tilec_runtime import routines
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.targets import Target

@@ -18,14 +18,14 @@ _RESERVED = frozenset(
     thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual void volatile while
     xor xor_eq I team worker task task_end scratch own_scratch shared_bytes thread_bytes""".split()  # noqa: SIM905
 )
-_VOCABULARY = re.compile(r"_|\d|(tc|TC|omp)(_|$)|v?(f32|f64|i32|i64|u64|bool)(_|$)|v?(load|store|gather)_")
+_RUNTIME_PREFIX = re.compile(r"_|\d|(tc|TC|omp)(_|$)|v?(f32|f64|i32|i64|u64|bool)(_|$)|v?(load|store|gather)_")
 _LIKE_A_MACRO_OR_TYPE = re.compile(r"[A-Z]..*|.*_t")
 
 
 def identifier(name: str) -> str:
-    spelt = "".join(c if c.isascii() and (c.isalnum() or c == "_") else f"u{ord(c):x}" for c in name.replace(" ", "_"))
-    spelt = f"my_{spelt}" if _VOCABULARY.match(spelt) else spelt[:60] or "t"
-    return f"{spelt}_" if spelt in _RESERVED or _LIKE_A_MACRO_OR_TYPE.fullmatch(spelt) else spelt
+    text = "".join(c if c.isascii() and (c.isalnum() or c == "_") else f"u{ord(c):x}" for c in name.replace(" ", "_"))
+    text = f"my_{text}" if _RUNTIME_PREFIX.match(text) else text[:60] or "t"
+    return f"{text}_" if text in _RESERVED or _LIKE_A_MACRO_OR_TYPE.fullmatch(text) else text
 
 
 class Names:

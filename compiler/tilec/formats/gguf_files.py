@@ -18,7 +18,7 @@ from tilec.formats.packing import Part, laid_out
 from tilec.ir.dtypes import BF16, FP16, FP32
 from tilec.ir.packing import Encoding, Packing
 from tilec.jit.binding.packed import Array, Packed, zeroed_memory
-from tilec_runtime import laying_out
+from tilec_runtime import weight_packing
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.platform import cpu
 from tilec_runtime.workers import map_on_threads
@@ -150,7 +150,7 @@ def read(
             return np.array(gguf.dequantize(tensor.data, tensor.tensor_type))
         return _packed(homes[tensor.name].reader, tensor, packing, memory[starts[tensor.name] :][: packing.size])
 
-    laying_out.prepare()
+    weight_packing.prepare()
     return metadata, dict(zip(homes, map_on_threads(loaded, tensors, cpu.default_threads()), strict=True))
 
 
@@ -231,7 +231,7 @@ def _packed(reader: _Reader, tensor: gguf.ReaderTensor, packing: Packing, memory
         if kind is None:
             return Part(rows[some].view(f"u{block_bytes}"))
         blocks = rows[some].reshape(-1, packing.columns // block, block_bytes)
-        codes = laying_out.codes_in(blocks, block, kind.fields).reshape(len(blocks), packing.columns)
+        codes = weight_packing.codes_in(blocks, block, kind.fields).reshape(len(blocks), packing.columns)
         # Q8_0 holds its codes with their signs. The others hold them as they are packed, plus half their range.
         return Part(codes.view(np.int8) if kind.encoding.bits == 8 else codes, *kind.sides(blocks))
 

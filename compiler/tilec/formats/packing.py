@@ -12,7 +12,7 @@ from tilec.ir.dtypes import BF16, BY_NUMPY_NAME, FP16, FP32
 from tilec.ir.packing import CHUNK, STRIP, Encoding, Packing
 from tilec.jit.binding.arguments import view_of
 from tilec.jit.binding.packed import Array, Packed, zeroed_memory
-from tilec_runtime import laying_out
+from tilec_runtime import weight_packing
 from tilec_runtime.errors import ArgumentError
 
 _ELEMENTS_AT_ONCE = 1 << 18  # so that what is on its way stays in the cache
@@ -35,14 +35,16 @@ def laid_out(packing: Packing, part_of: Callable[[slice], Part], memory: Array |
         if encoding.bits:
             padding = packing.padded_columns - packing.columns
             codes = np.pad(elements, [(0, 0), (0, padding)]) if padding else elements
-            elements = laying_out.planes_of(codes, encoding.bits, is_signed=codes.dtype.kind == "i")
+            elements = weight_packing.planes_of(codes, encoding.bits, is_signed=codes.dtype.kind == "i")
         places = [
             (packing.elements_at, elements),
             *zip((0, packing.factors_at), scales, strict=False),
             *zip((packing.offsets_at, packing.offsets_at + packing.factors_at), offsets, strict=False),
         ]
         for at, values in places:
-            laying_out.interleave(values, data[some.start // STRIP * packing.strip_bytes + at :], packing.strip_bytes)
+            weight_packing.interleave(
+                values, data[some.start // STRIP * packing.strip_bytes + at :], packing.strip_bytes
+            )
     return Packed(packing, data)
 
 

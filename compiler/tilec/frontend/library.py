@@ -53,7 +53,7 @@ PRIVILEGES: dict[str, Any] = {
     "require_equal": partial(_require, "=="),
     "require_at_least": partial(_require, ">="),
     "settled": lambda size: (
-        size if type(size) is int else current().settle(as_index(size, "a size"), "the size of a group")
+        size if type(size) is int else current().specialise_on(as_index(size, "a size"), "the size of a group")
     ),
     "is_tensor": is_tensor,
     "is_differentiated": lambda: current().differentiating > 0,

@@ -8,18 +8,19 @@ from tilec.frontend.library import LIBRARY
 from tilec.frontend.loops import LOOPS
 from tilec.frontend.objects import Axis, Scalar, Tensor
 from tilec.ir.dtypes import DTYPES
-from tilec.ops import bitcasts, einsum  # noqa: F401  # They add to the sections of others.
 from tilec.ops.collectives import COLLECTIVES
 from tilec.ops.elementwise.arithmetic import ARITHMETIC
 from tilec.ops.elementwise.choices import CHOICES
 from tilec.ops.elementwise.maths import FLOATS_ONLY
-from tilec.ops.indexing import INDEXING, SORTING
-from tilec.ops.layout import LAYOUT
-from tilec.ops.matrix import MATRICES
+from tilec.ops.movement import bitcasts  # noqa: F401  # They add to the sections of others.
+from tilec.ops.movement.indexing import INDEXING, SORTING
+from tilec.ops.movement.layout import LAYOUT
+from tilec.ops.movement.windows import WINDOWS
+from tilec.ops.products import einsum  # noqa: F401  # They add to the sections of others.
+from tilec.ops.products.matrix import MATRICES
 from tilec.ops.random import RANDOM
 from tilec.ops.reductions import REDUCTIONS
 from tilec.ops.tiles import TILES
-from tilec.ops.windows import WINDOWS
 
 SECTIONS = (
     TILES, LOOPS, ARITHMETIC, FLOATS_ONLY, CHOICES, REDUCTIONS, SORTING, LAYOUT, WINDOWS, INDEXING, MATRICES, RANDOM,

@@ -192,5 +192,5 @@ class LoopRange:
     start: Index
     stop: Index
     step: Index
-    promised: bool = False
+    assumed_parallel: bool = False
     spelling: Literal["loop", "range", "constant range"] = "loop"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from tilec.analysis.liveness import reached
 from tilec.diagnostics import CompileError
-from tilec.gradients.shifts import cancelling_maxima
+from tilec.gradients.max_subtraction import cancelling_maxima
 from tilec.ir import tile
 from tilec.ir.attributes import IndexAttrs
 from tilec.ir.index import Symbol

@@ -20,7 +20,7 @@ from tilec.ops.operands import valid_of
 from tilec.ops.primitives import crop, read, read_whole
 from tilec.ops.tiles import write
 
-Spread = Callable[[Buffer], None]
+PartialAdd = Callable[[Buffer], None]
 """Adds a part to some of the elements of a gradient in memory."""
 
 
@@ -28,23 +28,23 @@ class Adjoint:
     """It belongs to the block in which it is made."""
 
     def __init__(self, primal: Value | Buffer) -> None:
-        self._primal, self._valid, self._home = primal, valid_of(primal), current().block
+        self._primal, self._valid, self._block = primal, valid_of(primal), current().block
         self._parts: list[Value] = []
-        self._spreads: list[tuple[Spread, Span]] = []
+        self._pending: list[tuple[PartialAdd, Span]] = []
         self._buffer: Buffer | None = None
 
     @property
-    def is_at_home(self) -> bool:
-        return current().block is self._home
+    def is_in_own_block(self) -> bool:
+        return current().block is self._block
 
     @property
     def is_zero(self) -> bool:
         """In a loop it never is, as statements that are yet to be emitted have run in the iteration before."""
-        return self.is_at_home and not (self._parts or self._spreads or self._buffer)
+        return self.is_in_own_block and not (self._parts or self._pending or self._buffer)
 
     @property
     def is_in_memory(self) -> bool:
-        return bool(self._spreads or self._buffer)
+        return bool(self._pending or self._buffer)
 
     def lies_in(self, buffer: Buffer) -> None:
         """For one that is given, and that nothing will change."""
@@ -52,44 +52,44 @@ class Adjoint:
 
     def add(self, part: Value) -> None:
         part = within(part, self._valid)
-        if self.is_at_home:
+        if self.is_in_own_block:
             self._parts.append(part)
         else:
             accumulate(Window.at(self.memory()), part)
 
-    def spread(self, spread: Spread) -> None:
+    def add_later(self, add_later: PartialAdd) -> None:
         """At home it waits, so that the parts which cover all can be written first, in place of zeros."""
-        if self.is_at_home:
-            self._spreads.append((spread, current().span))
+        if self.is_in_own_block:
+            self._pending.append((add_later, current().span))
         else:
-            spread(self.memory())
+            add_later(self.memory())
 
     def _sum(self) -> Value | None:
         parts, self._parts = self._parts, []
         if len({part.valid for part in parts}) > 1:
             parts = [widened(part, self._valid) for part in parts]
-        return reduce(lambda a, b: ew.ADD.of([a, b], a.dtype.held), parts) if parts else None
+        return reduce(lambda a, b: ew.ADD.of([a, b], a.dtype.compute), parts) if parts else None
 
     def memory(self) -> Buffer:
         """With all the parts so far. The block at home is still open, and gets them ahead of what is being emitted."""
         builder, primal = current(), self._primal
-        inner, span, builder.block = builder.block, builder.span, self._home
+        inner, span, builder.block = builder.block, builder.span, self._block
         total = self._sum()
         if self._buffer is None:
-            self._buffer = memory(f"d_{primal.name or 'tile'}", primal.dtype.held, primal.shape)
+            self._buffer = memory(f"d_{primal.name or 'tile'}", primal.dtype.compute, primal.shape)
             zeros = filled(0, primal.dtype, primal.shape, self._valid)
             write(Window.at(self._buffer), zeros if total is None else widened(total, self._valid))
         elif total is not None:
             accumulate(Window.at(self._buffer), total)
-        for spread, place in self._spreads:
+        for add_later, place in self._pending:
             builder.span = place
-            spread(self._buffer)
-        self._spreads, builder.block, builder.span = [], inner, span
+            add_later(self._buffer)
+        self._pending, builder.block, builder.span = [], inner, span
         return self._buffer
 
     def total(self) -> Value | None:
         """At home, once all parts have come."""
-        if buffer := self.memory() if self._spreads else self._buffer:
+        if buffer := self.memory() if self._pending else self._buffer:
             self._parts.append(read_whole(buffer, valid=self._valid))
         total, self._buffer = self._sum(), None
         self._parts = [total] if total else []
@@ -99,7 +99,7 @@ class Adjoint:
         """The gradient of a value that was written there. `clears` keeps it from what was there before."""
         if self.is_zero:
             return None
-        if self.is_at_home and is_whole(window, extents) and (clears or not self.is_in_memory):
+        if self.is_in_own_block and is_whole(window, extents) and (clears or not self.is_in_memory):
             total = self.total()
             self._parts = [] if clears else self._parts
             return total and crop(total, shape, total.valid)

@@ -13,10 +13,10 @@ from tilec.frontend.staging.functions import bind
 from tilec.frontend.staging.kernels import Invocation
 from tilec.gradients.adjoints import Adjoint
 from tilec.gradients.emitting import copy_of, filled, is_whole, memory, widened
-from tilec.gradients.first_sums import with_first_terms_stored
 from tilec.gradients.replay import Replay
 from tilec.gradients.request import INNER, SEEDS, Derivation, in_gradient
 from tilec.gradients.sweep import Seed, reverse
+from tilec.gradients.zero_elision import without_initial_zeros
 from tilec.ir import tile
 from tilec.ir.builder import current
 from tilec.ir.index import ONE, Index
@@ -24,7 +24,7 @@ from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.checks import check_at_most, literal
 from tilec.ops.operands import (
-    Cell,
+    ZeroDimBuffer,
     as_scalar,
     as_tensor,
     describe,
@@ -33,8 +33,8 @@ from tilec.ops.operands import (
     scalar_kind,
     valid_of,
 )
-from tilec.ops.packed import ROWS
-from tilec.ops.primitives import arrange, converted, point
+from tilec.ops.primitives import arrange, as_zero_dim, converted
+from tilec.ops.products.packed import ROWS
 from tilec.ops.tiles import write
 from tilec.transforms.simplify import simplified
 
@@ -82,7 +82,7 @@ def differentiated(derivations: Sequence[Derivation], call: Invocation) -> Any:
         inputs = [_buffer_of(path, forward.by_path[path]) for path in paths]
         adjoints = _derived(lambda: differentiated(inner, forward), inputs, given, is_first=not inner)
         gradients = [_delivered(adjoint, forward.by_path[path]) for path, adjoint in zip(paths, adjoints, strict=True)]
-        current().block = list(with_first_terms_stored(tuple(current().block)))
+        current().block = list(without_initial_zeros(tuple(current().block)))
     return gradients[0] if paths == [derivation.wrt] else tuple(gradients)
 
 
@@ -93,7 +93,7 @@ def _is_float(thing: Any) -> bool:
 def _buffer_of(path: str, thing: Any) -> Buffer:
     if isinstance(thing, Value):
         return next(buffer for buffer in current().parameters if buffer.name == path)
-    buffer: Buffer = thing.buffer if isinstance(thing, Cell) else thing
+    buffer: Buffer = thing.buffer if isinstance(thing, ZeroDimBuffer) else thing
     return buffer
 
 
@@ -178,14 +178,16 @@ def _seeds(results: list[Any], written: list[Buffer], given: Any) -> dict[Buffer
 
 def _stored(output: Any) -> Buffer:
     value = as_tensor(output, "the result") if is_tensor(output) else as_scalar(output, "the result")
-    write(Window.at(buffer := memory("result", value.dtype.held, value.shape)), value)
+    write(Window.at(buffer := memory("result", value.dtype.compute, value.shape)), value)
     return buffer
 
 
 def _seed(output: Any, gradient: Any) -> Seed:
     reason = f"{SEEDS} has {describe(gradient)} for a result that is {describe(output)}"
     rank, is_number = getattr(output, "rank", 0), type(gradient) in (int, float)
-    if isinstance(output, Buffer) and output.shape == (ONE,) and isinstance(gradient, Cell):  # written, and of rank 0
+    if (
+        isinstance(output, Buffer) and output.shape == (ONE,) and isinstance(gradient, ZeroDimBuffer)
+    ):  # written, and of rank 0
         gradient = gradient.buffer
     if not (is_number or _is_float(gradient)) or getattr(gradient, "rank", 0) != rank:
         raise CompileError(reason)
@@ -219,8 +221,8 @@ def _with_tensors_zeroed(body: Block) -> Block:
 
 
 def _delivered(adjoint: Adjoint, primal: Any) -> Any:
-    if isinstance(primal, Buffer) and adjoint.is_in_memory and not primal.dtype.rounds:
+    if isinstance(primal, Buffer) and adjoint.is_in_memory and not primal.dtype.is_half:
         return adjoint.memory()
-    shape = (ONE,) if isinstance(primal, Cell) else primal.shape
+    shape = (ONE,) if isinstance(primal, ZeroDimBuffer) else primal.shape
     total = converted(widened(adjoint.total() or filled(0, primal.dtype, shape), shape), primal.dtype)
-    return point(arrange(total, [None], ())) if isinstance(primal, Cell) else public(total)
+    return as_zero_dim(arrange(total, [None], ())) if isinstance(primal, ZeroDimBuffer) else public(total)

@@ -18,13 +18,13 @@ from tilec.ops.tiles import allocate, overlay, write
 
 @contextmanager
 def looping(
-    variable: Symbol, start: Index, stop: Index, step: Index = ONE, *, promised: bool = False
+    variable: Symbol, start: Index, stop: Index, step: Index = ONE, *, assumed_parallel: bool = False
 ) -> Iterator[Index]:
     builder, span = current(), current().span
     body: list[Statement] = []
     with builder.inside(body):
         yield index(variable)
-    builder.emit(tile.Loop(variable, start, stop, step, tuple(body), span, promised))
+    builder.emit(tile.Loop(variable, start, stop, step, tuple(body), span, assumed_parallel))
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def accumulate(window: Window, value: Value) -> None:
 
 
 def filled(number: float, dtype: DType, shape: Shape, valid: Shape | None = None) -> Value:
-    return crop(broadcast(constant(number, dtype.held), shape), shape, shape if valid is None else valid)
+    return crop(broadcast(constant(number, dtype.compute), shape), shape, shape if valid is None else valid)
 
 
 def within(value: Value, valid: Shape) -> Value:
@@ -84,7 +84,7 @@ def rearranged(value: Value, axes: Sequence[int | None], shape: Shape) -> Value:
     if value.op is ARRANGE and None not in (inner := value.attrs(ArrangeAttrs).axes):
         added = {box[k] for box in (value.shape, value.valid) for k in range(value.rank) if k not in inner}
         if added <= {ONE}:
-            return arrange(value.operands[0], [axes[k] for k in inner], shape)
+            return arrange(value.operands[0], [axes[k] for k in inner if k is not None], shape)
     return arrange(value, axes, shape)
 
 

@@ -10,7 +10,7 @@ from tilec.ir import tile
 from tilec.ir.attributes import ReadAttrs
 from tilec.ir.builder import current
 from tilec.ir.index import ZERO, Index, Shape, Symbol, index
-from tilec.ir.loop_walks import renamed
+from tilec.ir.loop_traversal import renamed
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.primitives import READ
@@ -18,10 +18,10 @@ from tilec.ops.primitives import READ
 
 @dataclass(frozen=True)
 class Tape:
-    """Memory with a leading axis for each of some loops. `turns` counts their iterations, in the forward symbols."""
+    """Saved forward values, with a leading axis for each loop. `iterations` indexes those, in the forward symbols."""
 
     buffer: Buffer
-    turns: Shape
+    iterations: Shape
 
 
 @dataclass
@@ -53,8 +53,8 @@ class Replay:
         return replace(old, buffer=buffer, offsets=self.shape(old.offsets))
 
     def place_on(self, tape: Tape) -> Window:
-        lead, rank = len(tape.turns), tape.buffer.rank
-        offsets = (*self.shape(tape.turns), *[ZERO] * (rank - lead))
+        lead, rank = len(tape.iterations), tape.buffer.rank
+        offsets = (*self.shape(tape.iterations), *[ZERO] * (rank - lead))
         return Window(tape.buffer, offsets, tuple(range(lead, rank)), (1,) * (rank - lead))
 
     def define(self, old: Symbol) -> Symbol:
@@ -95,9 +95,9 @@ class Replay:
                 emit(tile.Check(values[condition], replace(message, values=fields), span))
             case tile.Collective(_, _, value, result):
                 emit(replace(old, value=values[value], result=self.buffer(result)))
-            case tile.Loop(variable, start, stop, step, body, span, promised):
+            case tile.Loop(variable, start, stop, step, body, span, assumed_parallel):
                 bounds = self.index(start), self.index(stop), self.index(step)
-                emit(tile.Loop(self.define(variable), *bounds, self.block(body), span, promised))
+                emit(tile.Loop(self.define(variable), *bounds, self.block(body), span, assumed_parallel))
             case tile.If(condition, then, otherwise, span):
                 emit(tile.If(values[condition], self.block(then), self.block(otherwise), span))
             case tile.Forever(body, span):

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from tilec.gradients import moves, positions, products, sums, tapes
+from tilec.gradients import indexing_rules, layout_rules, product_rules, reduction_rules, tapes
 from tilec.gradients.activity import active_in
 from tilec.gradients.adjoints import Adjoint, Adjoints
+from tilec.gradients.dependence import Dependences, Loop
 from tilec.gradients.emitting import is_whole
 from tilec.gradients.jumps import jumps_in, without_jumps
-from tilec.gradients.overlaps import Loop, Overlaps
 from tilec.gradients.replay import Replay
 from tilec.gradients.terms import Term, terms
 from tilec.ir import tile
@@ -19,11 +19,11 @@ from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.builder import current
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
-from tilec.ops.matrix import MATMUL
 from tilec.ops.primitives import CAST, converted, crop, read_whole
+from tilec.ops.products.matrix import MATMUL
 from tilec.ops.reductions import reduce
 
-RULES = moves.RULES | positions.RULES | products.RULES | sums.RULES
+RULES = layout_rules.RULES | indexing_rules.RULES | product_rules.RULES | reduction_rules.RULES
 Seed = Callable[[], Value] | Buffer
 """The gradient of an output: in memory, or as what emits it."""
 
@@ -39,7 +39,7 @@ class _Sweep:
     def __init__(self, body: Block, inputs: list[Buffer], seeds: Mapping[Buffer, Seed]) -> None:
         self._active, self._seeds = active_in(body, inputs, seeds), seeds
         self._read = {window.buffer for statement in tile.walk(body) if (window := tile.window_read(statement))}
-        self._overlaps = Overlaps(body, self._active)
+        self._dependences = Dependences(body, self._active)
         self._has_branches = any(
             isinstance(statement, tile.If) and (self._has_active(statement) or jumps_in((statement,)))
             for statement in tile.walk(body)
@@ -80,7 +80,7 @@ class _Sweep:
         elif isinstance(statement, tile.Alloc) and (buffer := statement.buffer) in self._active:
             self.adjoints[buffer] = adjoint = Adjoint(buffer)
             if isinstance(seed := self._seeds.get(buffer), Buffer):
-                is_constant = self._overlaps.is_passed_straight_on(buffer)
+                is_constant = self._dependences.is_passed_straight_on(buffer)
                 adjoint.lies_in(seed) if is_constant else adjoint.add(_in_type_of(buffer, read_whole(seed)))
             elif seed:
                 adjoint.add(_in_type_of(buffer, seed()))
@@ -101,7 +101,7 @@ class _Sweep:
         """Replays a loop or a branch, and returns what emits its reverse."""
         is_needed = not self._read.isdisjoint(tapes.written_by(statement))
         if isinstance(statement, Loop):
-            has_order = not self._overlaps.has_no_order(statement)
+            has_order = not self._dependences.has_no_order(statement)
             recording = tapes.Recording(statement, replay, written_later, is_needed=is_needed, has_order=has_order)
             return partial(recording.play_back, partial(self.block, statement.body))
         assert isinstance(statement, tile.If)
@@ -136,7 +136,7 @@ class _Sweep:
             if is_whole(window, value.shape):
                 adjoint.add(g)
             else:
-                adjoint.spread(partial(moves.add_to_window, g, offsets, window.axes, window.steps))
+                adjoint.add_later(partial(layout_rules.add_to_window, g, offsets, window.axes, window.steps))
         elif old.op.kind == "elementwise":
             self._elementwise(value, g)
         else:
@@ -145,10 +145,10 @@ class _Sweep:
     def _by_rule(self, value: Value, g: Value) -> None:
         """The rules that multiply by forward values must keep a zero, as `_kept_zero` does."""
         if self._has_branches and value.op is MATMUL:
-            products.product(value, g, self.adjoints, keeps_zeros=True)
+            product_rules.product(value, g, self.adjoints, keeps_zeros=True)
             return
         if self._has_branches and value.op.kind in ("reduce", "scan") and value.attrs(ReduceAttrs).combine != "add":
-            value = sums.with_unused_lines_finite(value, g, self.adjoints)
+            value = reduction_rules.with_unused_lines_finite(value, g, self.adjoints)
         RULES[value.op](value, g, self.adjoints)
 
     def _elementwise(self, value: Value, g: Value) -> None:
@@ -174,7 +174,7 @@ class _Sweep:
     def _of_stored(self, store: tile.Write | tile.Scatter | tile.Collective, replay: Replay) -> Value | None:
         buffer, value = tile.buffer_written(store), replay.values[store.value]
         assert buffer
-        adjoint, clears = self.adjoints[buffer], self._overlaps.may_replace(store, buffer)
+        adjoint, clears = self.adjoints[buffer], self._dependences.may_replace(store, buffer)
         if adjoint.is_zero or not (clears or value in self.adjoints):
             return None
         if isinstance(store, tile.Write):
@@ -183,12 +183,14 @@ class _Sweep:
         elif isinstance(store, tile.Scatter):
             places = replay.values[store.positions]
             places = crop(places, places.shape, replay.shape(store.extents))
-            g = positions.scattered(store.axis, places, adjoint.memory(), last_wins=not store.combine, clears=clears)
+            g = indexing_rules.scattered(
+                store.axis, places, adjoint.memory(), last_wins=not store.combine, clears=clears
+            )
             g = crop(g, value.shape, g.valid)
         elif g := adjoint.taken(Window.at(buffer), buffer.shape, buffer.shape, clears=clears):
-            g = sums.exchanged(store.kind, store.combine, value, g)
+            g = reduction_rules.exchanged(store.kind, store.combine, value, g)
         return g and _in_type_of(value, g)
 
 
 def _in_type_of(primal: Value | Buffer, g: Value) -> Value:
-    return g if g.dtype.held is primal.dtype.held else converted(g, primal.dtype.held)
+    return g if g.dtype.compute is primal.dtype.compute else converted(g, primal.dtype.compute)

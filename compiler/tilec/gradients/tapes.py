@@ -15,9 +15,9 @@ from collections.abc import Callable, Container, Iterator
 
 from tilec import limits
 from tilec.analysis.estimates import typical
+from tilec.gradients.dependence import Loop
 from tilec.gradients.emitting import copy_of, counting, let, looping, memory, only_if
 from tilec.gradients.jumps import jumps_in
-from tilec.gradients.overlaps import Loop
 from tilec.gradients.replay import Replay, Tape
 from tilec.ir import tile
 from tilec.ir.builder import current
@@ -26,14 +26,14 @@ from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceildiv, index, ma
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops import elementwise as ew
-from tilec.ops.matrix import MATMUL
 from tilec.ops.primitives import constant, from_index, read, read_whole
+from tilec.ops.products.matrix import MATMUL
 from tilec.ops.tiles import write
 
 _RING_ELEMENTS = 1 << 25
-_RING_TURNS = 1 << 16
+_RING_ITERATIONS = 1 << 16
 _PRODUCTS_PER_CARRIED = 8  # in elements, so that a tape stays in proportion to the loop's state
-_MOST_TURNS = 1 << 30  # a bound past this comes from the width of an integer, and not from the loop
+_MOST_TRIPS = 1 << 30  # a bound past this comes from the width of an integer, and not from the loop
 
 _Reads = dict[Buffer, list[tuple[Value, tuple[Loop, ...]]]]  # each with the inner loops around it
 
@@ -55,7 +55,7 @@ class Recording:
         self, loop: Loop, replay: Replay, written_later: Container[Buffer], *, is_needed: bool, has_order: bool
     ) -> None:
         self._loop, self._past, self._has_order = loop, before(loop, replay, written_later), has_order
-        self._turn = Symbol("turn", 0)
+        self._iteration = Symbol("iteration", 0)
         written = written_by(loop)
         carried = {buffer: reads for buffer, reads in _reads(loop, replay).items() if buffer in written}
         self._of_values: dict[Value, Tape] = {}
@@ -67,22 +67,24 @@ class Recording:
         if self._ring:
             self._first = {buffer: copy_of(replay.buffer(buffer)) for buffer in carried}
         if isinstance(loop, tile.Loop) and not self._ring and "break" not in jumps_in(loop.body):
-            self._count = replay.index(_turns(loop))
+            self._count = replay.index(_trips(loop))
             if is_needed:
-                self._each_in_order(loop, replay, self._record, promised=loop.promised and not self._of_buffers)
+                self._each_in_order(
+                    loop, replay, self._record, assumed_parallel=loop.assumed_parallel and not self._of_buffers
+                )
         else:
             self._count = self._run_counting(replay)
 
     def _make_tapes(self, carried: _Reads) -> None:
         shapes = {buffer: _shapes_of_reads(reads, buffer) for buffer, reads in carried.items()}
-        length = _most_turns(self._loop)
+        length = _most_trips(self._loop)
         sizes = [size for buffer, own in shapes.items() for size in map(product, own.values() or [buffer.shape])]
         products = _products(self._loop, _PRODUCTS_PER_CARRIED * sum(map(typical, sizes))) if self._has_order else []
         if length is None:
             sizes += (product(value.shape) for value in products)
             fitting = index(_RING_ELEMENTS) // maximum(1, sum(sizes, ZERO))
-            length = self._ring = current().compact(maximum(1, minimum(_RING_TURNS, fitting)))
-        own = (index(self._turn),)
+            length = self._ring = current().compact(maximum(1, minimum(_RING_ITERATIONS, fitting)))
+        own = (index(self._iteration),)
         for value in products:
             self._of_values[value] = Tape(memory("product_tape", value.dtype, (length, *value.shape)), own)
         for buffer, reads in carried.items():
@@ -90,11 +92,11 @@ class Recording:
             if not shapes[buffer]:
                 self._of_buffers[buffer] = Tape(memory(name, buffer.dtype, (length, *buffer.shape)), own)
             for value, loops in reads if shapes[buffer] else ():
-                turns = (
+                iterations = (
                     (index(each.variable) - each.start) // each.step for each in loops if isinstance(each, tile.Loop)
                 )
                 self._of_values[value] = Tape(
-                    memory(name, buffer.dtype, (length, *shapes[buffer][value])), (*own, *turns)
+                    memory(name, buffer.dtype, (length, *shapes[buffer][value])), (*own, *iterations)
                 )
 
     def _record(self, replay: Replay) -> None:
@@ -104,42 +106,44 @@ class Recording:
         replay.run(self._loop.body)
 
     def _each_in_order(
-        self, loop: tile.Loop, outer: Replay, body: Callable[[Replay], None], *, promised: bool = False
+        self, loop: tile.Loop, outer: Replay, body: Callable[[Replay], None], *, assumed_parallel: bool = False
     ) -> None:
         replay = outer.child()
         start, stop, step = replay.shape((loop.start, loop.stop, loop.step))
-        with looping(replay.define(loop.variable), start, stop, step, promised=promised) as position:
-            replay.symbols[self._turn] = (position - start) // step
+        with looping(replay.define(loop.variable), start, stop, step, assumed_parallel=assumed_parallel) as position:
+            replay.symbols[self._iteration] = (position - start) // step
             body(replay)
 
     def _run_counting(self, outer: Replay) -> Index:
-        loop, counter = self._loop, memory("turns", INT64, ())
+        loop, counter = self._loop, memory("iterations", INT64, ())
         write(Window.at(counter), constant(0, INT64))
 
-        def iteration(replay: Replay) -> None:
-            turn = let(Symbol("turn", 0), read_whole(counter))
-            write(Window.at(counter), from_index(turn + 1))
-            self._seat(replay, turn)
+        def step(replay: Replay) -> None:
+            iteration = let(Symbol("iteration", 0), read_whole(counter))
+            write(Window.at(counter), from_index(iteration + 1))
+            self._bind_iteration(replay, iteration)
             self._record(replay)
 
         if isinstance(loop, tile.Loop):
-            self._each_in_order(loop, outer, iteration)
+            self._each_in_order(loop, outer, step)
         else:
             body: list[Statement] = []
             with current().inside(body):
-                iteration(outer.child())
+                step(outer.child())
             current().emit(tile.Forever(tuple(body), loop.span))
-        return let(Symbol("turns", 0), read_whole(counter))
+        return let(Symbol("iterations", 0), read_whole(counter))
 
-    def _seat(self, replay: Replay, turn: Index) -> None:
+    def _bind_iteration(self, replay: Replay, iteration: Index) -> None:
         ring = self._ring
-        replay.symbols[self._turn] = let(Symbol("slot", 0, ring - 1), from_index(turn % ring)) if ring else turn
+        replay.symbols[self._iteration] = (
+            let(Symbol("slot", 0, ring - 1), from_index(iteration % ring)) if ring else iteration
+        )
 
-    def _at(self, outer: Replay, turn: Index) -> Replay:
+    def _at(self, outer: Replay, iteration: Index) -> Replay:
         replay, loop = outer.child(), self._loop
-        self._seat(replay, turn)
+        self._bind_iteration(replay, iteration)
         if isinstance(loop, tile.Loop):
-            position = from_index(replay.index(loop.start) + replay.index(loop.step) * turn)
+            position = from_index(replay.index(loop.start) + replay.index(loop.step) * iteration)
             let(replay.define(loop.variable), position)
         return replay
 
@@ -172,8 +176,8 @@ class Recording:
     def _run_again(self, count: Index) -> None:
         replay = self._past.child()
         replay.buffers |= {buffer: copy_of(first) for buffer, first in self._first.items()}
-        with counting("turn", count) as turn:
-            self._record(self._at(replay, turn))
+        with counting("iteration", count) as iteration:
+            self._record(self._at(replay, iteration))
 
 
 def _own_buffers(statement: Statement) -> set[Buffer]:
@@ -206,7 +210,7 @@ def _shapes_of_reads(reads: list[tuple[Value, tuple[Loop, ...]]], buffer: Buffer
     """What each needs on a tape for one iteration. There are none if the whole buffer needs less."""
     shapes = {}
     for value, loops in reads:
-        lengths = [length for loop in loops if (length := _most_turns(loop))]
+        lengths = [length for loop in loops if (length := _most_trips(loop))]
         if len(lengths) < len(loops) or len(loops) + value.rank >= limits.RANK:
             return {}
         shapes[value] = (*lengths, *value.shape)
@@ -214,28 +218,28 @@ def _shapes_of_reads(reads: list[tuple[Value, tuple[Loop, ...]]], buffer: Buffer
     return shapes if sum(typical(product(shape)) for shape in shapes.values()) <= 1.5 * typical(buffer.size) else {}
 
 
-def _products(loop: Loop, room: int) -> list[Value]:
+def _products(loop: Loop, budget: int) -> list[Value]:
     """Those of the loop's own body, as far as they fit."""
     kept = []
     for value in loop.body:
-        if isinstance(value, Value) and value.op is MATMUL and value.dtype is value.dtype.held:
+        if isinstance(value, Value) and value.op is MATMUL and value.dtype is value.dtype.compute:
             size = typical(product(value.shape))
-            if size <= room and value.rank < limits.RANK:
+            if size <= budget and value.rank < limits.RANK:
                 kept.append(value)
-                room -= size
+                budget -= size
     return kept
 
 
-def _turns(loop: tile.Loop) -> Index:
+def _trips(loop: tile.Loop) -> Index:
     return maximum(0, ceildiv(loop.stop - loop.start, loop.step))
 
 
-def _most_turns(loop: Loop) -> Index | None:
+def _most_trips(loop: Loop) -> Index | None:
     """A bound that is known at launch. That of a loop which may break is often far too large."""
     if isinstance(loop, tile.Forever) or "break" in jumps_in(loop.body):
         return None
     length = _bound(loop.stop - loop.start, 1)
-    if length is None or typical(length) > _MOST_TURNS:
+    if length is None or typical(length) > _MOST_TRIPS:
         return None
     return current().compact(maximum(0, ceildiv(length, maximum(1, loop.step) if loop.step.at_launch else ONE)))
 

@@ -40,4 +40,4 @@ class Term:
 
 
 def terms(first: Value, *others: Value) -> list[Term]:
-    return [Term(value, first.dtype.held) for value in (first, *others)]
+    return [Term(value, first.dtype.compute) for value in (first, *others)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilec.diagnostics import InternalError
 from tilec.interpreter import finite
-from tilec.interpreter.promises import Promise, covered_accesses
+from tilec.interpreter.races import RaceDetector, covered_accesses
 from tilec.interpreter.unwritten import Unwritten, box
 from tilec.ir import tile
 from tilec.ir.attributes import GatherAttrs, PackedRowsAttrs
@@ -52,7 +52,7 @@ class _Machine:
         self._exchange, self._stops_at_nan = exchange, stop_at_nan
         self._values: dict[tile.Value, Array] = {}
         self._unwritten = Unwritten(self._arrays, self._values)
-        self._promises: list[Promise] = []
+        self._detectors: list[RaceDetector] = []
         self._covered: dict[tile.Statement, tile.Statement] = {}
 
     def run(self, function: tile.Function) -> None:
@@ -112,13 +112,13 @@ class _Machine:
         return None
 
     def _loop(self, loop: tile.Loop) -> None:
-        outer, promise = self._promises, Promise(loop, self._arrays)
-        self._promises = [*outer, promise] if loop.promised else outer
+        outer, detector = self._detectors, RaceDetector(loop, self._arrays)
+        self._detectors = [*outer, detector] if loop.assumed_parallel else outer
         for iteration, position in enumerate(range(*self._indices((loop.start, loop.stop, loop.step)))):
-            self._symbols[loop.variable], promise.iteration = position, iteration
+            self._symbols[loop.variable], detector.iteration = position, iteration
             if self._block(loop.body) == "break":
                 break
-        self._promises = outer
+        self._detectors = outer
 
     def _attribute(self, attribute: Any) -> Any:
         if isinstance(attribute, tuple):
@@ -126,9 +126,9 @@ class _Machine:
         return self._index(attribute) if isinstance(attribute, Index) else attribute
 
     def _evaluate(self, value: tile.Value) -> None:
-        valid, held = self._indices(value.valid), value.dtype.held.numpy
+        valid, compute_dtype = self._indices(value.valid), value.dtype.compute.numpy
         if 0 in valid:
-            self._values[value] = np.empty(valid, held)
+            self._values[value] = np.empty(valid, compute_dtype)
             self._unwritten.clear(value)
             return
         operands = [self._values[operand] for operand in value.operands]
@@ -150,10 +150,10 @@ class _Machine:
                 rows = value.attrs(PackedRowsAttrs)
                 self._positions(value.operands[1], valid[:-1], rows.packing.rows, value, wraps=rows.wraps)
             self._unwritten.compute(value, valid, attributes)
-        result = np.asarray(value.op.meaning(valid, value.dtype, *operands, **attributes))
+        result = np.asarray(value.op.reference(valid, value.dtype, *operands, **attributes))
         if result.shape != valid and result.ndim:
             raise InternalError(value.span.describe(f"`{value.op.name}` gives {result.shape}, not {valid}"))
-        self._values[value] = np.broadcast_to(result.astype(held, copy=False), valid)
+        self._values[value] = np.broadcast_to(result.astype(compute_dtype, copy=False), valid)
         if self._stops_at_nan and operands and value.dtype.kind == "float":
             name = f"`{value.name}`" if value.name else f"`{value.op.name}`"
             finite.check_made(
@@ -183,15 +183,15 @@ class _Machine:
 
     def _touch(self, buffer: Buffer, key: Key, kind: str, statement: tile.Statement) -> None:
         if statement in self._covered:
-            for promise in self._promises:
-                promise.touch(buffer, key, kind, statement.span)
+            for detector in self._detectors:
+                detector.touch(buffer, key, kind, statement.span)
 
     def _allocate(self, alloc: tile.Alloc) -> None:
         buffer = alloc.buffer
         self._arrays[buffer] = np.zeros(self._indices(buffer.shape), buffer.dtype.numpy)
         self._unwritten.allocate(buffer, alloc.span if buffer.role == "local" else None)
-        for promise in self._promises:
-            promise.private.add(buffer)
+        for detector in self._detectors:
+            detector.private.add(buffer)
 
     def _write(self, write: tile.Write) -> None:
         extents, buffer = self._indices(write.extents), write.window.buffer

@@ -16,8 +16,8 @@ from tilec.diagnostics import Span
 from tilec.ir.attributes import MatmulAttrs, ReduceAttrs
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Value
-from tilec.ops.matrix import as_matrices
 from tilec.ops.primitives import Array, Extents, Key
+from tilec.ops.products.matrix import as_matrices
 from tilec_runtime.errors import KernelError
 
 _HINT = "write all of it first, or make it with zeros()"
@@ -76,7 +76,7 @@ class Unwritten:
                 return marks[0].max(value.attrs(ReduceAttrs).axes, initial=0)
             case "gather", _:
                 positions = (self._values[operand] for operand in value.operands[1:])
-                return value.op.meaning(valid, value.dtype, marks[0], *positions, **attributes)
+                return value.op.reference(valid, value.dtype, marks[0], *positions, **attributes)
             case "scan", _:
                 return np.maximum.accumulate(marks[0], value.attrs(ReduceAttrs).axes[0])
             case "sort", _:
@@ -89,7 +89,7 @@ class Unwritten:
                 a, b = as_matrices(valid, marks[0], marks[1], value.attrs(MatmulAttrs).groups)
                 rows, columns = a.max(-1, keepdims=True, initial=0), b.max(-2, keepdims=True, initial=0)
                 return np.maximum(rows, columns).reshape(valid)
-        return value.op.meaning(valid, value.dtype, *marks, **attributes)  # the rest only move elements
+        return value.op.reference(valid, value.dtype, *marks, **attributes)  # the rest only move elements
 
     def write(self, buffer: Buffer, key: Key, value: Value, extents: Extents, *, combines: bool) -> None:
         if buffer not in self._marks:

@@ -33,17 +33,19 @@ class Builder:
         self.span = span
         self.parameters = parameters
         self.axes = {size.atom for buffer in parameters for size in buffer.shape if isinstance(size.atom, Symbol)}
-        self.assumed_tame: dict[Index, None] | None = None  # None if the build must suit any sizes
-        self.reaches: dict[Atom, tuple[Index | None, Index | None]] = {}
+        self.assumed_no_overflow: dict[Index, None] | None = None  # None if the build must suit any sizes
+        self.ranges: dict[Atom, tuple[Index | None, Index | None]] = {}
         self.fitting: set[Index] = set()  # the sizes that a call is refused for, should they wrap
         self.sizes: set[Index] = set()  # those that a call is refused for, should they be negative
         self.derived: dict[Symbol, Index] = {}
         self.provenance = Provenance()
         self.rebound: set[Value] = set()  # the copies that names stand for after run-time control flow
-        self.points: set[Value] = set()  # the values of rank 0 that are tensors to the author, and not numbers
-        self.slots: dict[str, Any] = {}  # the tensors that came inside other arguments, by their paths
+        self.zero_dim_tensors: set[Value] = (
+            set()
+        )  # the values of rank 0 that are tensors to the author, and not numbers
+        self.nested_tensors: dict[str, Any] = {}  # the tensors that came inside other arguments, by their paths
         self.sizes_of_call: dict[Symbol, int] = {}
-        self.settled: dict[Index, int] = {}
+        self.specialised: dict[Index, int] = {}
         self.world_size = world_size  # asked only when needed, as the answer may start MPI
         self.rank_symbol: Symbol | None = None
         self.tiles = Tiles()
@@ -110,7 +112,7 @@ class Builder:
         if extent.size <= longest or extent == size:
             return extent
         if size is None or (extent.at_launch and extent.size > _LONGEST_SIZE):
-            known = (symbol for symbol, meaning in self.derived.items() if meaning == extent)
+            known = (symbol for symbol, named in self.derived.items() if named == extent)
             symbol = next(known, None) or Symbol("size", 0, size, at_launch=True)
             self.derived[symbol] = extent
         else:
@@ -118,7 +120,7 @@ class Builder:
             self.emit(Let(symbol, self.value(INDEX, (), INT64, (), (), IndexAttrs(extent)), self.span))
         return index(symbol)
 
-    def settle(self, count: Index, reason: str) -> int:
+    def specialise_on(self, count: Index, reason: str) -> int:
         """A count that follows from sizes, as a constant. A call in which it is another gets another build."""
         if count.constant is not None:
             return count.constant
@@ -127,7 +129,7 @@ class Builder:
             known |= {symbol: size.evaluate(known)} if size.symbols <= known.keys() else {}
         if not count.symbols <= known.keys():
             raise CompileError(f"{reason} must follow from the arguments' sizes, but it is {count}")
-        self.settled[count] = number = count.evaluate(known)
+        self.specialised[count] = number = count.evaluate(known)
         self.require(count, "==", index(number), f"{reason} is {number} in this build")
         return number
 

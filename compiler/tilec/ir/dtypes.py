@@ -38,21 +38,21 @@ class DType:
         return 2 if self is BF16 else self.numpy.itemsize
 
     @property
-    def held(self) -> DType:
+    def compute(self) -> DType:
         """The type whose precision a value has inside a kernel."""
         return FP32 if self in (FP16, BF16) else self
 
     @property
-    def rounds(self) -> bool:
+    def is_half(self) -> bool:
         """Whether a store loses precision that the value had."""
-        return self.held is not self
+        return self.compute is not self
 
     @property
     def lane(self) -> DType:
         """The register type that carries it."""
         if self.kind == "int":
             return INT64 if self in (INT64, UINT32) else INT32
-        return self.held
+        return self.compute
 
     @property
     def lowest(self) -> Number:
@@ -85,7 +85,7 @@ SCALAR_TYPES = {"float": FP64, "int": INT64, "bool": BOOL}
 def holding_both(a: DType, b: DType) -> DType:
     """The smallest dtype that holds the values of both, or comes nearest to that."""
     if BF16 in (a, b) and a is not b:
-        return holding_both(a.held, b.held)
+        return holding_both(a.compute, b.compute)
     return BY_NUMPY_NAME[np.promote_types(a.numpy, b.numpy).name]
 
 

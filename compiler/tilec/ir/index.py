@@ -151,9 +151,9 @@ class Index:
         return self - self // other * other
 
     def __repr__(self) -> str:
-        return self.spell(str)
+        return self.format(str)
 
-    def spell(self, name: Callable[[Atom], str]) -> str:
+    def format(self, name: Callable[[Atom], str]) -> str:
         text = ""
         for monomial, coefficient in sorted(self.terms.items(), key=lambda term: (term[1] < 0, not term[0])):
             factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial) + list(map(name, monomial))
@@ -342,7 +342,7 @@ def counter(name: str, stop: Index, start: Index = ZERO) -> Symbol:
 
 
 @_remembered
-def ceiling(value: Index) -> int | None:
+def constant_bound(value: Index) -> int | None:
     """The least constant from 1 to 2^20 that is proven to bound the value, if there is one."""
     if not at_most(value, 1 << 20):
         return None

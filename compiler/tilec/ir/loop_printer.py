@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tilec.ir import loops
 from tilec.ir.index import Compound, Index, Symbol
 from tilec.ir.memory import Buffer, Window
-from tilec.ir.nests import Axis, Nest, Walk
+from tilec.ir.nests import Axis, LoopSchedule, Nest
 from tilec.ir.tile import Jump
 
 
@@ -16,12 +16,12 @@ def print_loops(function: loops.Function) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _spelt(walk: Walk) -> str:
+def _schedule_text(schedule: LoopSchedule) -> str:
     parts = {
-        f"in tiles of {walk.tile}": walk.tile,
-        f"by {walk.vectors} x lanes": walk.vectors,
-        "by narrow lanes": walk.narrow,
-        f"{walk.copies} at a time": walk.copies > 1,
+        f"in tiles of {schedule.tile}": schedule.tile,
+        f"by {schedule.vectors} x lanes": schedule.vectors,
+        "by narrow lanes": schedule.narrow,
+        f"unrolled and jammed by {schedule.jam}": schedule.jam > 1,
     }
     return "".join(f" {text}" for text, applies in parts.items() if applies)
 
@@ -39,7 +39,7 @@ class _Printer:
                     self._names[thing] = thing.name if thing.name and count == 1 else f"{thing.name or 't'}.{count}"
                 return self._names[thing]
             case Index():
-                return thing.spell(self.show)
+                return thing.format(self.show)
             case Compound():
                 return f"{thing.kind}({self.show(thing.args)})"
             case loops.Const():
@@ -49,11 +49,11 @@ class _Printer:
             case loops.Apply():
                 return f"{'v' * thing.vector}{thing.on.short}.{thing.op}({self.show(thing.operands)})"
             case Axis():
-                blocks = f" by {self.show(thing.grain)}" if thing.grain not in (None, 1) else ""
+                blocks = f" by {self.show(thing.block_size)}" if thing.block_size not in (None, 1) else ""
                 return (
                     f"{thing.kind} {self.show(thing.variable)} in range({self.show((thing.start, thing.stop))}){blocks}"
                 )
-            case loops.Load() | loops.Store() | loops.Prefetch() | loops.Turn():
+            case loops.Load() | loops.Store() | loops.Prefetch() | loops.Transpose():
                 place = self.show(thing.buffer) + (f"[{self.show(thing.position)}]" if thing.position else "")
                 return place + self._lanes(getattr(thing, "lanes", None))
             case loops.Region():
@@ -85,16 +85,16 @@ class _Printer:
                 yield f"alias {show(buffer)} = {show(first)} if {show(choice)} == 0 else {show(rest)}"
             case loops.Store():
                 how = f"{'running ' * statement.running}{'fused ' * statement.fused}{statement.combine or ''}"
-                seen = (
-                    statement.witness
-                    and f", noting {show(statement.witness.value)} in {show(statement.witness.buffer)}"
+                tracking = (
+                    statement.arg_index
+                    and f", with the arg index {show(statement.arg_index.value)} in {show(statement.arg_index.buffer)}"
                 )
-                yield f"{show(statement)} {how}= {show(statement.value)}{seen or ''}"
-            case loops.Turn(columns, count=count, stores=stores):
-                yield f"turn {show(columns)}[:{show(count)}] {'into' if stores else 'from'} {show(statement)}"
+                yield f"{show(statement)} {how}= {show(statement.value)}{tracking or ''}"
+            case loops.Transpose(columns, count=count, stores=stores):
+                yield f"transpose {show(columns)}[:{show(count)}] {'into' if stores else 'from'} {show(statement)}"
             case Nest(axes, body, _, rule):
-                folding = f", {rule.combine} in {rule.dtype}, storing the {rule.stores}" if rule else ""
-                yield f"{'product' if statement.product else 'nest'} {show(axes)}{folding}:"
+                reducing = f", {rule.combine} in {rule.dtype}, storing the {rule.stores}" if rule else ""
+                yield f"{'product' if statement.product else 'nest'} {show(axes)}{reducing}:"
                 yield from self.block(body)
             case loops.Prefetch():
                 yield f"prefetch {show(statement)}"
@@ -110,7 +110,7 @@ class _Printer:
                 sent = f"{kind}({show(source)}, {combine})" if source else f"receive({channel})"
                 yield f"{show(result)} = {sent}" if result else f"send({channel}, {sent})"
             case loops.For(variable, start, stop, step, body):
-                yield f"for {show(variable)} in range({show((start, stop, step))}){_spelt(statement.walk)}:"
+                yield f"for {show(variable)} in range({show((start, stop, step))}){_schedule_text(statement.schedule)}:"
                 yield from self.block(body)
             case loops.Parallel(variables, counts, _, body):
                 yield f"parallel {show(variables)} in grid({show(counts)}):"

@@ -9,7 +9,7 @@ from tilec.diagnostics import InternalError
 from tilec.ir import loops
 from tilec.ir.dtypes import BOOL, INT64
 from tilec.ir.index import at_most
-from tilec.ir.loop_walks import blocks_of, buffers_used, expressions_of, indices_used, nodes, places_of
+from tilec.ir.loop_traversal import blocks_of, buffers_used, expressions_of, indices_used, nodes, places_of
 from tilec.ir.loops import Apply, Block, Expression, Load, Statement, Store
 from tilec.ir.nests import Nest
 from tilec.ir.tile import Jump, arguments_of
@@ -60,8 +60,14 @@ class _Verifier:
             case Store(buffer, position, value):
                 require(is_term or value.dtype is buffer.dtype.lane, f"{value.dtype} is stored in {buffer.dtype}")
                 require(_is_vector(value) == _is_vector(Load(buffer, position, statement.lanes)), "lanes are lost")
-                require(statement.combine or not (statement.witness or statement.running), "a store folds nothing")
-                require(not statement.witness or statement.witness.buffer.shape == buffer.shape, "a witness is astray")
+                require(
+                    statement.combine or not (statement.arg_index or statement.running),
+                    "an arg index or a scan has no reduction op",
+                )
+                require(
+                    not statement.arg_index or statement.arg_index.buffer.shape == buffer.shape,
+                    "an arg index has the wrong shape",
+                )
             case loops.Let(_, value):
                 require(value.dtype is INT64 and not _is_vector(value), "a symbol is not an int64 scalar")
             case loops.Check(condition) | loops.If(condition):

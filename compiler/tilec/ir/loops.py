@@ -12,7 +12,7 @@ from tilec.diagnostics import Span
 from tilec.ir.dtypes import BOOL, INT64, DType, Number
 from tilec.ir.index import ONE, Index, Shape, Symbol, ceildiv, maximum
 from tilec.ir.memory import Buffer, Window
-from tilec.ir.nests import Nest, Walk
+from tilec.ir.nests import LoopSchedule, Nest
 from tilec.ir.tile import Jump, Signature
 
 
@@ -89,11 +89,11 @@ def apply(op: str, *operands: Expression, vector: bool = False) -> Apply:
     return Apply(op, operands, operands[-1].dtype, operands[-1].dtype, vector=vector)
 
 
-def folded(fold: Store, total: Expression, *, vector: bool = False) -> Apply:
+def combined(store: Store, total: Expression, *, vector: bool = False) -> Apply:
     """The total, with the store's value folded in."""
-    if fold.fused and isinstance(fold.value, Apply) and fold.value.op == "mul":
-        return apply("fma", *fold.value.operands, total, vector=vector)
-    return apply(fold.combine or "", total, fold.value, vector=vector)
+    if store.fused and isinstance(store.value, Apply) and store.value.op == "mul":
+        return apply("fma", *store.value.operands, total, vector=vector)
+    return apply(store.combine or "", total, store.value, vector=vector)
 
 
 def compare(op: str, a: Expression, b: Expression) -> Apply:
@@ -134,7 +134,7 @@ class Alias:
 
 
 @dataclass(frozen=True, eq=False)
-class Witness:
+class ArgIndex:
     """Where a maximum or a minimum keeps the least `value` of the terms that reach it.
 
     If the terms come `in_order` of their values, that is the first one's, and ties need no test.
@@ -161,11 +161,11 @@ class Store:
     lanes: Lanes | None = None
     fused: bool = False
     running: bool = False
-    witness: Witness | None = None
+    arg_index: ArgIndex | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Turn:
+class Transpose:
     """Fills `columns` with `count` neighbouring elements from `position` on, or `stores` them back."""
 
     columns: Buffer
@@ -261,7 +261,7 @@ class Collective:
 
 @dataclass(frozen=True, eq=False)
 class For:
-    """`promised` is the author's `parallel=True`."""
+    """`assumed_parallel` is the author's `parallel=True`."""
 
     variable: Symbol
     start: Index
@@ -269,8 +269,8 @@ class For:
     step: Index
     body: Block
     span: Span
-    walk: Walk = field(default_factory=Walk)
-    promised: bool = False
+    schedule: LoopSchedule = field(default_factory=LoopSchedule)
+    assumed_parallel: bool = False
     keeps_structure: bool = False  # it is never split, collapsed, tiled, merged or moved outwards
     is_interruptible: bool = False  # it polls for Ctrl-C, if it may run long
     is_explained: bool = False  # `explain` gives the reason whenever it is not threaded or not vectorised
@@ -327,17 +327,17 @@ class Forever:
 
 
 AnyNest = Nest["Block"]
-Simple = Alloc | Alias | Store | Turn | Prefetch | Let | Check | Print | Call | Collective | Jump
+Simple = Alloc | Alias | Store | Transpose | Prefetch | Let | Check | Print | Call | Collective | Jump
 Statement = Simple | For | Parallel | If | Forever | AnyNest
 Block = tuple[Statement, ...]
 
 
 @dataclass(frozen=True)
-class Slot:
+class ScratchSlot:
     """A stretch of the scratch block that buffers take turns in."""
 
     offset: Symbol
-    tenants: tuple[Buffer, ...]
+    buffers: tuple[Buffer, ...]
 
 
 @dataclass(frozen=True)
@@ -345,8 +345,8 @@ class Function:
     signature: Signature
     body: Block
     in_place: frozenset[tuple[Buffer, Buffer]] = frozenset()
-    shared_slots: tuple[Slot, ...] = ()
-    thread_slots: tuple[Slot, ...] = ()
+    shared_slots: tuple[ScratchSlot, ...] = ()
+    thread_slots: tuple[ScratchSlot, ...] = ()
 
 
 def defined(variable: Buffer, value: Expression, span: Span) -> Block:

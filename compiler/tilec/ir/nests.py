@@ -1,7 +1,7 @@
 """Nests, which say what to compute and leave the order open, and the parts of a schedule, which close it.
 
 A nest stands among the statements of loop IR until it is scheduled. The positions of its loads and stores are its
-access maps. Scheduling turns each axis into a loop, and says how to run that loop in a `Walk`.
+access maps. Scheduling turns each axis into a loop, and says how to run that loop in a `LoopSchedule`.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ Role = Literal["row", "column", "depth"]
 class Axis:
     """Points along a parallel axis are independent, and those along a reduction are folded in any order.
 
-    `size` bounds the extent, and is known at launch. `tile` is the author's. A loop around the nest takes `grain`
+    `size` bounds the extent, and is known at launch. `tile` is the author's. A loop around the nest takes `block_size`
     points at a time, and None keeps the axis inside. In a product, all but the batch axes have a `role`.
     """
 
@@ -33,9 +33,9 @@ class Axis:
     size: Index
     kind: Literal["parallel", "reduction", "ordered"] = "parallel"
     tile: int | None = None
-    grain: Index | None = ONE
+    block_size: Index | None = ONE
     role: Role | None = None
-    wholes: Shape = ()
+    full_extents: Shape = ()
     """Of a block's axis: these equal its extent, unless each axis before it in its group has a single point."""
 
     @property
@@ -76,7 +76,7 @@ class PackedMatrix:
 
     data: Buffer
     packing: Packing
-    routine: Literal["floats", "turned", "rounded"]
+    routine: Literal["floats", "transposing", "rounded"]
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Product:
     have so few rows that whatever needs whole rows of the result may join them.
     """
 
-    factors: DType
+    operand_dtype: DType
     cube: tuple[int, int, int] | None
     in_routine: bool = False
     packed: bool = False
@@ -120,10 +120,10 @@ class Nest(Generic[_Body]):
 
 
 @dataclass(frozen=True)
-class Walk:
+class LoopSchedule:
     """How a loop runs. By default, one iteration after the other."""
 
     tile: int | None = None  # iterations in a block
     vectors: int = 0  # if any, each step is this many vectors of iterations
     narrow: bool = False  # the lanes are as narrow as the integers in them
-    copies: int = 1  # iterations that run side by side, and share their inner loops
+    jam: int = 1  # iterations that run side by side, and share their inner loops

@@ -10,9 +10,9 @@ from tilec.ir.dtypes import FP32, DType
 STRIP, CHUNK, BLOCK, LINE = 16, 32, 256, 64
 WIDEST_TILE = 32  # in rows of the matrix
 
-Sides = Literal["f16", "f32", "steps"]
+ScaleType = Literal["f16", "f32", "steps"]
 """The type of scales and offsets. One in steps is an int8, times an fp16 factor that a block's elements share."""
-SIDE_BYTES: dict[Sides, int] = {"f16": 2, "f32": 4, "steps": 1}
+SCALE_BYTES: dict[ScaleType, int] = {"f16": 2, "f32": 4, "steps": 1}
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,14 @@ class Encoding:
     bits: int = 0
     is_signed: bool = False
     group: int = 0
-    sides: Sides = "f32"
+    sides: ScaleType = "f32"
     has_offsets: bool = False
 
     def __str__(self) -> str:
         if not self.bits:
             return self.dtype.name
-        sides = "a scale and an offset" if self.has_offsets else "a scale"
-        return f"{self.bits}-bit codes with {sides} for each {self.group or 'row'}"
+        scales = "a scale and an offset" if self.has_offsets else "a scale"
+        return f"{self.bits}-bit codes with {scales} for each {self.group or 'row'}"
 
     @property
     def name(self) -> str:
@@ -64,7 +64,7 @@ class Packing:
     @property
     def factors_at(self) -> int:
         """From the start of the scales, or of the offsets."""
-        return _round_up(self.groups * STRIP * SIDE_BYTES[self.encoding.sides], 2 * STRIP)
+        return _round_up(self.groups * STRIP * SCALE_BYTES[self.encoding.sides], 2 * STRIP)
 
     @property
     def offsets_at(self) -> int:

@@ -40,7 +40,7 @@ class _Printer:
             case tile.Value() | Buffer() | Symbol():
                 return self.name(thing)
             case Index():
-                return thing.spell(self.show)
+                return thing.format(self.show)
             case Compound():
                 return f"{thing.kind}({self.listed(thing.args)})"
             case Window():
@@ -108,8 +108,9 @@ class _Printer:
                 yield f"send({channel}, {kind}({show(value)}, {combine}))"
             case tile.Receive(result, channel):
                 yield f"{show(result)} = receive({channel})"
-            case tile.Loop(variable, start, stop, step, body, _, promised):
-                yield f"for {show(variable)} in loop({self.listed((start, stop, step))}{', parallel' * promised}):"
+            case tile.Loop(variable, start, stop, step, body, _, assumed_parallel):
+                bounds = self.listed((start, stop, step))
+                yield f"for {show(variable)} in loop({bounds}{', parallel' * assumed_parallel}):"
                 yield from self._block(body)
             case tile.If(condition, then, otherwise):
                 yield f"if {show(condition)}:"

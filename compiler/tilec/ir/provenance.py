@@ -26,7 +26,7 @@ class Provenance:
         """By axis."""
         self.bounds: dict[Index, Index] = {}
         """For each variable length that `.shape` has given the author, the size that bounds it."""
-        self.doubles: set[Value] = set()
+        self.fp64_scalars: set[Value] = set()
         """The numbers that are fp64 by their origin. Other floats only fill its width, as Python's do."""
         self.default_dtype: set[Buffer] = set()
         """The local tensors that are fp32 because no dtype was stated."""
@@ -51,7 +51,7 @@ class Provenance:
     def derive(self, value: Value, valid: Shape) -> None:
         """From its operands. `valid` is its valid shape, before long extents were given names."""
         if not value.rank and value.dtype is FP64 and self._is_from_fp64(value):
-            self.doubles.add(value)
+            self.fp64_scalars.add(value)
         sliced = [(each, axis, kind) for each in value.operands for axis, kind in self.slices.get(each, {}).items()]
         if not sliced:
             return
@@ -79,4 +79,4 @@ class Provenance:
     def _is_from_fp64(self, value: Value) -> bool:
         if window := window_read(value):
             return bool(window.buffer.rank)
-        return any(each in self.doubles or (each.rank and each.dtype is FP64) for each in value.operands)
+        return any(each in self.fp64_scalars or (each.rank and each.dtype is FP64) for each in value.operands)

@@ -11,7 +11,7 @@ from tilec.ir.index import Index, Shape, Symbol
 from tilec.ir.memory import Buffer
 
 LARGEST_AXIS = 1 << 48  # of a tensor that lies in memory
-TAME = 1 << 61  # integers up to this can be added and subtracted without a thought for wrapping
+SAFE_MAGNITUDE = 1 << 61  # integers up to this can be added and subtracted without a thought for wrapping
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,15 @@ class Result:
     buffer: Buffer
     valid: tuple[Buffer, ...] | None = None
     made_at: Span | None = None
-    is_point: bool = False
+    is_zero_dim: bool = False
 
 
 @dataclass(frozen=True)
 class Signature:
-    """`derived` names long sizes, in order.
+    """What a caller must know of a kernel. `derived` defines the symbols that stand for long sizes, in order.
 
-    A call needs another build if one of `assumed_tame` passes TAME in it, or one of `settled` has another value.
+    A call needs another build if an index in `assumed_no_overflow` exceeds SAFE_MAGNITUDE for its sizes, or one in
+    `specialised` has another value.
     """
 
     name: str
@@ -77,8 +78,8 @@ class Signature:
     written: frozenset[Buffer]
     rank: Symbol | None = None
     derived: tuple[tuple[Symbol, Index], ...] = ()
-    assumed_tame: tuple[Index, ...] = ()
-    settled: tuple[tuple[Index, int], ...] = ()
+    assumed_no_overflow: tuple[Index, ...] = ()
+    specialised: tuple[tuple[Index, int], ...] = ()
 
     @property
     def result_buffers(self) -> list[Buffer]:

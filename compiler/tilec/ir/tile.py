@@ -16,7 +16,7 @@ from tilec.ir.dtypes import INT64, DType
 from tilec.ir.index import Index, Shape, Symbol
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.signature import LARGEST_AXIS as LARGEST_AXIS  # fmt: skip
-from tilec.ir.signature import TAME as TAME
+from tilec.ir.signature import SAFE_MAGNITUDE as SAFE_MAGNITUDE
 from tilec.ir.signature import Parameter as Parameter
 from tilec.ir.signature import Requirement as Requirement
 from tilec.ir.signature import Result as Result
@@ -28,10 +28,10 @@ from tilec.ir.signature import Tiles as Tiles
 class Op:
     """A pure operation.
 
-    `meaning(valid, dtype, *operands, **attributes)` defines it on NumPy arrays that hold just the valid boxes.
+    `reference(valid, dtype, *operands, **attributes)` defines it on NumPy arrays that hold just the valid boxes.
     It is never asked for an empty result.
-    A layout op only moves elements: `source(value, element)` says which one of its operand an element is. One
-    without a `source` fills in where there is none.
+    A layout op only moves elements: `index_map(value, element)` says which one of its operand an element is. One
+    without a `index_map` fills in where there is none.
     An elementwise op's `derivative(g, y, *operands)` gives each operand's gradient from that of its result `y`. It is
     written with the operators of `gradients.terms`. An op without one is constant wherever it is smooth.
     """
@@ -41,9 +41,9 @@ class Op:
         "leaf", "elementwise", "layout", "gather", "pieces", "reduce", "position", "scan", "sort", "product",
         "rows", "rounding",
     ]  # fmt: skip
-    meaning: Callable[..., Any] = field(repr=False)
+    reference: Callable[..., Any] = field(repr=False)
     cost: int = 0
-    source: Callable[[Value, Shape], Shape] | None = field(default=None, repr=False)
+    index_map: Callable[[Value, Shape], Shape] | None = field(default=None, repr=False)
     derivative: Callable[..., Any] | None = field(default=None, repr=False)
 
 
@@ -151,7 +151,7 @@ class Collective:
 class Send:
     """Starts a collective. Only the passes make one.
 
-    Of the kind "share", it takes just the next share of a `reduce_scatter`, counting round from the rank after this.
+    Of the kind "shard", it takes just the next share of a `reduce_scatter`, counting round from the rank after this.
     """
 
     kind: str
@@ -172,7 +172,7 @@ class Receive:
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """The step is positive. `promised` is the author's `parallel=True`."""
+    """The step is positive. `assumed_parallel` is the author's `parallel=True`."""
 
     variable: Symbol
     start: Index
@@ -180,7 +180,7 @@ class Loop:
     step: Index
     body: Block
     span: Span
-    promised: bool = False
+    assumed_parallel: bool = False
 
 
 @dataclass(frozen=True, eq=False)

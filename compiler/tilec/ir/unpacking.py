@@ -9,7 +9,7 @@ import numpy as np
 from tilec.ir.packing import BLOCK, CHUNK, STRIP, Packing
 
 Array = np.ndarray[Any, Any]
-_SIDE_TYPES = {"f16": np.float16, "f32": np.float32, "steps": np.int8}
+_SCALE_DTYPES = {"f16": np.float16, "f32": np.float32, "steps": np.int8}
 
 
 def unpacked_rows(packing: Packing, data: Array, rows: Array) -> Array:
@@ -21,9 +21,9 @@ def unpacked_rows(packing: Packing, data: Array, rows: Array) -> Array:
         part = strips[:, start : start + count * STRIP * np.dtype(dtype).itemsize].view(dtype)
         return np.ascontiguousarray(part.reshape(packing.strips, count, STRIP)[rows // STRIP, :, rows % STRIP])
 
-    def side(start: int) -> Array:
+    def per_group(start: int) -> Array:
         groups = columns // encoding.group if encoding.group else columns * 0
-        values = lanes(start, packing.groups, _SIDE_TYPES[encoding.sides])[:, groups].astype(np.float64)
+        values = lanes(start, packing.groups, _SCALE_DTYPES[encoding.sides])[:, groups].astype(np.float64)
         if encoding.sides != "steps":
             return values
         return values * lanes(start + packing.factors_at, -(-packing.columns // BLOCK), np.float16)[:, columns // BLOCK]
@@ -33,8 +33,8 @@ def unpacked_rows(packing: Packing, data: Array, rows: Array) -> Array:
     chunks = packing.padded_columns // CHUNK
     planes = lanes(packing.elements_at, chunks * encoding.bits, np.uint32).view(np.uint8)
     codes = _joined(planes.reshape(len(rows), chunks, encoding.bits, 4)).reshape(len(rows), chunks * CHUNK)
-    values = (codes[:, : packing.columns] - float(encoding.is_signed << (encoding.bits - 1))) * side(0)
-    result: Array = (values + side(packing.offsets_at) if encoding.has_offsets else values).astype(np.float32)
+    values = (codes[:, : packing.columns] - float(encoding.is_signed << (encoding.bits - 1))) * per_group(0)
+    result: Array = (values + per_group(packing.offsets_at) if encoding.has_offsets else values).astype(np.float32)
     return result
 
 

@@ -88,7 +88,7 @@ class _Verifier:
             case tile.Print(message):
                 require(not any(value.rank for value in message.values), "a tensor is printed")
             case tile.Collective(_, _, value, result):
-                require(result.dtype is value.dtype.held, "a collective changes the dtype")
+                require(result.dtype is value.dtype.compute, "a collective changes the dtype")
             case tile.Loop(variable, _, _, step, body):
                 require(not at_most(step, 0), "the step of a loop is not positive")
                 self.block(body, in_loop=True, defining=[variable])
@@ -112,7 +112,9 @@ class _Verifier:
 
     def _store(self, buffer: Buffer, value: tile.Value, rank: int, combine: str | None) -> None:
         self._require(rank == value.rank, "the extents of a write have the wrong rank")
-        self._require(buffer.dtype.held is value.dtype.held, f"{value.dtype} is written to a buffer of {buffer.dtype}")
+        self._require(
+            buffer.dtype.compute is value.dtype.compute, f"{value.dtype} is written to a buffer of {buffer.dtype}"
+        )
         self._require(combine in _COMBINES, f"a write cannot combine with `{combine}`")
 
     def _value(self, value: tile.Value) -> None:
@@ -122,11 +124,13 @@ class _Verifier:
         require((value.op.kind == "leaf") == (not value.operands), f"`{name}` has the wrong number of operands")
         if window := tile.window_read(value):
             self._window(window, value.rank)
-            require(window.buffer.dtype.held is value.dtype.held, f"{value.dtype} is read from {window.buffer.dtype}")
+            require(
+                window.buffer.dtype.compute is value.dtype.compute, f"{value.dtype} is read from {window.buffer.dtype}"
+            )
         elif value.op.kind == "elementwise":
             self._elementwise(value)
         elif value.op.kind in ("layout", "gather", "reduce"):
-            require(value.operands[0].dtype.held is value.dtype.held, f"`{name}` changes the dtype")
+            require(value.operands[0].dtype.compute is value.dtype.compute, f"`{name}` changes the dtype")
         if value.op.kind in ("reduce", "position"):
             require(
                 value.rank + len(value.attrs(ReduceAttrs).axes) == value.operands[0].rank,
@@ -144,6 +148,8 @@ class _Verifier:
             self._require(operands[0].dtype is BOOL, "the condition of `where` is not bool")
             operands = operands[1:]
         if name not in _CONVERSIONS:
-            held = {operand.dtype.held for operand in operands}
-            self._require(len(held) == 1, f"the operands of `{name}` differ in dtype")
-            self._require(value.dtype.held in ({BOOL} if name in _TESTS else held), f"`{name}` gives {value.dtype}")
+            compute_dtype = {operand.dtype.compute for operand in operands}
+            self._require(len(compute_dtype) == 1, f"the operands of `{name}` differ in dtype")
+            self._require(
+                value.dtype.compute in ({BOOL} if name in _TESTS else compute_dtype), f"`{name}` gives {value.dtype}"
+            )

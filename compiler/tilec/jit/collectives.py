@@ -15,7 +15,7 @@ from tilec.diagnostics import Span
 from tilec.ir.dtypes import DTYPES
 from tilec.jit.binding.arguments import Array
 from tilec.jit.options import Options
-from tilec_runtime.collectives import exchange, reduce_scatter_by_shares
+from tilec_runtime.collectives import exchange, reduce_scatter_by_shards
 from tilec_runtime.errors import KernelError
 from tilec_runtime.ranks import Group
 
@@ -38,29 +38,29 @@ class ForCompiled:
         self, site: int, channel: int, kind: str, combine: str, dtype: str, source: int, destination: int,
         shape: tuple[int, ...],
     ) -> None:  # fmt: skip
-        group, held, count = self._group, DTYPES[dtype].held.numpy, math.prod(shape)
+        group, held, count = self._group, DTYPES[dtype].compute.numpy, math.prod(shape)
 
         def array(address: int, size: int) -> Array:
             return np.frombuffer(memoryview((ctypes.c_char * (size * held.itemsize)).from_address(address)), held)
 
         if kind == "receive":
-            with group.courier.finished(channel) as result:
+            with group.progress.finished(channel) as result:
                 array(destination, result.size)[:] = result
             return
         size = {"all_reduce": count, "all_gather": count * group.size}.get(kind, count // group.size)
-        if kind == "share":
+        if kind == "shard":
             distance = next(self._distances)
             share = array(source, count).reshape(group.size, size)[(group.rank + distance) % group.size]
             if distance == 1:
-                perform = partial(_perform, self._sites[site], reduce_scatter_by_shares, group, combine, dtype, shape)
+                perform = partial(_perform, self._sites[site], reduce_scatter_by_shards, group, combine, dtype, shape)
                 group.start(channel, perform, share, size)
             else:
-                group.courier.add(share)
+                group.progress.add(share)
             return
         perform = partial(_perform, self._sites[site], exchange, group, kind, combine, dtype)
         given = array(source, count).reshape(shape)
         if destination:
-            group.courier.settle()
+            group.progress.wait_all()
             perform(given, array(destination, size))
         else:  # a send, whose result is received later
             group.start(channel, perform, given, size)

@@ -167,7 +167,7 @@ class Dispatcher:
         if constants.reads_attributes:
             self._deep |= {name for name, value in arguments.constants.items() if not _is_fixed(value)}
         if build.outline.has_collectives:
-            with self._options.group.in_step():
+            with self._options.group.lockstep():
                 return self._call(build, arguments, out).run()
         call = self._call(build, arguments, out)
         sizing = sizes.sizing_scalars(call.signature)

@@ -137,7 +137,7 @@ def _compile(source: str) -> Callable[..., Callable[..., Any]]:
 
 
 def _stopped(
-    compiled: Compiled, _plan: launch.Plan, long_way: LongWay, status: int, values: tuple[Any, ...], out: Any
+    compiled: Compiled, _plan: launch.Descriptor, long_way: LongWay, status: int, values: tuple[Any, ...], out: Any
 ) -> Any:
     """Holding the library and the plan here keeps them alive for as long as the shortcut is."""
     if status == launch.DECLINED:
@@ -145,7 +145,7 @@ def _stopped(
     raise compiled.error()
 
 
-def _checking_plan(call: Call, compiled: Compiled) -> launch.Plan:
+def _checking_plan(call: Call, compiled: Compiled) -> launch.Descriptor:
     pointers = [buffer for buffer in compiled.linkage.passed if not is_passed_by_value(buffer)]
     occupied = [buffer for buffer in pointers if buffer in call.given and call.given[buffer].array.size]
     pairs = [

@@ -87,9 +87,9 @@ class Call:
         things = {buffer: operand.given for buffer, operand in self.operands.items()}
         return results.packed(self.signature, things, fresh=not self.outputs)
 
-    def plan(self, compiled: Compiled, operands: list[launch.Operand], pairs: list[launch.Pair]) -> launch.Plan:
+    def plan(self, compiled: Compiled, operands: list[launch.Operand], pairs: list[launch.Pair]) -> launch.Descriptor:
         symbols = [size.evaluate(self.symbols) for size in compiled.linkage.planned]
-        return launch.Plan(self.options.thread_count, symbols, operands, pairs)
+        return launch.Descriptor(self.options.thread_count, symbols, operands, pairs)
 
     def _scalars(self) -> dict[Buffer, Any]:
         return {p.buffer: self.arguments.scalars[p.name] for p in self.signature.parameters if not p.axes}

@@ -20,10 +20,10 @@ from tilec.ir.index import (
     minimum,
     product,
 )
-from tilec.ir.loop_walks import Relocation, Rewriter, walk
+from tilec.ir.loop_traversal import Relocation, Rewriter, walk
 from tilec.ir.loops import Block, Const, For, IndexValue, Let, Load, Statement, Store
 from tilec.ir.memory import Buffer, Window
-from tilec.ir.nests import Walk
+from tilec.ir.nests import LoopSchedule
 
 _WORK_PER_CHUNK = 1 << 16
 _MOST_CHUNKS = 64
@@ -45,25 +45,25 @@ def in_chunks(loop: For, accumulators: dict[Buffer, str], work: Index) -> tuple[
     chunk = counter(f"{name}_chunk", index(chunks))
     start = loop.start + loop.step * minimum(loop.trips, index(length) * chunk)
     stop = minimum(loop.stop, start + loop.step * length)
-    witnessed = {s.buffer: s.witness.buffer for s in walk(loop.body) if isinstance(s, Store) and s.witness}
+    indexed = {s.buffer: s.arg_index.buffer for s in walk(loop.body) if isinstance(s, Store) and s.arg_index}
     # A chunk that has noted no position must lose every tie.
-    combines = {buffer: "minimum" if buffer in witnessed.values() else how for buffer, how in accumulators.items()}
+    combines = {buffer: "minimum" if buffer in indexed.values() else how for buffer, how in accumulators.items()}
     partials = [_Partial(buffer, combine, most, chunk, loop) for buffer, combine in combines.items()]
     body = Rewriter(moves={partial.total: partial.relocation for partial in partials}).block(loop.body)
-    share = [
-        *(statement for partial in partials for statement in partial.opening()),
+    chunk_body = [
+        *(statement for partial in partials for statement in partial.prologue()),
         replace(loop, start=start, stop=stop, body=body),
-        *(statement for partial in partials for statement in partial.closing()),
+        *(statement for partial in partials for statement in partial.epilogue()),
     ]
     running: Block = (
         Let(length, IndexValue(ceildiv(loop.trips, chunks)), span),
         *(loops.Alloc(partial.stack, span) for partial in partials),
-        loops.Parallel((chunk,), (index(chunks),), work, tuple(share), span),
+        loops.Parallel((chunk,), (index(chunks),), work, tuple(chunk_body), span),
     )
     by_total = {partial.total: partial for partial in partials}
-    witnesses = {total: by_total[witness] for total, witness in witnessed.items() if total in by_total}
-    totals = (partial for partial in partials if partial not in witnesses.values())
-    return count, running, tuple(partial.combining(index(chunks), witnesses.get(partial.total)) for partial in totals)
+    arg_indices = {total: by_total[arg_index] for total, arg_index in indexed.items() if total in by_total}
+    totals = (partial for partial in partials if partial not in arg_indices.values())
+    return count, running, tuple(partial.combining(index(chunks), arg_indices.get(partial.total)) for partial in totals)
 
 
 class _Partial:
@@ -84,7 +84,7 @@ class _Partial:
     def relocation(self) -> Relocation:
         return lambda position: (self._own, position)
 
-    def opening(self) -> Iterator[Statement]:
+    def prologue(self) -> Iterator[Statement]:
         span, own, later = self._span, self._own, loops.less(ZERO, self._chunk)
         if not own.rank:
             yield from loops.defined(own, self._start, span)
@@ -99,26 +99,28 @@ class _Partial:
         at = tuple(index(counter("element", size)) for size in own.shape)
         yield loops.If(later, (_over(at, own.shape, Store(own, at, self._start, span)),), span)
 
-    def closing(self) -> Iterator[Statement]:
+    def epilogue(self) -> Iterator[Statement]:
         if not self._own.rank:
             yield Store(self.stack, (self._chunk,), Load(self._own), self._span)
 
-    def combining(self, chunks: Index, witness: _Partial | None) -> Statement:
+    def combining(self, chunks: Index, arg_index: _Partial | None) -> Statement:
         """Chunk after chunk, in order."""
         span, count = self._span, chunks - self._skipped
         chunk = counter("chunk", count)
         at = tuple(index(counter("element", size)) for size in self.total.shape)
         partial = Load(self.stack, (index(chunk), *at))
-        fold = Store(self.total, at, loops.apply(self._combine, Load(self.total, at), partial), span)
-        if witness:
-            seen = loops.Witness(witness.total, Load(witness.stack, partial.position))
-            fold = Store(self.total, at, partial, span, self._combine, witness=seen)
-        return For(chunk, ZERO, count, ONE, (_over(at, self.total.shape, fold),), span)
+        update = Store(self.total, at, loops.apply(self._combine, Load(self.total, at), partial), span)
+        if arg_index:
+            seen = loops.ArgIndex(arg_index.total, Load(arg_index.stack, partial.position))
+            update = Store(self.total, at, partial, span, self._combine, arg_index=seen)
+        return For(chunk, ZERO, count, ONE, (_over(at, self.total.shape, update),), span)
 
 
 def _over(position: Shape, extents: Shape, statement: Statement) -> Statement:
     """Loops around the statement, given a position that is made of their variables. The innermost has lanes."""
     for depth, (at, extent) in enumerate(reversed(list(zip(position, extents, strict=True)))):
         (variable,) = at.symbols
-        statement = For(variable, ZERO, extent, ONE, (statement,), statement.span, Walk(vectors=int(depth == 0)))
+        statement = For(
+            variable, ZERO, extent, ONE, (statement,), statement.span, LoopSchedule(vectors=int(depth == 0))
+        )
     return statement

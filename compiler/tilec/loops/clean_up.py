@@ -16,7 +16,7 @@ from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.dtypes import BOOL, FP32, FP64, INT32, INT64
 from tilec.ir.index import Symbol
-from tilec.ir.loop_walks import blocks_of, buffers_used, map_blocks, map_expressions, symbols_mentioned, walk
+from tilec.ir.loop_traversal import blocks_of, buffers_used, map_blocks, map_expressions, symbols_mentioned, walk
 from tilec.ir.loops import Alloc, Apply, Block, Const, Convert, Expression, IndexValue, Load, Narrow, Statement, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Nest
@@ -25,7 +25,7 @@ _EXACT_WIDENINGS = {(FP32, FP64), (INT32, INT64)}
 
 
 def clean_up(body: Block) -> Block:
-    return without_unused(_Sharing(body).block(body))
+    return without_unused(_ValueNumbering(body).block(body))
 
 
 def definitions(body: Block) -> set[Buffer]:
@@ -35,15 +35,15 @@ def definitions(body: Block) -> set[Buffer]:
     for block in [body, *(inner for statement in walk(body) for inner in blocks_of(statement))]:
         declared = {s.buffer for s in block if isinstance(s, Alloc) and not s.buffer.rank}
         for store in (statement for statement in block if isinstance(statement, Store)):
-            counts.update([store.buffer, *([store.witness.buffer] if store.witness else [])])
+            counts.update([store.buffer, *([store.arg_index.buffer] if store.arg_index else [])])
             beside.update([store.buffer] * (store.buffer in declared and not store.combine))
     return {buffer for buffer in beside if counts[buffer] == 1}
 
 
-class _Sharing:
+class _ValueNumbering:
     def __init__(self, body: Block) -> None:
         self._defined = definitions(body)
-        self._meanings: dict[Buffer, Expression] = {}  # of the variables that have gone
+        self._replacements: dict[Buffer, Expression] = {}  # of the variables that have gone
         self._known: ChainMap[Hashable, Load] = ChainMap()
         self._versions: dict[Buffer, int] = {}
         self._clock = itertools.count(1)
@@ -89,18 +89,18 @@ class _Sharing:
 
     def _define(self, variable: Buffer, value: Expression, span: Span) -> Iterator[Statement]:
         """A conversion stays in sight of the variable's users, where it may cancel."""
-        if self._is_steady(value):
-            self._meanings[variable] = value
+        if self._is_free_to_inline(value):
+            self._replacements[variable] = value
         elif isinstance(value, Convert | Narrow):
             inner = Buffer(variable.name, value.operands[0].dtype, ())
             self._defined.add(inner)
             yield from self._define(inner, value.operands[0], span)
-            self._meanings[variable] = replace(value, operands=(self._meanings.get(inner, Load(inner)),))
+            self._replacements[variable] = replace(value, operands=(self._replacements.get(inner, Load(inner)),))
         else:
             self._known[self._key(value)] = Load(variable)
             yield from loops.defined(variable, value, span)
 
-    def _is_steady(self, value: Expression) -> bool:
+    def _is_free_to_inline(self, value: Expression) -> bool:
         """Whether it costs next to nothing, and is the same wherever it is in scope."""
         if isinstance(value, Load):
             return value.buffer in self._defined
@@ -124,11 +124,11 @@ class _Sharing:
     def _forwarded(self, expression: Expression) -> Expression:
         if isinstance(expression, Apply):
             return replace(expression, operands=tuple(map(self._forwarded, expression.operands)))
-        return self._meanings.get(expression.buffer, expression) if isinstance(expression, Load) else expression
+        return self._replacements.get(expression.buffer, expression) if isinstance(expression, Load) else expression
 
     def _expression(self, expression: Expression) -> Expression:
-        if isinstance(expression, Load) and expression.buffer in self._meanings:
-            return self._meanings[expression.buffer]
+        if isinstance(expression, Load) and expression.buffer in self._replacements:
+            return self._replacements[expression.buffer]
         if isinstance(expression, IndexValue) and (number := expression.index.modulo_64_bits().constant) is not None:
             return Const(number, INT64)
         if isinstance(expression, Apply):

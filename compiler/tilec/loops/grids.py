@@ -7,7 +7,7 @@ from dataclasses import replace
 from tilec.analysis.dependence import accesses
 from tilec.ir import loops
 from tilec.ir.index import Symbol
-from tilec.ir.loop_walks import indices_used, walk
+from tilec.ir.loop_traversal import indices_used, walk
 from tilec.ir.loops import For, Let, Parallel
 
 

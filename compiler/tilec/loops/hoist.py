@@ -15,7 +15,7 @@ from tilec.analysis.bounds import worst_iterations
 from tilec.analysis.dependence import buffers_changed
 from tilec.ir import loops
 from tilec.ir.index import Symbol, at_most
-from tilec.ir.loop_walks import (
+from tilec.ir.loop_traversal import (
     Rewriter,
     buffers_declared,
     buffers_used,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import Symbol
-from tilec.ir.loop_walks import blocks_of, buffers_used, map_blocks
+from tilec.ir.loop_traversal import blocks_of, buffers_used, map_blocks
 from tilec.ir.loops import Block, Statement
 from tilec.ir.memory import Buffer
 
@@ -16,7 +16,7 @@ _MOST_VECTORS_ON_THE_STACK = 128
 
 
 @dataclass
-class _Life:
+class _LiveRange:
     alloc: loops.Alloc
     per_thread: bool
     depth: int
@@ -25,17 +25,17 @@ class _Life:
 
 
 def plan_memory(function: loops.Function, context: Context) -> loops.Function:
-    lives: dict[Buffer, _Life] = {}
-    _trace(function.body, lives, itertools.count(), 0, False)
-    shared, private = (_slots([life for life in lives.values() if life.per_thread == kind]) for kind in (False, True))
-    offsets = {buffer: slot.offset for slot in shared + private for buffer in slot.tenants}
-    for buffer, life in lives.items():
+    ranges: dict[Buffer, _LiveRange] = {}
+    _trace(function.body, ranges, itertools.count(), 0, False)
+    shared, private = (_slots([live for live in ranges.values() if live.per_thread == kind]) for kind in (False, True))
+    offsets = {buffer: slot.offset for slot in shared + private for buffer in slot.buffers}
+    for buffer, live in ranges.items():
         size = " x ".join(map(str, buffer.shape))
         text = f"{f'`{buffer.name}`' if buffer.name else 'a temporary'}: {size} of {buffer.dtype}"
         context.note(
-            life.alloc.span,
+            live.alloc.span,
             "scratch",
-            text + " per thread" * life.per_thread,
+            text + " per thread" * live.per_thread,
             size=buffer.size * buffer.dtype.size * (context.target.lanes if buffer.vector else 1),
         )
 
@@ -56,32 +56,32 @@ def is_on_the_stack(buffer: Buffer) -> bool:
 
 
 def _trace(
-    block: Block, lives: dict[Buffer, _Life], clock: itertools.count[int], depth: int, per_thread: bool
+    block: Block, ranges: dict[Buffer, _LiveRange], clock: itertools.count[int], depth: int, per_thread: bool
 ) -> set[Buffer]:
     """A buffer lives until the end of the last statement that uses it in the block that declares it."""
     outer: set[Buffer] = set()
     for statement in block:
         if isinstance(statement, loops.Alloc) and statement.buffer.rank and not is_on_the_stack(statement.buffer):
             now = next(clock)
-            lives[statement.buffer] = _Life(statement, per_thread, depth, now, now)
+            ranges[statement.buffer] = _LiveRange(statement, per_thread, depth, now, now)
         used = set(buffers_used(statement))
         for inner in blocks_of(statement):
-            used |= _trace(inner, lives, clock, depth + 1, per_thread or isinstance(statement, loops.Parallel))
+            used |= _trace(inner, ranges, clock, depth + 1, per_thread or isinstance(statement, loops.Parallel))
         now = next(clock)
-        for buffer in used & lives.keys():
-            lives[buffer].end = now
-        outer |= {buffer for buffer in used & lives.keys() if lives[buffer].depth < depth}
+        for buffer in used & ranges.keys():
+            ranges[buffer].end = now
+        outer |= {buffer for buffer in used & ranges.keys() if ranges[buffer].depth < depth}
     return outer
 
 
-def _slots(lives: list[_Life]) -> tuple[loops.Slot, ...]:
-    slots: list[list[_Life]] = []
-    for life in lives:
-        free = [slot for slot in slots if slot[-1].end < life.start]
+def _slots(ranges: list[_LiveRange]) -> tuple[loops.ScratchSlot, ...]:
+    slots: list[list[_LiveRange]] = []
+    for live in ranges:
+        free = [slot for slot in slots if slot[-1].end < live.start]
         # Sharing with a buffer of the same shape wastes nothing.
-        alike = (slot for slot in free if slot[-1].alloc.buffer.shape == life.alloc.buffer.shape)
+        alike = (slot for slot in free if slot[-1].alloc.buffer.shape == live.alloc.buffer.shape)
         if slot := next(itertools.chain(alike, free), None):
-            slot.append(life)
+            slot.append(live)
         else:
-            slots.append([life])
-    return tuple(loops.Slot(Symbol("slot"), tuple(life.alloc.buffer for life in slot)) for slot in slots)
+            slots.append([live])
+    return tuple(loops.ScratchSlot(Symbol("slot"), tuple(live.alloc.buffer for live in slot)) for slot in slots)

@@ -11,17 +11,16 @@ from tilec.analysis.estimates import typical
 from tilec.analysis.work import cost_of
 from tilec.context import Context
 from tilec.ir import loops
-from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceiling, index
-from tilec.ir.loop_walks import is_innermost, map_blocks, symbols_defined
-from tilec.ir.loop_walks import walk as walk_all
+from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, constant_bound, index
+from tilec.ir.loop_traversal import is_innermost, map_blocks, symbols_defined, walk
 from tilec.ir.loops import Block, For, Prefetch, Statement
 from tilec.ir.memory import Buffer
-from tilec.loops.look_ahead import with_chosen_rows_ahead
+from tilec.loops.indirect_prefetch import with_indirect_prefetches
 
 _PAGE, _TWO_LINES = 4096, 128
 _WIDEST_NARROW_TILE = 256
 _LONGEST_SHORT_ROW = 4096
-_SHORT_WALK_RATIO = 3
+_SHORT_LOOP_RATIO = 3
 _MOST_ROWS_AT_ONCE = 4
 _STREAMS_FOLLOWED = 16  # by the hardware
 
@@ -41,25 +40,27 @@ def prefetch(function: loops.Function, context: Context) -> loops.Function:
     far = {access.buffer for s in function.body for access in accesses(s) if access.buffer.is_argument}
     far |= {statement.buffer for statement in function.body if isinstance(statement, loops.Alloc | loops.Alias)}
     hinted = replace(function, body=_with_hints(function.body, None, far))
-    return replace(hinted, body=with_chosen_rows_ahead(hinted))
+    return replace(hinted, body=with_indirect_prefetches(hinted))
 
 
 def _with_hints(block: Block, rows: _Rows | None, far: set[Buffer]) -> Block:
-    walks = [s for s in block if isinstance(s, For) and s.walk.vectors and is_innermost(s) and s.may_prefetch]
-    if rows and any(rows.variable in walk.start.symbols for walk in walks):  # pieces of one row, not rows
+    row_loops = [s for s in block if isinstance(s, For) and s.schedule.vectors and is_innermost(s) and s.may_prefetch]
+    if rows and any(rows.variable in loop.start.symbols for loop in row_loops):  # pieces of one row, not rows
         rows = None
     # Narrow tiles usually follow each other along the rows, so what lies to the right comes before what lies below.
-    wide = [walk for walk in walks if not at_most(walk.trips, _WIDEST_NARROW_TILE)]
-    if rows and wide and (len(walks) > 1 or at_most(wide[0].trips, _LONGEST_SHORT_ROW)):
-        pieces = [[walk for walk in walks if walk.stop == stop] for stop in dict.fromkeys(walk.stop for walk in walks)]
+    wide = [loop for loop in row_loops if not at_most(loop.trips, _WIDEST_NARROW_TILE)]
+    if rows and wide and (len(row_loops) > 1 or at_most(wide[0].trips, _LONGEST_SHORT_ROW)):
+        pieces = [
+            [loop for loop in row_loops if loop.stop == stop] for stop in dict.fromkeys(loop.stop for loop in row_loops)
+        ]
         hints = dict(hosted for piece in pieces for hosted in _shared_between(piece, rows, far).items())
     else:
-        hints = {walk: tuple(_along_the_row(rows, walk, far)) for walk in walks}
+        hints = {loop: tuple(_along_the_row(rows, loop, far)) for loop in row_loops}
 
     def hinted(statement: Statement) -> Statement:
         if isinstance(statement, For) and statement in hints:
             return replace(statement, body=hints[statement] + statement.body)
-        if isinstance(statement, For) and statement.walk.vectors:
+        if isinstance(statement, For) and statement.schedule.vectors:
             earlier = (s for s in block[: block.index(statement)] if rows and isinstance(s, For))
             cached = {access.buffer for loop in earlier for access in accesses(loop)}
             return _down_the_columns(statement, statement, {rows.variable} if rows else set(), far - cached)
@@ -73,7 +74,7 @@ def _rows_of(statement: Statement) -> _Rows | None:
     if isinstance(statement, For):
         return _Rows(statement.variable, statement.step, statement.body)
     if isinstance(statement, loops.Parallel):
-        inside = list(walk_all(statement.body))
+        inside = list(walk(statement.body))
         for at, let in enumerate(inside):
             if isinstance(let, loops.Let) and isinstance(let.value, loops.IndexValue):
                 step = let.value.index.slope(statement.variables[-1])
@@ -82,13 +83,13 @@ def _rows_of(statement: Statement) -> _Rows | None:
     return None
 
 
-def _streams(rows: _Rows | None, walk: For, far: set[Buffer]) -> Iterator[Access]:
+def _streams(rows: _Rows | None, loop: For, far: set[Buffer]) -> Iterator[Access]:
     """One access to each buffer that the walk reads or writes in order, and anew in each row."""
-    inner_symbols = set(symbols_defined(rows.body if rows else [walk]))
+    inner_symbols = set(symbols_defined(rows.body if rows else [loop]))
     seen: set[Buffer] = set()
-    for access in accesses(walk):
+    for access in accesses(loop):
         address = access.buffer.address(access.first)
-        in_order = address.slope(walk.variable) == ONE and address.symbols & inner_symbols == {walk.variable}
+        in_order = address.slope(loop.variable) == ONE and address.symbols & inner_symbols == {loop.variable}
         if access.buffer in far - seen and in_order and (rows is None or rows.variable in address.symbols):
             seen.add(access.buffer)
             yield access
@@ -98,15 +99,15 @@ def _hint(access: Access, ahead: dict[Symbol, Index], host: For) -> Prefetch:
     return Prefetch(access.buffer, tuple(at.substitute(ahead) for at in access.first), access.mode != "read", host.span)
 
 
-def _along_the_row(rows: _Rows | None, walk: For, far: set[Buffer]) -> Iterator[Prefetch]:
-    narrow = at_most(walk.trips, _WIDEST_NARROW_TILE)
-    is_a_piece = walk.start.constant is None
+def _along_the_row(rows: _Rows | None, loop: For, far: set[Buffer]) -> Iterator[Prefetch]:
+    narrow = at_most(loop.trips, _WIDEST_NARROW_TILE)
+    is_a_piece = loop.start.constant is None
     for access in (
-        _streams(rows, walk, far) if rows or is_a_piece or not at_most(walk.trips, _LONGEST_SHORT_ROW) else ()
+        _streams(rows, loop, far) if rows or is_a_piece or not at_most(loop.trips, _LONGEST_SHORT_ROW) else ()
     ):
-        distance = (ceiling(walk.trips) or 0) + 16 if narrow else _PAGE // access.buffer.dtype.size
-        ahead = {walk.variable: index(walk.variable) + distance}
-        yield _hint(access, ahead, walk)
+        distance = (constant_bound(loop.trips) or 0) + 16 if narrow else _PAGE // access.buffer.dtype.size
+        ahead = {loop.variable: index(loop.variable) + distance}
+        yield _hint(access, ahead, loop)
 
 
 def _down_the_columns(loop: For, lanes: For, around: set[Symbol], far: set[Buffer]) -> For:
@@ -123,33 +124,34 @@ def _down_the_columns(loop: For, lanes: For, around: set[Symbol], far: set[Buffe
         is_new = around <= address.symbols or (is_a_tile and around <= lanes.start.symbols)
         if buffer in far and jumps and is_known and is_new and address.slope(lanes.variable) == ONE:
             ahead = {
-                lanes.variable: index(lanes.variable) + max(_TWO_LINES // buffer.dtype.size, 16 * lanes.walk.vectors)
+                lanes.variable: index(lanes.variable)
+                + max(_TWO_LINES // buffer.dtype.size, 16 * lanes.schedule.vectors)
             }
             hints[buffer] = _hint(access, ahead, loop)
     return replace(loop, body=(*hints.values(), *loop.body))
 
 
-def _shared_between(walks: list[For], rows: _Rows, far: set[Buffer]) -> dict[For, tuple[Prefetch, ...]]:
+def _shared_between(row_loops: list[For], rows: _Rows, far: set[Buffer]) -> dict[For, tuple[Prefetch, ...]]:
     """The hints for the walks over one piece of a row.
 
     To keep memory busy, the first long walk asks for what is read, and the last for what is written.
     """
-    longest = max(cost_of(walk.body) for walk in walks)
-    hosts = [walk for walk in walks if cost_of(walk.body) * _SHORT_WALK_RATIO >= longest]
+    longest = max(cost_of(loop.body) for loop in row_loops)
+    hosts = [loop for loop in row_loops if cost_of(loop.body) * _SHORT_LOOP_RATIO >= longest]
     hints: dict[For, tuple[Prefetch, ...]] = dict.fromkeys(hosts, ())
     for host, for_writing in (hosts[0], False), (hosts[-1], True):
-        hints[host] += tuple(h for h in _rows_ahead(rows, walks, host, far) if h.for_writing == for_writing)
+        hints[host] += tuple(h for h in _rows_ahead(rows, row_loops, host, far) if h.for_writing == for_writing)
     return hints
 
 
-def _rows_ahead(rows: _Rows, walks: list[For], host: For, far: set[Buffer]) -> Iterator[Prefetch]:
+def _rows_ahead(rows: _Rows, row_loops: list[For], host: For, far: set[Buffer]) -> Iterator[Prefetch]:
     """For each buffer, the row that will be touched first after the host: this one, or the next."""
     seen: set[Buffer] = set()
-    for order, walk in enumerate(walks):
-        for access in _streams(rows, walk, far - seen):
+    for order, loop in enumerate(row_loops):
+        for access in _streams(rows, loop, far - seen):
             seen.add(access.buffer)
-            row = index(rows.variable) + (rows.step if order <= walks.index(host) else 0)
-            side_by_side = rows.step.constant or 1
-            for k in range(side_by_side if side_by_side <= _MOST_ROWS_AT_ONCE else 1):
-                there = {walk.variable: index(host.variable), rows.variable: row + k}
+            row = index(rows.variable) + (rows.step if order <= row_loops.index(host) else 0)
+            jammed = rows.step.constant or 1
+            for k in range(jammed if jammed <= _MOST_ROWS_AT_ONCE else 1):
+                there = {loop.variable: index(host.variable), rows.variable: row + k}
                 yield _hint(access, there, host)

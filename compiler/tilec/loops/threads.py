@@ -18,17 +18,17 @@ from tilec.ir.index import (
     Shape,
     Symbol,
     at_most,
-    ceiling,
+    constant_bound,
     counter,
     index,
     maximum,
     minimum,
     product,
 )
-from tilec.ir.loop_walks import cloned, is_innermost, map_blocks, symbols_defined, walk
+from tilec.ir.loop_traversal import cloned, is_innermost, map_blocks, symbols_defined, walk
 from tilec.ir.loops import Block, For, IndexValue, Let, Statement
 from tilec.ir.memory import Buffer
-from tilec.ir.nests import Walk
+from tilec.ir.nests import LoopSchedule
 from tilec.loops.chunks import in_chunks
 from tilec.loops.grids import in_order_of_reuse
 from tilec.lower.axes import strip_mine
@@ -64,7 +64,9 @@ class _Threading:
                 return threaded
         # What runs in step, by lanes or side by side, cannot part ways inside.
         return (
-            statement if isinstance(statement, For) and statement.walk != Walk() else map_blocks(statement, self.block),
+            statement
+            if isinstance(statement, For) and statement.schedule != LoopSchedule()
+            else map_blocks(statement, self.block),
         )
 
     def _note(self, loop: For, text: str, advice: str | None = None) -> None:
@@ -74,7 +76,7 @@ class _Threading:
         verdict, name = analyse(loop), loop.variable.name
         if verdict.obstacle:
             self._note(loop, f"not over {name}: {verdict.obstacle}", verdict.advice)
-        elif rounding := [buffer for buffer in verdict.accumulators if buffer.dtype.rounds]:
+        elif rounding := [buffer for buffer in verdict.accumulators if buffer.dtype.is_half]:
             obstacle = f"`{rounding[0].name}` is rounded to {rounding[0].dtype} after each update"
             self._note(loop, f"not over {name}: {obstacle}", "accumulate in fp32, and cast at the end")
         elif not verdict.accumulators:
@@ -105,7 +107,7 @@ def _collapse(loop: For, inner_symbols: set[Symbol], aliased: set[Buffer]) -> tu
     """The grid of this loop and the independent ones nested in it, and the body for one point."""
     variables: tuple[Symbol, ...] = ()
     counts: Shape = ()
-    if loop.step == ONE and (is_innermost(loop) or loop.walk != Walk()):
+    if loop.step == ONE and (is_innermost(loop) or loop.schedule != LoopSchedule()):
         loop, within = strip_mine(loop, _iterations_per_task(loop))
         body: Block = (within,)
     else:
@@ -123,7 +125,7 @@ def _iterations_per_task(loop: For) -> int:
     """Whole steps of the loop, on the widest target."""
     if is_innermost(loop):
         return _ELEMENTS_PER_TASK
-    step = max(loop.walk.vectors * _MOST_LANES, loop.walk.copies)
+    step = max(loop.schedule.vectors * _MOST_LANES, loop.schedule.jam)
     return step * max(1, _ELEMENTS_PER_TASK * 4 // (step * max(1, typical(work_of(loop.body)))))
 
 
@@ -172,7 +174,7 @@ def _most_elements(loop: For) -> float:
     opaque = any(
         isinstance(s, For | loops.Call | loops.Forever) for s in walk(s for s in loop.body if not isinstance(s, For))
     )
-    return math.inf if opaque else (ceiling(loop.trips) or math.inf) * max(inner, default=1)
+    return math.inf if opaque else (constant_bound(loop.trips) or math.inf) * max(inner, default=1)
 
 
 def _bound(count: Index, inner_symbols: set[Symbol]) -> Index | None:
@@ -180,4 +182,4 @@ def _bound(count: Index, inner_symbols: set[Symbol]) -> Index | None:
     first_tile = count.substitute({s: s.lower for s in count.symbols & inner_symbols if s.lower is not None})
     if first_tile.symbols.isdisjoint(inner_symbols) and at_most(count, first_tile):
         return first_tile
-    return index(most) if (most := ceiling(count)) else None
+    return index(most) if (most := constant_bound(count)) else None

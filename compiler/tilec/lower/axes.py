@@ -6,39 +6,41 @@ from dataclasses import replace
 
 from tilec.ir import loops
 from tilec.ir.dtypes import FP32, FP64, INT32, INT64, DType
-from tilec.ir.index import ONE, ZERO, Index, at_most, ceiling, counter, index, minimum, product
-from tilec.ir.loop_walks import Rewriter, last_store, map_blocks
-from tilec.ir.loops import AnyNest, Block, Const, For, IndexValue, Load, Statement, Store, Witness, change_lane
+from tilec.ir.index import ONE, ZERO, Index, at_most, constant_bound, counter, index, minimum, product
+from tilec.ir.loop_traversal import Rewriter, last_store, map_blocks
+from tilec.ir.loops import AnyNest, ArgIndex, Block, Const, For, IndexValue, Load, Statement, Store, change_lane
 from tilec.ir.memory import Buffer
-from tilec.ir.nests import Axis, Nest, Walk
+from tilec.ir.nests import Axis, LoopSchedule, Nest
 
 
 def with_axes(nest: AnyNest, axes: list[Axis]) -> Block:
     return (replace(nest, axes=tuple(axes)),) if axes or nest.accumulation else nest.body
 
 
-def peeled(nest: AnyNest, axis: Axis, grain: Index = ONE) -> For:
+def loop_over_axis(nest: AnyNest, axis: Axis, block_size: Index = ONE) -> For:
     """The loop over one axis, around what is left of the nest. An accumulation gives up only parallel axes."""
-    if grain == ONE and not (nest.in_routine and axis.role):
+    if block_size == ONE and not (nest.in_routine and axis.role):
         rest = with_axes(replace(nest, product=None) if axis.role else nest, [a for a in nest.axes if a is not axis])
-        return For(axis.variable, axis.start, axis.stop, ONE, rest, nest.span, Walk(tile=axis.tile))
+        return For(axis.variable, axis.start, axis.stop, ONE, rest, nest.span, LoopSchedule(tile=axis.tile))
     first = counter(f"first_{axis.variable.name}", axis.stop, axis.start)
-    block = restricted(nest, axis, index(first), first + minimum(grain, axis.stop - first), grain)
-    return For(first, axis.start, axis.stop, grain, (block,), nest.span)
+    block = restricted(nest, axis, index(first), first + minimum(block_size, axis.stop - first), block_size)
+    return For(first, axis.start, axis.stop, block_size, (block,), nest.span)
 
 
-def restricted(nest: AnyNest, axis: Axis, start: Index, stop: Index, grain: Index | None = None) -> AnyNest:
+def restricted(nest: AnyNest, axis: Axis, start: Index, stop: Index, block_size: Index | None = None) -> AnyNest:
     """The part of the nest in which one axis keeps to a range."""
     variable = counter(axis.variable.name, stop, start)
-    most = grain if grain and grain.at_launch else ceiling(stop - start)
+    most = block_size if block_size and block_size.at_launch else constant_bound(stop - start)
     size = minimum(axis.size, most) if most else axis.size
-    part = replace(axis, variable=variable, start=start, stop=stop, size=size, grain=None if nest.in_routine else ONE)
-    part = replace(part, wholes=(axis.extent, size) if axis.extent == axis.size else (axis.extent,))
+    part = replace(
+        axis, variable=variable, start=start, stop=stop, size=size, block_size=None if nest.in_routine else ONE
+    )
+    part = replace(part, full_extents=(axis.extent, size) if axis.extent == axis.size else (axis.extent,))
     body = Rewriter({axis.variable: index(variable)}).block(nest.body)
     return replace(nest, axes=tuple(part if other is axis else other for other in nest.axes), body=body)
 
 
-def opened(nest: AnyNest) -> Block:
+def expand_accumulation(nest: AnyNest) -> Block:
     """An accumulation as plain nests: one starts the totals, one folds the terms into them, and one stores them."""
     *prelude, store = nest.body
     rule, span = nest.accumulation, nest.span
@@ -47,17 +49,17 @@ def opened(nest: AnyNest) -> Block:
     shape, at = tuple(axis.size for axis in kept), tuple(axis.variable - axis.start for axis in kept)
     outcome = total = Buffer(f"running_{store.buffer.name}", _dtype_of_totals(nest) if kept else rule.dtype, shape)
     starts = [Store(total, at, Const(rule.start, rule.dtype), span)]
-    fold = Store(total, at, _as_a_term(store.value, rule.dtype), span, rule.combine, fused=rule.fused)
+    update = Store(total, at, _as_a_term(store.value, rule.dtype), span, rule.combine, fused=rule.fused)
     if rule.stores == "position":
-        witness = _witness(nest, store.buffer.name, shape)
-        outcome, fold = witness.buffer, replace(fold, witness=witness)
+        arg_index = _arg_index(nest, store.buffer.name, shape)
+        outcome, update = arg_index.buffer, replace(update, arg_index=arg_index)
         starts.append(Store(outcome, at, Const(0, outcome.dtype), span))
     final = replace(store, value=change_lane(Load(outcome, at), store.buffer.dtype.lane))
     is_scan = rule.stores == "running"
     return (
         *(loops.Alloc(start.buffer, span) for start in starts),
         *with_axes(replace(plain, body=tuple(starts)), kept),
-        *with_axes(replace(plain, body=(*prelude, replace(fold, running=is_scan), *[final] * is_scan)), [*nest.axes]),
+        *with_axes(replace(plain, body=(*prelude, replace(update, running=is_scan), *[final] * is_scan)), [*nest.axes]),
         *(() if is_scan else with_axes(replace(plain, body=(final,)), kept)),
     )
 
@@ -77,14 +79,14 @@ def _as_a_term(value: loops.Expression, dtype: DType) -> loops.Expression:
     return change_lane(value, dtype)
 
 
-def _witness(nest: AnyNest, name: str, shape: tuple[Index, ...]) -> Witness:
+def _arg_index(nest: AnyNest, name: str, shape: tuple[Index, ...]) -> ArgIndex:
     """Counts the terms row by row. Narrow positions take half the registers."""
-    folded, position = [axis for axis in nest.axes if axis.kind != "parallel"], ZERO
-    for axis in folded:
+    reduced, position = [axis for axis in nest.axes if axis.kind != "parallel"], ZERO
+    for axis in reduced:
         position = position * axis.stop + axis.variable
-    dtype = INT32 if at_most(product(axis.size for axis in folded), int(INT32.highest)) else INT64
+    dtype = INT32 if at_most(product(axis.size for axis in reduced), int(INT32.highest)) else INT64
     buffer = Buffer(f"{name}_position", dtype, shape)
-    return Witness(buffer, change_lane(IndexValue(position), dtype), in_order=len(folded) == 1)
+    return ArgIndex(buffer, change_lane(IndexValue(position), dtype), in_order=len(reduced) == 1)
 
 
 def in_given_order(block: Block) -> Block:
@@ -94,8 +96,8 @@ def in_given_order(block: Block) -> Block:
         if not isinstance(statement, Nest):
             return (map_blocks(statement, in_given_order),)
         if statement.accumulation and not (statement.axes and statement.axes[0].kind == "parallel"):
-            return in_given_order(opened(statement))
-        return in_given_order((peeled(statement, statement.axes[0]),))
+            return in_given_order(expand_accumulation(statement))
+        return in_given_order((loop_over_axis(statement, statement.axes[0]),))
 
     return tuple(new for statement in block for new in expanded(statement))
 
@@ -107,6 +109,6 @@ def strip_mine(loop: For, size: int) -> tuple[For, For]:
     variable = counter(loop.variable.name, stop, index(first))
     body = Rewriter({loop.variable: index(variable)}).block(loop.body)
     within = replace(
-        loop, variable=variable, start=index(first), stop=stop, body=body, walk=replace(loop.walk, tile=None)
+        loop, variable=variable, start=index(first), stop=stop, body=body, schedule=replace(loop.schedule, tile=None)
     )
     return For(first, loop.start, loop.stop, index(size), (), loop.span), within

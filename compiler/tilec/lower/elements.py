@@ -15,9 +15,9 @@ from tilec.ir.memory import Buffer
 from tilec.ir.placement import Placement
 from tilec.ir.tile import INDEX, Value
 from tilec.ops.checks import OUT_OF_RANGE
-from tilec.ops.indexing import GATHER
+from tilec.ops.movement.indexing import GATHER
+from tilec.ops.movement.windows import PAD
 from tilec.ops.primitives import CAST, CONSTANT, IOTA, READ
-from tilec.ops.windows import PAD
 
 _DEEPEST_C_EXPRESSION = 4
 _NOUNS = {"add": "sum", "sub": "difference", "mul": "product", "div": "quotient", "maximum": "max", "minimum": "min"}
@@ -29,7 +29,7 @@ class Elements:
 
     def __init__(self, placement: Placement) -> None:
         self.block: list[loops.Statement] = []
-        self.homes: dict[Value, Buffer] = {}  # of the stored values that have been computed
+        self.buffers_of: dict[Value, Buffer] = {}  # of the stored values that have been computed
         self._placement = placement
         self._computed: dict[tuple[Value, Shape], Expression] = {}
 
@@ -50,8 +50,8 @@ class Elements:
         return buffer
 
     def element(self, value: Value, position: Shape = ()) -> Expression:
-        if value in self.homes:
-            return Load(self.homes[value], position)
+        if value in self.buffers_of:
+            return Load(self.buffers_of[value], position)
         if (value, position) not in self._computed:
             expression = self.compute(value, position)
             is_worth_a_name = (
@@ -72,8 +72,8 @@ class Elements:
         if op is READ:
             window = value.attrs(ReadAttrs).window
             return Load(window.buffer, window.position(position))
-        if op.source:
-            return self.element(value.operands[0], op.source(value, position))
+        if op.index_map:
+            return self.element(value.operands[0], op.index_map(value, position))
         if op is GATHER:
             return self._gathered(value, position)
         if op is PAD:

@@ -17,10 +17,10 @@ from dataclasses import dataclass, replace
 
 from tilec.analysis.bounds import is_in_bounds, worst_iterations
 from tilec.analysis.dependence import accesses, jumps_out_of
-from tilec.analysis.variation import Variation
+from tilec.analysis.divergence import Divergence
 from tilec.ir import loops
 from tilec.ir.dtypes import BOOL, identity
-from tilec.ir.loop_walks import Rewriter, expressions_of, indices_used, nodes, symbols_defined, walk
+from tilec.ir.loop_traversal import Rewriter, expressions_of, indices_used, nodes, symbols_defined, walk
 from tilec.ir.loops import Alloc, Block, Check, Const, Expression, For, Forever, If, Load, Statement, Store, apply
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Jump
@@ -47,7 +47,7 @@ class _Lanes:
 def masked(loop: For) -> Masked | None:
     """None if some statement may not run in the lanes that do not reach it."""
     masking = _Masking(loop)
-    if not any(isinstance(s, If) and masking.variation.splits(s) for s in walk(loop.body)):
+    if not any(isinstance(s, If) and masking.divergence.splits(s) for s in walk(loop.body)):
         return Masked(loop, (), False)
     body = tuple(masking.iteration(loop.body, None, set(), None))
     reached = (access for statement in masking.speculated for access in accesses(statement))
@@ -58,7 +58,7 @@ def masked(loop: For) -> Masked | None:
 
 class _Masking:
     def __init__(self, loop: For) -> None:
-        self.variation = Variation(loop.variable, loop.body)
+        self.divergence = Divergence(loop.variable, loop.body)
         self.tests: list[Expression] = []
         self.speculated: list[Statement] = []
         self.is_stuck = self.keeps_checks = self.writes_back = False
@@ -69,7 +69,7 @@ class _Masking:
         self, body: Block, mask: Expression | None, own: set[Buffer], live: Buffer | None
     ) -> Iterator[Statement]:
         """`own` holds the buffers that no lane outside the mask will read."""
-        if not self.variation.diverges(body):
+        if not self.divergence.diverges(body):
             yield from self._block(body, mask, own, None)
             return
         going = Buffer("going", BOOL, ())
@@ -98,7 +98,7 @@ class _Masking:
                 replace(statement, body=(), otherwise=()) if isinstance(statement, If) else statement
             )
         match statement:
-            case If(condition, then, _, otherwise) if self.variation.splits(statement):
+            case If(condition, then, _, otherwise) if self.divergence.splits(statement):
                 self.is_stuck |= statement.is_guard
                 # Both are worked out first, as a side may change what the condition reads.
                 taken, not_taken = Buffer("taken", BOOL, ()), Buffer("not_taken", BOOL, ())
@@ -125,8 +125,8 @@ class _Masking:
                 self._unwritten.remove(buffer)
                 yield statement
             case Store() if mask and statement.buffer not in own:
-                self.writes_back |= statement.buffer.rank > 0 and statement.buffer not in self.variation.private
-                self.is_stuck |= bool(statement.witness or statement.running)
+                self.writes_back |= statement.buffer.rank > 0 and statement.buffer not in self.divergence.private
+                self.is_stuck |= bool(statement.arg_index or statement.running)
                 yield replace(statement, value=apply("where", mask, statement.value, _harmless(statement)), fused=False)
             case Check() if mask:
                 yield from self._check(statement, mask)
@@ -136,7 +136,7 @@ class _Masking:
                 yield statement
 
     def _inner_loop(self, loop: For | Forever, mask: Expression | None, own: set[Buffer]) -> Iterator[Statement]:
-        live = Buffer("live", BOOL, ()) if self.variation.diverges(loop.body) else None
+        live = Buffer("live", BOOL, ()) if self.divergence.diverges(loop.body) else None
         if live:
             yield from loops.defined(live, mask or Const(True, BOOL), loop.span)
         yield replace(loop, body=tuple(self.iteration(loop.body, mask, own, live)))

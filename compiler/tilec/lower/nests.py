@@ -34,13 +34,13 @@ from tilec.ir.nests import Accumulation, Axis, Nest, PackedMatrix, Product, Role
 from tilec.ir.packing import STRIP
 from tilec.ir.placement import Placement
 from tilec.ir.tile import Tiles, Value, Write
+from tilec.lower.blocked_sums import TERMS_PER_LANE
 from tilec.lower.elements import Elements, name_of
 from tilec.lower.packed import rounded_shape, rounding_call, row_call
-from tilec.lower.runs import TERMS_PER_LANE
 from tilec.ops import elementwise as ew
-from tilec.ops.layout import CONCAT
-from tilec.ops.matrix import depth_of
-from tilec.ops.packed import PACKED_PRODUCT, ROUNDED, depth_of_packed, is_whole
+from tilec.ops.movement.layout import CONCAT
+from tilec.ops.products.matrix import depth_of
+from tilec.ops.products.packed import PACKED_PRODUCT, ROUNDED, depth_of_packed, is_whole
 from tilec.ops.tiles import OVERLAY
 
 _AXIS_NAMES = ("column", "row", "plane", *(f"axis{k}" for k in range(3, limits.RANK)))
@@ -66,7 +66,7 @@ class _Lowering:
         emit, element, span = self._elements.emit, self._elements.element, statement.span
         match statement:
             case Value() if statement in self._placement.stored:
-                self._elements.homes[statement] = self._copy_of(statement)
+                self._elements.buffers_of[statement] = self._copy_of(statement)
                 if statement.rank and statement.op.kind not in ("reduce", "position"):
                     label = f"`{statement.name}`" if statement.name else f"the {name_of(statement)}"
                     self._context.note(span, "stored", f"{label} is stored: {self._placement.stored[statement]}")
@@ -97,8 +97,8 @@ class _Lowering:
                 emit(loops.Collective(kind, combine, value.dtype, self._contiguous(value), None, span, channel))
             case tile.Receive(result, channel):
                 emit(loops.Collective("receive", "", result.dtype, None, result, span, channel))
-            case tile.Loop(variable, start, stop, step, body, _, promised):
-                loop = loops.For(variable, start, stop, step, self.block(body), span, promised=promised)
+            case tile.Loop(variable, start, stop, step, body, _, assumed_parallel):
+                loop = loops.For(variable, start, stop, step, self.block(body), span, assumed_parallel=assumed_parallel)
                 emit(replace(loop, keeps_structure=True, is_interruptible=True, is_explained=True, may_prefetch=False))
             case tile.If(condition, then, otherwise):
                 emit(loops.If(element(condition), self.block(then), span, self.block(otherwise)))
@@ -112,7 +112,7 @@ class _Lowering:
         extents: Shape,
         shape: Shape,
         tiles: Tiles | None = None,
-        folded: Collection[int] = (),
+        reduced: Collection[int] = (),
         kind: _Kind = "ordered",
     ) -> list[Axis]:
         """The author's tile shapes are matched to the last axes."""
@@ -121,7 +121,7 @@ class _Lowering:
             from_end = len(extents) - 1 - k
             cut = sizes[-1 - from_end] if from_end < len(sizes) else None
             variable = counter(_AXIS_NAMES[from_end], extent)
-            axes.append(Axis(variable, ZERO, extent, size, kind if k in folded else "parallel", cut))
+            axes.append(Axis(variable, ZERO, extent, size, kind if k in reduced else "parallel", cut))
         return axes
 
     @contextmanager
@@ -146,22 +146,22 @@ class _Lowering:
     def _copy_of(self, value: Value) -> Buffer:
         if value.op is ROUNDED:
             return self._rounded(value)
-        buffer = self._elements.allocate(name_of(value), value.dtype.held, value.shape, value.span)
+        buffer = self._elements.allocate(name_of(value), value.dtype.compute, value.shape, value.span)
         self._write(Write(Window.at(buffer), value, value.valid, value.span, value.tiles))
         return buffer
 
     def _contiguous(self, value: Value) -> Buffer:
         """A buffer that holds just this value: the local tensor that it reads, or else a copy."""
-        window = tile.window_read(value) if value not in self._elements.homes else None
+        window = tile.window_read(value) if value not in self._elements.buffers_of else None
         if window and window == Window.at(window.buffer) and not window.buffer.is_argument:
             buffer = window.buffer
-            if (buffer.shape, buffer.dtype) == (value.shape, value.dtype.held):
+            if (buffer.shape, buffer.dtype) == (value.shape, value.dtype.compute):
                 return buffer
         return self._copy_of(value)
 
     def _write(self, write: Write) -> None:
         value = write.value
-        match "stored" if value in self._elements.homes else value.op.kind:
+        match "stored" if value in self._elements.buffers_of else value.op.kind:
             case "pieces":
                 {OVERLAY: self._overlay, CONCAT: self._concat}[value.op](write)
             case "reduce" | "position":
@@ -180,20 +180,20 @@ class _Lowering:
                 self._write_box(write, value, (ZERO,) * value.rank, write.extents)
 
     def _write_box(self, write: Write, value: Value, corner: Shape, extents: Shape) -> None:
-        is_being_stored = value in self._placement.stored and value not in self._elements.homes
+        is_being_stored = value in self._placement.stored and value not in self._elements.buffers_of
         with self._nest(self._axes(extents, value.shape, write.tiles), write.span) as offset:
             at = tuple(start + step for start, step in zip(corner, offset, strict=True))
             self._store(write, at, (self._elements.compute if is_being_stored else self._elements.element)(value, at))
 
     def _overlay(self, write: Write) -> None:
         """The top, and then the ground in one box per axis: past the top on that axis, within it on earlier ones."""
-        top, ground = write.value.operands
+        top, background = write.value.operands
         covered = tuple(map(minimum, top.valid, write.extents))
         self._write(replace(write, value=top, extents=covered))
         for axis in reversed(range(top.rank)):
             corner = tuple(covered[k] if k == axis else ZERO for k in range(top.rank))
             extents = (*covered[:axis], write.extents[axis] - covered[axis], *write.extents[axis + 1 :])
-            self._write_box(write, ground, corner, extents)
+            self._write_box(write, background, corner, extents)
 
     def _concat(self, write: Write) -> None:
         axis, start = write.value.attrs(AxisAttrs).axis, ZERO
@@ -214,21 +214,24 @@ class _Lowering:
 
     def _reduce(self, write: Write) -> None:
         value, (source,) = write.value, write.value.operands
-        folded, combine = value.attrs(ReduceAttrs).axes, value.attrs(ReduceAttrs).combine
+        reduced, combine = value.attrs(ReduceAttrs).axes, value.attrs(ReduceAttrs).combine
         kept, lane = iter(write.extents), source.dtype.lane
-        extents = tuple(extent if k in folded else next(kept) for k, extent in enumerate(source.valid))
-        is_short = at_most(product(source.shape[k] for k in folded), TERMS_PER_LANE)
+        extents = tuple(extent if k in reduced else next(kept) for k, extent in enumerate(source.valid))
+        is_short = at_most(product(source.shape[k] for k in reduced), TERMS_PER_LANE)
         accumulation = Accumulation(
             combine,
             0 if combine == "add" else identity(combine, source.dtype),
             FP64 if lane is FP32 and (combine == "mul" or (combine == "add" and not is_short)) else lane,
             "position" if value.op.kind == "position" else "total",
-            combine == "add" and source.op is ew.MUL.op and lane.kind == "float" and source not in self._elements.homes,
+            combine == "add"
+            and source.op is ew.MUL.op
+            and lane.kind == "float"
+            and source not in self._elements.buffers_of,
         )
-        axes = self._axes(extents, source.shape, value.tiles, folded, "reduction")
+        axes = self._axes(extents, source.shape, value.tiles, reduced, "reduction")
         with self._nest(axes, value.span, accumulation) as at:
             term = (self._elements.compute if accumulation.fused else self._elements.element)(source, at)
-            self._store(write, tuple(at[k] for k in range(source.rank) if k not in folded), term)
+            self._store(write, tuple(at[k] for k in range(source.rank) if k not in reduced), term)
 
     def _scan(self, write: Write) -> None:
         value, combine = write.value, write.value.attrs(ReduceAttrs).combine
@@ -275,7 +278,9 @@ class _Lowering:
         axes = [*rows[:batch], *(replace(axis, role="row") for axis in rows[batch:]), replace(column, role="column")]
         packing, down_columns = attrs.packing, attrs.down_columns
         matrix = PackedMatrix(
-            self._bytes_of(data), packing, "rounded" if left.op is ROUNDED else "turned" if down_columns else "floats"
+            self._bytes_of(data),
+            packing,
+            "rounded" if left.op is ROUNDED else "transposing" if down_columns else "floats",
         )
         factors = Product(FP32, self._context.tiles_for(value.tiles).cube, packed=True, matrix=matrix)
         with self._nest([*axes, *depth], value.span, Accumulation("add", 0, FP32, fused=True), factors) as at:
@@ -299,13 +304,15 @@ class _Lowering:
     def _rounded(self, value: Value) -> Buffer:
         (source,), span = value.operands, value.span
         *rows, along = self._axes(source.valid, source.shape)
-        home = self._elements.allocate("rounded", INT8, rounded_shape(source.shape), span)
+        buffer = self._elements.allocate("rounded", INT8, rounded_shape(source.shape), span)
         with self._nest(rows, span) as row:
             line = self._elements.allocate("line", FP32, source.shape[-1:], span)
             with self._nest([along], span) as at:
                 self._elements.emit(Store(line, at, self._elements.element(source, (*row, *at)), span))
-            self._elements.emit(rounding_call(line, along.extent, home, row, value.attrs(RoundingAttrs).encoding, span))
-        return home
+            self._elements.emit(
+                rounding_call(line, along.extent, buffer, row, value.attrs(RoundingAttrs).encoding, span)
+            )
+        return buffer
 
     def _sort(self, write: Write) -> None:
         value, (source,), span = write.value, write.value.operands, write.span

@@ -12,8 +12,8 @@ from tilec.ir.loops import AnyNest, Block, Region
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import extent_of
 from tilec.ir.packing import CHUNK, Encoding, Packing
-from tilec.lower.factors import Factor, factors_of
-from tilec.lower.tables import tables_for
+from tilec.lower.offset_tables import tables_for
+from tilec.lower.product_operands import Operand, product_operands
 from tilec_runtime.routines import PACKED_SCRATCH_BYTES, ROUNDED_CHUNK_BYTES
 
 _CHEAP_OPS_PER_FETCH = 2  # for each element that a product with few rows has to wait for
@@ -34,32 +34,35 @@ def rounded_shape(shape: Shape) -> Shape:
     return *shape[:-1], ceildiv(shape[-1], CHUNK) * ROUNDED_CHUNK_BYTES
 
 
-def rounding_call(line: Buffer, count: Index, home: Buffer, row: Shape, encoding: Encoding, span: Span) -> loops.Call:
-    written = Region(home, (*row, ZERO), (*(ONE for _ in row), home.shape[-1]), "write")
+def rounding_call(line: Buffer, count: Index, result: Buffer, row: Shape, encoding: Encoding, span: Span) -> loops.Call:
+    written = Region(result, (*row, ZERO), (*(ONE for _ in row), result.shape[-1]), "write")
     arguments = (Region(line, (ZERO,), (count,), "read"), count, written)
     return loops.Call(f"tc_round_{encoding.name}", arguments, f"rounded_{encoding.name}", count * 8, span)
 
 
 def product_call(nest: AnyNest, c: Region, adds: bool) -> Block:
     """For one block of the product."""
-    (rows, columns, depth), (left, right), span = map(extent_of, nest.groups), factors_of(nest), nest.span
+    (rows, columns, depth), (left, right), span = map(extent_of, nest.groups), product_operands(nest), nest.span
     assert nest.product and nest.product.matrix
-    data, packing, manner = nest.product.matrix.data, nest.product.matrix.packing, nest.product.matrix.routine
-    statements, a = ((), (_rounded_rows(left),)) if manner == "rounded" else _float_rows(left, packing, manner)
-    kind = manner if len(a) == 1 else "indexed"
-    scratch, library = Buffer("room", INT8, (index(PACKED_SCRATCH_BYTES),)), f"{kind}_{packing.encoding.name}"
-    matrix = (*_matrix(data, packing), right.across[0].start)
+    data, packing, routine = nest.product.matrix.data, nest.product.matrix.packing, nest.product.matrix.routine
+    statements, a = ((), (_rounded_rows(left),)) if routine == "rounded" else _float_rows(left, packing, routine)
+    kind = routine if len(a) == 1 else "indexed"
+    scratch, library = (
+        Buffer("routine_scratch", INT8, (index(PACKED_SCRATCH_BYTES),)),
+        f"{kind}_{packing.encoding.name}",
+    )
+    matrix = (*_matrix(data, packing), right.column_axes[0].start)
     arguments = (rows, columns, depth, *a, *matrix, c, index(int(adds)), Region(scratch, (ZERO,), (ONE,), "write"))
     work = (rows // 2 + _CHEAP_OPS_PER_FETCH) * columns * (depth + 1)
     return *statements, loops.Alloc(scratch, span), loops.Call(f"tc_{library}", arguments, library, work, span)
 
 
-def _float_rows(left: Factor, packing: Packing, manner: str) -> tuple[Block, tuple[Region, ...]]:
+def _float_rows(left: Operand, packing: Packing, routine: str) -> tuple[Block, tuple[Region, ...]]:
     """A matrix with contiguous rows, or else, as windows need, memory and tables."""
     element = left.loaded if left.loaded and left.loaded.buffer.dtype is FP32 else None
     if element and (region := left.matrix(element)) and region.strides[1] == ONE:
         return (), (region,)
-    if manner == "floats" and (left.slides or (element and not left.is_transposed)):
+    if routine == "floats" and (left.sliding_windows or (element and not left.is_transposed)):
         statements, element = ((), element) if element else left.staged()
         more, tables = tables_for(left, element, f"indexed_{packing.encoding.name}")
         return statements + more, tables
@@ -67,7 +70,7 @@ def _float_rows(left: Factor, packing: Packing, manner: str) -> tuple[Block, tup
     return statements, (region,)
 
 
-def _rounded_rows(left: Factor) -> Region:
+def _rounded_rows(left: Operand) -> Region:
     region = left.in_memory
     assert region is not None
     return replace(region, extents=(*region.extents[:-1], region.buffer.shape[-1]))

@@ -15,9 +15,9 @@ from tilec.analysis.work import cost_of
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import Symbol, at_most, counter, index
-from tilec.ir.loop_walks import Rewriter, buffers_declared, cloned, map_blocks, walk
+from tilec.ir.loop_traversal import Rewriter, buffers_declared, cloned, map_blocks, walk
 from tilec.ir.loops import Block, For, Statement, Store
-from tilec.ir.nests import Walk
+from tilec.ir.nests import LoopSchedule
 
 _FEW, _MOST_ACCUMULATORS = 4, 16
 _COSTLIEST_UNROLLING = 400
@@ -30,11 +30,11 @@ def tile_registers(function: loops.Function, context: Context) -> loops.Function
 def _tiled(block: Block) -> Block:
     statements: list[Statement] = []
     for statement in block:
-        if isinstance(statement, For) and statement.walk.vectors:
+        if isinstance(statement, For) and statement.schedule.vectors:
             statements.append(unrolled_inside(statement))
         else:
             inner = map_blocks(statement, _tiled)
-            statements += _side_by_side(inner) if isinstance(inner, For) and inner.walk.copies > 1 else [inner]
+            statements += _unroll_and_jam(inner) if isinstance(inner, For) and inner.schedule.jam > 1 else [inner]
     return tuple(statements)
 
 
@@ -43,8 +43,8 @@ def unrolled_inside(loop: For) -> For:
     private, varying = buffers_declared(loop.body), loop.variable
 
     def indexes_a_total(inner: For) -> bool:
-        folds = (s for s in walk(inner.body) if isinstance(s, Store) and s.combine and s.buffer not in private)
-        places = ({symbol for at in fold.position for symbol in at.symbols} for fold in folds)
+        reductions = (s for s in walk(inner.body) if isinstance(s, Store) and s.combine and s.buffer not in private)
+        places = ({symbol for at in store.position for symbol in at.symbols} for store in reductions)
         return any(inner.variable in symbols and varying not in symbols for symbols in places)
 
     def iterations(inner: Statement) -> Block:
@@ -63,19 +63,19 @@ def unrolled_inside(loop: For) -> For:
     return replace(loop, body=unrolled(loop.body))
 
 
-def _side_by_side(loop: For) -> Block:
-    name, span, count = loop.variable.name, loop.span, loop.walk.copies
+def _unroll_and_jam(loop: For) -> Block:
+    name, span, count = loop.variable.name, loop.span, loop.schedule.jam
     whole = loop.start + (loop.stop - loop.start) // count * count
     rest = Symbol(f"{name}_rest", loop.start, loop.stop)
     end = whole if whole.constant is not None or whole == loop.stop else index(rest)
     first, single = counter(name, end - count + 1, loop.start), counter(name, loop.stop, end)
     copies = [cloned(loop.body, {loop.variable: index(first) + k}) for k in range(count)]
-    body = tuple(_zipped(copies))
+    body = tuple(_jammed(copies))
     remainder = Rewriter({loop.variable: index(single)}).block(loop.body)
     statements: Block = (
         *[loops.Let(rest, loops.IndexValue(whole), span)] * (end is not whole),
-        replace(loop, variable=first, stop=end, step=index(count), body=body, walk=Walk()),
-        *[replace(loop, variable=single, start=end, body=remainder, walk=Walk())] * (end != loop.stop),
+        replace(loop, variable=first, stop=end, step=index(count), body=body, schedule=LoopSchedule()),
+        *[replace(loop, variable=single, start=end, body=remainder, schedule=LoopSchedule())] * (end != loop.stop),
     )
     return (
         statements
@@ -84,16 +84,16 @@ def _side_by_side(loop: For) -> Block:
     )
 
 
-def _zipped(copies: Sequence[Block]) -> Iterator[Statement]:
+def _jammed(copies: Sequence[Block]) -> Iterator[Statement]:
     for same in zip(*copies, strict=True):
         first, inner = same[0], [statement for statement in same if isinstance(statement, For)]
         if isinstance(first, For) and _are_alike(inner) and not jumps_out_of(first.body):
             bodies = [Rewriter({loop.variable: index(first.variable)}).block(loop.body) for loop in inner]
-            yield replace(first, body=tuple(_zipped(bodies)))
+            yield replace(first, body=tuple(_jammed(bodies)))
         elif isinstance(first, Store) and _share_a_total(stores := [s for s in same if isinstance(s, Store)]):
             term = first.value
             for store in stores[1:]:
-                term = loops.folded(store, term)
+                term = loops.combined(store, term)
             yield replace(first, value=term, fused=False)
         else:
             yield from same
@@ -104,5 +104,5 @@ def _are_alike(inner: list[For]) -> bool:
 
 
 def _share_a_total(stores: list[Store]) -> bool:
-    is_fold = stores[0].combine is not None and not stores[0].running and not stores[0].witness
-    return is_fold and len({(store.buffer, store.position) for store in stores}) == 1
+    is_reduction = stores[0].combine is not None and not stores[0].running and not stores[0].arg_index
+    return is_reduction and len({(store.buffer, store.position) for store in stores}) == 1

@@ -8,14 +8,14 @@ from dataclasses import replace
 from tilec.ir import loops
 from tilec.ir.dtypes import BF16, FP32, INT8, DType
 from tilec.ir.index import ONE, ZERO, at_most, ceildiv, counter, index, minimum
-from tilec.ir.loop_walks import map_blocks
+from tilec.ir.loop_traversal import map_blocks
 from tilec.ir.loops import AnyNest, Apply, Block, For, Load, Region, Statement, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Nest, extent_of, size_of
 from tilec.lower.axes import in_given_order, restricted
-from tilec.lower.factors import Factor, block_for, factors_of, matrix_of, moves_forwards
+from tilec.lower.offset_tables import tables_for
 from tilec.lower.packed import product_call
-from tilec.lower.tables import tables_for
+from tilec.lower.product_operands import Operand, block_for, matrix_of, moves_forwards, product_operands
 from tilec_runtime.routines import MATMUL_SCRATCH_BYTES, PANEL, PANEL_EXTRA_DEPTH
 
 _PRODUCTS_PER_CHEAP_OP = 2
@@ -23,16 +23,16 @@ _PRODUCTS_PER_CHEAP_OP = 2
 
 def packed_once(nest: AnyNest) -> tuple[Block, AnyNest]:
     """Statements that pack all of the right operand, and the product that reads it packed."""
-    (left, right), store, span = factors_of(nest), nest.body[-1], nest.span
+    (left, right), store, span = product_operands(nest), nest.body[-1], nest.span
     assert nest.product is not None and isinstance(store, Store)
-    depth, (columns,) = extent_of(right.down), right.across
-    panel_bytes = (size_of(right.down) + PANEL_EXTRA_DEPTH) * PANEL * max(2, right.dtype.held.size)
+    depth, (columns,) = extent_of(right.row_axes), right.column_axes
+    panel_bytes = (size_of(right.row_axes) + PANEL_EXTRA_DEPTH) * PANEL * max(2, right.dtype.compute.size)
     packed = Buffer("packed", INT8, (ceildiv(columns.size, PANEL), panel_bytes))
     panel = counter("panel", ceildiv(columns.stop, PANEL))
     first = index(panel) * PANEL
-    _, part = factors_of(restricted(nest, columns, first, minimum(first + PANEL, columns.stop)))
+    _, part = product_operands(restricted(nest, columns, first, minimum(first + PANEL, columns.stop)))
     statements, source = part.region()
-    width, kind = extent_of(part.across), _routines_for(right.dtype, source)
+    width, kind = extent_of(part.column_axes), _routines_for(right.dtype, source)
     arguments = (depth, width, source, Region(packed, (index(panel), ZERO), (ONE, panel_bytes), "write"))
     call = loops.Call(f"tc_pack_{kind}", arguments, f"matmul_{kind}", depth * width * 2, span)
     packing = For(panel, ZERO, ceildiv(columns.stop, PANEL), ONE, (*statements, call), span)
@@ -59,30 +59,30 @@ def _calls(nest: AnyNest) -> Iterator[Statement]:
     result, dtype, lanes = Load(store.buffer, store.position), nest.accumulation.dtype, columns[-1].variable
     is_direct = store.buffer.dtype is dtype and store.combine in (None, "add")
     is_direct &= store.buffer.address(store.position).slope(lanes) == ONE
-    if store.combine or depth.grain:  # threads may sum into copies of the tensor, whose strides differ
+    if store.combine or depth.block_size:  # threads may sum into copies of the tensor, whose strides differ
         is_direct &= len(rows + columns) == 2 and bool(store.position) and store.position[-1].slope(lanes) == ONE
     is_direct &= moves_forwards(result, rows + columns) and matrix_of(result, rows, columns, "write") is not None
     sums = result if is_direct else block_for("block", dtype, (rows, columns))
     adds = is_direct and store.combine is not None
     if not is_direct:
         yield loops.Alloc(sums.buffer, span)
-    if depth.grain is None:
+    if depth.block_size is None:
         yield from _multiplied(nest, sums, adds)
     else:  # stretches of the depth fold into the sums, so threads can share them
         if not adds:
             clearing = Store(sums.buffer, sums.position, loops.Const(0, dtype), span)
             yield from in_given_order((Nest(rows + columns, (clearing,), span),))
         first = counter("first_depth", depth.stop)
-        stretch = restricted(nest, depth, index(first), first + minimum(depth.grain, depth.stop - first))
-        yield For(first, ZERO, depth.stop, depth.grain, tuple(_multiplied(stretch, sums, True)), span)
+        part = restricted(nest, depth, index(first), first + minimum(depth.block_size, depth.stop - first))
+        yield For(first, ZERO, depth.stop, depth.block_size, tuple(_multiplied(part, sums, True)), span)
     if not is_direct:
         yield from in_given_order((Nest(rows + columns, (replace(store, value=sums),), span),))
 
 
 def _multiplied(nest: AnyNest, sums: Load, adds: bool) -> Iterator[Statement]:
-    (rows, columns, depth), (left, right), span = map(extent_of, nest.groups), factors_of(nest), nest.span
+    (rows, columns, depth), (left, right), span = map(extent_of, nest.groups), product_operands(nest), nest.span
     assert nest.product is not None
-    c = matrix_of(sums, left.down, right.across, "add" if adds else "write")
+    c = matrix_of(sums, left.row_axes, right.column_axes, "add" if adds else "write")
     assert c is not None
     if nest.product.matrix:
         yield from product_call(nest, c, adds)
@@ -90,12 +90,12 @@ def _multiplied(nest: AnyNest, sums: Load, adds: bool) -> Iterator[Statement]:
     statements, a = _left_operand(left)
     yield from statements
     if nest.product.packed and isinstance(right.element, Load):
-        corner = (right.across[0].start // PANEL, ZERO)
+        corner = (right.column_axes[0].start // PANEL, ZERO)
         b = Region(right.element.buffer, corner, (ONE, ONE), "read", ((ONE, ZERO),), depth)
     else:
         statements, b = right.region()
         yield from statements
-    scratch, cube = Buffer("packing_room", INT8, (index(MATMUL_SCRATCH_BYTES),)), nest.product.cube
+    scratch, cube = Buffer("packing_scratch", INT8, (index(MATMUL_SCRATCH_BYTES),)), nest.product.cube
     options = (index(int(adds)), index(cube[1] if cube else 0), Region(scratch, (ZERO,), (ONE,), "write"))
     work = (rows + 2 * _PRODUCTS_PER_CHEAP_OP) * columns * (depth // _PRODUCTS_PER_CHEAP_OP + 1)
     kind = _routines_for(left.dtype, a[0], *[b] * (not nest.product.packed))
@@ -104,13 +104,13 @@ def _multiplied(nest: AnyNest, sums: Load, adds: bool) -> Iterator[Statement]:
     yield loops.Call(routine, (rows, columns, depth, *a, b, c, *options), f"matmul_{kind}", work, span)
 
 
-def _left_operand(left: Factor) -> tuple[Block, tuple[Region, ...]]:
+def _left_operand(left: Operand) -> tuple[Block, tuple[Region, ...]]:
     """A matrix, or else memory with tables of where each row starts in it, and where each column is from there."""
     element = left.loaded
     if left.in_memory or _routines_for(left.dtype) not in ("f32", "f64"):
         statements, region = left.region()
         return statements, (region,)
-    is_in_place = element and element.buffer.dtype is left.dtype.held
+    is_in_place = element and element.buffer.dtype is left.dtype.compute
     statements, element = ((), element) if element and is_in_place else left.staged()
     if matrix := left.matrix(element):
         return statements, (matrix,)
@@ -119,6 +119,6 @@ def _left_operand(left: Factor) -> tuple[Block, tuple[Region, ...]]:
 
 
 def _routines_for(factors: DType, *operands: Region) -> str:
-    if factors is not BF16 and factors.held is FP32 and any(each.buffer.dtype is not FP32 for each in operands):
+    if factors is not BF16 and factors.compute is FP32 and any(each.buffer.dtype is not FP32 for each in operands):
         return "mixed"
-    return (BF16 if factors is BF16 else factors.held).short
+    return (BF16 if factors is BF16 else factors.compute).short

@@ -9,11 +9,11 @@ from tilec.ir.builder import current
 from tilec.ir.index import ZERO, Index, index
 from tilec.ir.tile import Collective, Value
 from tilec.ops.checks import check_at_most
-from tilec.ops.layout import reshape
-from tilec.ops.operands import as_scalar, as_tensor, describe, is_point, scalar_kind
+from tilec.ops.movement.layout import reshape
+from tilec.ops.movement.slicing import get_item
+from tilec.ops.operands import as_scalar, as_tensor, describe, is_zero_dim, scalar_kind
 from tilec.ops.primitives import read_whole
 from tilec.ops.sections import Section
-from tilec.ops.slicing import get_item
 from tilec.ops.tiles import allocate, full
 
 COLLECTIVES = Section("Across ranks")
@@ -44,13 +44,13 @@ def _exchange(kind: str, op: Any, value: Value, rows: Index) -> Value:
         check_at_most(size, extent, problem, extent, size, hint="call fillpad() first")
     if world_size() == 1:
         return value
-    result = allocate(kind, value.dtype.held, (rows, *value.shape[1:]), "variable")
+    result = allocate(kind, value.dtype.compute, (rows, *value.shape[1:]), "variable")
     current().emit(Collective(kind, op, value, result, current().span))
     return read_whole(result, value.dtype)
 
 
 def _with_rows(t: Any, kind: str) -> Value:
-    if is_point(t) or scalar_kind(t):
+    if is_zero_dim(t) or scalar_kind(t):
         raise CompileError(f"`{kind}` needs an axis, but got {describe(t)}", "reduce with keepdim=True, or use full()")
     return as_tensor(t, "the operand")
 
@@ -58,7 +58,7 @@ def _with_rows(t: Any, kind: str) -> Value:
 @COLLECTIVES.entry
 def all_reduce(t: Any, op: str = "sum") -> Any:
     """Combines t, which may be a number, over all ranks; every rank gets the result."""
-    if is_point(t):
+    if is_zero_dim(t):
         return reshape(all_reduce(reshape(t, [1]), op), [])
     if scalar_kind(t):
         return get_item(all_reduce(full([1], t, as_scalar(t, "the operand").dtype), op), 0)

@@ -1,8 +1,8 @@
 """Turns what an author passes into what an op needs, or says what is wrong with it.
 
 Inside a kernel a run-time integer is an `Index`, a run-time float or bool is a `Value` of rank 0, a tensor that can be
-written is a `Buffer`, and any other tensor is a `Value`. A tensor of rank 0 is a `Cell` if it can be written, and
-else a `Value` among the builder's points.
+written is a `Buffer`, and any other tensor is a `Value`. A 0-d tensor is a `ZeroDimBuffer` if it can be written,
+and else a `Value` in the builder's `zero_dim_tensors`.
 """
 
 from __future__ import annotations
@@ -20,15 +20,15 @@ from tilec.ir.dtypes import BOOL, FP64, INT64, KINDS, SCALAR_TYPES, DType, holdi
 from tilec.ir.index import ZERO, Index, Shape, Symbol, index, wrap
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import INDEX, Let, Value
-from tilec.ops.primitives import CAST, CONSTANT, constant, converted, from_index, point, read, read_whole
-from tilec.ops.wrapping import exact, is_tame
+from tilec.ops.overflow import cannot_overflow, exact
+from tilec.ops.primitives import CAST, CONSTANT, as_zero_dim, constant, converted, from_index, read, read_whole
 
 # Past this an integer becomes one opaque symbol, as expressions must stay small.
 _LARGEST_EXPRESSION = 60
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
+class ZeroDimBuffer:
     """A tensor of rank 0 in memory. Its buffer has one element, as one of rank 0 would be a C variable."""
 
     buffer: Buffer
@@ -40,42 +40,46 @@ class Cell:
         return self.buffer.dtype
 
     def read(self) -> Value:
-        return point(read(Window(self.buffer, (ZERO,), (), ()), (), ()))
+        return as_zero_dim(read(Window(self.buffer, (ZERO,), (), ()), (), ()))
 
 
-def is_point(thing: object) -> bool:
+def is_zero_dim(thing: object) -> bool:
     """Whether it is a tensor of rank 0."""
-    return isinstance(thing, Cell) or (isinstance(thing, Value) and not thing.rank and thing in current().points)
+    return isinstance(thing, ZeroDimBuffer) or (
+        isinstance(thing, Value) and not thing.rank and thing in current().zero_dim_tensors
+    )
 
 
 def is_tensor(thing: object) -> bool:
-    return (isinstance(thing, Value | Buffer) and thing.rank > 0) or is_point(thing)
+    return (isinstance(thing, Value | Buffer) and thing.rank > 0) or is_zero_dim(thing)
 
 
 def as_number(thing: Any) -> Any:
     """The number in a tensor of rank 0. Anything else stays as it is."""
-    if not is_point(thing):
+    if not is_zero_dim(thing):
         return thing
     value = as_tensor(thing, "it")
     return (
-        as_double(value) if value.dtype is FP64 else public(current().value(CAST, (value,), value.dtype.held, (), ()))
+        as_double(value)
+        if value.dtype is FP64
+        else public(current().value(CAST, (value,), value.dtype.compute, (), ()))
     )
 
 
 def is_double(thing: object) -> bool:
     """Whether it is a number that comes from fp64, and so must not pass through fp32."""
-    return isinstance(thing, Value) and thing in current().provenance.doubles
+    return isinstance(thing, Value) and thing in current().provenance.fp64_scalars
 
 
 def as_double(number: Any) -> Value:
     """A number as one that is fp64 by its origin. It is a value of its own, as the old one may have other uses."""
     value = current().value(CAST, (number if isinstance(number, Value) else as_scalar(number, "it"),), FP64, (), ())
-    current().provenance.doubles.add(value)
+    current().provenance.fp64_scalars.add(value)
     return value
 
 
 def is_run_time(thing: object) -> bool:
-    return isinstance(thing, Value | Buffer | Cell | Index)
+    return isinstance(thing, Value | Buffer | ZeroDimBuffer | Index)
 
 
 def scalar_kind(thing: object) -> str | None:
@@ -88,7 +92,7 @@ def scalar_kind(thing: object) -> str | None:
 def describe(thing: object) -> str:
     if hasattr(thing, "__array__"):
         current()  # No array gets into a kernel, so the mistake is that an op was called outside one.
-    if isinstance(thing, Value | Buffer | Cell) and is_tensor(thing):
+    if isinstance(thing, Value | Buffer | ZeroDimBuffer) and is_tensor(thing):
         return f"a tensor of {thing.dtype} {list(thing.shape)}"
     if is_run_time(thing):
         return f"a run-time {scalar_kind(thing)}"
@@ -101,7 +105,7 @@ def describe(thing: object) -> str:
 
 
 def as_storage(thing: Any, what: str) -> Value | Buffer:
-    if isinstance(thing, Cell):
+    if isinstance(thing, ZeroDimBuffer):
         return thing.read()
     if not isinstance(thing, Value | Buffer) or not is_tensor(thing):
         raise CompileError(f"{what} must be a tensor, not {describe(thing)}")
@@ -118,7 +122,7 @@ class ReboundError(CompileError):
 
 
 def as_writable(thing: Any, what: str) -> Buffer:
-    if isinstance(thing, Cell):
+    if isinstance(thing, ZeroDimBuffer):
         raise CompileError(f"{what} has rank 0", "write it whole: t[...] = value")
     tensor = as_storage(thing, what)
     if not isinstance(tensor, Buffer):
@@ -134,7 +138,7 @@ def as_writable(thing: Any, what: str) -> Buffer:
     return tensor
 
 
-def valid_of(tensor: Value | Buffer | Cell) -> Shape:
+def valid_of(tensor: Value | Buffer | ZeroDimBuffer) -> Shape:
     return tensor.valid if isinstance(tensor, Value) else tensor.shape
 
 
@@ -189,7 +193,7 @@ def as_shape(things: Any, what: str = "the shape", rank: int | None = None) -> S
 
 def require_fit(size: Index, what: str) -> Index:
     """A size never wraps: the call is refused instead."""
-    if not size.atom and not is_tame(size):
+    if not size.atom and not cannot_overflow(size):
         current().require(index(int(INT64.highest)), ">=", size, f"a size in {what} does not fit in 64 bits")
         current().fitting.add(size)
     return size
@@ -205,10 +209,10 @@ def as_flag(thing: Any, what: str) -> bool:
     return bool(thing if type(thing) is int else as_constant(thing, bool, what))
 
 
-def as_axis(thing: Any, rank: int, what: str = "dim", *, of_point: bool = False) -> int:
-    """With `of_point`, a tensor of rank 0 counts as having an axis, as it does in PyTorch's reductions."""
+def as_axis(thing: Any, rank: int, what: str = "dim", *, allow_zero_dim: bool = False) -> int:
+    """With `allow_zero_dim`, a tensor of rank 0 counts as having an axis, as it does in PyTorch's reductions."""
     axis: int = as_constant(thing, int, what)
-    rank = max(rank, 1) if of_point else rank
+    rank = max(rank, 1) if allow_zero_dim else rank
     if not -rank <= axis < rank:
         raise CompileError(f"{what} is {axis}, but must be in [{-rank}, {rank - 1}]")
     return axis % rank
@@ -226,7 +230,7 @@ def same_dtype(values: Sequence[Value | Buffer], what: str, fixed: DType | None 
     if other := next((value for value in values if value.dtype is not first), None):
         floats = [value.dtype for value in values if value.dtype.kind == "float"]
         wanted = fixed or reduce(holding_both, floats or [value.dtype for value in values])
-        wanted = wanted.held if len(floats) < len(values) and not fixed else wanted
+        wanted = wanted.compute if len(floats) < len(values) and not fixed else wanted
         others = " and the ".join(dict.fromkeys(value.dtype.name for value in values if value.dtype is not wanted))
         raise CompileError(
             f"{what} needs one dtype, but got {describe(values[0])} and {describe(other)}",

@@ -78,16 +78,16 @@ def _arranged(valid: Extents, _: DType, array: Array, axes: tuple[int | None, ..
     return np.broadcast_to(spread, valid)
 
 
-CONSTANT = Op("constant", "leaf", lambda _, dtype, number: np.array(number, dtype.held.numpy))
+CONSTANT = Op("constant", "leaf", lambda _, dtype, number: np.array(number, dtype.compute.numpy))
 IOTA = Op("iota", "leaf", lambda valid, _: np.arange(valid[0], dtype=np.int64))
-READ = Op("read", "leaf", lambda _, dtype, window: window.astype(dtype.held.numpy))
+READ = Op("read", "leaf", lambda _, dtype, window: window.astype(dtype.compute.numpy))
 CAST = Op("cast", "elementwise", lambda _, dtype, array: convert(array, dtype), cost=1)
-VIEW = Op("view", "layout", _viewed, source=_view_source)
+VIEW = Op("view", "layout", _viewed, index_map=_view_source)
 ARRANGE = Op(
     "arrange",
     "layout",
     _arranged,
-    source=lambda value, element: tuple(
+    index_map=lambda value, element: tuple(
         ZERO if axis is None else element[axis] for axis in value.attrs(ArrangeAttrs).axes
     ),
 )
@@ -95,7 +95,7 @@ ARRANGE = Op(
 
 def constant(number: Number, dtype: DType) -> Value:
     with np.errstate(all="ignore"):
-        exact = np.array(number, dtype.held.numpy).item()
+        exact = np.array(number, dtype.compute.numpy).item()
     return current().value(CONSTANT, (), dtype, (), (), ConstantAttrs(exact))
 
 
@@ -123,10 +123,10 @@ def read_whole(buffer: Buffer, dtype: DType | None = None, valid: Shape | None =
 def compute(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
     """An elementwise op on operands that are scalars or have one shape. Constants are folded."""
     if all(operand.op is CONSTANT for operand in operands):
-        arrays = [np.array(operand.attrs(ConstantAttrs).number, operand.dtype.held.numpy) for operand in operands]
+        arrays = [np.array(operand.attrs(ConstantAttrs).number, operand.dtype.compute.numpy) for operand in operands]
         with np.errstate(all="ignore"):
-            folded = constant(np.asarray(op.meaning((), dtype, *arrays)).item(), dtype)
-        doubles = current().provenance.doubles
+            folded = constant(np.asarray(op.reference((), dtype, *arrays)).item(), dtype)
+        doubles = current().provenance.fp64_scalars
         doubles.update([folded] if dtype is FP64 and not doubles.isdisjoint(operands) else [])
         return folded
     tensors = [operand for operand in operands if operand.rank]
@@ -135,15 +135,15 @@ def compute(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
     return like(operands, current().value(op, tuple(operands), dtype, shape, valid))
 
 
-def point(value: Value) -> Value:
+def as_zero_dim(value: Value) -> Value:
     """Makes a value of rank 0 a tensor to the author."""
-    current().points.update([] if value.rank else [value])
+    current().zero_dim_tensors.update([] if value.rank else [value])
     return value
 
 
 def like(operands: Sequence[Value], result: Value) -> Value:
     """What is made from a tensor of rank 0 is a tensor too."""
-    return result if result.rank or current().points.isdisjoint(operands) else point(result)
+    return result if result.rank or current().zero_dim_tensors.isdisjoint(operands) else as_zero_dim(result)
 
 
 def common_extent(values: Sequence[Value], axis: int) -> Index:
@@ -159,7 +159,7 @@ def is_rounded(value: Value) -> bool:
         return True
     if value.op is READ:
         return value.attrs(ReadAttrs).window.buffer.dtype is value.dtype
-    return not value.dtype.rounds or value.op is CAST
+    return not value.dtype.is_half or value.op is CAST
 
 
 def converted(value: Value, dtype: DType) -> Value:

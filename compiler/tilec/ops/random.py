@@ -16,7 +16,7 @@ from tilec.ops.elementwise import maths
 from tilec.ops.elementwise.operands import INTEGERS
 from tilec.ops.elementwise.primitive import primitive
 from tilec.ops.operands import as_dtype, as_integer, as_shape, is_tensor
-from tilec.ops.primitives import Array, arrange, converted, from_index, iota, point
+from tilec.ops.primitives import Array, arrange, as_zero_dim, converted, from_index, iota
 from tilec.ops.sections import Section
 
 RANDOM = Section("Random numbers")
@@ -47,7 +47,7 @@ def _counters(shape: Any, offset: Any) -> Value:
     for axis, size in enumerate(sizes):
         along = ew.MUL(iota(size, size), product(sizes[axis + 1 :]))
         counters = ew.ADD.of([arrange(along, [axis], sizes), counters], INT64)
-    return counters if sizes else point(arrange(arrange(counters, [], as_shape([1])), [None], ()))
+    return counters if sizes else as_zero_dim(arrange(arrange(counters, [], as_shape([1])), [None], ()))
 
 
 def _float_dtype(dtype: Any) -> DType:
@@ -60,7 +60,7 @@ def _fraction(bits: Any, top: int, dtype: DType) -> Any:
     """In [0, 1), from as many bits below bit `top` as the dtype holds exactly."""
     digits = _DIGITS[dtype]
     whole = ew.AND(ew.SHR(bits, top - digits), (1 << digits) - 1)
-    return ew.MUL(converted(whole if dtype is FP64 else converted(whole, INT32), dtype.held), 2.0**-digits)
+    return ew.MUL(converted(whole if dtype is FP64 else converted(whole, INT32), dtype.compute), 2.0**-digits)
 
 
 @RANDOM.entry
@@ -73,11 +73,15 @@ def rand(shape: Any, seed: Any, dtype: Any = FP32, offset: Any = 0) -> Any:
 @RANDOM.entry
 def randn(shape: Any, seed: Any, dtype: Any = FP32, offset: Any = 0) -> Any:
     """Normal, with mean 0 and variance 1."""
-    counters, key, held = _counters(shape, offset), as_integer(seed, "the seed"), _float_dtype(dtype).held
+    counters, key, compute_dtype = _counters(shape, offset), as_integer(seed, "the seed"), _float_dtype(dtype).compute
     bits = THREEFRY(counters, key)
-    turn = _fraction(THREEFRY(ew.NOT(counters), key), 64, held) if held is FP64 else _fraction(bits, 32, held)
-    radius = maths.sqrt(ew.MUL(maths.log(ew.SUB(1, _fraction(bits, 64, held))), -2))
-    return converted(ew.MUL(radius, maths.cos(ew.MUL(turn, 2 * math.pi))), dtype)
+    angle = (
+        _fraction(THREEFRY(ew.NOT(counters), key), 64, compute_dtype)
+        if compute_dtype is FP64
+        else _fraction(bits, 32, compute_dtype)
+    )
+    radius = maths.sqrt(ew.MUL(maths.log(ew.SUB(1, _fraction(bits, 64, compute_dtype))), -2))
+    return converted(ew.MUL(radius, maths.cos(ew.MUL(angle, 2 * math.pi))), dtype)
 
 
 @RANDOM.entry

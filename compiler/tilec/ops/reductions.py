@@ -16,9 +16,9 @@ from tilec.ir.index import ONE, product
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise.choices import where
-from tilec.ops.indexing import Ranked
+from tilec.ops.movement.indexing import Ranked
 from tilec.ops.operands import as_axis, as_flag, as_tensor, public
-from tilec.ops.primitives import Array, Extents, arrange, constant, converted, from_index, iota, point
+from tilec.ops.primitives import Array, Extents, arrange, as_zero_dim, constant, converted, from_index, iota
 from tilec.ops.sections import Section
 
 REDUCTIONS = Section("Reductions and scans")
@@ -75,7 +75,7 @@ def _with_axes_kept(result: Value, source: Value, axes: Axes) -> Value:
 def _reduction(how: Callable[[Value, Axes], Value], t: Any, dim: Any, keepdim: Any) -> Any:
     value = as_tensor(t, "what is reduced")
     if not value.rank:
-        return point(arrange(_reduction(how, arrange(value, [], (ONE,)), dim, True), [None], ()))
+        return as_zero_dim(arrange(_reduction(how, arrange(value, [], (ONE,)), dim, True), [None], ()))
     dims = range(value.rank) if dim is None else dim if isinstance(dim, list | tuple) else [dim]
     axes = tuple(sorted(as_axis(axis, value.rank) for axis in dims))
     if not axes or len(set(axes)) < len(axes):
@@ -91,7 +91,7 @@ def _summable(value: Value) -> Value:
 def _mean(value: Value, axes: Axes) -> Value:
     count = from_index(product(value.valid[axis] for axis in axes))
     if value.dtype.kind == "float":
-        return ew.DIV.of([reduce(value, "add", axes), converted(count, value.dtype.held)], value.dtype)
+        return ew.DIV.of([reduce(value, "add", axes), converted(count, value.dtype.compute)], value.dtype)
     return converted(_mean(converted(value, FP64), axes), FP32)
 
 
@@ -157,7 +157,7 @@ def all_(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
 
 
 def scan(value: Value, combine: str, dim: Any) -> Value:
-    axis = as_axis(dim, value.rank, of_point=True)
+    axis = as_axis(dim, value.rank, allow_zero_dim=True)
     if not value.rank:
         return value
     return current().value(SCAN, (value,), value.dtype, value.shape, value.valid, ReduceAttrs(combine, (axis,)))
@@ -178,7 +178,7 @@ def cumprod(t: Any, dim: int) -> Any:
 def _running_extreme(t: Any, combine: str, dim: Any) -> Ranked:
     value = as_tensor(t, "what is scanned")
     terms = converted(value, INT32) if value.dtype is BOOL else value
-    extremes, axis = scan(terms, combine, dim), as_axis(dim, value.rank, of_point=True)
+    extremes, axis = scan(terms, combine, dim), as_axis(dim, value.rank, allow_zero_dim=True)
     places = arrange(iota(value.shape[axis], value.valid[axis]), [axis], value.shape) if value.rank else 0
     records = where(ew.OR(ew.EQ(terms, extremes), ew.NE(terms, terms)), places, 0)
     return Ranked(converted(extremes, BOOL) if value.dtype is BOOL else extremes, scan(records, "maximum", dim))

@@ -15,10 +15,10 @@ from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Alloc, Op, Value, Write
 from tilec.ops.checks import NEGATIVE_OFFSET, check_at_most
 from tilec.ops.elementwise import ADD, MUL, cast, scalar_like
-from tilec.ops.layout import broadcast_exactly
 from tilec.ops.lengths import bounded, length_of, with_lengths
+from tilec.ops.movement.layout import broadcast_exactly
 from tilec.ops.operands import (
-    Cell,
+    ZeroDimBuffer,
     as_dtype,
     as_index,
     as_integer,
@@ -36,16 +36,16 @@ from tilec.ops.operands import (
     scalar_kind,
     valid_of,
 )
+from tilec.ops.overflow import as_address, exact, rounded_up
 from tilec.ops.primitives import Array, Extents, broadcast, converted, iota, take
 from tilec.ops.sections import Section, taking_loose_sizes
-from tilec.ops.wrapping import as_address, exact, rounded_up
 from tilec.ops.writes import check_precision, check_tile_lands
 
 TILES = Section("Tensors and tiles")
 
 
-def _overlaid(_: Extents, __: DType, top: Array, ground: Array) -> Array:
-    result = ground.copy()
+def _overlaid(_: Extents, __: DType, top: Array, background: Array) -> Array:
+    result = background.copy()
     result[tuple(map(slice, top.shape))] = top
     return result
 
@@ -53,11 +53,11 @@ def _overlaid(_: Extents, __: DType, top: Array, ground: Array) -> Array:
 OVERLAY = Op("overlay", "pieces", _overlaid)
 
 
-def overlay(top: Value, ground: Value) -> Value:
-    """`top` where it is valid, and `ground` in the rest of the ground's valid box."""
-    if top.valid == ground.valid:
+def overlay(top: Value, background: Value) -> Value:
+    """`top` where it is valid, and `background` in the rest of the ground's valid box."""
+    if top.valid == background.valid:
         return top
-    return current().value(OVERLAY, (top, ground), top.dtype, ground.shape, ground.valid)
+    return current().value(OVERLAY, (top, background), top.dtype, background.shape, background.valid)
 
 
 def allocate(name: str, dtype: DType, shape: Shape, role: Any = "local") -> Buffer:
@@ -88,7 +88,7 @@ def tensor(shape: Any, dtype: Any = None) -> Any:
     buffer = allocate("", FP32 if dtype is None else as_dtype(dtype), sizes or (ONE,))
     buffer.starts_at_zero = True
     current().provenance.default_dtype.update([buffer] if dtype is None else [])
-    return buffer if sizes else Cell(buffer)
+    return buffer if sizes else ZeroDimBuffer(buffer)
 
 
 @TILES.entry
@@ -96,7 +96,7 @@ def full(shape: Any, value: Any, dtype: Any = None) -> Any:
     """A local tensor that can be written, filled with `value`. It is fp32 by default."""
     lengths = as_integers([shape] if scalar_kind(shape) == "int" else shape, "the shape")
     made, value = tensor(bounded(lengths), dtype), as_number(value)
-    buffer = made.buffer if isinstance(made, Cell) else made
+    buffer = made.buffer if isinstance(made, ZeroDimBuffer) else made
     check_precision(buffer, value)
     number = cast(value, buffer.dtype) if buffer.dtype.kind == "float" and not is_tensor(value) else value
     filled = broadcast(scalar_like(number, buffer.dtype), buffer.shape)
@@ -206,13 +206,15 @@ def assemble(t: Any, offsets: Any, dst: Any) -> None:
     if tile.rank != target.rank:
         raise CompileError(f"cannot assemble {describe(tile)} into {describe(target)}: the ranks differ")
     corner, starts = as_offsets(offsets, target.rank)
-    room = (maximum(0, size - start) for size, start in zip(target.shape, starts, strict=True))
+    available = (maximum(0, size - start) for size, start in zip(target.shape, starts, strict=True))
     for axis, (size, start) in enumerate(zip(target.shape, starts, strict=True)):
         check_tile_lands(tile, axis, start, size, tile.valid[axis])
-    write(Window.at(target, corner), tile, tuple(map(minimum, tile.valid, room)))
+    write(Window.at(target, corner), tile, tuple(map(minimum, tile.valid, available)))
 
 
-def update(a: Value | Buffer | Cell, operation: Callable[[Any, Any], Any], b: Any) -> Value | Buffer | Cell:
+def update(
+    a: Value | Buffer | ZeroDimBuffer, operation: Callable[[Any, Any], Any], b: Any
+) -> Value | Buffer | ZeroDimBuffer:
     """`a += b` and its kin: changes `a` where `b` is valid, and keeps the rest."""
     check_precision(a, b)
     old = as_tensor(a, "what is updated")
@@ -221,7 +223,7 @@ def update(a: Value | Buffer | Cell, operation: Callable[[Any, Any], Any], b: An
     new = assignable(operation(old, b), old.dtype, "an update in place")
     if isinstance(a, Value):
         return overlay(new, old)
-    write(Window(a.buffer, (ZERO,), (), ()) if isinstance(a, Cell) else Window.at(a), new)
+    write(Window(a.buffer, (ZERO,), (), ()) if isinstance(a, ZeroDimBuffer) else Window.at(a), new)
     return a
 
 

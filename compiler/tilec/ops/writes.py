@@ -11,7 +11,7 @@ from tilec.ir.index import Index, at_most, maximum, minimum
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Value
 from tilec.ops.checks import check_at_most, check_equal
-from tilec.ops.operands import Cell, is_double, is_tensor
+from tilec.ops.operands import ZeroDimBuffer, is_double, is_tensor
 
 _WRITE_A_TILE = "to write a tile, or just what fits, use assemble(), or y[i:] = tile in a loop()"
 
@@ -29,31 +29,33 @@ def check_tile_lands(tile: Value, axis: int, start: Index, size: Index, extent: 
         check_lands(tile, axis, start, size, start - size + 1)
 
 
-def check_fills(extent: Index, room: Index, axis: int) -> None:
-    """The `extent` of a value must be the `room` that its slice has on an axis of the tensor."""
-    check_equal(extent, room, f"cannot write {{}} elements into a slice of {{}} on axis {axis}", hint=_WRITE_A_TILE)
+def check_fills(extent: Index, available: Index, axis: int) -> None:
+    """The `extent` of a value must be the `available` that its slice has on an axis of the tensor."""
+    check_equal(
+        extent, available, f"cannot write {{}} elements into a slice of {{}} on axis {axis}", hint=_WRITE_A_TILE
+    )
 
 
-def check_within(extent: Index, room: Index, axis: int) -> None:
+def check_within(extent: Index, available: Index, axis: int) -> None:
     problem = f"cannot fit {{}} elements into {{}} on axis {axis}"
-    check_at_most(extent, room, problem, extent, room, hint=_WRITE_A_TILE)
+    check_at_most(extent, available, problem, extent, available, hint=_WRITE_A_TILE)
 
 
-def broadcasts_in_this_call(extent: Index, room: Index) -> bool:
+def broadcasts_in_this_call(extent: Index, available: Index) -> bool:
     """Whether a dynamic axis has one element, and must be repeated. A call with the other answer gets another build."""
     builder = current()
     axes = builder.axes & builder.sizes_of_call.keys()
-    if extent == room or not extent.symbols or not extent.symbols <= axes or at_most(2, extent):
+    if extent == available or not extent.symbols or not extent.symbols <= axes or at_most(2, extent):
         return False
     is_one = minimum(extent, maximum(0, 2 - extent))
-    answer = minimum(is_one, maximum(room - 1, 1 - room)) if room.symbols <= axes else is_one
-    builder.settled[answer] = answer.evaluate(builder.sizes_of_call)
-    return bool(builder.settled[answer])
+    answer = minimum(is_one, maximum(available - 1, 1 - available)) if available.symbols <= axes else is_one
+    builder.specialised[answer] = answer.evaluate(builder.sizes_of_call)
+    return bool(builder.specialised[answer])
 
 
-def check_precision(target: Value | Buffer | Cell, source: Any) -> None:
+def check_precision(target: Value | Buffer | ZeroDimBuffer, source: Any) -> None:
     """A local tensor that is fp32 only by default would round fp64 without anyone having asked for that."""
-    buffer = target.buffer if isinstance(target, Cell) else target
+    buffer = target.buffer if isinstance(target, ZeroDimBuffer) else target
     is_fp64 = source.dtype is FP64 if is_tensor(source) else is_double(source)
     if is_fp64 and buffer in current().provenance.default_dtype:
         name = f"`{buffer.name}`" if buffer.name else "a tensor"

@@ -17,13 +17,13 @@ from dataclasses import replace
 from tilec.analysis.dependence import jumps_out_of
 from tilec.context import Context
 from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, counter, index, maximum, minimum
-from tilec.ir.loop_walks import cloned, indices_used, map_blocks, symbols_defined, walk
+from tilec.ir.loop_traversal import cloned, indices_used, map_blocks, symbols_defined, walk
 from tilec.ir.loops import Block, For, If, Statement
 
 _SHORT = 32  # the lanes go to no loop that has a longer one inside
 
 
-def without_borders(block: Block, context: Context, *, splits: bool = True) -> Block:
+def split_borders(block: Block, context: Context, *, splits: bool = True) -> Block:
     """A border is split no further, as the code would grow with the power of the rank. Only its guards may go."""
     return tuple(new for statement in block for new in _statement(statement, context, splits))
 
@@ -31,14 +31,14 @@ def without_borders(block: Block, context: Context, *, splits: bool = True) -> B
 def _statement(statement: Statement, context: Context, splits: bool) -> Block:
     if isinstance(statement, If) and statement.margin is not None:
         if at_most(0, statement.margin):
-            return without_borders(statement.body, context, splits=splits)
+            return split_borders(statement.body, context, splits=splits)
         if at_most(statement.margin, -1):
             return ()
-    if splits and isinstance(statement, For) and (ranges := _ranges(statement)) and context.pays(True):
+    if splits and isinstance(statement, For) and (ranges := _ranges(statement)) and context.is_profitable(True):
         context.note(statement.span, "tiled", f"the borders of {statement.variable.name} are split from its interior")
         parts = zip((_part(statement, *ends) for ends in ranges), (False, True, False), strict=True)
-        return tuple(replace(p, body=without_borders(p.body, context, splits=again)) for p, again in parts if p)
-    return (map_blocks(statement, lambda inner: without_borders(inner, context, splits=splits)),)
+        return tuple(replace(p, body=split_borders(p.body, context, splits=again)) for p, again in parts if p)
+    return (map_blocks(statement, lambda inner: split_borders(inner, context, splits=splits)),)
 
 
 def _part(loop: For, start: Index, stop: Index) -> For | None:

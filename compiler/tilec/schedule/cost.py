@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from tilec.analysis.divergence import Divergence
 from tilec.analysis.estimates import typical
-from tilec.analysis.variation import Variation
 from tilec.ir import loops
 from tilec.ir.index import Index, Shape
-from tilec.ir.loop_walks import buffers_declared, expressions_of, nodes, walk
+from tilec.ir.loop_traversal import buffers_declared, expressions_of, nodes, walk
 from tilec.ir.loops import Block, Expression, For, Forever, Load, Store
 from tilec.ir.memory import Buffer
-from tilec.lower.runs import widened_term
+from tilec.lower.blocked_sums import widened_term
 
 LOOP_STEP = 2.5
 TRIPS_OF_A_WHILE = 16
@@ -28,41 +28,41 @@ _PER_LANE = {"floor_div", "remainder"}
 
 
 @dataclass(frozen=True)
-class Prices:
+class CostModel:
     """For scalar code, or for `vectors` vectors of a loop's iterations."""
 
-    variation: Variation | None = None
+    divergence: Divergence | None = None
     lanes: int = 1
     vectors: int = 1
 
     def loop(self, loop: For) -> float:
         """All of the loop that has the lanes."""
-        assert self.variation is not None
+        assert self.divergence is not None
         trips, width = max(typical(loop.trips), 0), self.lanes * self.vectors
         step = max(self.block(loop.body) + LOOP_STEP, latency(loop.body))
-        folds = [s for s in walk(loop.body) if isinstance(s, Store) and self.variation.is_reduction(s)]
-        ending = sum((_ACROSS_LANES + self.vectors) * (2 if fold.witness else 1) for fold in folds)
+        reductions = [s for s in walk(loop.body) if isinstance(s, Store) and self.divergence.is_reduction(s)]
+        ending = sum((_ACROSS_LANES + self.vectors) * (2 if store.arg_index else 1) for store in reductions)
         single = step / self.vectors + 2 * LOOP_STEP
         rest = math.ceil(trips % width / self.lanes) if loop.trips.constant is not None else (self.vectors + 1) / 4
         return (trips // width if loop.trips.constant is not None else trips / width) * step + rest * single + ending
 
-    def block(self, block: Block, walking: For | None = None) -> float:
-        """`walking` is the inner loop that this is the body of."""
+    def block(self, block: Block, inner_loop: For | None = None) -> float:
+        """`inner_loop` is the inner loop that this is the body of."""
         places = {(n.buffer, n.position) for s in block for n in nodes(expressions_of(s)) if isinstance(n, Load)}
-        total = sum(self._access(buffer, position, walking) for buffer, position in places)
-        return total + sum(self.statement(statement, walking) for statement in block)
+        total = sum(self._access(buffer, position, inner_loop) for buffer, position in places)
+        return total + sum(self.statement(statement, inner_loop) for statement in block)
 
-    def statement(self, statement: loops.Statement, walking: For | None = None) -> float:
+    def statement(self, statement: loops.Statement, inner_loop: For | None = None) -> float:
         """Without its loads, which statements share."""
         term = widened_term(statement) if isinstance(statement, Store) else None
         total = sum(map(self._arithmetic, [term] if term else expressions_of(statement)))
         match statement:
             case Store(buffer, position):
-                total += self._access(buffer, position, walking) * (2 if statement.combine else 1)
-                total += self.vectors * (bool(statement.combine) - statement.fused + 3 * bool(statement.witness))
-                total += self.vectors * _ACROSS_LANES * (statement.running and self.variation is not None)
-            case loops.Turn(columns, buffer, position):
-                stride = self.variation.stride(buffer, position) if self.variation else None
+                total += self._access(buffer, position, inner_loop) * (2 if statement.combine else 1)
+                total += self.vectors * (bool(statement.combine) - statement.fused + 3 * bool(statement.arg_index))
+                total += self.vectors * _ACROSS_LANES * (statement.running and self.divergence is not None)
+            case loops.Transpose(columns, buffer, position):
+                stride = self.divergence.stride(buffer, position) if self.divergence else None
                 count = typical(columns.size)
                 is_dense = stride is not None and 0 < (stride.constant or 0) <= 4
                 each = _SHUFFLED * count if is_dense else _TRANSPOSED * max(count, 4)
@@ -84,33 +84,35 @@ class Prices:
         if not isinstance(expression, loops.Apply):
             return self._index(expression.index) if isinstance(expression, loops.IndexValue) else 0
         cost: float = expression.cost
-        if self.variation and self.variation.of(expression):
+        if self.divergence and self.divergence.of(expression):
             is_wide = 8 in (expression.dtype.size, expression.on.size)
             is_per_lane = expression.op in _PER_LANE and (is_wide or expression.on.kind == "float")
             cost *= self.vectors * (self.lanes if is_per_lane else 2 if is_wide else 1)
         return cost + sum(map(self._arithmetic, expression.operands))
 
     def _index(self, at: Index) -> float:
-        varies = self.variation is not None and self.variation.mentions((at,))
+        varies = self.divergence is not None and self.divergence.mentions((at,))
         cost = float(len(at.terms) - 1 + sum(abs(factor) != 1 for monomial, factor in at.terms.items() if monomial))
         for atom in at.compounds:
             is_division = atom.kind == "div" and (atom.args[1].constant or 0).bit_count() != 1
             cost += (12 * (self.lanes / 2 if varies else 1) if is_division else 1) + self._index(atom.args[0]) / 2
         return max(cost, 0) * (2 * self.vectors if varies else 1)
 
-    def _access(self, buffer: Buffer, position: Shape, walking: For | None) -> float:
+    def _access(self, buffer: Buffer, position: Shape, inner_loop: For | None) -> float:
         if not position:
             return 0
-        if self.variation is None or buffer in self.variation.private:
-            return self.vectors if self.variation and buffer in self.variation.buffers else 1
-        stride, address = self.variation.stride(buffer, position), buffer.address(position)
+        if self.divergence is None or buffer in self.divergence.private:
+            return self.vectors if self.divergence and buffer in self.divergence.buffers else 1
+        stride, address = self.divergence.stride(buffer, position), buffer.address(position)
         if stride is None:
             return self.vectors * self.lanes * 1.25 + self._index(address)
         if stride == 0:
             return 1
         if stride != 1:
             return self.vectors * (_SHUFFLED + 1 if -1 <= (stride.constant or 5) <= 4 else self.lanes * 1.5)
-        down = address.slope(walking.variable) if walking and typical(walking.trips) > _LINES_IN_CACHE else None
+        down = (
+            address.slope(inner_loop.variable) if inner_loop and typical(inner_loop.trips) > _LINES_IN_CACHE else None
+        )
         misses = down is not None and abs(typical(down)) * buffer.dtype.size >= _FAR_BYTES
         return self.vectors * _registers(buffer) + _MISS * misses
 
@@ -133,7 +135,7 @@ def latency(body: Block) -> float:
 
     for store in stores if carried else ():
         if store.combine and store.buffer in carried:
-            depths[store.buffer] += 2 if store.witness else 1
+            depths[store.buffer] += 2 if store.arg_index else 1
         elif not store.position and (found := depth(store.value)) is not None:
             depths[store.buffer] = found
     slow = (depths[buffer] * (1 if buffer.dtype.kind == "float" else 0.3) for buffer in carried)

@@ -12,11 +12,11 @@ from tilec.analysis.dependence import accesses, jumps_out_of
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import ONE, Symbol, index
-from tilec.ir.loop_walks import Relocation, Rewriter, last_store, symbols_defined
+from tilec.ir.loop_traversal import Relocation, Rewriter, last_store, symbols_defined
 from tilec.ir.loops import AnyNest, Load, Statement, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Nest
-from tilec.lower.factors import matrix_of, moves_forwards
+from tilec.lower.product_operands import matrix_of, moves_forwards
 
 
 def into_destinations(block: list[Statement], context: Context) -> list[Statement]:
@@ -33,7 +33,7 @@ def into_destinations(block: list[Statement], context: Context) -> list[Statemen
             isinstance(s, loops.Let | loops.Alias) or _touches(s, last_store(reader).buffer) for s in between
         )
         new_product, new_reader = Rewriter(moves={temporary: move}).block([product, reader])
-        if is_clear and not jumps_out_of(between) and _is_contiguous(new_product) and context.pays(True):
+        if is_clear and not jumps_out_of(between) and _is_contiguous(new_product) and context.is_profitable(True):
             block = [new_product if s is product else new_reader if s is reader else s for s in block if s is not alloc]
     return block
 

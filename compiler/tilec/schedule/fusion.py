@@ -7,34 +7,32 @@ from dataclasses import replace
 
 from tilec.analysis.bounds import is_in_bounds
 from tilec.analysis.dependence import analyse, buffers_changed, jumps_out_of
-from tilec.analysis.in_place import harmless_overlaps
+from tilec.analysis.in_place import in_place_pairs
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.dtypes import identity
 from tilec.ir.index import ONE, ZERO, at_most
-from tilec.ir.loop_walks import last_store, map_blocks, walk
+from tilec.ir.loop_traversal import last_store, map_blocks, walk
 from tilec.ir.loops import AnyNest, Block, For, Forever, Statement, Store
 from tilec.ir.nests import Accumulation, Axis, Nest
 from tilec.lower.routines import packed_once, with_routines
 from tilec.schedule import products
-from tilec.schedule.borders import without_borders
-from tilec.schedule.contract import contracted
+from tilec.schedule.array_contraction import contracted
+from tilec.schedule.axis_order import ordered, with_temporaries_in_order
+from tilec.schedule.borders import split_borders
+from tilec.schedule.compute_at import fuse_nests
 from tilec.schedule.destinations import into_destinations
-from tilec.schedule.order import ordered, with_temporaries_in_order
+from tilec.schedule.operand_order import with_operands_ordered
 from tilec.schedule.repack import with_repacked_operands
-from tilec.schedule.sharing import share_loops
-from tilec.schedule.sides import with_sides_chosen
-from tilec.schedule.tiles import in_tiles
+from tilec.schedule.tiling import in_tiles
 
 
 def fuse(function: loops.Function, context: Context) -> loops.Function:
     preparation = _Preparation(context)
-    prepared = preparation.block(with_temporaries_in_order(with_sides_chosen(function.body)), ())
+    prepared = preparation.block(with_temporaries_in_order(with_operands_ordered(function.body)), ())
     signature = replace(function.signature, derived=(*function.signature.derived, *preparation.sizes.derived))
-    fused = replace(function, signature=signature, body=with_routines(contracted(share_loops(prepared, context))))
-    return replace(
-        fused, body=in_tiles(without_borders(fused.body, context), context), in_place=harmless_overlaps(fused)
-    )
+    fused = replace(function, signature=signature, body=with_routines(contracted(fuse_nests(prepared, context))))
+    return replace(fused, body=in_tiles(split_borders(fused.body, context), context), in_place=in_place_pairs(fused))
 
 
 class _Preparation:
@@ -60,7 +58,7 @@ class _Preparation:
     def _unless_empty(self, loop: For, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
         """The nest stores its totals even if the loop has no terms. That must be in bounds, and race with nothing."""
         store, scheduled = last_store(nest), self._nest(nest, around)
-        is_shared = any(isinstance(outer, For) and outer.promised for outer in around)
+        is_shared = any(isinstance(outer, For) and outer.assumed_parallel for outer in around)
         if at_most(1, loop.stop) or (not is_shared and is_in_bounds(store.buffer, store.position)):
             return scheduled
         return [loops.If(loops.less(ZERO, loop.stop), tuple(scheduled), loop.span)]
@@ -91,7 +89,7 @@ def _as_one_nest(loop: For) -> AnyNest | None:
     is_scalar = all(isinstance(s, loops.Alloc | Store) and not s.buffer.rank for s in prelude)
     is_plain = is_scalar and not nest.accumulation and all(axis.kind == "parallel" for axis in nest.axes)
     is_counted = (loop.start, loop.step) == (ZERO, ONE) and not jumps_out_of(loop.body)
-    if not (is_plain and is_counted and store.combine and not store.buffer.dtype.rounds):
+    if not (is_plain and is_counted and store.combine and not store.buffer.dtype.is_half):
         return None
     if any(at.symbols & varying for at in places) or not loop.stop.at_launch or loop.may_be_endless:
         return None

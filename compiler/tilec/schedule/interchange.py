@@ -17,7 +17,7 @@ from tilec.analysis.locality import streams_of
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import ONE, at_most
-from tilec.ir.loop_walks import is_innermost, map_blocks, symbols_defined
+from tilec.ir.loop_traversal import is_innermost, map_blocks, symbols_defined
 from tilec.ir.loops import Block, For, Statement
 from tilec.ir.memory import Buffer
 from tilec.lower.axes import strip_mine
@@ -57,7 +57,7 @@ def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Sta
         return steps
     swapped = replace(rows, body=(replace(steps, body=prelude + rows.body),))
     verdict = analyse(swapped)
-    if verdict.obstacle or verdict.accumulators or not context.pays(True):
+    if verdict.obstacle or verdict.accumulators or not context.is_profitable(True):
         return steps
     streams = streams_of(rows.body, [rows.variable])
     neighbours = [stream.element_bytes for stream in streams if stream.strides[rows.variable] == stream.element_bytes]

@@ -14,12 +14,12 @@ from tilec.ir.index import at_most, product
 from tilec.ir.memory import Buffer
 from tilec.ir.placement import Placement
 from tilec.ir.tile import INDEX, Statement, Value, Write
-from tilec.ops.indexing import GATHER
-from tilec.ops.layout import MERGE
+from tilec.ops.movement.indexing import GATHER
+from tilec.ops.movement.layout import MERGE
+from tilec.ops.movement.reshapes import is_reshape, reads_dense, reshaped_source
+from tilec.ops.movement.windows import EXTEND, PAD
 from tilec.ops.primitives import ARRANGE, CAST, CONSTANT, READ, VIEW, has_windows, repeats_elements
-from tilec.ops.reshapes import is_reshape, reads_dense, reshaped_source
 from tilec.ops.tiles import OVERLAY
-from tilec.ops.windows import EXTEND, PAD
 
 _THROUGH_MEMORY = 2  # what each use of a stored value costs, with its share of the store
 _MANY = 64
@@ -239,4 +239,4 @@ def _is_widening(value: Value) -> bool:
 
 def _apart(read: Value, write: Write) -> bool:
     written = Access.through(write.window, write.extents, "write")
-    return Access.through(read.attrs(ReadAttrs).window, read.valid, "read").is_apart_from(written)
+    return Access.through(read.attrs(ReadAttrs).window, read.valid, "read").is_disjoint_from(written)

@@ -11,12 +11,12 @@ from tilec.analysis.estimates import typical
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.dtypes import INT8
-from tilec.ir.index import ONE, Index, Symbol, at_most, ceildiv, ceiling, index, maximum, minimum
-from tilec.ir.loop_walks import buffers_declared, indices_used, symbols_defined
+from tilec.ir.index import ONE, Index, Symbol, at_most, ceildiv, constant_bound, index, maximum, minimum
+from tilec.ir.loop_traversal import buffers_declared, indices_used, symbols_defined
 from tilec.ir.loops import AnyNest, Statement
 from tilec.ir.nests import Group, extent_of, size_of
 from tilec.ir.packing import WIDEST_TILE
-from tilec.lower.factors import factors_of
+from tilec.lower.product_operands import product_operands
 from tilec_runtime.routines import PANEL
 
 _TALLEST_BLOCK = 512
@@ -27,7 +27,7 @@ _TASKS_WANTED = 8
 _MANY_REGISTERS = 32
 _SMALL, _THIN = 32, 16
 _SHORT = 128
-_DEEPEST_STRETCH = 1024
+_SPLIT_K_DEPTH = 1024
 _TALLEST_FOR_PACKED, _WHOLE_TILES = 264, 24
 
 
@@ -36,14 +36,14 @@ def suits_the_routine(nest: AnyNest, context: Context) -> bool:
     assert nest.product is not None
     if nest.product.matrix:
         return True
-    if nest.product.factors.kind == "int" and nest.product.factors is not INT8:
+    if nest.product.operand_dtype.kind == "int" and nest.product.operand_dtype is not INT8:
         return False
     rows, columns, depth = map(size_of, nest.groups)
     is_small = all(at_most(size, _SMALL) for size in (rows, columns, depth))
     is_thin = at_most(depth, _THIN) and (at_most(rows, _FEW_ROWS) or at_most(columns, _THIN))
     is_thin |= nest.has_groups and at_most(columns, _FEW_ROWS)
     is_worthwhile = context.target.lanes == 1 or not (is_small or is_thin)
-    return nest.product.cube is not None or context.pays(is_worthwhile)
+    return nest.product.cube is not None or context.is_profitable(is_worthwhile)
 
 
 def _is_shallow(nest: AnyNest) -> bool:
@@ -76,7 +76,7 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
     """The statements that name the sizes of its blocks, and then the nest."""
     assert nest.product is not None
     (rows, columns, depth), batch = nest.groups, [axis for axis in nest.axes if not axis.role]
-    (tall, wide, deep), stretch = map(size_of, nest.groups), None
+    (tall, wide, deep), split_k = map(size_of, nest.groups), None
     if cube := nest.product.cube:
         height, width = index(cube[0]), ceildiv(cube[2], PANEL) * PANEL
     elif nest.product.matrix:
@@ -85,17 +85,23 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
         height, width = tall, wide
     elif at_most(tall, _SHORT) and at_most(wide, _SHORT) and not at_most(deep, _SHORT):
         height, width = tall, wide
-        stretch = None if batch or nest.product.packed or nest.has_groups else index(_DEEPEST_STRETCH)
+        split_k = None if batch or nest.product.packed or nest.has_groups else index(_SPLIT_K_DEPTH)
     else:
         height, width = _block_sizes(nest, sizes, context)
-        is_computed = not (nest.has_groups or nest.product.packed or all(side.loaded for side in factors_of(nest)))
-        if is_computed and not at_most(deep, _DEEPEST_STRETCH):  # What is computed should stay in the cache.
-            stretch = index(_DEEPEST_STRETCH)
+        is_computed = not (
+            nest.has_groups or nest.product.packed or all(side.loaded for side in product_operands(nest))
+        )
+        if is_computed and not at_most(deep, _SPLIT_K_DEPTH):  # What is computed should stay in the cache.
+            split_k = index(_SPLIT_K_DEPTH)
     cut = [*_cut(rows, height, sizes, nest), *_cut(columns, width, sizes, nest)]
-    in_pieces = "in blocks of rows and columns" if any(axis.grain for axis in cut) else "whole"
-    how = "cut along its depth" if stretch else in_pieces
+    in_pieces = "in blocks of rows and columns" if any(axis.block_size for axis in cut) else "whole"
+    how = "cut along its depth" if split_k else in_pieces
     context.note(nest.span, "tiled", f"the product is multiplied by the runtime's routine, {how}")
-    axes = (*batch, *sorted(cut, key=lambda axis: bool(axis.role)), *(replace(axis, grain=stretch) for axis in depth))
+    axes = (
+        *batch,
+        *sorted(cut, key=lambda axis: bool(axis.role)),
+        *(replace(axis, block_size=split_k) for axis in depth),
+    )
     lets, sizes.lets = sizes.lets, []
     return [*lets, replace(nest, axes=axes, product=replace(nest.product, in_routine=True, in_bands=_is_shallow(nest)))]
 
@@ -104,23 +110,28 @@ def _cut(group: Group, points: Index, sizes: Sizes, nest: AnyNest) -> Group:
     """Into boxes of at most so many points. An axis gives more than one only if all those after it are whole."""
     *outer, axis = group
     if points == size_of(group) or (not outer and at_most(axis.extent, points)):
-        return tuple(replace(axis, grain=None) for axis in group)
+        return tuple(replace(axis, block_size=None) for axis in group)
     if len(group) == 1 and sum(other.role == axis.role for other in nest.axes) == 1:
-        return (replace(axis, grain=points),)
-    grain = None
+        return (replace(axis, block_size=points),)
+    block_size = None
     if not at_most(axis.size, points):
         blocks = sizes.named("blocks", ceildiv(axis.size, points), None, nest)
-        grain = sizes.named(f"block_{axis.variable.name}s", ceildiv(axis.size, blocks), ceiling(points), nest)
+        block_size = sizes.named(
+            f"block_{axis.variable.name}s", ceildiv(axis.size, blocks), constant_bound(points), nest
+        )
     if not outer:
-        return (replace(axis, grain=grain),)
-    left_over = sizes.named("block_points", points // maximum(1, axis.size), ceiling(points), nest)
+        return (replace(axis, block_size=block_size),)
+    left_over = sizes.named("block_points", points // maximum(1, axis.size), constant_bound(points), nest)
     singly = tuple(replace(other, role=None) for other in outer)
-    return (*(singly if left_over == ONE else _cut(tuple(outer), left_over, sizes, nest)), replace(axis, grain=grain))
+    return (
+        *(singly if left_over == ONE else _cut(tuple(outer), left_over, sizes, nest)),
+        replace(axis, block_size=block_size),
+    )
 
 
 def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, Index]:
     assert nest.product is not None
-    (rows, columns, _), (_, right) = map(size_of if nest.has_groups else extent_of, nest.groups), factors_of(nest)
+    (rows, columns, _), (_, right) = map(size_of if nest.has_groups else extent_of, nest.groups), product_operands(nest)
     panels = sizes.named("panels", ceildiv(columns, PANEL), None, nest)
     tallest = _SHORTEST_BLOCK if _is_shallow(nest) else _TALLEST_BLOCK
     batch = maximum(1, size_of(tuple(axis for axis in nest.axes if not axis.role and nest.has_groups)))
@@ -130,7 +141,7 @@ def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, 
         index(tallest) if _is_shallow(nest) else sizes.named("block_rows", ceildiv(rows, row_blocks), tallest, nest)
     )
     # Narrow blocks leave more room in the cache, but each packs the left operand again, which costs on few registers.
-    packs_cheaply = nest.product.factors.kind == "float" and context.target.registers >= _MANY_REGISTERS
+    packs_cheaply = nest.product.operand_dtype.kind == "float" and context.target.registers >= _MANY_REGISTERS
     widest, tasks = _WIDEST_BLOCK, _TASKS_WANTED * (2 if packs_cheaply else 1)
     if not nest.product.packed and right.in_memory is None:
         widest = PANEL  # what is computed for a block should stay in the cache
@@ -141,7 +152,7 @@ def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, 
 
 def _block_sizes_for_packed(nest: AnyNest, sizes: Sizes) -> tuple[Index, Index]:
     """Nothing is copied for a block but a left operand that is computed, so blocks can be narrow, and tasks many."""
-    (rows, columns, _), (left, _) = map(size_of if nest.has_groups else extent_of, nest.groups), factors_of(nest)
+    (rows, columns, _), (left, _) = map(size_of if nest.has_groups else extent_of, nest.groups), product_operands(nest)
     row_blocks = sizes.named("row_blocks", ceildiv(rows, _TALLEST_FOR_PACKED), None, nest)
     even = ceildiv(ceildiv(rows, row_blocks), _WHOLE_TILES) * _WHOLE_TILES
     tasks = 4 * _TASKS_WANTED if left.loaded else _TASKS_WANTED
@@ -155,17 +166,17 @@ def packs_for_all_blocks(nest: AnyNest, context: Context) -> bool:
     rows, columns, _ = nest.groups
     if not nest.has_groups or len(columns) > 1 or not all(axis.role for axis in nest.axes):
         return False
-    _, right = factors_of(nest)
+    _, right = product_operands(nest)
     is_safe = right.loaded is not None and is_in_bounds(right.loaded.buffer, right.loaded.position)
-    return is_safe and context.pays(_is_shallow(nest) or typical(size_of(rows)) >= _MANY_ROWS)
+    return is_safe and context.is_profitable(_is_shallow(nest) or typical(size_of(rows)) >= _MANY_ROWS)
 
 
 def loop_that_reuses(nest: AnyNest, around: Sequence[loops.For | loops.Forever]) -> Statement | None:
     """The outermost loop that multiplies by the same right operand each time, if that can be read before it starts."""
     if not around or at_most(size_of(nest.groups[0]), _FEW_ROWS):
         return None
-    _, right = factors_of(nest)
-    statements, axes = right.statements, right.down + right.across
+    _, right = product_operands(nest)
+    statements, axes = right.statements, right.row_axes + right.column_axes
     if not all(isinstance(statement, loops.Alloc | loops.Store) for statement in right.prelude):
         return None
     own = buffers_declared(statements)

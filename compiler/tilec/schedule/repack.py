@@ -15,10 +15,10 @@ from tilec.analysis.locality import streams_of
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import ONE, ZERO, at_most, minimum
-from tilec.ir.loop_walks import cloned, expressions_of, map_expressions, nodes, symbols_defined, walk
+from tilec.ir.loop_traversal import cloned, expressions_of, map_expressions, nodes, symbols_defined, walk
 from tilec.ir.loops import AnyNest, Apply, Expression, Load, Statement, Store
 from tilec.ir.nests import Axis, Nest
-from tilec.lower.factors import block_for
+from tilec.lower.product_operands import block_for
 
 _FEWEST_USES = 256
 _FEWEST_LANES = 8
@@ -42,7 +42,7 @@ def with_repacked_operands(nest: AnyNest, context: Context) -> list[Statement]:
             continue
         followed = sorted((axis for axis in nest.axes if axis not in others), key=lambda axis: axis is lanes)
         is_small = all(axis is lanes or axis.kind != "parallel" for axis in followed)
-        if is_small and context.pays(math.prod(typical(axis.extent) for axis in others) >= _FEWEST_USES):
+        if is_small and context.is_profitable(math.prod(typical(axis.extent) for axis in others) >= _FEWEST_USES):
             copy = copies[load] = block_for(f"{load.buffer.name}_along", load.buffer.dtype, [(a,) for a in followed])
             axes = tuple(replace(axis, kind="parallel", tile=None) for axis in followed)
             filling = cloned((Nest(axes, (Store(copy.buffer, copy.position, load, nest.span),), nest.span),))

@@ -26,8 +26,8 @@ from tilec.ir.tile import Value
 from tilec.ops.elementwise.arithmetic import RELU
 from tilec.ops.elementwise.choices import AT_LEAST, AT_MOST
 from tilec.ops.operands import valid_of
-from tilec.ops.packed import ROUNDED, is_whole
 from tilec.ops.primitives import ARRANGE, CAST
+from tilec.ops.products.packed import ROUNDED, is_whole
 from tilec.source.names import Names
 
 _OPERATORS = {
@@ -62,10 +62,10 @@ class Expressions:
         return text
 
     def _constant(self, value: Value) -> str:
-        return self._names.spelt(value.attrs(ConstantAttrs).number)
+        return self._names.text_of(value.attrs(ConstantAttrs).number)
 
     def _index(self, value: Value) -> str:
-        return self._names.spelt(value.attrs(IndexAttrs).index)
+        return self._names.text_of(value.attrs(IndexAttrs).index)
 
     def _iota(self, value: Value) -> str:
         whole = self._call("arange", *value.shape)
@@ -75,7 +75,7 @@ class Expressions:
         window = tile.window_read(value)
         assert window
         text = self._window(self._names[window.buffer], window.buffer, value, window.offsets, window.axes, window.steps)
-        return self._cast(text, FP32) if window.buffer.dtype.rounds and value.rank else text
+        return self._cast(text, FP32) if window.buffer.dtype.is_half and value.rank else text
 
     def _view(self, value: Value) -> str:
         (source,), view = value.operands, value.attrs(ViewAttrs)
@@ -95,20 +95,22 @@ class Expressions:
         axes: tuple[int, ...],
         steps: tuple[int, ...],
     ) -> str:
-        text += subscript([":" if axis in axes else self._names.spelt(at) for axis, at in enumerate(offsets)])
+        text += subscript([":" if axis in axes else self._names.text_of(at) for axis, at in enumerate(offsets)])
         starts, sizes, extents = ([each[axis] for axis in axes] for each in (offsets, source.shape, valid_of(source)))
         shape, valid = (
             [size * step for size, step in zip(box, steps, strict=True)] for box in (value.shape, value.valid)
         )
         if (starts, sizes, extents) != ([ZERO] * len(axes), shape, valid):
-            room = [maximum(0, minimum(n, extent - at)) for n, extent, at in zip(shape, extents, starts, strict=True)]
-            text = self._call("view", text, shape, starts, **({} if room == valid else {"valid_shape": valid}))
+            available = [
+                maximum(0, minimum(n, extent - at)) for n, extent, at in zip(shape, extents, starts, strict=True)
+            ]
+            text = self._call("view", text, shape, starts, **({} if available == valid else {"valid_shape": valid}))
         return text + subscript([":" if step == 1 else f"::{step}" for step in steps])
 
     def _arrange(self, value: Value, *, expands: bool = True) -> str:
         (source,), axes = value.operands, list(value.attrs(ArrangeAttrs).axes)
         if not source.rank and expands and value.rank:
-            return self._call("full", value.shape, self._operand(source), value.dtype.held)
+            return self._call("full", value.shape, self._operand(source), value.dtype.compute)
         text, lead = self._operand(source), value.rank - source.rank
         if not source.rank:
             return text
@@ -124,9 +126,9 @@ class Expressions:
         return self._call("expand", text, value.shape) if expands and shape != value.shape else text
 
     def _elementwise(self, value: Value) -> str:
-        name, held = value.op.name, value.dtype.held
+        name, compute_dtype = value.op.name, value.dtype.compute
         # An operand is left for the op to broadcast, as long as another gives the op its shape and its dtype.
-        needs_a_choice = name == "where" and held is not FP32
+        needs_a_choice = name == "where" and compute_dtype is not FP32
         tensors = [operand for operand in value.operands[needs_a_choice:] if operand.rank]
         model = min(tensors, key=lambda operand: operand.op is ARRANGE, default=None)
         texts = [
@@ -134,16 +136,16 @@ class Expressions:
             for operand in value.operands
         ]
         if value.rank and not model:
-            texts[1] = self._call("full", value.shape, texts[1], held)
+            texts[1] = self._call("full", value.shape, texts[1], compute_dtype)
         if value.op is CAST:
-            is_idle = value.dtype is value.operands[0].dtype.held or (
-                not value.rank and held is SCALAR_TYPES[value.operands[0].dtype.kind]
+            is_idle = value.dtype is value.operands[0].dtype.compute or (
+                not value.rank and compute_dtype is SCALAR_TYPES[value.operands[0].dtype.kind]
             )
-            return texts[0] if is_idle else self._cast(texts[0], *dict.fromkeys([value.dtype, held]))
+            return texts[0] if is_idle else self._cast(texts[0], *dict.fromkeys([value.dtype, compute_dtype]))
         if name in ("to_bits", "as_float", "to_half_bits", "as_half"):
             return self._reinterpreted(value, texts[0])
         text = self._formula(value, texts)
-        return text if value.rank or held in SCALAR_TYPES.values() else self._cast(text, held)
+        return text if value.rank or compute_dtype in SCALAR_TYPES.values() else self._cast(text, compute_dtype)
 
     def _formula(self, value: Value, texts: list[str]) -> str:
         name = value.op.name
@@ -160,9 +162,9 @@ class Expressions:
 
     def _reinterpreted(self, value: Value, text: str) -> str:
         before, after = {"to_half_bits": (FP16, UINT16), "as_half": (UINT16, FP16)}.get(value.op.name, (None, None))
-        text = text if value.rank else self._call("full", [1], text, value.operands[0].dtype.held)
-        text = self._call("bitcast", self._cast(text, before) if before else text, after or value.dtype.held)
-        return (self._cast(text, value.dtype.held) if after else text) + "[0]" * (not value.rank)
+        text = text if value.rank else self._call("full", [1], text, value.operands[0].dtype.compute)
+        text = self._call("bitcast", self._cast(text, before) if before else text, after or value.dtype.compute)
+        return (self._cast(text, value.dtype.compute) if after else text) + "[0]" * (not value.rank)
 
     def _merge(self, value: Value) -> str:
         axis = value.attrs(AxisAttrs).axis
@@ -176,11 +178,11 @@ class Expressions:
         return self._call("concat", list(map(self._operand, value.operands)), value.attrs(AxisAttrs).axis)
 
     def _overlay(self, value: Value) -> str:
-        top, ground = value.operands
-        if is_repeated_number(ground):
-            return self._call("fillpad", self._operand(top), value=self._operand(ground.operands[0]))
+        top, background = value.operands
+        if is_repeated_number(background):
+            return self._call("fillpad", self._operand(top), value=self._operand(background.operands[0]))
         covered = self._call("fillpad", self.cropped(self._call("ones", top.shape, BOOL), top.shape, top.valid))
-        return self._call("where", covered, self._call("fillpad", self._operand(top)), self._operand(ground))
+        return self._call("where", covered, self._call("fillpad", self._operand(top)), self._operand(background))
 
     def _pad(self, value: Value) -> str:
         return self._call("pad", self._operand(value.operands[0]), _pads(value), value=self._operand(value.operands[1]))
@@ -223,7 +225,7 @@ class Expressions:
         return self._call("topk", text, value.shape[-1], largest=descending) + ".indices"
 
     def _matmul(self, value: Value) -> str:
-        narrow = [value.operands[0].dtype] * value.operands[0].dtype.rounds
+        narrow = [value.operands[0].dtype] * value.operands[0].dtype.is_half
         a, b = (self._cast(self._operand(operand), *narrow) for operand in value.operands)
         rows, columns, depth = value.attrs(MatmulAttrs).groups
         if (rows, columns, depth) == (1, 1, 1):
@@ -238,7 +240,7 @@ class Expressions:
         data, positions = value.operands
         text = self._operand(data)
         return self._cast(
-            text if is_whole(value) else f"{text}[{self._operand(positions)}]", *[FP32] * value.dtype.rounds
+            text if is_whole(value) else f"{text}[{self._operand(positions)}]", *[FP32] * value.dtype.is_half
         )
 
     def _rounded(self, value: Value) -> str:
@@ -260,8 +262,8 @@ def subscript(items: list[str]) -> str:
     return f"[{', '.join(items)}]" if items else ""
 
 
-def _letters(axes: Iterable[int]) -> str:
-    return "".join(ascii_letters[axis] for axis in axes)
+def _letters(axes: Iterable[int | None]) -> str:
+    return "".join(ascii_letters[axis] for axis in axes if axis is not None)
 
 
 def _dims(value: Value) -> list[int | tuple[int, ...]]:

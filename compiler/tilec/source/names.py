@@ -49,18 +49,18 @@ class Names:
 
     def call(self, function: str, *arguments: Any, **keywords: Any) -> str:
         """A string is taken for source text."""
-        listed = [*map(self.spelt, arguments), *(f"{name}={self.spelt(thing)}" for name, thing in keywords.items())]
+        listed = [*map(self.text_of, arguments), *(f"{name}={self.text_of(thing)}" for name, thing in keywords.items())]
         return f"{self.builtin(function)}({', '.join(listed)})"
 
-    def spelt(self, thing: Any) -> str:
+    def text_of(self, thing: Any) -> str:
         match thing:
             case Index():
-                text = thing.spell(self._atom).replace(f" - {1 << 63}", f" + -{1 << 63}")  # which alone would not fit
+                text = thing.format(self._atom).replace(f" - {1 << 63}", f" + -{1 << 63}")  # which alone would not fit
                 return f"({text})"
             case DType():
                 return self.builtin(f"DT_{thing.name.upper()}")
             case list() | tuple():
-                return f"[{', '.join(map(self.spelt, thing))}]"
+                return f"[{', '.join(map(self.text_of, thing))}]"
             case float() if not math.isfinite(thing):
                 return f"({'-' * (thing < 0)}{self.builtin('math')}.{abs(thing)})"
         return thing if isinstance(thing, str) else f"({thing!r})"
@@ -69,10 +69,10 @@ class Names:
         if isinstance(atom, Symbol):
             return self[atom]
         if atom.kind == "wrap":
-            return self.spelt(atom.args[0])
+            return self.text_of(atom.args[0])
         if atom.kind != "div":
             return self.call(atom.kind, *atom.args)
-        numerator, divisor = map(self.spelt, atom.args)
+        numerator, divisor = map(self.text_of, atom.args)
         if at_most(1, atom.args[1]):
             return f"({numerator} // {divisor})"
         is_not_zero = self.call("min", 1, self.call("abs", divisor))  # The quotient of indices by zero is zero.

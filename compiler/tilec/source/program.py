@@ -27,9 +27,11 @@ def write_program(function: tile.Function, declared: Signature, kinds: Mapping[s
     closing = [
         f"{p.name}[...] = {names[p.buffer]}[0]"
         for p in signature.parameters
-        if _is_point(p, kinds) and p.buffer in signature.written
+        if _is_zero_dim(p, kinds) and p.buffer in signature.written
     ]
-    results = [names.call("reshape", names[r.buffer], []) if r.is_point else names[r.buffer] for r in signature.results]
+    results = [
+        names.call("reshape", names[r.buffer], []) if r.is_zero_dim else names[r.buffer] for r in signature.results
+    ]
     closing += [f"return {', '.join(results)}{',' * signature.returns_tuple}"] * bool(results)
     heading = f"def {signature.name}({', '.join(_parameters(declared, signature, kinds, names))}):"
     lines = [heading, *(f"    {line}" for line in opening), *body, *(f"    {line}" for line in closing)]
@@ -53,10 +55,10 @@ def _is_literal(thing: Any) -> bool:
 
 
 def _literal(thing: Any, names: Names) -> str:
-    return repr(thing) if isinstance(thing, str) else names.spelt(thing)
+    return repr(thing) if isinstance(thing, str) else names.text_of(thing)
 
 
-def _is_point(parameter: tile.Parameter, kinds: Mapping[str, Any]) -> bool:
+def _is_zero_dim(parameter: tile.Parameter, kinds: Mapping[str, Any]) -> bool:
     return isinstance(kind := kinds[parameter.name], TensorKind) and not kind.axes
 
 
@@ -74,7 +76,7 @@ def _parameters(
             yield "*"
         annotation = ""
         if (own := staged.get(name)) and not _is_packed(own, kinds):
-            shape = () if _is_point(own, kinds) else own.buffer.shape
+            shape = () if _is_zero_dim(own, kinds) else own.buffer.shape
             axes = [
                 repr(names[size.atom])
                 if isinstance(size.atom, Symbol)
@@ -104,7 +106,7 @@ def _arguments(signature: tile.Signature, kinds: Mapping[str, Any], names: Names
         path, buffer = parameter.name, parameter.buffer
         if parameter.symbol:
             names.give(parameter.symbol, path)
-        if _is_point(parameter, kinds):
+        if _is_zero_dim(parameter, kinds):
             yield f"{names[buffer]} = {names.call('full', [1], path, buffer.dtype)}"
             continue
         if path.isidentifier():
@@ -123,15 +125,15 @@ def _arguments(signature: tile.Signature, kinds: Mapping[str, Any], names: Names
     if signature.rank:
         yield f"{names[signature.rank]} = {names.call('rank')}"
     for symbol, size in signature.derived:
-        yield f"{names[symbol]} = {names.spelt(size)}"
+        yield f"{names[symbol]} = {names.text_of(size)}"
     for text, size in owed:
-        yield f"assert {text} == {names.spelt(size)}"
+        yield f"assert {text} == {names.text_of(size)}"
     pairs = (pair for p in signature.parameters for pair in zip(p.axes, p.buffer.shape, strict=True))
     equal = {axis.atom: size for axis, size in pairs if isinstance(axis.atom, Symbol)}
     conditions = {(r.left.substitute(equal), r.relation, r.right.substitute(equal)): r for r in signature.requirements}
     for (left, relation, right), requirement in conditions.items():
         if not (left == right or (relation == ">=" and at_most(right, left))):
-            yield f"assert {names.spelt(left)} {relation} {names.spelt(right)}, {requirement.reason!r}"
+            yield f"assert {names.text_of(left)} {relation} {names.text_of(right)}, {requirement.reason!r}"
 
 
 def _integers(signature: tile.Signature) -> set[Symbol]:

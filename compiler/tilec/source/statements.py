@@ -22,7 +22,7 @@ class Body:
     def __init__(self, function: tile.Function, names: Names) -> None:
         self._names, self._expressions = names, Expressions(names, self._operand)
         self._written = tile.buffers_written(function.body)
-        self._computed = {r.buffer for r in function.signature.results if not (r.made_at or r.is_point)}
+        self._computed = {r.buffer for r in function.signature.results if not (r.made_at or r.is_zero_dim)}
         self._unused = {extent for result in function.signature.results for extent in result.valid or ()}
         self._tensors = {names[buffer] for buffer in self._written - self._computed}
         self._uses: Counter[Value] = Counter()
@@ -115,9 +115,11 @@ class Body:
                 self._act(
                     f"{names[result]}[:] = {call(kind, operand(value), *[repr(combine)] * (kind != 'all_gather'))}"
                 )
-            case tile.Loop(variable, start, stop, step, body, _, promised):
+            case tile.Loop(variable, start, stop, step, body, _, assumed_parallel):
                 bounds = [start, stop, step] if step != ONE else [start, stop] if start != ZERO else [stop]
-                self._nested(f"for {names[variable]} in {call('loop', *bounds, *['parallel=True'] * promised)}", body)
+                self._nested(
+                    f"for {names[variable]} in {call('loop', *bounds, *['parallel=True'] * assumed_parallel)}", body
+                )
             case tile.If(condition, then, otherwise):
                 self._nested(f"if {operand(condition)}", then)
                 if otherwise:
@@ -148,7 +150,7 @@ class Body:
         fills = is_repeated_number(value) and window == Window.at(buffer) and write.extents == buffer.shape
         if buffer in self._computed and buffer.rank:
             text = self._operand(value)
-            self._assign(buffer, call("cast", text, buffer.dtype) if buffer.dtype.rounds else text)
+            self._assign(buffer, call("cast", text, buffer.dtype) if buffer.dtype.is_half else text)
             return
         text = self._operand(value.operands[0] if fills else value)
         if not fills and write.extents != value.valid:
@@ -169,16 +171,16 @@ class Body:
             self._act(f"{target} {'+=' if write.combine == 'add' else '='} {text}")
 
     def _key(self, write: tile.Write) -> list[str]:
-        window, spelt = write.window, self._names.spelt
+        window, text_of = write.window, self._names.text_of
 
-        def stretch(k: int, start: Index) -> str:
+        def slice_text(k: int, start: Index) -> str:
             if (start, window.steps[k], write.extents[k]) == (ZERO, 1, window.buffer.shape[window.axes[k]]):
                 return ":"
             step = window.steps[k]
-            return f"{spelt(start)}:{spelt(start + write.extents[k] * step)}" + f":{step}" * (step != 1)
+            return f"{text_of(start)}:{text_of(start + write.extents[k] * step)}" + f":{step}" * (step != 1)
 
         return [
-            stretch(window.axes.index(axis), at) if axis in window.axes else spelt(at)
+            slice_text(window.axes.index(axis), at) if axis in window.axes else text_of(at)
             for axis, at in enumerate(window.offsets)
         ]
 

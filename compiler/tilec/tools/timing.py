@@ -30,7 +30,7 @@ def measure(function: Callable[[], object], *, seconds: float, max_calls: int = 
         end = time.perf_counter()
         samples.append(end - start)
         # Ranks must make the same number of calls.
-        if any(world.share(end >= deadline)) or len(samples) == max_calls:
+        if any(world.gather_objects(end >= deadline)) or len(samples) == max_calls:
             return Timing(statistics.median(samples), min(samples), len(samples))
 
 

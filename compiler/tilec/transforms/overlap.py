@@ -21,7 +21,7 @@ from tilec.ir.tile import Block, Statement, Value, defined_by
 from tilec.ir.verifier import verify
 from tilec.ops.elementwise.choices import LT
 from tilec.transforms.copying import with_own_definitions
-from tilec.transforms.shares import COSTLY, sent_by_shares
+from tilec.transforms.shards import COSTLY, sent_by_shards
 
 _SEEN_OUTSIDE = tile.Print | tile.Jump | tile.Forever
 _WIRE = object()  # Exchanges leave in the author's order, as other ranks may have other builds.
@@ -42,7 +42,7 @@ class _Effects:
                 self.writes.add(_WIRE)
         return self
 
-    def meets(self, other: _Effects) -> bool:
+    def conflicts_with(self, other: _Effects) -> bool:
         return bool(self.writes & (other.reads | other.writes) or self.reads & other.writes)
 
 
@@ -53,7 +53,7 @@ def _with_bounds(things: Iterable[Value | Buffer | Symbol]) -> Iterator[Value | 
             yield from _with_bounds(symbol for bound in (thing.lower, thing.upper) if bound for symbol in bound.symbols)
 
 
-def _holds(statements: Sequence[Statement], kinds: Any) -> bool:
+def _contains(statements: Sequence[Statement], kinds: Any) -> bool:
     return any(isinstance(inner, kinds) for inner in tile.walk(tuple(statements)))
 
 
@@ -64,13 +64,13 @@ def _is_work(statements: Sequence[Statement]) -> bool:
     )
 
 
-def _parted(statements: Sequence[Statement], tied: _Effects, *, backwards: bool) -> tuple[list[Any], list[Any]]:
+def _partition(statements: Sequence[Statement], tied: _Effects, *, backwards: bool) -> tuple[list[Any], list[Any]]:
     """Those that must stay on their side of a collective, and those that may cross it. Nothing passes a check."""
-    staying, crossing, is_shut = [], [], False
+    staying, crossing, is_blocked = [], [], False
     fixed = (_SEEN_OUTSIDE, tile.Collective, tile.Receive, *(tile.Check, tile.Send) * backwards)
     for statement in reversed(statements) if backwards else statements:
-        if is_shut or _holds([statement], fixed) or tied.meets(_Effects().add(statement)):
-            is_shut |= _holds([statement], _SEEN_OUTSIDE | tile.Check)
+        if is_blocked or _contains([statement], fixed) or tied.conflicts_with(_Effects().add(statement)):
+            is_blocked |= _contains([statement], _SEEN_OUTSIDE | tile.Check)
             tied.add(statement)
             staying.append(statement)
         else:
@@ -79,7 +79,7 @@ def _parted(statements: Sequence[Statement], tied: _Effects, *, backwards: bool)
 
 
 def overlap_exchanges(function: tile.Function, context: Context) -> tile.Function:
-    if not (context.overlaps and _holds(function.body, tile.Collective)):
+    if not (context.overlaps and _contains(function.body, tile.Collective)):
         return function
     verify(overlapped := replace(function, body=_Overlapper(function, context).block(function.body)))
     return overlapped
@@ -103,8 +103,8 @@ class _Overlapper:
 
     def _around(self, collective: tile.Collective, block: Sequence[Statement]) -> tuple[list[Any], ...]:
         place = block.index(collective)
-        before, delayed = _parted(block[:place], _Effects({collective.value}), backwards=True)
-        after, advanced = _parted(block[place + 1 :], _Effects(writes={collective.result}), backwards=False)
+        before, delayed = _partition(block[:place], _Effects({collective.value}), backwards=True)
+        after, advanced = _partition(block[place + 1 :], _Effects(writes={collective.result}), backwards=False)
         return before, delayed + advanced, after
 
     def _halves(
@@ -112,20 +112,20 @@ class _Overlapper:
     ) -> tuple[list[Statement], tile.Receive] | None:
         """The statements up to the send, and the receive. None if nothing would run while it travels."""
         kind, span, channel = collective.kind, collective.span, self._channels
-        by_shares = sent_by_shares(before, collective, channel, self._rank)
-        if not (by_shares or meanwhile):
+        by_shards = sent_by_shards(before, collective, channel, self._rank)
+        if not (by_shards or meanwhile):
             return None
         self._channels += 1
-        if by_shares:
-            self._context.note(span, "ordered", "each rank's share leaves once it is computed; this one's comes last")
+        if by_shards:
+            self._context.note(span, "ordered", "each rank's shard leaves once it is computed; this one's comes last")
         if meanwhile:
             self._context.note(span, "ordered", f"{meanwhile} while `{kind}` travels between hosts")
         send = tile.Send(kind, collective.combine, collective.value, channel, span)
-        return by_shares or [*before, send], tile.Receive(collective.result, channel, span)
+        return by_shards or [*before, send], tile.Receive(collective.result, channel, span)
 
     def _pipelined(self, loop: tile.Loop) -> list[Statement]:
         collectives = [statement for statement in loop.body if isinstance(statement, tile.Collective)]
-        if not collectives or _holds(loop.body, _SEEN_OUTSIDE):
+        if not collectives or _contains(loop.body, _SEEN_OUTSIDE):
             return [loop]
         collective, span = collectives[-1], loop.span
         before, between, after = self._around(collective, loop.body)
@@ -134,14 +134,14 @@ class _Overlapper:
         early, late = _Effects().add(*before, *between), _Effects().add(*after)
         repeated = _repeated_for(late, before + between)
         early.writes -= {defined_by(statement) for statement in repeated}
-        is_free = allocation and not early.meets(late) and not _holds(after, tile.Collective)
-        pays = is_free and _is_work(before + between)
-        if not (pays and (halves := self._halves(before, collective, "the next iteration runs"))):
+        is_free = allocation and not early.conflicts_with(late) and not _contains(after, tile.Collective)
+        has_work = is_free and _is_work(before + between)
+        if not (has_work and (halves := self._halves(before, collective, "the next iteration runs"))):
             return [loop]
         starting, receive = halves
         ending = (*repeated, *allocation, receive, *after)
-        turn, last = index(loop.variable), loop.start + (loop.stop - loop.start - 1) // loop.step * loop.step
-        finish_previous = _if_below(loop.start, turn, _for_iteration(loop, turn - loop.step, ending), span)
+        iteration, last = index(loop.variable), loop.start + (loop.stop - loop.start - 1) // loop.step * loop.step
+        finish_previous = _if_below(loop.start, iteration, _for_iteration(loop, iteration - loop.step, ending), span)
         finish_last = _if_below(loop.start, loop.stop, _for_iteration(loop, last, ending), span)
         return [replace(loop, body=(*starting, *between, *finish_previous)), *finish_last]
 

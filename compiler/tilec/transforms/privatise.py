@@ -18,14 +18,14 @@ from tilec.ir.tile import Block, Statement
 
 
 def privatise(body: Block) -> Block:
-    homes: dict[Buffer, Statement] = {}
+    owners: dict[Buffer, Statement] = {}
     reads = _reads(body)
     for loop in tile.walk(body):  # outermost first, so the innermost loop that can hold a variable gets it
         if isinstance(loop, tile.Loop | tile.Forever):
             own, carried = _reads(loop.body), _read_before_set(loop.body, set())
             own -= Counter({s.buffer: reads[s.buffer] for s in tile.walk(loop.body) if isinstance(s, tile.Alloc)})
-            homes |= {buffer: loop for buffer in own if own[buffer] == reads[buffer] and buffer not in carried}
-    return _moved(body, homes, frozenset(homes))
+            owners |= {buffer: loop for buffer in own if own[buffer] == reads[buffer] and buffer not in carried}
+    return _moved(body, owners, frozenset(owners))
 
 
 def _variable_read(statement: Statement) -> Buffer | None:
@@ -55,18 +55,18 @@ def _read_before_set(block: Block, assigned: set[Buffer]) -> set[Buffer]:
     return exposed
 
 
-def _moved(block: Block, homes: dict[Buffer, Statement], absent: frozenset[Buffer]) -> Block:
+def _moved(block: Block, owners: dict[Buffer, Statement], absent: frozenset[Buffer]) -> Block:
     """`absent` holds the variables whose homes are further in."""
     statements: list[Statement] = []
     for statement in block:
         match statement:
             case tile.Loop() | tile.Forever():
-                own = [buffer for buffer, home in homes.items() if home is statement]
+                own = [buffer for buffer, owner in owners.items() if owner is statement]
                 declarations = tuple(tile.Alloc(buffer, statement.span) for buffer in own)
-                body = _moved(statement.body, homes, absent.difference(own))
+                body = _moved(statement.body, owners, absent.difference(own))
                 statements.append(replace(statement, body=declarations + body))
             case tile.If():
-                then, otherwise = (_moved(side, homes, absent) for side in tile.blocks_of(statement))
+                then, otherwise = (_moved(side, owners, absent) for side in tile.blocks_of(statement))
                 statements.append(replace(statement, then=then, otherwise=otherwise))
             case tile.Alloc(buffer) if buffer in absent:
                 pass

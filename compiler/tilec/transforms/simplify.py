@@ -6,7 +6,7 @@ from collections import ChainMap
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from tilec.analysis.folds import FOLDS, SUMS, Contents
+from tilec.analysis.reductions import REDUCTIONS, SUMS, BufferContents
 from tilec.ir import tile
 from tilec.ir.attributes import ConstantAttrs, ViewAttrs
 from tilec.ir.dtypes import FP64
@@ -35,7 +35,7 @@ def simplified(body: Block, *, for_gradient: bool = False) -> Block:
 class _Simplifier:
     def __init__(self, body: Block, for_gradient: bool) -> None:
         self._keeps_detach = for_gradient
-        self._contents = Contents(tile.walk(body), SUMS if for_gradient else FOLDS)
+        self._contents = BufferContents(tile.walk(body), SUMS if for_gradient else REDUCTIONS)
         self._new: dict[Value, Value] = {}
         self._known: ChainMap[Hashable, Value] = ChainMap()
 

@@ -10,7 +10,7 @@ FAR_STORAGE = ("u8", "f32")
 # Constant (stride, count) pairs; None is given at run time. Dtypes of one size share paths, so one takes them all.
 EVERY_PATH = [(-1, 1), (2, 1), (2, 2), (3, 1), (3, 2), (3, 3), (4, 1), (4, 3), (4, 4), (6, 6)]
 EVERY_PATH += [(12, 12), (None, 2), (None, 1), (None, 3), (None, 5), (None, 16), (None, 19)]
-TURNED_SHAPES = {s: EVERY_PATH if s in ("u8", "u16", "f32", "f64") else [(3, 3)] for s in STORAGE}
+TRANSPOSED_SHAPES = {s: EVERY_PATH if s in ("u8", "u16", "f32", "f64") else [(3, 3)] for s in STORAGE}
 
 
 def kernel(types, body):
@@ -55,28 +55,28 @@ def memory_kernels():
         yield f"reverse_far_apart_{s}", kernel((s, s), body)
 
 
-def turned_kernels():
+def transposed_kernels():
     """As above. The number of columns is r->count, unless it is a constant."""
     for s, storage in STORAGE.items():
         t = storage.lane
-        for shape in [(None, None), *TURNED_SHAPES[s]]:
+        for shape in [(None, None), *TRANSPOSED_SHAPES[s]]:
             stride, count = (
                 f"r->{name}" if x is None else x for name, x in zip(("stride", "count"), shape, strict=True)
             )
             start, each = f"v{t} columns[{shape[1] or 64}];", f"for (int c = 0; c < {count}; c++)"
-            load = f"vload_{s}_turned(columns, a1 + r->origin, {stride}, {count}, n);"
-            store = f"vstore_{s}_turned(a0 + r->origin, {stride}, columns, {count}, n);"
+            load = f"vload_{s}_transposed(columns, a1 + r->origin, {stride}, {count}, n);"
+            store = f"vstore_{s}_transposed(a0 + r->origin, {stride}, columns, {count}, n);"
             load, store = (with_constant_n(access, ["TC_LANES"]) for access in (load, store))
             unload, reload = (
                 f"vstore_{t}(a0 + c * TC_LANES, columns[c]);",
                 f"columns[c] = vload_{t}(a1 + c * TC_LANES);",
             )
-            yield turned_name("vload", s, *shape), kernel((t, s), f"{start} {load} {each} {unload}")
-            yield turned_name("vstore", s, *shape), kernel((s, t), f"{start} {each} {reload} {store}")
+            yield transposed_name("vload", s, *shape), kernel((t, s), f"{start} {load} {each} {unload}")
+            yield transposed_name("vstore", s, *shape), kernel((s, t), f"{start} {each} {reload} {store}")
 
 
-def turned_name(access, s, stride, count):
-    return f"{access}_{s}_turned_{stride}_{count}".replace("-", "minus")
+def transposed_name(access, s, stride, count):
+    return f"{access}_{s}_transposed_{stride}_{count}".replace("-", "minus")
 
 
 def cross_lane_kernels():
@@ -106,7 +106,9 @@ def order_kernels():
             yield f"order_{t}_{descending}", kernel(("i64", t, "i64"), body)
 
 
-KERNELS = dict([*elementwise_kernels(), *memory_kernels(), *turned_kernels(), *cross_lane_kernels(), *order_kernels()])
+KERNELS = dict(
+    [*elementwise_kernels(), *memory_kernels(), *transposed_kernels(), *cross_lane_kernels(), *order_kernels()]
+)
 
 
 def source():

@@ -44,7 +44,7 @@ STORAGE = {
 class Op:
     operands: tuple[str, ...]
     result: str
-    meaning: Callable
+    reference: Callable
 
 
 def cast(x, name):
@@ -78,7 +78,9 @@ def round_to_odd(x):
 
 
 def family(types, arity, meanings, result=None):
-    return {f"{t}_{name}": Op((t,) * arity, result or t, meaning) for t in types for name, meaning in meanings.items()}
+    return {
+        f"{t}_{name}": Op((t,) * arity, result or t, reference) for t in types for name, reference in meanings.items()
+    }
 
 
 def narrowing(name):

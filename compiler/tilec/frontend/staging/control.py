@@ -31,7 +31,7 @@ from tilec.ir import tile
 from tilec.ir.dtypes import BOOL
 from tilec.ir.index import Index, index
 from tilec.ir.memory import Buffer
-from tilec.ops.operands import Cell, ReboundError, is_run_time
+from tilec.ops.operands import ReboundError, ZeroDimBuffer, is_run_time
 
 Body = Callable[[], Exit | None]
 _Arrival = tuple[list[tile.Statement], dict[str, Any]]  # a side of a branch that runs to its end, and its names
@@ -250,7 +250,7 @@ class ControlFlow:
         if bounds.spelling != "constant range":
             self._builder.tile_indices[variable] = bounds.spelling == "loop"
         opened = self._stage_loop(
-            node, body, lambda block: tile.Loop(variable, start, stop, step, block, span, bounds.promised)
+            node, body, lambda block: tile.Loop(variable, start, stop, step, block, span, bounds.assumed_parallel)
         )
         self._names[name] = Ended(
             f"`{name}` is the index of a run-time loop, and ends with it", "carry it in another name"
@@ -417,7 +417,7 @@ class ControlFlow:
                     yield from (name for target in targets for name in _names_in(target))
                 case ast.AnnAssign(target):
                     yield from _names_in(target)
-                case ast.AugAssign(ast.Name(name)) if not isinstance(self._bound(name), Buffer | Cell):
+                case ast.AugAssign(ast.Name(name)) if not isinstance(self._bound(name), Buffer | ZeroDimBuffer):
                     yield name
                 case ast.FunctionDef(name):
                     yield name

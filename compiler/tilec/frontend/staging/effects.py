@@ -11,7 +11,7 @@ from tilec.frontend.staging.operators import leaves
 from tilec.frontend.staging.state import State
 from tilec.ir import tile
 from tilec.ir.memory import Buffer
-from tilec.ops.operands import Cell, is_run_time
+from tilec.ops.operands import ZeroDimBuffer, is_run_time
 
 
 @contextmanager
@@ -25,7 +25,9 @@ def required(state: State) -> Iterator[list[Any]]:
     emitted = list(tile.walk(tuple(block[start:])))
     made = {statement.buffer for statement in emitted if isinstance(statement, tile.Alloc)}
     # A helper may hand back the tensor that it was to change, also where a flag has left it nothing to do.
-    outer = [each for each in things if isinstance(each, Cell) or (isinstance(each, Buffer) and each not in made)]
+    outer = [
+        each for each in things if isinstance(each, ZeroDimBuffer) or (isinstance(each, Buffer) and each not in made)
+    ]
     writes = any(buffer not in made for buffer in tile.buffers_written(tuple(block[start:])))
     if not (outer or writes or any(isinstance(statement, tile.Print) for statement in emitted)):
         raise CompileError(

@@ -25,8 +25,9 @@ from tilec.frontend.syntax.parser import parse
 from tilec.frontend.syntax.tree import span_of
 from tilec.ir.builder import Builder
 from tilec.ir.tile import Value
-from tilec.ops import slicing, tiles
+from tilec.ops import tiles
 from tilec.ops.checks import check
+from tilec.ops.movement import slicing
 from tilec.ops.operands import as_number, as_scalar, describe, is_run_time, is_tensor
 
 

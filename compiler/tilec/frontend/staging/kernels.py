@@ -19,9 +19,9 @@ from tilec.ir.builder import Builder
 from tilec.ir.dtypes import INT64, SCALAR_TYPES
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, index
 from tilec.ir.memory import Buffer, Window
-from tilec.ops.operands import Cell, as_scalar, as_tensor, describe, is_point, is_tensor, scalar_kind
-from tilec.ops.packed import matrix_in
+from tilec.ops.operands import ZeroDimBuffer, as_scalar, as_tensor, describe, is_tensor, is_zero_dim, scalar_kind
 from tilec.ops.primitives import from_index, read_whole
+from tilec.ops.products.packed import matrix_in
 from tilec.ops.tiles import write
 
 
@@ -95,8 +95,8 @@ def _unified(
     while True:
         unified = [_with_sizes(parameter, equal) for parameter in parameters]
         builder = Builder(span, world_size, [parameter.buffer for parameter in unified])
-        builder.derived, builder.assumed_tame = derived, None if any_sizes else assumed
-        builder.settled, builder.sizes_of_call = settled, sizes_of_call
+        builder.derived, builder.assumed_no_overflow = derived, None if any_sizes else assumed
+        builder.specialised, builder.sizes_of_call = settled, sizes_of_call
         if any(isinstance(kind, TensorKind) and kind.is_vast for kind in arguments.values()):
             builder.axes.clear()
         ranges.start_attempt()
@@ -110,8 +110,10 @@ def _unified(
             if not _learn(builder.requirements, axes, equal):
                 known = tuple(dict.fromkeys(requirements + builder.requirements))
                 sizes = tuple((symbol, size.substitute(equal)) for symbol, size in derived.items())
-                signature = replace(staged.signature, requirements=known, derived=sizes, assumed_tame=tuple(assumed))
-                return replace(staged, signature=replace(signature, settled=tuple(settled.items())))
+                signature = replace(
+                    staged.signature, requirements=known, derived=sizes, assumed_no_overflow=tuple(assumed)
+                )
+                return replace(staged, signature=replace(signature, specialised=tuple(settled.items())))
         requirements += builder.requirements
 
 
@@ -196,7 +198,7 @@ def _run(
         bound = dict(arguments)
         for parameter in parameters:
             if parameter.axes and not arguments[parameter.name].axes:
-                bound[parameter.name] = Cell(parameter.buffer)
+                bound[parameter.name] = ZeroDimBuffer(parameter.buffer)
             elif parameter.axes and (packing := arguments[parameter.name].packing):
                 bound[parameter.name] = matrix_in(parameter.buffer, packing)
             elif parameter.symbol or parameter.buffer.rank:
@@ -206,7 +208,7 @@ def _run(
                 dtype = getattr(declared and declared.annotation, "dtype", None)
                 bound[parameter.name] = as_declared(read_whole(parameter.buffer), dtype)
         by_path = {parameter.name: bound[parameter.name] for parameter in parameters}
-        builder.slots = {path: bound.pop(path) for path in list(bound) if not path.isidentifier()}
+        builder.nested_tensors = {path: bound.pop(path) for path in list(bound) if not path.isidentifier()}
         try:
             things = {name: with_tensors(thing) for name, thing in bound.items()}
             returned = emit(Invocation(function, things, by_path, evaluator.run_kernel))
@@ -236,10 +238,10 @@ def _results(things: Any, builder: Builder) -> tuple[tile.Result, ...]:
             thing.given_strides = _strides(thing.name, thing.shape, True)
             alloc = next(s for s in builder.block if isinstance(s, tile.Alloc) and s.buffer is thing)
             results.append(tile.Result(thing, made_at=alloc.span))
-        elif is_point(thing):
+        elif is_zero_dim(thing):
             buffer = Buffer(name, thing.dtype, (ONE,), "result", (ONE,))
             write(Window(buffer, (ZERO,), (), ()), as_tensor(thing, name))
-            results.append(tile.Result(buffer, is_point=True))
+            results.append(tile.Result(buffer, is_zero_dim=True))
         elif is_tensor(thing):
             value = as_tensor(thing, name)
             buffer = Buffer(name, value.dtype, value.shape, "result", _strides(name, value.shape, True))

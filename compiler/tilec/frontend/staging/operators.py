@@ -20,11 +20,11 @@ from tilec.ir.dtypes import BOOL, DTYPES, DType
 from tilec.ir.index import Index
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise import arithmetic, choices
-from tilec.ops.layout import permute, reshape, transpose
 from tilec.ops.lengths import length_of
-from tilec.ops.matrix import matmul
+from tilec.ops.movement.layout import permute, reshape, transpose
 from tilec.ops.operands import as_number, describe, is_run_time, is_tensor, public_index, scalar_kind, valid_of
-from tilec.ops.packed import is_quantised
+from tilec.ops.products.matrix import matmul
+from tilec.ops.products.packed import is_quantised
 
 _Operation = Callable[[Any, Any], Any]
 BINARY: dict[type[ast.AST], tuple[str, _Operation, _Operation]] = {
@@ -276,8 +276,8 @@ _TENSOR_METHODS: dict[str, Callable[..., Any]] = {"item": _item, "view": view_me
 def with_tensors(thing: Any) -> Any:
     """An argument, or a part of one, with the tensors that its slots stand for."""
     if isinstance(thing, Slot):
-        return current().slots[thing.path]
-    if not isinstance(thing, list | tuple | dict) or not current().slots:
+        return current().nested_tensors[thing.path]
+    if not isinstance(thing, list | tuple | dict) or not current().nested_tensors:
         return thing
     if not any(isinstance(leaf, Slot) for leaf in leaves(thing)):
         return thing

@@ -27,9 +27,9 @@ from tilec.ir.memory import Buffer
 from tilec.ir.provenance import Slice
 from tilec.ir.tile import INDEX, Value
 from tilec.ops.checks import NEGATIVE_STOP
-from tilec.ops.operands import is_point
+from tilec.ops.operands import is_zero_dim
+from tilec.ops.overflow import cannot_overflow
 from tilec.ops.primitives import ARRANGE
-from tilec.ops.wrapping import is_tame
 
 _LONGEST_UNROLLED = 32
 _UNROLLED = 2  # the number of failures after which a loop is: one as a whole, and one with an iteration peeled off
@@ -145,7 +145,7 @@ def _carries_badly(loop: OpenLoop, emitted: tile.Block) -> bool:
     written, made = tile.buffers_written(emitted), set(map(tile.defined_by, tile.walk(emitted)))
     return (
         loop.varies_in_extent
-        or any(map(is_point, leaves(loop.initial + loop.carried)))
+        or any(map(is_zero_dim, leaves(loop.initial + loop.carried)))
         or any(isinstance(each, Buffer) and each in written for each in leaves(loop.initial))
         or any(isinstance(each, Buffer) and each not in made for each in leaves(loop.carried))
     )
@@ -156,7 +156,7 @@ def _may_pass_64_bits(value: Value) -> bool:
     if value.op is not INDEX:
         return value.dtype.kind == "int" and value.op.name in ("pow", "shl")
     terms = (Index({monomial: factor}) for monomial, factor in value.attrs(IndexAttrs).index.terms.items())
-    wild = [term for term in terms if not is_tame(term)]
+    wild = [term for term in terms if not cannot_overflow(term)]
     return len(wild) > 1 or any(not isinstance(term.atom or (-term).atom, Symbol) for term in wild)
 
 

@@ -18,9 +18,9 @@ from tilec.ir.builder import current
 from tilec.ir.index import ZERO
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Value
-from tilec.ops import packed
-from tilec.ops.operands import Cell, is_run_time, is_tensor
+from tilec.ops.operands import ZeroDimBuffer, is_run_time, is_tensor
 from tilec.ops.primitives import like, take
+from tilec.ops.products import packed
 
 _VIEWS = [
     OPS[name]
@@ -34,8 +34,8 @@ _Stale = dict[Value | Buffer, Span]
 """What an update would have changed in PyTorch, and where that update is."""
 
 
-def _memory(tensor: Value | Buffer | Cell) -> Value | Buffer:
-    return tensor.buffer if isinstance(tensor, Cell) else tensor
+def _memory(tensor: Value | Buffer | ZeroDimBuffer) -> Value | Buffer:
+    return tensor.buffer if isinstance(tensor, ZeroDimBuffer) else tensor
 
 
 def note_view(result: Any, source: Any) -> Any:

@@ -22,8 +22,8 @@ from tilec.ops.operands import (
     as_tensor,
     describe,
     is_double,
-    is_point,
     is_tensor,
+    is_zero_dim,
     public,
     scalar_kind,
     valid_of,
@@ -65,7 +65,7 @@ _WIDENING = (BOOL, INT64, FP64)
 
 
 def form_of(thing: Any) -> Form:
-    if is_point(thing):  # so that it can take the place of a number, as in `total = 0.0; total += t`
+    if is_zero_dim(thing):  # so that it can take the place of a number, as in `total = 0.0; total += t`
         return ScalarForm(SCALAR_TYPES[thing.dtype.kind], thing.dtype is FP64)
     if is_tensor(thing):
         provenance = current().provenance
@@ -166,7 +166,7 @@ class Variable:
         if isinstance(form, ScalarForm):
             self._buffer = allocate(name, form.dtype, (), "variable")
         elif isinstance(form, TensorForm):
-            self._buffer = allocate(name, form.dtype.held, form.shape, "variable")
+            self._buffer = allocate(name, form.dtype.compute, form.shape, "variable")
             varying = [axis for axis, extent in enumerate(form.valid) if extent is None]
             self._extents = {axis: allocate(f"{name}_valid{axis}", INT64, (), "variable") for axis in varying}
 
@@ -188,7 +188,7 @@ class Variable:
         match self.form:
             case ScalarForm():
                 value = public(read_whole(self._buffer))
-                current().provenance.doubles.update([value] if self.form.is_double else [])
+                current().provenance.fp64_scalars.update([value] if self.form.is_double else [])
                 give_name(value, self.name)
                 return value
             case TensorForm(dtype, shape, valid, originals, slices):

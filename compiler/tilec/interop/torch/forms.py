@@ -146,7 +146,7 @@ def for_gradient(values: Mapping[str, Any], seeds: Sequence[Any]) -> dict[str, A
 
 
 def _example_seeds(signature: tile.Signature, sizes: dict[Symbol, int]) -> list[Any]:
-    shapes = [(r.buffer.dtype, () if r.is_point else shape_of(r.buffer, sizes)) for r in signature.results]
+    shapes = [(r.buffer.dtype, () if r.is_zero_dim else shape_of(r.buffer, sizes)) for r in signature.results]
     written = [p.buffer for p in signature.parameters if p.buffer in signature.written]
     shapes += [(buffer.dtype, shape_of(buffer, sizes)) for buffer in written]
     return [np.broadcast_to(np.zeros((), dtype.numpy), shape) for dtype, shape in shapes if dtype.kind == "float"]

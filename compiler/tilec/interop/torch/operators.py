@@ -104,7 +104,9 @@ class _Operator:
 
         def extent(value: tile.Value) -> Any:
             known = (
-                value.attrs(IndexAttrs).index if value.op is tile.INDEX else index(value.attrs(ConstantAttrs).number)
+                value.attrs(IndexAttrs).index
+                if value.op is tile.INDEX
+                else index(int(value.attrs(ConstantAttrs).number))
             )
             return _evaluated(known, symbols) if known.at_launch else torch.library.get_ctx().new_dynamic_size()
 
@@ -117,7 +119,7 @@ class _Operator:
             )
             is_float_number = not buffer.rank and buffer.dtype.kind == "float"
             dtype = self._form.number_dtype if is_float_number else getattr(torch, buffer.dtype.numpy_name)
-            return tensors[0].new_empty([] if result.is_point else shape, dtype=dtype)
+            return tensors[0].new_empty([] if result.is_zero_dim else shape, dtype=dtype)
 
         return _as_returned(list(map(empty, function.signature.results)))
 
@@ -153,7 +155,7 @@ def _symbols(signature: tile.Signature, values: dict[str, Any]) -> dict[Symbol, 
                 int(size)
     for symbol, size in signature.derived:
         symbols[symbol] = _evaluated(size, symbols)
-    for count, _ in signature.settled:
+    for count, _ in signature.specialised:
         int(_evaluated(count, symbols))
     return symbols
 

@@ -42,7 +42,7 @@ def allocator(
         dense = _allocator(tuple(shape[axis] for axis in order), dtype, torch=torch)
         turned = methodcaller("permute" if torch else "transpose", *map(order.index, range(buffer.rank)))
         return lambda: turned(dense())
-    is_point = any(result.buffer is buffer and result.is_point for result in signature.results)
+    is_point = any(result.buffer is buffer and result.is_zero_dim for result in signature.results)
     return _allocator(() if is_point else shape, dtype, torch=torch and buffer.rank > 0)
 
 

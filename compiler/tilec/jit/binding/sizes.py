@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tilec.ir.index import Index, Symbol
 from tilec.ir.memory import Buffer
-from tilec.ir.signature import TAME, Requirement, Signature
+from tilec.ir.signature import SAFE_MAGNITUDE, Requirement, Signature
 from tilec.jit.binding.arguments import Arguments, Array
 from tilec.jit.options import Options
 from tilec_runtime.errors import ArgumentError
@@ -26,16 +26,16 @@ def _given(signature: Signature, arguments: Arguments) -> Symbols:
 
 def may_wrap(signature: Signature, arguments: Arguments) -> bool:
     """Whether these sizes are larger than the build assumes."""
-    symbols = _given(signature, arguments) if signature.assumed_tame else {}
-    return any(magnitude.evaluate(symbols) > TAME for magnitude in signature.assumed_tame)
+    symbols = _given(signature, arguments) if signature.assumed_no_overflow else {}
+    return any(magnitude.evaluate(symbols) > SAFE_MAGNITUDE for magnitude in signature.assumed_no_overflow)
 
 
 def settled_counts(signature: Signature, arguments: Arguments) -> tuple[int, ...]:
     """What the counts that the build has compiled in are for these sizes."""
-    symbols = _given(signature, arguments) if signature.settled else {}
+    symbols = _given(signature, arguments) if signature.specialised else {}
     for symbol, size in signature.derived:
         symbols |= {symbol: size.evaluate(symbols)} if size.symbols <= symbols.keys() else {}
-    return tuple(count.evaluate(symbols) for count, _ in signature.settled)
+    return tuple(count.evaluate(symbols) for count, _ in signature.specialised)
 
 
 def bind_sizes(signature: Signature, arguments: Arguments, options: Options) -> Symbols:

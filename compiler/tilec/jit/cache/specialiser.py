@@ -111,7 +111,7 @@ class Builds:
             signature = build.outline.signature
             if may_wrap(signature, arguments):
                 any_sizes = True
-            elif (actual := settled_counts(signature, arguments)) != tuple(count for _, count in signature.settled):
+            elif (actual := settled_counts(signature, arguments)) != tuple(count for _, count in signature.specialised):
                 counts += actual
             elif staged and not build.is_staged:
                 self._get(arguments, options, (any_sizes, counts), recalls=False, replaces=build)

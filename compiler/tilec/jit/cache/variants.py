@@ -117,8 +117,8 @@ def result_orders(outline: Outline, arrays: Mapping[Buffer, Array]) -> dict[Buff
 def for_export(function: Function, arrays: Mapping[Buffer, Array]) -> Variant:
     """Sizes and strides stay arguments, but for those of contiguous tensors in a kernel that merges axes."""
     from tilec.ir import tile  # A warm start does without these.
-    from tilec.ops.layout import MERGE
-    from tilec.ops.reshapes import reshaped_source
+    from tilec.ops.movement.layout import MERGE
+    from tilec.ops.movement.reshapes import reshaped_source
 
     statements = list(tile.walk(function.body))
     if not any(isinstance(statement, tile.Value) and statement.op is MERGE for statement in statements):

@@ -17,9 +17,9 @@ from tilec.ops.elementwise.choices import AND, GE, MAXIMUM, NE, OR, cast, ne
 from tilec.ops.elementwise.operands import FLOATS, NUMBERS, as_float, kind_of, unify
 from tilec.ops.elementwise.primitive import Elementwise, on_exact, primitive
 from tilec.ops.operands import as_index, as_scalar, public, public_index, scalar_kind
+from tilec.ops.overflow import exact, rounded_up
 from tilec.ops.primitives import CONSTANT, Array, constant, crop
 from tilec.ops.sections import Section
-from tilec.ops.wrapping import exact, rounded_up
 
 ARITHMETIC = Section("Arithmetic")
 
@@ -145,7 +145,7 @@ def pow(a: Any, b: Any) -> Any:
     dtype, (x, n) = unify("pow", (a, b), NUMBERS)
     if n.op is CONSTANT and n.attrs(ConstantAttrs).number in (2, 3, 4):
         square = MUL.of([x, x], dtype)
-        other = {2: None, 3: x, 4: square}[n.attrs(ConstantAttrs).number]
+        other = {2: None, 3: x, 4: square}[int(n.attrs(ConstantAttrs).number)]
         return public(square if other is None else MUL.of([square, other], dtype))
     result = POW.of([x, n], dtype)
     if dtype.kind == "int":
@@ -226,7 +226,7 @@ def round(t: Any) -> Any:
     return _rounded(ROUND, t)
 
 
-RELU = MAXIMUM.but_for(lambda g, _, x, zero: ((x <= zero).where(0, g), None))
+RELU = MAXIMUM.with_derivative(lambda g, _, x, zero: ((x <= zero).where(0, g), None))
 
 
 @ARITHMETIC.entry

@@ -193,8 +193,8 @@ def minimum(a: Any, b: Any) -> Any:
     return AND(a, b) if kind_of(a, b) == "bool" else MINIMUM(a, b)
 
 
-AT_LEAST = MAXIMUM.but_for(lambda g, _, x, low: ((x >= low).where(g, 0), (x < low).where(g, 0)))
-AT_MOST = MINIMUM.but_for(lambda g, _, x, high: ((x <= high).where(g, 0), (x > high).where(g, 0)))
+AT_LEAST = MAXIMUM.with_derivative(lambda g, _, x, low: ((x >= low).where(g, 0), (x < low).where(g, 0)))
+AT_MOST = MINIMUM.with_derivative(lambda g, _, x, high: ((x <= high).where(g, 0), (x > high).where(g, 0)))
 
 
 @CHOICES.entry

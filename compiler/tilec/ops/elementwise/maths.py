@@ -27,16 +27,16 @@ class _Unary(Protocol):
     def __call__(self, t: Any) -> Any: ...
 
 
-def _in_vocabulary(cost: int, derivative: Callable[..., Any]) -> Callable[[_Unary], _Unary]:
+def _simd_function(cost: int, derivative: Callable[..., Any]) -> Callable[[_Unary], _Unary]:
     """Enters a function that the SIMD vocabulary has. The body is its meaning, in NumPy and in double precision."""
 
-    def enter(meaning: Any) -> _Unary:
+    def enter(reference: Any) -> _Unary:
         def rounded(x: Array) -> Array:
-            return np.asarray(meaning(x.astype(np.float64))).astype(x.dtype)
+            return np.asarray(reference(x.astype(np.float64))).astype(x.dtype)
 
-        op = primitive(meaning.__name__, rounded, FLOATS, cost=cost, derivative=derivative)
-        APPROXIMATIONS[meaning.__name__] = meaning
-        return FLOATS_ONLY.entry(wraps(meaning)(lambda t: op(t)))
+        op = primitive(reference.__name__, rounded, FLOATS, cost=cost, derivative=derivative)
+        APPROXIMATIONS[reference.__name__] = reference
+        return FLOATS_ONLY.entry(wraps(reference)(lambda t: op(t)))
 
     return enter
 
@@ -91,37 +91,37 @@ def sqrt(t: Any) -> Any:
     return SQRT(t)
 
 
-@_in_vocabulary(cost=16, derivative=lambda g, y, x: g * y * y * (y * -0.5))  # y ** 3 alone would underflow
+@_simd_function(cost=16, derivative=lambda g, y, x: g * y * y * (y * -0.5))  # y ** 3 alone would underflow
 def rsqrt(t: Any) -> Any:
     """1 / sqrt(t)."""
     return 1 / np.sqrt(t)
 
 
-@_in_vocabulary(cost=14, derivative=lambda g, y, x: g * y)
+@_simd_function(cost=14, derivative=lambda g, y, x: g * y)
 def exp(t: Any) -> Any:
     """e to the power t."""
     return np.exp(t)
 
 
-@_in_vocabulary(cost=12, derivative=lambda g, y, x: g * y * math.log(2))
+@_simd_function(cost=12, derivative=lambda g, y, x: g * y * math.log(2))
 def exp2(t: Any) -> Any:
     """2 to the power t."""
     return np.exp2(t)
 
 
-@_in_vocabulary(cost=20, derivative=lambda g, y, x: g * (y + 1))
+@_simd_function(cost=20, derivative=lambda g, y, x: g * (y + 1))
 def expm1(t: Any) -> Any:
     """exp(t) - 1, accurate near 0."""
     return np.expm1(t)
 
 
-@_in_vocabulary(cost=20, derivative=lambda g, y, x: g / x)
+@_simd_function(cost=20, derivative=lambda g, y, x: g / x)
 def log(t: Any) -> Any:
     """The natural logarithm."""
     return np.log(t)
 
 
-@_in_vocabulary(cost=20, derivative=lambda g, y, x: g / (x * math.log(2)))
+@_simd_function(cost=20, derivative=lambda g, y, x: g / (x * math.log(2)))
 def log2(t: Any) -> Any:
     """The base-2 logarithm."""
     return np.log2(t)
@@ -133,48 +133,48 @@ def log10(t: Any) -> Any:
     near = mul(log(t), math.log10(math.e))
     whole = round(near)
     # At a power of ten the product is at most one ulp off, so what is that close to a whole number becomes it.
-    one_ulp = mul(abs(whole), float(np.finfo(t.dtype.held.numpy).eps))
+    one_ulp = mul(abs(whole), float(np.finfo(t.dtype.compute.numpy).eps))
     error = sub(near, whole)
     return where(le(abs(error), one_ulp), sub(near, detach(error)), near)
 
 
-@_in_vocabulary(cost=24, derivative=lambda g, y, x: g / (x + 1))
+@_simd_function(cost=24, derivative=lambda g, y, x: g / (x + 1))
 def log1p(t: Any) -> Any:
     """log(1 + t), accurate near 0."""
     return np.log1p(t)
 
 
-@_in_vocabulary(cost=30, derivative=lambda g, y, x: g * x.cos())
+@_simd_function(cost=30, derivative=lambda g, y, x: g * x.cos())
 def sin(t: Any) -> Any:
     """The sine, in radians."""
     return np.sin(t)
 
 
-@_in_vocabulary(cost=30, derivative=lambda g, y, x: -g * x.sin())
+@_simd_function(cost=30, derivative=lambda g, y, x: -g * x.sin())
 def cos(t: Any) -> Any:
     """The cosine, in radians."""
     return np.cos(t)
 
 
-@_in_vocabulary(cost=36, derivative=lambda g, y, x: g * (y * y + 1))
+@_simd_function(cost=36, derivative=lambda g, y, x: g * (y * y + 1))
 def tan(t: Any) -> Any:
     """The tangent, in radians."""
     return np.tan(t)
 
 
-@_in_vocabulary(cost=28, derivative=lambda g, y, x: g * ((1 - x) * (1 + x)).rsqrt())
+@_simd_function(cost=28, derivative=lambda g, y, x: g * ((1 - x) * (1 + x)).rsqrt())
 def asin(t: Any) -> Any:
     """The inverse sine; NaN outside [-1, 1]."""
     return np.arcsin(t)
 
 
-@_in_vocabulary(cost=28, derivative=lambda g, y, x: -g * ((1 - x) * (1 + x)).rsqrt())
+@_simd_function(cost=28, derivative=lambda g, y, x: -g * ((1 - x) * (1 + x)).rsqrt())
 def acos(t: Any) -> Any:
     """The inverse cosine; NaN outside [-1, 1]."""
     return np.arccos(t)
 
 
-@_in_vocabulary(cost=26, derivative=lambda g, y, x: g / (x * x + 1))
+@_simd_function(cost=26, derivative=lambda g, y, x: g / (x * x + 1))
 def atan(t: Any) -> Any:
     """The inverse tangent."""
     return np.arctan(t)
@@ -201,19 +201,19 @@ def atan2(y: Any, x: Any) -> Any:
     return ATAN2(y, x)
 
 
-@_in_vocabulary(cost=32, derivative=lambda g, y, x: g * x.cosh())
+@_simd_function(cost=32, derivative=lambda g, y, x: g * x.cosh())
 def sinh(t: Any) -> Any:
     """The hyperbolic sine."""
     return np.sinh(t)
 
 
-@_in_vocabulary(cost=26, derivative=lambda g, y, x: g * x.sinh())
+@_simd_function(cost=26, derivative=lambda g, y, x: g * x.sinh())
 def cosh(t: Any) -> Any:
     """The hyperbolic cosine."""
     return np.cosh(t)
 
 
-@_in_vocabulary(cost=24, derivative=lambda g, y, x: g * (1 - y * y))
+@_simd_function(cost=24, derivative=lambda g, y, x: g * (1 - y * y))
 def tanh(t: Any) -> Any:
     """The hyperbolic tangent."""
     return np.tanh(t)
@@ -223,13 +223,13 @@ def _bell(x: Any) -> Any:
     return (-x * x).exp() * (2 / math.sqrt(math.pi))
 
 
-@_in_vocabulary(cost=24, derivative=lambda g, y, x: g * _bell(x))
+@_simd_function(cost=24, derivative=lambda g, y, x: g * _bell(x))
 def erf(t: Any) -> Any:
     """The error function."""
     return np.vectorize(math.erf, otypes=[np.float64])(t)
 
 
-@_in_vocabulary(cost=50, derivative=lambda g, y, x: -g * _bell(x))
+@_simd_function(cost=50, derivative=lambda g, y, x: -g * _bell(x))
 def erfc(t: Any) -> Any:
     """1 - erf(t), accurate where that is tiny."""
     return np.vectorize(math.erfc, otypes=[np.float64])(t)
@@ -244,17 +244,17 @@ def _digamma(x: Any) -> Any:
     for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
         series = (series + coefficient) * square
     result = far.log() - 0.5 / far - series - sum((near + k).reciprocal() for k in range(10))
-    turns = is_reflected.where(x - x.round(), 0.25)  # any number that has a finite cotangent
-    return is_reflected.where(result - math.pi / (turns * math.pi).tan(), result)
+    fraction = is_reflected.where(x - x.round(), 0.25)  # any number that has a finite cotangent
+    return is_reflected.where(result - math.pi / (fraction * math.pi).tan(), result)
 
 
-@_in_vocabulary(cost=200, derivative=lambda g, y, x: g * _digamma(x))
+@_simd_function(cost=200, derivative=lambda g, y, x: g * _digamma(x))
 def lgamma(t: Any) -> Any:
     """The logarithm of the gamma function's magnitude."""
     return _from_libm("lgamma", np.dtype(np.float64), 1)(t)
 
 
-@_in_vocabulary(cost=22, derivative=lambda g, y, x: g * (y * (1 - y)))
+@_simd_function(cost=22, derivative=lambda g, y, x: g * (y * (1 - y)))
 def sigmoid(t: Any) -> Any:
     """1 / (1 + exp(-t))."""
     small = np.exp(-np.abs(t))

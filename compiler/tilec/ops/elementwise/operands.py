@@ -58,7 +58,7 @@ def _in_dtype(argument: Any, dtype: DType) -> Value:
     if not is_tensor(argument):
         return scalar_like(argument, dtype)
     value = as_tensor(argument, "the operand")
-    return value if value.dtype is dtype else converted(value, dtype if value.rank else dtype.held)
+    return value if value.dtype is dtype else converted(value, dtype if value.rank else dtype.compute)
 
 
 def as_float(number: int) -> float:
@@ -72,7 +72,7 @@ def scalar_like(scalar: Any, dtype: DType) -> Value:
     """A scalar in the type that a tensor of `dtype` is held in. It must not lose its meaning on the way."""
     kind = scalar_kind(scalar)
     if dtype.kind == "float" and type(scalar) is int:
-        return constant(as_float(scalar), dtype.held)
+        return constant(as_float(scalar), dtype.compute)
     if dtype.kind != "float" and kind == "float":
         raise CompileError(
             f"{describe(scalar)} is a float, which does not go with {dtype}",
@@ -82,7 +82,7 @@ def scalar_like(scalar: Any, dtype: DType) -> Value:
         number = as_index(scalar, "the number")
         for low, high in ((int(dtype.lowest), number), (number, int(dtype.highest))):
             checks.check_at_most(low, high, f"{{}} is out of range for {dtype}", number, hint="cast() wraps it")
-    return converted(as_scalar(scalar, "the value"), dtype.held)
+    return converted(as_scalar(scalar, "the value"), dtype.compute)
 
 
 def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:

@@ -11,8 +11,8 @@ from tilec.ir.index import Index
 from tilec.ir.tile import Op, Value
 from tilec.ops.elementwise.operands import unify
 from tilec.ops.operands import as_integer, public, public_index, scalar_kind
+from tilec.ops.overflow import exact
 from tilec.ops.primitives import compute
-from tilec.ops.wrapping import exact
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Elementwise:
         """On operands that are already unified."""
         return compute(self.op, operands, BOOL if self.gives_bool else dtype)
 
-    def but_for(self, derivative: Callable[..., Any]) -> Elementwise:
+    def with_derivative(self, derivative: Callable[..., Any]) -> Elementwise:
         """The same function, with another choice of gradient at its kink."""
         return replace(self, op=replace(self.op, derivative=derivative))
 
@@ -42,7 +42,7 @@ PRIMITIVES: dict[str, Elementwise] = {}
 
 def primitive(
     name: str,
-    meaning: Callable[..., Any],
+    reference: Callable[..., Any],
     takes: tuple[str, ...],
     *,
     cost: int = 1,
@@ -50,8 +50,8 @@ def primitive(
     on_indices: Callable[..., Index] | None = None,
     derivative: Callable[..., Any] | None = None,
 ) -> Elementwise:
-    """`meaning` is on NumPy arrays, and `takes` holds kinds of dtype. With `on_indices`, integers stay indices."""
-    op = Op(name, "elementwise", lambda _, __, *arrays: meaning(*arrays), cost, derivative=derivative)
+    """`reference` is on NumPy arrays, and `takes` holds kinds of dtype. With `on_indices`, integers stay indices."""
+    op = Op(name, "elementwise", lambda _, __, *arrays: reference(*arrays), cost, derivative=derivative)
     return PRIMITIVES.setdefault(name, Elementwise(op, takes, gives_bool, on_indices))
 
 

@@ -73,7 +73,7 @@ def _steadiest(tried: list[Slope]) -> Slope:
 
 
 def _total(number: Any) -> float:
-    return float(sum(group_of().share(float(number))))
+    return float(sum(group_of().gather_objects(float(number))))
 
 
 def _finite(array: Any) -> Array:

@@ -39,9 +39,9 @@ class _Widening(Replay):
         if isinstance(old, Value) and old.dtype.kind == "float":
             self.values[old].dtype = FP64
         elif isinstance(old, Value) and old.op in (TO_BITS, TO_HALF_BITS):  # They see the author's dtype.
-            narrow = old.operands[0].dtype.held.numpy
+            narrow = old.operands[0].dtype.compute.numpy
             self.values[old].op = replace(
-                old.op, meaning=lambda valid, dtype, x: old.op.meaning(valid, dtype, x.astype(narrow))
+                old.op, reference=lambda valid, dtype, x: old.op.reference(valid, dtype, x.astype(narrow))
             )
 
 
@@ -80,7 +80,9 @@ class InDoubles:
         interpreter.run(self._function, arrays, self._symbols, partial(collectives.for_interpreter, self._options))
         returned = zip(signature.results, as_results(results.packed(signature, arrays)), strict=True)
         floats = [
-            np.reshape(x, ()) if each.is_point else np.asarray(x) for each, x in returned if each.buffer.dtype is FP64
+            np.reshape(x, ()) if each.is_zero_dim else np.asarray(x)
+            for each, x in returned
+            if each.buffer.dtype is FP64
         ]
         return floats + [
             by_name[name].reshape(()) if given.tensors[name].is_point else by_name[name] for name in self.written

@@ -76,7 +76,7 @@ class Golden:
         if function is None:
             raise self._error(f"there is no function {self.kernel_name}_golden")
         world, wanted = group_of(), inspect.signature(function).parameters.keys() - arguments.keys()
-        about_ranks = {"rank": world.rank, "ranks": world.share(arguments) if "ranks" in wanted else None}
+        about_ranks = {"rank": world.rank, "ranks": world.gather_objects(arguments) if "ranks" in wanted else None}
         with _running(self.path):
             yield _bound(function, {**{name: about_ranks[name] for name in wanted & about_ranks.keys()}, **arguments})
 

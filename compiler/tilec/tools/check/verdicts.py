@@ -32,13 +32,13 @@ class Verdict:
 
 def check(subject: Subject, given: Arguments, backend: Backend) -> Verdict:
     arguments = bind(subject.kernel, given)
-    with group_of().in_step():  # A rank that stopped alone would go on to the next case without the others.
+    with group_of().lockstep():  # A rank that stopped alone would go on to the next case without the others.
         outcome = call(backend.apply(subject.kernel), arguments)
     return judge(subject, arguments, outcome, backend)
 
 
 def check_gradient(subject: Subject, given: Arguments, backend: Backend) -> Verdict:
-    with group_of().in_step():
+    with group_of().lockstep():
         slopes = list(Differences(backend.apply(subject.kernel), given).slopes())
     smooth = [slope for slope in slopes if slope.is_smooth]
     errors = [abs(slope.derived - slope.measured) for slope in smooth]
@@ -71,7 +71,7 @@ def judge(subject: Subject, arguments: Arguments, outcome: Outcome, backend: Bac
 
 
 def _of_all_ranks(own: Comparison) -> Comparison:
-    everyones: list[Comparison] = group_of().share(own)
+    everyones: list[Comparison] = group_of().gather_objects(own)
     if len(everyones) == 1:
         return own
     total = Comparison()

@@ -13,8 +13,8 @@ from tilec.ir import tile
 from tilec.ir.index import Index, Symbol, ceildiv, product
 from tilec.jit.kernel import staged_call
 from tilec.jit.program import loads
-from tilec.ops.matrix import MATMUL, depth_of
-from tilec.ops.packed import PACKED_PRODUCT, depth_of_packed
+from tilec.ops.products.matrix import MATMUL, depth_of
+from tilec.ops.products.packed import PACKED_PRODUCT, depth_of_packed
 from tilec.tools import calls
 from tilec.tools.check.kernel_under_test import Subject
 from tilec.tools.executor import Backend

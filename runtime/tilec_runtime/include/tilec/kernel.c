@@ -1,4 +1,4 @@
-/* What every kernel needs, and need not compile again. It does not know the target. */
+/* Errors, scratch and threads: the target-independent support code that is built once and shared by all kernels. */
 #include "kernel/platform.h"
 #include "kernel/threads.h"
 #include "threads/borrowed.h"
@@ -21,9 +21,9 @@ int tc_fail(tc_context *tc, const tc_message *message) {
 }
 
 int tc_check(tc_context *tc) {
-    if (tc->host && tc->host->interrupted && !tc_status(tc) && tc_coarse_now() >= tc->next_question) {
-        if (tc->next_question && tc->host->interrupted()) tc_stop(tc, TC_STOPPED_BY_HOST);
-        tc->next_question = tc_coarse_now() + TC_NANOSECONDS_PER_QUESTION;
+    if (tc->host && tc->host->interrupted && !tc_status(tc) && tc_coarse_now() >= tc->next_host_poll) {
+        if (tc->next_host_poll && tc->host->interrupted()) tc_stop(tc, TC_STOPPED_BY_HOST);
+        tc->next_host_poll = tc_coarse_now() + TC_NANOSECONDS_PER_HOST_POLL;
     }
     return tc_status(tc);
 }
@@ -52,14 +52,14 @@ int tc_parallel(tc_context *tc, int64_t tasks, double work, tc_worker *function,
     int size = work < TC_WORK_FOR_THREADS ? 1 : (int)tc_max(1, tc_min(tc->threads, tasks));
     const tc_openmp *openmp = size > 1 && tc->consult_openmp ? tc->consult_openmp(&size) : NULL;
 
-    tc_share shares[size];
+    tc_task_range ranges[size];
     for (int64_t worker = 0, start = 0; worker < size; worker++) {
-        shares[worker].next = start;
-        shares[worker].end = start += size == 1 ? tasks : tasks / size + (worker < tasks % size);
+        ranges[worker].next = start;
+        ranges[worker].end = start += size == 1 ? tasks : tasks / size + (worker < tasks % size);
     }
-    tc_team team = {.tc = tc, .function = function, .captured = captured, .shares = shares, .size = size};
+    tc_team team = {.tc = tc, .function = function, .captured = captured, .ranges = ranges, .size = size};
     if (work >= TC_WORK_FOR_THREADS)
-        team.largest_grab = tc_max(work > TC_WORK_PER_GRAB ? (int64_t)((double)tasks * (TC_WORK_PER_GRAB / work)) : tasks, 1);
+        team.largest_claim = tc_max(work > TC_WORK_PER_CLAIM ? (int64_t)((double)tasks * (TC_WORK_PER_CLAIM / work)) : tasks, 1);
     if (size == 1) {
         function(tc, &team, 0, captured);
     } else {
@@ -69,19 +69,19 @@ int tc_parallel(tc_context *tc, int64_t tasks, double work, tc_worker *function,
     return tc_status(tc);
 }
 
-bool tc_grab(tc_team *team, int worker, int64_t *task, int64_t *end) {
-    if (!team->largest_grab) {
-        *task = team->shares->next, *end = team->shares->next = team->shares->end;
+bool tc_claim(tc_team *team, int worker, int64_t *task, int64_t *end) {
+    if (!team->largest_claim) {
+        *task = team->ranges->next, *end = team->ranges->next = team->ranges->end;
         return *task < *end;
     }
     if (worker == 0 ? tc_check(team->tc) : tc_status(team->tc)) return false;
-    for (int turn = 0; turn < team->size; turn++) {
-        tc_share *share = &team->shares[(worker + turn) % team->size];
-        *task = __atomic_load_n(&share->next, __ATOMIC_RELAXED);
-        while (*task < share->end) {
-            int64_t left = share->end - *task;
-            *end = *task + tc_min(team->size == 1 ? left : (left + 2) / 3, team->largest_grab);
-            if (__atomic_compare_exchange_n(&share->next, task, *end, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+    for (int step = 0; step < team->size; step++) {
+        tc_task_range *range = &team->ranges[(worker + step) % team->size];
+        *task = __atomic_load_n(&range->next, __ATOMIC_RELAXED);
+        while (*task < range->end) {
+            int64_t left = range->end - *task;
+            *end = *task + tc_min(team->size == 1 ? left : (left + 2) / 3, team->largest_claim);
+            if (__atomic_compare_exchange_n(&range->next, task, *end, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
                 return true;
         }
     }

@@ -24,19 +24,19 @@ void tc_open_launcher(const bool *openmp_is_lost) {
     tc_open_runtimes(openmp_is_lost);
 }
 
-bool tc_locate(const tc_plan *plan, intptr_t *handles, int count) {
+bool tc_locate(const tc_descriptor *descriptor, intptr_t *handles, int count) {
     for (int i = 0; i < count; i++) {
-        const tc_operand *operand = &plan->operands[i];
+        const tc_operand *operand = &descriptor->operands[i];
         if (operand->is_ndarray) {
-            const tc_ndarray *array = (const tc_ndarray *)(handles[i] + plan->ndarray_offset);
+            const tc_ndarray *array = (const tc_ndarray *)(handles[i] + descriptor->ndarray_offset);
             if (operand->written && !(array->flags & TC_NDARRAY_WRITEABLE)) return false;
             handles[i] = (intptr_t)array->data;
         }
         if (operand->low < operand->high && (!handles[i] || handles[i] & (operand->alignment - 1))) return false;
     }
-    for (int i = 0; i < plan->pair_count; i++) {
-        const tc_pair *pair = &plan->pairs[i];
-        const tc_operand *first = &plan->operands[pair->first], *second = &plan->operands[pair->second];
+    for (int i = 0; i < descriptor->pair_count; i++) {
+        const tc_pair *pair = &descriptor->pairs[i];
+        const tc_operand *first = &descriptor->operands[pair->first], *second = &descriptor->operands[pair->second];
         intptr_t distance = handles[pair->second] - handles[pair->first];
         bool apart = first->high <= distance + second->low || distance + second->high <= first->low;
         if (!apart && !(pair->may_coincide && distance == 0)) return false;
@@ -44,22 +44,22 @@ bool tc_locate(const tc_plan *plan, intptr_t *handles, int count) {
     return true;
 }
 
-void tc_begin(tc_context *tc, const tc_plan *plan) {
-    tc->threads = plan->threads;
-    tc->consult_openmp = plan->follows_openmp ? tc_follow_openmp : tc_lender;
-    tc->host = plan->host;
+void tc_begin(tc_context *tc, const tc_descriptor *descriptor) {
+    tc->threads = descriptor->threads;
+    tc->consult_openmp = descriptor->follows_openmp ? tc_follow_openmp : tc_lender;
+    tc->host = descriptor->host;
     tc->scratch = pthread_getspecific(idle_scratch);
     tc->caller = NULL;
     tc->polls = 0;
-    tc->next_question = 0;
+    tc->next_host_poll = 0;
     tc->status = TC_OK;
     if (tc->scratch) pthread_setspecific(idle_scratch, NULL);
 }
 
-int tc_end(tc_context *tc, const tc_plan *plan) {
+int tc_end(tc_context *tc, const tc_descriptor *descriptor) {
     if (tc->scratch && (tc->scratch->bytes > TC_LARGEST_IDLE_SCRATCH || pthread_getspecific(idle_scratch) ||
                         pthread_setspecific(idle_scratch, tc->scratch)))
         free(tc->scratch);
-    if (tc->status == TC_FAILED) plan->report(&tc->failure);
+    if (tc->status == TC_FAILED) descriptor->report(&tc->failure);
     return tc->status;
 }

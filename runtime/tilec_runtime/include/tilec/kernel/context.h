@@ -21,7 +21,7 @@
 static inline int64_t tc_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t tc_max(int64_t a, int64_t b) { return a > b ? a : b; }
 
-/* Floors. Gives 0 for a divisor of 0, and wraps where the instruction would trap. */
+/* Floor division. Gives 0 for a divisor of 0, and wraps where the instruction would trap. */
 static inline int64_t tc_div(int64_t a, int64_t b) {
     if (b == 0) return 0;
     if (b == -1) return (int64_t)(0 - (uint64_t)a);
@@ -62,7 +62,7 @@ typedef struct tc_context {
     /* Each further thread has a context of its own, so that counting polls shares no cache line. */
     struct tc_context *caller;
     unsigned polls;
-    int64_t next_question; /* when to ask the host about interrupts, in nanoseconds */
+    int64_t next_host_poll; /* when to ask the host about interrupts, in nanoseconds */
 
     tc_value failure_values[TC_FAILURE_VALUES];
     tc_message failure; /* set if the status is TC_FAILED */
@@ -72,7 +72,7 @@ typedef struct tc_context {
 static inline tc_context *tc_caller(tc_context *tc) { return tc->caller ? tc->caller : tc; }
 static inline int tc_status(tc_context *tc) { return __atomic_load_n(&tc_caller(tc)->status, __ATOMIC_RELAXED); }
 
-/* Whether this was the first reason to stop. */
+/* Sets the status, and returns whether this was the first reason to stop. */
 static inline bool tc_stop(tc_context *tc, int status) {
     int ok = TC_OK;
     return __atomic_compare_exchange_n(&tc_caller(tc)->status, &ok, status, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
@@ -103,9 +103,9 @@ TC_LINKAGE TC_COLD int tc_fail(tc_context *tc, const tc_message *message);
 
 /* Interrupts. A kernel installs no signal handler: once it has run for a while it asks the host, now and then. */
 
-enum { TC_POLLS_PER_CHECK = 64, TC_NANOSECONDS_PER_QUESTION = 100000000 };
+enum { TC_POLLS_PER_CHECK = 64, TC_NANOSECONDS_PER_HOST_POLL = 100000000 };
 
-/* The status, which is non-zero if the kernel should stop. */
+/* Polls for an interrupt. Returns the status, which is non-zero if the kernel should stop. */
 TC_LINKAGE TC_COLD int tc_check(tc_context *tc);
 
 /* For the body of a loop that may run long, on any thread. */

@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     int (*print)(const tc_message *message);
     int (*interrupted)(void);
-    /* With no destination it only starts. With no source it ends the oldest that the channel has started. */
+    /* With no destination it only starts a collective. With no source it completes the channel's oldest. */
     int (*collective)(int site, int channel, const char *kind, const char *combine, const char *dtype,
                       const void *source, void *destination, int rank, const int64_t *source_shape);
 } tc_host;
@@ -43,7 +43,8 @@ typedef struct {
     bool may_coincide;
 } tc_pair;
 
-/* All that follows from the arguments' dtypes, shapes and strides. Each call checks what depends on their addresses. */
+/* A call descriptor: all that follows from the arguments' dtypes, shapes and strides, worked out once.
+ * Each call checks only what depends on their addresses. */
 typedef struct {
     const tc_host *host;
     int (*report)(const tc_message *failure);
@@ -54,7 +55,7 @@ typedef struct {
     const tc_pair *pairs;
     const tc_operand *operands;
     const int64_t *symbols;
-} tc_plan;
+} tc_descriptor;
 
 enum { TC_DECLINED = -1 };
 

@@ -1,4 +1,4 @@
-/* What operating systems and CPUs spell differently. */
+/* Clocks, huge pages and busy waits, which differ between operating systems and CPUs. */
 #pragma once
 
 #include <stdint.h>
@@ -30,7 +30,7 @@ static inline void tc_ask_for_huge_pages(void *memory, int64_t bytes) {
 #endif
 }
 
-/* One turn of a busy wait. It leaves the core to its other hardware thread. */
+/* One iteration of a busy wait. It leaves the core to its other hardware thread. */
 static inline void tc_pause(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();

@@ -21,8 +21,8 @@ typedef struct tc_block {
 #ifdef TC_SANITIZE
 #include <sanitizer/asan_interface.h>
 
-/* To AddressSanitizer the block is one allocation. So each buffer gets a fence behind it, and the kernel closes the
- * whole block and then opens each buffer, to the byte, as its life begins. */
+/* To AddressSanitizer the block is one allocation. So each buffer gets a red zone behind it. The kernel poisons the
+ * whole block, and then unpoisons each buffer, to the byte, as its life begins. */
 enum { TC_FENCE_BYTES = 2 * TC_CACHE_LINE };
 
 static inline void tc_fence_off(tc_block *block) {

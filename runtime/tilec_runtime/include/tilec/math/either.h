@@ -1,4 +1,4 @@
-/* The functions that differ between f32 and f64 only in their tables. vector.h includes this for each. */
+/* The maths functions that differ between f32 and f64 only in their tables. vector.h includes this for each. */
 
 /* What rounding leaves of pi / 2. */
 #define HALF_PI_REST (WIDE ? 6.123233995736766e-17 : -4.371139e-08)

@@ -146,7 +146,7 @@ TC_LANEWISE_UNARY(vf32, float, libm_cos, cosf)
 TC_CONVERT(vbool, vf32_is_huge_angle, vf32, vf32_gt(vf32_abs(a), vf32_splat(0x1p17f)))
 
 /* sin(x + quarter_turns * pi / 2) */
-TC_OP vf32 vf32_turned_sin(vf32 x, int32_t quarter_turns) {
+TC_OP vf32 vf32_quadrant_sin(vf32 x, int32_t quarter_turns) {
     static const float sin_curve[] = {-0.16666654f, 0.008332104f, -0.00019507448f};
     static const float cos_r[] = {1, -0.5f, 0.041666646f, -0.0013887294f, 2.4429415e-05f};
     vf32 n = vf32_round_product(x, vf32_splat(0.63661975f));
@@ -163,14 +163,14 @@ TC_OP vf32 vf32_turned_sin(vf32 x, int32_t quarter_turns) {
 
 /* Within 1.6 ulp. */
 TC_OP vf32 vf32_sin(vf32 x) {
-    vf32 result = vf32_where(vf32_eq(x, vf32_splat(0)), x, vf32_turned_sin(x, 0));
+    vf32 result = vf32_where(vf32_eq(x, vf32_splat(0)), x, vf32_quadrant_sin(x, 0));
     vbool huge = vf32_is_huge_angle(x);
     return __builtin_expect(vbool_any(huge), 0) ? vf32_where(huge, vf32_libm_sin(x), result) : result;
 }
 
 /* Within 1.6 ulp. */
 TC_OP vf32 vf32_cos(vf32 x) {
-    vf32 result = vf32_turned_sin(x, 1);
+    vf32 result = vf32_quadrant_sin(x, 1);
     vbool huge = vf32_is_huge_angle(x);
     return __builtin_expect(vbool_any(huge), 0) ? vf32_where(huge, vf32_libm_cos(x), result) : result;
 }

@@ -238,7 +238,7 @@ TC_LANEWISE_UNARY(vf64, double, libm_cos, cos)
 TC_CONVERT(vbool, vf64_is_huge_angle, vf64, vf64_gt(vf64_abs(a), vf64_splat(0x1p36)))
 
 /* sin(x + quarter_turns * pi / 2) */
-TC_OP vf64 vf64_turned_sin(vf64 x, int quarter_turns) {
+TC_OP vf64 vf64_quadrant_sin(vf64 x, int quarter_turns) {
     static const double sin_curve[] = {-0.16666666666666632, 0.008333333333322413, -0.00019841269829807894,
                                        2.7557313691958818e-06, -2.505075812246982e-08, 1.5896796094539874e-10};
     static const double cos_curve[] = {-0.5, 0.04166666666666649, -0.0013888888888863888, 2.480158728499771e-05,
@@ -258,14 +258,14 @@ TC_OP vf64 vf64_turned_sin(vf64 x, int quarter_turns) {
 
 /* Within 1.5 ulp. */
 TC_OP vf64 vf64_sin(vf64 x) {
-    vf64 result = vf64_where_lt(vf64_abs(x), vf64_splat(0x1p-27), x, vf64_turned_sin(x, 0));
+    vf64 result = vf64_where_lt(vf64_abs(x), vf64_splat(0x1p-27), x, vf64_quadrant_sin(x, 0));
     vbool huge = vf64_is_huge_angle(x);
     return __builtin_expect(vbool_any(huge), 0) ? vf64_where(huge, vf64_libm_sin(x), result) : result;
 }
 
 /* Within 1.5 ulp. */
 TC_OP vf64 vf64_cos(vf64 x) {
-    vf64 result = vf64_turned_sin(x, 1);
+    vf64 result = vf64_quadrant_sin(x, 1);
     vbool huge = vf64_is_huge_angle(x);
     return __builtin_expect(vbool_any(huge), 0) ? vf64_where(huge, vf64_libm_cos(x), result) : result;
 }

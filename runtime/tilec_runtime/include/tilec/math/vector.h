@@ -1,4 +1,4 @@
-/* The maths functions of the vector targets, written once over the vocabulary and four more primitives:
+/* The maths functions of the vector targets, written once over the SIMD API and four more primitives:
  *
  *   vf32_not_lt(a, b)                        a >= b, or either is NaN.
  *   vf32_at_most(a, b), vf32_at_least(a, b)  clamp a, keeping its NaNs, to a limit b that is not NaN.

@@ -1,5 +1,6 @@
-/* Keys become entries, whose unsigned ranks order as the keys do. Entries are put in order by the leading bits of their
- * ranks, and those that still tie by the next bits, and so on. Each step keeps ties in the order that it found them. */
+/* A radix sort. Keys become entries, whose unsigned ranks order as the keys do.
+ * Entries are sorted by the leading bits of their ranks, those that still tie by the next bits, and so on.
+ * Each step is stable. */
 #include "order.h"
 
 #include "network.h"
@@ -95,23 +96,23 @@ TC_OP uint64_t rank_f64(double key) {
     return rank_i64(key != key ? INT64_MAX : bits ^ (bits >> 63 & INT64_MAX));
 }
 
-/* A grade is a signed rank in 32 bits, so unequal keys of 64 bits may share one. */
+/* A 32-bit rank is signed. Unequal keys of 64 bits may have the same one. */
 
-TC_OP vi32 grades_f32(vf32 keys) {
+TC_OP vi32 ranks32_f32(vf32 keys) {
     vi32 bits = vf32_to_bits(vf32_add(keys, vf32_splat(0))), highest = vi32_splat(INT32_MAX);
     return vi32_where(vf32_isnan(keys), highest, vi32_xor(bits, vi32_and(vi32_shr(bits, vi32_splat(31)), highest)));
 }
-TC_CONVERT(vi32, grades_i32, vi32, a)
-TC_CONVERT(vi32, grades_f64, vf64, grades_f32(vf32_from_f64(a)))
-TC_CONVERT(vi32, grades_i64, vi64, grades_f64(vf64_from_i64(a)))
+TC_CONVERT(vi32, ranks32_i32, vi32, a)
+TC_CONVERT(vi32, ranks32_f64, vf64, ranks32_f32(vf32_from_f64(a)))
+TC_CONVERT(vi32, ranks32_i64, vi64, ranks32_f64(vf64_from_i64(a)))
 
-/* place_by_comparing for a short row whose grades are exact, a vector of places at a time. */
-static void place_by_grades(const int32_t *grades, int64_t length, int64_t count, int64_t *positions) {
+/* place_by_comparing for a short row whose 32-bit ranks are exact, a vector of places at a time. */
+static void place_by_ranks32(const int32_t *ranks32, int64_t length, int64_t count, int64_t *positions) {
     int32_t places[SHORT_ROW], sorted[SHORT_ROW];
     for (int32_t i = 0; i < length; i += TC_LANES) {
-        vi32 own = vload_i32(grades + i), index = vi32_add(vi32_iota(), vi32_splat(i)), place = vi32_splat(0);
+        vi32 own = vload_i32(ranks32 + i), index = vi32_add(vi32_iota(), vi32_splat(i)), place = vi32_splat(0);
         for (int32_t j = 0; j < length; j++) {
-            vi32 other = vi32_splat(grades[j]);
+            vi32 other = vi32_splat(ranks32[j]);
             vbool earlier_tie = vbool_and(vi32_eq(other, own), vi32_lt(vi32_splat(j), index));
             place = vi32_add(place, vi32_from_bool(vbool_or(vi32_lt(other, own), earlier_tie)));
         }
@@ -121,8 +122,9 @@ static void place_by_grades(const int32_t *grades, int64_t length, int64_t count
     for (int64_t i = 0; i < count; i++) positions[i] = sorted[i];
 }
 
-/* To choose few keys of many, they are dealt into twice as many groups as are wanted. The best grade of the middling
- * group is a bar that enough keys reach, and seldom many more. Once enough have, a key equal to it is `late`. */
+/* To choose few keys of many, they are dealt into twice as many groups as are wanted. The best rank of the median
+ * group is a threshold that enough keys pass, and seldom many more. Once enough have, it is `late`, and a tie no
+ * longer passes. */
 #define DEFINE_ORDER(S, Key)                                                                                 \
     TC_OUTLINED int32_t bar_##S(const Key *keys, int64_t length, int64_t count, int32_t flip) {              \
         network best;                                                                                        \
@@ -130,15 +132,15 @@ static void place_by_grades(const int32_t *grades, int64_t length, int64_t count
         for (int64_t v = 0; v < vectors; v++) best.vectors[v] = vi32_splat(INT32_MAX);                       \
         for (int64_t i = 0; i + vectors * TC_LANES <= length;)                                               \
             for (int64_t v = 0; v < vectors; v++, i += TC_LANES) {                                           \
-                vi32 grades = vi32_xor(grades_##S(vload_##S(keys + i)), vi32_splat(flip));                   \
-                best.vectors[v] = vi32_minimum(best.vectors[v], grades);                                     \
+                vi32 ranks32 = vi32_xor(ranks32_##S(vload_##S(keys + i)), vi32_splat(flip));                 \
+                best.vectors[v] = vi32_minimum(best.vectors[v], ranks32);                                    \
             }                                                                                                \
         sort_vectors(best.vectors, vectors);                                                                 \
         return best.lanes[count - 1];                                                                        \
     }                                                                                                        \
     TC_OP int64_t admit_##S(const Key *keys, int64_t i, int32_t flip, vi32 bar, bool late, entry *entries) { \
-        vi32 grades = vi32_xor(grades_##S(vload_##S(keys + i)), vi32_splat(flip));                           \
-        unsigned left = vbool_to_bits(late ? vi32_lt(grades, bar) : vi32_le(grades, bar));                   \
+        vi32 ranks32 = vi32_xor(ranks32_##S(vload_##S(keys + i)), vi32_splat(flip));                         \
+        unsigned left = vbool_to_bits(late ? vi32_lt(ranks32, bar) : vi32_le(ranks32, bar));                 \
         int64_t kept = 0;                                                                                    \
         for (; TC_UNLIKELY(left); left &= left - 1) {                                                        \
             int64_t at = i + __builtin_ctz(left);                                                            \
@@ -150,12 +152,12 @@ static void place_by_grades(const int32_t *grades, int64_t length, int64_t count
                       int64_t *spare) {                                                                      \
         int32_t flip = -descending;                                                                          \
         if (sizeof(Key) == 4 && length <= SHORT_ROW) {                                                       \
-            int32_t grades[SHORT_ROW];                                                                       \
+            int32_t ranks32[SHORT_ROW];                                                                      \
             for (int64_t i = 0; i < length; i += TC_LANES) {                                                 \
-                vi32 some = grades_##S(vload_##S##_n(keys + i, tc_min(length - i, TC_LANES)));               \
-                vstore_i32(grades + i, vi32_xor(some, vi32_splat(flip)));                                    \
+                vi32 some = ranks32_##S(vload_##S##_n(keys + i, tc_min(length - i, TC_LANES)));              \
+                vstore_i32(ranks32 + i, vi32_xor(some, vi32_splat(flip)));                                   \
             }                                                                                                \
-            return place_by_grades(grades, length, count, positions);                                        \
+            return place_by_ranks32(ranks32, length, count, positions);                                      \
         }                                                                                                    \
         entry *entries = (entry *)spare;                                                                     \
         int64_t kept = 0, i = 0;                                                                             \

@@ -4,8 +4,8 @@
 #include "library.h"
 
 /* Writes the positions of the first `count` of `length` keys in sorted order. Ties keep their order, and NaN is the
- * largest. `spare` has room for 4 * length integers. */
-#define TC_DECLARE_ORDER(S, Key)                                                                                    \
+ * largest. `spare` has space for 4 * length integers. */
+#define TC_DECLARE_ORDER(S, Key)                                                                                      \
     TC_LINKAGE void tc_order_##S(const Key *keys, int64_t length, int64_t count, bool descending, int64_t *positions, \
                       int64_t *spare) TC_ROUTINE(tc_order_##S);
 

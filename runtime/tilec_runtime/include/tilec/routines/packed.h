@@ -7,17 +7,17 @@
 #include "matmul.h"
 
 enum { TC_STRIP = 16, TC_CHUNK = 32, TC_BLOCK = 256 };
-/* The room for TC_CHUNK rounded activations. The compiler reads these too. */
+/* The bytes for TC_CHUNK rounded activations. The compiler reads these too. */
 enum { TC_ROUNDED_CHUNK_BYTES = 88, TC_PACKED_SCRATCH_BYTES = 0x20000 };
 
 #define TC_PACKED_PARAMETERS \
     const uint8_t *data, int64_t strip_bytes, int64_t offsets_at, int64_t factors_at, int64_t elements_at
 
 /* c = a b, or c += a b, for the columns of b from `first` on, which is a multiple of 32. Rows of a are contiguous.
- *   floats:  b is w transposed.
- *   turned:  b is w.
- *   rounded: b is w transposed, and the rows of a come from tc_round. */
-#define TC_PACKED_PRODUCT(name)                                                                                   \
+ *   floats:      b is w transposed.
+ *   transposing: b is w, which is transposed on the way.
+ *   rounded:     b is w transposed, and the rows of a come from tc_round. */
+#define TC_PACKED_PRODUCT(name)                                                                                    \
     void tc_##name(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, TC_PACKED_PARAMETERS, int64_t first, \
                    tc_matrix c, bool accumulate, void *scratch)
 #define TC_DECLARE_floats(E) TC_LINKAGE TC_PACKED_PRODUCT(floats_##E) TC_ROUTINE(tc_floats_##E);
@@ -27,7 +27,7 @@ enum { TC_ROUNDED_CHUNK_BYTES = 88, TC_PACKED_SCRATCH_BYTES = 0x20000 };
                         const int64_t *depth_offsets, TC_PACKED_PARAMETERS, int64_t first, tc_matrix c,           \
                         bool accumulate, void *scratch)
 #define TC_DECLARE_indexed(E) TC_LINKAGE TC_INDEXED_PRODUCT(E) TC_ROUTINE(tc_indexed_##E);
-#define TC_DECLARE_turned(E) TC_LINKAGE TC_PACKED_PRODUCT(turned_##E) TC_ROUTINE(tc_turned_##E);
+#define TC_DECLARE_transposing(E) TC_LINKAGE TC_PACKED_PRODUCT(transposing_##E) TC_ROUTINE(tc_transposing_##E);
 #define TC_DECLARE_rounded(E)                                                   \
     TC_LINKAGE TC_PACKED_PRODUCT(rounded_##E) TC_ROUTINE(tc_rounded_##E);       \
     TC_LINKAGE void tc_round_##E(const float *row, int64_t count, int8_t *to) TC_ROUTINE(tc_round_##E);

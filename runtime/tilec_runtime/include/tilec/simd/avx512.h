@@ -138,18 +138,18 @@ TC_OP vi64 vi64_exchange(vi64 v, int distance) {
 
 TC_TERNARY(vi32, shuffle, _mm512_permutex2var_epi32(a, c, b))
 
-/* Squares of 4 x 4 are turned over within each 128 bits, and then change places. No shuffle here overwrites an operand,
+/* Squares of 4 x 4 are transposed within each 128 bits, and then change places. No shuffle here overwrites an operand,
  * as a permute of two vectors would. */
 TC_OP void vf32_transpose(vf32 rows[TC_LANES]) {
-    vf32 turned[TC_LANES];
+    vf32 transposed[TC_LANES];
     TC_UNROLLED for (int i = 0; i < TC_LANES; i += 4) {
         vf32 ab0 = _mm512_unpacklo_ps(rows[i], rows[i + 1]), cd0 = _mm512_unpacklo_ps(rows[i + 2], rows[i + 3]);
         vf32 ab1 = _mm512_unpackhi_ps(rows[i], rows[i + 1]), cd1 = _mm512_unpackhi_ps(rows[i + 2], rows[i + 3]);
-        turned[i] = _mm512_shuffle_ps(ab0, cd0, 0x44), turned[i + 1] = _mm512_shuffle_ps(ab0, cd0, 0xee);
-        turned[i + 2] = _mm512_shuffle_ps(ab1, cd1, 0x44), turned[i + 3] = _mm512_shuffle_ps(ab1, cd1, 0xee);
+        transposed[i] = _mm512_shuffle_ps(ab0, cd0, 0x44), transposed[i + 1] = _mm512_shuffle_ps(ab0, cd0, 0xee);
+        transposed[i + 2] = _mm512_shuffle_ps(ab1, cd1, 0x44), transposed[i + 3] = _mm512_shuffle_ps(ab1, cd1, 0xee);
     }
     TC_UNROLLED for (int i = 0; i < 4; i++) {
-        vf32 a = turned[i], b = turned[i + 4], c = turned[i + 8], d = turned[i + 12];
+        vf32 a = transposed[i], b = transposed[i + 4], c = transposed[i + 8], d = transposed[i + 12];
         vf32 ab0 = _mm512_shuffle_f32x4(a, b, 0x44), cd0 = _mm512_shuffle_f32x4(c, d, 0x44);
         vf32 ab1 = _mm512_shuffle_f32x4(a, b, 0xee), cd1 = _mm512_shuffle_f32x4(c, d, 0xee);
         rows[i] = _mm512_shuffle_f32x4(ab0, cd0, 0x88), rows[i + 4] = _mm512_shuffle_f32x4(ab0, cd0, 0xdd);

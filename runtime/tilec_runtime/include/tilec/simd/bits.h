@@ -29,22 +29,22 @@ typedef uint32_t tc_unsigned_lanes;
 typedef uint32_t tc_unsigned_lanes __attribute__((vector_size(sizeof(vi32))));
 #endif
 
-#define TC_THREEFRY(W, N, Wide, Narrow, Unsigned, constant)                                              \
-    TC_OP Wide W##_threefry(Wide counter, Wide key) {                                                    \
-        static const int turns[8] = {13, 15, 26, 6, 17, 29, 16, 24};                                     \
-        const Wide half = constant(32);                                                                  \
-        Unsigned keys[3] = {(Unsigned)N##_from_i64(key), (Unsigned)N##_from_i64(W##_shr(key, half))};    \
-        keys[2] = keys[0] ^ keys[1] ^ 0x1BD11BDAu;                                                       \
-        Unsigned low = (Unsigned)N##_from_i64(counter) + keys[0];                                        \
-        Unsigned high = (Unsigned)N##_from_i64(W##_shr(counter, half)) + keys[1];                        \
-        _Pragma("GCC unroll 5") for (uint32_t stage = 1; stage <= 5; stage++) {                          \
-            TC_UNROLLED for (int round = 0; round < 4; round++) {                                        \
-                int turn = turns[(stage - 1) % 2 * 4 + round];                                           \
-                low += high;                                                                             \
-                high = (high << turn | high >> (32 - turn)) ^ low;                                       \
-            }                                                                                            \
-            low += keys[stage % 3], high += keys[(stage + 1) % 3] + stage;                               \
-        }                                                                                                \
+#define TC_THREEFRY(W, N, Wide, Narrow, Unsigned, constant)                                                \
+    TC_OP Wide W##_threefry(Wide counter, Wide key) {                                                      \
+        static const int rotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};                                   \
+        const Wide half = constant(32);                                                                    \
+        Unsigned keys[3] = {(Unsigned)N##_from_i64(key), (Unsigned)N##_from_i64(W##_shr(key, half))};      \
+        keys[2] = keys[0] ^ keys[1] ^ 0x1BD11BDAu;                                                         \
+        Unsigned low = (Unsigned)N##_from_i64(counter) + keys[0];                                          \
+        Unsigned high = (Unsigned)N##_from_i64(W##_shr(counter, half)) + keys[1];                          \
+        _Pragma("GCC unroll 5") for (uint32_t stage = 1; stage <= 5; stage++) {                            \
+            TC_UNROLLED for (int round = 0; round < 4; round++) {                                          \
+                int rotation = rotations[(stage - 1) % 2 * 4 + round];                                     \
+                low += high;                                                                               \
+                high = (high << rotation | high >> (32 - rotation)) ^ low;                                 \
+            }                                                                                              \
+            low += keys[stage % 3], high += keys[(stage + 1) % 3] + stage;                                 \
+        }                                                                                                  \
         return W##_or(W##_wrap_u32(W##_from_i32((Narrow)low)), W##_shl(W##_from_i32((Narrow)high), half)); \
     }
 

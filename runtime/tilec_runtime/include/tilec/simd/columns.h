@@ -1,4 +1,4 @@
-/* Columns of memory in registers, on vector targets: the work behind turned.h, done once for all dtypes.
+/* Columns of memory in registers, on vector targets: the work behind transposed.h, done once for all dtypes.
  *
  * Rows lie `pitch` bytes apart, and have `count` elements of `size` bytes; count and size are constants. A register
  * holds a column of TC_LANES rows, or of half as many if size is 8. Elements of 1 and 2 bytes are loaded zero-extended,
@@ -54,8 +54,9 @@ TC_OP void tc_store_column(char *p, int64_t pitch, vi32 v, int size) {
     }
 }
 
-/* Whole elements in lanes. Short rows that lie close together are unzipped from whole registers. Rows of 16 bytes or
- * more are turned in quads, of which the last may overlap the one before. Only AVX-512 does better to unzip those. */
+/* Whole elements in lanes. Short rows that lie close together are deinterleaved from whole registers. Rows of 16
+ * bytes or more are transposed in quads (16 bytes), of which the last may overlap the one before. Only AVX-512 does
+ * better to unzip those. */
 
 TC_OP bool tc_zips(int64_t pitch, int count, int size) {
     bool close = __builtin_constant_p(pitch) && pitch >= count * size && pitch <= 4 * size && pitch % size == 0;
@@ -78,7 +79,7 @@ TC_OP void tc_load_elements(vi32 *columns, const char *p, int64_t pitch, int cou
         TC_UNROLLED for (int next = 0; next < count; next += side) {
             int first = next + side <= count ? next : count - side;
             TC_UNROLLED for (int r = 0; r < side; r++) v[r] = tc_load_quads(p + r * pitch + first * size, side * pitch);
-            tc_turn_quads(v, width);
+            tc_transpose_quads(v, width);
             TC_UNROLLED for (int c = next; c < first + side; c++) columns[c] = v[c - first];
         }
     } else {
@@ -96,7 +97,7 @@ TC_OP void tc_store_elements(char *p, int64_t pitch, const vi32 *columns, int co
             int first = next + side <= count ? next : count - side;
             vi32 v[4];
             TC_UNROLLED for (int c = 0; c < side; c++) v[c] = columns[first + c];
-            tc_turn_quads(v, width);
+            tc_transpose_quads(v, width);
             TC_UNROLLED for (int r = 0; r < side; r++) tc_store_quads(p + r * pitch + first * size, side * pitch, v[r]);
         }
     } else {
@@ -134,7 +135,7 @@ TC_OP void tc_store_first_rows(char *p, const vi32 *columns, int count, int size
     }
 }
 
-/* Narrow elements travel several to a word where they can, and are then parted by shifts. A row that does not end on a
+/* Narrow elements travel several to a word where they can, and are then separated by shifts. A row that does not end on a
  * whole word has one more, which overlaps the one before. */
 
 typedef uint32_t tc_bits __attribute__((vector_size(4 * TC_LANES)));

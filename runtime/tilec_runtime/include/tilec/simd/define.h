@@ -17,7 +17,7 @@
 #define TC_NARROW_LANES
 #endif
 
-enum { TC_MOST_COLUMNS = 64 }; /* of one turned access, and so the longest loop to unroll */
+enum { TC_MOST_COLUMNS = 64 }; /* of one transposed access, and so the longest loop to unroll */
 
 #ifdef __has_feature
 #define TC_HAS_FEATURE __has_feature

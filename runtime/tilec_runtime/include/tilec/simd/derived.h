@@ -15,7 +15,7 @@ TC_OP bool vbool_all(vbool m) { return vbool_to_bits(m) == (1u << TC_LANES) - 1;
 /* The first true lane, or TC_LANES if there is none. */
 TC_OP int vbool_find(vbool m) { return __builtin_ctz(vbool_to_bits(m) | 1u << TC_LANES); }
 
-/* All numbers. A reduction folds the upper half of the lanes onto the lower until one is left. */
+/* All numbers. A reduction combines the upper half of the lanes with the lower until one is left. */
 
 TC_OP vf32 vf32_exchange(vf32 v, int distance) { return vf32_from_bits(vi32_exchange(vf32_to_bits(v), distance)); }
 TC_OP vf64 vf64_exchange(vf64 v, int distance) { return vf64_from_bits(vi64_exchange(vf64_to_bits(v), distance)); }

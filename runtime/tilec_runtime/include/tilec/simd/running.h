@@ -17,8 +17,8 @@
     TC_REGISTER_LAST(V##_half, 2) \
     TC_UNARY(V, splat_last, ((V){V##_half_splat_last(a.hi), V##_half_splat_last(a.hi)}))
 
-/* Totals of `run` lanes become totals of twice as many, as the last of every other run is folded into all of the next.
- * The other lanes fold in `neutral`, which must change nothing, so for a sum of floats it is -0.0. */
+/* Totals of `run` lanes become totals of twice as many, as the last of every other run is combined with all of the next.
+ * The other lanes get `neutral`, which must change nothing, so for a sum of floats it is -0.0. */
 #define TC_REGISTER_RUNNING(V, op, width, neutral)                                                              \
     TC_OP V V##_running_##op(V v) {                                                                             \
         tc_words i = tc_elements(width);                                                                        \

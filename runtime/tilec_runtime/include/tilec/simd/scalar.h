@@ -1,4 +1,4 @@
-/* The scalar half of the vocabulary, maths functions apart. It is plain C, the same on every target. */
+/* The scalar half of the SIMD API, maths functions apart. It is plain C, the same on every target. */
 #pragma once
 
 #include "define.h"

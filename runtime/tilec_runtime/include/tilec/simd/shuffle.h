@@ -48,7 +48,7 @@ TC_OP vi32 tc_unpack(vi32 a, vi32 b, int back, int width) {
 }
 
 /* Transposes the squares that 4 / width registers make of each 16 bytes. */
-TC_OP void tc_turn_quads(vi32 *v, int width) {
+TC_OP void tc_transpose_quads(vi32 *v, int width) {
     if (width == 2) {
         vi32 front = tc_unpack(v[0], v[1], 0, 2);
         v[1] = tc_unpack(v[0], v[1], 1, 2), v[0] = front;

@@ -1,4 +1,4 @@
-/* What a member of a team does, whoever provides its thread. */
+/* How a worker of a parallel loop runs and waits, on tilec's threads or on OpenMP's. */
 #pragma once
 
 #include <sched.h>
@@ -23,7 +23,7 @@ enum { TC_SPIN_NANOSECONDS = 20000, TC_YIELD_NANOSECONDS = 2000000 };
 /* Whether `word` came to hold `wanted` before it was time to sleep. */
 static bool tc_await(const int *word, int wanted) {
     for (int64_t start = 0, waited = 0; waited < TC_YIELD_NANOSECONDS; waited = tc_now() - start) {
-        for (int turn = 0; turn < 16; turn++) {
+        for (int step = 0; step < 16; step++) {
             if (__atomic_load_n(word, __ATOMIC_ACQUIRE) == wanted) return true;
             tc_pause();
         }

@@ -1,5 +1,6 @@
-/* tilec's own threads. A caller offers its team to each helper, works, and then takes back the offers that still lie
- * there, so it never waits for a helper that has not started. Callers on several threads get different helpers. */
+/* tilec's thread pool. A caller offers its team's job to each pool thread (a helper), works, and then withdraws the
+ * offers not yet accepted, so it never waits for a helper that has not started. Concurrent callers get different
+ * helpers. */
 #pragma once
 
 #include <pthread.h>
@@ -73,7 +74,7 @@ __attribute__((destructor)) static void tc_close_pool(void) {
 }
 #endif
 
-/* Signals are for the program's own threads, so a helper is born with all of them blocked. */
+/* Signals are for the program's own threads, so a helper starts with all of them blocked. */
 static bool tc_start(tc_helper *helper) {
     pthread_attr_t attributes;
     sigset_t all, callers;

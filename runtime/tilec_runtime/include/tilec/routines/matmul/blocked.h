@@ -1,12 +1,12 @@
-/* The blocked product.
+/* The blocked matrix product (GEMM).
  *
  * A block of b is packed to stay in the second-level cache. TILE_ROWS rows of a stay in the first, and meet each strip
- * of the block in a tile of sums that never leaves the registers. */
+ * of the block in the microkernel, whose tile of sums stays in registers. */
 #include "stream.h"
 
 #define BLOCK_WORDS (BLOCK_DEPTH_BYTES / (int64_t)sizeof(Word))
 #define LEFT_STRIDE (BLOCK_WORDS + TC_LANES)
-_Static_assert((BLOCK_COLUMNS * BLOCK_WORDS + TURNED_ROWS * LEFT_STRIDE) * sizeof(Word) <= TC_MATMUL_SCRATCH_BYTES,
+_Static_assert((BLOCK_COLUMNS * BLOCK_WORDS + TRANSPOSED_ROWS * LEFT_STRIDE) * sizeof(Word) <= TC_MATMUL_SCRATCH_BYTES,
                "both operands' blocks must fit");
 
 /* Where `multiply_words` does not suit every value, the packing's header gives a test of words and a slower way. */
@@ -23,16 +23,16 @@ typedef struct {
     const int64_t *row_offsets, *depth_offsets;
 } NAME(Job);
 
-TC_OP void NAME(tile)(int rows, int vectors, Manner manner, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
+TC_OP void NAME(tile)(int rows, int vectors, Strategy strategy, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
     enum { WORDS_TO_HIDE_A_MISS = 128 };
     const Word *a = job->a, *row_starts[TILE_ROWS];
     const int64_t *depth_offsets = job->depth_offsets;
-    TC_UNROLLED for (int i = 0; i < rows && manner == INDEXED; i++) {
+    TC_UNROLLED for (int i = 0; i < rows && strategy == INDEXED; i++) {
         const Word *start = a + job->row_offsets[i];
         row_starts[i] = IN_REGISTER(start);
     }
     const int64_t a_stride = COPIES_LEFT ? LEFT_STRIDE : job->a_stride, c_stride = job->c_stride, words = job->words;
-    /* A shallow tile is over before its own lines could come, so it asks for those of the tile below. */
+    /* A shallow tile is over before its own lines could come, so it prefetches those of the tile below. */
     const Word *wanted = words > WORDS_TO_HIDE_A_MISS ? c : c + TILE_ROWS * c_stride;
     for (int i = 0; i < rows; i++)
         TC_UNROLLED for (int v = 0; v < vectors; v++) tc_prefetch_write(wanted + i * c_stride + v * TC_LANES);
@@ -42,13 +42,13 @@ TC_OP void NAME(tile)(int rows, int vectors, Manner manner, const NAME(Job) *job
     _Pragma("GCC unroll 4") for (int64_t k = 0; k < words; k++, a++, b += TILE_COLUMNS) {
         Vector right[VECTORS];
         TC_UNROLLED for (int v = 0; v < vectors; v++) right[v] = MEMORY(vload)(b + v * TC_LANES);
-        /* Asking for every line would take more of the load ports than it saves. */
+        /* Prefetching every line would take more of the load ports than it saves. */
         TC_UNROLLED for (int at = 0; at < vectors * (int)sizeof(Vector); at += 2 * TC_CACHE_LINE)
             tc_prefetch((const char *)(b + STEPS_AHEAD * TILE_COLUMNS) + at);
         TC_UNROLLED for (int i = 0; i < rows; i++) {
-            Vector left = V(splat)(manner == INDEXED ? row_starts[i][depth_offsets[k]] : a[i * a_stride]);
+            Vector left = V(splat)(strategy == INDEXED ? row_starts[i][depth_offsets[k]] : a[i * a_stride]);
             TC_UNROLLED for (int v = 0; v < vectors; v++)
-                sums[i][v] = manner == CAREFUL ? MULTIPLY_WITH_CARE(left, right[v], sums[i][v])
+                sums[i][v] = strategy == CAREFUL ? MULTIPLY_WITH_CARE(left, right[v], sums[i][v])
                                                : NAME(multiply_words)(left, right[v], sums[i][v]);
         }
     }
@@ -62,19 +62,19 @@ TC_OP void NAME(tile)(int rows, int vectors, Manner manner, const NAME(Job) *job
         }
 }
 
-TC_OP void NAME(tiles)(int rows, Manner manner, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
+TC_OP void NAME(tiles)(int rows, Strategy strategy, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
     for (; columns > TILE_COLUMNS - TC_LANES; columns -= TILE_COLUMNS, b += job->strip_stride, c += TILE_COLUMNS)
-        NAME(tile)(rows, VECTORS, manner, job, b, c, columns);
+        NAME(tile)(rows, VECTORS, strategy, job, b, c, columns);
     if (VECTORS > 2 && columns > TC_LANES) {
-        NAME(tile)(rows, 2, manner, job, b, c, columns);
+        NAME(tile)(rows, 2, strategy, job, b, c, columns);
         columns -= 2 * TC_LANES, b += 2 * TC_LANES, c += 2 * TC_LANES;
     }
-    if (VECTORS > 1 && columns > 0) NAME(tile)(rows, 1, manner, job, b, c, columns);
+    if (VECTORS > 1 && columns > 0) NAME(tile)(rows, 1, strategy, job, b, c, columns);
 }
 
-#define DEFINE_TILES(name, rows, manner)                                                           \
+#define DEFINE_TILES(name, rows, strategy)                                                       \
     TC_OUTLINED void NAME(name)(const NAME(Job) *job, const Word *b, Word *c, int64_t columns) { \
-        NAME(tiles)(rows, manner, job, b, c, columns);                                           \
+        NAME(tiles)(rows, strategy, job, b, c, columns);                                         \
     }
 DEFINE_TILES(tiles1, 1, PLAIN)
 DEFINE_TILES(tiles2, 2, PLAIN)
@@ -94,15 +94,15 @@ TC_OP const Word *NAME(strip_of)(NAME(Block) b, int64_t j) {
 }
 
 static void NAME(multiply_block)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, NAME(Block) b, tc_matrix c,
-                                 bool accumulate, Word *room) {
+                                 bool accumulate, Word *workspace) {
     const int64_t words = round_up(depth, GROUP) / GROUP;
     bool right_needs_care = false;
     for (int64_t j = 0; j < columns; j += TILE_COLUMNS)
         right_needs_care |= NEEDS_CARE(NAME(strip_of)(b, j), words * TILE_COLUMNS);
-    Word starts[TURNED_ROWS];
+    Word starts[TRANSPOSED_ROWS];
     for (int64_t first = 0, band; first < rows; first += band) {
-        band = is_turned(a) ? tc_min(TURNED_ROWS, rows - first) : next_rows(rows - first);
-        tc_matrix left = NAME(pack_left)(band, depth, from_corner(a, first, 0), room, LEFT_STRIDE, starts);
+        band = is_column_major(a) ? tc_min(TRANSPOSED_ROWS, rows - first) : next_rows(rows - first);
+        tc_matrix left = NAME(pack_left)(band, depth, from_corner(a, first, 0), workspace, LEFT_STRIDE, starts);
         bool careful = right_needs_care;
         for (int64_t i = 0; i < band; i++) careful |= NEEDS_CARE((Word *)left.data + i * left.row_stride, words);
         for (int64_t i = 0, count; i < band; i += count) {
@@ -123,7 +123,7 @@ static void NAME(multiply_block)(int64_t rows, int64_t columns, int64_t depth, t
     }
 }
 
-static NAME(Block) NAME(right_block)(tc_matrix b, int64_t k, int64_t j, int64_t depth, int64_t columns, Word *room) {
+static NAME(Block) NAME(right_block)(tc_matrix b, int64_t k, int64_t j, int64_t depth, int64_t columns, Word *workspace) {
     if (b.format == TC_PACKED) {
         int64_t panel_stride = b.row_stride / (int64_t)sizeof(Word), words = round_up(b.column_stride, GROUP) / GROUP;
         const Word *corner = (Word *)b.data + j / TC_PANEL * panel_stride + k / GROUP * TILE_COLUMNS;
@@ -134,8 +134,8 @@ static NAME(Block) NAME(right_block)(tc_matrix b, int64_t k, int64_t j, int64_t 
     bool readable = GROUP == 1 && holds_words(b, sizeof(Word)) && columns == TILE_COLUMNS;
     if (readable && b.row_stride == TILE_COLUMNS && (uintptr_t)b.data % sizeof(Vector) == 0) return (NAME(Block)){b.data, 0, 0};
     int64_t words = round_up(depth, GROUP) / GROUP;
-    NAME(pack_right)(depth, columns, b, room);
-    return (NAME(Block)){room, words * TILE_COLUMNS, words * TC_PANEL};
+    NAME(pack_right)(depth, columns, b, workspace);
+    return (NAME(Block)){workspace, words * TILE_COLUMNS, words * TC_PANEL};
 }
 
 TC_OP int64_t NAME(depth_step)(int64_t depth, int64_t depth_block) {
@@ -157,15 +157,15 @@ void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, 
         return;
     }
     const int64_t step = NAME(depth_step)(depth, depth_block);
-    Word *right_room = scratch, *left_room = right_room + BLOCK_WORDS * BLOCK_COLUMNS;
+    Word *right_workspace = scratch, *left_workspace = right_workspace + BLOCK_WORDS * BLOCK_COLUMNS;
     /* A short a that needs no copy stays in the cache, so each panel can be used as soon as it is packed. */
     const bool in_place = GROUP == 1 && is_read_in_place(a, sizeof(Word));
     const int64_t widest = rows <= SHORT_BLOCK && in_place ? TC_PANEL : BLOCK_COLUMNS;
     for (int64_t j = 0; j < columns; j += widest)
         for (int64_t k = 0; k < depth; k += step) {
             int64_t length = tc_min(step, depth - k), width = tc_min(widest, columns - j);
-            NAME(Block) right = NAME(right_block)(b, k, j, length, width, right_room);
-            NAME(multiply_block)(rows, width, length, from_corner(a, 0, k), right, from_corner(c, 0, j), accumulate || k > 0, left_room);
+            NAME(Block) right = NAME(right_block)(b, k, j, length, width, right_workspace);
+            NAME(multiply_block)(rows, width, length, from_corner(a, 0, k), right, from_corner(c, 0, j), accumulate || k > 0, left_workspace);
         }
 }
 

@@ -114,9 +114,9 @@ static void widen_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *to, int6
             vstore_i32(to + i * stride + k, read_i8(element_at(a, TC_I8, i, k), TC_I8, a.column_stride, depth - k));
 }
 
-static tc_matrix pack_left_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *room, int64_t stride, int32_t *starts) {
+static tc_matrix pack_left_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *workspace, int64_t stride, int32_t *starts) {
     for (int64_t i = 0; i < rows; i++) {
-        int32_t *to = room + i * stride;
+        int32_t *to = workspace + i * stride;
         vi32 sum = vi32_splat(0);
         int64_t k = 0;
         /* Contiguous bytes are words already. */
@@ -133,5 +133,5 @@ static tc_matrix pack_left_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t 
         }
         starts[i] = -OFFSET * vi32_reduce_add(sum);
     }
-    return tc_matrix_at(room, TC_I32, stride, 1);
+    return tc_matrix_at(workspace, TC_I32, stride, 1);
 }

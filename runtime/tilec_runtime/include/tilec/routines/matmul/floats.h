@@ -10,10 +10,10 @@ static void NAME(pack_right)(int64_t depth, int64_t columns, tc_matrix b, Word *
     NAME(copy)(depth, columns, b, (NAME(Strips)){packed, TILE_COLUMNS, depth * TILE_COLUMNS});
 }
 
-/* Rows for the tile kernel: where they lie if it can read them there, and else in `room`. */
-TC_OP tc_matrix NAME(pack_left)(int64_t rows, int64_t depth, tc_matrix a, Word *room, int64_t stride, Word *starts) {
+/* Rows for the microkernel: in place if it can read them there, and else copied to `workspace`. */
+TC_OP tc_matrix NAME(pack_left)(int64_t rows, int64_t depth, tc_matrix a, Word *workspace, int64_t stride, Word *starts) {
     (void)starts;
     if (is_read_in_place(a, sizeof(Word))) return a;
-    NAME(widen)(rows, depth, a, room, stride);
-    return tc_matrix_at(room, a.format, stride, 1);
+    NAME(widen)(rows, depth, a, workspace, stride);
+    return tc_matrix_at(workspace, a.format, stride, 1);
 }

@@ -5,12 +5,12 @@
 #include "../matmul.h"
 
 enum { TILE_ROWS = 6, FEW_ROWS = 4, STEPS_AHEAD = 8 };
-enum { TURNED_ROWS = 48 }; /* whole tiles, and whole vectors */
+enum { TRANSPOSED_ROWS = 48 }; /* whole tiles, and whole vectors */
 enum { SHORT_BLOCK = 192, BLOCK_COLUMNS = 256, BLOCK_DEPTH_BYTES = TC_LANES == 16 ? 2048 : 1024 };
 /* With 16 registers a step of a tile is so short that it cannot afford to work out addresses. There the rows of a are
  * always copied, to a stride that is a constant. */
 enum { COPIES_LEFT = TC_REGISTERS < 32 };
-typedef enum { PLAIN, CAREFUL, INDEXED } Manner;
+typedef enum { PLAIN, CAREFUL, INDEXED } Strategy;
 #define TILE_COLUMNS (VECTORS * TC_LANES)
 
 /* The pointer, with its origin hidden. GCC would otherwise work out dozens of addresses ahead, and spill them. */
@@ -31,7 +31,7 @@ TC_OP tc_matrix from_corner(tc_matrix m, int64_t row, int64_t column) {
 
 TC_OP tc_matrix transposed(tc_matrix m) { return tc_matrix_at(m.data, m.format, m.column_stride, m.row_stride); }
 
-TC_OP bool is_turned(tc_matrix m) { return m.row_stride == 1 && m.column_stride != 1; }
+TC_OP bool is_column_major(tc_matrix m) { return m.row_stride == 1 && m.column_stride != 1; }
 
 TC_OP bool holds_words(tc_matrix m, int64_t word_bytes) { return element_bytes(m.format) == word_bytes && m.column_stride == 1; }
 

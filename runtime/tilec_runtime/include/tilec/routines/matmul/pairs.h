@@ -71,11 +71,11 @@ static void pack_right_bf16(int64_t depth, int64_t columns, tc_matrix b, float *
 }
 
 /* Each row is contiguous, and ends in zeros up to a whole vector. */
-static tc_matrix pack_left_bf16(int64_t rows, int64_t depth, tc_matrix a, float *room, int64_t stride, float *starts) {
-    _Alignas(TC_CACHE_LINE) float staged[TURNED_ROWS][TC_PANEL];
-    uint16_t *halves = (uint16_t *)room;
+static tc_matrix pack_left_bf16(int64_t rows, int64_t depth, tc_matrix a, float *workspace, int64_t stride, float *starts) {
+    _Alignas(TC_CACHE_LINE) float staged[TRANSPOSED_ROWS][TC_PANEL];
+    uint16_t *halves = (uint16_t *)workspace;
     if (a.format == TC_BF16 && a.column_stride == 1)
-        for (int64_t i = 0; i < rows; i++) memcpy(room + i * stride, from_corner(a, i, 0).data, depth * sizeof *halves);
+        for (int64_t i = 0; i < rows; i++) memcpy(workspace + i * stride, from_corner(a, i, 0).data, depth * sizeof *halves);
     else
         for (int64_t k = 0; k < depth; k += TC_PANEL) {
             int64_t length = tc_min(TC_PANEL, depth - k);
@@ -89,5 +89,5 @@ static tc_matrix pack_left_bf16(int64_t rows, int64_t depth, tc_matrix a, float 
         memset(halves + i * GROUP * stride + depth, 0, sizeof(vf32));
         starts[i] = 0;
     }
-    return tc_matrix_at(room, TC_F32, stride, 1);
+    return tc_matrix_at(workspace, TC_F32, stride, 1);
 }

@@ -1,4 +1,4 @@
-/* Products with few rows use each element of b too seldom to repay packing, and read it where it lies. */
+/* Products with few rows use each element of b too seldom to repay packing, and read it in place. */
 
 TC_OP void NAME(put)(Word *c, Vector sums, int64_t n) {
     if (n >= TC_LANES) MEMORY(vstore)(c, sums);
@@ -24,7 +24,7 @@ TC_OP void NAME(add_dots)(tc_format format, int rows, int64_t columns, int64_t d
         }
         for (int64_t k = 0; k < whole; k += TC_LANES)
             TC_UNROLLED for (int n = 0; n < at_once; n++) {
-                /* With half a line to a vector, the hints for one row cost more than they bring. */
+                /* With half a line to a vector, the prefetches for one row cost more than they bring. */
                 if (rows > 1 || TC_LANES != 8) tc_prefetch(column[n] + k * size + ahead);
                 Vector part = NAME(read)(column[n] + k * size, format, 1, TC_LANES);
                 TC_UNROLLED for (int i = 0; i < rows; i++)
@@ -70,10 +70,10 @@ TC_OP void NAME(stream_from)(tc_format format, int rows, int64_t columns, int64_
             NAME(add_scaled)(format, rows, 1, j, columns - j, a + k, a_stride, from_corner(b, k, 0), c);
 }
 
-#define DEFINE_STREAM(rows)                                                                                         \
+#define DEFINE_STREAM(rows)                                                                                           \
     TC_OUTLINED void NAME(stream##rows)(int64_t columns, int64_t depth, const Word *a, int64_t a_stride, tc_matrix b, \
-                                        tc_matrix c) {                                                              \
-        NAME(WITH_FORMAT)(b.format, NAME(stream_from), rows, columns, depth, a, a_stride, b, c);                    \
+                                        tc_matrix c) {                                                                \
+        NAME(WITH_FORMAT)(b.format, NAME(stream_from), rows, columns, depth, a, a_stride, b, c);                      \
     }
 DEFINE_STREAM(1)
 DEFINE_STREAM(2)
@@ -81,15 +81,15 @@ DEFINE_STREAM(4)
 #undef DEFINE_STREAM
 
 /* c += a b. One of b's strides is 1. */
-static void NAME(stream)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, tc_matrix b, tc_matrix c, Word *room) {
+static void NAME(stream)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, tc_matrix b, tc_matrix c, Word *workspace) {
     enum { LONGEST = 4096 };
     for (int64_t k = 0; k < depth; k += LONGEST) {
         int64_t length = tc_min(LONGEST, depth - k), stride = round_up(length, TC_LANES);
-        NAME(widen)(rows, length, from_corner(a, 0, k), room, stride);
+        NAME(widen)(rows, length, from_corner(a, 0, k), workspace, stride);
         for (int64_t i = 0; i < rows;) {
             int count = rows - i >= 4 ? 4 : rows - i >= 2 ? 2 : 1;
             (count == 4 ? NAME(stream4) : count == 2 ? NAME(stream2) : NAME(stream1))(
-                columns, length, room + i * stride, stride, from_corner(b, k, 0), from_corner(c, i, 0));
+                columns, length, workspace + i * stride, stride, from_corner(b, k, 0), from_corner(c, i, 0));
             i += count;
         }
     }

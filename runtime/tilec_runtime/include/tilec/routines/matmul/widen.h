@@ -17,7 +17,7 @@ TC_OP Word *NAME(column_of)(NAME(Strips) to, int64_t j) {
 }
 
 /* Reads down the columns, where those are contiguous, and transposes squares. */
-TC_OP void NAME(copy_turning)(tc_format format, int64_t rows, int64_t columns, tc_matrix m, NAME(Strips) strips) {
+TC_OP void NAME(copy_transposing)(tc_format format, int64_t rows, int64_t columns, tc_matrix m, NAME(Strips) strips) {
     const int64_t column_bytes = m.column_stride * element_bytes(format), pitch = strips.row_stride * sizeof(Word);
     for (int64_t j = 0; j < columns; j += TC_LANES)
         for (int64_t i = 0; i < rows; i += TC_LANES) {
@@ -27,20 +27,20 @@ TC_OP void NAME(copy_turning)(tc_format format, int64_t rows, int64_t columns, t
             if (j + TC_LANES > columns || i + TC_LANES > rows) {
                 for (int n = 0; n < TC_LANES; n++)
                     widened[n] = NAME(read)(from + n * column_bytes, format, 1, j + n < columns ? rows - i : 0);
-                tc_turn_square(square, sizeof(Vector), widened, sizeof(Vector), sizeof(Word));
+                tc_transpose_square(square, sizeof(Vector), widened, sizeof(Vector), sizeof(Word));
                 for (int n = 0; n < tc_min(TC_LANES, rows - i); n++) MEMORY(vstore)(to + n * strips.row_stride, square[n]);
             } else if (element_bytes(format) == sizeof(Word)) {
-                tc_turn_square(to, pitch, from, column_bytes, sizeof(Word));
+                tc_transpose_square(to, pitch, from, column_bytes, sizeof(Word));
             } else {
                 for (int n = 0; n < TC_LANES; n++) widened[n] = NAME(read)(from + n * column_bytes, format, 1, TC_LANES);
-                tc_turn_square(to, pitch, widened, sizeof(Vector), sizeof(Word));
+                tc_transpose_square(to, pitch, widened, sizeof(Vector), sizeof(Word));
             }
         }
 }
 
 TC_OP void NAME(copy_from)(tc_format format, int64_t rows, int64_t columns, tc_matrix m, NAME(Strips) strips) {
-    if (is_turned(m) && rows > FEW_ROWS) {
-        NAME(copy_turning)(format, rows, columns, m, strips);
+    if (is_column_major(m) && rows > FEW_ROWS) {
+        NAME(copy_transposing)(format, rows, columns, m, strips);
         return;
     }
     enum { ROWS_AHEAD = 8 };

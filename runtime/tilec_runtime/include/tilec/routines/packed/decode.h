@@ -5,7 +5,7 @@
 #include "../packed.h"
 
 /* A scale or an offset in STEPS is an int8, times an fp16 factor that TC_BLOCK elements share. */
-typedef enum { TC_SIDE_NONE, TC_SIDE_F16, TC_SIDE_F32, TC_SIDE_STEPS } tc_side;
+typedef enum { TC_SCALE_NONE, TC_SCALE_F16, TC_SCALE_F32, TC_SCALE_STEPS } tc_scale_type;
 
 /* Floats have no `bits`. A `group` of 0 is a whole row. Signed codes are stored plus half their range. */
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
     int bits;
     bool is_signed;
     int group;
-    tc_side sides;
+    tc_scale_type scale_type;
     bool has_offsets;
 } tc_encoding;
 
@@ -40,18 +40,18 @@ TC_OP tc_rows tc_rows_from(tc_encoding e, tc_packed w, int64_t row) {
     return (tc_rows){strip, strip + w.elements_at + lane * width, lane, w.offsets_at, w.factors_at};
 }
 
-TC_OP vf32 tc_side_at(tc_encoding e, tc_rows rows, const uint8_t *start, uint64_t k) {
+TC_OP vf32 tc_scale_or_offset_at(tc_encoding e, tc_rows rows, const uint8_t *start, uint64_t k) {
     const int64_t at = (e.group ? k / e.group : 0) * TC_STRIP + rows.lane;
-    if (e.sides == TC_SIDE_F32) return vload_f32((const float *)start + at);
-    if (e.sides == TC_SIDE_F16) return vload_f16((const uint16_t *)start + at);
+    if (e.scale_type == TC_SCALE_F32) return vload_f32((const float *)start + at);
+    if (e.scale_type == TC_SCALE_F16) return vload_f16((const uint16_t *)start + at);
     const vf32 factor = vload_f16((const uint16_t *)(start + rows.factors_at) + k / TC_BLOCK * TC_STRIP + rows.lane);
     return vf32_mul(factor, vf32_from_i32(vload_i8((const int8_t *)start + at)));
 }
 
-TC_OP vf32 tc_scale_at(tc_encoding e, tc_rows rows, int64_t k) { return tc_side_at(e, rows, rows.strip, k); }
+TC_OP vf32 tc_scale_at(tc_encoding e, tc_rows rows, int64_t k) { return tc_scale_or_offset_at(e, rows, rows.strip, k); }
 
 TC_OP vf32 tc_offset_at(tc_encoding e, tc_rows rows, int64_t k) {
-    return e.has_offsets ? tc_side_at(e, rows, rows.strip + rows.offsets_at, k) : vf32_splat(0);
+    return e.has_offsets ? tc_scale_or_offset_at(e, rows, rows.strip + rows.offsets_at, k) : vf32_splat(0);
 }
 
 /* The bits of `mask` in each byte of a line, once it is shifted to the left, or to the right if `by` is negative. */
@@ -99,13 +99,13 @@ TC_OP void tc_decode_chunk(tc_encoding e, tc_rows rows, int64_t k, float *to, in
     }
 }
 
-#define TC_DEFINE_row(E, ...)                                                            \
-    void tc_row_##E(TC_PACKED_PARAMETERS, int64_t row, int64_t count, float *to) {       \
-        const tc_encoding e = {__VA_ARGS__};                                             \
-        const tc_rows rows = tc_rows_from(e, TC_PACKED_MATRIX, row - row % TC_LANES);    \
-        float chunk[TC_CHUNK][TC_LANES];                                                 \
-        for (int64_t k = 0; k < count; k += TC_CHUNK) {                                  \
-            tc_decode_chunk(e, rows, k, *chunk, TC_LANES);                               \
+#define TC_DEFINE_row(E, ...)                                                                           \
+    void tc_row_##E(TC_PACKED_PARAMETERS, int64_t row, int64_t count, float *to) {                      \
+        const tc_encoding e = {__VA_ARGS__};                                                            \
+        const tc_rows rows = tc_rows_from(e, TC_PACKED_MATRIX, row - row % TC_LANES);                   \
+        float chunk[TC_CHUNK][TC_LANES];                                                                \
+        for (int64_t k = 0; k < count; k += TC_CHUNK) {                                                 \
+            tc_decode_chunk(e, rows, k, *chunk, TC_LANES);                                              \
             for (int i = 0; i < tc_min(TC_CHUNK, count - k); i++) to[k + i] = chunk[i][row % TC_LANES]; \
-        }                                                                                \
+        }                                                                                               \
     }

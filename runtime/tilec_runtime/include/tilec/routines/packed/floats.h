@@ -4,7 +4,7 @@
 #include "tiles.h"
 
 enum { TC_FLOAT_ROWS = TC_REGISTERS >= 32 ? 8 : 6, TC_FLOAT_DEPTH = 256 };
-_Static_assert(TC_FLOAT_DEPTH * TC_CHUNK * sizeof(float) <= TC_PACKED_SCRATCH_BYTES, "the room must fit");
+_Static_assert(TC_FLOAT_DEPTH * TC_CHUNK * sizeof(float) <= TC_PACKED_SCRATCH_BYTES, "the workspace must fit");
 
 TC_OP void tc_add_products(int rows, vf32 sums[][2], const float *const a[], int64_t k, vf32 first, vf32 second) {
     TC_UNROLLED for (int i = 0; i < rows; i++) {
@@ -75,26 +75,26 @@ TC_OP int tc_streaming_float_tile(tc_encoding e, int rows, const tc_job *job) {
 TC_OP bool tc_is_plain(tc_encoding e) { return !e.bits && e.format == TC_F32; }
 
 TC_OP int tc_float_tiles_for(tc_encoding e, const tc_job *job, int64_t rows, bool is_indexed) {
-    const float *room = job->room, *first = (const float *)job->rows[0].elements + job->start * TC_STRIP;
-    if (!tc_is_plain(e)) return tc_float_tiles(job, rows, is_indexed, room, room + TC_LANES, TC_TILE_COLUMNS);
+    const float *workspace = job->workspace, *first = (const float *)job->rows[0].elements + job->start * TC_STRIP;
+    if (!tc_is_plain(e)) return tc_float_tiles(job, rows, is_indexed, workspace, workspace + TC_LANES, TC_TILE_COLUMNS);
     const float *second = TC_TILE_STRIPS == 1 ? first + TC_LANES : (const float *)job->rows[1].elements + job->start * TC_STRIP;
     return tc_float_tiles(job, rows, is_indexed, first, second, TC_STRIP);
 }
 
-TC_OP void tc_fill_with_floats(tc_encoding e, const tc_job *job, float *room) {
-    for (int64_t k = job->start; k < job->end && !tc_is_plain(e); k += TC_CHUNK, room += TC_CHUNK * TC_TILE_COLUMNS)
-        for (int v = 0; v < 2; v++) tc_decode_chunk(e, job->rows[v], k, room + v * TC_LANES, TC_TILE_COLUMNS);
+TC_OP void tc_fill_with_floats(tc_encoding e, const tc_job *job, float *workspace) {
+    for (int64_t k = job->start; k < job->end && !tc_is_plain(e); k += TC_CHUNK, workspace += TC_CHUNK * TC_TILE_COLUMNS)
+        for (int v = 0; v < 2; v++) tc_decode_chunk(e, job->rows[v], k, workspace + v * TC_LANES, TC_TILE_COLUMNS);
 }
 
-#define TC_DEFINE_FLOAT_METHOD(name, is_indexed, streamed_rows, streaming, ...)                      \
-    TC_OUTLINED int name##_from_room(const tc_job *job, int64_t rows) {                              \
-        return tc_float_tiles_for((tc_encoding){__VA_ARGS__}, job, rows, is_indexed);                \
-    }                                                                                                \
-    TC_OUTLINED void name##_fill(const tc_job *job, void *room) {                                    \
-        tc_fill_with_floats((tc_encoding){__VA_ARGS__}, job, room);                                  \
-    }                                                                                                \
-    static const tc_method name##_method = {streamed_rows, TC_FLOAT_ROWS,    TC_FLOAT_DEPTH,         \
-                                            streaming,     name##_from_room, name##_fill};
+#define TC_DEFINE_FLOAT_METHOD(name, is_indexed, streamed_rows, streaming, ...)              \
+    TC_OUTLINED int name##_from_workspace(const tc_job *job, int64_t rows) {                 \
+        return tc_float_tiles_for((tc_encoding){__VA_ARGS__}, job, rows, is_indexed);        \
+    }                                                                                        \
+    TC_OUTLINED void name##_fill(const tc_job *job, void *workspace) {                       \
+        tc_fill_with_floats((tc_encoding){__VA_ARGS__}, job, workspace);                     \
+    }                                                                                        \
+    static const tc_method name##_method = {streamed_rows, TC_FLOAT_ROWS,    TC_FLOAT_DEPTH, \
+                                            streaming,     name##_from_workspace, name##_fill};
 
 #define TC_DEFINE_floats(E, ...)                                                                     \
     TC_OUTLINED int floats_##E##_streaming(const tc_job *job, int64_t rows) {                        \
@@ -104,18 +104,18 @@ TC_OP void tc_fill_with_floats(tc_encoding e, const tc_job *job, float *room) {
     TC_DEFINE_FLOAT_METHOD(floats_##E, false, 2, floats_##E##_streaming, __VA_ARGS__)                \
     TC_PACKED_PRODUCT(floats_##E) { TC_MULTIPLY(((tc_encoding){__VA_ARGS__}), floats_##E##_method, sizeof(float)); }
 
-#define TC_DEFINE_indexed(E, ...)                                                                                      \
-    TC_DEFINE_FLOAT_METHOD(indexed_##E, true, 0, NULL, __VA_ARGS__)                                                    \
-    TC_INDEXED_PRODUCT(E) {                                                                                            \
-        const tc_job job = {.a = (const char *)a, .row_offsets = row_offsets, .depth_offsets = depth_offsets,          \
-                            .accumulate = accumulate};                                                                 \
+#define TC_DEFINE_indexed(E, ...)                                                                                         \
+    TC_DEFINE_FLOAT_METHOD(indexed_##E, true, 0, NULL, __VA_ARGS__)                                                       \
+    TC_INDEXED_PRODUCT(E) {                                                                                               \
+        const tc_job job = {.a = (const char *)a, .row_offsets = row_offsets, .depth_offsets = depth_offsets,             \
+                            .accumulate = accumulate};                                                                    \
         tc_multiply((tc_encoding){__VA_ARGS__}, indexed_##E##_method, rows, columns, depth, job, TC_PACKED_MATRIX, first, \
-                    c, scratch);                                                                                       \
+                    c, scratch);                                                                                          \
     }
 
-/* The sums run over the rows of w, which are its lanes. So each chunk is transposed on its way to the room. */
-TC_OP void tc_multiply_turned(tc_encoding e, tc_tile *tile, int64_t rows, int64_t columns, int64_t depth, tc_matrix a,
-                              tc_packed w, int64_t first, tc_matrix c, bool accumulate, float *room) {
+/* The sums run over the rows of w, which are its lanes. So each chunk is transposed on its way to the workspace. */
+TC_OP void tc_multiply_transposing(tc_encoding e, tc_tile *tile, int64_t rows, int64_t columns, int64_t depth, tc_matrix a,
+                              tc_packed w, int64_t first, tc_matrix c, bool accumulate, float *workspace) {
     if (depth == 0 && !accumulate) tc_clear(rows, columns, c);
     tc_job job = {.a = a.data, .a_stride = a.row_stride * sizeof(float), .c_stride = c.row_stride, .accumulate = accumulate};
     /* With few rows there is little to keep in the cache, and few strips at a time stream best. */
@@ -130,20 +130,20 @@ TC_OP void tc_multiply_turned(tc_encoding e, tc_tile *tile, int64_t rows, int64_
                 float chunk[TC_CHUNK][TC_LANES];
                 tc_decode_chunk(e, source, first + j, *chunk, TC_LANES);
                 for (int at = 0; at < TC_CHUNK; at += TC_LANES)
-                    tc_turn_square(room + (n - job.start) * TC_CHUNK + at, TC_CHUNK * sizeof(float), chunk[at], sizeof *chunk, 4);
+                    tc_transpose_square(workspace + (n - job.start) * TC_CHUNK + at, TC_CHUNK * sizeof(float), chunk[at], sizeof *chunk, 4);
             }
             for (int64_t at = 0; at < tc_min(TC_CHUNK, columns - j); at += TC_TILE_COLUMNS) {
-                job.room = room + at, job.c = (float *)c.data + j + at, job.columns = columns - j - at;
+                job.workspace = workspace + at, job.c = (float *)c.data + j + at, job.columns = columns - j - at;
                 tc_sweep(job, rows, tile, 1, NULL, 0);
             }
         }
 }
 
-#define TC_DEFINE_turned(E, ...)                                                                                      \
-    TC_OUTLINED int turned_from_room_##E(const tc_job *job, int64_t rows) {                                           \
-        return tc_float_tiles(job, rows, false, job->room, (const float *)job->room + TC_LANES, TC_CHUNK);                   \
-    }                                                                                                                 \
-    TC_PACKED_PRODUCT(turned_##E) {                                                                                   \
-        tc_multiply_turned((tc_encoding){__VA_ARGS__}, turned_from_room_##E, rows, columns, depth, a, TC_PACKED_MATRIX, \
-                           first, c, accumulate, scratch);                                                            \
+#define TC_DEFINE_transposing(E, ...)                                                                                                  \
+    TC_OUTLINED int transposing_from_workspace_##E(const tc_job *job, int64_t rows) {                                                  \
+        return tc_float_tiles(job, rows, false, job->workspace, (const float *)job->workspace + TC_LANES, TC_CHUNK);                   \
+    }                                                                                                                                  \
+    TC_PACKED_PRODUCT(transposing_##E) {                                                                                               \
+        tc_multiply_transposing((tc_encoding){__VA_ARGS__}, transposing_from_workspace_##E, rows, columns, depth, a, TC_PACKED_MATRIX, \
+                           first, c, accumulate, scratch);                                                                             \
     }

@@ -11,14 +11,14 @@ typedef struct {
     int32_t starts[2]; /* what each part's sums start from */
     int32_t steps[2 * TC_WORDS];
 } tc_rounded;
-_Static_assert(sizeof(tc_rounded) <= TC_ROUNDED_CHUNK_BYTES, "the compiler leaves that much room");
+_Static_assert(sizeof(tc_rounded) <= TC_ROUNDED_CHUNK_BYTES, "the compiler leaves that much workspace");
 
 enum { TC_DOT_ROWS = TC_REGISTERS >= 32 ? 6 : 4 };
 
 TC_OP int64_t tc_rounded_bytes(tc_encoding e) { return offsetof(tc_rounded, steps) + 4 * tc_steps_per_chunk(e); }
 
 TC_OP void tc_round_chunk(tc_encoding e, const float *from, tc_rounded *to) {
-    const tc_manner manner = tc_manner_for(e);
+    const tc_strategy strategy = tc_strategy_for(e);
     const int parts = tc_parts_per_chunk(e), centre = tc_centres_codes(e) ? 0 : tc_centre(e);
     vf32 largest = vf32_splat(0);
     TC_UNROLLED for (int k = 0; k < TC_CHUNK; k += TC_LANES) largest = vf32_maximum(largest, vf32_abs(vload_f32(from + k)));
@@ -31,7 +31,7 @@ TC_OP void tc_round_chunk(tc_encoding e, const float *from, tc_rounded *to) {
             codes = vi32_maximum(vi32_minimum(codes, vi32_splat(127)), vi32_splat(-127));
             const vi32 place = vi32_add(vi32_iota(), vi32_splat(k));
             sums = vi32_add(sums, vi32_shl(codes, vi32_mul(vi32_and(place, vi32_splat(2)), vi32_splat(8))));
-            if (manner == TC_HALVES) { /* the even ones first */
+            if (strategy == TC_HALVES) { /* the even ones first */
                 const vbool is_inner = vbool_from_i32(vi32_and(vi32_add(place, vi32_splat(1)), vi32_splat(2)));
                 vstore_i16((int16_t *)to->steps + k, vi32_where(is_inner, vi32_exchange(vi32_exchange(codes, 1), 2), codes));
             } else {
@@ -40,7 +40,7 @@ TC_OP void tc_round_chunk(tc_encoding e, const float *from, tc_rounded *to) {
         }
         const int32_t both = vi32_reduce_add(sums), low = (int16_t)both, high = (both - low) >> 16;
         to->totals[part] = scale * (float)(low + high);
-        to->starts[part] = manner == TC_PAIRS ? (int32_t)((uint32_t)(-centre * high) << 16 | (uint16_t)(-centre * low))
+        to->starts[part] = strategy == TC_PAIRS ? (int32_t)((uint32_t)(-centre * high) << 16 | (uint16_t)(-centre * low))
                                               : -centre * (low + high);
     }
 }
@@ -62,28 +62,28 @@ TC_OP vf32 tc_centred_offset(tc_encoding e, tc_rows rows, int64_t k) {
     return e.is_signed ? offset : vf32_add(vf32_mul(tc_scale_at(e, rows, k), vf32_splat(tc_centre(e))), offset);
 }
 
-/* For each part of a chunk the room holds two vectors for each step, then the scales, then any offsets. */
+/* For each part of a chunk the workspace holds two vectors for each step, then the scales, then any offsets. */
 TC_OP int tc_vectors_per_part(tc_encoding e) {
     return 2 * (tc_steps_per_chunk(e) / tc_parts_per_chunk(e) + 1 + tc_sums_offsets(e));
 }
 
-TC_OP void tc_fill_with_codes(tc_encoding e, const tc_job *job, int32_t *room) {
+TC_OP void tc_fill_with_codes(tc_encoding e, const tc_job *job, int32_t *workspace) {
     const int parts = tc_parts_per_chunk(e), steps = tc_steps_per_chunk(e) / parts;
     for (int64_t k = job->start; k < job->end; k += TC_CHUNK)
-        TC_UNROLLED for (int part = 0; part < parts; part++, room += tc_vectors_per_part(e) * TC_LANES)
+        TC_UNROLLED for (int part = 0; part < parts; part++, workspace += tc_vectors_per_part(e) * TC_LANES)
             TC_UNROLLED for (int v = 0; v < 2; v++) {
                 const tc_rows rows = job->rows[v];
                 const uint8_t *chunk = rows.elements + k / TC_CHUNK * tc_chunk_bytes(e);
                 TC_UNROLLED for (int step = 0; step < steps; step++)
-                    vstore_i32(room + (2 * step + v) * TC_LANES, tc_codes_for_step(e, chunk, part * steps + step));
-                float *sides = (float *)room + (2 * steps + v) * TC_LANES;
-                vstore_f32(sides, tc_scale_at(e, rows, k + 16 * part));
-                if (tc_sums_offsets(e)) vstore_f32(sides + TC_TILE_COLUMNS, tc_centred_offset(e, rows, k + 16 * part));
+                    vstore_i32(workspace + (2 * step + v) * TC_LANES, tc_codes_for_step(e, chunk, part * steps + step));
+                float *scales = (float *)workspace + (2 * steps + v) * TC_LANES;
+                vstore_f32(scales, tc_scale_at(e, rows, k + 16 * part));
+                if (tc_sums_offsets(e)) vstore_f32(scales + TC_TILE_COLUMNS, tc_centred_offset(e, rows, k + 16 * part));
             }
 }
 
 TC_OP int tc_dot_tile(tc_encoding e, int rows, bool streams, const tc_job *job) {
-    const tc_manner manner = tc_manner_for(e);
+    const tc_strategy strategy = tc_strategy_for(e);
     const int parts = tc_parts_per_chunk(e), steps = tc_steps_per_chunk(e) / parts;
     vf32 totals[TC_DOT_ROWS][2];
     const char *a[TC_DOT_ROWS];
@@ -92,31 +92,31 @@ TC_OP int tc_dot_tile(tc_encoding e, int rows, bool streams, const tc_job *job) 
         totals[i][0] = totals[i][1] = vf32_splat(0);
         tc_prefetch_write(job->c + i * job->c_stride), tc_prefetch_write(job->c + i * job->c_stride + TC_TILE_COLUMNS - 1);
     }
-    const int32_t *room = job->room;
+    const int32_t *workspace = job->workspace;
     const uint8_t *chunks[2] = {job->rows[0].elements, job->rows[1].elements};
     for (int64_t k = job->start; k < job->end; k += TC_CHUNK) {
         if (streams) tc_fetch_ahead(e, job, chunks, k);
-        TC_UNROLLED for (int part = 0; part < parts; part++, room += tc_vectors_per_part(e) * TC_LANES) {
+        TC_UNROLLED for (int part = 0; part < parts; part++, workspace += tc_vectors_per_part(e) * TC_LANES) {
             vi32 sums[TC_DOT_ROWS][2];
             TC_UNROLLED for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = vi32_splat(((const tc_rounded *)a[i])->starts[part]);
             TC_UNROLLED for (int step = 0; step < steps; step++) {
                 vi32 codes[2];
                 TC_UNROLLED for (int v = 0; v < 2; v++)
-                    codes[v] = streams ? tc_codes_for_step(e, chunks[v], part * steps + step) : vload_i32(room + (2 * step + v) * TC_LANES);
+                    codes[v] = streams ? tc_codes_for_step(e, chunks[v], part * steps + step) : vload_i32(workspace + (2 * step + v) * TC_LANES);
                 TC_UNROLLED for (int i = 0; i < rows; i++) {
                     const vi32 left = vi32_splat(((const tc_rounded *)a[i])->steps[part * steps + step]);
-                    TC_UNROLLED for (int v = 0; v < 2; v++) sums[i][v] = tc_add_dots(manner, sums[i][v], codes[v], left);
+                    TC_UNROLLED for (int v = 0; v < 2; v++) sums[i][v] = tc_add_dots(strategy, sums[i][v], codes[v], left);
                 }
             }
             TC_UNROLLED for (int i = 0; i < rows; i++)
                 TC_UNROLLED for (int v = 0; v < 2; v++) {
                     const tc_rounded *left = (const tc_rounded *)a[i];
-                    const float *sides = (const float *)room + (2 * steps + v) * TC_LANES;
-                    const vf32 scale = streams ? tc_scale_at(e, job->rows[v], k + 16 * part) : vload_f32(sides);
-                    const vf32 whole = vf32_from_i32(tc_whole_sums(manner, sums[i][v]));
+                    const float *scales = (const float *)workspace + (2 * steps + v) * TC_LANES;
+                    const vf32 scale = streams ? tc_scale_at(e, job->rows[v], k + 16 * part) : vload_f32(scales);
+                    const vf32 whole = vf32_from_i32(tc_whole_sums(strategy, sums[i][v]));
                     totals[i][v] = tc_multiply_add(whole, vf32_mul(scale, vf32_splat(left->scale)), totals[i][v]);
                     if (!tc_sums_offsets(e)) continue;
-                    const vf32 offset = streams ? tc_centred_offset(e, job->rows[v], k + 16 * part) : vload_f32(sides + TC_TILE_COLUMNS);
+                    const vf32 offset = streams ? tc_centred_offset(e, job->rows[v], k + 16 * part) : vload_f32(scales + TC_TILE_COLUMNS);
                     totals[i][v] = tc_multiply_add(offset, vf32_splat(left->totals[part]), totals[i][v]);
                 }
         }
@@ -127,30 +127,30 @@ TC_OP int tc_dot_tile(tc_encoding e, int rows, bool streams, const tc_job *job) 
     return rows;
 }
 
-/* What takes about 20 KiB of the room. */
+/* What takes about 20 KiB of the workspace. */
 TC_OP int64_t tc_dot_depth(tc_encoding e) {
     return 20480 / (tc_parts_per_chunk(e) * tc_vectors_per_part(e) * tc_max(TC_LANES, 4) * 4) * TC_CHUNK;
 }
 
-#define TC_DEFINE_rounded(E, ...)                                                                                    \
-    void tc_round_##E(const float *row, int64_t count, int8_t *to) {                                                 \
-        tc_round_row((tc_encoding){__VA_ARGS__}, row, count, to);                                                    \
-    }                                                                                                                \
-    TC_OUTLINED int rounded_streaming_##E(const tc_job *job, int64_t rows) {                                         \
-        const tc_encoding e = {__VA_ARGS__};                                                                         \
-        return rows >= 2 ? tc_dot_tile(e, 2, true, job) : tc_dot_tile(e, 1, true, job);                              \
-    }                                                                                                                \
-    TC_OUTLINED int rounded_from_room_##E(const tc_job *job, int64_t rows) {                                         \
-        const tc_encoding e = {__VA_ARGS__};                                                                         \
-        if (rows >= TC_DOT_ROWS) return tc_dot_tile(e, TC_DOT_ROWS, false, job);                                     \
-        return rows >= 2 ? tc_dot_tile(e, 2, false, job) : tc_dot_tile(e, 1, false, job);                            \
-    }                                                                                                                \
-    TC_OUTLINED void rounded_fill_##E(const tc_job *job, void *room) {                                               \
-        tc_fill_with_codes((tc_encoding){__VA_ARGS__}, job, room);                                                   \
-    }                                                                                                                \
-    TC_PACKED_PRODUCT(rounded_##E) {                                                                                 \
-        const tc_encoding e = {__VA_ARGS__};                                                                         \
-        const tc_method method = {4, TC_DOT_ROWS, tc_dot_depth(e), rounded_streaming_##E, rounded_from_room_##E,     \
-                                  rounded_fill_##E};                                                                 \
-        TC_MULTIPLY(e, method, 1);                                                                                   \
+#define TC_DEFINE_rounded(E, ...)                                                                                     \
+    void tc_round_##E(const float *row, int64_t count, int8_t *to) {                                                  \
+        tc_round_row((tc_encoding){__VA_ARGS__}, row, count, to);                                                     \
+    }                                                                                                                 \
+    TC_OUTLINED int rounded_streaming_##E(const tc_job *job, int64_t rows) {                                          \
+        const tc_encoding e = {__VA_ARGS__};                                                                          \
+        return rows >= 2 ? tc_dot_tile(e, 2, true, job) : tc_dot_tile(e, 1, true, job);                               \
+    }                                                                                                                 \
+    TC_OUTLINED int rounded_from_workspace_##E(const tc_job *job, int64_t rows) {                                     \
+        const tc_encoding e = {__VA_ARGS__};                                                                          \
+        if (rows >= TC_DOT_ROWS) return tc_dot_tile(e, TC_DOT_ROWS, false, job);                                      \
+        return rows >= 2 ? tc_dot_tile(e, 2, false, job) : tc_dot_tile(e, 1, false, job);                             \
+    }                                                                                                                 \
+    TC_OUTLINED void rounded_fill_##E(const tc_job *job, void *workspace) {                                           \
+        tc_fill_with_codes((tc_encoding){__VA_ARGS__}, job, workspace);                                               \
+    }                                                                                                                 \
+    TC_PACKED_PRODUCT(rounded_##E) {                                                                                  \
+        const tc_encoding e = {__VA_ARGS__};                                                                          \
+        const tc_method method = {4, TC_DOT_ROWS, tc_dot_depth(e), rounded_streaming_##E, rounded_from_workspace_##E, \
+                                  rounded_fill_##E};                                                                  \
+        TC_MULTIPLY(e, method, 1);                                                                                    \
     }

@@ -1,0 +1,1 @@
+"""Ops that move elements and compute nothing: reshapes, slices, windows, gathers, sorts and bitcasts."""

@@ -1,0 +1,1 @@
+"""Matrix products: `matmul`, `einsum`, and the ops on packed matrices."""

@@ -1,0 +1,116 @@
+"""Packed matrices. To a kernel one is a tensor like any other, but its rows and its products are ops on its bytes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tilec.ir.attributes import ArrangeAttrs, AxisAttrs, PackedProductAttrs, PackedRowsAttrs, RoundingAttrs
+from tilec.ir.builder import current
+from tilec.ir.dtypes import FP32, DType
+from tilec.ir.index import Shape, index
+from tilec.ir.memory import Buffer
+from tilec.ir.packing import CHUNK, Packing
+from tilec.ir.tile import Op, Value
+from tilec.ir.unpacking import unpacked_rows
+from tilec.ops.movement.layout import MERGE
+from tilec.ops.primitives import ARRANGE, CAST, IOTA, Array, Extents, iota, read_whole
+
+
+def _rows(valid: Extents, _: DType, data: Array, positions: Array, packing: Packing, wraps: bool) -> Array:
+    rows = positions[tuple(map(slice, valid[:-1]))].astype(np.int64).reshape(-1)
+    return unpacked_rows(packing, data, rows % packing.rows)[:, : valid[-1]].reshape(valid)
+
+
+def _rounded(valid: Extents, _: DType, array: Array, encoding: object) -> Array:
+    """Each group of 32 is rounded, ties to even, to whole multiples of a 127th of its largest magnitude."""
+    padded = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -valid[-1] % CHUNK)])
+    groups = padded.reshape(*valid[:-1], -1, CHUNK)
+    scales = np.abs(groups).max(-1, keepdims=True) / np.float32(127)
+    codes = np.clip(np.nan_to_num(np.rint(groups / scales)), -127, 127)
+    result: Array = (codes * scales).reshape(padded.shape)[..., : valid[-1]]
+    return result
+
+
+def _multiplied(
+    valid: Extents, _: DType, a: Array, data: Array, packing: Packing, down_columns: bool, depth: int
+) -> Array:
+    w = unpacked_rows(packing, data, np.arange(packing.rows)).astype(np.float64)
+    left = a[tuple(map(slice, valid[:-1]))].reshape(math.prod(valid[:-1]), -1).astype(np.float64)
+    result: Array = (left @ (w if down_columns else w.T)[: left.shape[1]]).reshape(valid)
+    return result
+
+
+ROWS = Op("packed_rows", "rows", _rows)
+ROUNDED = Op("rounded", "rounding", _rounded)
+PACKED_PRODUCT = Op("packed_product", "product", _multiplied)
+
+
+def matrix_in(buffer: Buffer, packing: Packing) -> Value:
+    rows = index(packing.rows)
+    return _looked_up(read_whole(buffer), packing, iota(rows, rows), wraps=False)
+
+
+def _looked_up(data: Value, packing: Packing, positions: Value, *, wraps: bool) -> Value:
+    shape, valid = ((*sizes, index(packing.columns)) for sizes in (positions.shape, positions.valid))
+    return current().value(
+        ROWS, (data, positions), packing.encoding.dtype, shape, valid, PackedRowsAttrs(packing, wraps)
+    )
+
+
+def is_whole(value: Value) -> bool:
+    return (
+        value.op is ROWS
+        and value.operands[1].op is IOTA
+        and value.valid[0] == value.attrs(PackedRowsAttrs).packing.rows
+    )
+
+
+def rows_of(matrix: Value, positions: Value, *, wraps: bool) -> Value:
+    """Of a whole one."""
+    return _looked_up(matrix.operands[0], matrix.attrs(PackedRowsAttrs).packing, positions, wraps=wraps)
+
+
+def under(value: Value) -> tuple[Value, bool] | None:
+    """The whole packed matrix that a value is, apart from widening, and whether it is transposed."""
+    transposed = False
+    while (value.op is CAST and value.dtype is FP32) or (
+        value.op is ARRANGE and value.attrs(ArrangeAttrs).axes == (1, 0)
+    ):
+        if value.rank != 2:
+            return None
+        value, transposed = value.operands[0], transposed ^ (value.op is ARRANGE)
+    return (value, transposed) if is_whole(value) else None
+
+
+def is_quantised(value: Value | Buffer) -> bool:
+    found = isinstance(value, Value) and under(value)
+    return bool(found and found[0].attrs(PackedRowsAttrs).packing.encoding.bits)
+
+
+def rounded(left: Value, packing: Packing) -> Value:
+    return current().value(ROUNDED, (left,), FP32, left.shape, left.valid, RoundingAttrs(packing.encoding))
+
+
+def packed_product(left: Value, data: Value, packing: Packing, dtype: DType, *, down_columns: bool) -> Value:
+    """Axes that were merged to make the depth stay apart, so that windows are read where they lie."""
+    columns, depth = index(packing.columns if down_columns else packing.rows), 1
+    shape, valid = ((*sizes[:-1], columns) for sizes in (left.shape, left.valid))
+    while not down_columns and (axes := _unmerged(left, len(shape) - 1)):
+        left, depth = axes, axes.rank - len(shape) + 1
+    return current().value(
+        PACKED_PRODUCT, (left, data), dtype, shape, valid, PackedProductAttrs(packing, down_columns, depth)
+    )
+
+
+def _unmerged(value: Value, first: int) -> Value | None:
+    """What a value was before some of its whole axes, from `first` on, were merged."""
+    if value.op is not MERGE or value.attrs(AxisAttrs).axis < first:
+        return None
+    source = value.operands[0]
+    return source if source.valid[first:] == source.shape[first:] else None
+
+
+def depth_of_packed(product: Value) -> Shape:
+    return product.operands[0].valid[-product.attrs(PackedProductAttrs).depth :]

@@ -1,0 +1,111 @@
+"""The order of each nest's axes: that of its memory, with totals in registers where that costs no misses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilec.analysis.dependence import accesses
+from tilec.analysis.estimates import typical
+from tilec.analysis.locality import in_memory_order, streams_of
+from tilec.context import Context
+from tilec.ir import loops
+from tilec.ir.index import Shape, index
+from tilec.ir.loop_traversal import Relocation, Rewriter, last_store, needs_an_address, walk
+from tilec.ir.loops import AnyNest, Block, Store
+from tilec.ir.memory import Buffer
+from tilec.ir.nests import Axis, Nest
+
+_LONG_RUN_BYTES = 512  # long enough for the hardware to fetch ahead
+_STREAMS_IN_CACHE = 64
+_SMALL = 32
+
+
+def ordered(nest: AnyNest, context: Context) -> AnyNest:
+    axes = in_memory_order(nest.axes, nest.body) if len(nest.axes) > 1 else list(nest.axes)
+    axes = _with_parallel_axes_outside(nest, _with_small_axes_inside(nest, axes))
+    if context.rng and context.is_profitable(False):
+        context.rng.shuffle(axes)
+    if nest.accumulation and nest.accumulation.stores == "position":  # positions count along the axes as they stand
+        reduced = (axis for axis in nest.axes if axis.kind != "parallel")
+        axes = [axis if axis.kind == "parallel" else next(reduced) for axis in axes]
+    if axes != list(nest.axes):
+        names = ", ".join(axis.variable.name for axis in axes)
+        context.note(nest.span, "ordered", f"{names}, from the outside in, which suits how its tensors lie in memory")
+    return replace(nest, axes=tuple(axes), product=None)
+
+
+def _with_small_axes_inside(nest: AnyNest, axes: list[Axis]) -> list[Axis]:
+    """A few interleaved channels are taken together, by shuffles, if the lanes go to the axis around them."""
+    small = [axis for axis in axes[:-1] if 0 < (axis.extent.constant or 0) <= _SMALL]
+    if small and typical(axes[-1].extent) > _SMALL:
+        streams = streams_of(nest.body, [axis.variable for axis in axes])
+        fastest = {stream.fastest for stream in streams if axes[-1].variable in stream.strides}
+        return sorted(axes, key=lambda axis: axis in small and axis.variable in fastest)
+    return axes
+
+
+def _with_parallel_axes_outside(nest: AnyNest, axes: list[Axis]) -> list[Axis]:
+    """There they need no total each, and can have threads without partial sums."""
+    outside: list[Axis] = []
+    for axis in (axis for axis in axes if axis.kind == "parallel") if nest.accumulation else ():
+        if not may_go_first(nest, [other for other in axes if other not in outside], axis):
+            break
+        outside.append(axis)
+    return outside + [axis for axis in axes if axis not in outside]
+
+
+def may_go_first(nest: AnyNest, axes: Sequence[Axis], axis: Axis) -> bool:
+    """Whether memory is still walked in long runs, or else in few enough streams."""
+    passed = axes[: axes.index(axis)]
+    are_few = math.prod(typical(other.extent) for other in passed) <= _STREAMS_IN_CACHE
+    if are_few and all(other.kind != "parallel" for other in passed):
+        return True
+    streams = streams_of(nest.body, [other.variable for other in axes])
+    crossed = [stream for stream in streams if any(other.variable in stream.strides for other in passed)]
+    return axis is not axes[-1] and all(s.strides.get(axis.variable, math.inf) >= _LONG_RUN_BYTES for s in crossed)
+
+
+def with_temporaries_in_order(body: Block) -> Block:
+    """A temporary lies in memory as the tensors that it is computed from do, and a product with its columns last."""
+    moves: dict[Buffer, Relocation] = {}
+    for nest in walk(body):
+        if not isinstance(nest, Nest) or not isinstance(store := nest.body[-1], Store):
+            continue
+        if nest.product and not nest.has_groups:
+            continue
+        if store.buffer.role == "temporary" and store.buffer.rank > 1 and store.buffer not in moves:
+            order = _natural_order(Rewriter(moves=moves).block([nest])[0] if moves else nest, store)
+            if order != sorted(order) and _is_plainly_used(store.buffer, body):
+                moves[store.buffer] = _permuted(store.buffer, order)
+    return Rewriter(moves=moves).block(body) if moves else body
+
+
+def _natural_order(nest: loops.Statement, store: Store) -> list[int]:
+    assert isinstance(nest, Nest)
+    last = last_store(nest)
+    reads = (*nest.body[:-1], loops.use_of(last.value, nest.span))
+    axes = nest.axes if nest.product else in_memory_order(nest.axes, reads)
+    places = {index(axis.variable): place for place, axis in enumerate(axes)}
+    followed = [k for k, at in enumerate(last.position) if at in places]
+    by_place = iter(sorted(followed, key=lambda k: places[last.position[k]]))
+    return [next(by_place) if k in followed else k for k in range(store.buffer.rank)]
+
+
+def _is_plainly_used(buffer: Buffer, body: Block) -> bool:
+    """Routines, collectives and reshapes rely on rows lying one after the other."""
+    if needs_an_address(buffer, body):
+        return False
+    positions = (
+        at for s in walk(body) if isinstance(s, Nest) for a in accesses(s) if a.buffer is buffer for at in a.first
+    )
+    return not any(at.compounds for at in positions)
+
+
+def _permuted(buffer: Buffer, order: list[int]) -> Relocation:
+    def permute(position: Shape) -> Shape:
+        return tuple(position[k] for k in order)
+
+    new = replace(buffer, shape=permute(buffer.shape))
+    return lambda position: (new, permute(position))

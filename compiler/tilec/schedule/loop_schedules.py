@@ -1,0 +1,242 @@
+"""Gives each loop its walk: which loop of a nest has the lanes, in how many vectors, and which runs side by side.
+
+Choices are made from the inside out. A loop may take the lanes from the loops inside it, if that is cheaper.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tilec.analysis.dependence import analyse, jumps_out_of
+from tilec.analysis.divergence import Divergence
+from tilec.analysis.estimates import typical
+from tilec.analysis.work import cost_of
+from tilec.context import Context, Note
+from tilec.ir import loops
+from tilec.ir.index import ONE, at_most
+from tilec.ir.loop_traversal import (
+    blocks_of,
+    buffers_declared,
+    expressions_of,
+    is_innermost,
+    map_blocks,
+    nodes,
+    places_of,
+    walk,
+)
+from tilec.ir.loops import Block, For, Load, Statement, Store
+from tilec.ir.nests import LoopSchedule
+from tilec.lower.lockstep import Lockstep, Refusal, dependence, in_lockstep
+from tilec.lower.registers import unrolled_inside
+from tilec.schedule.cost import LOOP_STEP, TRIPS_OF_A_WHILE, CostModel, latency
+from tilec.schedule.narrow_lanes import has_narrow_lanes
+
+_LONG_ENOUGH = 256
+_LARGEST_STEP = 96  # in operations; more code only takes longer to build
+_LONGEST_FREE_ADDRESS = 48  # in atoms; a longer one counts towards the size of a step, as each vector spells it out
+_LARGEST_OUTER_LOOP = 600
+_COSTLIEST_COPY = 32  # beyond this the arithmetic hides the loads and stores
+_JAM_FACTOR = 4
+_FOR_MORE_CODE = 1.1
+_FOR_OUTER_LANES = 1.15
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """It `wastes_lanes` lanes if some loop in it has none, or is short, or is strided."""
+
+    block: Block
+    cost: float
+    wastes_lanes: bool
+    notes: tuple[Note, ...] = ()
+
+
+def schedule_loops(function: loops.Function, context: Context) -> loops.Function:
+    candidate = _Scheduler(context).block(function.body, assumed_parallel=False)
+    context.notes += candidate.notes
+    return replace(function, body=candidate.block)
+
+
+class _Scheduler:
+    def __init__(self, context: Context) -> None:
+        self._context, self._lanes = context, context.target.lanes
+
+    def block(self, block: Block, assumed_parallel: bool) -> _Candidate:
+        candidates = [self._statement(statement, assumed_parallel) for statement in block if blocks_of(statement)]
+        chosen = iter(candidate.block[0] for candidate in candidates)
+        return _Candidate(
+            tuple(next(chosen) if blocks_of(statement) else statement for statement in block),
+            sum(candidate.cost for candidate in candidates)
+            + CostModel().block(tuple(s for s in block if not blocks_of(s))),
+            any(candidate.wastes_lanes for candidate in candidates),
+            tuple(note for candidate in candidates for note in candidate.notes),
+        )
+
+    def _statement(self, statement: Statement, assumed_parallel: bool) -> _Candidate:
+        if isinstance(statement, For):
+            return self._loop(statement, assumed_parallel or statement.assumed_parallel)
+        sides = [self.block(side, assumed_parallel) for side in blocks_of(statement)]
+        chosen, cost = iter(sides), sum(side.cost for side in sides)
+        if isinstance(statement, loops.Forever):
+            cost = TRIPS_OF_A_WHILE * max(cost, latency(statement.body))
+        else:
+            cost += CostModel().block((map_blocks(statement, lambda _: ()),))
+        wastes_lanes = isinstance(statement, loops.Forever) or any(side.wastes_lanes for side in sides)
+        notes = tuple(note for side in sides for note in side.notes)
+        return _Candidate((map_blocks(statement, lambda _: next(chosen).block),), cost, wastes_lanes, notes)
+
+    def _loop(self, loop: For, assumed_parallel: bool) -> _Candidate:
+        inside, is_last = self.block(loop.body, assumed_parallel), is_innermost(loop)
+        cost = max(typical(loop.trips), 0) * max(inside.cost + LOOP_STEP, latency(loop.body))
+        serial = _Candidate((replace(loop, body=inside.block),), cost, inside.wastes_lanes or is_last, inside.notes)
+        candidates = [serial, *self._unroll_and_jam(serial)]
+        if self._lanes > 1 and (is_last or self._context.is_profitable(inside.wastes_lanes)):
+            if not isinstance(lockstep := self._lockstep(loop, assumed_parallel), Refusal):
+                candidates[:0] = self._vectorised(loop, lockstep, cost)
+            elif is_last and loop.step.constant is not None and (loop.is_explained or loop.step == ONE):
+                note = Note(
+                    loop.span, "vectorised", f"not over {loop.variable.name}: {lockstep.reason}", lockstep.advice
+                )
+                candidates[0] = replace(serial, notes=(*serial.notes, note))
+        return candidates[self._context.cheapest({k: candidate.cost for k, candidate in enumerate(candidates)})]
+
+    def _lockstep(self, loop: For, assumed_parallel: bool) -> Lockstep | Refusal:
+        if cost_of(walk(loop.body)) > _LARGEST_OUTER_LOOP and not is_innermost(loop):
+            return Refusal("its body is very long", "split it")
+        unrolled = unrolled_inside(loop)
+        lockstep = in_lockstep(unrolled)
+        if isinstance(lockstep, Refusal):
+            return lockstep
+        if assumed_parallel and lockstep.writes_back:  # the element may be another thread's to write
+            return Refusal(
+                "it would write what a branch leaves alone, in a loop with parallel=True", "choose with where()"
+            )
+        return dependence(unrolled, Divergence(loop.variable, unrolled.body)) or lockstep
+
+    def _vectorised(self, loop: For, lockstep: Lockstep, serial_cost: float) -> Iterator[_Candidate]:
+        size, is_last, name = cost_of(walk(lockstep.loop.body)), is_innermost(loop), loop.variable.name
+        size += sum(typical(s.columns.size) for s in walk(lockstep.loop.body) if isinstance(s, loops.Transpose)) // 4
+        places = (place for statement in walk(lockstep.loop.body) for place in places_of(statement))
+        size += sum(max(0, place.buffer.address(place.position).size - _LONGEST_FREE_ADDRESS) for place in places)
+        strided = next(_strided(lockstep), None)
+        wastes_lanes = (
+            strided is not None
+            or typical(loop.trips) < _LONG_ENOUGH
+            or any(isinstance(s, loops.Transpose) for s in lockstep.loop.body)
+        )
+        if is_last and has_narrow_lanes(lockstep) and self._context.is_profitable(typical(loop.trips) >= _LONG_ENOUGH):
+            note = Note(loop.span, "vectorised", f"over {name}, in lanes of 8 or 16 bits")
+            cost = CostModel(lockstep.divergence, self._lanes).loop(lockstep.loop) / 2
+            yield _Candidate((replace(loop, schedule=LoopSchedule(narrow=True)),), cost, False, (note,))
+        # An inner loop's sums wait for each other, unless there are enough of them.
+        for doublings, vectors in enumerate((1, 2, 4) if is_last else (1, 2, 4, 8)):
+            is_too_much = (
+                size * vectors > _LARGEST_STEP or _carried(lockstep) * vectors > self._context.target.registers // 2
+            )
+            if doublings and (is_too_much or at_most(loop.trips, self._lanes * vectors - 1)):
+                break
+            cost = CostModel(lockstep.divergence, self._lanes, vectors).loop(lockstep.loop)
+            text = f"over {name}, {self._lanes} lanes" + f" by {vectors}" * (vectors > 1)
+            if not is_last:
+                text += f", which costs about {cost / max(serial_cost, 1):.0%} of lanes for the loops inside it"
+            text += "".join(f"; {remark}" for remark in _remarks(loop, lockstep))
+            advice = "walk the tensor along its last axis, or pass it contiguous" if strided else None
+            note = Note(
+                loop.span, "vectorised", text + f", but `{strided}` is not contiguous there" * bool(strided), advice
+            )
+            cost *= _FOR_MORE_CODE**doublings * (0.9 if is_last else _FOR_OUTER_LANES)
+            yield _Candidate((replace(loop, schedule=LoopSchedule(vectors=vectors)),), cost, wastes_lanes, (note,))
+
+    def _unroll_and_jam(self, serial: _Candidate) -> Iterator[_Candidate]:
+        """Copies of an iteration share what their folds load, and the totals that they fold into."""
+        (loop,) = serial.block
+        assert isinstance(loop, For)
+        inside = list(walk(loop.body))
+        inner = [statement for statement in inside if isinstance(statement, For)]
+        if (
+            loop.step != ONE
+            or at_most(loop.trips, _JAM_FACTOR - 1)
+            or not any(other.schedule.vectors for other in inner)
+        ):
+            return
+        is_simple = all(
+            isinstance(s, loops.Alloc | Store | For) and not (isinstance(s, loops.Alloc) and s.buffer.rank)
+            for s in inside
+        )
+        if not is_simple or any(other.schedule.narrow for other in inner):  # the copies' iterations might overlap
+            return
+        if any(other.schedule.jam > 1 or loop.variable in other.trips.symbols for other in inner):
+            return
+        saved = _invariant_fraction(loop) * (1 - 1 / _JAM_FACTOR)
+        if cost_of(inside) > _COSTLIEST_COPY or not (saved or self._context.rng) or jumps_out_of(loop.body):
+            return
+        verdict = analyse(replace(loop, assumed_parallel=False))
+        reductions = [s for s in inside if isinstance(s, Store) and s.buffer in verdict.accumulators]
+        if verdict.obstacle or any(store.arg_index or store.buffer.dtype.is_half for store in reductions):
+            return
+        note = Note(
+            loop.span, "tiled", f"{_JAM_FACTOR} of {loop.variable.name} at a time, which share loads and totals"
+        )
+        jammed = replace(loop, body=_narrower(loop.body), schedule=LoopSchedule(jam=_JAM_FACTOR))
+        yield _Candidate(
+            (jammed,), serial.cost * (1 - saved) * _FOR_MORE_CODE, serial.wastes_lanes, (*serial.notes, note)
+        )
+
+
+def _remarks(loop: For, lockstep: Lockstep) -> Iterator[str]:
+    if lockstep.is_masked:
+        yield "where lanes disagree, both sides of a branch run, and a loop runs until all have left it"
+    if transposed := dict.fromkeys(
+        f"`{s.buffer.name}`" for s in walk(lockstep.loop.body) if isinstance(s, loops.Transpose)
+    ):
+        yield f"neighbouring elements of {' and '.join(transposed)} move together, by shuffles"
+    if any(
+        isinstance(s, Store) and s.running and s.buffer not in lockstep.divergence.private and not s.position
+        for s in loop.body
+    ):
+        yield "a scan runs across the lanes"
+
+
+def _strided(lockstep: Lockstep) -> Iterator[str]:
+    for place in (place for statement in walk(lockstep.loop.body) for place in places_of(statement)):
+        if lockstep.divergence.stride(place.buffer, place.position) not in (0, 1, None):
+            yield place.buffer.name
+
+
+def _carried(lockstep: Lockstep) -> int:
+    """The registers that one vector of iterations holds on to, from one iteration of a loop to the next."""
+    bodies = [lockstep.loop.body, *(s.body for s in walk(lockstep.loop.body) if isinstance(s, For | loops.Forever))]
+
+    def compute_dtype(body: Block) -> int:
+        own = buffers_declared(body)
+        stores = (s for s in walk(body) if isinstance(s, Store) and s.buffer not in own)
+        kept = {(s.buffer, s.position): s for s in stores if not s.position or lockstep.divergence.is_reduction(s)}
+        is_wide = (s.buffer.dtype.size == 8 and not isinstance(s.value, loops.Convert) for s in kept.values())
+        return len(kept) + sum(is_wide)
+
+    return max(map(compute_dtype, bodies))
+
+
+def _invariant_fraction(loop: For) -> float:
+    """Of the work in its innermost loops, the share that is the same in every iteration."""
+    shared = total = 0
+    for inner in (s for s in walk(loop.body) if isinstance(s, For) and is_innermost(s)):
+        total += cost_of(inner.body)
+        if reductions := [s for s in inner.body if isinstance(s, Store) and s.combine]:
+            loads = [node for s in inner.body for node in nodes(expressions_of(s)) if isinstance(node, Load)]
+            places: list[Load | Store] = [*loads, *reductions, *reductions]
+            for place in places:
+                shared += bool(place.position) and all(loop.variable not in at.symbols for at in place.position)
+    return min(shared / max(total, 1), 0.8)
+
+
+def _narrower(block: Block) -> Block:
+    """The copies have totals of their own, and hide each other's latency."""
+
+    def narrow(statement: Statement) -> Statement:
+        if isinstance(statement, For) and statement.schedule.vectors > 1:
+            return replace(statement, schedule=LoopSchedule(vectors=1 if is_innermost(statement) else 2))
+        return map_blocks(statement, _narrower)
+
+    return tuple(map(narrow, block))

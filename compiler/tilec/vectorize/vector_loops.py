@@ -1,0 +1,122 @@
+"""Runs each loop that has lanes by several vectors at a time, then by single ones, and under a mask at its end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial, reduce
+
+from tilec.context import Context
+from tilec.ir import loops
+from tilec.ir.index import Index, Symbol, at_most, counter, index, minimum
+from tilec.ir.loop_traversal import blocks_of, cloned, map_blocks, walk
+from tilec.ir.loops import Block, For, Statement, Store, apply
+from tilec.ir.memory import Buffer
+from tilec.ir.nests import LoopSchedule
+from tilec.lower.lockstep import Lockstep, in_lockstep
+from tilec.vectorize.bodies import VectorBody
+from tilec.vectorize.reductions import LaneAccumulators, expand_arg_index
+
+_LONGEST_INLINE_BOUND = 4
+_MOST_UNDER_A_MASK = 4
+_MANY_LOOPS = 48  # beyond which a kernel takes seconds to build
+
+
+def vectorize(function: loops.Function, context: Context) -> loops.Function:
+    count = sum(isinstance(statement, For) and bool(statement.schedule.vectors) for statement in walk(function.body))
+    return replace(function, body=_vectorized(function.body, context.target.lanes, is_large=count > _MANY_LOOPS))
+
+
+def without_lanes(block: Block) -> Block:
+    """Ready for C, with every loop that is still scalar left so."""
+    return _vectorized(block, 1, is_large=False)
+
+
+def _vectorized(block: Block, lanes: int, *, is_large: bool) -> Block:
+    return tuple(new for statement in block for new in _vectorize(statement, lanes, is_large=is_large))
+
+
+def _vectorize(statement: Statement, lanes: int, *, is_large: bool) -> Block:
+    if isinstance(statement, Store) and statement.arg_index:
+        return expand_arg_index(statement)
+    has_lanes = isinstance(statement, For) and statement.schedule.vectors and lanes > 1
+    if not (isinstance(statement, For) and has_lanes and isinstance(lockstep := in_lockstep(statement), Lockstep)):
+        return (map_blocks(statement, lambda inner: _vectorized(inner, lanes, is_large=is_large)),)
+    body = tuple(_VectorLoop(lockstep, statement.schedule.vectors, lanes, is_large).statements())
+    if lockstep.tests:
+        serial = _vectorized(cloned((replace(statement, schedule=LoopSchedule()),)), lanes, is_large=is_large)
+        body = (loops.If(reduce(partial(apply, "and"), lockstep.tests), body, statement.span, serial),)
+    # What is hoisted out of the loop is safe only if the loop runs.
+    runs = loops.less(statement.start, statement.stop)
+    return body if at_most(statement.start + 1, statement.stop) else (loops.If(runs, body, statement.span),)
+
+
+class _VectorLoop:
+    def __init__(self, lockstep: Lockstep, vectors: int, lanes: int, in_large_kernel: bool) -> None:
+        loop, divergence = lockstep.loop, lockstep.divergence
+        self._loop, self._divergence, self._lanes = loop, divergence, lanes
+        self._vectors = 1 if at_most(loop.stop - loop.start, vectors * lanes - 1) else vectors
+        self._is_straight = not any(map(blocks_of, loop.body))
+        self._is_cheap_to_copy = self._is_straight and not in_large_kernel
+        self._has_transposes = any(
+            isinstance(statement, loops.Transpose) for statement in walk(loop.body)
+        )  # slow under a mask
+        stores = [statement.buffer for statement in loop.body if isinstance(statement, Store)]
+        has_order = any(stores.count(buffer) > 1 for buffer in divergence.private - divergence.buffers)
+        self._hoists = self._is_straight and not has_order
+        self._before = [s for s in loop.body if self._hoists and not divergence.of_statement(s)]
+        self._body = tuple(statement for statement in loop.body if statement not in self._before)
+        self._totals = LaneAccumulators(
+            [s for s in walk(self._body) if isinstance(s, Store)], divergence, self._vectors
+        )
+        # These are made before the loop, as C cannot know that its stores leave their memory alone.
+        self._splats: dict[loops.Expression, Buffer] | None = {} if self._hoists else None
+
+    def statements(self) -> Iterator[Statement]:
+        steps, span = list(self._steps()), self._loop.span
+        yield from self._before
+        for scalar, vector in (self._splats or {}).items():
+            yield from (loops.Alloc(vector, span), Store(vector, (), apply("splat", scalar, vector=True), span))
+        yield from (*self._totals.prologue(), *steps, *self._totals.epilogue())
+
+    def _steps(self) -> Iterator[Statement]:
+        loop, lanes = self._loop, self._lanes
+        span, name, start, end = loop.span, loop.variable.name, loop.start, loop.stop
+        if end.size > _LONGEST_INLINE_BOUND:
+            named = Symbol(f"{name}_stop", start, end)
+            yield loops.Let(named, loops.IndexValue(end), span)
+            end = index(named)
+        # A long body is written out only twice: the masked one then takes all that the widest steps leave.
+        narrower = 2 if self._vectors > _MOST_UNDER_A_MASK else self._vectors
+        narrower = 1 if self._is_cheap_to_copy or self._has_transposes else narrower
+        widths = dict.fromkeys([self._vectors, narrower])
+        for vectors in widths:
+            width = vectors * lanes
+            if at_most(end - start, width - 1):
+                continue
+            stop = start + (end - start) // width * width
+            if stop.constant is None and stop != end:
+                rest = Symbol(f"{name}_{'tail' if vectors == 1 else 'rest'}", end - width + 1, end)
+                yield loops.Let(rest, loops.IndexValue(stop), span)
+                stop = index(rest)
+            variable = counter(name, stop, start)
+            body = self._step([index(variable) + k * lanes for k in range(vectors)], None)
+            yield replace(
+                loop, variable=variable, start=start, stop=stop, step=index(width), body=body, schedule=LoopSchedule()
+            )
+            start = stop
+        if start == end:
+            return
+        if 1 in widths or at_most(end - start, lanes):
+            tail = self._step([start], end - start)
+            yield from tail if at_most(start + 1, end) else [loops.If(loops.less(start, end), tail, span)]
+        else:
+            variable = counter(name, end, start)
+            body = self._step([index(variable)], minimum(lanes, end - variable))
+            yield replace(
+                loop, variable=variable, start=start, stop=end, step=index(lanes), body=body, schedule=LoopSchedule()
+            )
+
+    def _step(self, firsts: list[Index], count: Index | None) -> Block:
+        step = VectorBody(self._divergence, firsts, count, self._lanes, self._totals, self._splats)
+        return step.block(self._body, interleaved=not self._hoists)
