@@ -277,7 +277,7 @@ class Rewriter:
                 if isinstance(statement, loops.Store) and (arg_index := statement.arg_index):
                     moved, place = self._place(arg_index.buffer, position)
                     assert place == changes["position"], "an extreme and its arg index were moved apart"
-                    changes["witness"] = replace(arg_index, buffer=moved)
+                    changes["arg_index"] = replace(arg_index, buffer=moved)
             case loops.Alloc(buffer) if buffer in self._moves:
                 changes["buffer"], _ = self._place(buffer, buffer.shape)
             case loops.Let():

@@ -161,7 +161,9 @@ def without_unused(body: Block) -> Block:
             return statement.accumulation is not None and is_dead(statement.body[-1])
         if isinstance(statement, Alloc | Store):
             return (
-                statement.buffer in ours and statement.buffer not in needed and not getattr(statement, "witness", None)
+                statement.buffer in ours
+                and statement.buffer not in needed
+                and not getattr(statement, "arg_index", None)
             )
         return isinstance(statement, loops.Let) and statement.symbol not in needed
 
