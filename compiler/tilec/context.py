@@ -1,4 +1,4 @@
-"""What passes are told, and what they tell."""
+"""The context of a compilation: the target and options that passes read, and the notes that they leave."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ class Note:
 
 @dataclass
 class Context:
-    """The last three fields are for tests."""
+    """The state that all passes of one compilation share. The last three fields are for tests."""
 
     target: Target
     tiles: TileChoice = None
     overlaps: bool = True
-    """Whether exchanges can travel while the kernel runs."""
+    """Whether collectives can run in the background while the kernel runs."""
     notes: list[Note] = field(default_factory=list)
     verifies: ClassVar[bool] = False
     """Whether the IR is checked after every pass."""
@@ -53,9 +53,9 @@ class Context:
         return authors if self.tiles is None else self.tiles if isinstance(self.tiles, Tiles) else Tiles()
 
     def cheapest(self, costs: Mapping[_Choice, float]) -> _Choice:
-        """Of legal choices. The first wins a tie."""
+        """The legal choice with the least cost, or the first of those that tie. The fuzzer picks at random."""
         return self.rng.choice(list(costs)) if self.rng else min(costs, key=costs.__getitem__)
 
     def is_profitable(self, worthwhile: bool) -> bool:
-        """Whether to take a step that is legal either way."""
+        """Whether to apply an optional transformation: `worthwhile`, unless the fuzzer overrules it."""
         return worthwhile != (self.rng is not None and self.rng.random() < 0.4)

@@ -70,7 +70,7 @@ def run_stages(function: tile.Function, context: Context) -> Iterator[tuple[str,
 
 
 def lower_fully(function: tile.Function, context: Context) -> loops.Function:
-    """Stopping at an earlier stage gives C that runs the IR of that stage as it stands."""
+    """Runs the stages up to C. With `context.last_stage`, the result runs the IR of that stage as it stands."""
     last = context.last_stage or "memory"
     lowered = next(result for name, result in run_stages(function, context) if name == last)
     assert isinstance(lowered, loops.Function)

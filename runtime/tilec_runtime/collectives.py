@@ -1,6 +1,6 @@
 """all_reduce, reduce_scatter and all_gather.
 
-MPI moves the bytes, and each rank combines its own share in rank order. So the bits of a sum do not depend on MPI's
+MPI moves the bytes, and each rank combines its own shard in rank order. So the bits of a sum do not depend on MPI's
 choice of algorithm, and NaN passes through a maximum.
 """
 
@@ -18,7 +18,7 @@ _COMBINES = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
 def exchange(group: Group, kind: str, combine: str, dtype: str, source: Array, destination: Array) -> None:
-    """Both arrays are contiguous. `dtype` is the kernel's name for them, which for 16-bit floats is not their own."""
+    """Runs a collective on contiguous arrays. `dtype` is the kernel's name, though 16-bit floats come as fp32."""
     _agree(group, kind, combine, dtype, source.shape)
     if kind == "reduce_scatter":
         _reduce(group, _shards(source, group.size), combine, destination.reshape(-1))
@@ -34,7 +34,7 @@ def exchange(group: Group, kind: str, combine: str, dtype: str, source: Array, d
 def reduce_scatter_by_shards(
     group: Group, combine: str, dtype: str, shape: tuple[int, ...], shard: Array, total: Array
 ) -> None:
-    """`shard` is the next rank's. The courier brings the rest in turn, and this rank's own last.
+    """A `reduce_scatter` that starts with the next rank's `shard`. The progress thread gets the rest, our own last.
 
     Other ranks cannot tell it from a plain `reduce_scatter`, which their builds may have.
     """
@@ -54,7 +54,7 @@ def _agree(group: Group, kind: str, combine: str, dtype: str, shape: tuple[int, 
 
 
 def _shards(array: Array, ranks: int) -> list[Array]:
-    """np.array_split would take longer than a small exchange does."""
+    """The array in a flat part for each rank. np.array_split would take longer than a small exchange does."""
     flat = array.reshape(-1)
     return [flat[len(flat) * rank // ranks : len(flat) * (rank + 1) // ranks] for rank in range(ranks)]
 
@@ -66,7 +66,7 @@ def _reduce(group: Group, shards: list[Array], combine: str, total: Array) -> No
 
 
 def _buffers_for_parts(group: Group, own: Array, total: Array) -> list[Array]:
-    first_other = int(group.rank == 0)  # its share can arrive in the total itself
+    first_other = int(group.rank == 0)  # its shard can arrive in the total itself
     return [
         own if rank == group.rank else total if rank == first_other else np.empty_like(total)
         for rank in range(group.size)
@@ -84,7 +84,7 @@ def _swap(group: Group, outgoing: list[Array], incoming: list[Array], distances:
     """Sends outgoing[r] to the ranks r that far ahead, and receives incoming[r] from those that far behind; or all."""
     distances = distances or range(1, group.size)
     ahead, behind = ([(group.rank + way * distance) % group.size for distance in distances] for way in (1, -1))
-    # Sends come first. Otherwise a rank's leave to send may queue behind the data, and the two directions take turns.
+    # Sends come first. Otherwise a rank's clear-to-send may queue behind the data, and the directions alternate.
     requests = [group.comm.Isend(message, rank) for rank in ahead for message in _messages(outgoing[rank])]
     requests += [group.comm.Irecv(message, rank) for rank in behind for message in _messages(incoming[rank])]
     group.progress.complete(requests)

@@ -1,4 +1,4 @@
-"""Calls into compiled kernels, and answers their calls back. include/tilec/launch.h is the other half."""
+"""Calls into compiled kernels, and serves their callbacks. include/tilec/launch.h is the other half."""
 
 import contextlib
 import ctypes
@@ -22,7 +22,7 @@ _HOST_HEADER = (toolchain.INCLUDE_DIR / "tilec/kernel/host.h").read_text(encodin
 _DECLARATIONS = re.sub(r"(?m)^#.*", "", _HOST_HEADER) + "void tc_entry(void);"
 
 POINTER, FROM_DESCRIPTOR = "intptr_t", "descriptor"
-"""How an argument reaches a kernel, other than as a value of some C type: as an operand, or from the plan."""
+"""How an argument reaches a kernel, other than as a value of some C type: as an operand, or in the descriptor."""
 
 
 class ThreadCount(NamedTuple):
@@ -32,7 +32,7 @@ class ThreadCount(NamedTuple):
 
 
 class Operand(NamedTuple):
-    """A tc_operand."""
+    """A tc_operand: the bytes that a tensor spans, and what a call must check of its address."""
 
     low: int = 0
     high: int = 0
@@ -42,7 +42,7 @@ class Operand(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """A tc_pair."""
+    """A tc_pair: two operands that must not overlap, unless they `may_coincide` and are the same array."""
 
     first: int
     second: int
@@ -81,13 +81,16 @@ class Code(NamedTuple):
     routines: tuple[str, ...]
 
     def libraries(self, target: Target) -> list[Library]:
-        """Those whose symbols it uses, and then its own."""
+        """The libraries whose symbols the kernel uses, and then its own."""
         own = Library(self.text + _entry_source(self.function, self.passing), target, target.kernel_flags)
         return [_LAUNCHER, *(_routines(name, target) for name in self.routines), own]
 
 
 class Entry:
-    """A loaded kernel. `call(plan.pointer, *arguments)` takes all but the planned ones, and returns a status."""
+    """A loaded kernel.
+
+    `call(descriptor.pointer, *arguments)` takes those not in the descriptor, and returns a status.
+    """
 
     def __init__(self, code: Code, target: Target) -> None:
         *shared, own = code.libraries(target)
@@ -102,7 +105,7 @@ class Entry:
 
 
 class Descriptor:
-    """A tc_descriptor, with the memory that it points to."""
+    """A tc_descriptor, with the memory that it points to: all of a call that does not depend on addresses."""
 
     def __init__(
         self, threads: ThreadCount, symbols: Sequence[int], operands: Sequence[Operand], pairs: Sequence[Pair] = ()
@@ -115,7 +118,7 @@ class Descriptor:
 
 
 def reason_for_stop() -> BaseException:
-    """After a positive status: a FailureError, or what a signal handler or `print` raised."""
+    """Why this thread's kernel gave a positive status: a FailureError, or what a signal handler or `print` raised."""
     error: BaseException = vars(_stops).pop("error")
     return error
 
@@ -155,7 +158,7 @@ def _ffi() -> Any:
     return toolchain.ffi_for(_DECLARATIONS)
 
 
-# Calls back
+# Callbacks
 
 
 _stops = threading.local()
@@ -164,7 +167,7 @@ exchanges = threading.local()
 
 
 class _Host:
-    """An exception cannot pass through C, so a callback that raises keeps it for later and stops the kernel."""
+    """The callbacks of a tc_host. An exception cannot pass through C, so it is kept for later, and stops the kernel."""
 
     def __init__(self) -> None:
         ffi = _ffi()

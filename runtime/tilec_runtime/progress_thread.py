@@ -1,4 +1,4 @@
-"""Carries exchanges while the kernel goes on. MPI moves a message only while it is called, so a thread calls it."""
+"""Runs collectives in the background. MPI moves a message only while it is being called, so a thread calls it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tilec_runtime.workers import Workers
 
 Array = np.ndarray[Any, Any]
 Exchange = Callable[[Array, Array], object]
-"""From a source to a destination."""
+"""Runs a collective, from a source to a destination."""
 
 _SECONDS_OF_SPINNING, _SECONDS_PER_NAP = 0.05, 0.0002
 _SECONDS_BETWEEN_POLLS = 0.001
@@ -33,7 +33,7 @@ class _Transfer(NamedTuple):
 
 
 class ProgressThread:
-    """Exchanges travel in the order in which they were started."""
+    """Runs collectives on a thread of its own, in the order in which they were started."""
 
     def __init__(self) -> None:
         self._thread = Workers(1, "tilec-exchange")
@@ -43,13 +43,13 @@ class ProgressThread:
         self.reset()
 
     def start(self, channel: int, exchange: Exchange, source: Array, count: int) -> None:
-        """The result has `count` elements. The caller may overwrite the source as soon as this returns."""
+        """Starts a collective whose result has `count` elements. The caller may overwrite the source at once."""
         copy, result = self._copy_of(source), self._borrow((count,), source.dtype)
         self._is_awaited.clear()
         self._transfers.append(_Transfer(channel, self._thread.submit(partial(exchange, copy, result)), [copy], result))
 
     def add(self, shard: Array) -> None:
-        """Gives the newest exchange more of its source, through `later_shards`."""
+        """Gives the newest collective the next shard of its source, through `later_shards`."""
         self._transfers[-1].sources.append(copy := self._copy_of(shard))
         self._shards.put(copy)
 
@@ -67,7 +67,7 @@ class ProgressThread:
 
     @contextmanager
     def finished(self, channel: int) -> Iterator[Array]:
-        """Lends the result of the channel's oldest exchange."""
+        """Waits for the channel's oldest collective, and lends its result."""
         place = next(place for place, transfer in enumerate(self._transfers) if transfer.channel == channel)
         self._await(self._transfers[: place + 1])
         transfer = self._transfers.pop(place)
@@ -75,11 +75,11 @@ class ProgressThread:
         self._spares += [*transfer.sources, transfer.result]
 
     def wait_all(self) -> None:
-        """Waits until nothing travels, and raises the first error that an exchange met."""
+        """Waits until nothing is in flight, and raises the first error that a collective met."""
         self._await(self._transfers)
 
     def reset(self) -> None:
-        """Drops what a call that failed has left, and much spare memory."""
+        """Drops what a call that failed has left, and spare memory beyond the limit."""
         self._is_awaited.set()
         while self._transfers:
             self._transfers.pop().done.exception()
@@ -96,7 +96,7 @@ class ProgressThread:
             self._is_awaited.clear()
 
     def complete(self, requests: Sequence[Any]) -> None:
-        """While the kernel has work to do, it has the core."""
+        """Waits for MPI requests. It only polls now and then until the kernel waits too, to leave it the core."""
         while not self._is_awaited.is_set():
             # MPI may take one test to read a message, and the next to answer it.
             if _are_done(requests) or _are_done(requests):
@@ -115,7 +115,7 @@ def _are_done(requests: Sequence[Any]) -> bool:
 
 
 def wait(requests: Sequence[Any]) -> None:
-    """MPI's own wait spins, which starves a rank that shares the core, and ignores Ctrl-C."""
+    """Waits for MPI requests. MPI's own wait spins, which starves a rank on the same core, and ignores Ctrl-C."""
     patience = time.monotonic() + _SECONDS_OF_SPINNING
     while not _are_done(requests):
         if time.monotonic() < patience:

@@ -1,4 +1,4 @@
-"""The ranks of an MPI job, kept in step so that a failure on one becomes an error on all, and never a hang.
+"""The ranks of an MPI job, kept in lockstep so that a failure on one becomes an error on all, and never a hang.
 
 Before each exchange, and on leaving a kernel, every rank announces what it is about to do. They go on only if all
 announce the same.
@@ -42,7 +42,7 @@ class Group:
 
     @functools.cached_property
     def _connection(self) -> tuple[Any, int]:
-        """A duplicate, so that our messages never meet the program's; and how many hosts it has."""
+        """A duplicate of the communicator, so that our messages never meet the program's, and its number of hosts."""
         comm, request = self._given.Idup()
         wait([request])
         _open_groups().append(self)
@@ -57,7 +57,7 @@ class Group:
 
     @functools.cached_property
     def overlaps(self) -> bool:
-        """Whether an exchange can travel while the kernel runs. Within one host it would only take its cores."""
+        """Whether collectives run in the background. Within one host that would only take the kernel's cores."""
         return bool(self._connection[1] > 1 and _mpi().Query_thread() == _mpi().THREAD_MULTIPLE)
 
     def start(self, channel: int, exchange: Exchange, source: Array, count: int) -> None:
@@ -128,7 +128,7 @@ class Group:
         self.progress.reset()
 
     def gather_objects(self, thing: Any) -> list[Any]:
-        """Every rank's `thing`."""
+        """An all-gather of Python objects: every rank's `thing`, in rank order."""
         if self.size == 1:
             return [thing]
         self.agree("is sharing a value")
@@ -160,7 +160,7 @@ def was_launched_as_rank() -> bool:
 
 
 def group_of(comm: Any = None) -> Group:
-    """None is the world. MPI is started only if a launcher made this process one of several."""
+    """The group of a communicator, or of the world for None. MPI starts only if a launcher made this one of several."""
     if comm is None:
         if "mpi4py.MPI" not in sys.modules and not was_launched_as_rank():
             return Group()
@@ -174,7 +174,7 @@ def group_of(comm: Any = None) -> Group:
 
 
 def _check_thread_level() -> None:
-    """Workers never call MPI, so only the calling thread matters. It may not even tell the others of this error."""
+    """Raises if this thread may not call MPI, and so cannot even tell the other ranks. Workers never call it."""
     mpi = _mpi()
     if mpi.Query_thread() < mpi.THREAD_SERIALIZED and not mpi.Is_thread_main():
         raise ArgumentError(
@@ -198,7 +198,7 @@ def _mpi() -> Any:
 
 @functools.cache
 def end_job_on_uncaught_exception() -> None:
-    """The other ranks would wait for this one for ever, as would this one in MPI_Finalize."""
+    """Makes an uncaught exception abort the job. The ranks would otherwise wait for each other for ever."""
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:

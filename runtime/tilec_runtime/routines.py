@@ -10,7 +10,7 @@ _CONSTANTS = dict(re.findall(r"\b(TC_\w+) = (\w+)", _HEADERS))
 PANEL = int(_CONSTANTS["TC_PANEL"], 0)
 """The columns in one panel of a packed right operand."""
 PANEL_EXTRA_DEPTH = int(_CONSTANTS["TC_PANEL_EXTRA_DEPTH"], 0)
-"""The rows that a panel needs room for, beyond its depth."""
+"""The rows that a panel needs space for, beyond its depth."""
 MATMUL_SCRATCH_BYTES = int(_CONSTANTS["TC_MATMUL_SCRATCH_BYTES"], 0)
 """The scratch that one call of a product's routine needs."""
 PACKED_SCRATCH_BYTES = int(_CONSTANTS["TC_PACKED_SCRATCH_BYTES"], 0)

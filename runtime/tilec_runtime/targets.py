@@ -33,10 +33,10 @@ class Target:
     flags: tuple[str, ...]
     """What the C compiler needs to accept the target's intrinsics."""
     features: frozenset[str] = frozenset()
-    """What the CPU needs to run them, as `cpu.features` spells it."""
+    """What the CPU needs to run them, as `cpu.features` names it."""
 
     def library_flags(self, library: str) -> tuple[str, ...]:
-        """What enables this CPU's dot product for a library of routines, if it has one that pays."""
+        """The flags that enable this CPU's dot product for a library of routines, if it has one that is faster."""
         like = "matmul_i8" if library.startswith("rounded_") else library
         feature, flag = _DOT_PRODUCTS.get((like, self.name), ("", ""))
         # Intel's bf16 dot product is slower than two fp32 multiply-adds.
@@ -45,7 +45,7 @@ class Target:
 
     @property
     def kernel_flags(self) -> tuple[str, ...]:
-        """What lets a kernel that stays on this CPU round to bf16 with its own instruction."""
+        """The flags that let a kernel which stays on this CPU round to bf16 with its own instruction."""
         return ("-DTC_CONVERTS_BF16",) if self.name == "avx512" and "avx512_bf16" in cpu.features() else ()
 
     @property

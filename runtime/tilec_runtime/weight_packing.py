@@ -30,14 +30,14 @@ def _address(array: Array) -> int:
 
 
 def interleave(values: Array, to: Array, strip_bytes: int) -> None:
-    """Row r goes to lane r % 16 of strip r // 16. `to` starts in the first strip, and has room for all."""
+    """Copies row r to lane r % 16 of strip r // 16. `to` starts in the first strip, and is long enough for all."""
     dense = np.ascontiguousarray(values)
     size = dense.itemsize
     prepare().tc_interleave(_address(dense), len(dense), dense.shape[1] * size, size, _address(to), strip_bytes)
 
 
 def planes_of(codes: Array, bits: int, *, is_signed: bool) -> Array:
-    """Rows of whole chunks of bytes become rows of `bits` words a chunk."""
+    """Splits codes, a byte each and in whole chunks, into bit planes: `bits` words for each chunk."""
     dense, planes = np.ascontiguousarray(codes), np.empty((len(codes), codes.shape[1] // _CHUNK * bits), np.uint32)
     prepare().tc_split_into_planes(_address(dense), dense.size // _CHUNK, bits, is_signed << bits - 1, _address(planes))
     return planes

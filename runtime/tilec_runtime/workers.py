@@ -37,7 +37,7 @@ class Workers:
 
 
 def map_on_threads(function: Callable[[_T], _R], items: Iterable[_T], count: int) -> list[_R]:
-    """No job is still running when this returns or raises."""
+    """`map` on up to `count` threads. No job is still running when this returns or raises."""
     workers, jobs = Workers(count, "tilec-worker"), [partial(function, item) for item in items]
     futures: list[Future[_R]] = []
     try:

@@ -1,4 +1,4 @@
-"""How indices are spelt in C."""
+"""How indices are printed in C."""
 
 from tilec.codegen.expressions import Expressions
 from tilec.ir.index import Symbol, index, wrapped

@@ -20,7 +20,9 @@ def test_a_matmul_operand_may_come_from_a_computed_scalar(backend):
 def test_no_schedule_parts_an_extreme_from_its_position(shape, axes):
     source, x = returning("x", [f"argmax(x * x, {axes}) % 9", f"argmin(x, {axes})"]), sample(shape)
     for schedule_seed in range(12):
-        with building(Build("avx2", schedule_seed=schedule_seed), promises=False):  # which verifies every stage
+        with building(
+            Build("avx2", schedule_seed=schedule_seed), has_parallel_loops=False
+        ):  # which verifies every stage
             assert "result" in tilec.loads(source).k.emit(x)
 
 

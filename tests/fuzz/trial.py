@@ -43,17 +43,17 @@ _MECHANISMS = {
     "borders split": "split from its interior",
     "operands repacked": "is copied, to lie along",
     "vector scans": "a scan",
-    "copies": "at a time",
+    "unroll-and-jam": "at a time",
     "routines": "the runtime's routine",
     "split depths": "cut along its depth",
     "packed matrices": "read as it was packed",
     "packing once": "packed once",
-    "shifts in place": "it updates in place",
+    "updates in place": "it updates in place",
     "held elements": "held in a variable",
     "layouts compiled in": "with its axes in the order",
     "even divisions": "is a multiple of",
 }
-# With these, small inputs are threaded, chunked, blocked and summed in runs as large ones are.
+# With these, small inputs are threaded, chunked, blocked and summed in blocks as large ones are.
 _LOW_THRESHOLDS = {
     "loops.threads._WORTH_THREADS": 0,
     "loops.threads._ELEMENTS_PER_TASK": 20,
@@ -80,12 +80,12 @@ static inline bool take_mirrored(tc_team *team, int worker, int64_t *task, int64
 #define tc_parallel(tc, tasks, work, ...) tc_parallel(tc, tasks, TC_WORK_FOR_THREADS, __VA_ARGS__)
 """
 
-# Iterations that share memory go wrong only if they really overlap. So workers start together, and take turns.
-_TAKING_TURNS = """
+# Iterations that share memory go wrong only if they really overlap. So workers start together, and yield to each other.
+_INTERLEAVING = """
 #include <sched.h>
-#define START_TOGETHER static unsigned arrived; int turns = 0; __atomic_add_fetch(&arrived, 1, __ATOMIC_RELAXED); \\
+#define START_TOGETHER static unsigned arrived; int yields = 0; __atomic_add_fetch(&arrived, 1, __ATOMIC_RELAXED); \\
     for (int k = 0; k < 2000 && __atomic_load_n(&arrived, __ATOMIC_RELAXED) % team->size; k++) sched_yield();
-#define TAKE_TURNS if (tc->threads > 2 && turns++ < 12) sched_yield();
+#define YIELD_CORE if (tc->threads > 2 && yields++ < 12) sched_yield();
 """
 
 
@@ -99,13 +99,13 @@ class Build:
     last_stage: str | None = None
 
 
-def _taking_turns(worker):
-    turning = re.sub(r"(?m)(?<!TC_NARROW_LANES\n)^(?= {12,}(for|if) \()", "TAKE_TURNS", worker[0])
-    return turning.replace("{\n", "{ START_TOGETHER\n", 1)
+def _interleaved(worker):
+    yielding = re.sub(r"(?m)(?<!TC_NARROW_LANES\n)^(?= {12,}(for|if) \()", "YIELD_CORE", worker[0])
+    return yielding.replace("{\n", "{ START_TOGETHER\n", 1)
 
 
 @contextmanager
-def building(build, promises):
+def building(build, has_parallel_loops):
     """Yields a list that is filled with what `explain` would say of the builds."""
     load, header = toolchain.load, '#include "tilec/kernel.h"\n'
 
@@ -113,9 +113,9 @@ def building(build, promises):
         if keywords.get("shared_symbols"):
             return load(source, *arguments, **keywords)
         if build.low_thresholds:
-            source = source.replace(header, header + _EAGER_THREADS + _TAKING_TURNS * promises, 1)
-        if build.low_thresholds and promises:
-            source = re.sub(r"(?ms)^static int \w+_worker\d+\(.*?^}", _taking_turns, source)
+            source = source.replace(header, header + _EAGER_THREADS + _INTERLEAVING * has_parallel_loops, 1)
+        if build.low_thresholds and has_parallel_loops:
+            source = re.sub(r"(?ms)^static int \w+_worker\d+\(.*?^}", _interleaved, source)
         return load(source, *arguments, **keywords, extra_flags=() if build.optimise else _QUICK_FLAGS)
 
     def context(*arguments):

@@ -141,7 +141,7 @@ def k(h, w):
 
 def test_a_loop_that_outruns_its_tape_runs_again(monkeypatch):
     source = "@jit\ndef k(x):\n    while x[0] < 1000:\n        x = x * 1.5\n    return sum(x)"
-    monkeypatch.setattr(tapes, "_RING_TURNS", 4)
+    monkeypatch.setattr(tapes, "_RING_ITERATIONS", 4)
     gradient = tilec.grad(tilec.loads(source).k, "x")(np.ones(3))
     np.testing.assert_allclose(gradient, 1.5**18)
 

@@ -41,7 +41,7 @@ def run(body, parallel):
         "index_add_(y, 0, at, i)",
     ],
 )
-def test_a_true_promise_changes_nothing(body):
+def test_a_true_parallel_assumption_changes_nothing(body):
     for assumed_parallel, plain in zip(run(body, True), run(body, False), strict=True):
         assert_same(assumed_parallel, plain)
 
@@ -60,7 +60,7 @@ def test_a_true_promise_changes_nothing(body):
         "total += 1; y[i] = total",
     ],
 )
-def test_a_promise_does_not_cover_names(body):
+def test_parallel_true_does_not_cover_names(body):
     for assumed_parallel, plain in zip(run(body, True), run(body, False), strict=True):
         assert_same(assumed_parallel, plain)
 
@@ -81,7 +81,7 @@ def test_a_promise_does_not_cover_names(body):
         ("y[0] += 1; y[i] = y[0]", "`y`"),
     ],
 )
-def test_a_false_promise_is_reported(body, conflict):
+def test_a_race_is_reported(body, conflict):
     run(body, False)
     with pytest.raises(tilec.KernelError, match=f"line 4 promises parallel=True, but .*{conflict}"):
         run(body, True)

@@ -26,7 +26,7 @@ def test_a_loop_gets_threads_if_its_iterations_are_independent(update, threaded)
     assert any(grid[0] in ("i", "i_chunk") for grid in grids(function)) == threaded
 
 
-def test_a_promise_gives_threads_to_positions_from_data():
+def test_parallel_true_gives_threads_to_positions_from_data():
     body = "for i in loop(x.shape[0], parallel=True):\n    y[z[i]] = x[i]"
     assert [grid[0] for grid in grids(after("parallelize", body, MATRIX, MATRIX.copy(), INDICES))] == ["i"]
 

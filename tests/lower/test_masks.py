@@ -64,5 +64,5 @@ def test_a_position_out_of_range_fails_only_on_the_side_that_is_taken(target):
         copy(x, y, w)
 
 
-def test_a_promise_of_independence_may_rest_on_a_branch():
+def test_parallel_true_may_rest_on_a_branch():
     assert not has_lanes(looping("if x[j] > 0: y[j] = 1", ", parallel=True"))

@@ -33,7 +33,7 @@ CASES = {
     ),
     "nothing but -inf": ("return argmax(x), argmax(x, 0)", lambda: [ones(701, 300) * -np.inf]),
     "a sum in fp64": ("return sum(cast(x, DT_FP64))", lambda: [ones(4096) * 2.0**127]),
-    "a fold that never runs": (
+    "a reduction that never runs": (
         "at = y[0]\nfor i in loop(x.shape[0]):\n    if at < z.shape[0]:\n        z[at] += x[i]",
         lambda: [ones(3000), np.array([10**12]), ones(4)],
     ),

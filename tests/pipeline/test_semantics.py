@@ -1,4 +1,4 @@
-"""Each pass leaves the meaning alone, on inputs that are large enough for threads, runs and chunks to appear."""
+"""Each pass preserves semantics, on inputs that are large enough for threads, blocked sums and chunks to appear."""
 
 import numpy as np
 import pytest
@@ -65,7 +65,7 @@ for i in loop(x.shape[0]):
 @pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
 def test_agrees_with_the_interpreter_on_any_threads(body, target):
     source = "@jit\ndef k(x, y):\n" + "".join(f"    {line}\n" for line in body.strip().split("\n"))
-    # The interpreter walks a scalar loop far too slowly for the full size.
+    # The interpreter runs a scalar loop far too slowly for the full size.
     shape = (30, 37) if "for j" in body else (701, 307)
 
     def outcome(backend):
@@ -87,7 +87,7 @@ def test_float_sums_keep_their_bits_on_any_threads(target):
             assert_same(a, b)
 
 
-def test_rows_that_run_side_by_side_leave_none_out(target):
+def test_jammed_rows_leave_none_out(target):
     source = """
     @jit
     def k(x, first: Scalar()):
@@ -162,7 +162,7 @@ def test_reshapes_take_any_strides_in_and_out():
 
 @pytest.mark.one_target
 @pytest.mark.parametrize("afterwards", ["0", "row[0]"])
-def test_a_promise_does_not_cover_a_name_that_is_bound_again(backend, afterwards):
+def test_parallel_true_does_not_cover_a_name_that_is_bound_again(backend, afterwards):
     source = f"""
         @jit
         def k(x, y, order):

@@ -64,7 +64,7 @@ def test_a_bundled_kernel_links_for_macos(subject):
     assert needed <= provided and "_tc_open_launcher" in provided and all(name[0] == "_" for name in provided)
 
 
-def test_a_macs_features_are_spelt_as_linux_spells_them(monkeypatch):
+def test_a_macs_features_are_named_as_linux_names_them(monkeypatch):
     answers = {
         "hw.optional.neon": b"\1\0\0\0",
         "hw.optional.arm.FEAT_DotProd": b"\1\0\0\0",

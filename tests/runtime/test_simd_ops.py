@@ -39,7 +39,7 @@ def test_op_matches_numpy(target, name):
 
 @pytest.mark.parametrize("op", REDUCTIONS)
 @pytest.mark.parametrize("t", NUMBERS)
-def test_reduction_folds_upper_lanes_onto_lower(target, t, op):
+def test_reduction_combines_upper_lanes_with_lower(target, t, op):
     rows = random_values(t, 256 * target.lanes, np.random.default_rng(2)).reshape(256, target.lanes)
     if t in FLOATS:
         np.fill_diagonal(rows, np.nan)

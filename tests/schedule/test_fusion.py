@@ -1,4 +1,4 @@
-"""Which values get memory, in what order axes are walked, and which nests share loops."""
+"""Which values get memory, in what order axes are traversed, and which nests are fused."""
 
 import numpy as np
 import pytest
@@ -43,13 +43,13 @@ def test_tile_shapes_shape_the_loops():
     assert [loop.step for loop in found(loops.For, function)] == [3, 24, 1, 1]
 
 
-def test_memory_is_walked_in_its_own_order():
+def test_memory_is_traversed_in_its_own_order():
     body = "x[:] = x * y"
     assert loop_names(after("fuse", body, MATRIX, VECTOR)) == ["row", "column"]
     assert loop_names(after("fuse", body, np.asfortranarray(MATRIX), VECTOR)) == ["column", "row"]
 
 
-def test_contiguous_axes_are_walked_as_one():
+def test_contiguous_axes_are_collapsed():
     assert loop_names(after("fuse", "return x + 1", CUBE)) == ["element"]
     assert loop_names(after("fuse", "return x + 1", CUBE[..., :300])) == ["plane", "row", "column"]
 

@@ -1,4 +1,4 @@
-"""Which loop gets the lanes, and which runs side by side."""
+"""Which loop is vectorised, and which is unrolled and jammed."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ from tilec.ir.loop_traversal import is_innermost
         ("return sum(tanh(exp(x)) * erf(x), 0)", False),
     ],
 )
-def test_cheap_rows_that_update_one_vector_run_side_by_side(body, copies):
+def test_cheap_rows_that_update_one_vector_are_jammed(body, copies):
     assert any(loop.schedule.jam > 1 for loop in found(loops.For, after("schedule", body, MATRIX))) == copies
 
 
@@ -41,7 +41,7 @@ def test_small_integers_get_narrow_lanes(dtype, narrow):
     assert (loop.schedule.narrow, loop.schedule.vectors > 0) == (narrow, not narrow)
 
 
-def test_a_promised_loop_never_stores_an_element_that_it_may_not_have_touched():
+def test_an_assumed_parallel_loop_never_stores_an_element_that_it_may_not_have_touched():
     body = """
 for p in loop(x.shape[0], parallel=True):
     for i in loop(x.shape[1]):

@@ -1,4 +1,4 @@
-"""What windows and borders cost. Their meaning is compared with PyTorch's elsewhere."""
+"""What windows and borders cost. Their results are compared with PyTorch's elsewhere."""
 
 import re
 
@@ -41,6 +41,6 @@ def test_a_pointwise_convolution_multiplies_into_its_result(channels_last):
     assert re.search(r"tc_matmul_f32\(.*write result\[", scheduled(tilec.load("conv2d").conv2d, x, w, w[:, 0, 0, 0]))
 
 
-def test_a_depthwise_filter_is_turned_to_lie_along_the_channels():
+def test_a_depthwise_filter_is_repacked_to_lie_along_the_channels():
     x, w = images(8, 64, 56, 56, channels_last=True), np.zeros((64, 1, 3, 3), np.float32)
     assert "weight_along: fp32[3, 3, 64]" in scheduled(tilec.load("conv2d").conv2d, x, w, w[:, 0, 0, 0], 1, 1, 64)

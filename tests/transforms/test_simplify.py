@@ -16,6 +16,6 @@ def test_equal_values_are_computed_once():
     assert ops_in(after("simplify", "return exp(x) + exp(x)", MATRIX)).count("exp") == 1
 
 
-def test_an_update_becomes_a_fold():
+def test_an_update_becomes_a_reduction():
     function = after("simplify", "for i in loop(x.shape[0]):\n    y[0] = y[0] + x[i]", MATRIX, MATRIX.copy())
     assert [s.combine for s in tile.walk(function.body) if isinstance(s, tile.Write)] == ["add"]

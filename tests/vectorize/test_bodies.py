@@ -28,7 +28,7 @@ def test_interleaved_channels_move_by_shuffles(dtype):
     assert strided(function) == []
 
 
-def test_a_transpose_is_turned_in_registers():
+def test_a_transpose_is_done_in_registers():
     transposes = found(loops.Transpose, after("vectorize", "return transpose(x, 0, 1) + 1", MATRIX))
     assert {transpose.columns.size for transpose in transposes} == {32}
 

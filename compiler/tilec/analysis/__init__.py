@@ -1,1 +1,1 @@
-"""Questions about loops, which change nothing."""
+"""Analyses of both IRs. They change nothing."""

@@ -1,4 +1,4 @@
-"""Which memory statements touch, and whether the iterations of a loop can touch the same."""
+"""Dependence analysis: which memory statements access, and whether two iterations of a loop can access the same."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _PAIRS_EXAMINED = 4000
 
 @dataclass(frozen=True)
 class Access:
-    """The box from `first` to `last`. The mode is "read", "write", or the op that folds a value in."""
+    """An access to the box from `first` to `last`. The mode is "read", "write", or the op of a reduction."""
 
     buffer: Buffer
     first: Shape
@@ -45,7 +45,7 @@ class Access:
 
 @lru_cache(maxsize=4096)
 def accesses(statement: loops.Statement) -> tuple[Access, ...]:
-    """Of the statement and all inside it, but for the buffers that it declares for itself."""
+    """The accesses of the statement and its body, except to buffers that it declares for itself."""
     found = list(_own_accesses(statement))
     for block in blocks_of(statement):
         private = {inner.buffer for inner in block if isinstance(inner, loops.Alloc)}
@@ -98,10 +98,11 @@ class Iterations:
         return Iterations(loop.variable, loop.step, symbols_defined(loop.body), own)
 
     def varies(self, access: Access) -> bool:
-        """Whether the place may differ between iterations. An inner loop that starts alike in each does not do that."""
+        """Whether the access may move between iterations. An inner loop with the same start in each does not count."""
         return any(not at.symbols.isdisjoint(self._own) for at in access.first)
 
     def never_overlap(self, writes: Iterable[Access], others: Iterable[Access]) -> bool:
+        """Whether it is proven that no iteration's `writes` overlap another iteration's `others`."""
         writes, others = list(writes), list(others)
         if not writes or self._disjoint_on_one_axis([*writes, *others]):
             return True
@@ -111,11 +112,11 @@ class Iterations:
         return len(pairs) <= _PAIRS_EXAMINED and all(self._disjoint(a, b) for a, b in pairs)
 
     def no_later_access(self, write: Access, others: Iterable[Access]) -> bool:
-        """Whether no later iteration touches what is written. An earlier one may have."""
+        """Whether no later iteration's `others` overlap the write. An earlier one's may."""
         return all(self._disjoint(write, other) for other in others)
 
     def _disjoint_on_one_axis(self, uses: list[Access]) -> bool:
-        """Whether all lie alike on an axis along which the loop moves on. It spares the comparison of every pair."""
+        """Whether all have one span on an axis that the loop advances along. It spares comparing every pair."""
         for axis in range(len(uses[0].first)):
             (first, last), *others = {(access.first[axis], access.last[axis]) for access in uses}
             if not others and self._spans_disjoint(first, last, first, last):
@@ -126,12 +127,12 @@ class Iterations:
         return any(self._spans_disjoint(*spans) for spans in _spans(now, later))
 
     def _spans_disjoint(self, first: Index, last: Index, start: Index, end: Index) -> bool:
-        """Of an iteration, and of a later one."""
+        """Whether [first, last] in one iteration is disjoint from [start, end] in any later one."""
         return at_most(last + 1, start.substitute(self._later)) or at_most(end.substitute(self._later) + 1, first)
 
 
 def _spans(a: Access, b: Access) -> Iterator[tuple[Index, Index, Index, Index]]:
-    """Where both start and end on each axis. Axes that one loop walks as one are taken together, by their address."""
+    """Where both accesses start and end on each axis. Collapsed axes are taken together, by their address."""
     pairs = list(zip(a.first, b.first, strict=True))
     is_zero_dim = a.first == a.last and b.first == b.last
     joined = [k for k, pair in enumerate(pairs) if is_zero_dim and any(map(_divides, pair))]
@@ -150,7 +151,7 @@ def _divides(at: Index) -> bool:
 
 @dataclass(frozen=True)
 class Verdict:
-    """If there is no obstacle, the iterations are independent but for folds into the accumulators."""
+    """The result of `analyse`. With no obstacle, iterations are independent but for reductions into `accumulators`."""
 
     accumulators: dict[Buffer, str]
     obstacle: str | None = None
@@ -158,6 +159,7 @@ class Verdict:
 
 
 def analyse(loop: loops.For, ignoring: frozenset[Buffer] = frozenset()) -> Verdict:
+    """Whether the loop's iterations are independent, if the buffers in `ignoring` are left out."""
     if effect := _ordered_effect(loop):
         return Verdict({}, f"{effect} must happen in order", f"move {effect} out of the loop")
     private = buffers_declared(loop.body) | ignoring
@@ -181,7 +183,7 @@ def analyse(loop: loops.For, ignoring: frozenset[Buffer] = frozenset()) -> Verdi
 
 
 def read_ahead(loop: loops.For) -> frozenset[Buffer]:
-    """Tensors that the loop walks in order, and overwrites only where it has read for the last time.
+    """The tensors whose only dependence is an anti-dependence: the loop reads ahead of where it writes.
 
     Their iterations are not independent, but any run of them may do all its reads before its writes, as lanes do.
     """
@@ -206,12 +208,12 @@ def read_ahead(loop: loops.For) -> frozenset[Buffer]:
 
 
 def _is_assumed_parallel(loop: loops.For, buffer: Buffer) -> bool:
-    """An author can vouch for their own tensors, but not for the memory in which the compiler keeps values."""
+    """`parallel=True` covers the author's own tensors, but not the memory in which the compiler keeps values."""
     return loop.assumed_parallel and buffer.role in ("parameter", "result", "local")
 
 
 def _conflict(loop: loops.For, iterations: Iterations, uses: list[Access]) -> tuple[str, str]:
-    """What ties the iterations together, and advice. A promise is suggested only where the prover cannot see."""
+    """Describes the dependence, with advice. `parallel=True` is suggested only where the prover cannot see."""
     buffer, writes = uses[0].buffer, [access for access in uses if access.mode != "read"]
     name = f"`{buffer.name}`" if buffer.name else "a temporary"
     if buffer.role == "variable" or not buffer.rank:

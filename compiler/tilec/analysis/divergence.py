@@ -1,4 +1,4 @@
-"""What differs between the iterations of a loop, and so between its lanes."""
+"""Divergence analysis: what differs between the iterations of a loop, and so between its SIMD lanes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tilec.ir.tile import Jump
 
 
 class Divergence:
-    """`private` holds the buffers that each iteration makes for itself, and `buffers` those of them that vary."""
+    """The `symbols` and `buffers` that vary between lanes. `private` has the buffers that each iteration declares."""
 
     def __init__(self, variable: Symbol, body: Block) -> None:
         self.variable = variable
@@ -26,7 +26,7 @@ class Divergence:
             self._spread(body, self.diverges(body))
 
     def _spread(self, block: Block, divergent: bool) -> None:
-        """What is stored where only some lanes get varies, whatever the value."""
+        """Propagates divergence. What is stored under divergent control flow varies, whatever the value."""
         for statement in block:
             match statement:
                 case loops.Let(symbol, value) if self.of(value):
@@ -66,7 +66,7 @@ class Divergence:
         return any(not at.symbols.isdisjoint(self.symbols) for at in indices)
 
     def of_statement(self, statement: Statement) -> bool:
-        """Of the statement itself, not of its body."""
+        """Whether the statement itself differs between lanes, not counting its body."""
         if isinstance(statement, loops.Alloc | loops.Store):
             return statement.buffer in self.buffers or statement.buffer not in self.private
         return self.mentions(indices_used(statement)) or any(map(self.of, expressions_of(statement)))
@@ -77,6 +77,6 @@ class Divergence:
         return None if address.symbols & self.symbols - {self.variable} else address.slope(self.variable)
 
     def is_reduction(self, store: loops.Store) -> bool:
-        """Whether all lanes fold into one element."""
+        """Whether all lanes of the store reduce into one element."""
         is_shared = store.buffer not in self.private and not self.mentions(store.position)
         return is_shared and store.combine is not None and not store.running

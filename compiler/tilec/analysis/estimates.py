@@ -12,6 +12,7 @@ _FROM_DATA = 12
 
 @lru_cache(maxsize=4096)
 def typical(size: Index) -> int:
+    """A guess at the run-time value of a size, for the cost model."""
     if size.constant is not None:
         return size.constant
     values = {symbol: _typical_symbol(symbol) for symbol in size.symbols}

@@ -20,7 +20,7 @@ _LONGEST_BOUND = 40
 
 @dataclass(frozen=True)
 class Interval:
-    """From `start` up to `stop`, the first `width` positions of every `step`."""
+    """The positions from `start` up to `stop` that are among the first `width` of every `step`."""
 
     start: Index
     stop: Index
@@ -45,7 +45,7 @@ def whole(buffer: Buffer) -> Box:
 
 
 def unwritten(function: tile.Function) -> dict[Buffer, list[Box]]:
-    """For each tensor that starts at zero, boxes known at launch that hold all that can be seen of those zeros."""
+    """For each tensor that starts at zero, boxes known at launch that cover what may be read before it is written."""
     analysis = _Analysis()
     written = analysis.block(function.body, {}, checks=True)
     for buffer in function.signature.result_buffers:
@@ -71,7 +71,7 @@ class _Analysis:
             self.exposed[buffer] = boxes if is_known and len(boxes) <= _BOXES_KEPT // 2 else [whole(buffer)]
 
     def block(self, block: tile.Block, before: _Written, *, checks: bool) -> _Written:
-        """What is written however the block is left. It looks at reads only if it `checks`."""
+        """The boxes that are written however the block is left. It looks at reads only if it `checks`."""
         written, at_jump = dict(before), None
         for statement in block:
             buffer, box, overwrites = _access(statement)
@@ -181,7 +181,7 @@ def _replaced(box: Box, axis: int, interval: Interval) -> Box:
 
 
 def _with(boxes: list[Box], new: Box) -> list[Box]:
-    """Their union, in as few boxes as can be proven."""
+    """The union of the boxes and a new one, in as few boxes as can be proven."""
     for place, old in enumerate(boxes):
         differing = [k for k in range(len(new)) if old[k] != new[k]]
         if not differing:
@@ -192,7 +192,7 @@ def _with(boxes: list[Box], new: Box) -> list[Box]:
 
 
 def _joined(a: Interval, b: Interval) -> Interval | None:
-    """If `b` goes on where `a` ends, or fills in the next positions of its steps."""
+    """The union of two intervals if `b` goes on where `a` ends, or fills the next positions of its steps."""
     if a.step == b.step == 1 and at_most(a.start, b.start) and at_most(b.start, a.stop):
         stop = maximum(a.stop, b.stop)
         return Interval(a.start, stop) if stop.size <= _LONGEST_BOUND else None

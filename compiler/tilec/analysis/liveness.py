@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 
 
 def live_in(body: Block, replacements: Replacements | None = None) -> set[Thing]:
-    """With `replacements`, what would be live once they were made."""
+    """The live statements, buffers and symbols of a body, as they would be after any `replacements`."""
     needs: dict[Thing, list[Thing]] = defaultdict(list)
     roots = list(_roots(body, None, replacements or {}, needs))
     return reached(roots, needs)

@@ -40,7 +40,7 @@ def streams_of(body: Block, variables: Sequence[Symbol]) -> list[Stream]:
 
 
 def _usual_slope(address: Index, variable: Symbol) -> Index | None:
-    """Away from the borders, where reflecting and clamping change nothing."""
+    """The address's slope in the variable away from the borders, where reflecting and clamping change nothing."""
     slope, rest = address.split(variable)
     atoms = (atom for atom in rest.atoms if variable in atom.symbols)
     is_clamped = slope != 0 and all(isinstance(atom, Compound) and atom.kind in ("min", "max") for atom in atoms)
@@ -48,7 +48,7 @@ def _usual_slope(address: Index, variable: Symbol) -> Index | None:
 
 
 def in_memory_order(axes: Sequence[Axis], body: Block) -> list[Axis]:
-    """From the outermost. Each place, from the innermost on, goes to the axis that the fewest accesses jump along."""
+    """The axes, outermost first. From the inside out, each place goes to the axis that fewest accesses stride along."""
     streams, remaining = streams_of(body, [axis.variable for axis in axes]), list(axes)
     order: list[Axis] = []
 

@@ -1,10 +1,10 @@
-"""Recognises the writes of tile IR that update a buffer by itself.
+"""Recognises reductions in tile IR: writes that update a buffer from its own contents.
 
     y[k] = y[k] + a - b      amounts to      y[k] += a; y[k] += -b
     y[k] = y[k]              amounts to      nothing
 
-The compiler and the interpreter must agree on these. Were the interpreter to see a fold where the compiler sees a read
-and a write, it would pass a promise of `parallel=True` under which threads race.
+The compiler and the interpreter must agree on these. Were the interpreter to see a reduction where the compiler sees
+a read and a write, it would accept a `parallel=True` under which threads race.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _LONGEST_CHAIN = 8
 
 
 def writes_as_reductions(body: Block, live: Container[object]) -> dict[Statement, list[Statement]]:
-    """What each live write amounts to."""
+    """For each live write, the statements that are equivalent to it, with reductions made explicit."""
     contents = BufferContents(statement for statement in tile.walk(body) if statement in live)
     found: dict[Statement, list[Statement]] = {}
 
@@ -48,7 +48,7 @@ def writes_as_reductions(body: Block, live: Container[object]) -> dict[Statement
 
 
 class BufferContents:
-    """Is shown statements in order, and knows which values are still what a buffer holds."""
+    """Tracks which values still equal what a buffer holds. It must be shown the statements in order."""
 
     def __init__(self, statements: Iterable[Statement], reductions: Mapping[str, str] = REDUCTIONS) -> None:
         self._reduction_ops = reductions
@@ -59,7 +59,7 @@ class BufferContents:
         self._lets: dict[Symbol, Value] = {}
 
     def version(self, buffer: Buffer) -> int:
-        """It changes whenever the contents may have."""
+        """A number that changes whenever the buffer's contents may have."""
         return self._versions.get(buffer, 0)
 
     def note(self, statement: Statement) -> None:
@@ -110,7 +110,7 @@ class BufferContents:
         return value.op is READ and value.attrs(ReadAttrs).window == window and unchanged
 
     def _as_reductions(self, write: Write, value: Value, depth: int) -> list[Statement] | None:
-        """`dst = dst + a + b` as `dst += a; dst += b`."""
+        """Rewrites `dst = dst + a + b` as `dst += a; dst += b`, or returns None."""
         if value.op.name not in self._reduction_ops or self.uses[value] > 1 or depth == 0:
             return None
         rounds = write.window.buffer.dtype.is_half

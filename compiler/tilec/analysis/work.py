@@ -12,7 +12,7 @@ _UNKNOWN = index(256)
 
 
 def cost_of(statements: Iterable[loops.Statement]) -> int:
-    """Of the statements' own expressions."""
+    """The cost of the statements' own expressions, not counting their bodies."""
     total = 0
     for statement in statements:
         in_memory = isinstance(statement, loops.Store) and statement.buffer.rank
@@ -25,7 +25,7 @@ def cost_of(statements: Iterable[loops.Statement]) -> int:
 
 
 def work_of(block: loops.Block) -> Index:
-    """In terms of the symbols defined outside the block. A loop's first iteration stands for all of them."""
+    """The work of a block, in symbols defined outside it. A loop's first iteration stands for all of them."""
     total = index(cost_of(block))
     for statement in reversed(block):
         match statement:

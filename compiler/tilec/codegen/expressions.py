@@ -1,4 +1,4 @@
-"""Indices and expressions as C, in the SIMD vocabulary."""
+"""Prints indices and expressions as C, in terms of the SIMD API."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def variable_type(buffer: Buffer) -> str:
 
 
 def is_variable(buffer: Buffer) -> bool:
-    """Otherwise it is a pointer."""
+    """Whether the buffer is a C variable, and not a pointer."""
     return not buffer.rank and buffer.role != "result"
 
 
@@ -94,7 +94,7 @@ class Expressions:
         return f"{'v' * expression.vector}{expression.on.short}_{expression.op}({arguments})"
 
     def condition(self, expression: loops.Expression) -> str:
-        """Comparisons of indices read better as operators."""
+        """The C for a test. Comparisons of indices are operators, which read better."""
         match expression:
             case loops.Apply(op, (loops.IndexValue(a), loops.IndexValue(b)), vector=False) if op in _COMPARISONS:
                 return f"{self.index(a)} {_COMPARISONS[op]} {self.index(b)}"

@@ -223,7 +223,10 @@ class Functions:
         return wrapped("TC_PARALLEL(", ["tc", tasks, work, name, *arguments], ");")
 
     def _tasks(self, parallel: loops.Parallel) -> Iterator[str]:
-        """Only the first task of a run is divided into its coordinates; the rest count on from it."""
+        """The worker's loop over tasks.
+
+        Only the first task of a range is divided into coordinates; the rest count on.
+        """
         yield "for (int64_t task, task_end; tc_take(team, worker, &task, &task_end);) {"
         names = [self.names.declare(variable, variable.name) for variable in parallel.variables]
         advance = f"++{names[0]}"

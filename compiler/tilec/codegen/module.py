@@ -29,7 +29,7 @@ class Emitted:
 
 
 def emit(lowered: loops.Function, context: Context, *, fenced: bool = False, quotes_again: bool = False) -> Emitted:
-    """`fenced` code tells AddressSanitizer where each buffer in the scratch block ends."""
+    """The C file of a lowered kernel. `fenced` code tells AddressSanitizer where each scratch buffer ends."""
     libraries = libraries_of(lowered)
     functions = Functions(lowered, fenced=fenced, quotes_again=quotes_again)
     lines = [

@@ -27,7 +27,7 @@ class Standalone:
 
 
 def standalone(function: loops.Function, target: Target, name: str | None = None) -> Standalone:
-    """`name` stands for the kernel's in the files and the symbols. tools/exports.py reads both files back."""
+    """The exported kernel. `name` replaces the kernel's in files and symbols. tools/export.py reads both files back."""
     functions, chosen = Functions(function), name is not None
     name = identifier(function.signature.name).rstrip("_") if name is None else name
     entry = functions.names.declare("entry", f"tilec_{name}")
@@ -90,7 +90,7 @@ def standalone(function: loops.Function, target: Target, name: str | None = None
 
 
 def _tests(function: loops.Function, functions: Functions) -> Iterator[str]:
-    """Sizes that must be equal are one argument, so only the other requirements are left to test."""
+    """The C conditions on sizes that the entry point checks. Sizes that must be equal are one argument already."""
     signature, c = function.signature, Expressions(functions.names)
     pairs = [pair for p in signature.parameters for pair in zip(p.axes, p.buffer.shape, strict=True)]
     unified = {axis.atom: size for axis, size in pairs if isinstance(axis.atom, Symbol)}

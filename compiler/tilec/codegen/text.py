@@ -57,7 +57,7 @@ class Names:
 
 
 def string(text: str) -> str:
-    """`?` is escaped because two of them may start a trigraph."""
+    """A C string literal. `?` is escaped because two of them may start a trigraph."""
     data = text.encode(errors="replace")
     return '"' + "".join(chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}" for b in data) + '"'
 

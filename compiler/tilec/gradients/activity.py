@@ -1,4 +1,4 @@
-"""Finds the values and buffers that need a gradient: they depend on an input, and an output depends on them."""
+"""Activity analysis: finds the values and buffers that depend on an input, and that an output depends on."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Thing = Value | Buffer | Symbol
 
 
 def active_in(body: Block, inputs: Iterable[Buffer], outputs: Iterable[Buffer]) -> set[Thing]:
-    """Raises an error if a gradient would have to pass through the bits of a float."""
+    """All that needs a gradient. Raises an error if one would have to pass through the bits of a float."""
     users: dict[Thing, list[Thing]] = defaultdict(list)
     sources: dict[Thing, list[Thing]] = defaultdict(list)
     constants = cancelling_maxima(body)
@@ -54,7 +54,7 @@ def _flows(statement: Statement) -> Iterator[tuple[Thing, Thing]]:
 
 
 def _passes_changes_on(value: Value) -> bool:
-    """Tests, positions and roundings are constant nearly everywhere. The bits of a float are not."""
+    """Whether the op has a derivative, or must be reported. Tests, positions and roundings are piecewise constant."""
     if value.dtype.kind == "bool" or value.op.kind in ("leaf", "position", "sort", "rows"):
         return False
     if value.op.kind != "elementwise" or value.op.derivative or value.op in (TO_BITS, TO_HALF_BITS):

@@ -1,4 +1,4 @@
-"""The gradient of a value or a buffer, while its parts arrive.
+"""Adjoints: the gradient of a value or a buffer, accumulated from the parts that its users contribute.
 
 A part may have a smaller valid box than what it is the gradient of, and is zero outside that box. Parts are held in at
 least fp32. They are summed as values for as long as they can be, so that they fuse, and otherwise in memory.
@@ -25,7 +25,7 @@ PartialAdd = Callable[[Buffer], None]
 
 
 class Adjoint:
-    """It belongs to the block in which it is made."""
+    """The gradient of one value or buffer. It belongs to the block that is being emitted when it is made."""
 
     def __init__(self, primal: Value | Buffer) -> None:
         self._primal, self._valid, self._block = primal, valid_of(primal), current().block
@@ -39,7 +39,7 @@ class Adjoint:
 
     @property
     def is_zero(self) -> bool:
-        """In a loop it never is, as statements that are yet to be emitted have run in the iteration before."""
+        """Whether no part has come. In an inner loop one may have, from statements that are not yet emitted."""
         return self.is_in_own_block and not (self._parts or self._pending or self._buffer)
 
     @property
@@ -47,7 +47,7 @@ class Adjoint:
         return bool(self._pending or self._buffer)
 
     def lies_in(self, buffer: Buffer) -> None:
-        """For one that is given, and that nothing will change."""
+        """Takes the gradient from a buffer that the caller gave, and that nothing will change."""
         self._buffer = buffer
 
     def add(self, part: Value) -> None:
@@ -58,7 +58,7 @@ class Adjoint:
             accumulate(Window.at(self.memory()), part)
 
     def add_later(self, add_later: PartialAdd) -> None:
-        """At home it waits, so that the parts which cover all can be written first, in place of zeros."""
+        """Adds a part to some elements. In its own block that waits, so that whole parts can replace the zero fill."""
         if self.is_in_own_block:
             self._pending.append((add_later, current().span))
         else:
@@ -71,7 +71,10 @@ class Adjoint:
         return reduce(lambda a, b: ew.ADD.of([a, b], a.dtype.compute), parts) if parts else None
 
     def memory(self) -> Buffer:
-        """With all the parts so far. The block at home is still open, and gets them ahead of what is being emitted."""
+        """A buffer with all the parts so far.
+
+        It is filled in the adjoint's own block, ahead of what is being emitted.
+        """
         builder, primal = current(), self._primal
         inner, span, builder.block = builder.block, builder.span, self._block
         total = self._sum()
@@ -88,7 +91,7 @@ class Adjoint:
         return self._buffer
 
     def total(self) -> Value | None:
-        """At home, once all parts have come."""
+        """The sum of the parts, or None for zero. Call it in the adjoint's own block, once all parts have come."""
         if buffer := self.memory() if self._pending else self._buffer:
             self._parts.append(read_whole(buffer, valid=self._valid))
         total, self._buffer = self._sum(), None
@@ -111,6 +114,6 @@ class Adjoint:
 
 
 Adjoints = dict[Value | Buffer, Adjoint]
-"""Of the values of a replay, and the buffers of the forward code, that need a gradient."""
+"""The adjoints of the values of a replay, and of the buffers of the forward code, that need a gradient."""
 Rule = Callable[[Value, Value, Adjoints], None]
 """Takes a value and its gradient, and gives its operands their parts."""

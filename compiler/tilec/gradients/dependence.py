@@ -1,4 +1,4 @@
-"""Which writes of the forward code may replace others, and which loops may be reversed in any order."""
+"""Dependences in the forward code: which writes may overwrite others, and which loops have independent iterations."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _WRITES_COMPARED = 32
 
 @dataclass(frozen=True)
 class _Use:
-    """`loops` are those around it that its buffer outlives."""
+    """An access by a statement, with the loops around it that its buffer outlives."""
 
     statement: Statement
     access: Access
@@ -50,7 +50,7 @@ class Dependences:
                 self._note(inner, (*loops, statement) if isinstance(statement, Loop) else loops)
 
     def may_replace(self, write: tile.Write | tile.Scatter | tile.Collective, buffer: Buffer) -> bool:
-        """Whether it may overwrite something that has a gradient. That then gets none of what follows the write."""
+        """Whether the write may overwrite something that has a gradient, which then gets none of what follows."""
         writes, (place, own) = self._active_writes[buffer], self._writes[write]
         if own.access.mode != "write":
             return False
@@ -63,7 +63,7 @@ class Dependences:
         )
 
     def is_passed_straight_on(self, buffer: Buffer) -> bool:
-        """Whether the gradient of its final contents is that of each of its writes."""
+        """Whether the gradient of the buffer's final contents is that of each of its writes."""
         return not any(
             use.statement in self._active
             or (isinstance(write := use.statement, tile.Write | tile.Scatter) and self.may_replace(write, buffer))

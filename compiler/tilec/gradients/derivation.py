@@ -57,7 +57,7 @@ def _inputs(derivation: Derivation, by_path: dict[str, Any]) -> list[str]:
 
 
 def with_dynamic_seeds(kinds: dict[str, Any]) -> dict[str, Any]:
-    """A seed's axis of size 1 would make the kernel's own a constant 1, which broadcasts and so means another thing."""
+    """Makes the size-1 axes of `grad_outputs` dynamic. They would make the kernel's own axes broadcast."""
     seeds = (name for name in kinds if in_gradient(name) != name and isinstance(kinds[name], TensorKind))
     return kinds | {
         name: replace(kinds[name], axes=tuple(None if a == 1 else a for a in kinds[name].axes)) for name in seeds
@@ -98,7 +98,7 @@ def _buffer_of(path: str, thing: Any) -> Buffer:
 
 
 def _supplied(backward: Function, call: Invocation, paths: list[str], given: Any) -> list[Any]:
-    """An author's backward returns a gradient for each float tensor."""
+    """The gradients from an author's backward function, which returns one for each float tensor."""
     given = given[0] if isinstance(given, tuple | list) and len(given) == 1 else given
     returned = call.run(backward, bind(backward, [], call.arguments | {SEEDS: 1.0 if given is None else given}))
     gradients, wanted = (
@@ -133,7 +133,7 @@ def _require_equal(extent: Index, size: Index, reason: str) -> None:
 
 
 def _derived(forward: Callable[[], Any], inputs: list[Buffer], given: Any, *, is_first: bool) -> list[Adjoint]:
-    """What `forward` emits gives way to the gradients. Its float results are outputs, and so is what it writes."""
+    """Replaces what `forward` emits with its reverse. Its float results are outputs, and so is what it writes."""
     builder, span = current(), current().span
     builder.differentiating += 1
     returned = forward()
@@ -199,7 +199,7 @@ def _seed(output: Any, gradient: Any) -> Seed:
 
 
 def _with_tensors_zeroed(body: Block) -> Block:
-    """Forwards it is harmless to compute with an unwritten element. Backwards, 0 times its NaN would spread."""
+    """Zeroes local tensors. An unwritten element is harmless forwards, but backwards 0 times its NaN would spread."""
     first_uses: dict[Buffer, Statement] = {}
     for statement in tile.walk(body):
         if buffer := tile.buffer_touched(statement):

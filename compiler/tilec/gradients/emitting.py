@@ -1,4 +1,4 @@
-"""The statements that derived code is made of. They check nothing, as the forward code has done that."""
+"""Helpers that emit the statements of a gradient. They check nothing, as the forward code has done that."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def filled(number: float, dtype: DType, shape: Shape, valid: Shape | None = None
 
 
 def within(value: Value, valid: Shape) -> Value:
-    """Without what lies outside that box."""
+    """The value, cropped to the box `valid`."""
     extents = (
         limit if extent == size else extent if at_most(extent, limit) else minimum(extent, limit)
         for size, extent, limit in zip(value.shape, value.valid, valid, strict=True)
@@ -75,7 +75,7 @@ def within(value: Value, valid: Shape) -> Value:
 
 
 def widened(value: Value, valid: Shape) -> Value:
-    """With zeros in the rest of a box that holds its own."""
+    """The value, padded with zeros to the larger box `valid`."""
     return value if value.valid == valid else overlay(value, filled(0, value.dtype, value.shape, valid))
 
 

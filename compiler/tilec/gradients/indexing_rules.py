@@ -1,4 +1,4 @@
-"""The rules of gathers and scatters, each of which is the other's reverse."""
+"""The gradient rules of gathers and scatters, each of which is the other's reverse."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def _gather(value: Value, g: Value, adjoints: Adjoints) -> None:
 
 
 def _counted_axis(positions: Value) -> int | None:
-    """The axis along which they are an `arange`, if they are one."""
+    """The axis along which the positions are an `arange`, if they are one."""
     if positions.op is not ARRANGE:
         return 0 if positions.op is IOTA else None
     inner = _counted_axis(positions.operands[0])
@@ -52,7 +52,7 @@ def _counted_axis(positions: Value) -> int | None:
 
 
 def _one_hot(value: Value, g: Value, chosen: dict[int, Value]) -> Value | None:
-    """For a gather that takes one element of each row, as a loss does."""
+    """The gradient as a one-hot select, for a gather that takes one element of each row, as a loss does; else None."""
     source = value.operands[0]
     axes = [_counted_axis(chosen[k]) if k in chosen else axis for k, axis in enumerate(value.attrs(GatherAttrs).axes)]
     if axes.count(None) != 1 or len(set(axes)) < len(axes):
@@ -77,7 +77,7 @@ def _one_hot(value: Value, g: Value, chosen: dict[int, Value]) -> Value | None:
 
 
 def _with_all_rows(value: Value, shape: Shape, valid: Shape) -> Value:
-    """So that the loop over them can be shared with the source's other uses. A pad is computed in that loop too."""
+    """The value padded with zeros to all rows, so that its loop can be fused with the source's other uses."""
     extents = tuple(map(minimum, value.valid, valid))
     if shape != valid or not all(extent.at_launch for extent in extents):
         return widened(crop(value, shape, extents), valid)
@@ -97,7 +97,7 @@ def _from_the_start(given: Value, extent: Index, wraps: bool) -> Value:
 
 
 def _add_one_by_one(value: Value, g: Value, chosen: dict[int, Value], buffer: Buffer) -> None:
-    """For subscripts and diagonals. Their positions are the same all along the axes that are taken whole."""
+    """Adds `g` to the buffer in loops, for subscripts and diagonals. Axes that are taken whole need no loop."""
     source, axes = value.operands[0], value.attrs(GatherAttrs).axes
     whole = [k for k in range(g.rank) if axes.count(k) == 1]
     has_elements = minimum(1, *(g.valid[k] for k in whole))

@@ -1,4 +1,4 @@
-"""One iteration of a loop without its jumps: what a `break` or a `continue` would skip goes under a branch."""
+"""Removes `break` and `continue` from one iteration of a loop: what they would skip goes under a branch."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def jumps_in(block: Block) -> set[str]:
 
 
 def without_jumps(block: Block, onward: Block = ()) -> Block:
-    """`onward` runs if the block reaches its end."""
+    """The block with branches in place of its jumps. `onward` runs if the block reaches its end."""
     for place, statement in enumerate(block):
         if isinstance(statement, tile.Jump):
             return block[:place]

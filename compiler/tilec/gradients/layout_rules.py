@@ -1,4 +1,4 @@
-"""The rules of the ops that move elements: each element's gradient goes back to where it came from."""
+"""The gradient rules of layout ops: each element's gradient goes back to where it came from."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _SHORT_WINDOW = 16
 
 
 def at(value: Value, places: dict[int, Index]) -> Value:
-    """What lies at those places on some of its axes."""
+    """The slice of a value at the given `places` on some of its axes."""
     kept = tuple(axis for axis in range(value.rank) if axis not in places)
     offsets = tuple(places.get(axis, ZERO) for axis in range(value.rank))
     shape, valid = (tuple(sizes[axis] for axis in kept) for sizes in (value.shape, value.valid))
@@ -31,7 +31,7 @@ def at(value: Value, places: dict[int, Index]) -> Value:
 
 
 def add_to_window(g: Value, offsets: Shape, axes: tuple[int, ...], steps: tuple[int, ...], buffer: Buffer) -> None:
-    """Unlike a window of memory, that of a view may walk backwards, and along one axis twice."""
+    """Adds `g` to a view of the buffer. Unlike a `Window`, a view may step backwards, and along one axis twice."""
 
     def moved(k: int, by: Index) -> Shape:
         return tuple(offset + by * steps[k] if axis == axes[k] else offset for axis, offset in enumerate(offsets))

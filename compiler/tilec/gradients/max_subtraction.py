@@ -25,7 +25,10 @@ class _DependsError(Exception):
 
 @dataclass(frozen=True)
 class _Change:
-    """k is `count` times the numbers in `scales`. `axes` says where the axes of the maximum lie in the value."""
+    """The k of a value: `count` times the numbers in `scales`.
+
+    `axes` says where the maximum's axes lie in the value.
+    """
 
     is_factor: bool
     count: int

@@ -1,4 +1,4 @@
-"""The rule of products.
+"""The gradient rule of matrix products.
 
 Each gradient is made for what lies under its operand's transposes, broadcasts and windows. So a shared weight gets one
 product and not one for each member of the batch, and the gradient of a convolution is a convolution.
@@ -22,7 +22,7 @@ from tilec.ops.reductions import reduce
 
 
 def product(value: Value, g: Value, adjoints: Adjoints, *, keeps_zeros: bool = False) -> None:
-    """If it `keeps_zeros`, a row or column of `g` that is all zero gives zero, even against infinities."""
+    """The rule of `matmul`. If it `keeps_zeros`, a zero row or column of `g` gives zero, even against infinities."""
     counts = value.attrs(MatmulAttrs).groups
     batch, rows, columns, depth = (
         [f"{group}{k}" for k in range(count)]
@@ -41,7 +41,7 @@ def product(value: Value, g: Value, adjoints: Adjoints, *, keeps_zeros: bool = F
 
 
 def _only_where_used(factor: Labelled, g: Labelled, sizes: dict[str, Index]) -> Labelled:
-    """With zeros in the elements that meet only zeros of `g`."""
+    """The factor, with zeros in the elements that meet only zeros of `g`."""
     zero = constant(0, g.value.dtype.compute)
     others = tuple(k for k, label in enumerate(g.labels) if label not in factor.labels)
     is_used = ew.NE.of([g.value, zero], zero.dtype)

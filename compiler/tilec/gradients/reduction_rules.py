@@ -1,4 +1,4 @@
-"""The rules of reductions, scans and collectives."""
+"""The gradient rules of reductions, scans and collectives."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _products_before(x: Value, axis: int) -> Value:
 
 
 def _of_factors(x: Value, axes: tuple[int, ...], g: Value) -> Value:
-    """The product of all the others. It divides by nothing, so zeros need no care."""
+    """The gradient of `prod`: the product of all the other elements. It divides by nothing, so zeros need no care."""
     *outer, axis = axes
     if outer:
         g = _of_factors(reduce(x, "mul", (axis,)), tuple(outer), g)
@@ -81,7 +81,7 @@ def _scan(value: Value, g: Value, adjoints: Adjoints) -> None:
 
 
 def _of_running_factors(x: Value, axis: int, g: Value) -> Value:
-    """The products before each element, times s[i] = g[i] + x[i + 1] * s[i + 1]."""
+    """The gradient of `cumprod`: the products before each element, times s[i] = g[i] + x[i + 1] * s[i + 1]."""
     compute_dtype, sums = g.dtype.compute, memory("sums", g.dtype.compute, g.shape)
     write(Window.at(sums), g)
     kept = tuple(k for k in range(g.rank) if k != axis)

@@ -1,4 +1,4 @@
-"""Emits statements of the forward code again, with other symbols, and on other memory."""
+"""Recomputation: emits statements of the forward code again, with other symbols, and on other memory."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Tape:
 
 @dataclass
 class Replay:
-    """What stands for each thing of the forward code. Writes to a buffer that None stands for are left out."""
+    """Maps the forward code's values, symbols and buffers to their copies. Writes to a buffer mapped to None go."""
 
     values: ChainMap[Value, Value] = field(default_factory=ChainMap)
     symbols: dict[Symbol, Index] = field(default_factory=dict)

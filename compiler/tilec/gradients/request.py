@@ -1,4 +1,4 @@
-"""How a gradient is asked for."""
+"""Names a gradient of a kernel, without importing the code that derives it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ INNER = "inner_"
 
 @dataclass(frozen=True)
 class Derivation:
-    """`wrt` names parameters, or tensors inside them by their paths. None stands for all float tensors."""
+    """A request for a gradient. `wrt` names parameters, or tensors in them by path. None means all float tensors."""
 
     wrt: tuple[str, ...] | str | None
 

@@ -86,7 +86,7 @@ class _Sweep:
                 adjoint.add(_in_type_of(buffer, seed()))
 
     def _of_parameter(self, value: Value) -> Adjoint | None:
-        """A read of all of a parameter shares its gradient."""
+        """The parameter's adjoint, if the value reads all of a parameter and so can use the same one."""
         window = tile.window_read(value)
         if (
             window
@@ -143,7 +143,7 @@ class _Sweep:
             self._by_rule(replay.computed(old) if old in replay.played else value, g)
 
     def _by_rule(self, value: Value, g: Value) -> None:
-        """The rules that multiply by forward values must keep a zero, as `_kept_zero` does."""
+        """Applies the op's rule. One that multiplies by forward values must keep a zero, as `_kept_zero` does."""
         if self._has_branches and value.op is MATMUL:
             product_rules.product(value, g, self.adjoints, keeps_zeros=True)
             return
@@ -166,7 +166,7 @@ class _Sweep:
                 self.adjoints[operand].add(reduce(part, "add", axes) if axes else part)
 
     def _kept_zero(self, g: Term, part: Term) -> Value:
-        """A value that only an untaken branch uses gets a zero, which an infinite slope must not turn into NaN."""
+        """The part, but zero where `g` is: an infinite slope must not make NaN of what only an untaken branch uses."""
         if not self._has_branches or part is g:
             return part.value
         return (g.eq(0) & part.isnan()).where(0, part).value

@@ -49,7 +49,7 @@ def before(statement: Statement, replay: Replay, written_later: Container[Buffer
 
 
 class Recording:
-    """Making one emits the loop, unless nothing needs what it writes or how long it runs."""
+    """The tapes of one loop. Making one emits the loop, unless nothing needs what it writes or how long it runs."""
 
     def __init__(
         self, loop: Loop, replay: Replay, written_later: Container[Buffer], *, is_needed: bool, has_order: bool
@@ -189,7 +189,7 @@ def written_by(statement: Statement) -> set[Buffer]:
 
 
 def _reads(statement: Statement, replay: Replay) -> _Reads:
-    """Those of memory from outside, but for the ones that a tape answers already."""
+    """The statement's reads of buffers from outside it, except those that a tape answers already."""
 
     def found(block: Block, loops: tuple[Loop, ...]) -> Iterator[tuple[Buffer, Value, tuple[Loop, ...]]]:
         for inner in block:
@@ -207,7 +207,7 @@ def _reads(statement: Statement, replay: Replay) -> _Reads:
 
 
 def _shapes_of_reads(reads: list[tuple[Value, tuple[Loop, ...]]], buffer: Buffer) -> dict[Value, tuple[Index, ...]]:
-    """What each needs on a tape for one iteration. There are none if the whole buffer needs less."""
+    """The shape that each read needs on a tape for one iteration. Empty if the whole buffer needs less."""
     shapes = {}
     for value, loops in reads:
         lengths = [length for loop in loops if (length := _most_trips(loop))]
@@ -219,7 +219,7 @@ def _shapes_of_reads(reads: list[tuple[Value, tuple[Loop, ...]]], buffer: Buffer
 
 
 def _products(loop: Loop, budget: int) -> list[Value]:
-    """Those of the loop's own body, as far as they fit."""
+    """The matrix products in the loop's own body that fit in `budget` elements of tape."""
     kept = []
     for value in loop.body:
         if isinstance(value, Value) and value.op is MATMUL and value.dtype is value.dtype.compute:
@@ -235,7 +235,7 @@ def _trips(loop: tile.Loop) -> Index:
 
 
 def _most_trips(loop: Loop) -> Index | None:
-    """A bound that is known at launch. That of a loop which may break is often far too large."""
+    """A bound on the trip count that is known at launch. None for a loop that may break, whose bound is often huge."""
     if isinstance(loop, tile.Forever) or "break" in jumps_in(loop.body):
         return None
     length = _bound(loop.stop - loop.start, 1)
@@ -245,7 +245,7 @@ def _most_trips(loop: Loop) -> Index | None:
 
 
 def _bound(value: Index, side: int) -> Index | None:
-    """From above for a side of 1, and from below for -1, in symbols that are known at launch."""
+    """An upper bound on the value for a `side` of 1, or a lower for -1, in symbols that are known at launch."""
     moving = [atom for atom in value.atoms if not index(atom).at_launch]
     if not moving:
         return value

@@ -19,7 +19,7 @@ def _operator(op: ew.Elementwise, *, reflected: bool = False) -> Callable[..., T
 
 @dataclass(frozen=True)
 class Term:
-    """`dtype` is the float type that the formula is computed in. The value may be a test."""
+    """A value with operators, for writing derivatives. `dtype` is the formula's float type; the value may be a bool."""
 
     value: Value
     dtype: DType

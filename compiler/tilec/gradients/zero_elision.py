@@ -57,7 +57,7 @@ def _storing(statement: Statement, zeros: Write, loops: tuple[tile.Loop, ...]) -
 
 
 def _covers(write: Write, zeros: Write, loops: tuple[tile.Loop, ...]) -> bool:
-    """Each element once: every loop walks an axis of its own, tile by tile."""
+    """Whether the write covers each zeroed element exactly once: every loop steps along its own axis, tile by tile."""
     window = write.window
     if not loops:
         return (window, write.extents) == (zeros.window, zeros.extents)

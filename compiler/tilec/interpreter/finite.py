@@ -12,11 +12,11 @@ from tilec_runtime.errors import KernelError
 
 
 class NotFiniteError(KernelError):
-    """Unlike the others, it need not be a fault: a later where() may drop the element."""
+    """An op made a NaN or an infinity. That need not be a fault: a later where() may drop the element."""
 
 
 def check_made(what: str, result: Array, operands: Sequence[Array], span: Span, *, by_element: bool) -> None:
-    """With `by_element`, each element depends on just the operands' at its own position. Otherwise on any."""
+    """Raises if the result has a NaN or an infinity that no operand has (at that position, if `by_element`)."""
     for noun, is_made, is_passed_on in (("NaN", np.isnan, np.isnan), ("an infinity", np.isinf, _is_not_finite)):
         made = is_made(result)
         for operand in operands if made.any() else ():

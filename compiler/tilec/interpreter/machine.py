@@ -1,4 +1,4 @@
-"""Runs tile IR statement by statement. A value is a NumPy array of its valid box, in the type that it is held in."""
+"""Runs tile IR statement by statement. A value is a NumPy array of its valid box, in its compute dtype."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def run(
     *,
     stop_at_nan: bool = False,
 ) -> None:
-    """`arrays` holds every parameter and result, and `symbols` every symbol that is known at launch.
+    """Runs a kernel. `arrays` holds every parameter and result, and `symbols` every symbol known at launch.
 
     `exchange(statement, source, destination)` performs a collective.
     """
@@ -72,7 +72,7 @@ class _Machine:
         return tuple(map(self._index, indices))
 
     def _block(self, block: tile.Block) -> str | None:
-        """Returns the kind of the jump that ended it, if one did."""
+        """Runs a block, and returns the kind of the jump that ended it, if one did."""
         for statement in block:
             if jump := self._statement(statement):
                 return jump

@@ -1,4 +1,4 @@
-"""Holds an author to `parallel=True`, by noting which iteration first touched each element, and how."""
+"""Detects races in a loop with `parallel=True`, by noting which iteration first accessed each element, and how."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ _VERBS = {
 
 
 def covered_accesses(body: Block) -> dict[Statement, Statement]:
-    """The statements whose accesses could break a promise, each with what it amounts to.
+    """The statements whose accesses could race, each with the statement that the compiler would make of it.
 
-    In `y[k] = y[k] + v` the write amounts to a fold, and the read does not count unless something else needs it.
+    In `y[k] = y[k] + v` the write amounts to a reduction, and the read does not count unless something else needs it.
     """
     if not any(isinstance(statement, Loop) and statement.assumed_parallel for statement in tile.walk(body)):
         return {}
@@ -40,7 +40,7 @@ def covered_accesses(body: Block) -> dict[Statement, Statement]:
 
 
 class RaceDetector:
-    """One execution of a loop. `private` holds the buffers that its iterations make for themselves."""
+    """Checks one execution of a loop. `private` holds the buffers that its iterations make for themselves."""
 
     def __init__(self, loop: Loop, arrays: Mapping[Buffer, Array]) -> None:
         self.iteration = 0
@@ -50,8 +50,8 @@ class RaceDetector:
         self._first: defaultdict[Buffer, dict[str, Array]] = defaultdict(dict)
 
     def touch(self, buffer: Buffer, key: Key, kind: str, span: Span) -> None:
-        """Iterations may share an element if all read it, or all fold into it with the same op."""
-        if buffer in self.private or buffer.role == "variable":  # the compiler takes no promise about names
+        """Records an access. Iterations may share an element if all read it, or all reduce into it with the same op."""
+        if buffer in self.private or buffer.role == "variable":  # `parallel=True` does not cover variables
             return
         touches = self._first[buffer]
         for other, first in touches.items():

@@ -1,4 +1,4 @@
-"""Follows the elements of a `tensor()` that were never written.
+"""Taint tracking for the elements of a `tensor()` that were never written.
 
 Reading one and computing with it is harmless. It is an error only once it reaches a result, or steers the kernel.
 A mark says where an element's garbage comes from: 0 for nowhere, else the number of a `tensor()` call.

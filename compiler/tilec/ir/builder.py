@@ -21,6 +21,7 @@ _current: ContextVar[Builder] = ContextVar("builder")
 
 
 def current() -> Builder:
+    """The builder of the kernel that is being staged."""
     builder = _current.get(None)
     if builder is None:
         hint = "call it in a function that has @tilec.jit; for arrays outside one, use NumPy's or PyTorch's"
@@ -29,21 +30,21 @@ def current() -> Builder:
 
 
 class Builder:
+    """Collects the statements of a kernel while it is staged, with what staging has learnt about sizes and values."""
+
     def __init__(self, span: Span, world_size: Callable[[], int], parameters: Collection[Buffer] = ()) -> None:
         self.span = span
         self.parameters = parameters
         self.axes = {size.atom for buffer in parameters for size in buffer.shape if isinstance(size.atom, Symbol)}
         self.assumed_no_overflow: dict[Index, None] | None = None  # None if the build must suit any sizes
         self.ranges: dict[Atom, tuple[Index | None, Index | None]] = {}
-        self.fitting: set[Index] = set()  # the sizes that a call is refused for, should they wrap
-        self.sizes: set[Index] = set()  # those that a call is refused for, should they be negative
+        self.fitting: set[Index] = set()  # sizes that each call checks for overflow
+        self.sizes: set[Index] = set()  # sizes that each call checks to be non-negative
         self.derived: dict[Symbol, Index] = {}
         self.provenance = Provenance()
         self.rebound: set[Value] = set()  # the copies that names stand for after run-time control flow
-        self.zero_dim_tensors: set[Value] = (
-            set()
-        )  # the values of rank 0 that are tensors to the author, and not numbers
-        self.nested_tensors: dict[str, Any] = {}  # the tensors that came inside other arguments, by their paths
+        self.zero_dim_tensors: set[Value] = set()  # as opposed to numbers, which also have rank 0
+        self.nested_tensors: dict[str, Any] = {}  # those inside other arguments, by their paths
         self.sizes_of_call: dict[Symbol, int] = {}
         self.specialised: dict[Index, int] = {}
         self.world_size = world_size  # asked only when needed, as the answer may start MPI
@@ -100,6 +101,7 @@ class Builder:
         valid: Shape,
         attributes: Attrs = NO_ATTRS,
     ) -> Value:
+        """Emits an op, and returns its result."""
         shape = tuple(self.compact(size) for size in shape)
         extents = tuple(self.compact(extent, size) for extent, size in zip(valid, shape, strict=True))
         value = Value(op, operands, attributes, dtype, shape, extents, self.span, self.tiles)
@@ -108,7 +110,7 @@ class Builder:
         return value
 
     def compact(self, extent: Index, size: Index | None = None, longest: int = _LONGEST_SIZE) -> Index:
-        """An extent, as one symbol if it has grown long: each slice, concat or reshape of a chain would double it."""
+        """The extent, or a new symbol for a long one: each slice, concat or reshape of a chain would double it."""
         if extent.size <= longest or extent == size:
             return extent
         if size is None or (extent.at_launch and extent.size > _LONGEST_SIZE):
@@ -121,7 +123,7 @@ class Builder:
         return index(symbol)
 
     def specialise_on(self, count: Index, reason: str) -> int:
-        """A count that follows from sizes, as a constant. A call in which it is another gets another build."""
+        """The value of `count` in this call, which is compiled in. A call where it differs gets another build."""
         if count.constant is not None:
             return count.constant
         known = dict(self.sizes_of_call)

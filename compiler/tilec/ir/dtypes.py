@@ -18,7 +18,7 @@ class DType:
     name: str
     kind: Literal["float", "int", "bool"]
     numpy_name: str
-    short: str  # its name in the SIMD vocabulary
+    short: str  # its name in the SIMD API
     c_type: str
 
     def __repr__(self) -> str:
@@ -39,17 +39,17 @@ class DType:
 
     @property
     def compute(self) -> DType:
-        """The type whose precision a value has inside a kernel."""
+        """The dtype that values are computed in: fp32 for the 16-bit floats, and otherwise this one."""
         return FP32 if self in (FP16, BF16) else self
 
     @property
     def is_half(self) -> bool:
-        """Whether a store loses precision that the value had."""
+        """Whether it is fp16 or bf16, so that a store rounds the computed value."""
         return self.compute is not self
 
     @property
     def lane(self) -> DType:
-        """The register type that carries it."""
+        """The type of the SIMD lane or C variable that holds a value of this dtype."""
         if self.kind == "int":
             return INT64 if self in (INT64, UINT32) else INT32
         return self.compute
@@ -95,7 +95,7 @@ def promoted(a: DType, b: DType) -> DType:
 
 
 def identity(combine: str, dtype: DType) -> Number:
-    """The value that `combine` leaves any other unchanged with. For a float sum that is -0.0, not 0.0."""
+    """The identity element of the op `combine`. For a float sum that is -0.0, not 0.0."""
     if combine == "add":
         return -0.0 if dtype.kind == "float" else 0
     return {"mul": 1, "maximum": dtype.lowest, "minimum": dtype.highest}[combine]

@@ -17,7 +17,7 @@ from typing import Any, Literal
 
 _PROOF_STEPS = 300
 _creation_order = itertools.count(1)
-_remembered = lru_cache(maxsize=8192)  # passes ask the same few questions over and over
+_cached = lru_cache(maxsize=8192)  # passes ask the same few questions over and over
 
 
 class Symbol:
@@ -77,15 +77,15 @@ def wrap(value: int) -> int:
     return (value + (1 << 63)) % (1 << 64) - (1 << 63)
 
 
-@_remembered
+@_cached
 def _measure(monomial: Monomial) -> tuple[tuple[Any, ...], frozenset[Symbol], int]:
-    """Its key, symbols and size."""
+    """The sort key, the symbols and the size of a monomial."""
     symbols = frozenset[Symbol]().union(*(atom.symbols for atom in monomial))
     return tuple(atom.key for atom in monomial), symbols, 1 + sum(atom.size for atom in monomial)
 
 
 class Index:
-    """An immutable polynomial in normal form, so `==` compares meaning as far as the ring laws go."""
+    """An immutable polynomial in normal form, so `==` is equality under the ring laws."""
 
     __slots__ = ("_hash", "constant", "key", "size", "symbols", "terms")
 
@@ -166,7 +166,7 @@ class Index:
 
     @property
     def atom(self) -> Atom | None:
-        """The atom, if that is all there is."""
+        """The one symbol or compound that the index consists of, or None if it is anything else."""
         match list(self.terms.items()):
             case [((atom,), 1)]:
                 return atom
@@ -174,7 +174,7 @@ class Index:
 
     @property
     def atoms(self) -> list[Atom]:
-        """The factors of its terms, but not what lies inside those."""
+        """The factors of the index's terms, but not what lies inside those."""
         return [atom for monomial in self.terms for atom in monomial]
 
     @property
@@ -223,7 +223,7 @@ class Index:
         return total
 
     def modulo_64_bits(self) -> Index:
-        """With coefficients that a machine can hold."""
+        """The same index modulo 2^64, with coefficients that fit in an int64."""
         whole = atom.args[0] if isinstance(atom := self.atom, Compound) and atom.kind == "wrap" else self
         return Index({monomial: wrap(coefficient) for monomial, coefficient in whole.terms.items()})
 
@@ -244,7 +244,7 @@ def _single_term(value: Atom | int) -> Index:
 ZERO, ONE = index(0), index(1)
 
 
-@_remembered
+@_cached
 def _sum(left: Index, right: Index, sign: int) -> Index:
     if not right.terms:
         return left
@@ -254,7 +254,7 @@ def _sum(left: Index, right: Index, sign: int) -> Index:
     return Index(terms)
 
 
-@_remembered
+@_cached
 def _product(first: Index, second: Index) -> Index:
     if first.constant == 1 or second.constant == 1:
         return second if first.constant == 1 else first
@@ -265,7 +265,7 @@ def _product(first: Index, second: Index) -> Index:
     return Index(terms)
 
 
-@_remembered
+@_cached
 def _split(whole: Index, atom: Atom) -> tuple[Index, Index]:
     factor = {m[: m.index(atom)] + m[m.index(atom) + 1 :]: c for m, c in whole.terms.items() if atom in m}
     return Index(factor), Index({m: c for m, c in whole.terms.items() if atom not in m})
@@ -305,7 +305,7 @@ def product(factors: Iterable[IndexLike]) -> Index:
 
 
 def ceildiv(numerator: IndexLike, denominator: IndexLike) -> Index:
-    """For a positive denominator."""
+    """The quotient rounded up. The denominator must be positive."""
     return (index(numerator) + denominator - 1) // denominator
 
 
@@ -317,7 +317,7 @@ def maximum(*args: IndexLike) -> Index:
     return _extreme("max", tuple(map(index, args)))
 
 
-@_remembered
+@_cached
 def _extreme(kind: Literal["min", "max"], args: tuple[Index, ...]) -> Index:
     def beats(a: Index, b: Index) -> bool:
         return at_most(a, b) if kind == "min" else at_most(b, a)
@@ -341,7 +341,7 @@ def counter(name: str, stop: Index, start: Index = ZERO) -> Symbol:
     return Symbol(name, start, stop - 1, typical=start)
 
 
-@_remembered
+@_cached
 def constant_bound(value: Index) -> int | None:
     """The least constant from 1 to 2^20 that is proven to bound the value, if there is one."""
     if not at_most(value, 1 << 20):
@@ -357,14 +357,14 @@ def at_most(a: IndexLike, b: IndexLike) -> bool:
     return nonnegative(index(b) - a)
 
 
-@_remembered
+@_cached
 def nonnegative(claim: Index) -> bool:
     """Whether claim >= 0 is proven. False means only that no proof was found."""
     return _Proof().holds(claim)
 
 
 class _Proof:
-    """Replaces one atom at a time by its least favourable bound, until a constant is left."""
+    """A bounded search for a proof. It replaces one atom at a time by its worst bound, until a constant is left."""
 
     def __init__(self) -> None:
         self.steps = _PROOF_STEPS

@@ -1,4 +1,4 @@
-"""Loop IR as text."""
+"""Prints loop IR as text."""
 
 from __future__ import annotations
 

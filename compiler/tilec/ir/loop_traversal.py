@@ -1,4 +1,4 @@
-"""Looking through loop IR, and rewriting it."""
+"""Traverses and rewrites loop IR."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def expressions_of(statement: Statement) -> tuple[Expression, ...]:
 
 
 def map_expressions(statement: Statement, change: Callable[[Expression], Expression]) -> Statement:
-    """Those of the statement itself, not of its body."""
+    """The statement with `change` applied to its own expressions, but not to those in its body."""
     match statement:
         case loops.Store(arg_index=loops.ArgIndex(_, value) as arg_index):
             return replace(statement, value=change(statement.value), arg_index=replace(arg_index, value=change(value)))
@@ -76,7 +76,7 @@ def map_expressions(statement: Statement, change: Callable[[Expression], Express
 
 
 def places_of(statement: Statement) -> list[loops.Load | loops.Store]:
-    """Its loads, and then its store."""
+    """The loads in the statement's own expressions, followed by the statement itself if it is a store."""
     return [
         node for node in (*nodes(expressions_of(statement)), statement) if isinstance(node, loops.Load | loops.Store)
     ]
@@ -92,7 +92,7 @@ def nodes(expressions: Iterable[Expression]) -> Iterator[Expression]:
 
 
 def last_store(nest: loops.AnyNest) -> loops.Store:
-    """Of a nest that is known to end in one."""
+    """The store that ends a nest. The nest must end in one."""
     store = nest.body[-1]
     assert isinstance(store, loops.Store)
     return store
@@ -107,7 +107,7 @@ def libraries_of(function: loops.Function) -> tuple[str, ...]:
 
 
 def buffers_used(statement: Statement) -> Iterator[Buffer]:
-    """By the statement itself, not by its body."""
+    """The buffers that the statement itself reads or writes, not counting its body."""
     yield from (node.buffer for node in nodes(expressions_of(statement)) if isinstance(node, loops.Load))
     match statement:
         case loops.Store(arg_index=loops.ArgIndex(buffer)) | loops.Transpose(columns=buffer):
@@ -123,13 +123,13 @@ def buffers_used(statement: Statement) -> Iterator[Buffer]:
 
 
 def needs_an_address(buffer: Buffer, block: Block) -> bool:
-    """Whether a routine, a collective or an alias takes it whole, and not an element at a time."""
+    """Whether a routine, a collective or an alias in the block takes a pointer to the buffer."""
     whole = (s for s in walk(block) if isinstance(s, loops.Call | loops.Collective | loops.Alias))
     return any(buffer in buffers_used(s) or (isinstance(s, loops.Alias) and s.buffer is buffer) for s in whole)
 
 
 def indices_used(statement: Statement) -> Iterator[Index]:
-    """What the statement's C mentions: addresses rather than positions."""
+    """The indices that appear in the statement's C. For an access that is its address, not its position."""
     for node in (statement, *nodes(expressions_of(statement))):
         match node:
             case loops.IndexValue():
@@ -163,7 +163,7 @@ def indices_used(statement: Statement) -> Iterator[Index]:
 
 
 def symbols_mentioned(statement: Statement) -> set[Symbol]:
-    """Also those that cancel in an address, or only bound a new symbol."""
+    """The symbols in the statement, including those that cancel in an address or only bound a new symbol."""
     indices = [*indices_used(statement), *(at for place in places_of(statement) for at in place.position)]
     if isinstance(statement, loops.Let):
         indices += filter(None, (statement.symbol.lower, statement.symbol.upper))
@@ -199,7 +199,7 @@ Relocation = Callable[[Shape], tuple[Buffer, Shape]]
 
 
 class Rewriter:
-    """Substitutes symbols, and sends the accesses of some buffers elsewhere. `fresh` renames all that is defined."""
+    """Substitutes symbols, and redirects the accesses of the buffers in `moves`. `fresh` renames all definitions."""
 
     def __init__(
         self,
@@ -221,7 +221,7 @@ class Rewriter:
         return self._moves[buffer](position) if buffer in self._moves else (buffer, position)
 
     def _defined(self, symbol: Symbol) -> Symbol:
-        """Bounds may mention only older symbols, so one whose bounds change is made anew."""
+        """The symbol, or a new one if its bounds change: bounds may mention only older symbols."""
         if not (self._fresh or any(b.symbols & self._values.keys() for b in (symbol.lower, symbol.upper) if b)):
             return symbol
         fresh = renamed(symbol, self._values)
@@ -296,7 +296,7 @@ class Rewriter:
 
 
 def cloned(block: Block, values: Mapping[Symbol, Index] | None = None) -> Block:
-    """A copy with buffers and symbols of its own, which can stand beside the original."""
+    """A copy of the block with its own buffers and symbols, and with `values` substituted."""
 
     def into(copy: Buffer) -> Relocation:
         return lambda position: (copy, position)

@@ -33,7 +33,7 @@ class _Verifier:
             raise InternalError(statement.span.describe(f"malformed loop IR after `{self._stage}`: {problem}"))
 
     def block(self, block: Block, *, in_loop: bool, defining: Iterable[Any] = (), terms: bool = False) -> None:
-        """With `terms`, the last store is of a term, whose type is not yet the total's."""
+        """Checks a block. With `terms`, its last store is of an accumulation's term, which may have another type."""
         local = [thing for thing in defining if thing not in self._in_scope]
         self._in_scope.update(local)
         for statement in block:

@@ -30,7 +30,7 @@ class IndexValue:
 
 @dataclass(frozen=True, eq=False)
 class Lanes:
-    """Makes an access a vector one. Lane k is k * `stride` elements on, or `offsets[k]` if there are any."""
+    """Makes an access a vector access. Lane k is k * `stride` elements further on, or `offsets[k]` for a gather."""
 
     stride: Index = ONE
     count: Index | None = None  # None is all of them
@@ -50,7 +50,7 @@ class Load:
 
 @dataclass(frozen=True, eq=False)
 class Apply:
-    """The vocabulary's function `<on>_<op>`, or `v<on>_<op>` on vectors."""
+    """A call of the SIMD API's function `<on>_<op>`, or of `v<on>_<op>` on vectors."""
 
     op: str
     operands: tuple[Expression, ...]
@@ -66,17 +66,17 @@ class Apply:
 
 @dataclass(frozen=True, eq=False)
 class Convert(Apply):
-    """From one lane type to another."""
+    """Converts from one lane type to another."""
 
 
 @dataclass(frozen=True, eq=False)
 class Widen(Convert):
-    """Takes an fp32 term to a total in fp64 that the author did not ask for. Terms may be added in fp32 first."""
+    """Converts an fp32 term for an fp64 accumulator that the compiler chose. Terms may be added in fp32 first."""
 
 
 @dataclass(frozen=True, eq=False)
 class Narrow(Apply):
-    """Rounds or wraps to a dtype that travels in wider lanes."""
+    """Rounds or wraps to the dtype `to`, and stays in the wider lane type."""
 
     to: DType = BOOL
 
@@ -90,7 +90,7 @@ def apply(op: str, *operands: Expression, vector: bool = False) -> Apply:
 
 
 def combined(store: Store, total: Expression, *, vector: bool = False) -> Apply:
-    """The total, with the store's value folded in."""
+    """The expression that combines `total` with the value of a reduction store."""
     if store.fused and isinstance(store.value, Apply) and store.value.op == "mul":
         return apply("fma", *store.value.operands, total, vector=vector)
     return apply(store.combine or "", total, store.value, vector=vector)
@@ -115,7 +115,7 @@ def narrowed(operand: Expression, dtype: DType, *, vector: bool = False) -> Expr
 
 @dataclass(frozen=True, eq=False)
 class Alloc:
-    """Memory planning gives one that is not a variable its `offset` in the scratch block."""
+    """Declares a buffer. Memory planning gives one that is not a variable its `offset` in the scratch block."""
 
     buffer: Buffer
     span: Span
@@ -135,9 +135,9 @@ class Alias:
 
 @dataclass(frozen=True, eq=False)
 class ArgIndex:
-    """Where a maximum or a minimum keeps the least `value` of the terms that reach it.
+    """Makes a max or min reduction an argmax or argmin: `buffer` gets the least `value` of the winning terms.
 
-    If the terms come `in_order` of their values, that is the first one's, and ties need no test.
+    If the terms come `in_order` of their values, the first winner stays, and ties need no test.
     """
 
     buffer: Buffer
@@ -147,10 +147,10 @@ class ArgIndex:
 
 @dataclass(frozen=True, eq=False)
 class Store:
-    """With `combine`, folds the value into what is there. The order of such folds is the compiler's to choose.
+    """Writes a value. With `combine` it is a reduction: `buffer[position] op= value`, in any order.
 
-    With `fused`, a value that is a multiplication need not be rounded first. With `running`, the statements that
-    follow read the total so far.
+    With `fused`, a value that is a multiplication need not be rounded first. With `running` it is a scan: the
+    statements that follow read the total so far.
     """
 
     buffer: Buffer
@@ -166,7 +166,7 @@ class Store:
 
 @dataclass(frozen=True, eq=False)
 class Transpose:
-    """Fills `columns` with `count` neighbouring elements from `position` on, or `stores` them back."""
+    """Loads `count` adjacent elements from `position` into `columns`, a vector for each, or `stores` them back."""
 
     columns: Buffer
     buffer: Buffer
@@ -213,7 +213,7 @@ Mode = Literal["read", "write", "add"]
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """A box that a routine touches. It is passed as a pointer, or as a `tc_matrix` if it has `steps`.
+    """A box of memory that a routine accesses. It is passed as a pointer, or as a `tc_matrix` if it has `steps`.
 
     The steps are the changes of position from row to row, and from column to column.
     """
@@ -237,7 +237,7 @@ class Region:
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A routine of the runtime's `library`. `work` counts cheap operations on elements."""
+    """A call of a routine in the runtime's `library`. `work` counts cheap operations on elements."""
 
     routine: str
     arguments: tuple[Index | Region, ...]
@@ -248,7 +248,7 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Collective:
-    """One without a `result` only starts. One without a `source` ends the oldest that its `channel` has started."""
+    """A collective. With no `result` it only starts; with no `source` it completes the oldest on its `channel`."""
 
     kind: str
     combine: str
@@ -261,7 +261,7 @@ class Collective:
 
 @dataclass(frozen=True, eq=False)
 class For:
-    """`assumed_parallel` is the author's `parallel=True`."""
+    """A counted loop. `assumed_parallel` is the author's `parallel=True`."""
 
     variable: Symbol
     start: Index
@@ -278,7 +278,7 @@ class For:
 
     @property
     def may_be_endless(self) -> bool:
-        """Whether something other than the size of memory bounds it."""
+        """Whether the trip count may be far larger than any tensor's size."""
         is_unbounded = any(symbol.lower is None for symbol in self.stop.symbols | self.start.symbols)
         return is_unbounded or any(factor >> 32 > 0 for factor in self.stop.terms.values())
 
@@ -300,9 +300,9 @@ class Parallel:
 
 @dataclass(frozen=True, eq=False)
 class If:
-    """In a loop with lanes, one that is taken `in_any_lane` is taken by all of them.
+    """A branch. In a vectorised loop, all lanes take one that is marked `in_any_lane` if any lane's condition holds.
 
-    A guard has a `margin`: it is taken when that is not negative, and its body may read out of bounds otherwise.
+    A guard protects a padded read: it is taken when its `margin` is not negative, and may read out of bounds otherwise.
     """
 
     condition: Expression
@@ -334,7 +334,7 @@ Block = tuple[Statement, ...]
 
 @dataclass(frozen=True)
 class ScratchSlot:
-    """A stretch of the scratch block that buffers take turns in."""
+    """A range of the scratch block, for buffers whose live ranges do not overlap."""
 
     offset: Symbol
     buffers: tuple[Buffer, ...]
@@ -358,5 +358,5 @@ def guard(margin: Index, body: Block, span: Span) -> If:
 
 
 def use_of(expression: Expression, span: Span) -> Statement:
-    """For the analyses, which take statements."""
+    """A dummy statement that uses the expression, for the analyses, which take statements."""
     return Let(Symbol("use"), expression, span)

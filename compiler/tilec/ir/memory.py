@@ -1,4 +1,4 @@
-"""Memory, as both IRs see it."""
+"""Buffers and windows: memory, as both IRs see it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Buffer:
     role: Literal["parameter", "result", "local", "variable", "temporary"] = "temporary"
     given_strides: Shape | None = None
     vector: bool = False
-    starts_at_zero: bool = False  # as what `tensor()` makes does
+    starts_at_zero: bool = False  # true of those that `tensor()` makes
 
     def __repr__(self) -> str:
         return self.name
@@ -40,7 +40,7 @@ class Buffer:
 
     @property
     def strides(self) -> Shape:
-        """In elements."""
+        """The stride of each axis, in elements."""
         return self.given_strides or _dense(self.shape)
 
     @property

@@ -1,7 +1,7 @@
-"""Nests, which say what to compute and leave the order open, and the parts of a schedule, which close it.
+"""Nests, which say what to compute and leave the loop order open, and the parts of a schedule, which fix it.
 
 A nest stands among the statements of loop IR until it is scheduled. The positions of its loads and stores are its
-access maps. Scheduling turns each axis into a loop, and says how to run that loop in a `LoopSchedule`.
+access maps. Scheduling makes each axis a loop, with a `LoopSchedule` that says how to run it.
 """
 
 from __future__ import annotations
@@ -21,10 +21,10 @@ Role = Literal["row", "column", "depth"]
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """Points along a parallel axis are independent, and those along a reduction are folded in any order.
+    """An axis of a nest. Points along a parallel one are independent; along a reduction they combine in any order.
 
-    `size` bounds the extent, and is known at launch. `tile` is the author's. A loop around the nest takes `block_size`
-    points at a time, and None keeps the axis inside. In a product, all but the batch axes have a `role`.
+    `size` bounds the extent, and is known at launch. `tile` is the author's. A loop around the nest takes
+    `block_size` points at a time, and None keeps the axis inside. A product's non-batch axes have a `role`.
     """
 
     variable: Symbol
@@ -36,7 +36,7 @@ class Axis:
     block_size: Index | None = ONE
     role: Role | None = None
     full_extents: Shape = ()
-    """Of a block's axis: these equal its extent, unless each axis before it in its group has a single point."""
+    """For an axis of a block: indices that equal its extent, unless all earlier axes of its group have one point."""
 
     @property
     def extent(self) -> Index:
@@ -44,7 +44,7 @@ class Axis:
 
 
 Group = tuple[Axis, ...]
-"""The axes that have one role. Together they count along one side of a matrix, the last of them fastest."""
+"""The axes that have one role. Together they count along one dimension of a matrix, the last of them fastest."""
 
 
 def extent_of(group: Group) -> Index:
@@ -57,7 +57,7 @@ def size_of(group: Group) -> Index:
 
 @dataclass(frozen=True)
 class Accumulation:
-    """The value of a nest's last store is a term. Terms are folded, from `start`, along the axes that are not parallel.
+    """Makes a nest a reduction: the values of its last store are combined, from `start`, along the non-parallel axes.
 
     What is stored is their total, each running total, or the position of the first term that equals the total.
     With `fused`, a term that is a multiplication need not be rounded.
@@ -81,17 +81,13 @@ class PackedMatrix:
 
 @dataclass(frozen=True)
 class Product:
-    """Each term is left[rows, depth] * right[depth, columns], where each of the three is a group of axes.
-
-    The flags are the schedule's: the runtime multiplies the blocks; the right operand is packed already; and the blocks
-    have so few rows that whatever needs whole rows of the result may join them.
-    """
+    """Marks a nest as a matrix product of left[rows, depth] and right[depth, columns]; each is a group of axes."""
 
     operand_dtype: DType
     cube: tuple[int, int, int] | None
-    in_routine: bool = False
-    packed: bool = False
-    in_bands: bool = False
+    in_routine: bool = False  # the runtime's GEMM routine multiplies its blocks
+    packed: bool = False  # the right operand is packed already
+    in_bands: bool = False  # blocks have so few rows that nests which need whole rows may fuse with them
     matrix: PackedMatrix | None = None
 
 
@@ -121,9 +117,9 @@ class Nest(Generic[_Body]):
 
 @dataclass(frozen=True)
 class LoopSchedule:
-    """How a loop runs. By default, one iteration after the other."""
+    """How a loop is tiled, vectorised and unrolled. By default it runs one iteration after the other."""
 
     tile: int | None = None  # iterations in a block
     vectors: int = 0  # if any, each step is this many vectors of iterations
     narrow: bool = False  # the lanes are as narrow as the integers in them
-    jam: int = 1  # iterations that run side by side, and share their inner loops
+    jam: int = 1  # the unroll-and-jam factor

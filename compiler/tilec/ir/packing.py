@@ -11,7 +11,7 @@ STRIP, CHUNK, BLOCK, LINE = 16, 32, 256, 64
 WIDEST_TILE = 32  # in rows of the matrix
 
 ScaleType = Literal["f16", "f32", "steps"]
-"""The type of scales and offsets. One in steps is an int8, times an fp16 factor that a block's elements share."""
+"""The type of scales and offsets. One in "steps" is an int8, times an fp16 factor that a block's elements share."""
 SCALE_BYTES: dict[ScaleType, int] = {"f16": 2, "f32": 4, "steps": 1}
 
 
@@ -34,7 +34,7 @@ class Encoding:
 
     @property
     def name(self) -> str:
-        """What routines.py makes the routines from."""
+        """The encoding's part of a library's name, from which the runtime's routines.py generates the library."""
         if not self.bits:
             return self.dtype.short
         return f"{'i' if self.is_signed else 'u'}{self.bits}_g{self.group}_{self.sides}{'_offsets' * self.has_offsets}"
@@ -42,7 +42,10 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Packing:
-    """Rows are padded to whole tiles and columns to whole chunks. Places count bytes from the start of a strip."""
+    """The layout of a packed matrix, in strips of STRIP rows. Each `_at` counts bytes from the start of a strip.
+
+    Rows are padded to whole tiles, and columns to whole chunks.
+    """
 
     encoding: Encoding
     rows: int
@@ -63,7 +66,7 @@ class Packing:
 
     @property
     def factors_at(self) -> int:
-        """From the start of the scales, or of the offsets."""
+        """Where the fp16 factors lie, counted from the start of the scales or of the offsets."""
         return _round_up(self.groups * STRIP * SCALE_BYTES[self.encoding.sides], 2 * STRIP)
 
     @property

@@ -10,11 +10,11 @@ from tilec.ir.tile import Value, Write
 
 @dataclass(frozen=True)
 class Placement:
-    """Every other value is computed inside the nests that use it."""
+    """The values that are stored in memory. Every other value is computed inside the nests that use it."""
 
     stored: Mapping[Value, str]
-    """Each with the reason."""
+    """Each stored value, with the reason."""
     shared: frozenset[Value]
-    """Those with several users."""
+    """The values that have several users."""
     reshaped: Mapping[Write, Value]
     """Writes that fill a dense result with a reshape, and so can write its source, in the source's own shape."""

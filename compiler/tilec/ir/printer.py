@@ -1,4 +1,4 @@
-"""Tile IR as text. The same function always prints the same, so dumps can be compared."""
+"""Prints tile IR as text. The same function always prints the same, so dumps can be compared."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def print_function(function: tile.Function) -> str:
 
 
 class _Printer:
-    """Values are spelt `%name`; buffers and symbols are bare."""
+    """Gives everything a unique name. Values print as `%name`; buffers and symbols are bare."""
 
     def __init__(self) -> None:
         self._names: dict[_Named, str] = {}

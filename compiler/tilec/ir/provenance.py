@@ -21,9 +21,11 @@ class Slice(enum.IntEnum):
 
 
 class Provenance:
+    """Facts about the values of one kernel, for the front end's checks and errors."""
+
     def __init__(self) -> None:
         self.slices: dict[Value, dict[int, Slice]] = {}
-        """By axis."""
+        """The axes of each value that are slices, with their kinds."""
         self.bounds: dict[Index, Index] = {}
         """For each variable length that `.shape` has given the author, the size that bounds it."""
         self.fp64_scalars: set[Value] = set()
@@ -33,7 +35,7 @@ class Provenance:
         self.aliases: dict[Value, frozenset[Value | Buffer]] = {}
         """What else an update in place of each value would change in PyTorch."""
         self.tiles: set[Value] = set()
-        """Those from `view`, which `+=` rebinds."""
+        """The values from `view`, which `+=` rebinds."""
         self.elements: set[Value | Index] = set()
         """The numbers that are one element of a tensor, and in PyTorch would be a view of it."""
 
@@ -41,15 +43,15 @@ class Provenance:
         return self.slices.get(tensor, {}).get(axis % tensor.rank) if isinstance(tensor, Value) else None
 
     def mark_slices(self, value: Value, kinds: Iterable[tuple[int, Slice | None]]) -> None:
-        """Replaces what was derived."""
+        """Sets which axes of the value are slices, in place of what `derive` inferred."""
         self.slices[value] = {axis: kind for axis, kind in kinds if kind and value.valid[axis] != value.shape[axis]}
 
     def aliases_of(self, tensor: Value | Buffer) -> frozenset[Value | Buffer]:
-        """Itself included."""
+        """The tensor, and all that would share its memory in PyTorch."""
         return self.aliases.get(tensor, frozenset()) | {tensor} if isinstance(tensor, Value) else frozenset([tensor])
 
     def derive(self, value: Value, valid: Shape) -> None:
-        """From its operands. `valid` is its valid shape, before long extents were given names."""
+        """Infers a new value's facts from its operands'. `valid` is its valid shape before long extents got names."""
         if not value.rank and value.dtype is FP64 and self._is_from_fp64(value):
             self.fp64_scalars.add(value)
         sliced = [(each, axis, kind) for each in value.operands for axis, kind in self.slices.get(each, {}).items()]

@@ -11,12 +11,12 @@ from tilec.ir.index import Index, Shape, Symbol
 from tilec.ir.memory import Buffer
 
 LARGEST_AXIS = 1 << 48  # of a tensor that lies in memory
-SAFE_MAGNITUDE = 1 << 61  # integers up to this can be added and subtracted without a thought for wrapping
+SAFE_MAGNITUDE = 1 << 61  # integers up to this can be added and subtracted without overflow
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """The blocking in force. A vector size of None leaves that axis to the compiler."""
+    """The author's tile shapes that are in force. A vector size of None leaves that axis to the compiler."""
 
     vector: tuple[int | None, ...] = ()
     cube: tuple[int, int, int] | None = None
@@ -51,8 +51,8 @@ class Parameter:
 class Result:
     """A tensor, or a scalar in a buffer of rank 0. `valid` holds the extents of a tensor that may be cut.
 
-    `made_at` is where the author made it, if it is a local tensor that is built in place. A point is a tensor of
-    rank 0, which lies in a buffer of one element.
+    `made_at` is where the author made it, if it is a local tensor that is built in place. A 0-d tensor lies in a
+    buffer of one element.
     """
 
     buffer: Buffer
@@ -92,7 +92,7 @@ class Signature:
 
 @dataclass(frozen=True)
 class Size:
-    """Just `most`, or any size up to it. With a `factor`, a positive multiple of that."""
+    """What a variant knows of a size: at most `most`, or exactly that, and a positive multiple of any `factor`."""
 
     most: int
     is_exact: bool = False
@@ -101,7 +101,10 @@ class Size:
 
 @dataclass(frozen=True)
 class Layout:
-    """The axes, from the one with the longest stride. Unless it is dense, only the last is known to be contiguous."""
+    """The order of axes in memory, longest stride first.
+
+    Unless it is dense, only the last is known to be contiguous.
+    """
 
     order: tuple[int, ...]
     is_dense: bool

@@ -28,10 +28,10 @@ from tilec.ir.signature import Tiles as Tiles
 class Op:
     """A pure operation.
 
-    `reference(valid, dtype, *operands, **attributes)` defines it on NumPy arrays that hold just the valid boxes.
+    `reference(valid, dtype, *operands, **attributes)` defines it on NumPy arrays of just the valid boxes.
     It is never asked for an empty result.
-    A layout op only moves elements: `index_map(value, element)` says which one of its operand an element is. One
-    without a `index_map` fills in where there is none.
+    A layout op only moves elements: `index_map(value, element)` gives an element's position in the operand.
+    `pad` has no index map, as it also fills in.
     An elementwise op's `derivative(g, y, *operands)` gives each operand's gradient from that of its result `y`. It is
     written with the operators of `gradients.terms`. An op without one is constant wherever it is smooth.
     """
@@ -83,7 +83,7 @@ class Alloc:
 
 @dataclass(frozen=True, eq=False)
 class Write:
-    """Stores the box `extents` of a value, which fits both, or folds it in with the op `combine`."""
+    """Stores the box `extents` of a value, which fits both, or combines it with what is there by the op `combine`."""
 
     window: Window
     value: Value
@@ -132,7 +132,7 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class Print:
-    """The message holds its own line end."""
+    """Prints a message, which holds its own line end."""
 
     message: Message
     span: Span
@@ -151,7 +151,7 @@ class Collective:
 class Send:
     """Starts a collective. Only the passes make one.
 
-    Of the kind "shard", it takes just the next share of a `reduce_scatter`, counting round from the rank after this.
+    With the kind "shard", it sends just the next shard of a `reduce_scatter`, counting round from the rank after this.
     """
 
     kind: str
@@ -163,7 +163,7 @@ class Send:
 
 @dataclass(frozen=True, eq=False)
 class Receive:
-    """Ends the oldest collective of its channel."""
+    """Completes the oldest collective that was started on its channel."""
 
     result: Buffer
     channel: int
@@ -172,7 +172,7 @@ class Receive:
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """The step is positive. `assumed_parallel` is the author's `parallel=True`."""
+    """A counted loop with a positive step. `assumed_parallel` is the author's `parallel=True`."""
 
     variable: Symbol
     start: Index
@@ -216,7 +216,7 @@ class Function:
 
 
 def arguments_of(signature: Signature) -> tuple[Buffer | Symbol, ...]:
-    """Those of the C function. Each tensor is followed by those of its sizes and strides that are not known yet."""
+    """The C function's arguments. Each tensor is followed by its sizes and strides that have not appeared yet."""
     found: dict[Buffer | Symbol, None] = {}
     for parameter in signature.parameters:
         found |= dict.fromkeys([parameter.symbol or parameter.buffer, *_layout_symbols(parameter.buffer)])

@@ -1,4 +1,4 @@
-"""What a packed matrix means: its rows, decoded with NumPy."""
+"""Decodes the rows of a packed matrix with NumPy. This is the reference for what one holds."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _SCALE_DTYPES = {"f16": np.float16, "f32": np.float32, "steps": np.int8}
 
 
 def unpacked_rows(packing: Packing, data: Array, rows: Array) -> Array:
-    """In fp32. A code's value is rounded once."""
+    """The given rows of a packed matrix, in fp32. A code's value is rounded once."""
     encoding, columns = packing.encoding, np.arange(packing.columns)
     strips = np.ascontiguousarray(data).reshape(packing.strips, packing.strip_bytes)
 
@@ -39,7 +39,7 @@ def unpacked_rows(packing: Packing, data: Array, rows: Array) -> Array:
 
 
 def _joined(planes: Array) -> Array:
-    """From a line of four bytes for each bit, to eight words of four codes."""
+    """Joins bit planes, a line of four bytes for each bit, into eight words of four codes."""
     bits, word = planes.shape[2], np.arange(8, dtype=np.uint8)
     if bits == 8:
         return planes

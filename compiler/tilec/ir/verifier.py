@@ -140,7 +140,7 @@ class _Verifier:
     def _elementwise(self, value: tile.Value) -> None:
         name, operands = value.op.name, value.operands
         for operand in (operand for operand in operands if operand.rank):
-            # Sizes may be spelt differently where a requirement makes them equal.
+            # Sizes may be written differently where a requirement makes them equal.
             differ = (at_most(a + 1, b) or at_most(b + 1, a) for a, b in zip(operand.shape, value.shape, strict=True))
             same = operand.shape == value.shape or (operand.rank == value.rank and not any(differ))
             self._require(same, f"`{name}` of shape {list(value.shape)} has an operand of shape {list(operand.shape)}")

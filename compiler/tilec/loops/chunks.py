@@ -1,4 +1,4 @@
-"""Runs an accumulating loop as chunks with accumulators of their own, which are then combined in order."""
+"""Parallel reduction: runs a loop as chunks with private accumulators, which are then combined in order."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ from tilec.ir.nests import LoopSchedule
 _WORK_PER_CHUNK = 1 << 16
 _MOST_CHUNKS = 64
 _ELEMENTS_IN_PARTIALS = 1 << 22
-_WORK_PER_PARTIAL_ELEMENT = 24  # so that clearing and combining the partials stays a small share
+_WORK_PER_PARTIAL_ELEMENT = 24  # so that clearing and combining the partials stays a small fraction
 
 
 def in_chunks(loop: For, accumulators: dict[Buffer, str], work: Index) -> tuple[Let, Block, Block]:
-    """The count of the chunks, their running, and their combining.
+    """The statement that counts the chunks, those that run them, and those that combine their accumulators.
 
     The count depends on sizes alone, so the result does not depend on the threads.
     """
@@ -104,7 +104,7 @@ class _Partial:
             yield Store(self.stack, (self._chunk,), Load(self._own), self._span)
 
     def combining(self, chunks: Index, arg_index: _Partial | None) -> Statement:
-        """Chunk after chunk, in order."""
+        """The loop that combines the chunks' accumulators into the total, in order."""
         span, count = self._span, chunks - self._skipped
         chunk = counter("chunk", count)
         at = tuple(index(counter("element", size)) for size in self.total.shape)

@@ -1,4 +1,4 @@
-"""Shares equal values, and drops what nothing reads. After it, what an author has named makes no difference.
+"""Eliminates common subexpressions and dead code. After it, what an author has named makes no difference.
 
 y = round_bf16(a * b); z = round_bf16(a * b)        ->      y = a * b
 out[i] = y; other[i] = z                                    out[i] = y; other[i] = y
@@ -88,7 +88,7 @@ class _ValueNumbering:
             self._versions.update((a.buffer, next(self._clock)) for a in accesses(statement) if a.mode != "read")
 
     def _define(self, variable: Buffer, value: Expression, span: Span) -> Iterator[Statement]:
-        """A conversion stays in sight of the variable's users, where it may cancel."""
+        """Defines or inlines a variable. A conversion moves to the variable's users, where it may cancel."""
         if self._is_free_to_inline(value):
             self._replacements[variable] = value
         elif isinstance(value, Convert | Narrow):

@@ -12,7 +12,7 @@ from tilec.ir.loops import For, Let, Parallel
 
 
 def in_order_of_reuse(grid: Parallel) -> Parallel:
-    """The last two axes change places if the largest block that a task touches is the same along the outer one."""
+    """The grid, with its last two axes swapped if a task's largest block is the same along the outer one."""
     if len(grid.variables) < 2 or any(isinstance(statement, loops.Call) for statement in walk(grid.body)):
         return grid
     *others, outer, inner = grid.variables

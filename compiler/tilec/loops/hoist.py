@@ -81,7 +81,7 @@ def _out_of(loop: For, defined: set[Buffer]) -> list[Statement]:
 
 
 def _early(statement: Statement, loop: For) -> list[Statement]:
-    """What checks as much before the loop. Checks from an inner loop come wrapped in a test that it is not empty."""
+    """Checks before the loop that cover a check in it. Those from an inner loop are under a test that it runs."""
     if isinstance(statement, Check):
         return [Rewriter({loop.variable: at}).block([statement])[0] for at in worst_iterations(statement, loop)]
     if (

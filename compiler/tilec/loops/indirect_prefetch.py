@@ -1,4 +1,4 @@
-"""Fetches the rows that indices choose, some indices ahead. No hardware can guess those.
+"""Prefetches the rows that an array of indices selects, some indices ahead. No hardware can guess those.
 
 let position = ids[k]                       let position = ids[k]
 total += w[position, column]        ->      let position_ahead = ids[min(k + 32, last)]
@@ -66,7 +66,7 @@ def _prefetches(let: Let, rest: Block, lanes: Divergence, read_only: set[Buffer]
 
 
 def _further(load: Load, distance: int) -> Load:
-    """In dense memory the last axis runs on into the next row."""
+    """The load `distance` elements further on, clamped. In dense memory the last axis runs on into the next row."""
     buffer, (*outer, last) = load.buffer, load.position
     if buffer.strides == replace(buffer, given_strides=None).strides:
         return Load(

@@ -51,14 +51,14 @@ def plan_memory(function: loops.Function, context: Context) -> loops.Function:
 
 
 def is_on_the_stack(buffer: Buffer) -> bool:
-    """A few vectors are an array of C's, which it can keep in registers."""
+    """Whether the buffer is just a few vectors, and so a C array that can stay in registers."""
     return buffer.vector and 0 < (buffer.size.constant or 0) <= _MOST_VECTORS_ON_THE_STACK
 
 
 def _trace(
     block: Block, ranges: dict[Buffer, _LiveRange], clock: itertools.count[int], depth: int, per_thread: bool
 ) -> set[Buffer]:
-    """A buffer lives until the end of the last statement that uses it in the block that declares it."""
+    """Records live ranges. A buffer lives to the end of its last use in the block that declares it."""
     outer: set[Buffer] = set()
     for statement in block:
         if isinstance(statement, loops.Alloc) and statement.buffer.rank and not is_on_the_stack(statement.buffer):

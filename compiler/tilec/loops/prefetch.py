@@ -1,4 +1,4 @@
-"""Fetches memory a row, or a page, ahead of the loops that stream through it. The hardware stops at each page's end."""
+"""Prefetches a row, or a page, ahead of the loops that stream through memory. The hardware stops at a page's end."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _STREAMS_FOLLOWED = 16  # by the hardware
 
 
 class _Rows(NamedTuple):
-    """The loop around some walks, or the last axis of a grid."""
+    """The loop over rows around some vectorised loops, or the last axis of a grid."""
 
     variable: Symbol
     step: Index
@@ -84,7 +84,7 @@ def _rows_of(statement: Statement) -> _Rows | None:
 
 
 def _streams(rows: _Rows | None, loop: For, far: set[Buffer]) -> Iterator[Access]:
-    """One access to each buffer that the walk reads or writes in order, and anew in each row."""
+    """One access to each buffer that the loop reads or writes in order, and anew in each row."""
     inner_symbols = set(symbols_defined(rows.body if rows else [loop]))
     seen: set[Buffer] = set()
     for access in accesses(loop):
@@ -111,7 +111,7 @@ def _along_the_row(rows: _Rows | None, loop: For, far: set[Buffer]) -> Iterator[
 
 
 def _down_the_columns(loop: For, lanes: For, around: set[Symbol], far: set[Buffer]) -> For:
-    """Where a loop inside the lanes jumps from row to row, it asks for what the next lanes will need of each."""
+    """Prefetches, in a loop that jumps from row to row inside the vectorised one, what the next vectors will need."""
     if not is_innermost(loop):
         inside = (_down_the_columns(s, lanes, around, far) if isinstance(s, For) else s for s in loop.body)
         return replace(loop, body=tuple(inside))
@@ -132,9 +132,9 @@ def _down_the_columns(loop: For, lanes: For, around: set[Symbol], far: set[Buffe
 
 
 def _shared_between(row_loops: list[For], rows: _Rows, far: set[Buffer]) -> dict[For, tuple[Prefetch, ...]]:
-    """The hints for the walks over one piece of a row.
+    """The prefetches for the loops over one piece of a row.
 
-    To keep memory busy, the first long walk asks for what is read, and the last for what is written.
+    To keep memory busy, the first long loop prefetches what is read, and the last what is written.
     """
     longest = max(cost_of(loop.body) for loop in row_loops)
     hosts = [loop for loop in row_loops if cost_of(loop.body) * _SHORT_LOOP_RATIO >= longest]

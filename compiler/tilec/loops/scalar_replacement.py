@@ -1,8 +1,8 @@
-"""Keeps in a variable an element that a loop writes over and over, so that a recurrence does not wait for memory.
+"""Scalar replacement: keeps an element that a loop rewrites in a variable, so a recurrence does not wait for memory.
 
-for t in range(n):                      z_held = z[i]
-    z[i] = z[i] * a + x[t, i]   ->      for t in range(n): z_held = z_held * a + x[t, i]
-                                        z[i] = z_held
+for t in range(n):                      z_scalar = z[i]
+    z[i] = z[i] * a + x[t, i]   ->      for t in range(n): z_scalar = z_scalar * a + x[t, i]
+                                        z[i] = z_scalar
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ def _carried(loop: Statement, context: Context) -> Block:
 
 
 def _rewritten_elements(loop: For) -> Iterator[tuple[Buffer, Shape]]:
-    """Those that are all that it touches of their tensors. Folds stay as they are, for threads and lanes to share."""
+    """The elements that are all that the loop accesses of their tensors. Reductions stay, for threads and lanes."""
     uses: dict[Buffer, list[Access]] = defaultdict(list)
     for access in accesses(loop):
         uses[access.buffer].append(access)

@@ -62,7 +62,7 @@ class _Threading:
                 return (statement,)
             if threaded := self._loop(statement, work):
                 return threaded
-        # What runs in step, by lanes or side by side, cannot part ways inside.
+        # A loop that is vectorised or jammed cannot hold a parallel one.
         return (
             statement
             if isinstance(statement, For) and statement.schedule != LoopSchedule()
@@ -122,7 +122,7 @@ def _collapse(loop: For, inner_symbols: set[Symbol], aliased: set[Buffer]) -> tu
 
 
 def _iterations_per_task(loop: For) -> int:
-    """Whole steps of the loop, on the widest target."""
+    """How many iterations make a task: whole vector steps of the loop, on the widest target."""
     if is_innermost(loop):
         return _ELEMENTS_PER_TASK
     step = max(loop.schedule.vectors * _MOST_LANES, loop.schedule.jam)

@@ -1,4 +1,4 @@
-"""A nest's axes become loops, one at a time. These steps keep its meaning in whatever order a schedule takes them."""
+"""Lowers a nest's axes to loops, one at a time. These steps are correct in whatever order a schedule takes them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def with_axes(nest: AnyNest, axes: list[Axis]) -> Block:
 
 
 def loop_over_axis(nest: AnyNest, axis: Axis, block_size: Index = ONE) -> For:
-    """The loop over one axis, around what is left of the nest. An accumulation gives up only parallel axes."""
+    """The loop over one axis, around what is left of the nest. For an accumulation the axis must be parallel."""
     if block_size == ONE and not (nest.in_routine and axis.role):
         rest = with_axes(replace(nest, product=None) if axis.role else nest, [a for a in nest.axes if a is not axis])
         return For(axis.variable, axis.start, axis.stop, ONE, rest, nest.span, LoopSchedule(tile=axis.tile))
@@ -41,7 +41,7 @@ def restricted(nest: AnyNest, axis: Axis, start: Index, stop: Index, block_size:
 
 
 def expand_accumulation(nest: AnyNest) -> Block:
-    """An accumulation as plain nests: one starts the totals, one folds the terms into them, and one stores them."""
+    """An accumulation as plain nests, which initialise the accumulators, reduce into them, and store them."""
     *prelude, store = nest.body
     rule, span = nest.accumulation, nest.span
     assert rule is not None and isinstance(store, Store)
@@ -65,7 +65,7 @@ def expand_accumulation(nest: AnyNest) -> Block:
 
 
 def _dtype_of_totals(nest: AnyNest) -> DType:
-    """An extreme of narrow integers is as narrow, so that more of them fit a vector."""
+    """The accumulators' dtype. A max or min of narrow integers stays narrow, so that more fit a vector."""
     rule, term = nest.accumulation, last_store(nest).value
     assert rule is not None
     is_extreme = rule.stores == "total" and rule.combine in ("maximum", "minimum") and rule.dtype is INT32
@@ -80,7 +80,7 @@ def _as_a_term(value: loops.Expression, dtype: DType) -> loops.Expression:
 
 
 def _arg_index(nest: AnyNest, name: str, shape: tuple[Index, ...]) -> ArgIndex:
-    """Counts the terms row by row. Narrow positions take half the registers."""
+    """The arg index of an argmax or argmin, which counts the terms row by row. It is int32 where that fits."""
     reduced, position = [axis for axis in nest.axes if axis.kind != "parallel"], ZERO
     for axis in reduced:
         position = position * axis.stop + axis.variable
@@ -103,7 +103,7 @@ def in_given_order(block: Block) -> Block:
 
 
 def strip_mine(loop: For, size: int) -> tuple[For, For]:
-    """The loop over blocks, with no body yet, and the loop within one. The step must be 1."""
+    """Splits a loop of step 1. Returns the loop over blocks, with no body yet, and the loop within one block."""
     first = counter(f"{loop.variable.name}_block", loop.stop, loop.start)
     stop = minimum(loop.stop, index(first) + size)
     variable = counter(loop.variable.name, stop, index(first))

@@ -1,4 +1,4 @@
-"""Keeps long fp32 sums accurate at fp32 speed. They are totalled in fp64, but summed in fp32 over short runs.
+"""Blocked summation: long fp32 sums are added in fp32 within short blocks, whose sums are totalled in fp64.
 
 for i in range(n):                  for i_block in range(0, n, 128):
     total += f64(x[i])      ->          part = 0
@@ -22,7 +22,7 @@ from tilec.ir.memory import Buffer
 from tilec.lower.axes import strip_mine
 
 TERMS_PER_LANE = 128
-_FEW_TERMS = 4  # a loop this short is left to be part of the runs of the one around it
+_FEW_TERMS = 4  # a loop this short is left to be part of the blocks of the one around it
 _Sum = tuple[Store, tuple[For, ...]]  # with the loops around it
 
 
@@ -51,7 +51,7 @@ def widened_term(store: Store) -> loops.Expression | None:
 
 
 def _wide_sums(loop: For) -> list[_Sum]:
-    """Those for which this is the innermost loop that adds many terms to one element."""
+    """The fp64 sums for which this is the innermost loop that adds many terms to one element."""
     candidates = [(store, around) for store, around in _stores(loop.body, ()) if widened_term(store)]
     if not candidates or at_most(loop.trips, _FEW_TERMS):
         return []

@@ -25,16 +25,16 @@ _CANNOT_OVERFLOW = {"maximum", "minimum", "where", "and", "or", "xor", "shr", "r
 
 
 class Elements:
-    """Collects statements, and gives the elements that are computed in them."""
+    """Builds the expression for an element of a value, and collects the statements that it needs in `block`."""
 
     def __init__(self, placement: Placement) -> None:
         self.block: list[loops.Statement] = []
-        self.buffers_of: dict[Value, Buffer] = {}  # of the stored values that have been computed
+        self.buffers_of: dict[Value, Buffer] = {}  # the stored values that have been computed
         self._placement = placement
         self._computed: dict[tuple[Value, Shape], Expression] = {}
 
     def emit(self, statement: loops.Statement) -> None:
-        """Memory may change, so what has been computed from it is forgotten."""
+        """Appends a statement. Memory may change, so the expressions computed so far are forgotten."""
         self.block.append(statement)
         self._computed = {}
 
@@ -92,7 +92,10 @@ class Elements:
         return self.element(source, tuple(chosen))
 
     def _padded(self, value: Value, position: Shape) -> Expression:
-        """Each border has its own guard, so that a loop can be split where that one stops mattering."""
+        """An element of a `pad`.
+
+        Each border has its own guard, so that a loop can be split where it stops mattering.
+        """
         (source, filler), axis, span = value.operands, value.attrs(PadAttrs).axis, value.span
         at, padded = position[axis] - value.attrs(PadAttrs).before, self.allocate("padded", value.dtype, (), span)
         self.block.append(loops.Store(padded, (), self.element(filler), span))

@@ -1,4 +1,4 @@
-"""Whether a loop can have lanes, and the scalar code that its lanes would then run in step."""
+"""Decides whether a loop can be vectorised, and rewrites it into scalar code that all lanes can run in lockstep."""
 
 from __future__ import annotations
 
@@ -18,13 +18,15 @@ from tilec.lower.transposes import with_transposes
 
 @dataclass(frozen=True)
 class Refusal:
+    """Why a loop cannot be vectorised, for `explain`."""
+
     reason: str
     advice: str
 
 
 @dataclass(frozen=True)
 class Lockstep:
-    """Every branch and inner loop of `loop` goes the same way in all lanes. It holds only where the tests do."""
+    """A `loop` whose branches and inner loops go the same way in all lanes. It is valid only if the `tests` hold."""
 
     loop: For
     tests: tuple[Expression, ...]
@@ -34,7 +36,7 @@ class Lockstep:
 
 
 def in_lockstep(loop: For) -> Lockstep | Refusal:
-    """It takes the iterations for independent; `dependence` says if they are."""
+    """If-converts the loop and transposes its strided accesses. It assumes what `dependence` checks."""
     if loop.step != ONE:
         return Refusal("its step is not 1", "write it with slices, which can have a step")
     if any(isinstance(s, loops.Call | loops.Print | loops.Collective | loops.Alias) for s in walk(loop.body)):
@@ -46,7 +48,7 @@ def in_lockstep(loop: For) -> Lockstep | Refusal:
     for statement in walk(transposed.body):
         if refusal := _refusal(statement, divergence):
             return refusal
-    # The lanes' totals are stored after the loop, even if their fold has never run.
+    # The lanes' totals are stored after the loop, even if their reduction has never run.
     idle = [
         store
         for store in _stores_that_may_not_run(transposed.body)
@@ -55,7 +57,7 @@ def in_lockstep(loop: For) -> Lockstep | Refusal:
     if unsafe := [store.buffer.name for store in idle if not is_in_bounds(store.buffer, store.position)]:
         return Refusal(f"its update of `{unsafe[0]}` may not run", "sum into a variable, and store that after the loop")
     is_masked = masking.loop is not loop
-    # A turn stores the columns that were only read too, and under a mask the program may never have touched those.
+    # A transpose also stores the columns that were only read, which the program may never have touched.
     transposes_back = is_masked and any(isinstance(s, loops.Transpose) and s.stores for s in walk(transposed.body))
     return Lockstep(
         transposed, masking.tests, divergence, is_masked, masking.writes_back or bool(idle) or transposes_back
@@ -84,7 +86,7 @@ def _refusal(statement: loops.Statement, divergence: Divergence) -> Refusal | No
 
 
 def dependence(loop: For, divergence: Divergence) -> Refusal | None:
-    """A promise does not count, as it may rest on a branch."""
+    """The dependence that forbids vectorising the loop, if any. `parallel=True` is ignored: it may rest on a branch."""
     scans = [s.buffer for s in loop.body if isinstance(s, Store) and s.running and not s.position]
     if any(isinstance(s, Store) and s.buffer in scans and s.combine == "mul" for s in loop.body):
         return Refusal("a running product could overflow in another order", "scan along an axis that is not the last")

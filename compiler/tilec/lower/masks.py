@@ -1,4 +1,4 @@
-"""Control flow that differs between lanes becomes masks. Both sides of a branch run, and a loop while any lane does.
+"""If-conversion: divergent control flow becomes masks. Both sides of a branch run, and a loop while any lane does.
 
     if c: y[i] = a                  taken = c; y[i] = where(taken, a, y[i])
     forever:                ->      live = true
@@ -6,7 +6,7 @@
         ...                             live &= not d; if no lane is live: break
                                         ... under live
 
-A store under a mask writes back what was there, or folds in the identity. No check is ever dropped because of a
+A store under a mask writes back what was there, or reduces with the identity. No check is ever dropped because of a
 branch's condition, so what runs under a mask is safe once its checks are known to pass in every iteration.
 """
 
@@ -38,14 +38,14 @@ class Masked:
 
 @dataclass(frozen=True)
 class _Lanes:
-    """Those that are still in a loop, and those that are still in this iteration of it."""
+    """The masks of the lanes that are still in a loop, and of those that are still in this iteration of it."""
 
     live: Buffer
     going: Buffer
 
 
 def masked(loop: For) -> Masked | None:
-    """None if some statement may not run in the lanes that do not reach it."""
+    """The if-converted loop, or None if some statement is unsafe in the lanes that would not reach it."""
     masking = _Masking(loop)
     if not any(isinstance(s, If) and masking.divergence.splits(s) for s in walk(loop.body)):
         return Masked(loop, (), False)
@@ -68,7 +68,7 @@ class _Masking:
     def iteration(
         self, body: Block, mask: Expression | None, own: set[Buffer], live: Buffer | None
     ) -> Iterator[Statement]:
-        """`own` holds the buffers that no lane outside the mask will read."""
+        """Converts a loop's body. `own` holds the buffers that no lane outside the mask will read."""
         if not self.divergence.diverges(body):
             yield from self._block(body, mask, own, None)
             return

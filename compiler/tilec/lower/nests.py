@@ -115,7 +115,7 @@ class _Lowering:
         reduced: Collection[int] = (),
         kind: _Kind = "ordered",
     ) -> list[Axis]:
-        """The author's tile shapes are matched to the last axes."""
+        """A nest's axes, of which those in `reduced` have the `kind`. Tile shapes are matched to the last axes."""
         sizes, axes = self._context.tiles_for(tiles).vector if tiles else (), []
         for k, (extent, size) in enumerate(zip(extents, shape, strict=True)):
             from_end = len(extents) - 1 - k
@@ -128,7 +128,7 @@ class _Lowering:
     def _nest(
         self, axes: list[Axis], span: Span, accumulation: Accumulation | None = None, factors: Product | None = None
     ) -> Iterator[Shape]:
-        """Yields the position. An axis of one point is left out, unless a product has no other in that role."""
+        """Emits a nest around the block, and yields its position. Axes of one point go, unless a product needs them."""
         filled = {None, *(axis.role for axis in axes if axis.stop != ONE)}
         needed = {axis.role: axis for axis in axes if axis.role not in filled}.values()
         kept = tuple(axis for axis in axes if axis.stop != ONE or axis in needed)
@@ -186,7 +186,7 @@ class _Lowering:
             self._store(write, at, (self._elements.compute if is_being_stored else self._elements.element)(value, at))
 
     def _overlay(self, write: Write) -> None:
-        """The top, and then the ground in one box per axis: past the top on that axis, within it on earlier ones."""
+        """Writes the top, then a box of background per axis: past the top on that axis, within it on earlier ones."""
         top, background = write.value.operands
         covered = tuple(map(minimum, top.valid, write.extents))
         self._write(replace(write, value=top, extents=covered))
@@ -273,7 +273,7 @@ class _Lowering:
         depth = [
             Axis(counter("depth", extent), ZERO, extent, size, "reduction", role="depth") for extent, size in pairs
         ]
-        # Rounded rows lie where they were made, so a block that is cut short on an inner axis has no one stride.
+        # Rounded rows are read in place, so a block that is cut short on an inner axis has no one stride.
         batch = len(rows) - 1 if left.op is ROUNDED and write.extents[1:-1] != left.shape[1:-1] else 0
         axes = [*rows[:batch], *(replace(axis, role="row") for axis in rows[batch:]), replace(column, role="column")]
         packing, down_columns = attrs.packing, attrs.down_columns

@@ -15,7 +15,7 @@ from tilec.lower.product_operands import Operand, box_of, steps_of
 
 
 def tables_for(left: Operand, element: Load, library: str) -> tuple[Block, tuple[Region, ...]]:
-    """The memory, a table of where each row starts in it, and one of where each column is from there."""
+    """Statements that fill the tables, and the regions of the memory, the rows' offsets and the columns' offsets."""
     steps, tables = steps_of(element, left.row_axes + left.column_axes), []
     statements: list[Statement] = []
     assert steps is not None

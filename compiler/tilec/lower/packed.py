@@ -1,4 +1,4 @@
-"""Calls of the routines on packed matrices."""
+"""Builds the calls of the runtime's routines on packed matrices."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def rounding_call(line: Buffer, count: Index, result: Buffer, row: Shape, encodi
 
 
 def product_call(nest: AnyNest, c: Region, adds: bool) -> Block:
-    """For one block of the product."""
+    """The statements that multiply one block of a product with a packed matrix into `c`."""
     (rows, columns, depth), (left, right), span = map(extent_of, nest.groups), product_operands(nest), nest.span
     assert nest.product and nest.product.matrix
     data, packing, routine = nest.product.matrix.data, nest.product.matrix.packing, nest.product.matrix.routine
@@ -58,7 +58,7 @@ def product_call(nest: AnyNest, c: Region, adds: bool) -> Block:
 
 
 def _float_rows(left: Operand, packing: Packing, routine: str) -> tuple[Block, tuple[Region, ...]]:
-    """A matrix with contiguous rows, or else, as windows need, memory and tables."""
+    """The left operand as a matrix with contiguous rows, or else, for sliding windows, as memory and offset tables."""
     element = left.loaded if left.loaded and left.loaded.buffer.dtype is FP32 else None
     if element and (region := left.matrix(element)) and region.strides[1] == ONE:
         return (), (region,)

@@ -1,6 +1,6 @@
-"""The two operands of a product, and how the runtime's routine gets at a block of each.
+"""The two operands of a matrix product, and how the runtime's routine gets at a block of each.
 
-An operand is read where it lies, if strides can describe it. Otherwise it is first computed into a block of its own.
+An operand is read in place, if strides can describe it. Otherwise it is first computed into a block of its own.
 An element that several windows hold is computed once: a convolution stages a piece of its image, and no im2col matrix.
 """
 
@@ -42,7 +42,7 @@ class _SlidingWindow:
 
 @dataclass(frozen=True)
 class Operand:
-    """One side of a product: the statements that compute an element, and the axes of its matrix."""
+    """An operand of a product: the statements that compute an element, and the axes of its matrix."""
 
     prelude: Block
     element: Expression
@@ -109,7 +109,7 @@ class Operand:
         return self._computed_into(element, axes, values), replace(element, position=position)
 
     def region(self) -> tuple[Block, Region]:
-        """Where the routine finds it as a matrix, after the statements that put it there."""
+        """The statements that put the operand in memory as a matrix, if it is not there yet, and that matrix."""
         if region := self.in_memory:
             return (), region
         statements, element = self.staged()
@@ -132,7 +132,7 @@ class Operand:
 
 
 def product_operands(nest: AnyNest) -> tuple[Operand, Operand]:
-    """The left one does not depend on the columns, nor the right one on the rows."""
+    """A product's left operand, which does not depend on the columns, and its right, which does not on the rows."""
     (rows, columns, depth), (*prelude, store) = nest.groups, nest.body
     assert nest.product is not None and isinstance(store, Store) and isinstance(store.value, Apply)
     (left, right), dtype, span = store.value.operands, nest.product.operand_dtype, nest.span
@@ -175,7 +175,7 @@ def block_for(name: str, dtype: DType, groups: Sequence[Group]) -> Load:
 
 
 def steps_of(element: Load, axes: Group) -> dict[Axis, Shape] | None:
-    """How its position moves along each axis, if it moves by fixed steps."""
+    """How the element's position moves along each axis, or None unless it moves by fixed steps."""
     variables, steps = {axis.variable for axis in axes}, {}
     for axis in axes:
         slopes = (at.slope(axis.variable) for at in element.position)
@@ -184,7 +184,7 @@ def steps_of(element: Load, axes: Group) -> dict[Axis, Shape] | None:
 
 
 def moves_forwards(element: Load, axes: Group) -> bool:
-    """Otherwise no box describes what it sweeps."""
+    """Whether the element moves by fixed, non-negative steps, so that a box describes what it covers."""
     steps = steps_of(element, axes)
     return steps is not None and all(at_most(0, slope) for step in steps.values() for slope in step)
 
@@ -196,7 +196,7 @@ def box_of(element: Load, steps: dict[Axis, Shape], mode: loops.Mode) -> Region:
 
 
 def matrix_of(element: Load, row_axes: Group, column_axes: Group, mode: loops.Mode) -> Region | None:
-    """The block that an element sweeps, if one stride takes it through all of each group."""
+    """The block that an element covers, as a strided matrix. None unless each group of axes has a single stride."""
     if (steps := steps_of(element, (*row_axes, *column_axes))) is None:
         return None
     strides = {axis: element.buffer.address(step) for axis, step in steps.items()}

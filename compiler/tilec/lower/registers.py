@@ -1,6 +1,6 @@
-"""Register tiles: iterations that run side by side, and short loops inside one with lanes that are written out.
+"""Register tiling: unroll-and-jam, and the full unrolling of short loops inside a vectorised one.
 
-for i in range(n) with 2 copies:        for i in range(0, whole, 2):
+for i in range(n) jammed by 2:          for i in range(0, whole, 2):
     for j: s[j] += x[i, j]        ->        for j: s[j] += x[i, j] + x[i + 1, j]
                                         for i in range(whole, n): ...
 """
@@ -39,7 +39,7 @@ def _tiled(block: Block) -> Block:
 
 
 def unrolled_inside(loop: For) -> For:
-    """Writes out inner loops of a few iterations, and those that step through what the lanes accumulate into."""
+    """Fully unrolls the inner loops that are very short, and those that index the lanes' accumulators."""
     private, varying = buffers_declared(loop.body), loop.variable
 
     def indexes_a_total(inner: For) -> bool:

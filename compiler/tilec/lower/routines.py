@@ -1,4 +1,4 @@
-"""A block of a product as a call of the runtime's routine."""
+"""Lowers a block of a matrix product to a call of the runtime's GEMM routine."""
 
 from __future__ import annotations
 
@@ -43,12 +43,12 @@ def packed_once(nest: AnyNest) -> tuple[Block, AnyNest]:
 
 
 def with_routines(block: Block) -> Block:
-    """The nests that scheduling has left are blocks of products."""
+    """Replaces the nests that scheduling has left, which are all blocks of products, with calls."""
     return tuple(new for s in block for new in (_guarded(s) if isinstance(s, Nest) else [map_blocks(s, with_routines)]))
 
 
 def _guarded(nest: AnyNest) -> Block:
-    """A routine takes no empty block."""
+    """The calls for a block, under a test that it is not empty, which the routine requires."""
     statements, least = tuple(_calls(nest)), minimum(*(axis.extent for axis in nest.axes if axis.role != "depth"))
     return statements if at_most(1, least) else (loops.If(loops.less(ZERO, least), statements, nest.span),)
 
@@ -68,7 +68,7 @@ def _calls(nest: AnyNest) -> Iterator[Statement]:
         yield loops.Alloc(sums.buffer, span)
     if depth.block_size is None:
         yield from _multiplied(nest, sums, adds)
-    else:  # stretches of the depth fold into the sums, so threads can share them
+    else:  # split-K: the parts of the depth are a reduction, which threads can divide
         if not adds:
             clearing = Store(sums.buffer, sums.position, loops.Const(0, dtype), span)
             yield from in_given_order((Nest(rows + columns, (clearing,), span),))
@@ -105,7 +105,7 @@ def _multiplied(nest: AnyNest, sums: Load, adds: bool) -> Iterator[Statement]:
 
 
 def _left_operand(left: Operand) -> tuple[Block, tuple[Region, ...]]:
-    """A matrix, or else memory with tables of where each row starts in it, and where each column is from there."""
+    """The left operand as a strided matrix, or else as memory with tables of row and column offsets."""
     element = left.loaded
     if left.in_memory or _routines_for(left.dtype) not in ("f32", "f64"):
         statements, region = left.region()

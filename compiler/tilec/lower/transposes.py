@@ -1,10 +1,10 @@
-"""Where each lane has a row of its own, neighbouring elements of the rows are moved together, by shuffles.
+"""Where each lane has its own row, loads and stores adjacent elements of the rows together, and transposes them.
 
     for i with lanes:                           for i with lanes:
         y[i] = x[i, 0] * x[i, 1]        ->          columns[0:2] = x[i, 0:2]
                                                     y[i] = columns[0] * columns[1]
 
-Each of the columns is then a vector. A long walk along the rows is first cut into stretches.
+Each of the columns is then a vector. A long loop along the rows is first strip-mined.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class _RowAccess:
         return self.first.terms.get((), 0)
 
     def covered(self, open_trips: int) -> set[int]:
-        """If the loop whose length is not a constant takes so many trips."""
+        """The offsets that are accessed, if the loop whose length is not a constant takes `open_trips` trips."""
         address = self.buffer.address(self.position)
         ranges = (
             [abs(_step(address, loop)) * k for k in range(loop.trips.constant or open_trips)] for loop in self.along
@@ -107,7 +107,7 @@ class _Transposer:
 
     def _deeper(self, statement: Statement) -> Block:
         if isinstance(statement, For) and statement.step == ONE and self._moves_along_rows(statement):
-            # The CPU turns the next stretch while a recurrence waits, if it can see that far.
+            # The CPU transposes the next strip while a recurrence waits, if it can see that far.
             is_recurrence = any(not buffer.rank for buffer in buffers_changed(statement))
             strips, within = strip_mine(statement, STRIP_LENGTH // 2 if is_recurrence else STRIP_LENGTH)
             if len(body := self.block((within,), statement.span)) > 1:
@@ -129,7 +129,7 @@ class _Transposer:
     def _accesses(
         self, block: Block, around: tuple[For, ...] | None, inner: set[Symbol], checked: list[bool]
     ) -> Iterator[tuple[Buffer, _RowAccess | None]]:
-        """None for an access that cannot be moved. `around` is None where a statement may not run."""
+        """Each access, or None for one that cannot be transposed. `around` is None where a statement may not run."""
         for statement in block:
             if isinstance(statement, loops.Store) and statement.arg_index:  # One position addresses both.
                 yield from ((buffer, None) for buffer in (statement.buffer, statement.arg_index.buffer))
@@ -145,7 +145,7 @@ class _Transposer:
                 yield from self._accesses(body, within, inner, checked)
 
     def _groups(self, found: list[_RowAccess | None]) -> list[list[_RowAccess]]:
-        """Touches of neighbouring elements, the lowest first. What is written must be one group, without gaps."""
+        """Groups the accesses to adjacent elements, lowest first. What is written must be one group, without gaps."""
         accesses = sorted(filter(None, found), key=lambda access: access.offset)
         rows: dict[Index, list[list[_RowAccess]]] = defaultdict(list)
         for access in accesses:
@@ -166,14 +166,14 @@ class _Transposer:
         return not is_next_lanes and distance <= _count(group) + _WIDEST_GAP
 
     def _may_store(self, group: list[_RowAccess]) -> bool:
-        """Every column is stored, so each must be one that this iteration, and no other, has for itself."""
+        """Whether all columns may be stored back: each must belong to this iteration and no other."""
         buffer, variable = group[0].buffer, self._divergence.variable
         stride, most = self._divergence.stride(buffer, group[0].position), _count(group)
         has_own_row = any(
             len({t.position[k] for t in group}) == 1 and group[0].lowest[k] == at and at.slope(variable) in (1, -1)
             for k, at in enumerate(group[0].position)
         )
-        # The columns are as wide as lanes, so they would keep what memory rounds off, or wraps in a fold.
+        # The columns are as wide as lanes, so they would keep what memory rounds off, or wraps in a reduction.
         is_read, is_updated = any(t.reads for t in group), any(t.reads and t.writes for t in group)
         keeps_too_much = is_read if buffer.dtype.is_half else is_updated and buffer.dtype.lane is not buffer.dtype
         is_apart = has_own_row or (
@@ -183,7 +183,7 @@ class _Transposer:
 
 
 def _prefetches(body: Block, strips: For) -> Iterator[loops.Prefetch]:
-    """The hardware follows too few rows at once to fetch these ahead."""
+    """Prefetches for later strips. The hardware follows too few rows at once to do that."""
     for (buffer, position), transpose in {(s.buffer, s.position): s for s in body if isinstance(s, Transpose)}.items():
         line = CACHE_LINE // buffer.dtype.size
         moves_on = strips.variable in buffer.address(position).symbols
@@ -212,7 +212,7 @@ def _always_runs(loop: For, inner: set[Symbol]) -> bool:
 
 
 def _step(address: Index, loop: For) -> int:
-    """0 if it is not a constant."""
+    """The address's change per iteration of the loop, or 0 if that is not a constant."""
     return (address.slope(loop.variable) or ZERO).constant or 0
 
 

@@ -1,1 +1,1 @@
-"""The operations of the language. Each module states its ops' typing, valid shapes and NumPy meaning."""
+"""The operations of the language. Each module states its ops' typing, valid shapes and NumPy reference."""

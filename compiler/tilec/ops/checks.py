@@ -21,7 +21,7 @@ NEGATIVE_STOP = "the stop {} is negative; only constants count from the end"
 
 
 def literal(text: str) -> str:
-    """Text as part of a message template."""
+    """The text, escaped for use in a message template."""
     return text.replace("{", "{{").replace("}", "}}")
 
 
@@ -33,7 +33,7 @@ def check(condition: Value, template: str, *values: Any) -> None:
 
 
 def check_at_most(low: IndexLike, high: IndexLike, template: str, *values: Index, hint: str | None = None) -> None:
-    """Fails while compiling if the failure is certain, and otherwise when the kernel gets there."""
+    """Checks low <= high. It fails while compiling if failure is certain, and otherwise when the kernel gets there."""
     low, high = index(low), index(high)
     if at_most(low, high):
         return
@@ -44,7 +44,7 @@ def check_at_most(low: IndexLike, high: IndexLike, template: str, *values: Index
 
 
 def check_equal(a: Index, b: Index, template: str, hint: str | None = None) -> None:
-    """The template shows both."""
+    """Checks a == b. The template has a field for each."""
     for low, high in ((a, b), (b, a)):
         check_at_most(low, high, template, a, b, hint=hint)
 

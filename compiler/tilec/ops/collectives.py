@@ -72,7 +72,7 @@ def reduce_scatter(t: Any, op: str = "sum") -> Any:
     value = _with_rows(t, "reduce_scatter")
     rows, ranks = value.shape[0], world_size()
     current().require(rows % ranks, "==", ZERO, f"`reduce_scatter` cannot split {rows} rows evenly over {ranks} ranks")
-    rank()  # The passes may want it, to compute this rank's share last.
+    rank()  # The passes may want it, to compute this rank's shard last.
     return _exchange("reduce_scatter", op, value, rows // ranks)
 
 

@@ -83,7 +83,7 @@ def length_of(tensor: Value | Buffer, axis: int) -> Index:
 
 
 def bounded(sizes: Shape) -> Shape:
-    """With the bound of each variable length in its place, so that they can size memory."""
+    """The sizes, with each variable length replaced by its bound, so that they can size memory."""
     return tuple(current().provenance.bounds.get(size, size) for size in sizes)
 
 
@@ -100,7 +100,7 @@ def with_lengths(value: Value, lengths: Shape) -> Value:
 
 
 def check_lengths(name: str, result: Value, lengths: Shape) -> Value:
-    """For an op that is told its result's shape. What it makes of a slice must have those `lengths`, but for -1."""
+    """Checks that a result made from a slice has the `lengths` that its op was told, but for -1."""
     for axis, length in enumerate(lengths):
         if length != -1 and is_slice(result, axis):
             problem = f"`{name}` of this slice gives {{}} elements on axis {axis}, not {{}}"

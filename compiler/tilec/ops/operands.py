@@ -83,7 +83,7 @@ def is_run_time(thing: object) -> bool:
 
 
 def scalar_kind(thing: object) -> str | None:
-    """ "bool", "int" or "float" for a number, constant or not."""
+    """The kind of a number, constant or not: "bool", "int" or "float". None for anything else."""
     if isinstance(thing, Value):
         return None if is_tensor(thing) else thing.dtype.kind
     return {bool: "bool", int: "int", Index: "int", float: "float"}.get(type(thing))
@@ -118,7 +118,7 @@ def as_tensor(thing: Any, what: str) -> Value:
 
 
 class ReboundError(CompileError):
-    """A write to a name that stands for a copy. A loop that only swaps tensors can do without those."""
+    """A write to a name that control flow has rebound, and so stands for a copy. Staging may retry without copies."""
 
 
 def as_writable(thing: Any, what: str) -> Buffer:
@@ -152,12 +152,12 @@ def as_scalar(thing: Any, what: str) -> Value:
 
 
 def as_index(thing: Any, what: str) -> Index:
-    """An integer that may be compared and divided."""
+    """The thing as an integer that may be compared and divided."""
     return exact(as_integer(thing, what))
 
 
 def as_integer(thing: Any, what: str) -> Index:
-    """An integer that may have wrapped, and so is good only for sums and products."""
+    """The thing as an integer that may have overflowed, and so is good only for sums and products."""
     if isinstance(thing := as_number(thing), Index):
         return thing
     if type(thing) is not int:
@@ -192,7 +192,7 @@ def as_shape(things: Any, what: str = "the shape", rank: int | None = None) -> S
 
 
 def require_fit(size: Index, what: str) -> Index:
-    """A size never wraps: the call is refused instead."""
+    """Returns the size, and has each call refused in which it would overflow."""
     if not size.atom and not cannot_overflow(size):
         current().require(index(int(INT64.highest)), ">=", size, f"a size in {what} does not fit in 64 bits")
         current().fitting.add(size)
@@ -210,7 +210,7 @@ def as_flag(thing: Any, what: str) -> bool:
 
 
 def as_axis(thing: Any, rank: int, what: str = "dim", *, allow_zero_dim: bool = False) -> int:
-    """With `allow_zero_dim`, a tensor of rank 0 counts as having an axis, as it does in PyTorch's reductions."""
+    """The thing as an axis from 0. With `allow_zero_dim`, a 0-d tensor has one, as in PyTorch's reductions."""
     axis: int = as_constant(thing, int, what)
     rank = max(rank, 1) if allow_zero_dim else rank
     if not -rank <= axis < rank:
@@ -225,7 +225,7 @@ def as_dtype(thing: Any) -> DType:
 
 
 def same_dtype(values: Sequence[Value | Buffer], what: str, fixed: DType | None = None) -> DType:
-    """The hint converts to the `fixed` dtype, or else to one that loses nothing. Integers give way to floats."""
+    """The one dtype of the values, or an error that suggests a cast: to `fixed`, or to a dtype that loses nothing."""
     first = values[0].dtype
     if other := next((value for value in values if value.dtype is not first), None):
         floats = [value.dtype for value in values if value.dtype.kind == "float"]
@@ -245,7 +245,7 @@ def with_one_dtype(values: Sequence[Value]) -> list[Value]:
 
 
 def assignable(value: Any, dtype: DType, what: str) -> Value:
-    """A tensor that is written takes its destination's dtype, unless that would drop fractions or magnitudes."""
+    """The tensor in its destination's dtype. It is an error if that would drop fractions or magnitudes."""
     tensor = as_tensor(value, "the value")
     if KINDS.index(tensor.dtype.kind) > KINDS.index(dtype.kind):
         hint = f"convert it with cast(t, DT_{dtype.name.upper()})"

@@ -4,7 +4,7 @@ Sums and products are the same in both worlds, modulo 2^64, so they stay polynom
 minimum, a quotient, a bound, a check) first makes its operand `exact`: one that may have wrapped becomes an atom of
 which nothing is known.
 
-An integer is *tame* if it stays within 2^61, so that the compiler can add a few of them. Data and Scalars are not.
+An integer `cannot_overflow` if it stays within 2^61, so that the compiler can add a few of them. Data and Scalars can.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from tilec.ir.builder import current
 from tilec.ir.index import ZERO, Atom, Index, Symbol, at_most, ceildiv, index, maximum, minimum, product, wrapped
 from tilec.ir.tile import LARGEST_AXIS, SAFE_MAGNITUDE
 
-# How far an integer reaches below 0 and above it, in terms of the sizes of axes. None is out of sight.
+# How far an integer can go below 0 and above it, in terms of the sizes of axes. None is unbounded.
 _Range = tuple[Index | None, Index | None]
 
 
@@ -27,7 +27,7 @@ def exact(value: Index) -> Index:
 def as_address(value: Index) -> Index:
     """The same integer as a position in memory, still linear in the loop indices where it can be.
 
-    The prover learns nothing of its wild terms, so all that it can show is that two positions differ by a tame amount.
+    The prover learns nothing of its unbounded terms, so it can show only that two positions differ by a bounded amount.
     """
     if exact(value) == value:
         return value
@@ -37,7 +37,7 @@ def as_address(value: Index) -> Index:
 
 
 def cannot_overflow(value: Index) -> bool:
-    """Where that depends on the sizes, the build may assume it. A call that breaks the assumption gets another."""
+    """Whether the value stays within SAFE_MAGNITUDE. A build may assume so of its sizes; other calls get another."""
     builder, (bounded, unbounded) = current(), _split_terms(value)
     magnitude = _magnitude(_range_of(bounded))
     if magnitude is None or not (
@@ -54,7 +54,7 @@ def cannot_overflow(value: Index) -> bool:
 
 
 def bound_magnitude(symbol: Symbol, like: Index) -> None:
-    """For a symbol that is never further from 0 than `like` is, though its bounds do not say so."""
+    """Records that a symbol is never further from 0 than `like` is, though its bounds do not say so."""
     magnitude = _magnitude(_range_of(like))
     current().ranges[symbol] = (ZERO if at_most(0, symbol) else magnitude, magnitude)
 
@@ -74,13 +74,13 @@ def _is_enclosed(value: Index) -> bool:
 
 
 def _split_terms(value: Index) -> tuple[Index, Index]:
-    """The terms whose reach is known, and the wild ones."""
+    """The terms whose range is known, and the others."""
     bounded = Index({m: c for m, c in value.terms.items() if all(None not in _range_of_atom(atom) for atom in m)})
     return bounded, value - bounded
 
 
 def _opaque(atom: Atom) -> Index:
-    """A wild atom may be bounded on one side."""
+    """The atom, hidden from the prover if it is bounded on one side only."""
     is_free = isinstance(atom, Symbol) and atom.lower is None and atom.upper is None
     return index(atom) if is_free or None not in _range_of_atom(atom) else wrapped(index(atom))
 

@@ -22,14 +22,14 @@ Key = tuple[Any, ...]
 
 
 def _rounded_to_odd(wide: Array) -> Array:
-    """To fp32, in a way that a second rounding does not add to. Some releases of ml_dtypes round twice."""
+    """Rounds to fp32 so that a second rounding adds no error. Some releases of ml_dtypes round twice."""
     near = wide.astype(np.float32)
     other = np.nextafter(near, np.where(wide > near, np.float32(np.inf), np.float32(-np.inf)))
     return np.where((near != wide) & (near.view(np.uint32) % 2 == 0), other, near)
 
 
 def convert(array: Array, dtype: DType) -> Array:
-    """What `cast` means."""
+    """The reference of `cast`."""
     if dtype.kind == "int" and array.dtype.kind == "f":
         wide = np.nan_to_num(array.astype(np.float64), nan=0.0, posinf=np.inf, neginf=-np.inf)
         high, low = wide >= dtype.highest, wide <= dtype.lowest
@@ -54,7 +54,7 @@ def counting_along(axis: int, extents: Extents) -> Array:
 
 
 def _viewed(valid: Extents, _: DType, array: Array, offsets: Extents, axes: Extents, steps: Extents) -> Any:
-    """Unlike a window of memory, a view may walk backwards, and along one axis twice."""
+    """The reference of `view`. Unlike a `Window`, a view may step backwards, and along one axis twice."""
     if len(set(axes)) == len(axes) and min(steps, default=1) > 0:
         return array[window_key(valid, offsets, axes, steps)]
     position: list[Any] = list(offsets)
@@ -115,7 +115,7 @@ def read(window: Window, shape: Shape, valid: Shape) -> Value:
 
 
 def read_whole(buffer: Buffer, dtype: DType | None = None, valid: Shape | None = None) -> Value:
-    """A variable keeps a 16-bit value unrounded in fp32, so there the value's `dtype` is not the buffer's."""
+    """Reads all of a buffer. `dtype` is for a variable that keeps a 16-bit value unrounded in fp32."""
     valid = buffer.shape if valid is None else valid
     return current().value(READ, (), dtype or buffer.dtype, buffer.shape, valid, ReadAttrs(Window.at(buffer)))
 
@@ -136,13 +136,13 @@ def compute(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
 
 
 def as_zero_dim(value: Value) -> Value:
-    """Makes a value of rank 0 a tensor to the author."""
+    """Marks a value of rank 0 as a 0-d tensor, as opposed to a number."""
     current().zero_dim_tensors.update([] if value.rank else [value])
     return value
 
 
 def like(operands: Sequence[Value], result: Value) -> Value:
-    """What is made from a tensor of rank 0 is a tensor too."""
+    """The result, marked as a 0-d tensor if it has rank 0 and an operand is one."""
     return result if result.rank or current().zero_dim_tensors.isdisjoint(operands) else as_zero_dim(result)
 
 
@@ -169,7 +169,7 @@ def converted(value: Value, dtype: DType) -> Value:
 def take(
     source: Value | Buffer, offsets: Shape, axes: tuple[int, ...], steps: tuple[int, ...], shape: Shape, valid: Shape
 ) -> Value:
-    """A window whose valid box lies inside the source's."""
+    """Emits a strided view of a value or a buffer. Its valid box must lie inside the source's."""
     if isinstance(source, Buffer):
         return read(Window(source, offsets, axes, steps), shape, valid)
     if source.op.kind == "rows" and axes[-1:] == (source.rank - 1,) and len(set(axes)) == len(axes):

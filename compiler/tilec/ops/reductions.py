@@ -40,7 +40,7 @@ def _reduced(_: Extents, dtype: DType, array: Array, combine: str, axes: Extents
 
 
 def _located(valid: Extents, _: DType, array: Array, combine: str, axes: Extents) -> Any:
-    """The least position that holds the extreme. A NaN is the extreme if there is one."""
+    """The reference of argmax and argmin: the least position of the extreme, which is a NaN if there is one."""
     rows = np.moveaxis(array, axes, range(-len(axes), 0)).reshape(*valid, -1) if array.size else np.zeros((*valid, 1))
     return rows.argmax(-1) if combine == "maximum" else rows.argmin(-1)
 

@@ -1,4 +1,4 @@
-"""Where the ops of the language are entered.
+"""The registry of the language's ops, by section of the reference.
 
 An op's entry is the function that authors call. Its name, signature and docstring are the op's in kernels, as a method,
 in `tilec` and in the reference, all of which are made from the sections.
@@ -17,7 +17,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def taking_loose_sizes(position: int) -> Callable[[_Function], _Function]:
-    """Lets the list at that position be spelt without its brackets, as in x.reshape(4, 32)."""
+    """Lets the list at that position be written without its brackets, as in x.reshape(4, 32)."""
 
     def decorate(function: _Function) -> _Function:
         @wraps(function)

@@ -54,7 +54,7 @@ OVERLAY = Op("overlay", "pieces", _overlaid)
 
 
 def overlay(top: Value, background: Value) -> Value:
-    """`top` where it is valid, and `background` in the rest of the ground's valid box."""
+    """`top` where it is valid, and `background` in the rest of the background's valid box."""
     if top.valid == background.valid:
         return top
     return current().value(OVERLAY, (top, background), top.dtype, background.shape, background.valid)
@@ -72,7 +72,7 @@ def write(window: Window, value: Value, extents: Shape | None = None) -> None:
 
 
 def as_offsets(offsets: Any, rank: int) -> tuple[Shape, Shape]:
-    """As addresses, and as exact numbers."""
+    """The offsets of a tile, checked: as addresses, and as exact numbers."""
     given = as_integers(offsets, "offsets", rank)
     starts = tuple(map(exact, given))
     for start in starts:
@@ -228,7 +228,7 @@ def update(
 
 
 def _tile_size(size: Any) -> int | None:
-    """A size that is known only at run time cannot shape a loop nest, so the compiler chooses."""
+    """A constant tile size, or None for one known only at run time, which leaves the choice to the compiler."""
     constant = as_index(size, "a tile size").constant
     if constant is not None and constant < 1:
         raise CompileError(f"a tile size must be positive, not {constant}")

@@ -17,7 +17,7 @@ _WRITE_A_TILE = "to write a tile, or just what fits, use assemble(), or y[i:] = 
 
 
 def check_lands(value: Value, axis: int, start: Index, size: Index, overshoot: Index) -> None:
-    """A value that holds data must not lie wholly outside its tensor. It does if `overshoot` is positive."""
+    """Checks that a value with data does not lie wholly outside its tensor, as it does if `overshoot` is positive."""
     problem = f"this write starts at {{}} on axis {axis}, which has {{}} elements, so all of it would be lost"
     if not at_most(overshoot, 0):
         check_at_most(minimum(overshoot, *value.valid), 0, problem, start, size)
@@ -30,7 +30,7 @@ def check_tile_lands(tile: Value, axis: int, start: Index, size: Index, extent: 
 
 
 def check_fills(extent: Index, available: Index, axis: int) -> None:
-    """The `extent` of a value must be the `available` that its slice has on an axis of the tensor."""
+    """Checks that a value's `extent` is what its slice has `available` on an axis of the tensor."""
     check_equal(
         extent, available, f"cannot write {{}} elements into a slice of {{}} on axis {axis}", hint=_WRITE_A_TILE
     )
@@ -54,7 +54,7 @@ def broadcasts_in_this_call(extent: Index, available: Index) -> bool:
 
 
 def check_precision(target: Value | Buffer | ZeroDimBuffer, source: Any) -> None:
-    """A local tensor that is fp32 only by default would round fp64 without anyone having asked for that."""
+    """Refuses to write fp64 to a local tensor that is fp32 only by default, which would round it unasked."""
     buffer = target.buffer if isinstance(target, ZeroDimBuffer) else target
     is_fp64 = source.dtype is FP64 if is_tensor(source) else is_double(source)
     if is_fp64 and buffer in current().provenance.default_dtype:

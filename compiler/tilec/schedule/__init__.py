@@ -1,1 +1,1 @@
-"""The choices: what is stored, which nests share loops, and how each loop is walked."""
+"""The scheduling decisions: what is stored, which nests are fused, and how each loop is tiled and vectorised."""

@@ -1,4 +1,4 @@
-"""Shrinks a temporary that lives within one iteration of a loop to the part that the iteration uses."""
+"""Array contraction: shrinks a temporary that lives within one iteration of a loop to the part that is used there."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tilec.ir.memory import Buffer
 
 @dataclass(frozen=True)
 class _Part:
-    """On one axis, `size` elements from `origin`. With no size it is one element, and the axis goes."""
+    """What an iteration uses of one axis: `size` elements from `origin`. With no size it is one, and the axis goes."""
 
     axis: int
     origin: Index
@@ -34,7 +34,7 @@ def contracted(block: Block) -> Block:
             case [For() as loop] if part := _own_part(loop, alloc.buffer):
                 owners[alloc.buffer] = loop, part
     for store in walk(block) if owners else ():
-        # One position addresses both an extreme and its witness, so they shrink alike or not at all.
+        # One position addresses both an extreme and its arg index, so they shrink alike or not at all.
         if (
             isinstance(store, loops.Store)
             and store.arg_index
@@ -86,7 +86,7 @@ def _spliced(sizes: Shape, axis: int, new: Index | None) -> Shape:
 
 
 def _shrunk(buffer: Buffer, part: _Part, is_passed: bool) -> Buffer:
-    """A single element becomes a variable, unless a routine needs its address."""
+    """The contracted buffer. A single element becomes a variable, unless a routine needs its address."""
     shape = _spliced(buffer.shape, part.axis, part.size)
     if product(shape) == 1 and not is_passed:
         return Buffer(buffer.name, buffer.dtype.lane, ())

@@ -1,4 +1,4 @@
-"""The order of each nest's axes: that of its memory, with totals in registers where that costs no misses."""
+"""Orders each nest's axes as its memory is laid out, with accumulators in registers where that costs no misses."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def ordered(nest: AnyNest, context: Context) -> AnyNest:
 
 
 def _with_small_axes_inside(nest: AnyNest, axes: list[Axis]) -> list[Axis]:
-    """A few interleaved channels are taken together, by shuffles, if the lanes go to the axis around them."""
+    """Moves a few interleaved channels innermost, to be shuffled when the axis around them is vectorised."""
     small = [axis for axis in axes[:-1] if 0 < (axis.extent.constant or 0) <= _SMALL]
     if small and typical(axes[-1].extent) > _SMALL:
         streams = streams_of(nest.body, [axis.variable for axis in axes])
@@ -47,7 +47,7 @@ def _with_small_axes_inside(nest: AnyNest, axes: list[Axis]) -> list[Axis]:
 
 
 def _with_parallel_axes_outside(nest: AnyNest, axes: list[Axis]) -> list[Axis]:
-    """There they need no total each, and can have threads without partial sums."""
+    """Moves an accumulation's parallel axes outermost, where they need no array of totals, and can be threaded."""
     outside: list[Axis] = []
     for axis in (axis for axis in axes if axis.kind == "parallel") if nest.accumulation else ():
         if not may_go_first(nest, [other for other in axes if other not in outside], axis):
@@ -57,7 +57,7 @@ def _with_parallel_axes_outside(nest: AnyNest, axes: list[Axis]) -> list[Axis]:
 
 
 def may_go_first(nest: AnyNest, axes: Sequence[Axis], axis: Axis) -> bool:
-    """Whether memory is still walked in long runs, or else in few enough streams."""
+    """Whether, with `axis` outermost, accesses are still long contiguous runs, or else few enough streams."""
     passed = axes[: axes.index(axis)]
     are_few = math.prod(typical(other.extent) for other in passed) <= _STREAMS_IN_CACHE
     if are_few and all(other.kind != "parallel" for other in passed):
@@ -68,7 +68,7 @@ def may_go_first(nest: AnyNest, axes: Sequence[Axis], axis: Axis) -> bool:
 
 
 def with_temporaries_in_order(body: Block) -> Block:
-    """A temporary lies in memory as the tensors that it is computed from do, and a product with its columns last."""
+    """Lays out each temporary as the tensors that it is computed from, and a product with its columns last."""
     moves: dict[Buffer, Relocation] = {}
     for nest in walk(body):
         if not isinstance(nest, Nest) or not isinstance(store := nest.body[-1], Store):
@@ -94,7 +94,7 @@ def _natural_order(nest: loops.Statement, store: Store) -> list[int]:
 
 
 def _is_plainly_used(buffer: Buffer, body: Block) -> bool:
-    """Routines, collectives and reshapes rely on rows lying one after the other."""
+    """Whether the buffer's axes may be permuted. Routines, collectives and reshapes need it to be row-major."""
     if needs_an_address(buffer, body):
         return False
     positions = (

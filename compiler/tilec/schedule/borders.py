@@ -20,11 +20,11 @@ from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, counter, index, m
 from tilec.ir.loop_traversal import cloned, indices_used, map_blocks, symbols_defined, walk
 from tilec.ir.loops import Block, For, If, Statement
 
-_SHORT = 32  # the lanes go to no loop that has a longer one inside
+_SHORT = 32  # a loop with a longer one inside is not vectorised
 
 
 def split_borders(block: Block, context: Context, *, splits: bool = True) -> Block:
-    """A border is split no further, as the code would grow with the power of the rank. Only its guards may go."""
+    """Splits the loops of a block. A border is not split again, as code would grow exponentially with the rank."""
     return tuple(new for statement in block for new in _statement(statement, context, splits))
 
 
@@ -50,7 +50,7 @@ def _part(loop: For, start: Index, stop: Index) -> For | None:
 
 
 def _ranges(loop: For) -> list[tuple[Index, Index]]:
-    """Those before, of, and after its interior. None if it has no borders, or is better left whole."""
+    """The ranges before, of and after a loop's interior. Empty if it has no borders, or is better left whole."""
     if loop.keeps_structure or loop.step != ONE:
         return []
     inner = [statement for statement in walk(loop.body) if isinstance(statement, For)]
@@ -95,7 +95,7 @@ def _clamped(at: Index) -> Iterator[Index]:
 
 
 def _least(margin: Index, inner: list[For]) -> Index | None:
-    """Over all iterations of the inner loops."""
+    """The margin's minimum over all iterations of the inner loops, if that can be found."""
     for loop in reversed(inner):
         if (slope := margin.slope(loop.variable)) is None or slope.constant is None:
             return None

@@ -1,4 +1,4 @@
-"""Decides at which loop of its consumers each nest is computed. It turns axes into loops, from the outside in.
+"""Loop fusion: decides at which loop of its consumers each nest is computed, making axes loops from the outside in.
 
     nest i, j: m[i] max= x[i, j]            for i:
     nest i, j: y[i, j] = x[i, j] - m[i] ->      for j: m[i] max= x[i, j]
@@ -33,7 +33,7 @@ _LARGEST_BODY = 400
 
 @dataclass(frozen=True)
 class _Effects:
-    """Declaring a buffer or a symbol counts as writing it."""
+    """What a statement reads and writes. Declaring a buffer or a symbol counts as writing it."""
 
     symbols: frozenset[Symbol]
     reads: frozenset[Buffer | Symbol]
@@ -45,7 +45,7 @@ class _Effects:
 
 @lru_cache(maxsize=4096)
 def _effects(statement: Statement) -> _Effects:
-    """From those of the statements inside it, which a loop that has grown by one nest still has."""
+    """The statement's effects. Those of inner statements are cached, so a loop that has grown by one nest is cheap."""
     inside = [_effects(inner) for block in blocks_of(statement) for inner in block]
     symbols = frozenset[Symbol]().union(*(e.symbols for e in inside), *(at.symbols for at in indices_used(statement)))
     writes: set[Buffer | Symbol] = {*buffers_changed(statement)}
@@ -62,7 +62,7 @@ def _is_pinned(statement: Statement) -> bool:
 
 
 class _Followers:
-    """Statements, taken together, of which it is asked whether any must stay behind an earlier one."""
+    """A set of statements, which can say whether any of them depends on an earlier statement."""
 
     def __init__(self) -> None:
         self._reads: set[Buffer | Symbol] = set()
@@ -84,7 +84,7 @@ class _Followers:
 
 
 def fuse_nests(block: Block, context: Context) -> Block:
-    """Of the nests, only blocks of products are left."""
+    """Makes the block's nests into fused loops. The only nests left are blocks of products."""
     done: list[Statement] = []
     shared: set[Statement] = set()  # the loops made here, which more nests may join
     for statement in with_halos(list(_with_accumulators(block)), context):
@@ -94,7 +94,7 @@ def fuse_nests(block: Block, context: Context) -> Block:
 
 
 def _with_accumulators(block: Block) -> Iterator[Statement]:
-    """An accumulation is opened when its next axis is one that it folds along."""
+    """Expands each accumulation whose outermost axis is one that it reduces along."""
     pending = deque(block)
     while pending:
         nest = pending.popleft()
@@ -119,7 +119,7 @@ def _may_leave(nest: AnyNest, axis: Axis) -> bool:
 
 
 def _join(done: list[Statement], shared: set[Statement], nest: AnyNest | For, context: Context) -> bool:
-    """Shares a loop with an earlier nest. What lies between goes before them if this one needs it, else after."""
+    """Fuses the nest with an earlier one, if it can. What lies between goes before them if the nest needs it."""
     before: list[Statement] = []
     after: list[Statement] = []
     own, needed = _Followers(), _Followers()
@@ -187,7 +187,7 @@ def _joining_loops(loop: For, later: AnyNest | For) -> Iterator[For]:
 
 
 def _joining_axes(loop: For, nest: AnyNest) -> Iterator[Axis]:
-    """Those of the nest that are as long as the loop, and that it costs little to take first."""
+    """The nest's axes that are as long as the loop, and that cost little to take first."""
     axes = [
         a
         for a in nest.axes
@@ -204,7 +204,7 @@ def _joining_axes(loop: For, nest: AnyNest) -> Iterator[Axis]:
 
 
 def _suits_blocks(loop: For, nest: AnyNest) -> bool:
-    """A nest that needs whole rows would keep a product's columns from being cut, and from having threads."""
+    """Whether the nest may join a loop over a product's blocks. One that needs whole rows would cost it its threads."""
     product = next(statement for statement in loop.body if isinstance(statement, Nest) and statement.in_routine)
     if not any(axis.start.atom is loop.variable for axis in product.groups[0]):
         return not nest.in_routine and not nest.accumulation
@@ -216,7 +216,7 @@ def _suits_blocks(loop: For, nest: AnyNest) -> bool:
 
 
 def _followed(part: For, loop: For) -> set[Buffer]:
-    """The tensors in which the part moves on with the loop."""
+    """The tensors whose accesses in `part` advance with the loop."""
     moving = {loop.variable}
     for nest in walk(part.body):
         if isinstance(nest, Nest):

@@ -29,14 +29,14 @@ _PER_LANE = {"floor_div", "remainder"}
 
 @dataclass(frozen=True)
 class CostModel:
-    """For scalar code, or for `vectors` vectors of a loop's iterations."""
+    """Estimates costs in instructions: of scalar code, or with a `divergence`, of `vectors` vectors of iterations."""
 
     divergence: Divergence | None = None
     lanes: int = 1
     vectors: int = 1
 
     def loop(self, loop: For) -> float:
-        """All of the loop that has the lanes."""
+        """The cost of the whole vectorised loop, with its tail."""
         assert self.divergence is not None
         trips, width = max(typical(loop.trips), 0), self.lanes * self.vectors
         step = max(self.block(loop.body) + LOOP_STEP, latency(loop.body))
@@ -47,13 +47,16 @@ class CostModel:
         return (trips // width if loop.trips.constant is not None else trips / width) * step + rest * single + ending
 
     def block(self, block: Block, inner_loop: For | None = None) -> float:
-        """`inner_loop` is the inner loop that this is the body of."""
+        """The cost of a block.
+
+        `inner_loop` is the loop that it is the body of, if that is inside the vectorised one.
+        """
         places = {(n.buffer, n.position) for s in block for n in nodes(expressions_of(s)) if isinstance(n, Load)}
         total = sum(self._access(buffer, position, inner_loop) for buffer, position in places)
         return total + sum(self.statement(statement, inner_loop) for statement in block)
 
     def statement(self, statement: loops.Statement, inner_loop: For | None = None) -> float:
-        """Without its loads, which statements share."""
+        """The cost of a statement without its loads, which `block` counts once for all statements."""
         term = widened_term(statement) if isinstance(statement, Store) else None
         total = sum(map(self._arithmetic, [term] if term else expressions_of(statement)))
         match statement:
@@ -122,7 +125,7 @@ def _registers(buffer: Buffer) -> int:
 
 
 def latency(body: Block) -> float:
-    """Of the longest chain of operations by which one iteration feeds the next."""
+    """The latency of the longest loop-carried chain of operations in a loop's body."""
     own, stores = buffers_declared(body), [statement for statement in body if isinstance(statement, Store)]
     depths = {store.buffer: 0 for store in stores if store.buffer not in own and not store.position}
     carried = set(depths)

@@ -43,7 +43,7 @@ def _touches(statement: Statement, buffer: Buffer) -> bool:
 
 
 def _move(product: AnyNest, reader: AnyNest) -> Relocation | None:
-    """Where the reader stores what it makes of each element of the product, if it reads each just for that."""
+    """Maps each element of the product to where the reader stores its result, if it reads the element only for that."""
     made, store = last_store(product), reader.body[-1]
     if reader.accumulation or not isinstance(store, Store) or store.combine or not store.buffer.is_argument:
         return None

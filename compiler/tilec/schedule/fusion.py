@@ -1,4 +1,4 @@
-"""From nests to loops: the order of each nest's axes, the loops that nests share, and the tiles of those loops."""
+"""The stage `fuse`, from nests to loops: orders each nest's axes, fuses the nests, and tiles the loops."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class _Preparation:
         return tuple(into_destinations(statements, self._context))
 
     def _unless_empty(self, loop: For, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
-        """The nest stores its totals even if the loop has no terms. That must be in bounds, and race with nothing."""
+        """Schedules the nest, under a test that the loop runs if storing its totals anyway could be unsafe."""
         store, scheduled = last_store(nest), self._nest(nest, around)
         is_shared = any(isinstance(outer, For) and outer.assumed_parallel for outer in around)
         if at_most(1, loop.stop) or (not is_shared and is_in_bounds(store.buffer, store.position)):
@@ -81,7 +81,7 @@ class _Preparation:
 
 
 def _as_one_nest(loop: For) -> AnyNest | None:
-    """An author's loop that only folds one nest after another into the same elements is that nest's reduction axis."""
+    """If the loop only reduces a nest into the same elements each time, that nest with the loop as a reduction axis."""
     if not loop.body or not isinstance(nest := loop.body[-1], Nest) or not isinstance(store := nest.body[-1], Store):
         return None
     prelude, places = loop.body[:-1], (*store.position, *(axis.stop for axis in nest.axes))

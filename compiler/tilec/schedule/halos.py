@@ -1,4 +1,4 @@
-"""Computes a producer inside its consumer's tile, where the consumer also reads the rows around its own.
+"""Overlapped tiling: computes a producer inside its consumer's tile, with the halo of rows that a stencil reads.
 
     nest i < n + 2: h[i] = f(x[i])          for first in range(0, n, 16):
     nest i < n: y[i] = h[i] + h[i + 2]  ->      nest first <= i < first + 18: h[i] = f(x[i])
@@ -54,7 +54,7 @@ def _can_be_cut(nest: Statement) -> bool:
 
 
 def _halos(block: list[Statement], users: dict[Buffer, dict[Statement, None]]) -> dict[AnyNest, _Halo]:
-    """For the last nest, and for each before it whose result only these read. The latest comes first."""
+    """The halos of the last nest, and of each earlier one whose result only these read. The latest comes first."""
     *earlier, consumer = block
     assert isinstance(consumer, Nest)
     halos, written = {consumer: (0, 0)}, buffers_changed(consumer)

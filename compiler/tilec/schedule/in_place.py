@@ -1,4 +1,4 @@
-"""Updates a tensor in place from elements that lie further on, without the temporary that the language promises.
+"""Updates a tensor in place from elements that lie further on, without the temporary that the semantics imply.
 
     for i: t[i] = v[i] + v[i + 1]
     for i: v[i] = t[i]                  ->      for i: v[i] = v[i] + v[i + 1]
@@ -23,7 +23,7 @@ _TOO_SHORT_FOR_THREADS = 4096
 
 
 def update_in_place(function: loops.Function, context: Context) -> loops.Function:
-    """A result is then written sooner, and so must not lie over what those loops read."""
+    """Merges such pairs of loops. A result is then written sooner, so it cannot be in place over what they read."""
     read_later: set[Buffer] = set()
 
     def within(block: Block, around: tuple[For, ...]) -> Block:

@@ -1,10 +1,10 @@
-"""Takes independent rows out of a loop whose own iterations must follow each other, such as one over time.
+"""Loop interchange: moves independent rows outside a sequential loop, such as one over time.
 
     for step:                       for row:
         for row: ...        ->          for step: ...
 
 The rows then get threads once, and each stays in the cache, or in registers, through all the steps. Rows that are
-neighbours in memory go out in blocks, so that memory is still walked in runs.
+neighbours in memory go out in blocks, so that accesses stay contiguous.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _FEW_STEPS = 2
 
 
 def interchange(function: loops.Function, context: Context) -> loops.Function:
-    """What a step read once, each row now reads again. So no result may be written over that."""
+    """Interchanges loops. What a step read once, each row now reads again, so no result may be in place over that."""
     read_again: set[Buffer] = set()
 
     def within(block: Block) -> Block:

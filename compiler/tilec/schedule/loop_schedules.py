@@ -1,6 +1,6 @@
-"""Gives each loop its walk: which loop of a nest has the lanes, in how many vectors, and which runs side by side.
+"""Gives each loop its schedule: which loop of a nest is vectorised, by how many vectors, and which is jammed.
 
-Choices are made from the inside out. A loop may take the lanes from the loops inside it, if that is cheaper.
+Choices are made from the inside out. An outer loop is vectorised in place of those inside it, if that is cheaper.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ from tilec.schedule.narrow_lanes import has_narrow_lanes
 
 _LONG_ENOUGH = 256
 _LARGEST_STEP = 96  # in operations; more code only takes longer to build
-_LONGEST_FREE_ADDRESS = 48  # in atoms; a longer one counts towards the size of a step, as each vector spells it out
+_LONGEST_FREE_ADDRESS = 48  # in atoms; a longer one counts towards the size of a step, as each vector repeats it
 _LARGEST_OUTER_LOOP = 600
 _COSTLIEST_COPY = 32  # beyond this the arithmetic hides the loads and stores
 _JAM_FACTOR = 4
@@ -44,7 +44,7 @@ _FOR_OUTER_LANES = 1.15
 
 @dataclass(frozen=True)
 class _Candidate:
-    """It `wastes_lanes` lanes if some loop in it has none, or is short, or is strided."""
+    """A scheduled block with its cost. It `wastes_lanes` if some loop in it is scalar, short or strided."""
 
     block: Block
     cost: float
@@ -141,7 +141,7 @@ class _Scheduler:
             if not is_last:
                 text += f", which costs about {cost / max(serial_cost, 1):.0%} of lanes for the loops inside it"
             text += "".join(f"; {remark}" for remark in _remarks(loop, lockstep))
-            advice = "walk the tensor along its last axis, or pass it contiguous" if strided else None
+            advice = "loop along the tensor's last axis, or pass it contiguous" if strided else None
             note = Note(
                 loop.span, "vectorised", text + f", but `{strided}` is not contiguous there" * bool(strided), advice
             )
@@ -149,7 +149,7 @@ class _Scheduler:
             yield _Candidate((replace(loop, schedule=LoopSchedule(vectors=vectors)),), cost, wastes_lanes, (note,))
 
     def _unroll_and_jam(self, serial: _Candidate) -> Iterator[_Candidate]:
-        """Copies of an iteration share what their folds load, and the totals that they fold into."""
+        """The loop unrolled and jammed, if that is legal, and its iterations have loads or accumulators in common."""
         (loop,) = serial.block
         assert isinstance(loop, For)
         inside = list(walk(loop.body))
@@ -175,9 +175,7 @@ class _Scheduler:
         reductions = [s for s in inside if isinstance(s, Store) and s.buffer in verdict.accumulators]
         if verdict.obstacle or any(store.arg_index or store.buffer.dtype.is_half for store in reductions):
             return
-        note = Note(
-            loop.span, "tiled", f"{_JAM_FACTOR} of {loop.variable.name} at a time, which share loads and totals"
-        )
+        note = Note(loop.span, "tiled", f"{loop.variable.name} is unrolled and jammed, {_JAM_FACTOR} at a time")
         jammed = replace(loop, body=_narrower(loop.body), schedule=LoopSchedule(jam=_JAM_FACTOR))
         yield _Candidate(
             (jammed,), serial.cost * (1 - saved) * _FOR_MORE_CODE, serial.wastes_lanes, (*serial.notes, note)
@@ -219,7 +217,7 @@ def _carried(lockstep: Lockstep) -> int:
 
 
 def _invariant_fraction(loop: For) -> float:
-    """Of the work in its innermost loops, the share that is the same in every iteration."""
+    """The fraction of the work in the loop's innermost loops that is the same in each of its iterations."""
     shared = total = 0
     for inner in (s for s in walk(loop.body) if isinstance(s, For) and is_innermost(s)):
         total += cost_of(inner.body)
@@ -232,7 +230,7 @@ def _invariant_fraction(loop: For) -> float:
 
 
 def _narrower(block: Block) -> Block:
-    """The copies have totals of their own, and hide each other's latency."""
+    """The block with fewer vectors to a step, as jammed iterations already hide each other's latency."""
 
     def narrow(statement: Statement) -> Statement:
         if isinstance(statement, For) and statement.schedule.vectors > 1:

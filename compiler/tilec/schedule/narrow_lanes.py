@@ -1,6 +1,6 @@
 """Finds the loops that work on 8-bit and 16-bit integers alone.
 
-The vocabulary's lanes are 32 bits wide at least. The C compiler is asked to vectorise such a loop instead, as it
+The SIMD API's lanes are 32 bits wide at least. The C compiler is asked to vectorise such a loop instead, as it
 narrows each operation to the range of its values, and so fills a register with 16 or 32 of them.
 """
 

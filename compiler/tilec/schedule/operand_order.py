@@ -1,4 +1,4 @@
-"""Arranges a product whose sides are groups of axes: which operand is the left one, and how each group counts.
+"""Arranges a product over groups of axes: which operand is the left one, and the order of axes in each group.
 
 The routine broadcasts single elements of the left operand from wherever they lie, so windows belong there. It loads
 vectors of the right one and stores vectors of the result, so the columns should be contiguous.
@@ -43,7 +43,7 @@ def _arranged(nest: AnyNest) -> AnyNest:
 
 
 def _contiguous_rows(left: Operand) -> Group:
-    """Those that lie inside its depth, as the pixels of an NCHW image do, if there are enough of them."""
+    """The row axes that lie inside the depth in memory, as the pixels of an NCHW image do, if they are long enough."""
     inside_out = reversed(in_memory_order([*left.row_axes, *left.column_axes], left.statements))
     rows = tuple(takewhile(lambda axis: axis in left.row_axes, inside_out))[::-1]
     if not rows or at_most(size_of(rows), _FEWEST_COLUMNS - 1):

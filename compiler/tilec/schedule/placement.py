@@ -39,7 +39,7 @@ class _Recipe:
     borders: tuple[int, ...] = ()  # by axis, the pads and rolls; each triples the position, or the cases of a loop
     dense: bool = True  # whether all that it reads is dense memory, in its own order
     reads: frozenset[tuple[Value, bool]] = frozenset()  # each read, and whether it is at the element's own position
-    bordered: bool = False  # whether it is padded along the axis that would have the lanes
+    bordered: bool = False  # whether it is padded along the axis that would be vectorised
 
 
 def place(body: tile.Block) -> Placement:
@@ -92,7 +92,7 @@ class _Planner:
         return min(sum(self._uses[value].values()), _MANY)
 
     def _sites(self, value: Value, user: Statement) -> dict[Statement, int]:
-        """An elementwise user with several sites counts once. Its own cost includes this value's, so it decides."""
+        """Where, and how often, a user needs each element. An elementwise user with several sites counts once."""
         if self.loops_around[user] != self.loops_around[value]:
             return {user: _MANY}
         if not isinstance(user, Value):
@@ -109,7 +109,10 @@ class _Planner:
         return self._uses[user] if user.op.kind == "elementwise" and self._count(user) == 1 else {user: 1}
 
     def _overlaps(self, value: Statement) -> bool:
-        """Whether it is windows that share elements. A product stages its own, so there each is computed once."""
+        """Whether the value is overlapping windows.
+
+        Those under a product do not count, as it stages each element once.
+        """
         if not (isinstance(value, Value) and has_windows(value)):
             return False
         steps, axes = value.attrs(ViewAttrs).steps, value.attrs(ViewAttrs).axes
@@ -226,14 +229,14 @@ def _start_of_reshapes(value: Value) -> Value:
 
 
 def _takes_pieces(user: Statement, value: Value) -> bool:
-    """Whether it can hand each piece its own part of some memory. An overlay needs its ground at any position."""
+    """Whether the user can give each piece of the value its own part of memory. An overlay's background cannot."""
     if isinstance(user, Value):
         return user.op.kind == "pieces" and not (user.op is OVERLAY and value is user.operands[1])
     return isinstance(user, Write)
 
 
 def _is_widening(value: Value) -> bool:
-    """A cast that a load does on its way, so storing the result would only take more memory."""
+    """Whether it is a cast that a load does on its way, so that storing the result would only take more memory."""
     return value.op is CAST and value.operands[0].op is READ and value.dtype.size >= value.operands[0].dtype.size
 
 

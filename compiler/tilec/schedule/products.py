@@ -1,4 +1,4 @@
-"""Whether a product goes to the runtime's routine, and in what blocks. Their sizes never depend on the threads."""
+"""Decides whether a matrix product calls the runtime's routine, and in what blocks. Threads never affect that."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _TALLEST_FOR_PACKED, _WHOLE_TILES = 264, 24
 
 
 def suits_the_routine(nest: AnyNest, context: Context) -> bool:
-    """A call, and the packing, cost more than a small product does. As loops it can have lanes on any axis."""
+    """Whether to call the GEMM routine. A small product is cheaper as loops, which can be vectorised on any axis."""
     assert nest.product is not None
     if nest.product.matrix:
         return True
@@ -107,7 +107,10 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
 
 
 def _cut(group: Group, points: Index, sizes: Sizes, nest: AnyNest) -> Group:
-    """Into boxes of at most so many points. An axis gives more than one only if all those after it are whole."""
+    """Blocks a group of axes into boxes of at most so many points.
+
+    An axis gives several only if later ones are whole.
+    """
     *outer, axis = group
     if points == size_of(group) or (not outer and at_most(axis.extent, points)):
         return tuple(replace(axis, block_size=None) for axis in group)
@@ -140,18 +143,18 @@ def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, 
     height = (
         index(tallest) if _is_shallow(nest) else sizes.named("block_rows", ceildiv(rows, row_blocks), tallest, nest)
     )
-    # Narrow blocks leave more room in the cache, but each packs the left operand again, which costs on few registers.
+    # Narrow blocks take less cache, but each packs the left operand again, which is costly with few registers.
     packs_cheaply = nest.product.operand_dtype.kind == "float" and context.target.registers >= _MANY_REGISTERS
     widest, tasks = _WIDEST_BLOCK, _TASKS_WANTED * (2 if packs_cheaply else 1)
     if not nest.product.packed and right.in_memory is None:
         widest = PANEL  # what is computed for a block should stay in the cache
     elif at_most(size_of(nest.groups[0]), _FEW_ROWS) and not right.is_transposed:
-        widest, tasks = 16 * PANEL, _TASKS_WANTED // 2  # long stretches of each row stream best
+        widest, tasks = 16 * PANEL, _TASKS_WANTED // 2  # long pieces of each row stream best
     return height, sizes.named("block_panels", batch * panels * row_blocks // tasks, widest // PANEL, nest) * PANEL
 
 
 def _block_sizes_for_packed(nest: AnyNest, sizes: Sizes) -> tuple[Index, Index]:
-    """Nothing is copied for a block but a left operand that is computed, so blocks can be narrow, and tasks many."""
+    """The block sizes for a packed matrix. Little is copied for a block, so blocks can be narrow, and tasks many."""
     (rows, columns, _), (left, _) = map(size_of if nest.has_groups else extent_of, nest.groups), product_operands(nest)
     row_blocks = sizes.named("row_blocks", ceildiv(rows, _TALLEST_FOR_PACKED), None, nest)
     even = ceildiv(ceildiv(rows, row_blocks), _WHOLE_TILES) * _WHOLE_TILES

@@ -63,7 +63,7 @@ def with_repacked_operands(nest: AnyNest, context: Context) -> list[Statement]:
 
 
 def _likely_lanes(nest: AnyNest) -> Axis | None:
-    """The parallel axis along which it stores, if its largest operand is contiguous there too."""
+    """The axis likely to be vectorised: the parallel one that is stored along, if the largest operand is contiguous."""
     axis = next((axis for axis in reversed(nest.axes) if axis.kind == "parallel"), None)
     if axis is None or typical(axis.extent) < _FEWEST_LANES:
         return None

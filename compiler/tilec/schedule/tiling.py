@@ -1,4 +1,4 @@
-"""Reshapes loops that are perfectly nested: joins those that walk memory as one, and cuts others into tiles."""
+"""Reshapes perfectly nested loops: collapses those that are contiguous in memory, and tiles others."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _collapse_all(block: Block, context: Context, *, in_loop: bool) -> Block:
 
 
 def _can_collapse(outer: For, inner: For) -> bool:
-    """Whether their indices serve only in addresses, each of which steps from one row's end to the next row's start."""
+    """Whether two loops' indices appear only in addresses, each of which steps from a row's end to the next's start."""
     variables = {outer.variable, inner.variable}
     if inner.start != ZERO or any(
         loop.step != ONE or loop.schedule.tile or loop.keeps_structure for loop in (outer, inner)
@@ -61,7 +61,7 @@ def _can_collapse(outer: For, inner: For) -> bool:
 
 
 def _collapsed(outer: For, inner: For, context: Context) -> For:
-    """Positions stay inside their axes. Their quotients and remainders cancel in the addresses."""
+    """The two loops as one. Positions become quotients and remainders, which cancel in the addresses."""
     start, stop = outer.start * inner.stop, outer.stop * inner.stop
     variable = counter("element", stop, start)
     context.note(
@@ -87,7 +87,7 @@ def _cut_band(loop: For, context: Context) -> Statement:
     free = band[: next((k for k, other in enumerate(band) if not _is_free(other)), len(band)) or 1]
     body, sizes = free[-1].body, {other.variable: other.schedule.tile for other in free}
     if crossing and free == band:
-        # The lanes then go along most of the tensors, and squares of the others are turned.
+        # The lanes then go along most of the tensors, and squares of the others are transposed.
         free = [*(other for other in band[:-1] if other is not crossing), band[-1], crossing]
         sizes |= {band[-1].variable: _ALONG, crossing.variable: _ACROSS}
     cuts = [size if (size := sizes[other.variable]) and not at_most(other.trips, size) else None for other in free]

@@ -1,4 +1,4 @@
-"""The expression for each op. One that has operators is in brackets, of which `ast.unparse` keeps the needed."""
+"""The source text for each op. One with operators is in brackets, of which `ast.unparse` keeps those needed."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def is_repeated_number(value: Value) -> bool:
 
 
 class Expressions:
-    """`operand` gives the text of a value that has been met. It is asked once for each use."""
+    """Writes values as source text. `operand` gives the text of an earlier value, and is called once for each use."""
 
     def __init__(self, names: Names, operand: Callable[[Value], str]) -> None:
         self._names, self._operand, self._call = names, operand, names.call

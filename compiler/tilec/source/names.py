@@ -1,4 +1,4 @@
-"""The names in a written program, and how numbers and indices are spelt with them."""
+"""The names in a generated program, and the source text of numbers and indices."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Names:
         self._taken = {*self._parameters, *BUILTINS, *keyword.kwlist, "math"}
         self._given: dict[Value | Buffer | Symbol, str] = {}
         self.aliases: dict[str, str] = {}
-        """For the built-ins that a parameter hides."""
+        """Other names for the built-ins that a parameter hides."""
 
     def fresh(self, wish: str) -> str:
         stem = re.sub(r"\W+", "_", wish).strip("_")
@@ -48,7 +48,7 @@ class Names:
         return self.aliases.get(name, name)
 
     def call(self, function: str, *arguments: Any, **keywords: Any) -> str:
-        """A string is taken for source text."""
+        """The text of a call of a built-in. An argument that is a string is taken for source text."""
         listed = [*map(self.text_of, arguments), *(f"{name}={self.text_of(thing)}" for name, thing in keywords.items())]
         return f"{self.builtin(function)}({', '.join(listed)})"
 

@@ -18,7 +18,7 @@ from tilec.transforms.simplify import simplified
 
 
 def write_program(function: tile.Function, declared: Signature, kinds: Mapping[str, Any]) -> str:
-    """`kinds` is what it was staged for. The constants among them are built in, so the text insists on them."""
+    """The kernel as source text. `kinds` is what it was staged for; the text asserts the constants among them."""
     signature, names = function.signature, Names(declared.parameters)
     opening = [*_constants(declared, kinds, names), *_arguments(signature, kinds, names)]
     body = Body(
@@ -41,7 +41,7 @@ def write_program(function: tile.Function, declared: Signature, kinds: Mapping[s
 
 
 def _without_implied_checks(block: tile.Block) -> tile.Block:
-    """The text's own subscripts will make them again."""
+    """The block without the bounds checks that the text's own subscripts will make again."""
 
     def is_implied(check: tile.Check) -> bool:
         return not check.condition.rank and check.message.template in (OUT_OF_RANGE, NEGATIVE_OFFSET)

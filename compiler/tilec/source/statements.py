@@ -15,7 +15,7 @@ from tilec.source.expressions import Expressions, is_repeated_number, subscript
 from tilec.source.names import Names
 
 _LONGEST_INLINED = 72
-_MOVABLE = (ARRANGE, CONSTANT, INDEX)  # They cost nothing, so they are spelt out wherever they are used.
+_MOVABLE = (ARRANGE, CONSTANT, INDEX)  # They cost nothing, so they are repeated wherever they are used.
 
 
 class Body:
@@ -36,7 +36,7 @@ class Body:
         self._block(function.body)
 
     def _count_uses(self, block: Block) -> None:
-        """A use in another block, or in a message, counts twice, so that the value gets a name."""
+        """Counts each value's uses. One in another block, or in a message, counts twice, so the value gets a name."""
         own = set(block)
 
         def use(value: Value, count: int) -> None:
@@ -62,7 +62,7 @@ class Body:
         self.lines.append("    " * self._depth + line)
 
     def _act(self, line: str) -> None:
-        """What still waits for its use may have read memory that this line changes."""
+        """Writes a line that may change memory, after naming the values not yet inlined, which may have read it."""
         while self._waiting:
             self._assign(value := next(iter(self._waiting)), self._waiting.pop(value))
         self._say(line)

@@ -13,7 +13,7 @@ from tilec.ir.memory import Buffer
 
 
 class Copier:
-    """Each value and buffer that is not yet in `copies` is made anew, and so is a symbol whose bounds change."""
+    """Deep-copies IR. Each value and buffer not yet in `copies` is made anew, as is a symbol whose bounds change."""
 
     def __init__(self) -> None:
         self.copies: dict[Any, Any] = {}
@@ -48,7 +48,7 @@ class Copier:
 
 
 def with_own_definitions(block: tile.Block) -> tile.Block:
-    """A copy that may stand beside the block. What the block only uses, they share."""
+    """A copy of the block with new definitions, so that both can be in one function. Outer values stay shared."""
     statements, copier = list(tile.walk(block)), Copier()
     own = [tile.defined_by(statement) for statement in statements]
     used = {thing for statement in statements for thing in (*tile.inputs_of(statement), tile.buffer_written(statement))}

@@ -1,4 +1,4 @@
-"""Moves values that a loop computes alike in every iteration to before it."""
+"""Loop-invariant code motion on tile IR."""
 
 from __future__ import annotations
 

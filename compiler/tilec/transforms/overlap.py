@@ -1,7 +1,7 @@
-"""Splits a collective into a send and a receive, and puts between them the work that depends on neither.
+"""Overlaps communication with computation: splits a collective into a send and a receive, with other work between.
 
-In a loop, what needs the result is left for the next iteration, so the exchange also overlaps that one's work. Nothing
-here needs a second buffer, as the runtime keeps a copy of what travels.
+A loop is software-pipelined: what needs the result is left for the next iteration. Nothing here needs a second buffer,
+as the runtime keeps a copy of what is in flight.
 """
 
 from __future__ import annotations
@@ -24,12 +24,12 @@ from tilec.transforms.copying import with_own_definitions
 from tilec.transforms.shards import COSTLY, sent_by_shards
 
 _SEEN_OUTSIDE = tile.Print | tile.Jump | tile.Forever
-_WIRE = object()  # Exchanges leave in the author's order, as other ranks may have other builds.
+_WIRE = object()  # Collectives start in the author's order, as other ranks may have other builds.
 
 
 @dataclass
 class _Effects:
-    """Of some statements. To define a value, a symbol or a buffer counts as writing it."""
+    """What some statements read and write. Defining a value, a symbol or a buffer counts as writing it."""
 
     reads: set[Any] = field(default_factory=set)
     writes: set[Any] = field(default_factory=set)
@@ -65,7 +65,7 @@ def _is_work(statements: Sequence[Statement]) -> bool:
 
 
 def _partition(statements: Sequence[Statement], tied: _Effects, *, backwards: bool) -> tuple[list[Any], list[Any]]:
-    """Those that must stay on their side of a collective, and those that may cross it. Nothing passes a check."""
+    """The statements that must stay on their side of a collective, and those that may cross it. None passes a check."""
     staying, crossing, is_blocked = [], [], False
     fixed = (_SEEN_OUTSIDE, tile.Collective, tile.Receive, *(tile.Check, tile.Send) * backwards)
     for statement in reversed(statements) if backwards else statements:
@@ -110,7 +110,7 @@ class _Overlapper:
     def _halves(
         self, before: list[Statement], collective: tile.Collective, meanwhile: str | None
     ) -> tuple[list[Statement], tile.Receive] | None:
-        """The statements up to the send, and the receive. None if nothing would run while it travels."""
+        """The statements up to the send, and the receive. None if nothing would run in between."""
         kind, span, channel = collective.kind, collective.span, self._channels
         by_shards = sent_by_shards(before, collective, channel, self._rank)
         if not (by_shards or meanwhile):

@@ -56,7 +56,7 @@ def _read_before_set(block: Block, assigned: set[Buffer]) -> set[Buffer]:
 
 
 def _moved(block: Block, owners: dict[Buffer, Statement], absent: frozenset[Buffer]) -> Block:
-    """`absent` holds the variables whose homes are further in."""
+    """`absent` holds the variables that move into a loop further in."""
     statements: list[Statement] = []
     for statement in block:
         match statement:

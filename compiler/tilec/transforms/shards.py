@@ -1,7 +1,7 @@
-"""Sends each share of a `reduce_scatter` from the loop that computes it, as soon as it is done.
+"""Sends each shard of a `reduce_scatter` from the loop that computes it, as soon as it is done.
 
-The loop is turned round to begin with the next rank's share. So the last is this rank's own, which need not travel.
-Once a share has left, the rest must follow, so the loop's checks are all made before it.
+The loop is rotated to begin with the next rank's shard, so the last is this rank's own, which need not be sent. Once a
+shard has left, the rest must follow, so the loop's checks are all made before it.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ def _without_checks(block: Block) -> Block:
 
 
 def _buffer_that_is(value: Value) -> Buffer | None:
-    """Anything else would be copied whole, for each share."""
+    """The local buffer that the value reads whole, if any. Any other value would be copied for each shard."""
     if not (window := tile.window_read(value)) or (buffer := window.buffer).is_argument:
         return None
     is_all_of_it = window == Window.at(buffer) and value.shape == buffer.shape
@@ -63,7 +63,7 @@ def _buffer_that_is(value: Value) -> Buffer | None:
 
 
 def _computes_one_shard_per_iteration(loop: Loop, source: Buffer, ranks: Index, rows: Index) -> bool:
-    """And does nothing else that would show the order of the turns."""
+    """Whether each iteration fills one shard of `source`, and has no other effect that would show their order."""
     if (loop.start, loop.stop) != (ZERO, ranks * loop.step) or loop.step not in (ONE, rows):
         return False
     first_row = index(loop.variable) * (rows if loop.step == ONE else ONE)

@@ -1,4 +1,4 @@
-"""Shares equal values, hoists loop-invariant ones, and turns updates of a buffer by itself into accumulations."""
+"""Simplifies tile IR: common subexpressions, dead code, loop-invariant values, and reductions made explicit."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def simplify(function: tile.Function) -> tile.Function:
 
 
 def simplified(body: Block, *, for_gradient: bool = False) -> Block:
-    """A gradient needs the old value under a running maximum, and needs to see `detach`."""
+    """The simplified body. `for_gradient` keeps `detach`, and the old value under a running maximum."""
     body = privatise(without_dead_code(body))
     # The first round drops the copies of a variable into itself, which would hide accumulations from the second.
     for _ in range(2):

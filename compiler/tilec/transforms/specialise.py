@@ -17,7 +17,7 @@ from tilec.transforms.copying import Copier
 
 
 def specialise(function: tile.Function, variant: Variant) -> tuple[tile.Function, Mapping[Any, Any]]:
-    """Also returns the buffer that each new one stands for, and the index that each new symbol does."""
+    """The function for a variant, and a map from each new buffer to its original and each new symbol to its value."""
     if variant == Variant():
         return function, {}
     copier, factors = _Specialiser(variant), {symbol: size.factor for symbol, size in variant.sizes}

@@ -1,1 +1,1 @@
-"""Gives vector code to the loops that the schedule gave lanes."""
+"""Generates vector code for the loops that the schedule chose to vectorise."""

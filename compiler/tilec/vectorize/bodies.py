@@ -1,4 +1,4 @@
-"""The body of a loop, for one or more vectors of iterations at once. Its control flow is the same in all lanes."""
+"""Vectorises the body of a loop, for one or more vectors of iterations. Control flow is the same in all lanes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _apply = partial(loops.apply, vector=True)
 
 
 class VectorBody:
-    """The vectors start at `firsts`. With a `count` there is one, and only so many of its lanes are used."""
+    """Vectorises for the vectors that start at `firsts`. With a `count` there is one, masked to that many lanes."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class VectorBody:
         self._vectors = [_Vector(divergence, first, count, k, totals, splats) for k, first in enumerate(firsts)]
 
     def block(self, block: Block, *, interleaved: bool = True) -> Block:
-        """One vector after the other needs the fewest registers, but then they can share no statement."""
+        """The vector statements. Unless `interleaved`, one vector follows the other, which needs fewer registers."""
         groups = [self._vectors] if interleaved else [[vector] for vector in self._vectors]
         return tuple(new for group in groups for statement in block for new in self._statement(statement, group))
 
@@ -57,7 +57,7 @@ class VectorBody:
                 yield from () if self._is_repeat(statement, vector) else vector.statement(statement)
 
     def _is_repeat(self, hint: Statement, vector: _Vector) -> bool:
-        """Whether it asks for a cache line that an earlier vector has asked for."""
+        """Whether it prefetches a cache line that an earlier vector has prefetched."""
         if not isinstance(hint, loops.Prefetch) or self._divergence.stride(hint.buffer, hint.position) != ONE:
             return False
         return vector.number * self._lanes * hint.buffer.dtype.size % CACHE_LINE > 0
@@ -153,7 +153,7 @@ class _Vector:
         return (Store(own.buffer, (), _apply("where", used, total, Load(own.buffer)), store.span),)
 
     def _scan(self, store: Store) -> Iterator[Statement]:
-        """The total so far is folded in last, so that one vector waits for the next by a single op."""
+        """One vector of a scan. The carry is combined last, so that one vector waits for the last by a single op."""
         (carried,), span, terms, combine = self._totals.lanes[store], store.span, self.of(store.value), store.combine
         assert combine is not None
         if used := self._used():
@@ -224,7 +224,7 @@ class _Vector:
         return reduce(partial(_apply, "add"), terms)
 
     def _scaled(self, vector: Expression, scale: Index) -> Expression:
-        """Most targets have no instruction that multiplies 64-bit lanes."""
+        """The vector times `scale`, by shifts where possible: most targets cannot multiply 64-bit lanes."""
         if (bits := _exponent(scale)) is not None:
             return _apply("shl", vector, self._index(index(bits))) if bits else vector
         if (scale.constant or 0) < 0 and _exponent(-scale) is not None:
@@ -244,6 +244,6 @@ class _Vector:
 
 
 def _exponent(number: Index) -> int | None:
-    """Of a constant power of two."""
+    """The base-2 logarithm of a constant power of two, or None for anything else."""
     value = number.constant or 0
     return value.bit_length() - 1 if 0 < value < 1 << 63 and value.bit_count() == 1 else None

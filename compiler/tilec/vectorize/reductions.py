@@ -1,4 +1,4 @@
-"""Folds that all lanes share. Each lane keeps a total of its own, and the totals meet after the loop."""
+"""Vectorises reductions and scans. Each lane has its own accumulator, and those are combined after the loop."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tilec.ir.memory import Buffer
 
 
 class LaneAccumulators:
-    """`lanes` has a vector for each of a step's vectors. A running total has one, which is the same in every lane."""
+    """`lanes` has an accumulator for each vector of a step. A scan has one, which is the same in every lane."""
 
     def __init__(self, stores: list[Store], divergence: Divergence, vectors: int) -> None:
         self.lanes: dict[Store, list[Buffer]] = {}
@@ -60,7 +60,10 @@ class LaneAccumulators:
 
 
 def expand_arg_index(store: Store, mask: Expression | None = None) -> Block:
-    """A term wins if it is further out than the total, or level with it and earlier. A NaN is furthest of all."""
+    """An argmax or argmin step as compares and selects.
+
+    A term wins if it is better, or equal and earlier; NaN is best.
+    """
     assert store.arg_index is not None
     vector, span = store.buffer.vector or store.lanes is not None, store.span
     term, wins = Buffer("term", store.value.dtype, (), vector=vector), Buffer("wins", BOOL, (), vector=vector)

@@ -1,4 +1,4 @@
-"""Runs each loop that has lanes by several vectors at a time, then by single ones, and under a mask at its end."""
+"""Lowers each vectorised loop to a main loop of several vectors, a loop of single vectors, and a masked tail."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def vectorize(function: loops.Function, context: Context) -> loops.Function:
 
 
 def without_lanes(block: Block) -> Block:
-    """Ready for C, with every loop that is still scalar left so."""
+    """Makes a block ready for C without vectorising any loop."""
     return _vectorized(block, 1, is_large=False)
 
 

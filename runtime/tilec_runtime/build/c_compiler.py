@@ -22,7 +22,7 @@ _MAX_REPORTED_LINES = 30
 
 
 class NoCompilerError(ToolchainError):
-    """The machine has none at all, so a wrong CC is not the cause."""
+    """The machine has no C compiler at all, so a wrong CC is not the cause."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class CCompiler:
 
     @property
     def _own_flags(self) -> tuple[str, ...]:
-        """Zig would spend seconds on building a runtime library, whose maths would then hide the system's."""
+        """Flags for this compiler alone. Zig would spend seconds on a runtime library that hides the system's maths."""
         return ("-rtlib=none",) if Path(self.command[0]).name == "zig" else ()
 
     def sanitizer_runtime(self) -> Path:
@@ -106,7 +106,7 @@ def _identified(*command: str) -> CCompiler:
 
 @functools.cache
 def _identify(command: tuple[str, ...], _modified: int) -> CCompiler:
-    """The time of modification is there so that an upgrade is noticed by a running process."""
+    """The compiler with its version. `_modified` is in the cache key, so that a running process notices an upgrade."""
     status, log = _run([*command, "--version", "-E"])  # Without -E, Zig leaves an a.o in the user's folder.
     if status != 0:
         raise ToolchainError(f"`{shlex.join(command)} --version` failed; {_ADVICE}\n{log}".strip())

@@ -57,7 +57,7 @@ def fetch(kind: str, key: Sequence[str], product: str, build: Callable[[Path], N
 
 
 def built_by_any_tool(kind: str, key: Sequence[str], product: str) -> Path | None:
-    """What `fetch` has left for `key`. Of several, the one that was used last."""
+    """The file that `fetch` has left for `key`, whichever tool built it. Of several, the one that was used last."""
     with _reporting_failures():
         entries = _private_store().glob(_name(kind, key)[:-_TOOL_DIGITS] + "?" * _TOOL_DIGITS)
         for entry in sorted(entries, key=_last_use, reverse=True):
@@ -79,13 +79,13 @@ def recall(kind: str, key: Sequence[str]) -> bytes | None:
 
 
 def remember(kind: str, key: Sequence[str], data: bytes) -> None:
-    """Takes no lock: of two writers either may win, and a reader may find nothing meanwhile."""
+    """Stores data under `key`, with no lock: of two writers either may win, and a reader may find nothing meanwhile."""
     with contextlib.suppress(OSError, ToolchainError):
         _publish(_private_store() / _name(kind, key), _RECORD, lambda path: path.write_bytes(data))
 
 
 def folder_for(tool: str) -> Path:
-    """For a tool's own cache, which is small and which it keeps in order itself."""
+    """The folder for a tool's own cache, which is small and which it keeps in order itself."""
     return _store() / tool
 
 
@@ -142,7 +142,7 @@ def _private_store() -> Path:
 
 
 def _is_personal_group(group_id: int) -> bool:
-    """Systems that give each user a group of their own make new directories group-writable."""
+    """Whether the group is the user's alone. Systems that have those make new directories group-writable."""
     try:
         group, user = grp.getgrgid(group_id), pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:
@@ -169,7 +169,7 @@ def _publish(entry: Path, product: str, build: Callable[[Path], object]) -> None
 
 
 def _is_intact(product: Path) -> bool:
-    """Loading a truncated library raises SIGBUS, so damage has to be found beforehand."""
+    """Whether the file matches its checksum. Loading a truncated library would raise SIGBUS."""
     try:
         return product.with_name("checksum").read_bytes() == _checksum(product)
     except OSError:

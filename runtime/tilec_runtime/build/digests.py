@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def files_in(folder: Path | str) -> Iterator[os.DirEntry[str]]:
-    """In a fixed order, without hidden files or Python's bytecode."""
+    """All files under a folder, in a fixed order, without hidden files or Python's bytecode."""
     with os.scandir(folder) as entries:
         for entry in sorted(entries, key=lambda entry: entry.name):
             if entry.name != "__pycache__" and not entry.name.startswith("."):
@@ -22,7 +22,10 @@ def digest_of(*folders: Path) -> str:
 
 @functools.lru_cache(maxsize=4)
 def _digest_of_files(files: tuple[tuple[str, object], ...]) -> str:
-    """Each path comes with what changes whenever its file is written, so that they are read only then."""
+    """The digest of the files' contents.
+
+    Each path comes with its size and time, so it is read again only if changed.
+    """
     digest = hashlib.sha256()
     for path, _ in files:
         with open(path, "rb", buffering=0) as stream:  # noqa: PTH123  # Making a Path takes longer than reading it.

@@ -42,7 +42,7 @@ class _Background(threading.Thread):
 
 @contextlib.contextmanager
 def in_background(jobs: Iterable[Callable[[], object]]) -> Iterator[Callable[[], None]]:
-    """Yields a function that waits for them. They only fill the cache, so they may fail or never run."""
+    """Runs jobs on threads, and yields a function that waits for them. They only fill the cache, so they may fail."""
     threads = list(map(_Background, jobs))
 
     def wait() -> None:
@@ -61,7 +61,7 @@ def in_background(jobs: Iterable[Callable[[], object]]) -> Iterator[Callable[[],
 
 
 def run(command: Sequence[str], environment: Mapping[str, str]) -> tuple[int, str]:
-    """Its exit status and all that it printed. May raise OSError."""
+    """Runs a command, and returns its exit status and all that it printed. May raise OSError."""
     with contextlib.ExitStack() as cleanup:
         with _interrupt_deferred():  # Until there is a process to kill.
             process = subprocess.Popen(
@@ -83,7 +83,7 @@ def run(command: Sequence[str], environment: Mapping[str, str]) -> tuple[int, st
 
 
 def _kill_group(process: subprocess.Popen[str]) -> None:
-    """The driver's children do the work, so the whole group has to go."""
+    """Kills a compiler's whole process group, since the driver's children do the work."""
     if process.returncode is None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -91,7 +91,7 @@ def _kill_group(process: subprocess.Popen[str]) -> None:
 
 @contextlib.contextmanager
 def _interrupt_deferred() -> Iterator[None]:
-    """Blocking SIGINT would not do: another thread would receive it, and Python would still raise it in this one."""
+    """Delays Ctrl-C to the end of the block. Blocking SIGINT would not do, as another thread would receive it."""
     if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
         yield
         return

@@ -15,7 +15,7 @@ def are_on() -> bool:
 
 
 def environment() -> dict[str, str]:
-    """For a new process whose kernels are all built with the sanitizers."""
+    """The environment for a new process whose kernels are all built with the sanitizers."""
     return os.environ | {
         _SWITCH: "1",
         system.PRELOAD: f"{c_compiler.find().sanitizer_runtime()}:{os.environ.get(system.PRELOAD, '')}".strip(":"),

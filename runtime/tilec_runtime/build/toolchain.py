@@ -150,7 +150,7 @@ def _declarations_module(declarations: str) -> bytes:
 
 
 def _in_parallel(compiler: CCompiler, source: str) -> list[str]:
-    """GCC's link-time optimiser can share a file's functions among the cores."""
+    """The flag, if any, that has GCC's link-time optimiser compile a large file's functions on several cores."""
     cores = cpu.default_threads() if len(source) > _LARGE_SOURCE and "Free Software" in compiler.version else 1
     return [f"-flto={cores}"] if cores > 1 else []
 

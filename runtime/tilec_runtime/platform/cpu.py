@@ -14,7 +14,7 @@ model_name, reported_name = system.model_name, system.reported_name
 
 @functools.cache
 def features() -> frozenset[str]:
-    """The instruction set extensions, as Linux spells them: `avx512f`, `fma`, `asimd`."""
+    """The instruction set extensions, as Linux names them: `avx512f`, `fma`, `asimd`."""
     return system.features()
 
 
@@ -24,7 +24,7 @@ def vendor() -> str:
 
 @functools.cache
 def has_jump_erratum() -> bool:
-    """Skylake and its heirs to Comet Lake decode anew, each time, code with a jump on a 32-byte boundary."""
+    """Whether the CPU has Intel's JCC erratum (Skylake to Comet Lake), which slows jumps on 32-byte boundaries."""
     maker, family, model = system.vendor_family_and_model()
     return (maker, family) == ("GenuineIntel", "6") and model in _SKYLAKE_MODELS
 

@@ -30,7 +30,7 @@ def features() -> frozenset[str]:
 
 
 def model_name() -> str:
-    """Linux names no model on Arm, but numbers the maker and each kind of core."""
+    """The CPU's model. On Arm, Linux names none, but numbers the maker and each kind of core."""
     if parts := sorted(set(_values(_CPUINFO, "CPU part"))):
         return f"Arm, implementer {_cpuinfo('CPU implementer')}, part {' and '.join(parts)}"
     return reported_name()
@@ -88,7 +88,7 @@ def _cpuinfo(*labels: str) -> str:
 
 
 def _values(path: Path, *labels: str) -> Iterator[str]:
-    """Line by line, as Linux writes /proc/cpuinfo only as far as it is read, and that is slow on many CPUs."""
+    """The values of those labels in a /proc file, lazily: /proc/cpuinfo is slow to read whole on many CPUs."""
     try:
         with path.open(errors="replace") as lines:
             for line in lines:

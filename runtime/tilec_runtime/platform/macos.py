@@ -48,7 +48,7 @@ def launchers_cpus(is_of_rank: Callable[[str], bool]) -> set[int]:
 
 
 def is_forked() -> bool:
-    """It does not matter here: OpenMP is LLVM's, which survives a fork."""
+    """Always False, as it does not matter here: OpenMP is LLVM's, which survives a fork."""
     return False
 
 
@@ -57,7 +57,7 @@ def quotas() -> Iterator[int]:
 
 
 def ask_for_huge_pages(address: int, size: int) -> None:
-    """macOS has no way to."""
+    """Does nothing, as macOS has no way to ask."""
 
 
 def _number(name: str) -> int:
@@ -69,7 +69,7 @@ def _text(name: str) -> str:
 
 
 def _sysctl(name: str) -> bytes:
-    """Empty if this Mac does not know the name."""
+    """The value of a sysctl, or nothing if this Mac does not know the name."""
     answer = ctypes.create_string_buffer(256)
     size = ctypes.c_size_t(len(answer))
     failed = ctypes.CDLL(None).sysctlbyname(name.encode(), answer, ctypes.byref(size), None, ctypes.c_size_t(0))

@@ -39,12 +39,12 @@ def _runtimes() -> list[ctypes.CDLL]:
 
 
 def _survives_fork(runtime: ctypes.CDLL) -> bool:
-    """LLVM's runtime sees to itself."""
+    """Whether the runtime is LLVM's, which handles a fork by itself."""
     return hasattr(runtime, "__kmpc_fork_call")
 
 
 def _release_pool(runtime: ctypes.CDLL) -> bool:
-    """Whether a child could now start threads. GCC's runtime has no way before GCC 9."""
+    """Ends the runtime's threads, and returns whether a child could now start its own. GCC 8 and older cannot."""
     if _survives_fork(runtime):
         return True
     return hasattr(runtime, "omp_pause_resource_all") and runtime.omp_pause_resource_all(_PAUSE_HARD) == 0

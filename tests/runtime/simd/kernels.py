@@ -1,4 +1,4 @@
-"""The C kernels that driver.c runs: a thin wrapper around each name in the vocabulary."""
+"""The C kernels that driver.c runs: a thin wrapper around each name in the SIMD API."""
 
 from .vocabulary import LANE_TYPES, NUMBERS, OPS, REDUCTIONS, STORAGE
 

@@ -1,4 +1,4 @@
-"""The SIMD vocabulary's types and ops, each with its meaning in NumPy, and inputs that probe them."""
+"""The SIMD API's types and ops, each with its reference in NumPy, and inputs that probe them."""
 
 import ctypes
 import ctypes.util

@@ -126,7 +126,7 @@ def _power(base: Array, exponent: Array) -> Any:
 
 
 def _power_derivative(g: Any, y: Any, base: Any, n: Any) -> Any:
-    """What is masked out is kept finite too, or the next derivative would multiply its infinite slope by zero."""
+    """The derivative of pow. What is masked out stays finite, or the next derivative would be infinity times zero."""
     is_constant, is_flat = n.eq(0), base.eq(0) & (n >= 0)
     by_base = is_constant.where(0, g * n * base.pow(is_constant.where(0, n - 1)))
     return by_base, is_flat.where(0, g * y * is_flat.where(1, base).log())

@@ -1,4 +1,4 @@
-"""The ops on bits, which an operator or `bitcast` spells."""
+"""The bitwise ops, which are written as an operator or as `bitcast`."""
 
 from __future__ import annotations
 

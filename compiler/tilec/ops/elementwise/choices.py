@@ -31,7 +31,7 @@ def cast(t: Any, dtype: Any) -> Any:
 
 
 def cast_number(t: Any, target: DType) -> Any:
-    """As Python's `float` and `int` do it: the result does not keep a tensor from being fp32."""
+    """Casts a number as Python's `float` and `int` do: the result does not keep a tensor from being fp32."""
     value = as_scalar(as_float(t) if type(t) is int and abs(t) >> 63 and target.kind == "float" else t, "what is cast")
     return t if value.op is INDEX and target is INT64 else public(converted(value, target))
 

@@ -28,7 +28,7 @@ class _Unary(Protocol):
 
 
 def _simd_function(cost: int, derivative: Callable[..., Any]) -> Callable[[_Unary], _Unary]:
-    """Enters a function that the SIMD vocabulary has. The body is its meaning, in NumPy and in double precision."""
+    """Registers a function that the SIMD API has. The body is its reference, in NumPy and in double precision."""
 
     def enter(reference: Any) -> _Unary:
         def rounded(x: Array) -> Array:
@@ -42,7 +42,7 @@ def _simd_function(cost: int, derivative: Callable[..., Any]) -> Callable[[_Unar
 
 
 def _formula(approximates: Callable[[Array], Any]) -> Callable[[_Unary], _Unary]:
-    """Enters a function that is written with other ops. The body gets a float `Value`, which may be a scalar."""
+    """Registers a function that is written with other ops. The body gets a float `Value`, which may be a scalar."""
 
     def enter(formula: Any) -> _Unary:
         APPROXIMATIONS[formula.__name__] = approximates
@@ -53,7 +53,7 @@ def _formula(approximates: Callable[[Array], Any]) -> Callable[[_Unary], _Unary]
 
 @cache
 def _from_libm(name: str, dtype: np.dtype[Any], arity: int) -> Any:
-    """For what NumPy lacks, and Python lacks or has less accurately."""
+    """A function of libm on arrays, for what NumPy lacks, and Python lacks or has less accurately."""
     real, library = np.ctypeslib.as_ctypes_type(dtype), ctypes.CDLL(ctypes.util.find_library("m"))
     function = ctypes.CFUNCTYPE(real, *[real] * arity)((name + "f" * (dtype == np.float32), library))
     return np.vectorize(function, otypes=[dtype])
@@ -236,7 +236,7 @@ def erfc(t: Any) -> Any:
 
 
 def _digamma(x: Any) -> Any:
-    """Reflected to the positive side, moved up by ten, and there summed as its series in 1 / x**2."""
+    """The digamma function: reflected to the positive side, moved up by ten, and summed as its series in 1 / x**2."""
     is_reflected = x <= 0
     near = is_reflected.where(1 - x, x)
     far = near + 10

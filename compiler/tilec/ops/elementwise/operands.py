@@ -33,7 +33,7 @@ def unify(name: str, arguments: Sequence[Any], takes: tuple[str, ...]) -> tuple[
 
 
 def common_dtype(arguments: Sequence[Any], takes: tuple[str, ...] = ANY) -> DType:
-    """As in PyTorch: a number, or a tensor of rank 0 beside a larger one, counts only if it is of a higher kind."""
+    """The result's dtype, as in PyTorch: a number, or a 0-d tensor beside others, counts only if of a higher kind."""
     tensors = [argument for argument in arguments if is_tensor(argument)]
     if not tensors:  # scalars widen as in Python
         widest = max(ANY.index(scalar_kind(argument) or "bool") for argument in arguments)
@@ -69,7 +69,7 @@ def as_float(number: int) -> float:
 
 
 def scalar_like(scalar: Any, dtype: DType) -> Value:
-    """A scalar in the type that a tensor of `dtype` is held in. It must not lose its meaning on the way."""
+    """The scalar in the compute type of `dtype`. It is an error if its value would be lost on the way."""
     kind = scalar_kind(scalar)
     if dtype.kind == "float" and type(scalar) is int:
         return constant(as_float(scalar), dtype.compute)

@@ -1,4 +1,4 @@
-"""An elementwise op that reaches the IR. Its name there is also its name in the SIMD vocabulary."""
+"""An elementwise op that reaches the IR. Its name there is also its name in the SIMD API."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Elementwise:
         return public(self.of(operands, dtype))
 
     def of(self, operands: Sequence[Value], dtype: DType) -> Value:
-        """On operands that are already unified."""
+        """Emits the op on operands that already have one dtype and one shape."""
         return compute(self.op, operands, BOOL if self.gives_bool else dtype)
 
     def with_derivative(self, derivative: Callable[..., Any]) -> Elementwise:
@@ -50,11 +50,11 @@ def primitive(
     on_indices: Callable[..., Index] | None = None,
     derivative: Callable[..., Any] | None = None,
 ) -> Elementwise:
-    """`reference` is on NumPy arrays, and `takes` holds kinds of dtype. With `on_indices`, integers stay indices."""
+    """Defines an op. `reference` is on arrays, and `takes` has kinds of dtype. `on_indices` keeps integers symbolic."""
     op = Op(name, "elementwise", lambda _, __, *arrays: reference(*arrays), cost, derivative=derivative)
     return PRIMITIVES.setdefault(name, Elementwise(op, takes, gives_bool, on_indices))
 
 
 def on_exact(operation: Callable[[Index, Index], Index]) -> Callable[[Index, Index], Index]:
-    """For an op that compares or divides, and so cannot take indices that may have wrapped."""
+    """Wraps an op that compares or divides, and so cannot take indices that may have overflowed."""
     return lambda a, b: operation(exact(a), exact(b))

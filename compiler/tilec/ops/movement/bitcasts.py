@@ -26,7 +26,7 @@ def _word(dtype: DType) -> DType:
 
 
 def _bits_of(value: Value) -> Any:
-    """In the low bits of a word. The others are unspecified."""
+    """The value's bits, in the low bits of an int32 or int64. The other bits are unspecified."""
     dtype, value = value.dtype, converted(value, value.dtype)
     if dtype.kind != "float":
         return converted(value, _word(dtype))

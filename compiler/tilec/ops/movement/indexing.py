@@ -43,14 +43,14 @@ class Ranked(NamedTuple):
 
 
 def _gathered(valid: Extents, _: DType, source: Array, *positions: Array, axes: _Axes, wraps: bool) -> Any:
-    """Axis k of the source follows axis `axes[k]` of the result, or else the next of the positions."""
+    """The reference of gather."""
     chosen = (array[tuple(map(slice, valid))].astype(np.int64) for array in positions)
     key = tuple(next(chosen) if axis is None else counting_along(axis, valid) for axis in axes)
     return np.broadcast_to(source[key], valid)
 
 
 def _ordered(valid: Extents, _: DType, array: Array, descending: bool) -> Any:
-    """NaN is the largest value, and ties keep their order."""
+    """The reference of argsort. NaN is the largest value, and ties keep their order."""
     if descending:
         order = array.shape[-1] - 1 - np.argsort(array[..., ::-1], -1, kind="stable")[..., ::-1]
     else:
@@ -83,7 +83,7 @@ def _require_fit(positions: Value, other: Value | Buffer, but: int | None = None
 
 
 def gathered(source: Value, axes: _Axes, positions: Sequence[Value], shape: Shape, *, wraps: bool = False) -> Value:
-    """The positions have the result's shape. If it `wraps`, negative ones count from the end."""
+    """Emits a gather. The positions have the result's shape. If it `wraps`, negative ones count from the end."""
     valid = [common_extent(positions, k) if positions else size for k, size in enumerate(shape)]
     for axis, size, extent in zip(axes, source.shape, source.valid, strict=True):
         if axis is not None and (extent != size or size != shape[axis]):
@@ -96,7 +96,7 @@ def _gather(source: Value, axis: int, positions: Value) -> Value:
 
 
 def subscripted(source: Value, subscripts: Mapping[int, Any]) -> Value:
-    """By tensors, on some axes. Their common shape takes the place of those if they are neighbours, else the front."""
+    """NumPy's advanced indexing. The subscripts' common shape replaces their axes if adjacent, or else goes first."""
     positions = [as_tensor(subscript, "a subscript") for subscript in subscripts.values()]
     for value in positions:
         if value.dtype.kind != "int":

@@ -1,4 +1,4 @@
-"""Ops that move elements. Each carries the valid box along, and refuses where it would stop being a box."""
+"""Reshapes, permutations and concatenations. Each tracks the valid box, and refuses where it would not stay a box."""
 
 from __future__ import annotations
 
@@ -128,7 +128,7 @@ def _as_lengths(shape: Any) -> Shape:
 
 
 def _completed(lengths: Shape, total: Index) -> Shape:
-    """With the size that -1 stands for."""
+    """The shape, with the size that -1 stands for filled in."""
     sizes = list(bounded(lengths))
     if sizes.count(index(-1)) == 1:
         known = product(size for size in sizes if size != -1)
@@ -314,7 +314,7 @@ def stack(ts: Any, dim: int = 0) -> Any:
 
 
 def _as_zero_dim(number: Any, floats: DType) -> Value:
-    """An element or a total has lost its dtype by becoming a number. If it is a float, it gets `floats`."""
+    """A number as a 0-d value. It has lost its dtype by becoming a number, so a float gets `floats`."""
     value = as_scalar(number, "each part")
     return converted(value, floats) if value.dtype.kind == "float" else value
 

@@ -46,7 +46,7 @@ from tilec.ops.writes import (
 
 @dataclass
 class _Selection:
-    """`offsets` has an entry per axis of the tensor; the other lists have one per sliced axis."""
+    """A parsed subscript. `offsets` has an entry per axis of the tensor; the other lists have one per sliced axis."""
 
     offsets: list[Index] = field(default_factory=list)
     axes: list[int] = field(default_factory=list)
@@ -70,7 +70,7 @@ class _Selection:
         self.offsets.append(as_address(position))
 
     def add_slice(self, item: slice, size: Index, extent: Index, kind: Slice | None, *, may_tile: bool) -> None:
-        """`kind` is that of the axis that is sliced. Unless it `may_tile`, the slice makes no tile of its own."""
+        """Adds a slice of an axis of that `kind`. Unless it `may_tile`, the slice makes no tile of its own."""
         step = 1 if item.step is None else item.step
         if type(step) is not int or not 0 < abs(step) < 1 << 31:
             raise CompileError(f"a step must be a constant other than 0, not {describe(step)}")
@@ -109,7 +109,7 @@ class _Selection:
         self.open_starts.append(exact(start) if is_open else None)
 
     def _add_backwards(self, item: slice, step: int, size: Index, extent: Index, kind: Slice | None) -> None:
-        """As the slice that takes the same elements forwards."""
+        """Adds a slice with a negative step, as the one that takes the same elements forwards, to be flipped."""
 
         def bound(given: Any, default: Index) -> Index:
             position = default if given is None else as_index(given, "a bound of a slice")
@@ -140,13 +140,13 @@ def _has_tile_form(start: Index, stop: Index) -> bool:
 
 
 def _stays_a_tile(item: slice, size: Index, extent: Index, kind: Slice | None) -> bool:
-    """A fixed part of a tile is a tile."""
+    """Whether the slice takes a fixed part of a tile, and so is a tile too."""
     bounds = (as_integer(bound, "a bound of a slice") for bound in (item.start, item.stop) if bound is not None)
     return extent != size and kind is None and all(bound.at_launch for bound in bounds)
 
 
 def _distance(start: Index, stop: Index) -> Index:
-    """Neither is negative, so the difference of their exact values fits. That of their formulas may cancel more."""
+    """stop - start, of two that are not negative, so that it cannot overflow. Their formulas may cancel."""
     length = stop - start
     return exact(length) if length.at_launch or cannot_overflow(length) else exact(stop) - exact(start)
 
@@ -187,7 +187,7 @@ def _select(tensor: Value | Buffer, key: Any, literals: Sequence[slice] = ()) ->
 
 
 def get_item(thing: Any, key: Any, literals: Sequence[slice] = ()) -> Any:
-    """`literals` are the slices in the key whose start is written as a number: `t[2:6]` is no tile of a grid."""
+    """`thing[key]`. `literals` are the slices whose start is written as a number: `t[2:6]` is no tile of a grid."""
     tensor = as_storage(thing, "what is subscripted")
     s = _select(tensor, key, literals)
     value = take(tensor, tuple(s.offsets), tuple(s.axes), tuple(s.steps), tuple(s.shape), tuple(s.valid))

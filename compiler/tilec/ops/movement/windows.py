@@ -28,7 +28,7 @@ _MOST_PARTS = 1024
 
 
 def _mapped_inside(at: Any, extent: Any, mode: str, least: Any, most: Any) -> Any:
-    """The position inside that one outside stands for. It serves for indices and for arrays alike."""
+    """The position inside the tensor that one in its border repeats. It takes indices and arrays alike."""
     under, over = most(0, -at), most(0, at - extent + 1)
     if mode == "circular":
         return at + extent * (least(1, under) - least(1, over))
@@ -123,7 +123,7 @@ def pad(t: Any, pads: Any, mode: str = "constant", value: Any = None) -> Any:
 def pad_axis(
     value: Value, axis: int, before: Index, after: Index, mode: str, filler: Value, given: Shape | None = None
 ) -> Value:
-    """An error shows the shape that the author has `given`, from before other axes were padded."""
+    """Pads one axis. An error shows the shape that the author has `given`, from before other axes were padded."""
     length, extent = value.shape[axis], value.valid[axis]
     problem = f"cannot pad axis {axis} of {list(given or value.shape)} by {before} and {after}"
     current().require(

@@ -31,7 +31,7 @@ class Labelled:
     labels: _Labels
 
     def arranged(self, labels: _Labels, sizes: dict[str, Index]) -> Value:
-        """Repeated along the axes that it lacks."""
+        """The value with its axes in the order of `labels`, broadcast along those that it lacks."""
         places = [labels.index(label) for label in self.labels]
         return arrange(self.value, places, tuple(sizes[label] for label in labels))
 
@@ -81,7 +81,7 @@ def _sizes(terms: list[Labelled]) -> dict[str, Index]:
 
 
 def _with_own_axes(term: Labelled, sizes: dict[str, Index]) -> Labelled:
-    """With each label once, and without the axes that only broadcast."""
+    """The term with each label once, and without the axes that only broadcast."""
     value, labels = term.value, list(dict.fromkeys(term.labels))
     if len(labels) < value.rank:
         shape = tuple(value.shape[term.labels.index(label)] for label in labels)
@@ -102,7 +102,7 @@ def _summed(term: Labelled, needed: set[str]) -> Labelled:
 
 
 def contracted(a: Labelled, b: Labelled, needed: _Labels, sizes: dict[str, Index]) -> Labelled:
-    """The axes that stay keep the order in which they are needed."""
+    """The contraction of two terms over the labels that are not `needed`. Those that stay keep that order."""
     a, b = _summed(a, {*needed, *b.labels}), _summed(b, {*needed, *a.labels})
     left, right = with_one_dtype([a.value, b.value])
     a, b = Labelled(left, a.labels), Labelled(right, b.labels)

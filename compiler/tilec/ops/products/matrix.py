@@ -80,7 +80,7 @@ def multiplied(left: Value, right: Value, groups: Groups, out_dtype: DType | Non
 
 
 def dotted(left: Value, right: Value, axes: tuple[int, ...]) -> Value:
-    """A product that lacks rows or columns reuses too little to be worth packing. It is a plain sum."""
+    """A product with no rows or no columns, as a plain sum: it reuses too little to be worth packing."""
     dtype = summed_in(left.dtype)
     return reduce(ew.MUL(converted(left, dtype), converted(right, dtype)), "add", axes)
 
@@ -94,7 +94,7 @@ def _operand(t: Any, transposed: Any, name: str) -> Value:
 
 
 def _by_packed(left: Value, matrix: Value, dtype: DType, *, down_columns: bool, rounds: bool) -> Value:
-    """A vector is a matrix of one row."""
+    """The product of `left` and a packed matrix. A vector counts as a matrix of one row."""
     rows, packing = (
         converted(left if left.rank > 1 else unsqueeze(left, 0), left.dtype),
         matrix.attrs(PackedRowsAttrs).packing,

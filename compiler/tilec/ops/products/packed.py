@@ -68,7 +68,7 @@ def is_whole(value: Value) -> bool:
 
 
 def rows_of(matrix: Value, positions: Value, *, wraps: bool) -> Value:
-    """Of a whole one."""
+    """The rows at `positions` of a whole packed matrix."""
     return _looked_up(matrix.operands[0], matrix.attrs(PackedRowsAttrs).packing, positions, wraps=wraps)
 
 
@@ -94,7 +94,7 @@ def rounded(left: Value, packing: Packing) -> Value:
 
 
 def packed_product(left: Value, data: Value, packing: Packing, dtype: DType, *, down_columns: bool) -> Value:
-    """Axes that were merged to make the depth stay apart, so that windows are read where they lie."""
+    """Emits a product with a packed matrix. Axes merged into the depth are unmerged, to read windows in place."""
     columns, depth = index(packing.columns if down_columns else packing.rows), 1
     shape, valid = ((*sizes[:-1], columns) for sizes in (left.shape, left.valid))
     while not down_columns and (axes := _unmerged(left, len(shape) - 1)):
