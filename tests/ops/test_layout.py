@@ -36,7 +36,7 @@ def test_dynamic_shapes(backend):
         "x - transpose(x[:, :, :b], 1, 2)[:, :, :1]": x - x[:, :, :6].transpose(0, 2, 1)[:, :, :1],
         "triu(x, -1)": np.triu(x, -1),
         "arange(c)": np.arange(10),
-        "arange(19, DT_FP16)": np.arange(19, dtype=np.float16),
+        "arange(19, dtype=DT_FP16)": np.arange(19, dtype=np.float16),
     }
     assert_all_same(kernel(returning("x", expected, "a, b, c = x.shape"), backend)(x), expected)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from tilec.ir import tile
-from tilec.ir.index import ZERO, Index, Symbol, at_most, index, maximum, minimum
+from tilec.ir.index import ZERO, Index, Symbol, at_most, index, maximum, minimum, spliced
 from tilec.ir.memory import Buffer, Window
 
 _BOXES_KEPT = 8  # Forgetting one only zeroes more.
@@ -88,7 +88,7 @@ class _Analysis:
             elif isinstance(statement, tile.If):
                 then, otherwise = (self.block(side, written, checks=checks) for side in tile.blocks_of(statement))
                 written = _outside(statement, _common(then, otherwise), written)
-            if at_jump is None and _jumps((statement,)):
+            if at_jump is None and tile.jumps_out_of((statement,)):
                 at_jump = dict(written)
         return written if at_jump is None else at_jump
 
@@ -105,7 +105,7 @@ class _Analysis:
 
         if checks:
             self.block(loop.body, until(index(loop.variable)), checks=True)
-        return before if "break" in _jumps(loop.body) else until(loop.stop)
+        return before if "break" in tile.jumps_out_of(loop.body) else until(loop.stop)
 
 
 def _access(statement: tile.Statement) -> tuple[Buffer | None, Box, bool]:
@@ -127,12 +127,6 @@ def _box(window: Window, extents: Sequence[Index]) -> Box:
             Interval(start, start + extent * step, step) if step > 0 else Interval(ZERO, window.buffer.shape[axis])
         )
     return tuple(box)
-
-
-def _jumps(block: tile.Block) -> set[str]:
-    """The kinds of those that leave the block."""
-    own = {each.kind for each in block if isinstance(each, tile.Jump)}
-    return own.union(*(_jumps(each.then + each.otherwise) for each in block if isinstance(each, tile.If)))
 
 
 def _outside(statement: tile.Statement, inside: _Written, before: _Written) -> _Written:
@@ -168,16 +162,12 @@ def _swept(box: Box, buffer: Buffer, loop: tile.Loop, stop: Index) -> Box | None
     if (slope := here.start.slope(variable)) is not None and at_most(0, slope):
         limit = minimum(buffer.shape[k], end.start)
         if at_most(minimum(limit, following.start), here.stop):
-            return _replaced(box, k, Interval(first.start, minimum(limit, reached.start)))
+            return spliced(box, k, Interval(first.start, minimum(limit, reached.start)))
     if (slope := here.stop.slope(variable)) is not None and at_most(slope, 0):
         limit = maximum(0, end.stop)
         if at_most(here.start, maximum(limit, following.stop)):
-            return _replaced(box, k, Interval(maximum(limit, reached.stop), first.stop))
+            return spliced(box, k, Interval(maximum(limit, reached.stop), first.stop))
     return None
-
-
-def _replaced(box: Box, axis: int, interval: Interval) -> Box:
-    return (*box[:axis], interval, *box[axis + 1 :])
 
 
 def _with(boxes: list[Box], new: Box) -> list[Box]:
@@ -187,7 +177,7 @@ def _with(boxes: list[Box], new: Box) -> list[Box]:
         if not differing:
             return boxes
         if len(differing) == 1 and (joined := _joined(old[k := differing[0]], new[k]) or _joined(new[k], old[k])):
-            return _with(boxes[:place] + boxes[place + 1 :], _replaced(new, k, joined))
+            return _with(boxes[:place] + boxes[place + 1 :], spliced(new, k, joined))
     return [*boxes, new] if len(boxes) < _BOXES_KEPT else [*boxes[:-1], new]
 
 
@@ -225,10 +215,10 @@ def _difference(box: Box, other: Box) -> Iterator[Box]:
     for k, theirs in enumerate(other):
         ours = box[k]
         if not (at_most(theirs.start, ours.start) or at_most(ours.stop, ours.start)):
-            yield _replaced(box, k, Interval(ours.start, minimum(ours.stop, theirs.start)))
+            yield spliced(box, k, Interval(ours.start, minimum(ours.stop, theirs.start)))
         if not (at_most(ours.stop, theirs.stop) or at_most(ours.stop, ours.start)):
-            yield _replaced(box, k, Interval(maximum(ours.start, theirs.stop), ours.stop))
+            yield spliced(box, k, Interval(maximum(ours.start, theirs.stop), ours.stop))
         inside = Interval(maximum(ours.start, theirs.start), minimum(ours.stop, theirs.stop))
         if at_most(inside.stop, inside.start):
             return
-        box = _replaced(box, k, inside)
+        box = spliced(box, k, inside)

@@ -23,6 +23,11 @@ def live_in(body: Block, replacements: Replacements | None = None) -> set[Thing]
     return reached(roots, needs)
 
 
+def without_dead_code(body: Block) -> Block:
+    """Drops all that is not live, including buffers that are only written."""
+    return tile.filtered(body, live_in(body).__contains__)
+
+
 def reached(starts: Iterable[_T], edges: Mapping[_T, list[_T]]) -> set[_T]:
     pending = list(starts)
     found = set(pending)

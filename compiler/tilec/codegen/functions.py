@@ -12,14 +12,7 @@ from tilec.codegen.text import Names, comment, identifier, string
 from tilec.diagnostics import Source, Span
 from tilec.ir import loops
 from tilec.ir.index import ONE, Index, Symbol, product
-from tilec.ir.loop_traversal import (
-    buffers_declared,
-    buffers_used,
-    indices_used,
-    is_innermost,
-    symbols_defined,
-    walk,
-)
+from tilec.ir.loop_traversal import buffers_declared, buffers_used, indices_used, is_innermost, symbols_defined, walk
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Jump, arguments_of
 

@@ -23,16 +23,7 @@ from tilec.ir.index import ONE, Index
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.checks import check_at_most, literal
-from tilec.ops.operands import (
-    ZeroDimBuffer,
-    as_scalar,
-    as_tensor,
-    describe,
-    is_tensor,
-    public,
-    scalar_kind,
-    valid_of,
-)
+from tilec.ops.operands import ZeroDimBuffer, as_scalar, as_tensor, describe, is_tensor, public, scalar_kind, valid_of
 from tilec.ops.primitives import arrange, as_zero_dim, converted
 from tilec.ops.products.packed import ROWS
 from tilec.ops.tiles import write
@@ -208,7 +199,7 @@ def _with_tensors_zeroed(body: Block) -> Block:
     def zeroed(block: Block) -> Block:
         outer, current().block = current().block, []
         for statement in block:
-            current().emit(tile.with_blocks(statement, [zeroed(inner) for inner in tile.blocks_of(statement)]))
+            current().emit(tile.map_blocks(statement, zeroed))
             if isinstance(statement, tile.Alloc) and (buffer := statement.buffer).role == "local":
                 first = first_uses.get(buffer)
                 is_filled = isinstance(first, tile.Write) and first in block and is_whole(first.window, first.extents)

@@ -13,18 +13,12 @@ from tilec.ops.primitives import constant, read_whole
 from tilec.ops.tiles import allocate, write
 
 
-def jumps_in(block: Block) -> set[str]:
-    """Those that leave the block."""
-    sides = (side for statement in block if isinstance(statement, tile.If) for side in tile.blocks_of(statement))
-    return {statement.kind for statement in block if isinstance(statement, tile.Jump)}.union(*map(jumps_in, sides))
-
-
 def without_jumps(block: Block, onward: Block = ()) -> Block:
     """The block with branches in place of its jumps. `onward` runs if the block reaches its end."""
     for place, statement in enumerate(block):
         if isinstance(statement, tile.Jump):
             return block[:place]
-        if isinstance(statement, tile.If) and jumps_in((statement,)):
+        if isinstance(statement, tile.If) and tile.jumps_out_of((statement,)):
             return block[:place] + _branching(statement, without_jumps(block[place + 1 :], onward))
     return block + onward
 
@@ -55,6 +49,6 @@ def _ways_through(block: Block) -> int:
     for place, statement in enumerate(block):
         if isinstance(statement, tile.Jump):
             return 0
-        if isinstance(statement, tile.If) and jumps_in((statement,)):
+        if isinstance(statement, tile.If) and tile.jumps_out_of((statement,)):
             return min(1, _ways_through(block[place + 1 :])) * sum(map(_ways_through, tile.blocks_of(statement)))
     return 1

@@ -11,7 +11,7 @@ from tilec.gradients.activity import active_in
 from tilec.gradients.adjoints import Adjoint, Adjoints
 from tilec.gradients.dependence import Dependences, Loop
 from tilec.gradients.emitting import is_whole
-from tilec.gradients.jumps import jumps_in, without_jumps
+from tilec.gradients.jumps import without_jumps
 from tilec.gradients.replay import Replay
 from tilec.gradients.terms import Term, terms
 from tilec.ir import tile
@@ -41,7 +41,7 @@ class _Sweep:
         self._read = {window.buffer for statement in tile.walk(body) if (window := tile.window_read(statement))}
         self._dependences = Dependences(body, self._active)
         self._has_branches = any(
-            isinstance(statement, tile.If) and (self._has_active(statement) or jumps_in((statement,)))
+            isinstance(statement, tile.If) and (self._has_active(statement) or tile.jumps_out_of((statement,)))
             for statement in tile.walk(body)
         )
         self.adjoints: Adjoints = {buffer: Adjoint(buffer) for buffer in inputs}

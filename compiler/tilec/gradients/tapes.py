@@ -17,7 +17,6 @@ from tilec import limits
 from tilec.analysis.estimates import typical
 from tilec.gradients.dependence import Loop
 from tilec.gradients.emitting import copy_of, counting, let, looping, memory, only_if
-from tilec.gradients.jumps import jumps_in
 from tilec.gradients.replay import Replay, Tape
 from tilec.ir import tile
 from tilec.ir.builder import current
@@ -66,7 +65,7 @@ class Recording:
             self._make_tapes(carried)
         if self._ring:
             self._first = {buffer: copy_of(replay.buffer(buffer)) for buffer in carried}
-        if isinstance(loop, tile.Loop) and not self._ring and "break" not in jumps_in(loop.body):
+        if isinstance(loop, tile.Loop) and not self._ring and "break" not in tile.jumps_out_of(loop.body):
             self._count = replay.index(_trips(loop))
             if is_needed:
                 self._each_in_order(
@@ -168,7 +167,7 @@ class Recording:
                 with only_if(ew.GT.of([from_index(lap), constant(0, INT64)], INT64)):
                     self._run_again(end)
                 backwards(end, minimum(end, ring))
-        elif not self._has_order and isinstance(loop, tile.Loop) and "break" not in jumps_in(loop.body):
+        elif not self._has_order and isinstance(loop, tile.Loop) and "break" not in tile.jumps_out_of(loop.body):
             self._each_in_order(loop, self._past, restored)
         else:
             backwards(self._count, self._count)
@@ -236,7 +235,7 @@ def _trips(loop: tile.Loop) -> Index:
 
 def _most_trips(loop: Loop) -> Index | None:
     """A bound on the trip count that is known at launch. None for a loop that may break, whose bound is often huge."""
-    if isinstance(loop, tile.Forever) or "break" in jumps_in(loop.body):
+    if isinstance(loop, tile.Forever) or "break" in tile.jumps_out_of(loop.body):
         return None
     length = _bound(loop.stop - loop.start, 1)
     if length is None or typical(length) > _MOST_TRIPS:

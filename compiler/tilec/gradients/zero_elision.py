@@ -10,7 +10,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilec.gradients.emitting import is_whole
-from tilec.gradients.jumps import jumps_in
 from tilec.ir import tile
 from tilec.ir.attributes import ConstantAttrs
 from tilec.ir.index import ONE, ZERO, at_most, index, minimum
@@ -23,8 +22,8 @@ def without_initial_zeros(block: Block) -> Block:
     statements: dict[int, Statement] = {}
     zeroed: dict[Buffer, tuple[int, Write]] = {}
     for place, old in enumerate(block):
-        statement = tile.with_blocks(old, list(map(without_initial_zeros, tile.blocks_of(old))))
-        if jumps_in((statement,)):
+        statement = tile.map_blocks(old, without_initial_zeros)
+        if tile.jumps_out_of((statement,)):
             zeroed.clear()
         for buffer in filter(zeroed.__contains__, set(map(tile.buffer_touched, tile.walk((statement,))))):
             assert buffer
@@ -48,7 +47,7 @@ def _clears(write: Write) -> bool:
 def _storing(statement: Statement, zeros: Write, loops: tuple[tile.Loop, ...]) -> Statement | None:
     if isinstance(statement, Write) and statement.combine == "add" and _covers(statement, zeros, loops):
         return replace(statement, combine=None)
-    if not isinstance(statement, tile.Loop) or jumps_in(statement.body):
+    if not isinstance(statement, tile.Loop) or tile.jumps_out_of(statement.body):
         return None
     only, *others = (s for s in statement.body if zeros.window.buffer in map(tile.buffer_touched, tile.walk((s,))))
     if others or not (inner := _storing(only, zeros, (*loops, statement))):

@@ -13,8 +13,9 @@ import bisect
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+_T = TypeVar("_T")
 _PROOF_STEPS = 300
 _creation_order = itertools.count(1)
 _cached = lru_cache(maxsize=8192)  # passes ask the same few questions over and over
@@ -295,6 +296,11 @@ def wrapped(value: Index) -> Index:
     """The value cut to 64 bits, as an atom of which the prover knows nothing."""
     value = value.modulo_64_bits()
     return value if value.constant is not None else index(Compound("wrap", (value,)))
+
+
+def spliced(items: tuple[_T, ...], axis: int, *new: _T, count: int = 1) -> tuple[_T, ...]:
+    """A shape or a position, with `new` in place of the `count` entries from `axis` on."""
+    return (*items[:axis], *new, *items[axis + count :])
 
 
 def product(factors: Iterable[IndexLike]) -> Index:

@@ -253,11 +253,26 @@ def with_blocks(statement: Statement, blocks: Sequence[Block]) -> Statement:
     return statement
 
 
+def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    return with_blocks(statement, list(map(change, blocks_of(statement))))
+
+
+def filtered(block: Block, keep: Callable[[Statement], bool]) -> Block:
+    """The block with only the statements, at any depth, that `keep` accepts."""
+    return tuple(map_blocks(statement, lambda inner: filtered(inner, keep)) for statement in block if keep(statement))
+
+
 def walk(block: Block) -> Iterator[Statement]:
     for statement in block:
         yield statement
         for inner in blocks_of(statement):
             yield from walk(inner)
+
+
+def jumps_out_of(block: Block) -> set[str]:
+    """The kinds of the jumps that leave the block."""
+    own = {each.kind for each in block if isinstance(each, Jump)}
+    return own.union(*(jumps_out_of(each.then + each.otherwise) for each in block if isinstance(each, If)))
 
 
 def operands_of(statement: Statement) -> tuple[Value, ...]:

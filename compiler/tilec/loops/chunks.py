@@ -7,19 +7,7 @@ from dataclasses import replace
 
 from tilec.ir import loops
 from tilec.ir.dtypes import INT64, identity
-from tilec.ir.index import (
-    ONE,
-    ZERO,
-    Index,
-    Shape,
-    Symbol,
-    ceildiv,
-    counter,
-    index,
-    maximum,
-    minimum,
-    product,
-)
+from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, ceildiv, counter, index, maximum, minimum, product
 from tilec.ir.loop_traversal import Relocation, Rewriter, walk
 from tilec.ir.loops import Block, Const, For, IndexValue, Let, Load, Statement, Store
 from tilec.ir.memory import Buffer, Window

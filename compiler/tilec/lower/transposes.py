@@ -21,14 +21,7 @@ from tilec.analysis.estimates import typical
 from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, at_most, constant_bound, index, maximum
-from tilec.ir.loop_traversal import (
-    Relocation,
-    Rewriter,
-    blocks_of,
-    map_blocks,
-    places_of,
-    symbols_defined,
-)
+from tilec.ir.loop_traversal import Relocation, Rewriter, blocks_of, map_blocks, places_of, symbols_defined
 from tilec.ir.loops import Block, For, Load, Statement, Store, Transpose
 from tilec.ir.memory import Buffer
 from tilec.lower.axes import strip_mine

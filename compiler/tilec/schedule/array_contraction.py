@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tilec.analysis.dependence import accesses
 from tilec.ir import loops
-from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, constant_bound, index, minimum, product
+from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, constant_bound, index, minimum, product, spliced
 from tilec.ir.loop_traversal import Relocation, Rewriter, map_blocks, regions_of, symbols_defined, walk
 from tilec.ir.loops import Block, For, Statement
 from tilec.ir.memory import Buffer
@@ -81,13 +81,9 @@ def _holding(loop: For, allocs: dict[loops.Alloc, _Part]) -> For:
     return replace(loop, body=declarations + Rewriter(moves=moves).block(loop.body))
 
 
-def _spliced(sizes: Shape, axis: int, new: Index | None) -> Shape:
-    return (*sizes[:axis], *([] if new is None else [new]), *sizes[axis + 1 :])
-
-
 def _shrunk(buffer: Buffer, part: _Part, is_passed: bool) -> Buffer:
     """The contracted buffer. A single element becomes a variable, unless a routine needs its address."""
-    shape = _spliced(buffer.shape, part.axis, part.size)
+    shape = spliced(buffer.shape, part.axis, *filter(None, [part.size]))
     if product(shape) == 1 and not is_passed:
         return Buffer(buffer.name, buffer.dtype.lane, ())
     return Buffer(buffer.name, buffer.dtype, shape or (ONE,))
@@ -95,7 +91,7 @@ def _shrunk(buffer: Buffer, part: _Part, is_passed: bool) -> Buffer:
 
 def _into(smaller: Buffer, part: _Part) -> Relocation:
     def moved(position: Shape) -> tuple[Buffer, Shape]:
-        within = part.size and position[part.axis] - part.origin
-        return smaller, (_spliced(position, part.axis, within) or (ZERO,))[: smaller.rank]
+        within = [position[part.axis] - part.origin] if part.size else []
+        return smaller, (spliced(position, part.axis, *within) or (ZERO,))[: smaller.rank]
 
     return moved

@@ -46,8 +46,7 @@ def _without_implied_checks(block: tile.Block) -> tile.Block:
     def is_implied(check: tile.Check) -> bool:
         return not check.condition.rank and check.message.template in (OUT_OF_RANGE, NEGATIVE_OFFSET)
 
-    kept = (each for each in block if not (isinstance(each, tile.Check) and is_implied(each)))
-    return tuple(tile.with_blocks(each, list(map(_without_implied_checks, tile.blocks_of(each)))) for each in kept)
+    return tile.filtered(block, lambda each: not (isinstance(each, tile.Check) and is_implied(each)))
 
 
 def _is_literal(thing: Any) -> bool:

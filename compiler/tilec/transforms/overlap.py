@@ -93,7 +93,7 @@ class _Overlapper:
         statements: list[Statement] = []
         for statement in block:
             for each in self._pipelined(statement) if isinstance(statement, tile.Loop) else [statement]:
-                statements.append(tile.with_blocks(each, list(map(self.block, tile.blocks_of(each)))))
+                statements.append(tile.map_blocks(each, self.block))
         for collective in [each for each in reversed(statements) if isinstance(each, tile.Collective)]:
             before, between, after = self._around(collective, statements)
             if halves := self._halves(before, collective, "other work runs" if _is_work(between) else None):

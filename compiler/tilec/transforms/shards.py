@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tilec.analysis.liveness import without_dead_code
 from tilec.ir import tile
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, at_most, counter, index
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Loop, Statement, Value
 from tilec.transforms.copying import with_own_definitions
-from tilec.transforms.dead_code import without_dead_code
 
 COSTLY = ("product", "reduce", "scan", "sort")
 
@@ -41,17 +41,13 @@ def sent_by_shards(
     shard, span = counter("shard", ranks), loop.span
     place = tile.value_of_index((index(rank) + shard + 1) % ranks * loop.step, span)
     send = tile.Send("shard", collective.combine, so_far := replace(whole), channel, collective.span)
-    body = (place, tile.Let(loop.variable, place, span), *_without_checks(loop.body), so_far, send)
+    unchecked = tile.filtered(loop.body, lambda statement: not isinstance(statement, tile.Check))
+    body = (place, tile.Let(loop.variable, place, span), *unchecked, so_far, send)
     return [*earlier, *with_own_definitions(checking), Loop(shard, ZERO, ranks, ONE, body, span), whole]
 
 
 def _is_costly(block: Block) -> bool:
     return any(isinstance(statement, Value) and statement.op.kind in COSTLY for statement in tile.walk(block))
-
-
-def _without_checks(block: Block) -> Block:
-    kept = (statement for statement in block if not isinstance(statement, tile.Check))
-    return tuple(tile.with_blocks(each, list(map(_without_checks, tile.blocks_of(each)))) for each in kept)
 
 
 def _buffer_that_is(value: Value) -> Buffer | None:

@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
+from tilec.analysis.liveness import without_dead_code
 from tilec.analysis.reductions import REDUCTIONS, SUMS, BufferContents
 from tilec.ir import tile
 from tilec.ir.attributes import ConstantAttrs, ViewAttrs
@@ -14,7 +15,6 @@ from tilec.ir.index import ZERO, at_most
 from tilec.ir.tile import Block, Statement, Value, Write
 from tilec.ops.elementwise.choices import DETACH
 from tilec.ops.primitives import CAST, CONSTANT, VIEW
-from tilec.transforms.dead_code import without_dead_code
 from tilec.transforms.hoist import hoist_invariants
 from tilec.transforms.privatise import privatise
 

@@ -35,7 +35,7 @@ def zero_fill(function: tile.Function, context: Context) -> tile.Function:
     def filled(block: Block) -> Block:
         statements: list[Statement] = []
         for statement in block:
-            statements.append(tile.with_blocks(statement, list(map(filled, tile.blocks_of(statement)))))
+            statements.append(tile.map_blocks(statement, filled))
             statements += fills(statement.buffer, statement.span) if isinstance(statement, tile.Alloc) else ()
         return tuple(statements)
 

@@ -11,22 +11,13 @@ from tilec.diagnostics import CompileError
 from tilec.ir.attributes import GatherAttrs, SortAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import INT32, INT64, DType
-from tilec.ir.index import Shape, minimum
+from tilec.ir.index import Shape, minimum, spliced
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Op, Scatter, Value
 from tilec.ops.elementwise import common_shape, scalar_like
 from tilec.ops.lengths import check_all_paired, check_fits, check_paired
 from tilec.ops.movement.layout import swapped
-from tilec.ops.operands import (
-    as_axis,
-    as_flag,
-    as_shape,
-    as_tensor,
-    as_writable,
-    assignable,
-    describe,
-    is_tensor,
-)
+from tilec.ops.operands import as_axis, as_flag, as_shape, as_tensor, as_writable, assignable, describe, is_tensor
 from tilec.ops.primitives import Array, Extents, arrange, broadcast, common_extent, converted, counting_along
 from tilec.ops.products import packed
 from tilec.ops.sections import Section
@@ -67,10 +58,6 @@ def _as_positions(index: Any, rank: int) -> Value:
     if positions.dtype.kind != "int" or positions.rank != rank:
         raise CompileError(f"the index must be an integer tensor of rank {rank}, not {describe(positions)}")
     return positions
-
-
-def _replaced(sizes: Shape, axis: int, other: Shape) -> Shape:
-    return (*sizes[:axis], *other, *sizes[axis + 1 :])
 
 
 def _require_fit(positions: Value, other: Value | Buffer, but: int | None = None) -> None:
@@ -131,7 +118,7 @@ def index_select(t: Any, dim: int, index: Any) -> Any:
     axis, positions = as_axis(dim, source.rank), _as_positions(index, 1)
     if packed.is_whole(source) and axis == 0:
         return packed.rows_of(source, positions, wraps=False)
-    return _gather(source, axis, arrange(positions, [axis], _replaced(source.shape, axis, positions.shape)))
+    return _gather(source, axis, arrange(positions, [axis], spliced(source.shape, axis, *positions.shape)))
 
 
 def _as_source(src: Any, target: Buffer, shape: Shape) -> Value:
@@ -177,7 +164,7 @@ def index_add_(t: Any, dim: int, index: Any, src: Any) -> Any:
     """For dim 0: t[index[i], j] += src[i, j]. src may be a number."""
     target = as_writable(t, "the destination")
     axis, positions = as_axis(dim, target.rank), _as_positions(index, 1)
-    shape = _replaced(target.shape, axis, positions.shape)
+    shape = spliced(target.shape, axis, *positions.shape)
     value = _as_source(src, target, shape)
     for size, wanted in zip(value.shape, shape, strict=True):
         current().require(size, "==", wanted, f"src has shape {list(value.shape)}, but must have {list(shape)}")
@@ -191,7 +178,7 @@ def index_add_(t: Any, dim: int, index: Any, src: Any) -> Any:
 def _order(source: Value, axis: int, count: Shape, descending: bool) -> Value:
     last = source.rank - 1
     rows = swapped(converted(source, INT32) if source.dtype.kind == "bool" else source, axis, last)
-    shape, valid = _replaced(rows.shape, last, count), (*rows.valid[:last], minimum(rows.valid[last], *count))
+    shape, valid = spliced(rows.shape, last, *count), (*rows.valid[:last], minimum(rows.valid[last], *count))
     return swapped(current().value(ORDER, (rows,), INT64, shape, valid, SortAttrs(descending)), axis, last)
 
 

@@ -11,7 +11,20 @@ from tilec.diagnostics import CompileError
 from tilec.ir.attributes import AxisAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import FP64, INT32, INT64, DType
-from tilec.ir.index import ONE, ZERO, Compound, Index, Shape, at_most, ceildiv, index, maximum, minimum, product
+from tilec.ir.index import (
+    ONE,
+    ZERO,
+    Compound,
+    Index,
+    Shape,
+    at_most,
+    ceildiv,
+    index,
+    maximum,
+    minimum,
+    product,
+    spliced,
+)
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.checks import check_at_most, check_position
@@ -75,16 +88,13 @@ SPLIT = Op("split", "layout", _in_shape, index_map=_split_source)
 CONCAT = Op("concat", "pieces", _joined)
 
 
-def _spliced(sizes: Shape, axis: int, count: int, *replacement: Index) -> Shape:
-    return (*sizes[:axis], *replacement, *sizes[axis + count :])
-
-
 def _merge(value: Value, axis: int) -> Value:
     (outer, inner), (rows, columns) = value.shape[axis : axis + 2], value.valid[axis : axis + 2]
     if columns != inner:
         problem = "reshape merges an axis with only {} of {} elements valid"
         check_at_most(minimum(rows - 1, inner - columns, columns), 0, problem, columns, inner, hint=_FILL_FIRST)
-    shape, valid = _spliced(value.shape, axis, 2, outer * inner), _spliced(value.valid, axis, 2, rows * columns)
+    shape = spliced(value.shape, axis, outer * inner, count=2)
+    valid = spliced(value.valid, axis, rows * columns, count=2)
     return current().value(MERGE, (value,), value.dtype, shape, valid, AxisAttrs(axis))
 
 
@@ -96,7 +106,7 @@ def _split(value: Value, axis: int, outer: Index, inner: Index) -> Value:
         check_at_most(minimum(extent % inner, extent - inner), 0, problem, extent, inner, hint=_FILL_FIRST)
         rows = current().compact(minimum(outer, maximum(0, ceildiv(extent, inner))), outer, _LONGEST_EXTENT)
         columns = current().compact(minimum(extent, inner), inner, _LONGEST_EXTENT)
-    shape, valid = _spliced(value.shape, axis, 1, outer, inner), _spliced(value.valid, axis, 1, rows, columns)
+    shape, valid = spliced(value.shape, axis, outer, inner), spliced(value.valid, axis, rows, columns)
     return current().value(SPLIT, (value,), value.dtype, shape, valid, AxisAttrs(axis))
 
 
@@ -176,7 +186,8 @@ def flatten(t: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
     if first > last:
         raise CompileError(f"start_dim is {first}, which comes after end_dim, {last}")
     if ONE in value.shape[first : last + 1] or not value.rank:
-        return reshaped(value, _spliced(value.shape, first, last + 1 - first, product(value.shape[first : last + 1])))
+        size = product(value.shape[first : last + 1])
+        return reshaped(value, spliced(value.shape, first, size, count=last + 1 - first))
     for _ in range(last - first):
         value = _merge(value, first)
     return value
@@ -193,7 +204,7 @@ def unflatten(t: Any, dim: int, sizes: Any) -> Any:
     current().require(product(parts), "==", value.shape[axis], reason)
     if not parts:
         raise CompileError(reason)
-    as_shape(_spliced(value.shape, axis, 1, *parts))
+    as_shape(spliced(value.shape, axis, *parts))
     for last in range(len(parts) - 1, 0, -1):
         value = _split(value, axis, product(parts[:last]), parts[last])
     return check_lengths("unflatten", value, (index(-1),) * axis + lengths)
@@ -230,7 +241,7 @@ def unsqueeze(t: Any, dim: int) -> Any:
     """Inserts an axis of size 1."""
     value = as_tensor(t, "what is unsqueezed")
     axis = as_axis(dim, value.rank + 1)
-    return arrange(value, [k + (k >= axis) for k in range(value.rank)], _spliced(value.shape, axis, 0, ONE))
+    return arrange(value, [k + (k >= axis) for k in range(value.rank)], spliced(value.shape, axis, ONE, count=0))
 
 
 @LAYOUT.entry
@@ -242,7 +253,7 @@ def squeeze(t: Any, dim: int) -> Any:
     if value.rank == 1:
         check_position(ZERO, value.valid[0])
     axes = [None if k == axis else k - (k > axis) for k in range(value.rank)]
-    return public(arrange(value, axes, _spliced(value.shape, axis, 1)))
+    return public(arrange(value, axes, spliced(value.shape, axis)))
 
 
 @LAYOUT.entry
@@ -291,7 +302,7 @@ def concat(ts: Any, dim: int = 0) -> Any:
         size, extent = size + part.shape[axis], extent + part.valid[axis]
     require_fit(size, "the joined shape")
     valid = tuple(extent if k == axis else common_extent(parts, k) for k in range(first.rank))
-    return current().value(CONCAT, tuple(parts), dtype, _spliced(first.shape, axis, 1, size), valid, AxisAttrs(axis))
+    return current().value(CONCAT, tuple(parts), dtype, spliced(first.shape, axis, size), valid, AxisAttrs(axis))
 
 
 @LAYOUT.entry
@@ -309,7 +320,7 @@ def stack(ts: Any, dim: int = 0) -> Any:
         for size, wanted in zip(part.shape, before.shape, strict=True):
             current().require(size, "==", wanted, reason)
     axis = as_axis(dim, parts[0].rank + 1)
-    places, shape = [k + (k >= axis) for k in range(parts[0].rank)], _spliced(parts[0].shape, axis, 0, ONE)
+    places, shape = [k + (k >= axis) for k in range(parts[0].rank)], spliced(parts[0].shape, axis, ONE, count=0)
     return concat([arrange(part, places, shape) for part in parts], axis)
 
 

@@ -11,7 +11,7 @@ from tilec.diagnostics import CompileError
 from tilec.ir.attributes import PadAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import DType
-from tilec.ir.index import ZERO, Index, Shape, ceildiv, index, maximum, minimum
+from tilec.ir.index import ZERO, Index, Shape, ceildiv, index, maximum, minimum, spliced
 from tilec.ir.tile import Op, Value
 from tilec.ops.checks import check_at_most, literal
 from tilec.ops.elementwise import cast
@@ -45,7 +45,7 @@ def _extended_source(value: Value, element: Shape) -> Shape:
     inside = _mapped_inside(
         element[pad.axis] - pad.before, value.operands[0].valid[pad.axis], pad.mode, minimum, maximum
     )
-    return _with(element, pad.axis, inside)
+    return spliced(element, pad.axis, inside)
 
 
 def _padded(valid: Extents, _: DType, array: Array, filler: Array, axis: int, before: int, mode: str) -> Array:
@@ -58,10 +58,6 @@ def _padded(valid: Extents, _: DType, array: Array, filler: Array, axis: int, be
 
 EXTEND = Op("extend", "layout", _extended, index_map=_extended_source)
 PAD = Op("pad", "layout", _padded)
-
-
-def _with(sizes: Shape, axis: int, size: Index) -> Shape:
-    return (*sizes[:axis], size, *sizes[axis + 1 :])
 
 
 def _as_step(thing: Any, what: str) -> int:
@@ -77,8 +73,8 @@ def _as_axes(dims: Any, rank: int) -> list[int]:
 def slice_axis(value: Value, axis: int, start: Index, size: Index, step: int = 1, extent: Index | None = None) -> Value:
     extent = maximum(0, minimum(size, value.valid[axis] - start)) if extent is None else extent
     axes, steps = tuple(range(value.rank)), tuple(step if k == axis else 1 for k in range(value.rank))
-    offsets = _with((ZERO,) * value.rank, axis, start)
-    return take(value, offsets, axes, steps, _with(value.shape, axis, size), _with(value.valid, axis, extent))
+    offsets = spliced((ZERO,) * value.rank, axis, start)
+    return take(value, offsets, axes, steps, spliced(value.shape, axis, size), spliced(value.valid, axis, extent))
 
 
 @WINDOWS.entry
@@ -94,7 +90,7 @@ def unfold(t: Any, dim: int, size: Any, step: int = 1, dilation: int = 1) -> Any
     check_fits("unfold", span, value, axis)
     count = (length - span) // step + 1
     whole = count if extent == length else maximum(0, (extent - span) // step + 1)
-    shape, valid = (*_with(value.shape, axis, count), width), (*_with(value.valid, axis, whole), width)
+    shape, valid = (*spliced(value.shape, axis, count), width), (*spliced(value.valid, axis, whole), width)
     return take(value, (ZERO,) * value.rank, (*range(value.rank), axis), steps, shape, valid)
 
 
@@ -131,7 +127,7 @@ def pad_axis(
     )
     (size,) = as_shape([length + before + after], "the padded shape")
     grown = size if extent == length else maximum(0, extent + before + after)
-    shape, valid = _with(value.shape, axis, size), _with(value.valid, axis, grown)
+    shape, valid = spliced(value.shape, axis, size), spliced(value.valid, axis, grown)
     if mode == "constant":
         return current().value(PAD, (value, filler), value.dtype, shape, valid, PadAttrs(axis, before))
     if mode == "circular" and (crops := (maximum(0, -before), maximum(0, -after))) != (ZERO, ZERO):
@@ -139,7 +135,7 @@ def pad_axis(
         whole = kept if extent == length else maximum(0, extent - crops[0] - crops[1])
         value, before, after = slice_axis(value, axis, crops[0], kept, 1, whole), before + crops[0], after + crops[1]
         length, extent = kept, whole
-        valid = _with(valid, axis, size if whole == kept else whole + before + after)
+        valid = spliced(valid, axis, size if whole == kept else whole + before + after)
     widest = maximum(before, after)
     needed = {"reflect": widest + 1, "replicate": index(1), "circular": widest}[mode]
     hint = "" if mode == "replicate" else 'pad by less, in several steps, or with the mode "replicate" or "constant"'
