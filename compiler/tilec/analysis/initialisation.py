@@ -123,9 +123,7 @@ def _box(window: Window, extents: Sequence[Index]) -> Box:
     box = [Interval(offset, offset + 1) for offset in window.offsets]
     for axis, step, extent in zip(window.axes, window.steps, extents, strict=True):
         start = window.offsets[axis]
-        box[axis] = (
-            Interval(start, start + extent * step, step) if step > 0 else Interval(ZERO, window.buffer.shape[axis])
-        )
+        box[axis] = Interval(start, start + extent * step, step) if step > 0 else whole(window.buffer)[axis]
     return tuple(box)
 
 
@@ -188,11 +186,8 @@ def _joined(a: Interval, b: Interval) -> Interval | None:
         return Interval(a.start, stop) if stop.size <= _LONGEST_BOUND else None
     if a.step == b.step > 1 and b.start == a.start + a.width and a.width + b.width <= a.step:
         stop = minimum(a.stop, b.stop)
-        return (
-            Interval(a.start, stop)
-            if a.width + b.width == a.step
-            else Interval(a.start, stop, a.step, a.width + b.width)
-        )
+        width = a.width + b.width
+        return Interval(a.start, stop) if width == a.step else Interval(a.start, stop, a.step, width)
     return None
 
 

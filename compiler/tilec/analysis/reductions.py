@@ -91,11 +91,7 @@ class BufferContents:
         if write.combine is None and value.op is OVERLAY and self._is_content(value.operands[1], window):
             top = value.operands[0]
             return self.write(replace(write, value=top, extents=tuple(map(minimum, write.extents, top.valid))))
-        updates = (
-            None
-            if write.combine
-            else self._integer_reduction(write) or self._as_reductions(write, value, _LONGEST_CHAIN)
-        )
+        updates = None if write.combine else self._of_integer(write) or self._chain(write, value, _LONGEST_CHAIN)
         self.note(write)
         return updates or [write]
 
@@ -109,7 +105,7 @@ class BufferContents:
         unchanged = self._version_read.get(value) == self.version(window.buffer)
         return value.op is READ and value.attrs(ReadAttrs).window == window and unchanged
 
-    def _as_reductions(self, write: Write, value: Value, depth: int) -> list[Statement] | None:
+    def _chain(self, write: Write, value: Value, depth: int) -> list[Statement] | None:
         """Rewrites `dst = dst + a + b` as `dst += a; dst += b`, or returns None."""
         if value.op.name not in self._reduction_ops or self.uses[value] > 1 or depth == 0:
             return None
@@ -118,11 +114,11 @@ class BufferContents:
             if self._is_content(mine, write.window):
                 return _reduction(write, value, term)
             alike = REDUCTIONS.get(mine.op.name) == REDUCTIONS[value.op.name] and not rounds
-            if alike and (earlier := self._as_reductions(write, mine, depth - 1)):
+            if alike and (earlier := self._chain(write, mine, depth - 1)):
                 return [*earlier, *_reduction(write, value, term)]
         return None
 
-    def _integer_reduction(self, write: Write) -> list[Statement] | None:
+    def _of_integer(self, write: Write) -> list[Statement] | None:
         """Run-time integers are indices, so a counter is updated by an index expression."""
         if write.value.op is not INDEX:
             return None

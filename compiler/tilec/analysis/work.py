@@ -18,9 +18,8 @@ def cost_of(statements: Iterable[loops.Statement]) -> int:
         in_memory = isinstance(statement, loops.Store) and statement.buffer.rank
         total += bool(in_memory or isinstance(statement, loops.Check) or getattr(statement, "combine", None))
         for node in nodes(expressions_of(statement)):
-            total += (
-                node.cost if isinstance(node, loops.Apply) else isinstance(node, loops.Load) and node.buffer.rank > 0
-            )
+            is_load = isinstance(node, loops.Load) and node.buffer.rank > 0
+            total += node.cost if isinstance(node, loops.Apply) else is_load
     return total
 
 

@@ -136,14 +136,9 @@ class Expressions:
 
     def transpose(self, transpose: loops.Transpose) -> str:
         assert transpose.lanes is not None
-        columns, memory = (
-            [self._names[transpose.columns]],
-            [self.pointer(transpose.buffer, transpose.position), self.index(transpose.lanes.stride)],
-        )
-        counts = [
-            self.index(transpose.count),
-            self.index(transpose.lanes.count) if transpose.lanes.count else "TC_LANES",
-        ]
+        columns, lanes = [self._names[transpose.columns]], transpose.lanes
+        memory = [self.pointer(transpose.buffer, transpose.position), self.index(lanes.stride)]
+        counts = [self.index(transpose.count), self.index(lanes.count) if lanes.count else "TC_LANES"]
         arguments = [*memory, *columns, *counts] if transpose.stores else [*columns, *memory, *counts]
         verb = "store" if transpose.stores else "load"
         return f"v{verb}_{transpose.buffer.dtype.short}_transposed({', '.join(arguments)})"

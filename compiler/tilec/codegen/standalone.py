@@ -117,9 +117,8 @@ def _describe(argument: Argument, signature: tile.Signature, functions: Function
         return "a number"
     for result in signature.results:
         if result.valid and argument in result.valid:
-            return (
-                f"receives the valid extent of axis {result.valid.index(argument)} of {functions.names[result.buffer]}"
-            )
+            axis = result.valid.index(argument)
+            return f"receives the valid extent of axis {axis} of {functions.names[result.buffer]}"
     if not argument.rank:
         return "receives a number"
     use = "written" if argument.role == "result" else "read and written" if argument in signature.written else "read"

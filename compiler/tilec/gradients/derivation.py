@@ -92,10 +92,8 @@ def _supplied(backward: Function, call: Invocation, paths: list[str], given: Any
     """The gradients from an author's backward function, which returns one for each float tensor."""
     given = given[0] if isinstance(given, tuple | list) and len(given) == 1 else given
     returned = call.run(backward, bind(backward, [], call.arguments | {SEEDS: 1.0 if given is None else given}))
-    gradients, wanted = (
-        list(returned) if isinstance(returned, tuple | list) else [returned],
-        _inputs(Derivation(None), call.by_path),
-    )
+    gradients = list(returned) if isinstance(returned, tuple | list) else [returned]
+    wanted = _inputs(Derivation(None), call.by_path)
     if len(gradients) != len(wanted):
         raise CompileError(
             f"{backward.name}() must return a gradient for each of {', '.join(wanted)}, but returns {len(gradients)}"

@@ -65,9 +65,8 @@ def _one_hot(value: Value, g: Value, chosen: dict[int, Value]) -> Value | None:
     for k in (k for k in chosen if k != axis):
         check_at_most(g.valid[places.index(k)], source.valid[k], OUT_OF_RANGE, source.valid[k], source.valid[k])
     rows = tuple(ONE if place is None else source.valid[place] for place in places)
-    positions = _from_the_start(
-        crop(chosen[axis], g.shape, g.valid), source.valid[axis], value.attrs(GatherAttrs).wraps
-    )
+    given = crop(chosen[axis], g.shape, g.valid)
+    positions = _from_the_start(given, source.valid[axis], value.attrs(GatherAttrs).wraps)
     g, positions = (_with_all_rows(each, wanted, rows) for each in (g, positions))
     extent = from_index(maximum(1, source.valid[axis]))
     is_inside = [ew.GE.of([positions, constant(0, INT64)], INT64), ew.LT.of([positions, extent], INT64)]
@@ -102,11 +101,8 @@ def _add_one_by_one(value: Value, g: Value, chosen: dict[int, Value], buffer: Bu
     whole = [k for k in range(g.rank) if axes.count(k) == 1]
     has_elements = minimum(1, *(g.valid[k] for k in whole))
     with ExitStack() as loops:
-        places = {
-            k: loops.enter_context(counting("place", g.valid[k] * has_elements))
-            for k in range(g.rank)
-            if k not in whole
-        }
+        looped = (k for k in range(g.rank) if k not in whole)
+        places = {k: loops.enter_context(counting("place", g.valid[k] * has_elements)) for k in looped}
         offsets = [ZERO if axis is None else places.get(axis, ZERO) for axis in axes]
         for k, positions in chosen.items():
             position = _from_the_start(at(positions, dict.fromkeys(whole, ZERO) | places), source.valid[k], True)

@@ -25,9 +25,8 @@ def without_jumps(block: Block, onward: Block = ()) -> Block:
 
 def _branching(branch: tile.If, rest: Block) -> Block:
     def followed_by(onward: Block, again: Block) -> tile.If:
-        return replace(
-            branch, then=without_jumps(branch.then, onward), otherwise=without_jumps(branch.otherwise, again)
-        )
+        then, otherwise = without_jumps(branch.then, onward), without_jumps(branch.otherwise, again)
+        return replace(branch, then=then, otherwise=otherwise)
 
     if not rest or _ways_through((branch,)) <= 1:
         return (followed_by(rest, rest),)

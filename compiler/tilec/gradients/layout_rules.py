@@ -107,13 +107,10 @@ def _pad(value: Value, g: Value, adjoints: Adjoints) -> None:
     if source in adjoints:
         _interior(value, g, adjoints)
     if filler in adjoints:
-        compute_dtype = g.dtype.compute
-        zero, marks = (
-            constant(0, compute_dtype),
-            (filled(0, compute_dtype, source.shape, source.valid), constant(1, compute_dtype)),
-        )
-        current().emit(border := replace(value, operands=marks, dtype=compute_dtype, name=""))
-        outside = ew.WHERE.of([ew.NE.of([border, zero], compute_dtype), g, zero], compute_dtype)
+        compute = g.dtype.compute
+        zero, marks = (constant(0, compute), (filled(0, compute, source.shape, source.valid), constant(1, compute)))
+        current().emit(border := replace(value, operands=marks, dtype=compute, name=""))
+        outside = ew.WHERE.of([ew.NE.of([border, zero], compute), g, zero], compute)
         adjoints[filler].add(reduce(outside, "add", tuple(range(g.rank))))
 
 

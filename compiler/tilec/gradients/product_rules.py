@@ -45,14 +45,10 @@ def _only_where_used(factor: Labelled, g: Labelled, sizes: dict[str, Index]) -> 
     zero = constant(0, g.value.dtype.compute)
     others = tuple(k for k, label in enumerate(g.labels) if label not in factor.labels)
     is_used = ew.NE.of([g.value, zero], zero.dtype)
-    shared = Labelled(
-        reduce(is_used, "maximum", others) if others else is_used, [n for n in g.labels if n in factor.labels]
-    )
-    operands = [
-        shared.arranged(factor.labels, sizes | _sizes(factor)),
-        factor.value,
-        constant(0, factor.value.dtype.compute),
-    ]
+    is_used = reduce(is_used, "maximum", others) if others else is_used
+    shared = Labelled(is_used, [label for label in g.labels if label in factor.labels])
+    mask = shared.arranged(factor.labels, sizes | _sizes(factor))
+    operands = [mask, factor.value, constant(0, factor.value.dtype.compute)]
     return Labelled(ew.WHERE.of(operands, factor.value.dtype), factor.labels)
 
 

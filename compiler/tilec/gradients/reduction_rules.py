@@ -82,7 +82,7 @@ def _scan(value: Value, g: Value, adjoints: Adjoints) -> None:
 
 def _of_running_factors(x: Value, axis: int, g: Value) -> Value:
     """The gradient of `cumprod`: the products before each element, times s[i] = g[i] + x[i + 1] * s[i + 1]."""
-    compute_dtype, sums = g.dtype.compute, memory("sums", g.dtype.compute, g.shape)
+    compute, sums = g.dtype.compute, memory("sums", g.dtype.compute, g.shape)
     write(Window.at(sums), g)
     kept = tuple(k for k in range(g.rank) if k != axis)
 
@@ -92,8 +92,8 @@ def _of_running_factors(x: Value, axis: int, g: Value) -> Value:
     with counting("back", g.valid[axis] - 1) as back:
         place = g.valid[axis] - 1 - back
         factor = at(within(x, g.valid), {axis: place})
-        accumulate(slab(place - 1), ew.MUL.of([factor, read(slab(place), factor.shape, factor.valid)], compute_dtype))
-    return ew.MUL.of([_products_before(x, axis), read_whole(sums, valid=g.valid)], compute_dtype)
+        accumulate(slab(place - 1), ew.MUL.of([factor, read(slab(place), factor.shape, factor.valid)], compute))
+    return ew.MUL.of([_products_before(x, axis), read_whole(sums, valid=g.valid)], compute)
 
 
 def exchanged(kind: str, combine: str, value: Value, g: Value) -> Value:

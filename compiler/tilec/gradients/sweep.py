@@ -62,9 +62,7 @@ class _Sweep:
                     steps.append((statement, partial(self._reverse, statement, replay)))
         for statement, step in reversed(steps):
             builder.span = statement.span
-            builder.tiles = (
-                tile.Tiles(statement.tiles.vector) if isinstance(statement, Value | tile.Write) else tile.Tiles()
-            )
+            builder.tiles = tile.Tiles(statement.tiles.vector if isinstance(statement, Value | tile.Write) else ())
             step()
 
     def _is_active(self, statement: Statement) -> bool:
@@ -88,12 +86,8 @@ class _Sweep:
     def _of_parameter(self, value: Value) -> Adjoint | None:
         """The parameter's adjoint, if the value reads all of a parameter and so can use the same one."""
         window = tile.window_read(value)
-        if (
-            window
-            and window.buffer.role == "parameter"
-            and is_whole(window, value.shape)
-            and value.valid == value.shape
-        ):
+        is_all = window and is_whole(window, value.shape) and value.valid == value.shape
+        if window and is_all and window.buffer.role == "parameter":
             return self.adjoints[window.buffer]
         return None
 
@@ -183,9 +177,8 @@ class _Sweep:
         elif isinstance(store, tile.Scatter):
             places = replay.values[store.positions]
             places = crop(places, places.shape, replay.shape(store.extents))
-            g = indexing_rules.scattered(
-                store.axis, places, adjoint.memory(), last_wins=not store.combine, clears=clears
-            )
+            total, last_wins = adjoint.memory(), not store.combine
+            g = indexing_rules.scattered(store.axis, places, total, last_wins=last_wins, clears=clears)
             g = crop(g, value.shape, g.valid)
         elif g := adjoint.taken(Window.at(buffer), buffer.shape, buffer.shape, clears=clears):
             g = reduction_rules.exchanged(store.kind, store.combine, value, g)

@@ -68,9 +68,8 @@ class Recording:
         if isinstance(loop, tile.Loop) and not self._ring and "break" not in tile.jumps_out_of(loop.body):
             self._count = replay.index(_trips(loop))
             if is_needed:
-                self._each_in_order(
-                    loop, replay, self._record, assumed_parallel=loop.assumed_parallel and not self._of_buffers
-                )
+                is_parallel = loop.assumed_parallel and not self._of_buffers
+                self._each_in_order(loop, replay, self._record, assumed_parallel=is_parallel)
         else:
             self._count = self._run_counting(replay)
 
@@ -91,12 +90,9 @@ class Recording:
             if not shapes[buffer]:
                 self._of_buffers[buffer] = Tape(memory(name, buffer.dtype, (length, *buffer.shape)), own)
             for value, loops in reads if shapes[buffer] else ():
-                iterations = (
-                    (index(each.variable) - each.start) // each.step for each in loops if isinstance(each, tile.Loop)
-                )
-                self._of_values[value] = Tape(
-                    memory(name, buffer.dtype, (length, *shapes[buffer][value])), (*own, *iterations)
-                )
+                inner = ((index(s.variable) - s.start) // s.step for s in loops if isinstance(s, tile.Loop))
+                tape = memory(name, buffer.dtype, (length, *shapes[buffer][value]))
+                self._of_values[value] = Tape(tape, (*own, *inner))
 
     def _record(self, replay: Replay) -> None:
         replay.recorded |= self._of_values
@@ -134,9 +130,8 @@ class Recording:
 
     def _bind_iteration(self, replay: Replay, iteration: Index) -> None:
         ring = self._ring
-        replay.symbols[self._iteration] = (
-            let(Symbol("slot", 0, ring - 1), from_index(iteration % ring)) if ring else iteration
-        )
+        slot = let(Symbol("slot", 0, ring - 1), from_index(iteration % ring)) if ring else iteration
+        replay.symbols[self._iteration] = slot
 
     def _at(self, outer: Replay, iteration: Index) -> Replay:
         replay, loop = outer.child(), self._loop

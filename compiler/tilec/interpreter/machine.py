@@ -126,9 +126,9 @@ class _Machine:
         return self._index(attribute) if isinstance(attribute, Index) else attribute
 
     def _evaluate(self, value: tile.Value) -> None:
-        valid, compute_dtype = self._indices(value.valid), value.dtype.compute.numpy
+        valid, compute = self._indices(value.valid), value.dtype.compute.numpy
         if 0 in valid:
-            self._values[value] = np.empty(valid, compute_dtype)
+            self._values[value] = np.empty(valid, compute)
             self._unwritten.clear(value)
             return
         operands = [self._values[operand] for operand in value.operands]
@@ -153,12 +153,11 @@ class _Machine:
         result = np.asarray(value.op.reference(valid, value.dtype, *operands, **attributes))
         if result.shape != valid and result.ndim:
             raise InternalError(value.span.describe(f"`{value.op.name}` gives {result.shape}, not {valid}"))
-        self._values[value] = np.broadcast_to(result.astype(compute_dtype, copy=False), valid)
+        self._values[value] = np.broadcast_to(result.astype(compute, copy=False), valid)
         if self._stops_at_nan and operands and value.dtype.kind == "float":
             name = f"`{value.name}`" if value.name else f"`{value.op.name}`"
-            finite.check_made(
-                name, self._values[value], operands, value.span, by_element=value.op.kind == "elementwise"
-            )
+            by_element = value.op.kind == "elementwise"
+            finite.check_made(name, self._values[value], operands, value.span, by_element=by_element)
 
     def _positions(
         self, positions: tile.Value, extents: Extents, limit: int, user: tile.Statement, *, wraps: bool = False
@@ -174,10 +173,8 @@ class _Machine:
         offsets = self._indices(window.offsets)
         key = window_key(extents, offsets, window.axes, window.steps)
         array = self._arrays[window.buffer]
-        if (
-            not all(0 <= at < size for at, size in zip(offsets, array.shape, strict=True))
-            or array[key].shape != extents
-        ):
+        starts_inside = all(0 <= at < size for at, size in zip(offsets, array.shape, strict=True))
+        if not starts_inside or array[key].shape != extents:
             raise InternalError(statement.span.describe(f"{extents} at {offsets} lies outside {array.shape}"))
         return key
 

@@ -403,9 +403,8 @@ class _Proof:
             scaled = numerator - divisor + 1 if rising else numerator
             if self.holds(factor * scaled + divisor * rest + divisor - 1):
                 return True
-        return (
-            self.holds(numerator) and self.holds(divisor) and self.holds(rest if rising else factor * numerator + rest)
-        )
+        bound = rest if rising else factor * numerator + rest
+        return self.holds(numerator) and self.holds(divisor) and self.holds(bound)
 
 
 def _needs_all(atom: Compound, rising: bool) -> bool:

@@ -50,16 +50,14 @@ class _Printer:
                 return f"{'v' * thing.vector}{thing.on.short}.{thing.op}({self.show(thing.operands)})"
             case Axis():
                 blocks = f" by {self.show(thing.block_size)}" if thing.block_size not in (None, 1) else ""
-                return (
-                    f"{thing.kind} {self.show(thing.variable)} in range({self.show((thing.start, thing.stop))}){blocks}"
-                )
+                bounds = self.show((thing.start, thing.stop))
+                return f"{thing.kind} {self.show(thing.variable)} in range({bounds}){blocks}"
             case loops.Load() | loops.Store() | loops.Prefetch() | loops.Transpose():
                 place = self.show(thing.buffer) + (f"[{self.show(thing.position)}]" if thing.position else "")
                 return place + self._lanes(getattr(thing, "lanes", None))
             case loops.Region():
-                return (
-                    f"{thing.mode} {self.show(thing.buffer)}[{self.show(thing.corner)}] of [{self.show(thing.extents)}]"
-                )
+                corner = f"{self.show(thing.buffer)}[{self.show(thing.corner)}]"
+                return f"{thing.mode} {corner} of [{self.show(thing.extents)}]"
             case Window():
                 return f"{self.show(thing.buffer)}[{self.show(thing.offsets)}]"
             case tuple():
@@ -85,10 +83,8 @@ class _Printer:
                 yield f"alias {show(buffer)} = {show(first)} if {show(choice)} == 0 else {show(rest)}"
             case loops.Store():
                 how = f"{'running ' * statement.running}{'fused ' * statement.fused}{statement.combine or ''}"
-                tracking = (
-                    statement.arg_index
-                    and f", with the arg index {show(statement.arg_index.value)} in {show(statement.arg_index.buffer)}"
-                )
+                arg = statement.arg_index
+                tracking = arg and f", with the arg index {show(arg.value)} in {show(arg.buffer)}"
                 yield f"{show(statement)} {how}= {show(statement.value)}{tracking or ''}"
             case loops.Transpose(columns, count=count, stores=stores):
                 yield f"transpose {show(columns)}[:{show(count)}] {'into' if stores else 'from'} {show(statement)}"

@@ -65,9 +65,8 @@ def map_expressions(statement: Statement, change: Callable[[Expression], Express
         case loops.Store() | loops.Let():
             return replace(statement, value=change(statement.value))
         case loops.Check():
-            return replace(
-                statement, condition=change(statement.condition), values=tuple(map(change, statement.values))
-            )
+            condition, *values = map(change, expressions_of(statement))
+            return replace(statement, condition=condition, values=tuple(values))
         case loops.Print():
             return replace(statement, values=tuple(map(change, statement.values)))
         case loops.If():
@@ -77,9 +76,8 @@ def map_expressions(statement: Statement, change: Callable[[Expression], Express
 
 def places_of(statement: Statement) -> list[loops.Load | loops.Store]:
     """The loads in the statement's own expressions, followed by the statement itself if it is a store."""
-    return [
-        node for node in (*nodes(expressions_of(statement)), statement) if isinstance(node, loops.Load | loops.Store)
-    ]
+    everything = (*nodes(expressions_of(statement)), statement)
+    return [node for node in everything if isinstance(node, loops.Load | loops.Store)]
 
 
 def nodes(expressions: Iterable[Expression]) -> Iterator[Expression]:
@@ -147,9 +145,7 @@ def indices_used(statement: Statement) -> Iterator[Index]:
             case loops.For():
                 yield from (node.start, node.stop, node.step)
             case Nest():
-                yield from (
-                    bound for axis in node.axes for bound in (axis.start, axis.stop, axis.block_size or axis.stop)
-                )
+                yield from (at for axis in node.axes for at in (axis.start, axis.stop, axis.block_size or axis.stop))
             case loops.Parallel():
                 yield from (*node.counts, node.work)
             case loops.Collective() if node.source:

@@ -60,14 +60,9 @@ class _Verifier:
             case Store(buffer, position, value):
                 require(is_term or value.dtype is buffer.dtype.lane, f"{value.dtype} is stored in {buffer.dtype}")
                 require(_is_vector(value) == _is_vector(Load(buffer, position, statement.lanes)), "lanes are lost")
-                require(
-                    statement.combine or not (statement.arg_index or statement.running),
-                    "an arg index or a scan has no reduction op",
-                )
-                require(
-                    not statement.arg_index or statement.arg_index.buffer.shape == buffer.shape,
-                    "an arg index has the wrong shape",
-                )
+                arg_index = statement.arg_index
+                require(statement.combine or not (arg_index or statement.running), "a plain store acts as a reduction")
+                require(not arg_index or arg_index.buffer.shape == buffer.shape, "an arg index has the wrong shape")
             case loops.Let(_, value):
                 require(value.dtype is INT64 and not _is_vector(value), "a symbol is not an int64 scalar")
             case loops.Check(condition) | loops.If(condition):
@@ -100,9 +95,8 @@ class _Verifier:
             expected = node.vector and node.op not in _FROM_SCALARS
             self._require(all(_is_vector(o) == expected for o in node.operands), statement, f"`{node.op}` mixes lanes")
             operands = node.operands[node.op == "where" :]
-            self._require(
-                len({o.dtype for o in operands}) <= 1, statement, f"the operands of `{node.op}` differ in type"
-            )
+            dtypes = {operand.dtype for operand in operands}
+            self._require(len(dtypes) <= 1, statement, f"the operands of `{node.op}` differ in type")
 
 
 def _is_vector(expression: Expression) -> bool:

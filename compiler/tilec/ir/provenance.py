@@ -72,9 +72,8 @@ class Provenance:
             if extent in others:
                 return known.get(extent)
             is_named = not extent.symbols <= symbols  # A long extent has become one new symbol.
-            return max(
-                (kind for old, kind in changed.items() if is_named or old.symbols & extent.symbols), default=None
-            )
+            kinds = (kind for old, kind in changed.items() if is_named or old.symbols & extent.symbols)
+            return max(kinds, default=None)
 
         self.mark_slices(value, enumerate(map(kind_of, valid)))
 

@@ -112,9 +112,8 @@ class _Verifier:
 
     def _store(self, buffer: Buffer, value: tile.Value, rank: int, combine: str | None) -> None:
         self._require(rank == value.rank, "the extents of a write have the wrong rank")
-        self._require(
-            buffer.dtype.compute is value.dtype.compute, f"{value.dtype} is written to a buffer of {buffer.dtype}"
-        )
+        fits = buffer.dtype.compute is value.dtype.compute
+        self._require(fits, f"{value.dtype} is written to a buffer of {buffer.dtype}")
         self._require(combine in _COMBINES, f"a write cannot combine with `{combine}`")
 
     def _value(self, value: tile.Value) -> None:
@@ -124,18 +123,15 @@ class _Verifier:
         require((value.op.kind == "leaf") == (not value.operands), f"`{name}` has the wrong number of operands")
         if window := tile.window_read(value):
             self._window(window, value.rank)
-            require(
-                window.buffer.dtype.compute is value.dtype.compute, f"{value.dtype} is read from {window.buffer.dtype}"
-            )
+            stored = window.buffer.dtype
+            require(stored.compute is value.dtype.compute, f"{value.dtype} is read from {stored}")
         elif value.op.kind == "elementwise":
             self._elementwise(value)
         elif value.op.kind in ("layout", "gather", "reduce"):
             require(value.operands[0].dtype.compute is value.dtype.compute, f"`{name}` changes the dtype")
         if value.op.kind in ("reduce", "position"):
-            require(
-                value.rank + len(value.attrs(ReduceAttrs).axes) == value.operands[0].rank,
-                "a reduction has a wrong rank",
-            )
+            axes = value.attrs(ReduceAttrs).axes
+            require(value.rank + len(axes) == value.operands[0].rank, "a reduction has a wrong rank")
 
     def _elementwise(self, value: tile.Value) -> None:
         name, operands = value.op.name, value.operands
@@ -148,8 +144,8 @@ class _Verifier:
             self._require(operands[0].dtype is BOOL, "the condition of `where` is not bool")
             operands = operands[1:]
         if name not in _CONVERSIONS:
-            compute_dtype = {operand.dtype.compute for operand in operands}
-            self._require(len(compute_dtype) == 1, f"the operands of `{name}` differ in dtype")
+            compute = {operand.dtype.compute for operand in operands}
+            self._require(len(compute) == 1, f"the operands of `{name}` differ in dtype")
             self._require(
-                value.dtype.compute in ({BOOL} if name in _TESTS else compute_dtype), f"`{name}` gives {value.dtype}"
+                value.dtype.compute in ({BOOL} if name in _TESTS else compute), f"`{name}` gives {value.dtype}"
             )

@@ -79,9 +79,8 @@ class _Partial:
             return
         for stride, given, dense in zip(self._strides, self.total.strides, self.stack.strides[1:], strict=True):
             if isinstance(symbol := stride.atom, Symbol) and given != dense:
-                yield Let(
-                    symbol, loops.Apply("where", (later, IndexValue(dense), IndexValue(given)), INT64, INT64), span
-                )
+                chosen = loops.Apply("where", (later, IndexValue(dense), IndexValue(given)), INT64, INT64)
+                yield Let(symbol, chosen, span)
         corner = (maximum(0, self._chunk - 1), *(ZERO for _ in own.shape))
         yield loops.Alias(own, self._chunk, Window.at(self.total), Window.at(self.stack, corner), span)
         at = tuple(index(counter("element", size)) for size in own.shape)
@@ -108,7 +107,6 @@ def _over(position: Shape, extents: Shape, statement: Statement) -> Statement:
     """Loops around the statement, given a position that is made of their variables. The innermost has lanes."""
     for depth, (at, extent) in enumerate(reversed(list(zip(position, extents, strict=True)))):
         (variable,) = at.symbols
-        statement = For(
-            variable, ZERO, extent, ONE, (statement,), statement.span, LoopSchedule(vectors=int(depth == 0))
-        )
+        schedule = LoopSchedule(vectors=int(depth == 0))
+        statement = For(variable, ZERO, extent, ONE, (statement,), statement.span, schedule)
     return statement

@@ -67,9 +67,7 @@ class _ValueNumbering:
         match statement:
             case Store(buffer, _, value, span) if buffer in self._defined:
                 yield from self._define(buffer, value, span)
-            case Store(buffer, _, Narrow(operands=(exact,), to=dtype)) if (
-                dtype is buffer.dtype and dtype.kind == "float"
-            ):
+            case Store(buffer, _, Narrow(operands=(exact,), to=to)) if to is buffer.dtype and to.kind == "float":
                 self._overwrite(statement)
                 yield statement if is_term else replace(statement, value=exact)  # the store rounds
             case loops.Check(Const(True)):
@@ -133,9 +131,8 @@ class _ValueNumbering:
             return Const(number, INT64)
         if isinstance(expression, Apply):
             expression = _simplified(replace(expression, operands=tuple(map(self._expression, expression.operands))))
-        return (
-            self._known.get(self._key(expression), expression) if isinstance(expression, Apply | Load) else expression
-        )
+        is_numbered = isinstance(expression, Apply | Load)
+        return self._known.get(self._key(expression), expression) if is_numbered else expression
 
 
 def _simplified(applied: Apply) -> Expression:
@@ -160,11 +157,8 @@ def without_unused(body: Block) -> Block:
         if isinstance(statement, Nest):
             return statement.accumulation is not None and is_dead(statement.body[-1])
         if isinstance(statement, Alloc | Store):
-            return (
-                statement.buffer in ours
-                and statement.buffer not in needed
-                and not getattr(statement, "arg_index", None)
-            )
+            has_arg_index = isinstance(statement, Store) and statement.arg_index
+            return statement.buffer in ours and statement.buffer not in needed and not has_arg_index
         return isinstance(statement, loops.Let) and statement.symbol not in needed
 
     # Uses mostly follow definitions, so going backwards takes few rounds.

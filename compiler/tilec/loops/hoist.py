@@ -46,20 +46,14 @@ def _out_of(loop: For, defined: set[Buffer]) -> list[Statement]:
     changing: set[Buffer | Symbol] = {*symbols_defined([loop]), *buffers_declared(loop.body)}
     changing |= buffers_changed(loop)
     # What is printed, or a loop that is left early, must see just the checks that come before it.
-    may_fail_early = not any(
-        isinstance(s, Jump | loops.Print | loops.Collective | loops.Forever) for s in walk(loop.body)
-    )
+    ordered = Jump | loops.Print | loops.Collective | loops.Forever
+    may_fail_early = not any(isinstance(statement, ordered) for statement in walk(loop.body))
     before: list[Statement] = []
     checks: list[Statement] = []
     kept: list[Statement] = []
     for statement in loop.body:
-        made = (
-            statement.symbol
-            if isinstance(statement, Let)
-            else statement.buffer
-            if isinstance(statement, Store)
-            else None
-        )
+        stored = statement.buffer if isinstance(statement, Store) else None
+        made = statement.symbol if isinstance(statement, Let) else stored
         inputs = {*buffers_used(statement), *symbols_mentioned(statement)} - {made}
         is_pure = not any(isinstance(thing, Buffer) and thing.rank for thing in inputs)
         if made and (made in defined or isinstance(made, Symbol)) and is_pure and changing.isdisjoint(inputs):

@@ -69,7 +69,6 @@ def _further(load: Load, distance: int) -> Load:
     """The load `distance` elements further on, clamped. In dense memory the last axis runs on into the next row."""
     buffer, (*outer, last) = load.buffer, load.position
     if buffer.strides == replace(buffer, given_strides=None).strides:
-        return Load(
-            buffer, (*(ZERO for _ in outer), minimum(buffer.address(load.position) + distance, buffer.size - 1))
-        )
+        address = minimum(buffer.address(load.position) + distance, buffer.size - 1)
+        return Load(buffer, (*(ZERO for _ in outer), address))
     return Load(buffer, (*outer, minimum(last + distance, buffer.shape[-1] - 1)))

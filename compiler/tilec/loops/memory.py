@@ -32,12 +32,8 @@ def plan_memory(function: loops.Function, context: Context) -> loops.Function:
     for buffer, live in ranges.items():
         size = " x ".join(map(str, buffer.shape))
         text = f"{f'`{buffer.name}`' if buffer.name else 'a temporary'}: {size} of {buffer.dtype}"
-        context.note(
-            live.alloc.span,
-            "scratch",
-            text + " per thread" * live.per_thread,
-            size=buffer.size * buffer.dtype.size * (context.target.lanes if buffer.vector else 1),
-        )
+        in_bytes = buffer.size * buffer.dtype.size * (context.target.lanes if buffer.vector else 1)
+        context.note(live.alloc.span, "scratch", text + " per thread" * live.per_thread, size=in_bytes)
 
     def placed(block: Block) -> Block:
         return tuple(place(statement) for statement in block)

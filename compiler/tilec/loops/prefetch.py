@@ -50,9 +50,8 @@ def _with_hints(block: Block, rows: _Rows | None, far: set[Buffer]) -> Block:
     # Narrow tiles usually follow each other along the rows, so what lies to the right comes before what lies below.
     wide = [loop for loop in row_loops if not at_most(loop.trips, _WIDEST_NARROW_TILE)]
     if rows and wide and (len(row_loops) > 1 or at_most(wide[0].trips, _LONGEST_SHORT_ROW)):
-        pieces = [
-            [loop for loop in row_loops if loop.stop == stop] for stop in dict.fromkeys(loop.stop for loop in row_loops)
-        ]
+        stops = dict.fromkeys(loop.stop for loop in row_loops)
+        pieces = [[loop for loop in row_loops if loop.stop == stop] for stop in stops]
         hints = dict(hosted for piece in pieces for hosted in _shared_between(piece, rows, far).items())
     else:
         hints = {loop: tuple(_along_the_row(rows, loop, far)) for loop in row_loops}
@@ -102,9 +101,8 @@ def _hint(access: Access, ahead: dict[Symbol, Index], host: For) -> Prefetch:
 def _along_the_row(rows: _Rows | None, loop: For, far: set[Buffer]) -> Iterator[Prefetch]:
     narrow = at_most(loop.trips, _WIDEST_NARROW_TILE)
     is_a_piece = loop.start.constant is None
-    for access in (
-        _streams(rows, loop, far) if rows or is_a_piece or not at_most(loop.trips, _LONGEST_SHORT_ROW) else ()
-    ):
+    is_worthwhile = rows or is_a_piece or not at_most(loop.trips, _LONGEST_SHORT_ROW)
+    for access in _streams(rows, loop, far) if is_worthwhile else ():
         distance = (constant_bound(loop.trips) or 0) + 16 if narrow else _PAGE // access.buffer.dtype.size
         ahead = {loop.variable: index(loop.variable) + distance}
         yield _hint(access, ahead, loop)
@@ -123,10 +121,8 @@ def _down_the_columns(loop: For, lanes: For, around: set[Symbol], far: set[Buffe
         is_a_tile = min(typical(loop.trips), typical(lanes.trips)) > _STREAMS_FOLLOWED
         is_new = around <= address.symbols or (is_a_tile and around <= lanes.start.symbols)
         if buffer in far and jumps and is_known and is_new and address.slope(lanes.variable) == ONE:
-            ahead = {
-                lanes.variable: index(lanes.variable)
-                + max(_TWO_LINES // buffer.dtype.size, 16 * lanes.schedule.vectors)
-            }
+            distance = max(_TWO_LINES // buffer.dtype.size, 16 * lanes.schedule.vectors)
+            ahead = {lanes.variable: index(lanes.variable) + distance}
             hints[buffer] = _hint(access, ahead, loop)
     return replace(loop, body=(*hints.values(), *loop.body))
 

@@ -63,11 +63,8 @@ class _Threading:
             if threaded := self._loop(statement, work):
                 return threaded
         # A loop that is vectorised or jammed cannot hold a parallel one.
-        return (
-            statement
-            if isinstance(statement, For) and statement.schedule != LoopSchedule()
-            else map_blocks(statement, self.block),
-        )
+        is_scheduled = isinstance(statement, For) and statement.schedule != LoopSchedule()
+        return (statement if is_scheduled else map_blocks(statement, self.block),)
 
     def _note(self, loop: For, text: str, advice: str | None = None) -> None:
         self.context.note(loop.span, "threaded", text, advice)
@@ -134,12 +131,9 @@ def _collapse_inner(
 ) -> tuple[tuple[Symbol, ...], Shape, Block]:
     *prelude, inner = loop.body
     uncollapsed = (), (), loop.body
-    if (
-        not isinstance(inner, For)
-        or not inner.body
-        or jumps_out_of(tuple(prelude))
-        or not _is_repeatable(prelude, inner, aliased)
-    ):
+    if not isinstance(inner, For) or not inner.body or jumps_out_of(tuple(prelude)):
+        return uncollapsed
+    if not _is_repeatable(prelude, inner, aliased):
         return uncollapsed
     count, verdict = _bound(inner.trips, inner_symbols), analyse(inner)
     if count is None or verdict.obstacle or verdict.accumulators:
@@ -160,9 +154,7 @@ def _is_repeatable(prelude: list[Statement], inner: For, aliased: set[Buffer]) -
     """Whether each task can run these for itself: scalar code that writes its own, and reads nothing changing."""
     if any(isinstance(s, loops.Call | For | loops.Forever) for s in walk(prelude)):
         return False
-    own = {
-        statement.buffer for statement in prelude if isinstance(statement, loops.Alloc) and not statement.buffer.rank
-    }
+    own = {s.buffer for s in prelude if isinstance(s, loops.Alloc) and not s.buffer.rank}
     changing = aliased | buffers_changed(inner)
     touched = [access for statement in prelude for access in accesses(statement) if access.buffer not in own]
     declares_tensor = any(isinstance(statement, loops.Alloc) and statement.buffer.rank for statement in prelude)
@@ -171,9 +163,8 @@ def _is_repeatable(prelude: list[Statement], inner: For, aliased: set[Buffer]) -
 
 def _most_elements(loop: For) -> float:
     inner = [_most_elements(s) for s in loop.body if isinstance(s, For)]
-    opaque = any(
-        isinstance(s, For | loops.Call | loops.Forever) for s in walk(s for s in loop.body if not isinstance(s, For))
-    )
+    others = walk(s for s in loop.body if not isinstance(s, For))
+    opaque = any(isinstance(s, For | loops.Call | loops.Forever) for s in others)
     return math.inf if opaque else (constant_bound(loop.trips) or math.inf) * max(inner, default=1)
 
 

@@ -32,9 +32,8 @@ def restricted(nest: AnyNest, axis: Axis, start: Index, stop: Index, block_size:
     variable = counter(axis.variable.name, stop, start)
     most = block_size if block_size and block_size.at_launch else constant_bound(stop - start)
     size = minimum(axis.size, most) if most else axis.size
-    part = replace(
-        axis, variable=variable, start=start, stop=stop, size=size, block_size=None if nest.in_routine else ONE
-    )
+    inner = None if nest.in_routine else ONE
+    part = replace(axis, variable=variable, start=start, stop=stop, size=size, block_size=inner)
     part = replace(part, full_extents=(axis.extent, size) if axis.extent == axis.size else (axis.extent,))
     body = Rewriter({axis.variable: index(variable)}).block(nest.body)
     return replace(nest, axes=tuple(part if other is axis else other for other in nest.axes), body=body)
@@ -108,7 +107,6 @@ def strip_mine(loop: For, size: int) -> tuple[For, For]:
     stop = minimum(loop.stop, index(first) + size)
     variable = counter(loop.variable.name, stop, index(first))
     body = Rewriter({loop.variable: index(variable)}).block(loop.body)
-    within = replace(
-        loop, variable=variable, start=index(first), stop=stop, body=body, schedule=replace(loop.schedule, tile=None)
-    )
+    schedule = replace(loop.schedule, tile=None)
+    within = replace(loop, variable=variable, start=index(first), stop=stop, body=body, schedule=schedule)
     return For(first, loop.start, loop.stop, index(size), (), loop.span), within

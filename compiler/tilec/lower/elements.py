@@ -54,9 +54,8 @@ class Elements:
             return Load(self.buffers_of[value], position)
         if (value, position) not in self._computed:
             expression = self.compute(value, position)
-            is_worth_a_name = (
-                value.name or value in self._placement.shared or _depth(expression) > _DEEPEST_C_EXPRESSION
-            )
+            is_deep = _depth(expression) > _DEEPEST_C_EXPRESSION
+            is_worth_a_name = value.name or value in self._placement.shared or is_deep
             if isinstance(expression, Apply) and is_worth_a_name:
                 expression = self._named(name_of(value), expression, value.span)
             self._computed[value, position] = expression

@@ -49,19 +49,14 @@ def in_lockstep(loop: For) -> Lockstep | Refusal:
         if refusal := _refusal(statement, divergence):
             return refusal
     # The lanes' totals are stored after the loop, even if their reduction has never run.
-    idle = [
-        store
-        for store in _stores_that_may_not_run(transposed.body)
-        if store.position and divergence.is_reduction(store)
-    ]
+    idle = [s for s in _stores_that_may_not_run(transposed.body) if s.position and divergence.is_reduction(s)]
     if unsafe := [store.buffer.name for store in idle if not is_in_bounds(store.buffer, store.position)]:
         return Refusal(f"its update of `{unsafe[0]}` may not run", "sum into a variable, and store that after the loop")
     is_masked = masking.loop is not loop
     # A transpose also stores the columns that were only read, which the program may never have touched.
     transposes_back = is_masked and any(isinstance(s, loops.Transpose) and s.stores for s in walk(transposed.body))
-    return Lockstep(
-        transposed, masking.tests, divergence, is_masked, masking.writes_back or bool(idle) or transposes_back
-    )
+    writes_back = masking.writes_back or bool(idle) or transposes_back
+    return Lockstep(transposed, masking.tests, divergence, is_masked, writes_back)
 
 
 def _stores_that_may_not_run(block: loops.Block) -> Iterator[Store]:

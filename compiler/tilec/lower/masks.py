@@ -20,7 +20,7 @@ from tilec.analysis.dependence import accesses, jumps_out_of
 from tilec.analysis.divergence import Divergence
 from tilec.ir import loops
 from tilec.ir.dtypes import BOOL, identity
-from tilec.ir.loop_traversal import Rewriter, expressions_of, indices_used, nodes, symbols_defined, walk
+from tilec.ir.loop_traversal import Rewriter, expressions_of, indices_used, map_blocks, nodes, symbols_defined, walk
 from tilec.ir.loops import Alloc, Block, Check, Const, Expression, For, Forever, If, Load, Statement, Store, apply
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Jump
@@ -94,9 +94,7 @@ class _Masking:
     ) -> Iterator[Statement]:
         span = statement.span
         if mask and not isinstance(statement, For | Forever):
-            self.speculated.append(
-                replace(statement, body=(), otherwise=()) if isinstance(statement, If) else statement
-            )
+            self.speculated.append(map_blocks(statement, lambda _: ()))
         match statement:
             case If(condition, then, _, otherwise) if self.divergence.splits(statement):
                 self.is_stuck |= statement.is_guard

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Literal
+from typing import Final, Literal
 
 from tilec import limits
 from tilec.context import Context
@@ -246,9 +246,8 @@ class _Lowering:
         batch = value.rank - rows - columns
         counts: dict[Role | None, int] = {None: batch, "row": rows, "column": columns}
         roles = [role for role, count in counts.items() for _ in range(count)]
-        axes = [
-            replace(axis, role=role) for axis, role in zip(self._axes(write.extents, value.shape), roles, strict=True)
-        ]
+        plain = self._axes(write.extents, value.shape)
+        axes = [replace(axis, role=role) for axis, role in zip(plain, roles, strict=True)]
         for extent, size in zip(depth_of(value), left.shape[-deep:], strict=True):
             axes.append(Axis(counter("depth", extent), ZERO, extent, size, "reduction", role="depth"))
         accumulation = Accumulation("add", 0, value.dtype.lane, fused=value.dtype.kind == "float")
@@ -270,18 +269,13 @@ class _Lowering:
         value, (left, data), attrs = write.value, write.value.operands, write.value.attrs(PackedProductAttrs)
         *rows, column = self._axes(write.extents, value.shape)
         pairs = zip(depth_of_packed(value), left.shape[len(rows) :], strict=True)
-        depth = [
-            Axis(counter("depth", extent), ZERO, extent, size, "reduction", role="depth") for extent, size in pairs
-        ]
+        depth = [Axis(counter("depth", stop), ZERO, stop, size, "reduction", role="depth") for stop, size in pairs]
         # Rounded rows are read in place, so a block that is cut short on an inner axis has no one stride.
         batch = len(rows) - 1 if left.op is ROUNDED and write.extents[1:-1] != left.shape[1:-1] else 0
         axes = [*rows[:batch], *(replace(axis, role="row") for axis in rows[batch:]), replace(column, role="column")]
         packing, down_columns = attrs.packing, attrs.down_columns
-        matrix = PackedMatrix(
-            self._bytes_of(data),
-            packing,
-            "rounded" if left.op is ROUNDED else "transposing" if down_columns else "floats",
-        )
+        routine: Final = "rounded" if left.op is ROUNDED else "transposing" if down_columns else "floats"
+        matrix = PackedMatrix(self._bytes_of(data), packing, routine)
         factors = Product(FP32, self._context.tiles_for(value.tiles).cube, packed=True, matrix=matrix)
         with self._nest([*axes, *depth], value.span, Accumulation("add", 0, FP32, fused=True), factors) as at:
             a = self._elements.element(left, (*at[: len(rows)], *at[value.rank :]))
@@ -309,9 +303,8 @@ class _Lowering:
             line = self._elements.allocate("line", FP32, source.shape[-1:], span)
             with self._nest([along], span) as at:
                 self._elements.emit(Store(line, at, self._elements.element(source, (*row, *at)), span))
-            self._elements.emit(
-                rounding_call(line, along.extent, buffer, row, value.attrs(RoundingAttrs).encoding, span)
-            )
+            encoding = value.attrs(RoundingAttrs).encoding
+            self._elements.emit(rounding_call(line, along.extent, buffer, row, encoding, span))
         return buffer
 
     def _sort(self, write: Write) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.dtypes import INT64
-from tilec.ir.index import ZERO, Index, Shape
+from tilec.ir.index import ZERO, Shape
 from tilec.ir.loops import Block, Load, Region, Statement, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Group, extent_of, size_of
@@ -33,10 +33,5 @@ def _filled(
     yield Store(table, (ZERO,), loops.Const(0, INT64), span)
     for k, axis in reversed(list(enumerate(group))):
         whole = Region(table, (ZERO,), table.shape, "write")
-        arguments: tuple[Index | Region, ...] = (
-            whole,
-            extent_of(group[k + 1 :]),
-            axis.extent,
-            source.address(steps[axis]),
-        )
+        arguments = whole, extent_of(group[k + 1 :]), axis.extent, source.address(steps[axis])
         yield loops.Call("tc_spread_offsets", arguments, library, extent_of(group[k:]), span)

@@ -47,10 +47,8 @@ def product_call(nest: AnyNest, c: Region, adds: bool) -> Block:
     data, packing, routine = nest.product.matrix.data, nest.product.matrix.packing, nest.product.matrix.routine
     statements, a = ((), (_rounded_rows(left),)) if routine == "rounded" else _float_rows(left, packing, routine)
     kind = routine if len(a) == 1 else "indexed"
-    scratch, library = (
-        Buffer("routine_scratch", INT8, (index(PACKED_SCRATCH_BYTES),)),
-        f"{kind}_{packing.encoding.name}",
-    )
+    scratch = Buffer("routine_scratch", INT8, (index(PACKED_SCRATCH_BYTES),))
+    library = f"{kind}_{packing.encoding.name}"
     matrix = (*_matrix(data, packing), right.column_axes[0].start)
     arguments = (rows, columns, depth, *a, *matrix, c, index(int(adds)), Region(scratch, (ZERO,), (ONE,), "write"))
     work = (rows // 2 + _CHEAP_OPS_PER_FETCH) * columns * (depth + 1)

@@ -59,7 +59,7 @@ class Operand:
     @property
     def loaded(self) -> Load | None:
         """The element, if it is in memory as the routine can read it, with at most a widening."""
-        element, compute_dtype = self.element, self.dtype.compute
+        element, compute = self.element, self.dtype.compute
         definitions = {s.buffer: s.value for s in self.prelude if isinstance(s, Store)}
         while isinstance(element, Convert) or (isinstance(element, Load) and element.buffer in definitions):
             if isinstance(element, Convert) and element.dtype is not FP32:
@@ -67,9 +67,7 @@ class Operand:
             element = element.operands[0] if isinstance(element, Convert) else definitions[element.buffer]
         if not isinstance(element, Load) or not all(isinstance(s, loops.Alloc | Store) for s in self.prelude):
             return None
-        is_readable = element.buffer.dtype is compute_dtype or (
-            compute_dtype is FP32 and element.buffer.dtype in _READ_AS_FP32
-        )
+        is_readable = element.buffer.dtype is compute or (compute is FP32 and element.buffer.dtype in _READ_AS_FP32)
         return element if is_readable and moves_forwards(element, self.row_axes + self.column_axes) else None
 
     @property
@@ -141,10 +139,8 @@ def product_operands(nest: AnyNest) -> tuple[Operand, Operand]:
         divergences = [Divergence(axis.variable, tuple(prelude)) for axis in others]
         return tuple(s for s in prelude if not any(v.of_statement(inner) for v in divergences for inner in walk([s])))
 
-    return (
-        Operand(needed(columns), left, rows, depth, dtype, span),
-        Operand(needed(rows), right, depth, columns, dtype, span),
-    )
+    first = Operand(needed(columns), left, rows, depth, dtype, span)
+    return first, Operand(needed(rows), right, depth, columns, dtype, span)
 
 
 def _with_inner_parts(at: Index) -> Iterator[Index]:

@@ -77,11 +77,8 @@ def _unroll_and_jam(loop: For) -> Block:
         replace(loop, variable=first, stop=end, step=index(count), body=body, schedule=LoopSchedule()),
         *[replace(loop, variable=single, start=end, body=remainder, schedule=LoopSchedule())] * (end != loop.stop),
     )
-    return (
-        statements
-        if at_most(loop.start, loop.stop)
-        else (loops.If(loops.less(loop.start, loop.stop), statements, span),)
-    )
+    is_not_empty = loops.less(loop.start, loop.stop)
+    return statements if at_most(loop.start, loop.stop) else (loops.If(is_not_empty, statements, span),)
 
 
 def _jammed(copies: Sequence[Block]) -> Iterator[Statement]:

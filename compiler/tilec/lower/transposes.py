@@ -60,9 +60,7 @@ class _RowAccess:
     def covered(self, open_trips: int) -> set[int]:
         """The offsets that are accessed, if the loop whose length is not a constant takes `open_trips` trips."""
         address = self.buffer.address(self.position)
-        ranges = (
-            [abs(_step(address, loop)) * k for k in range(loop.trips.constant or open_trips)] for loop in self.along
-        )
+        ranges = ([abs(_step(address, s)) * k for k in range(s.trips.constant or open_trips)] for s in self.along)
         return {self.offset + sum(point) for point in itertools.product(*ranges)}
 
 
@@ -169,9 +167,8 @@ class _Transposer:
         # The columns are as wide as lanes, so they would keep what memory rounds off, or wraps in a reduction.
         is_read, is_updated = any(t.reads for t in group), any(t.reads and t.writes for t in group)
         keeps_too_much = is_read if buffer.dtype.is_half else is_updated and buffer.dtype.lane is not buffer.dtype
-        is_apart = has_own_row or (
-            stride is not None and (abs(stride.constant or 0) >= most or at_most(_span(group), stride))
-        )
+        is_far = stride is not None and (abs(stride.constant or 0) >= most or at_most(_span(group), stride))
+        is_apart = has_own_row or is_far
         return is_apart and not keeps_too_much and _leaves_no_gaps(group)
 
 
@@ -182,9 +179,8 @@ def _prefetches(body: Block, strips: For) -> Iterator[loops.Prefetch]:
         moves_on = strips.variable in buffer.address(position).symbols
         for within in range(0, typical(strips.step), line) if moves_on else ():
             ahead = {strips.variable: index(strips.variable) + max(2 * line, STRIP_LENGTH) + within}
-            yield loops.Prefetch(
-                buffer, tuple(at.substitute(ahead) for at in position), transpose.stores, transpose.span
-            )
+            later = tuple(at.substitute(ahead) for at in position)
+            yield loops.Prefetch(buffer, later, transpose.stores, transpose.span)
 
 
 def _leaves_no_gaps(group: list[_RowAccess]) -> bool:
@@ -217,15 +213,10 @@ def _row_access(node: Load | Store, around: tuple[For, ...], inner: set[Symbol])
     address, writes = node.buffer.address(node.position), isinstance(node, Store)
     along = tuple(loop for loop in around if any(loop.variable in at.symbols for at in node.position))
     ends = {loop.variable: loop.start if _step(address, loop) > 0 else loop.stop - 1 for loop in along}
-    lowest, length = (
-        tuple(at.substitute(ends) for at in node.position),
-        1 + sum(_reach(address, loop) for loop in along),
-    )
-    if (
-        not all(_step(address, loop) for loop in along)
-        or any(at.symbols & inner for at in lowest)
-        or length > _MOST_COLUMNS
-    ):
+    lowest = tuple(at.substitute(ends) for at in node.position)
+    length = 1 + sum(_reach(address, loop) for loop in along)
+    has_fixed_steps = all(_step(address, loop) for loop in along)
+    if not has_fixed_steps or any(at.symbols & inner for at in lowest) or length > _MOST_COLUMNS:
         return None
     reads = not isinstance(node, Store) or node.combine is not None
     exact = sum(((loop.stop - loop.start - 1) * abs(_step(address, loop)) for loop in along), ONE)

@@ -73,23 +73,15 @@ def rand(shape: Any, seed: Any, dtype: Any = FP32, offset: Any = 0) -> Any:
 @RANDOM.entry
 def randn(shape: Any, seed: Any, dtype: Any = FP32, offset: Any = 0) -> Any:
     """Normal, with mean 0 and variance 1."""
-    counters, key, compute_dtype = _counters(shape, offset), as_integer(seed, "the seed"), _float_dtype(dtype).compute
+    counters, key, compute = _counters(shape, offset), as_integer(seed, "the seed"), _float_dtype(dtype).compute
     bits = THREEFRY(counters, key)
-    angle = (
-        _fraction(THREEFRY(ew.NOT(counters), key), 64, compute_dtype)
-        if compute_dtype is FP64
-        else _fraction(bits, 32, compute_dtype)
-    )
-    radius = maths.sqrt(ew.MUL(maths.log(ew.SUB(1, _fraction(bits, 64, compute_dtype))), -2))
+    more_bits, top = (THREEFRY(ew.NOT(counters), key), 64) if compute is FP64 else (bits, 32)
+    angle = _fraction(more_bits, top, compute)
+    radius = maths.sqrt(ew.MUL(maths.log(ew.SUB(1, _fraction(bits, 64, compute))), -2))
     return converted(ew.MUL(radius, maths.cos(ew.MUL(angle, 2 * math.pi))), dtype)
 
 
 @RANDOM.entry
 def threefry(counter: Any, key: Any) -> Any:
     """The 64 random bits, as int64, that `rand` draws from at position `counter` for the seed `key`."""
-    return THREEFRY(
-        *(
-            ew.cast(whole, INT64) if is_tensor(whole) and whole.dtype.kind != "float" else whole
-            for whole in (counter, key)
-        )
-    )
+    return THREEFRY(*(ew.cast(t, INT64) if is_tensor(t) and t.dtype.kind != "float" else t for t in (counter, key)))

@@ -31,9 +31,8 @@ def check_tile_lands(tile: Value, axis: int, start: Index, size: Index, extent: 
 
 def check_fills(extent: Index, available: Index, axis: int) -> None:
     """Checks that a value's `extent` is what its slice has `available` on an axis of the tensor."""
-    check_equal(
-        extent, available, f"cannot write {{}} elements into a slice of {{}} on axis {axis}", hint=_WRITE_A_TILE
-    )
+    problem = f"cannot write {{}} elements into a slice of {{}} on axis {axis}"
+    check_equal(extent, available, problem, hint=_WRITE_A_TILE)
 
 
 def check_within(extent: Index, available: Index, axis: int) -> None:

@@ -97,9 +97,8 @@ def _is_plainly_used(buffer: Buffer, body: Block) -> bool:
     """Whether the buffer's axes may be permuted. Routines, collectives and reshapes need it to be row-major."""
     if needs_an_address(buffer, body):
         return False
-    positions = (
-        at for s in walk(body) if isinstance(s, Nest) for a in accesses(s) if a.buffer is buffer for at in a.first
-    )
+    nests = (statement for statement in walk(body) if isinstance(statement, Nest))
+    positions = (at for nest in nests for a in accesses(nest) if a.buffer is buffer for at in a.first)
     return not any(at.compounds for at in positions)
 
 

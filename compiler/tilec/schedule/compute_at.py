@@ -138,9 +138,8 @@ def _join(done: list[Statement], shared: set[Statement], nest: AnyNest | For, co
                 done.append(merged)
             done += after
             if earlier.span.line != nest.span.line:
-                context.note(
-                    nest.span, "fused", f"shares its {merged.variable.name} loop with line {earlier.span.line}"
-                )
+                text = f"shares its {merged.variable.name} loop with line {earlier.span.line}"
+                context.note(nest.span, "fused", text)
             return True
         if held_back or own.must_follow(earlier):
             before.insert(0, earlier)
@@ -188,11 +187,8 @@ def _joining_loops(loop: For, later: AnyNest | For) -> Iterator[For]:
 
 def _joining_axes(loop: For, nest: AnyNest) -> Iterator[Axis]:
     """The nest's axes that are as long as the loop, and that cost little to take first."""
-    axes = [
-        a
-        for a in nest.axes
-        if (a.start, a.stop) == (loop.start, loop.stop) and a.kind != "ordered" and _may_leave(nest, a)
-    ]
+    as_long = (axis for axis in nest.axes if (axis.start, axis.stop) == (loop.start, loop.stop))
+    axes = [axis for axis in as_long if axis.kind != "ordered" and _may_leave(nest, axis)]
     if loop.step == ONE:
         batch = [a for a in nest.axes if not (nest.in_routine and a.role)]
         is_small = not any(isinstance(statement, Nest) for statement in loop.body)

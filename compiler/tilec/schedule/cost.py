@@ -113,9 +113,8 @@ class CostModel:
             return 1
         if stride != 1:
             return self.vectors * (_SHUFFLED + 1 if -1 <= (stride.constant or 5) <= 4 else self.lanes * 1.5)
-        down = (
-            address.slope(inner_loop.variable) if inner_loop and typical(inner_loop.trips) > _LINES_IN_CACHE else None
-        )
+        is_long = inner_loop and typical(inner_loop.trips) > _LINES_IN_CACHE
+        down = address.slope(inner_loop.variable) if inner_loop and is_long else None
         misses = down is not None and abs(typical(down)) * buffer.dtype.size >= _FAR_BYTES
         return self.vectors * _registers(buffer) + _MISS * misses
 

@@ -29,9 +29,8 @@ def into_destinations(block: list[Statement], context: Context) -> list[Statemen
         if others or not isinstance(reader, Nest) or not (move := _move(product, reader)):
             continue
         between = tuple(block[block.index(product) + 1 : block.index(reader)])
-        is_clear = not any(
-            isinstance(s, loops.Let | loops.Alias) or _touches(s, last_store(reader).buffer) for s in between
-        )
+        target = last_store(reader).buffer
+        is_clear = not any(isinstance(s, loops.Let | loops.Alias) or _touches(s, target) for s in between)
         new_product, new_reader = Rewriter(moves={temporary: move}).block([product, reader])
         if is_clear and not jumps_out_of(between) and _is_contiguous(new_product) and context.is_profitable(True):
             block = [new_product if s is product else new_reader if s is reader else s for s in block if s is not alloc]
@@ -47,19 +46,15 @@ def _move(product: AnyNest, reader: AnyNest) -> Relocation | None:
     made, store = last_store(product), reader.body[-1]
     if reader.accumulation or not isinstance(store, Store) or store.combine or not store.buffer.is_argument:
         return None
-    touches = [
-        access for s in (product, *reader.body[:-1], loops.use_of(store.value, store.span)) for access in accesses(s)
-    ]
+    earlier = (product, *reader.body[:-1], loops.use_of(store.value, store.span))
+    touches = [access for statement in earlier for access in accesses(statement)]
     reads = {access.first for access in accesses(reader) if access.buffer is made.buffer}
     if store.buffer.dtype is not made.buffer.dtype or len(reads) != 1 or any(a.buffer is store.buffer for a in touches):
         return None
     (read,), own = reads, {index(axis.variable): axis for axis in reader.axes}
     extents = {index(axis.variable): (axis.start, axis.stop) for axis in product.axes}
-    pairs = [
-        (own.pop(at, None), extents.get(where))
-        for at, where in zip(read, made.position, strict=True)
-        if at != 0 or where != 0
-    ]
+    positions = zip(read, made.position, strict=True)
+    pairs = [(own.pop(at, None), extents.get(where)) for at, where in positions if at != 0 or where != 0]
     if own or not all(axis and axis.kind == "parallel" and (axis.start, axis.stop) == ends for axis, ends in pairs):
         return None
     if any(at.symbols & set(symbols_defined(reader.body)) for at in store.position):

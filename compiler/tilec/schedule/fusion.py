@@ -68,9 +68,8 @@ class _Preparation:
             return with_repacked_operands(ordered(nest, self._context), self._context)
         packing: Block = ()
         if nest.product.matrix:
-            self._context.note(
-                nest.span, "fused", f"the matrix is read as it was packed: {nest.product.matrix.packing.encoding}"
-            )
+            encoding = nest.product.matrix.packing.encoding
+            self._context.note(nest.span, "fused", f"the matrix is read as it was packed: {encoding}")
         elif len(nest.axes) == 3 and (loop := products.loop_that_reuses(nest, around)):
             ahead, nest = packed_once(nest)
             self._ahead[loop] += ahead
@@ -98,6 +97,5 @@ def _as_one_nest(loop: For) -> AnyNest | None:
         return None
     dtype = store.buffer.dtype.lane
     rule = Accumulation(store.combine, identity(store.combine, store.buffer.dtype), dtype)
-    return Nest(
-        (Axis(loop.variable, ZERO, loop.stop, loop.stop, "reduction"), *nest.axes), prelude + nest.body, nest.span, rule
-    )
+    axis = Axis(loop.variable, ZERO, loop.stop, loop.stop, "reduction")
+    return Nest((axis, *nest.axes), prelude + nest.body, nest.span, rule)

@@ -45,12 +45,8 @@ def update_in_place(function: loops.Function, context: Context) -> loops.Functio
 
 
 def _merged(first: For, second: For) -> For | None:
-    if first.keeps_structure or (first.start, first.stop, first.step, second.step) != (
-        second.start,
-        second.stop,
-        ONE,
-        ONE,
-    ):
+    are_alike = (first.start, first.stop, first.step, second.step) == (second.start, second.stop, ONE, ONE)
+    if first.keeps_structure or not are_alike:
         return None
     if not all(isinstance(statement, loops.Alloc | Store) for statement in first.body + second.body):
         return None

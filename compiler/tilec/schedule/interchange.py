@@ -41,17 +41,12 @@ def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Sta
     if not (isinstance(steps, For) and steps.body and isinstance(rows := steps.body[-1], For)):
         return steps
     prelude = steps.body[:-1]
-    is_scalar = all(
-        isinstance(s, loops.Let) or (isinstance(s, loops.Alloc | loops.Store) and not s.buffer.rank) for s in prelude
-    )
+    others = (statement for statement in prelude if not isinstance(statement, loops.Let))
+    is_scalar = all(isinstance(s, loops.Alloc | loops.Store) and not s.buffer.rank for s in others)
     own = {steps.variable, *symbols_defined(prelude)}
     is_rectangle = own.isdisjoint(rows.start.symbols | rows.stop.symbols) and rows.step == ONE
-    if (
-        not (is_scalar and is_rectangle)
-        or rows.keeps_structure
-        or at_most(steps.trips, _FEW_STEPS)
-        or jumps_out_of(steps.body)
-    ):
+    may_move = is_scalar and is_rectangle and not rows.keeps_structure
+    if not may_move or at_most(steps.trips, _FEW_STEPS) or jumps_out_of(steps.body):
         return steps
     if not analyse(steps).obstacle or _carries_along(rows, prelude):
         return steps
@@ -68,9 +63,8 @@ def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Sta
         blocks, within = strip_mine(rows, size)
         swapped = replace(blocks, body=(replace(steps, body=(*prelude, within)),))
     read_again.update(access.buffer for statement in prelude for access in accesses(statement))
-    context.note(
-        steps.span, "ordered", f"{rows.variable.name} goes outside {steps.variable.name}, as it is independent"
-    )
+    text = f"{rows.variable.name} goes outside {steps.variable.name}, as it is independent"
+    context.note(steps.span, "ordered", text)
     return swapped
 
 

@@ -95,9 +95,8 @@ class _Scheduler:
             if not isinstance(lockstep := self._lockstep(loop, assumed_parallel), Refusal):
                 candidates[:0] = self._vectorised(loop, lockstep, cost)
             elif is_last and loop.step.constant is not None and (loop.is_explained or loop.step == ONE):
-                note = Note(
-                    loop.span, "vectorised", f"not over {loop.variable.name}: {lockstep.reason}", lockstep.advice
-                )
+                text = f"not over {loop.variable.name}: {lockstep.reason}"
+                note = Note(loop.span, "vectorised", text, lockstep.advice)
                 candidates[0] = replace(serial, notes=(*serial.notes, note))
         return candidates[self._context.cheapest({k: candidate.cost for k, candidate in enumerate(candidates)})]
 
@@ -109,9 +108,8 @@ class _Scheduler:
         if isinstance(lockstep, Refusal):
             return lockstep
         if assumed_parallel and lockstep.writes_back:  # the element may be another thread's to write
-            return Refusal(
-                "it would write what a branch leaves alone, in a loop with parallel=True", "choose with where()"
-            )
+            reason = "it would write what a branch leaves alone, in a loop with parallel=True"
+            return Refusal(reason, "choose with where()")
         return dependence(unrolled, Divergence(loop.variable, unrolled.body)) or lockstep
 
     def _vectorised(self, loop: For, lockstep: Lockstep, serial_cost: float) -> Iterator[_Candidate]:
@@ -120,20 +118,16 @@ class _Scheduler:
         places = (place for statement in walk(lockstep.loop.body) for place in places_of(statement))
         size += sum(max(0, place.buffer.address(place.position).size - _LONGEST_FREE_ADDRESS) for place in places)
         strided = next(_strided(lockstep), None)
-        wastes_lanes = (
-            strided is not None
-            or typical(loop.trips) < _LONG_ENOUGH
-            or any(isinstance(s, loops.Transpose) for s in lockstep.loop.body)
-        )
+        transposes = any(isinstance(s, loops.Transpose) for s in lockstep.loop.body)
+        wastes_lanes = strided is not None or typical(loop.trips) < _LONG_ENOUGH or transposes
         if is_last and has_narrow_lanes(lockstep) and self._context.is_profitable(typical(loop.trips) >= _LONG_ENOUGH):
             note = Note(loop.span, "vectorised", f"over {name}, in lanes of 8 or 16 bits")
             cost = CostModel(lockstep.divergence, self._lanes).loop(lockstep.loop) / 2
             yield _Candidate((replace(loop, schedule=LoopSchedule(narrow=True)),), cost, False, (note,))
         # An inner loop's sums wait for each other, unless there are enough of them.
         for doublings, vectors in enumerate((1, 2, 4) if is_last else (1, 2, 4, 8)):
-            is_too_much = (
-                size * vectors > _LARGEST_STEP or _carried(lockstep) * vectors > self._context.target.registers // 2
-            )
+            spills = _carried(lockstep) * vectors > self._context.target.registers // 2
+            is_too_much = size * vectors > _LARGEST_STEP or spills
             if doublings and (is_too_much or at_most(loop.trips, self._lanes * vectors - 1)):
                 break
             cost = CostModel(lockstep.divergence, self._lanes, vectors).loop(lockstep.loop)
@@ -142,9 +136,8 @@ class _Scheduler:
                 text += f", which costs about {cost / max(serial_cost, 1):.0%} of lanes for the loops inside it"
             text += "".join(f"; {remark}" for remark in _remarks(loop, lockstep))
             advice = "loop along the tensor's last axis, or pass it contiguous" if strided else None
-            note = Note(
-                loop.span, "vectorised", text + f", but `{strided}` is not contiguous there" * bool(strided), advice
-            )
+            text += f", but `{strided}` is not contiguous there" * bool(strided)
+            note = Note(loop.span, "vectorised", text, advice)
             cost *= _FOR_MORE_CODE**doublings * (0.9 if is_last else _FOR_OUTER_LANES)
             yield _Candidate((replace(loop, schedule=LoopSchedule(vectors=vectors)),), cost, wastes_lanes, (note,))
 
@@ -154,16 +147,9 @@ class _Scheduler:
         assert isinstance(loop, For)
         inside = list(walk(loop.body))
         inner = [statement for statement in inside if isinstance(statement, For)]
-        if (
-            loop.step != ONE
-            or at_most(loop.trips, _JAM_FACTOR - 1)
-            or not any(other.schedule.vectors for other in inner)
-        ):
+        if loop.step != ONE or at_most(loop.trips, _JAM_FACTOR - 1) or not any(s.schedule.vectors for s in inner):
             return
-        is_simple = all(
-            isinstance(s, loops.Alloc | Store | For) and not (isinstance(s, loops.Alloc) and s.buffer.rank)
-            for s in inside
-        )
+        is_simple = all(not s.buffer.rank if isinstance(s, loops.Alloc) else isinstance(s, Store | For) for s in inside)
         if not is_simple or any(other.schedule.narrow for other in inner):  # the copies' iterations might overlap
             return
         if any(other.schedule.jam > 1 or loop.variable in other.trips.symbols for other in inner):
@@ -177,22 +163,18 @@ class _Scheduler:
             return
         note = Note(loop.span, "tiled", f"{loop.variable.name} is unrolled and jammed, {_JAM_FACTOR} at a time")
         jammed = replace(loop, body=_narrower(loop.body), schedule=LoopSchedule(jam=_JAM_FACTOR))
-        yield _Candidate(
-            (jammed,), serial.cost * (1 - saved) * _FOR_MORE_CODE, serial.wastes_lanes, (*serial.notes, note)
-        )
+        cost = serial.cost * (1 - saved) * _FOR_MORE_CODE
+        yield _Candidate((jammed,), cost, serial.wastes_lanes, (*serial.notes, note))
 
 
 def _remarks(loop: For, lockstep: Lockstep) -> Iterator[str]:
     if lockstep.is_masked:
         yield "where lanes disagree, both sides of a branch run, and a loop runs until all have left it"
-    if transposed := dict.fromkeys(
-        f"`{s.buffer.name}`" for s in walk(lockstep.loop.body) if isinstance(s, loops.Transpose)
-    ):
+    transposes = (s for s in walk(lockstep.loop.body) if isinstance(s, loops.Transpose))
+    if transposed := dict.fromkeys(f"`{transpose.buffer.name}`" for transpose in transposes):
         yield f"neighbouring elements of {' and '.join(transposed)} move together, by shuffles"
-    if any(
-        isinstance(s, Store) and s.running and s.buffer not in lockstep.divergence.private and not s.position
-        for s in loop.body
-    ):
+    scans = (s for s in loop.body if isinstance(s, Store) and s.running and not s.position)
+    if any(scan.buffer not in lockstep.divergence.private for scan in scans):
         yield "a scan runs across the lanes"
 
 
@@ -206,14 +188,14 @@ def _carried(lockstep: Lockstep) -> int:
     """The registers that one vector of iterations holds on to, from one iteration of a loop to the next."""
     bodies = [lockstep.loop.body, *(s.body for s in walk(lockstep.loop.body) if isinstance(s, For | loops.Forever))]
 
-    def compute_dtype(body: Block) -> int:
+    def compute(body: Block) -> int:
         own = buffers_declared(body)
         stores = (s for s in walk(body) if isinstance(s, Store) and s.buffer not in own)
         kept = {(s.buffer, s.position): s for s in stores if not s.position or lockstep.divergence.is_reduction(s)}
         is_wide = (s.buffer.dtype.size == 8 and not isinstance(s.value, loops.Convert) for s in kept.values())
         return len(kept) + sum(is_wide)
 
-    return max(map(compute_dtype, bodies))
+    return max(map(compute, bodies))
 
 
 def _invariant_fraction(loop: For) -> float:

@@ -59,6 +59,5 @@ def _exchanged(nest: AnyNest, columns: Group) -> AnyNest:
     assert isinstance(store.value, Apply)
     roles: dict[Role | None, Role] = {"column": "row", "depth": "depth"}
     axes = tuple(replace(axis, role="column" if axis in columns else roles.get(axis.role)) for axis in nest.axes)
-    return replace(
-        nest, axes=axes, body=(*nest.body[:-1], replace(store, value=store.value.of(store.value.operands[::-1])))
-    )
+    swapped = replace(store, value=store.value.of(store.value.operands[::-1]))
+    return replace(nest, axes=axes, body=(*nest.body[:-1], swapped))

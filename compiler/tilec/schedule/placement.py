@@ -139,9 +139,8 @@ class _Planner:
         )
 
     def _merges_lanes(self, value: Value) -> bool:
-        return (
-            value.op is MERGE and value.attrs(AxisAttrs).axis == value.rank - 1 and not self._is_result_reshaped(value)
-        )
+        merges_last = value.op is MERGE and value.attrs(AxisAttrs).axis == value.rank - 1
+        return merges_last and not self._is_result_reshaped(value)
 
     def _is_result_reshaped(self, value: Value) -> bool:
         while len(self.users[value]) == 1 and isinstance(user := self.users[value][0], Value) and is_reshape(user):
@@ -168,9 +167,8 @@ class _Planner:
         if kind == "pieces" and not (uses == 1 and len(users) == 1 and _takes_pieces(users[0], value)):
             return "it is put together from pieces"
         is_written = uses == 1 and len(users) == 1 and isinstance(users[0], Write)
-        if kind in ("sort", "rounding") or (
-            kind in ("reduce", "position", "scan", "product", "rows") and not is_written
-        ):
+        has_own_nest = kind in ("reduce", "position", "scan", "product", "rows")
+        if kind in ("sort", "rounding") or (has_own_nest and not is_written):
             return f"it is the result of a {value.op.name}"
         if kind != "layout" and not _is_widening(value) and (uses - 1) * recipe.cost > _THROUGH_MEMORY * uses:
             return "it is used many times over" if uses == _MANY else f"it is costly, and used {uses} times"

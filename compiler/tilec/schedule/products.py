@@ -88,20 +88,15 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
         split_k = None if batch or nest.product.packed or nest.has_groups else index(_SPLIT_K_DEPTH)
     else:
         height, width = _block_sizes(nest, sizes, context)
-        is_computed = not (
-            nest.has_groups or nest.product.packed or all(side.loaded for side in product_operands(nest))
-        )
+        is_computed = not (nest.has_groups or nest.product.packed or all(o.loaded for o in product_operands(nest)))
         if is_computed and not at_most(deep, _SPLIT_K_DEPTH):  # What is computed should stay in the cache.
             split_k = index(_SPLIT_K_DEPTH)
     cut = [*_cut(rows, height, sizes, nest), *_cut(columns, width, sizes, nest)]
     in_pieces = "in blocks of rows and columns" if any(axis.block_size for axis in cut) else "whole"
     how = "cut along its depth" if split_k else in_pieces
     context.note(nest.span, "tiled", f"the product is multiplied by the runtime's routine, {how}")
-    axes = (
-        *batch,
-        *sorted(cut, key=lambda axis: bool(axis.role)),
-        *(replace(axis, block_size=split_k) for axis in depth),
-    )
+    split_depth = (replace(axis, block_size=split_k) for axis in depth)
+    axes = (*batch, *sorted(cut, key=lambda axis: bool(axis.role)), *split_depth)
     lets, sizes.lets = sizes.lets, []
     return [*lets, replace(nest, axes=axes, product=replace(nest.product, in_routine=True, in_bands=_is_shallow(nest)))]
 
@@ -119,17 +114,14 @@ def _cut(group: Group, points: Index, sizes: Sizes, nest: AnyNest) -> Group:
     block_size = None
     if not at_most(axis.size, points):
         blocks = sizes.named("blocks", ceildiv(axis.size, points), None, nest)
-        block_size = sizes.named(
-            f"block_{axis.variable.name}s", ceildiv(axis.size, blocks), constant_bound(points), nest
-        )
+        name = f"block_{axis.variable.name}s"
+        block_size = sizes.named(name, ceildiv(axis.size, blocks), constant_bound(points), nest)
     if not outer:
         return (replace(axis, block_size=block_size),)
     left_over = sizes.named("block_points", points // maximum(1, axis.size), constant_bound(points), nest)
     singly = tuple(replace(other, role=None) for other in outer)
-    return (
-        *(singly if left_over == ONE else _cut(tuple(outer), left_over, sizes, nest)),
-        replace(axis, block_size=block_size),
-    )
+    blocked = singly if left_over == ONE else _cut(tuple(outer), left_over, sizes, nest)
+    return (*blocked, replace(axis, block_size=block_size))
 
 
 def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, Index]:
@@ -140,9 +132,8 @@ def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, 
     batch = maximum(1, size_of(tuple(axis for axis in nest.axes if not axis.role and nest.has_groups)))
     for_tasks = minimum((rows + _SHORTEST_BLOCK // 2) // _SHORTEST_BLOCK, index(_TASKS_WANTED) // (batch * panels))
     row_blocks = sizes.named("row_blocks", maximum(ceildiv(rows, tallest), for_tasks), None, nest)
-    height = (
-        index(tallest) if _is_shallow(nest) else sizes.named("block_rows", ceildiv(rows, row_blocks), tallest, nest)
-    )
+    even = ceildiv(rows, row_blocks)
+    height = index(tallest) if _is_shallow(nest) else sizes.named("block_rows", even, tallest, nest)
     # Narrow blocks take less cache, but each packs the left operand again, which is costly with few registers.
     packs_cheaply = nest.product.operand_dtype.kind == "float" and context.target.registers >= _MANY_REGISTERS
     widest, tasks = _WIDEST_BLOCK, _TASKS_WANTED * (2 if packs_cheaply else 1)

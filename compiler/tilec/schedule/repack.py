@@ -56,10 +56,8 @@ def with_repacked_operands(nest: AnyNest, context: Context) -> list[Statement]:
             return expression.of(tuple(map(redirected, expression.operands)))
         return copies.get(expression, expression)
 
-    return [
-        *statements,
-        replace(nest, body=tuple(map_expressions(s, redirected) for s in nest.body)) if copies else nest,
-    ]
+    body = tuple(map_expressions(statement, redirected) for statement in nest.body)
+    return [*statements, replace(nest, body=body) if copies else nest]
 
 
 def _likely_lanes(nest: AnyNest) -> Axis | None:

@@ -40,9 +40,7 @@ def _collapse_all(block: Block, context: Context, *, in_loop: bool) -> Block:
 def _can_collapse(outer: For, inner: For) -> bool:
     """Whether two loops' indices appear only in addresses, each of which steps from a row's end to the next's start."""
     variables = {outer.variable, inner.variable}
-    if inner.start != ZERO or any(
-        loop.step != ONE or loop.schedule.tile or loop.keeps_structure for loop in (outer, inner)
-    ):
+    if inner.start != ZERO or any(s.step != ONE or s.schedule.tile or s.keeps_structure for s in (outer, inner)):
         return False
     if outer.variable in inner.stop.symbols or not at_most(0, inner.stop) or jumps_out_of(inner.body):
         return False
@@ -64,9 +62,7 @@ def _collapsed(outer: For, inner: For, context: Context) -> For:
     """The two loops as one. Positions become quotients and remainders, which cancel in the addresses."""
     start, stop = outer.start * inner.stop, outer.stop * inner.stop
     variable = counter("element", stop, start)
-    context.note(
-        inner.span, "ordered", f"{outer.variable.name} and {inner.variable.name} are collapsed into one long row"
-    )
+    context.note(inner.span, "ordered", f"{outer.variable.name} and {inner.variable.name} run as one long row")
     both = {outer.variable: index(variable) // inner.stop, inner.variable: index(variable) % inner.stop}
     return replace(inner, variable=variable, start=start, stop=stop, body=Rewriter(both).block(inner.body))
 
@@ -129,9 +125,8 @@ def _is_free(loop: For) -> bool:
 
 def _note(band: list[For], sizes: list[int | None], context: Context) -> None:
     if any(sizes):
-        narrow = (
-            is_innermost(band[-1]) and 0 < (band[-1].schedule.tile or 0) < _VECTORS_PER_GOOD_TILE * context.target.lanes
-        )
+        width = band[-1].schedule.tile or 0
+        narrow = is_innermost(band[-1]) and 0 < width < _VECTORS_PER_GOOD_TILE * context.target.lanes
         advice = "so narrow a tile spends its time starting and ending loops; widen it, or run tilec tune"
         names, described = " x ".join(loop.variable.name for loop in band), " x ".join(str(s or "all") for s in sizes)
         context.note(band[0].span, "tiled", f"{names} by {described}", advice if narrow else None)

@@ -97,13 +97,9 @@ class Expressions:
     ) -> str:
         text += subscript([":" if axis in axes else self._names.text_of(at) for axis, at in enumerate(offsets)])
         starts, sizes, extents = ([each[axis] for axis in axes] for each in (offsets, source.shape, valid_of(source)))
-        shape, valid = (
-            [size * step for size, step in zip(box, steps, strict=True)] for box in (value.shape, value.valid)
-        )
+        shape, valid = ([n * step for n, step in zip(box, steps, strict=True)] for box in (value.shape, value.valid))
         if (starts, sizes, extents) != ([ZERO] * len(axes), shape, valid):
-            available = [
-                maximum(0, minimum(n, extent - at)) for n, extent, at in zip(shape, extents, starts, strict=True)
-            ]
+            available = [maximum(0, minimum(n, end - at)) for n, end, at in zip(shape, extents, starts, strict=True)]
             text = self._call("view", text, shape, starts, **({} if available == valid else {"valid_shape": valid}))
         return text + subscript([":" if step == 1 else f"::{step}" for step in steps])
 
@@ -126,9 +122,9 @@ class Expressions:
         return self._call("expand", text, value.shape) if expands and shape != value.shape else text
 
     def _elementwise(self, value: Value) -> str:
-        name, compute_dtype = value.op.name, value.dtype.compute
+        name, compute = value.op.name, value.dtype.compute
         # An operand is left for the op to broadcast, as long as another gives the op its shape and its dtype.
-        needs_a_choice = name == "where" and compute_dtype is not FP32
+        needs_a_choice = name == "where" and compute is not FP32
         tensors = [operand for operand in value.operands[needs_a_choice:] if operand.rank]
         model = min(tensors, key=lambda operand: operand.op is ARRANGE, default=None)
         texts = [
@@ -136,16 +132,16 @@ class Expressions:
             for operand in value.operands
         ]
         if value.rank and not model:
-            texts[1] = self._call("full", value.shape, texts[1], compute_dtype)
+            texts[1] = self._call("full", value.shape, texts[1], compute)
         if value.op is CAST:
             is_idle = value.dtype is value.operands[0].dtype.compute or (
-                not value.rank and compute_dtype is SCALAR_TYPES[value.operands[0].dtype.kind]
+                not value.rank and compute is SCALAR_TYPES[value.operands[0].dtype.kind]
             )
-            return texts[0] if is_idle else self._cast(texts[0], *dict.fromkeys([value.dtype, compute_dtype]))
+            return texts[0] if is_idle else self._cast(texts[0], *dict.fromkeys([value.dtype, compute]))
         if name in ("to_bits", "as_float", "to_half_bits", "as_half"):
             return self._reinterpreted(value, texts[0])
         text = self._formula(value, texts)
-        return text if value.rank or compute_dtype in SCALAR_TYPES.values() else self._cast(text, compute_dtype)
+        return text if value.rank or compute in SCALAR_TYPES.values() else self._cast(text, compute)
 
     def _formula(self, value: Value, texts: list[str]) -> str:
         name = value.op.name
@@ -239,20 +235,17 @@ class Expressions:
     def _packed_rows(self, value: Value) -> str:
         data, positions = value.operands
         text = self._operand(data)
-        return self._cast(
-            text if is_whole(value) else f"{text}[{self._operand(positions)}]", *[FP32] * value.dtype.is_half
-        )
+        rows = text if is_whole(value) else f"{text}[{self._operand(positions)}]"
+        return self._cast(rows, *[FP32] * value.dtype.is_half)
 
     def _rounded(self, value: Value) -> str:
         return self._operand(*value.operands)  # Its product asks for it.
 
     def _packed_product(self, value: Value) -> str:
-        flags = {
-            "b_trans": not value.attrs(PackedProductAttrs).down_columns,
-            "round_to_int8": value.operands[0].op is ROUNDED,
-        }
+        attrs = value.attrs(PackedProductAttrs)
+        flags = {"b_trans": not attrs.down_columns, "round_to_int8": value.operands[0].op is ROUNDED}
         a, b = map(self._operand, value.operands)
-        a = self._call("flatten", a, value.rank - 1) if value.attrs(PackedProductAttrs).depth > 1 else a
+        a = self._call("flatten", a, value.rank - 1) if attrs.depth > 1 else a
         return self._call("matmul", a, b, **{k: on for k, on in flags.items() if on})
 
 

@@ -21,17 +21,12 @@ def write_program(function: tile.Function, declared: Signature, kinds: Mapping[s
     """The kernel as source text. `kinds` is what it was staged for; the text asserts the constants among them."""
     signature, names = function.signature, Names(declared.parameters)
     opening = [*_constants(declared, kinds, names), *_arguments(signature, kinds, names)]
-    body = Body(
-        replace(function, body=simplified(_without_implied_checks(function.body), for_gradient=True)), names
-    ).lines
-    closing = [
-        f"{p.name}[...] = {names[p.buffer]}[0]"
-        for p in signature.parameters
-        if _is_zero_dim(p, kinds) and p.buffer in signature.written
-    ]
-    results = [
-        names.call("reshape", names[r.buffer], []) if r.is_zero_dim else names[r.buffer] for r in signature.results
-    ]
+    plain = simplified(_without_implied_checks(function.body), for_gradient=True)
+    body = Body(replace(function, body=plain), names).lines
+    written = (p for p in signature.parameters if _is_zero_dim(p, kinds) and p.buffer in signature.written)
+    closing = [f"{p.name}[...] = {names[p.buffer]}[0]" for p in written]
+    returned = ((names[result.buffer], result.is_zero_dim) for result in signature.results)
+    results = [names.call("reshape", name, []) if is_zero_dim else name for name, is_zero_dim in returned]
     closing += [f"return {', '.join(results)}{',' * signature.returns_tuple}"] * bool(results)
     heading = f"def {signature.name}({', '.join(_parameters(declared, signature, kinds, names))}):"
     lines = [heading, *(f"    {line}" for line in opening), *body, *(f"    {line}" for line in closing)]

@@ -95,15 +95,8 @@ class Body:
             case tile.Write() if statement.window.buffer not in self._unused:
                 self._write(statement)
             case tile.Scatter(buffer, axis, positions, value, _, _, combine):
-                self._act(
-                    call(
-                        "scatter_add_" if combine else "scatter_",
-                        names[buffer],
-                        axis,
-                        operand(positions),
-                        operand(value),
-                    )
-                )
+                function = "scatter_add_" if combine else "scatter_"
+                self._act(call(function, names[buffer], axis, operand(positions), operand(value)))
             case tile.Let(symbol, value):
                 self._say(f"{names[symbol]} = {operand(value)}")
             case tile.Check(condition, message):
@@ -112,14 +105,12 @@ class Body:
             case tile.Print(message):
                 self._say(call("print", self._message(message), end="''"))
             case tile.Collective(kind, combine, value, result):
-                self._act(
-                    f"{names[result]}[:] = {call(kind, operand(value), *[repr(combine)] * (kind != 'all_gather'))}"
-                )
+                ops = [repr(combine)] * (kind != "all_gather")
+                self._act(f"{names[result]}[:] = {call(kind, operand(value), *ops)}")
             case tile.Loop(variable, start, stop, step, body, _, assumed_parallel):
                 bounds = [start, stop, step] if step != ONE else [start, stop] if start != ZERO else [stop]
-                self._nested(
-                    f"for {names[variable]} in {call('loop', *bounds, *['parallel=True'] * assumed_parallel)}", body
-                )
+                loop = call("loop", *bounds, *["parallel=True"] * assumed_parallel)
+                self._nested(f"for {names[variable]} in {loop}", body)
             case tile.If(condition, then, otherwise):
                 self._nested(f"if {operand(condition)}", then)
                 if otherwise:
@@ -140,9 +131,8 @@ class Body:
 
     def _allocate(self, buffer: Buffer) -> None:
         zero = buffer.dtype.numpy.type(0).item()
-        self._say(
-            f"{self._names[buffer]} = {self._names.call('tensor', buffer.shape, buffer.dtype) if buffer.rank else zero}"
-        )
+        name = self._names[buffer]
+        self._say(f"{name} = {self._names.call('tensor', buffer.shape, buffer.dtype) if buffer.rank else zero}")
 
     def _write(self, write: tile.Write) -> None:
         window, value, call = write.window, write.value, self._names.call
@@ -161,12 +151,8 @@ class Body:
         is_new = self.lines and self.lines[-1].strip().startswith(f"{name} = {self._names.builtin('tensor')}(")
         if fills and is_new and not write.combine and value.operands[0].op is CONSTANT:
             self.lines.pop()
-            self._assign(
-                buffer,
-                call("zeros", buffer.shape, buffer.dtype)
-                if text == "(0.0)"
-                else call("full", buffer.shape, text, buffer.dtype),
-            )
+            function, *filler = ("zeros",) if text == "(0.0)" else ("full", text)
+            self._assign(buffer, call(function, buffer.shape, *filler, buffer.dtype))
         else:
             self._act(f"{target} {'+=' if write.combine == 'add' else '='} {text}")
 

@@ -43,9 +43,8 @@ def _read_before_set(block: Block, assigned: set[Buffer]) -> set[Buffer]:
     for statement in block:
         if (read := _variable_read(statement)) and read not in assigned:
             exposed.add(read)
-        if (written := tile.buffer_written(statement)) and not (
-            isinstance(statement, tile.Write) and statement.combine
-        ):
+        is_reduction = isinstance(statement, tile.Write) and statement.combine
+        if (written := tile.buffer_written(statement)) and not is_reduction:
             assigned.add(written)
         sides = [(inner, set(assigned)) for inner in tile.blocks_of(statement)]
         for inner, known in sides:

@@ -31,9 +31,8 @@ def sent_by_shards(
             ranks = rank.upper + 1
         case _:
             return None
-    if not (
-        _is_costly(loop.body) and _computes_one_shard_per_iteration(loop, source, ranks, collective.result.shape[0])
-    ):
+    rows = collective.result.shape[0]
+    if not (_is_costly(loop.body) and _computes_one_shard_per_iteration(loop, source, ranks, rows)):
         return None
     checking = without_dead_code((loop,))
     if _is_costly(checking) or source in tile.buffers_written(checking):

@@ -43,9 +43,8 @@ class VectorBody:
     def _statement(self, statement: Statement, vectors: list[_Vector]) -> Iterator[Statement]:
         if isinstance(statement, loops.If) and statement.in_any_lane:
             masks = (vector.live(vector.of(statement.condition)) for vector in vectors)
-            statement = replace(
-                statement, condition=_apply("any", reduce(partial(_apply, "or"), masks)), in_any_lane=False
-            )
+            in_any = _apply("any", reduce(partial(_apply, "or"), masks))
+            statement = replace(statement, condition=in_any, in_any_lane=False)
         if blocks_of(statement):
             yield map_blocks(statement, self.block)
         elif not self._divergence.of_statement(statement):
@@ -74,13 +73,8 @@ class _Vector:
         splats: dict[Expression, Buffer] | None,
     ) -> None:
         self.number = number
-        self._divergence, self._first, self._count, self._totals, self._splats = (
-            divergence,
-            first,
-            count,
-            totals,
-            splats,
-        )
+        self._divergence, self._totals, self._splats = divergence, totals, splats
+        self._first, self._count = first, count
         self._vectors: dict[Buffer | Symbol, Buffer] = {}
 
     def _at(self, position: Shape) -> Shape:
@@ -134,18 +128,16 @@ class _Vector:
             return (Store(buffer, store.position, loops.narrowed(total, dtype, vector=True), store.span),)
         if arg_index is None:
             return (store,)
-        arg_index = replace(
-            arg_index, buffer=self._vectors.get(arg_index.buffer, arg_index.buffer), value=self.of(arg_index.value)
-        )
+        indices = self._vectors.get(arg_index.buffer, arg_index.buffer)
+        arg_index = replace(arg_index, buffer=indices, value=self.of(arg_index.value))
         return expand_arg_index(replace(store, arg_index=arg_index))
 
     def _accumulate(self, store: Store) -> Block:
         own = replace(store, buffer=self._totals.lanes[store][self.number], position=(), value=self.of(store.value))
         if store.arg_index:
             # A lane's own terms differ in this loop alone.
-            arg_index = ArgIndex(
-                self._totals.positions[store][self.number], self.of(store.arg_index.value), in_order=True
-            )
+            indices = self._totals.positions[store][self.number]
+            arg_index = ArgIndex(indices, self.of(store.arg_index.value), in_order=True)
             return expand_arg_index(replace(own, arg_index=arg_index), self._used())
         if (used := self._used()) is None:
             return (own,)

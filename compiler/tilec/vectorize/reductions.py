@@ -28,11 +28,8 @@ class LaneAccumulators:
 
     def prologue(self) -> Iterator[Statement]:
         for store, vectors in self.lanes.items():
-            start = (
-                Load(store.buffer)
-                if store.running
-                else Const(identity(store.combine or "", store.buffer.dtype), vectors[0].dtype)
-            )
+            neutral = Const(identity(store.combine or "", store.buffer.dtype), vectors[0].dtype)
+            start = Load(store.buffer) if store.running else neutral
             for vector in vectors:
                 yield from loops.defined(vector, _splat(start), store.span)
             for vector in self.positions.get(store, ()):
@@ -41,9 +38,8 @@ class LaneAccumulators:
     def epilogue(self) -> Iterator[Statement]:
         for store, vectors in self.lanes.items():
             if store.running:
-                first = Apply(
-                    "lane", (Load(vectors[0]), Const(0, INT32)), vectors[0].dtype, vectors[0].dtype, vector=True
-                )
+                dtype = vectors[0].dtype
+                first = Apply("lane", (Load(vectors[0]), Const(0, INT32)), dtype, dtype, vector=True)
                 yield Store(store.buffer, (), first, store.span)
                 continue
             total = _across(store.combine or "", [Load(vector) for vector in vectors])
@@ -54,9 +50,8 @@ class LaneAccumulators:
             yield from loops.defined(best, total, store.span)
             pairs = zip(vectors, self.positions[store], strict=True)
             first_position = _across("minimum", [_position_if_best(*pair, best) for pair in pairs])
-            yield from expand_arg_index(
-                replace(store, value=Load(best), arg_index=replace(store.arg_index, value=first_position))
-            )
+            arg_index = replace(store.arg_index, value=first_position)
+            yield from expand_arg_index(replace(store, value=Load(best), arg_index=arg_index))
 
 
 def expand_arg_index(store: Store, mask: Expression | None = None) -> Block:
@@ -94,9 +89,8 @@ def _position_if_best(totals: Buffer, positions: Buffer, best: Buffer) -> Expres
     is_best = _compared("eq", Load(totals), _splat(Load(best)), True)
     if totals.dtype.kind == "float":  # if any lane holds a NaN, that is the extreme
         is_best = apply("or", is_best, _compared("ne", Load(totals), Load(totals), True), vector=True)
-    return apply(
-        "where", is_best, Load(positions), _splat(Const(positions.dtype.highest, positions.dtype)), vector=True
-    )
+    last = _splat(Const(positions.dtype.highest, positions.dtype))
+    return apply("where", is_best, Load(positions), last, vector=True)
 
 
 def _across(combine: str, vectors: list[Expression]) -> Apply:

@@ -66,9 +66,8 @@ class _VectorLoop:
         self._hoists = self._is_straight and not has_order
         self._before = [s for s in loop.body if self._hoists and not divergence.of_statement(s)]
         self._body = tuple(statement for statement in loop.body if statement not in self._before)
-        self._totals = LaneAccumulators(
-            [s for s in walk(self._body) if isinstance(s, Store)], divergence, self._vectors
-        )
+        all_stores = [statement for statement in walk(self._body) if isinstance(statement, Store)]
+        self._totals = LaneAccumulators(all_stores, divergence, self._vectors)
         # These are made before the loop, as C cannot know that its stores leave their memory alone.
         self._splats: dict[loops.Expression, Buffer] | None = {} if self._hoists else None
 
@@ -80,7 +79,7 @@ class _VectorLoop:
         yield from (*self._totals.prologue(), *steps, *self._totals.epilogue())
 
     def _steps(self) -> Iterator[Statement]:
-        loop, lanes = self._loop, self._lanes
+        loop, lanes, plain = self._loop, self._lanes, replace(self._loop, schedule=LoopSchedule())
         span, name, start, end = loop.span, loop.variable.name, loop.start, loop.stop
         if end.size > _LONGEST_INLINE_BOUND:
             named = Symbol(f"{name}_stop", start, end)
@@ -101,9 +100,7 @@ class _VectorLoop:
                 stop = index(rest)
             variable = counter(name, stop, start)
             body = self._step([index(variable) + k * lanes for k in range(vectors)], None)
-            yield replace(
-                loop, variable=variable, start=start, stop=stop, step=index(width), body=body, schedule=LoopSchedule()
-            )
+            yield replace(plain, variable=variable, start=start, stop=stop, step=index(width), body=body)
             start = stop
         if start == end:
             return
@@ -113,9 +110,7 @@ class _VectorLoop:
         else:
             variable = counter(name, end, start)
             body = self._step([index(variable)], minimum(lanes, end - variable))
-            yield replace(
-                loop, variable=variable, start=start, stop=end, step=index(lanes), body=body, schedule=LoopSchedule()
-            )
+            yield replace(plain, variable=variable, start=start, stop=end, step=index(lanes), body=body)
 
     def _step(self, firsts: list[Index], count: Index | None) -> Block:
         step = VectorBody(self._divergence, firsts, count, self._lanes, self._totals, self._splats)

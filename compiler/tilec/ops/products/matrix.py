@@ -64,16 +64,12 @@ def multiplied(left: Value, right: Value, groups: Groups, out_dtype: DType | Non
     batch, wanted = left.rank - rows - depth, out_dtype or natural
     left, right = converted(left, left.dtype), converted(right, right.dtype)
     shape = (*left.shape[:-depth], *right.shape[-columns:])
-    valid = (
-        *(common_extent([left, right], k) for k in range(batch)),
-        *left.valid[batch:-depth],
-        *right.valid[-columns:],
-    )
+    batches = (common_extent([left, right], k) for k in range(batch))
+    valid = (*batches, *left.valid[batch:-depth], *right.valid[-columns:])
     dtype = wanted if wanted.compute is natural.compute else natural
     # Narrow integers are summed in wider lanes, and so wrap only in the cast that follows.
-    result = current().value(
-        MATMUL, (left, right), dtype.lane if dtype.kind == "int" else dtype, shape, valid, MatmulAttrs(groups)
-    )
+    summed = dtype.lane if dtype.kind == "int" else dtype
+    result = current().value(MATMUL, (left, right), summed, shape, valid, MatmulAttrs(groups))
     for step in (dtype, wanted):
         result = result if result.dtype is step else converted(result, step)
     return result
@@ -95,10 +91,8 @@ def _operand(t: Any, transposed: Any, name: str) -> Value:
 
 def _by_packed(left: Value, matrix: Value, dtype: DType, *, down_columns: bool, rounds: bool) -> Value:
     """The product of `left` and a packed matrix. A vector counts as a matrix of one row."""
-    rows, packing = (
-        converted(left if left.rank > 1 else unsqueeze(left, 0), left.dtype),
-        matrix.attrs(PackedRowsAttrs).packing,
-    )
+    packing = matrix.attrs(PackedRowsAttrs).packing
+    rows = converted(left if left.rank > 1 else unsqueeze(left, 0), left.dtype)
     rows = packed.rounded(rows, packing) if rounds else rows
     natural = dtype if dtype.compute is FP32 else left.dtype
     result = packed.packed_product(rows, matrix.operands[0], packing, natural, down_columns=down_columns)
@@ -121,11 +115,8 @@ def matmul(
     current().require(right.shape[-2:][0], "==", left.shape[-1], reason, "a_trans and b_trans transpose an operand")
     check_paired("matmul", [(left, -1), (right, -min(2, right.rank))])
     on_left, on_right = (packed.under(side) if left.dtype.compute is FP32 else None for side in (left, right))
-    along_groups = (
-        on_right[1] and packed.is_quantised(right)
-        if on_right
-        else on_left and not on_left[1] and packed.is_quantised(left)
-    )
+    along_left = on_left and not on_left[1] and packed.is_quantised(left)
+    along_groups = on_right[1] and packed.is_quantised(right) if on_right else along_left
     if (rounds := as_flag(round_to_int8, "round_to_int8")) and not along_groups:
         raise CompileError(
             "round_to_int8 needs a packed matrix of codes, and a product that sums along its rows, in fp32",

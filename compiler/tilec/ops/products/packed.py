@@ -54,17 +54,13 @@ def matrix_in(buffer: Buffer, packing: Packing) -> Value:
 
 def _looked_up(data: Value, packing: Packing, positions: Value, *, wraps: bool) -> Value:
     shape, valid = ((*sizes, index(packing.columns)) for sizes in (positions.shape, positions.valid))
-    return current().value(
-        ROWS, (data, positions), packing.encoding.dtype, shape, valid, PackedRowsAttrs(packing, wraps)
-    )
+    attributes = PackedRowsAttrs(packing, wraps)
+    return current().value(ROWS, (data, positions), packing.encoding.dtype, shape, valid, attributes)
 
 
 def is_whole(value: Value) -> bool:
-    return (
-        value.op is ROWS
-        and value.operands[1].op is IOTA
-        and value.valid[0] == value.attrs(PackedRowsAttrs).packing.rows
-    )
+    is_in_order = value.op is ROWS and value.operands[1].op is IOTA
+    return is_in_order and value.valid[0] == value.attrs(PackedRowsAttrs).packing.rows
 
 
 def rows_of(matrix: Value, positions: Value, *, wraps: bool) -> Value:
@@ -75,9 +71,7 @@ def rows_of(matrix: Value, positions: Value, *, wraps: bool) -> Value:
 def under(value: Value) -> tuple[Value, bool] | None:
     """The whole packed matrix that a value is, apart from widening, and whether it is transposed."""
     transposed = False
-    while (value.op is CAST and value.dtype is FP32) or (
-        value.op is ARRANGE and value.attrs(ArrangeAttrs).axes == (1, 0)
-    ):
+    while (value.op is CAST and value.dtype is FP32) or value.attributes == ArrangeAttrs((1, 0)):
         if value.rank != 2:
             return None
         value, transposed = value.operands[0], transposed ^ (value.op is ARRANGE)
@@ -99,9 +93,8 @@ def packed_product(left: Value, data: Value, packing: Packing, dtype: DType, *, 
     shape, valid = ((*sizes[:-1], columns) for sizes in (left.shape, left.valid))
     while not down_columns and (axes := _unmerged(left, len(shape) - 1)):
         left, depth = axes, axes.rank - len(shape) + 1
-    return current().value(
-        PACKED_PRODUCT, (left, data), dtype, shape, valid, PackedProductAttrs(packing, down_columns, depth)
-    )
+    attributes = PackedProductAttrs(packing, down_columns, depth)
+    return current().value(PACKED_PRODUCT, (left, data), dtype, shape, valid, attributes)
 
 
 def _unmerged(value: Value, first: int) -> Value | None:
