@@ -4,7 +4,7 @@ Shapes, valid shapes, offsets, loop bounds and addresses are all an `Index`. Sym
 `nonnegative` can prove facts, and `minimum` and `maximum` drop the arguments that cannot win.
 
 The algebra is that of all integers, and kernels compute it modulo 2^64. So whatever is compared, divided or used as a
-bound must be known to fit in 64 bits, or be `wrapped`. For an author's integers, `ops/wrapping.py` sees to that.
+bound must be known to fit in 64 bits, or be `wrapped`. For an author's integers, `ops/overflow.py` sees to that.
 """
 
 from __future__ import annotations
