@@ -60,7 +60,7 @@ def loop_names(holder):
 
 
 def with_lanes(holder):
-    return [loop for loop in found(loops.For, holder) if loop.walk.vectors]
+    return [loop for loop in found(loops.For, holder) if loop.schedule.vectors]
 
 
 def grids(holder):

@@ -1,4 +1,4 @@
-"""The ranks of an MPI job, kept in step so that a failure on one becomes an error on all, and never a hang.
+"""The ranks of an MPI job, kept in lockstep so that a failure on one becomes an error on all, and never a hang.
 
 Before each exchange, and on leaving a kernel, every rank announces what it is about to do. They go on only if all
 announce the same.
@@ -19,8 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from tilec_runtime.courier import Array, Courier, Exchange, wait
 from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainError
+from tilec_runtime.progress_thread import Array, Exchange, ProgressThread, wait
 
 INSTALL_ADVICE = "several ranks need MPI: install it with pip install 'tilec[mpi]'"
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -38,11 +38,11 @@ class Group:
         self._stopped_together = False
         self._has_lost_a_rank = False
         self._caller = threading.RLock()
-        self.courier = Courier()
+        self.progress = ProgressThread()
 
     @functools.cached_property
     def _connection(self) -> tuple[Any, int]:
-        """A duplicate, so that our messages never meet the program's; and how many hosts it has."""
+        """A duplicate of the communicator, so that our messages never meet the program's, and its number of hosts."""
         comm, request = self._given.Idup()
         wait([request])
         _open_groups().append(self)
@@ -57,7 +57,7 @@ class Group:
 
     @functools.cached_property
     def overlaps(self) -> bool:
-        """Whether an exchange can travel while the kernel runs. Within one host it would only take its cores."""
+        """Whether collectives run in the background. Within one host that would only take the kernel's cores."""
         return bool(self._connection[1] > 1 and _mpi().Query_thread() == _mpi().THREAD_MULTIPLE)
 
     def start(self, channel: int, exchange: Exchange, source: Array, count: int) -> None:
@@ -65,7 +65,7 @@ class Group:
             if not self._stopped_together:
                 exchange(source, destination)
 
-        self.courier.start(channel, unless_stopped, source, count)
+        self.progress.start(channel, unless_stopped, source, count)
 
     def _start_announcing(self, text: str) -> tuple[Any, Array, Array]:
         mine = np.array([text.encode(errors="replace")], f"S{_ANNOUNCEMENT_BYTES}")
@@ -76,7 +76,7 @@ class Group:
         if self._has_lost_a_rank:
             raise KernelError("another rank has exited")
         request, _, everyones = self._start_announcing(text)
-        self.courier.see_through([request])
+        self.progress.complete([request])
         heard = [bytes(announcement).decode(errors="replace") for announcement in everyones]
         self._has_lost_a_rank = _EXITED in heard
         return heard
@@ -94,7 +94,7 @@ class Group:
         raise KernelError(f"the ranks disagree: rank 0 {heard[0]}, but rank {other} {heard[other]}")
 
     @contextlib.contextmanager
-    def in_step(self) -> Iterator[None]:
+    def lockstep(self) -> Iterator[None]:
         """All ranks leave the block together: normally, or with an error that names the rank at fault."""
         if self.size == 1:
             yield
@@ -105,30 +105,30 @@ class Group:
                 "kernel.options(comm=comm.Dup())"
             )
         try:
-            yield from self._in_step()
+            yield from self._lockstep()
         finally:
             self._caller.release()
 
-    def _in_step(self) -> Iterator[None]:
-        self.courier.forget()
+    def _lockstep(self) -> Iterator[None]:
+        self.progress.reset()
         self._stopped_together = False
         try:
             yield
         except BaseException as error:
-            self.courier.end_shares()
+            self.progress.end_shards()
             if not isinstance(error, Exception):
                 raise
-            self.courier.settle()
+            self.progress.wait_all()
             if not self._stopped_together:
                 is_refusal = isinstance(error, Error) and not isinstance(error, KernelError)
                 self._announce(f"{_REFUSED if is_refusal else _FAILED}{error}")
                 self._stopped_together = True  # for a block around this one
             raise
         self.agree(_FINISHED)
-        self.courier.forget()
+        self.progress.reset()
 
-    def share(self, thing: Any) -> list[Any]:
-        """Every rank's `thing`."""
+    def gather_objects(self, thing: Any) -> list[Any]:
+        """An all-gather of Python objects: every rank's `thing`, in rank order."""
         if self.size == 1:
             return [thing]
         self.agree("is sharing a value")
@@ -160,7 +160,7 @@ def was_launched_as_rank() -> bool:
 
 
 def group_of(comm: Any = None) -> Group:
-    """None is the world. MPI is started only if a launcher made this process one of several."""
+    """The group of a communicator, or of the world for None. MPI starts only if a launcher made this one of several."""
     if comm is None:
         if "mpi4py.MPI" not in sys.modules and not was_launched_as_rank():
             return Group()
@@ -174,7 +174,7 @@ def group_of(comm: Any = None) -> Group:
 
 
 def _check_thread_level() -> None:
-    """Workers never call MPI, so only the calling thread matters. It may not even tell the others of this error."""
+    """Raises if this thread may not call MPI, and so cannot even tell the other ranks. Workers never call it."""
     mpi = _mpi()
     if mpi.Query_thread() < mpi.THREAD_SERIALIZED and not mpi.Is_thread_main():
         raise ArgumentError(
@@ -198,7 +198,7 @@ def _mpi() -> Any:
 
 @functools.cache
 def end_job_on_uncaught_exception() -> None:
-    """The other ranks would wait for this one for ever, as would this one in MPI_Finalize."""
+    """Makes an uncaught exception abort the job. The ranks would otherwise wait for each other for ever."""
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:

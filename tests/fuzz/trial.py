@@ -17,6 +17,7 @@ from fuzz.inputs import draw_call
 from kernels import is_float
 from tilec.context import Context
 from tilec.interpreter.machine import _Machine
+from tilec.ir.attributes import MatmulAttrs, ReduceAttrs
 from tilec.jit.cache import disk
 from tilec.jit.cache.variants import describe
 from tilec.pipeline import STAGES
@@ -42,28 +43,28 @@ _MECHANISMS = {
     "borders split": "split from its interior",
     "operands repacked": "is copied, to lie along",
     "vector scans": "a scan",
-    "copies": "at a time",
+    "unroll-and-jam": "at a time",
     "routines": "the runtime's routine",
     "split depths": "cut along its depth",
     "packed matrices": "read as it was packed",
     "packing once": "packed once",
-    "shifts in place": "it updates in place",
+    "updates in place": "it updates in place",
     "held elements": "held in a variable",
     "layouts compiled in": "with its axes in the order",
     "even divisions": "is a multiple of",
 }
-# With these, small inputs are threaded, chunked, blocked and summed in runs as large ones are.
+# With these, small inputs are threaded, chunked, blocked and summed in blocks as large ones are.
 _LOW_THRESHOLDS = {
     "loops.threads._WORTH_THREADS": 0,
     "loops.threads._ELEMENTS_PER_TASK": 20,
     "loops.chunks._WORK_PER_CHUNK": 8,
     "loops.chunks._WORK_PER_PARTIAL_ELEMENT": 0,
     "lower.nests.TERMS_PER_LANE": 2,
-    "lower.runs.TERMS_PER_LANE": 2,
+    "lower.blocked_sums.TERMS_PER_LANE": 2,
     "schedule.products._TALLEST_BLOCK": 12,
     "schedule.products._TALLEST_FOR_PACKED": 12,
     "schedule.products._SHORTEST_BLOCK": 3,
-    "schedule.products._DEEPEST_STRETCH": 7,
+    "schedule.products._SPLIT_K_DEPTH": 7,
     "jit.cache.variants._WORTH_A_BUILD": 0,
     "limits.VARIANTS": 1,
 }
@@ -71,7 +72,7 @@ _LOW_THRESHOLDS = {
 _EAGER_THREADS = """
 static inline bool take_mirrored(tc_team *team, int worker, int64_t *task, int64_t *end) {
     if (!tc_take(team, worker, task, end)) return false;
-    int64_t tasks = team->shares[team->size - 1].end, first = *task;
+    int64_t tasks = team->ranges[team->size - 1].end, first = *task;
     if (team->tc->threads > 2) *task = tasks - *end, *end = tasks - first;
     return true;
 }
@@ -79,12 +80,12 @@ static inline bool take_mirrored(tc_team *team, int worker, int64_t *task, int64
 #define tc_parallel(tc, tasks, work, ...) tc_parallel(tc, tasks, TC_WORK_FOR_THREADS, __VA_ARGS__)
 """
 
-# Iterations that share memory go wrong only if they really overlap. So workers start together, and take turns.
-_TAKING_TURNS = """
+# Iterations that share memory go wrong only if they really overlap. So workers start together, and yield to each other.
+_INTERLEAVING = """
 #include <sched.h>
-#define START_TOGETHER static unsigned arrived; int turns = 0; __atomic_add_fetch(&arrived, 1, __ATOMIC_RELAXED); \\
+#define START_TOGETHER static unsigned arrived; int yields = 0; __atomic_add_fetch(&arrived, 1, __ATOMIC_RELAXED); \\
     for (int k = 0; k < 2000 && __atomic_load_n(&arrived, __ATOMIC_RELAXED) % team->size; k++) sched_yield();
-#define TAKE_TURNS if (tc->threads > 2 && turns++ < 12) sched_yield();
+#define YIELD_CORE if (tc->threads > 2 && yields++ < 12) sched_yield();
 """
 
 
@@ -93,18 +94,18 @@ class Build:
     target: str
     low_thresholds: bool = True
     optimise: bool = True
-    dice: int | None = None
+    schedule_seed: int | None = None
     """Seeds a random legal schedule."""
     last_stage: str | None = None
 
 
-def _taking_turns(worker):
-    turning = re.sub(r"(?m)(?<!TC_NARROW_LANES\n)^(?= {12,}(for|if) \()", "TAKE_TURNS", worker[0])
-    return turning.replace("{\n", "{ START_TOGETHER\n", 1)
+def _interleaved(worker):
+    yielding = re.sub(r"(?m)(?<!TC_NARROW_LANES\n)^(?= {12,}(for|if) \()", "YIELD_CORE", worker[0])
+    return yielding.replace("{\n", "{ START_TOGETHER\n", 1)
 
 
 @contextmanager
-def building(build, promises):
+def building(build, has_parallel_loops):
     """Yields a list that is filled with what `explain` would say of the builds."""
     load, header = toolchain.load, '#include "tilec/kernel.h"\n'
 
@@ -112,14 +113,14 @@ def building(build, promises):
         if keywords.get("shared_symbols"):
             return load(source, *arguments, **keywords)
         if build.low_thresholds:
-            source = source.replace(header, header + _EAGER_THREADS + _TAKING_TURNS * promises, 1)
-        if build.low_thresholds and promises:
-            source = re.sub(r"(?ms)^static int \w+_worker\d+\(.*?^}", _taking_turns, source)
+            source = source.replace(header, header + _EAGER_THREADS + _INTERLEAVING * has_parallel_loops, 1)
+        if build.low_thresholds and has_parallel_loops:
+            source = re.sub(r"(?ms)^static int \w+_worker\d+\(.*?^}", _interleaved, source)
         return load(source, *arguments, **keywords, extra_flags=() if build.optimise else _QUICK_FLAGS)
 
     def context(*arguments):
-        dice = None if build.dice is None else Random(build.dice)
-        contexts.append(Context(*arguments, last_stage=build.last_stage, dice=dice))
+        rng = None if build.schedule_seed is None else Random(build.schedule_seed)
+        contexts.append(Context(*arguments, last_stage=build.last_stage, rng=rng))
         return contexts[-1]
 
     def specialised(function, variant):
@@ -150,7 +151,7 @@ def watching_sums():
         return np.abs(np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0))
 
     def record(value, bound):
-        if bound > 2 / np.finfo(value.dtype.held.numpy).eps:
+        if bound > 2 / np.finfo(value.dtype.compute.numpy).eps:
             inexact.append(value)
 
     def watched_scatter(machine, statement):
@@ -168,13 +169,12 @@ def watching_sums():
         if name in ("add", "sub"):  # may be one step of an accumulation
             bound = 8 * max(magnitudes(array).max(initial=0) for array in arrays)
         elif name == "matmul":
-            depth = tuple(range(-value.attributes["groups"][2], 0))
+            depth = tuple(range(-value.attrs(MatmulAttrs).groups[2], 0))
             bound = magnitudes(arrays[0]).sum(depth).max(initial=0) * magnitudes(arrays[1]).max(initial=0)
         elif name == "packed_product":
             bound = magnitudes(arrays[0]).sum(-1).max(initial=0) * 6
-        elif value.attributes.get("combine") == "add":
-            axes = value.attributes.get("axes", value.attributes.get("axis"))
-            bound = magnitudes(arrays[0]).sum(axes).max(initial=0)
+        elif isinstance(value.attributes, ReduceAttrs) and value.attributes.combine == "add":
+            bound = magnitudes(arrays[0]).sum(value.attributes.axes).max(initial=0)
         else:
             return
         record(value, bound)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from tilec.ir import tile
-from tilec.ir.index import ZERO, Index, Symbol, at_most, index, maximum, minimum
+from tilec.ir.index import ZERO, Index, Symbol, at_most, index, maximum, minimum, spliced
 from tilec.ir.memory import Buffer, Window
 
 _BOXES_KEPT = 8  # Forgetting one only zeroes more.
@@ -20,12 +20,12 @@ _LONGEST_BOUND = 40
 
 @dataclass(frozen=True)
 class Interval:
-    """From `start` up to `stop`, the first `run` positions of every `step`."""
+    """The positions from `start` up to `stop` that are among the first `width` of every `step`."""
 
     start: Index
     stop: Index
     step: int = 1
-    run: int = 1
+    width: int = 1
 
     @property
     def symbols(self) -> frozenset[Symbol]:
@@ -45,7 +45,7 @@ def whole(buffer: Buffer) -> Box:
 
 
 def unwritten(function: tile.Function) -> dict[Buffer, list[Box]]:
-    """For each tensor that starts at zero, boxes known at launch that hold all that can be seen of those zeros."""
+    """For each tensor that starts at zero, boxes known at launch that cover what may be read before it is written."""
     analysis = _Analysis()
     written = analysis.block(function.body, {}, checks=True)
     for buffer in function.signature.result_buffers:
@@ -71,7 +71,7 @@ class _Analysis:
             self.exposed[buffer] = boxes if is_known and len(boxes) <= _BOXES_KEPT // 2 else [whole(buffer)]
 
     def block(self, block: tile.Block, before: _Written, *, checks: bool) -> _Written:
-        """What is written however the block is left. It looks at reads only if it `checks`."""
+        """The boxes that are written however the block is left. It looks at reads only if it `checks`."""
         written, at_jump = dict(before), None
         for statement in block:
             buffer, box, overwrites = _access(statement)
@@ -88,7 +88,7 @@ class _Analysis:
             elif isinstance(statement, tile.If):
                 then, otherwise = (self.block(side, written, checks=checks) for side in tile.blocks_of(statement))
                 written = _outside(statement, _common(then, otherwise), written)
-            if at_jump is None and _jumps((statement,)):
+            if at_jump is None and tile.jumps_out_of((statement,)):
                 at_jump = dict(written)
         return written if at_jump is None else at_jump
 
@@ -105,7 +105,7 @@ class _Analysis:
 
         if checks:
             self.block(loop.body, until(index(loop.variable)), checks=True)
-        return before if "break" in _jumps(loop.body) else until(loop.stop)
+        return before if "break" in tile.jumps_out_of(loop.body) else until(loop.stop)
 
 
 def _access(statement: tile.Statement) -> tuple[Buffer | None, Box, bool]:
@@ -123,16 +123,8 @@ def _box(window: Window, extents: Sequence[Index]) -> Box:
     box = [Interval(offset, offset + 1) for offset in window.offsets]
     for axis, step, extent in zip(window.axes, window.steps, extents, strict=True):
         start = window.offsets[axis]
-        box[axis] = (
-            Interval(start, start + extent * step, step) if step > 0 else Interval(ZERO, window.buffer.shape[axis])
-        )
+        box[axis] = Interval(start, start + extent * step, step) if step > 0 else whole(window.buffer)[axis]
     return tuple(box)
-
-
-def _jumps(block: tile.Block) -> set[str]:
-    """The kinds of those that leave the block."""
-    own = {each.kind for each in block if isinstance(each, tile.Jump)}
-    return own.union(*(_jumps(each.then + each.otherwise) for each in block if isinstance(each, tile.If)))
 
 
 def _outside(statement: tile.Statement, inside: _Written, before: _Written) -> _Written:
@@ -168,37 +160,34 @@ def _swept(box: Box, buffer: Buffer, loop: tile.Loop, stop: Index) -> Box | None
     if (slope := here.start.slope(variable)) is not None and at_most(0, slope):
         limit = minimum(buffer.shape[k], end.start)
         if at_most(minimum(limit, following.start), here.stop):
-            return _replaced(box, k, Interval(first.start, minimum(limit, reached.start)))
+            return spliced(box, k, Interval(first.start, minimum(limit, reached.start)))
     if (slope := here.stop.slope(variable)) is not None and at_most(slope, 0):
         limit = maximum(0, end.stop)
         if at_most(here.start, maximum(limit, following.stop)):
-            return _replaced(box, k, Interval(maximum(limit, reached.stop), first.stop))
+            return spliced(box, k, Interval(maximum(limit, reached.stop), first.stop))
     return None
 
 
-def _replaced(box: Box, axis: int, interval: Interval) -> Box:
-    return (*box[:axis], interval, *box[axis + 1 :])
-
-
 def _with(boxes: list[Box], new: Box) -> list[Box]:
-    """Their union, in as few boxes as can be proven."""
+    """The union of the boxes and a new one, in as few boxes as can be proven."""
     for place, old in enumerate(boxes):
         differing = [k for k in range(len(new)) if old[k] != new[k]]
         if not differing:
             return boxes
         if len(differing) == 1 and (joined := _joined(old[k := differing[0]], new[k]) or _joined(new[k], old[k])):
-            return _with(boxes[:place] + boxes[place + 1 :], _replaced(new, k, joined))
+            return _with(boxes[:place] + boxes[place + 1 :], spliced(new, k, joined))
     return [*boxes, new] if len(boxes) < _BOXES_KEPT else [*boxes[:-1], new]
 
 
 def _joined(a: Interval, b: Interval) -> Interval | None:
-    """If `b` goes on where `a` ends, or fills in the next positions of its steps."""
+    """The union of two intervals if `b` goes on where `a` ends, or fills the next positions of its steps."""
     if a.step == b.step == 1 and at_most(a.start, b.start) and at_most(b.start, a.stop):
         stop = maximum(a.stop, b.stop)
         return Interval(a.start, stop) if stop.size <= _LONGEST_BOUND else None
-    if a.step == b.step > 1 and b.start == a.start + a.run and a.run + b.run <= a.step:
+    if a.step == b.step > 1 and b.start == a.start + a.width and a.width + b.width <= a.step:
         stop = minimum(a.stop, b.stop)
-        return Interval(a.start, stop) if a.run + b.run == a.step else Interval(a.start, stop, a.step, a.run + b.run)
+        width = a.width + b.width
+        return Interval(a.start, stop) if width == a.step else Interval(a.start, stop, a.step, width)
     return None
 
 
@@ -221,10 +210,10 @@ def _difference(box: Box, other: Box) -> Iterator[Box]:
     for k, theirs in enumerate(other):
         ours = box[k]
         if not (at_most(theirs.start, ours.start) or at_most(ours.stop, ours.start)):
-            yield _replaced(box, k, Interval(ours.start, minimum(ours.stop, theirs.start)))
+            yield spliced(box, k, Interval(ours.start, minimum(ours.stop, theirs.start)))
         if not (at_most(ours.stop, theirs.stop) or at_most(ours.stop, ours.start)):
-            yield _replaced(box, k, Interval(maximum(ours.start, theirs.stop), ours.stop))
+            yield spliced(box, k, Interval(maximum(ours.start, theirs.stop), ours.stop))
         inside = Interval(maximum(ours.start, theirs.start), minimum(ours.stop, theirs.stop))
         if at_most(inside.stop, inside.start):
             return
-        box = _replaced(box, k, inside)
+        box = spliced(box, k, inside)

@@ -17,10 +17,15 @@ _T = TypeVar("_T")
 
 
 def live_in(body: Block, replacements: Replacements | None = None) -> set[Thing]:
-    """With `replacements`, what would be live once they were made."""
+    """The live statements, buffers and symbols of a body, as they would be after any `replacements`."""
     needs: dict[Thing, list[Thing]] = defaultdict(list)
     roots = list(_roots(body, None, replacements or {}, needs))
     return reached(roots, needs)
+
+
+def without_dead_code(body: Block) -> Block:
+    """Drops all that is not live, including buffers that are only written."""
+    return tile.filtered(body, live_in(body).__contains__)
 
 
 def reached(starts: Iterable[_T], edges: Mapping[_T, list[_T]]) -> set[_T]:

@@ -6,26 +6,25 @@ from collections.abc import Iterable
 
 from tilec.ir import loops
 from tilec.ir.index import Index, Symbol, index, minimum
-from tilec.ir.loop_walks import expressions_of, nodes
+from tilec.ir.loop_traversal import expressions_of, nodes
 
 _UNKNOWN = index(256)
 
 
 def cost_of(statements: Iterable[loops.Statement]) -> int:
-    """Of the statements' own expressions."""
+    """The cost of the statements' own expressions, not counting their bodies."""
     total = 0
     for statement in statements:
         in_memory = isinstance(statement, loops.Store) and statement.buffer.rank
         total += bool(in_memory or isinstance(statement, loops.Check) or getattr(statement, "combine", None))
         for node in nodes(expressions_of(statement)):
-            total += (
-                node.cost if isinstance(node, loops.Apply) else isinstance(node, loops.Load) and node.buffer.rank > 0
-            )
+            is_load = isinstance(node, loops.Load) and node.buffer.rank > 0
+            total += node.cost if isinstance(node, loops.Apply) else is_load
     return total
 
 
 def work_of(block: loops.Block) -> Index:
-    """In terms of the symbols defined outside the block. A loop's first iteration stands for all of them."""
+    """The work of a block, in symbols defined outside it. A loop's first iteration stands for all of them."""
     total = index(cost_of(block))
     for statement in reversed(block):
         match statement:

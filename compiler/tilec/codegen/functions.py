@@ -12,14 +12,7 @@ from tilec.codegen.text import Names, comment, identifier, string
 from tilec.diagnostics import Source, Span
 from tilec.ir import loops
 from tilec.ir.index import ONE, Index, Symbol, product
-from tilec.ir.loop_walks import (
-    buffers_declared,
-    buffers_used,
-    indices_used,
-    is_innermost,
-    symbols_defined,
-    walk,
-)
+from tilec.ir.loop_traversal import buffers_declared, buffers_used, indices_used, is_innermost, symbols_defined, walk
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Jump, arguments_of
 
@@ -80,8 +73,8 @@ class Functions:
             yield f"int64_t {total} = 0;"
             for slot in slots:
                 sizes = dict.fromkeys(
-                    f"TC_BYTES({_element_bytes(tenant)}, {', '.join(map(self._c.index, tenant.shape))})"
-                    for tenant in slot.tenants
+                    f"TC_BYTES({_element_bytes(buffer)}, {', '.join(map(self._c.index, buffer.shape))})"
+                    for buffer in slot.buffers
                 )
                 largest, *others = sizes
                 for other in others:
@@ -145,8 +138,8 @@ class Functions:
                 yield f"{self.declaration(buffer)} = {chosen};"
             case loops.Store():
                 yield f"{c.store(statement)};"
-            case loops.Turn():
-                yield f"{c.turn(statement)};"
+            case loops.Transpose():
+                yield f"{c.transpose(statement)};"
             case loops.Prefetch():
                 yield f"{c.prefetch(statement)};"
             case loops.Let(symbol, value):
@@ -186,10 +179,11 @@ class Functions:
         with self.names.scope():
             name = self.names.declare(loop.variable, loop.variable.name)
             advance = f"{name}++" if loop.step == ONE else f"{name} += {step}"
-            may_run_long = _calls_routines(loop) or (loop.by_author and (loop.may_be_endless or not is_innermost(loop)))
-            body = self._braced(loop.body, *["TC_POLL(tc);"] * (may_run_long and not loop.walk.narrow))
+            is_long = loop.may_be_endless or not is_innermost(loop)
+            polls = _calls_routines(loop) or (loop.is_interruptible and is_long)
+            body = self._braced(loop.body, *["TC_POLL(tc);"] * (polls and not loop.schedule.narrow))
         head = f"for (int64_t {name} = {start}; {name} < {stop}; {advance}) {{"
-        return [*["TC_NARROW_LANES"] * loop.walk.narrow, head, *body, "}"]
+        return [*["TC_NARROW_LANES"] * loop.schedule.narrow, head, *body, "}"]
 
     def _parallel(self, parallel: loops.Parallel) -> list[str]:
         inside = list(walk(parallel.body))
@@ -222,7 +216,10 @@ class Functions:
         return wrapped("TC_PARALLEL(", ["tc", tasks, work, name, *arguments], ");")
 
     def _tasks(self, parallel: loops.Parallel) -> Iterator[str]:
-        """Only the first task of a run is divided into its coordinates; the rest count on from it."""
+        """The worker's loop over tasks.
+
+        Only the first task of a range is divided into coordinates; the rest count on.
+        """
         yield "for (int64_t task, task_end; tc_take(team, worker, &task, &task_end);) {"
         names = [self.names.declare(variable, variable.name) for variable in parallel.variables]
         advance = f"++{names[0]}"

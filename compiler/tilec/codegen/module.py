@@ -10,7 +10,7 @@ from tilec.context import Context, Note
 from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.index import Symbol
-from tilec.ir.loop_walks import libraries_of
+from tilec.ir.loop_traversal import libraries_of
 from tilec.ir.memory import Buffer
 from tilec_runtime import routines
 
@@ -29,7 +29,7 @@ class Emitted:
 
 
 def emit(lowered: loops.Function, context: Context, *, fenced: bool = False, quotes_again: bool = False) -> Emitted:
-    """`fenced` code tells AddressSanitizer where each buffer in the scratch block ends."""
+    """The C file of a lowered kernel. `fenced` code tells AddressSanitizer where each scratch buffer ends."""
     libraries = libraries_of(lowered)
     functions = Functions(lowered, fenced=fenced, quotes_again=quotes_again)
     lines = [

@@ -12,7 +12,7 @@ from tilec.codegen.text import comment, identifier, string
 from tilec.ir import loops, tile
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import ZERO, Symbol
-from tilec.ir.loop_walks import libraries_of
+from tilec.ir.loop_traversal import libraries_of
 from tilec_runtime import routines
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.targets import Target
@@ -27,7 +27,7 @@ class Standalone:
 
 
 def standalone(function: loops.Function, target: Target, name: str | None = None) -> Standalone:
-    """`name` stands for the kernel's in the files and the symbols. tools/exports.py reads both files back."""
+    """The exported kernel. `name` replaces the kernel's in files and symbols. tools/export.py reads both files back."""
     functions, chosen = Functions(function), name is not None
     name = identifier(function.signature.name).rstrip("_") if name is None else name
     entry = functions.names.declare("entry", f"tilec_{name}")
@@ -90,7 +90,7 @@ def standalone(function: loops.Function, target: Target, name: str | None = None
 
 
 def _tests(function: loops.Function, functions: Functions) -> Iterator[str]:
-    """Sizes that must be equal are one argument, so only the other requirements are left to test."""
+    """The C conditions on sizes that the entry point checks. Sizes that must be equal are one argument already."""
     signature, c = function.signature, Expressions(functions.names)
     pairs = [pair for p in signature.parameters for pair in zip(p.axes, p.buffer.shape, strict=True)]
     unified = {axis.atom: size for axis, size in pairs if isinstance(axis.atom, Symbol)}
@@ -117,9 +117,8 @@ def _describe(argument: Argument, signature: tile.Signature, functions: Function
         return "a number"
     for result in signature.results:
         if result.valid and argument in result.valid:
-            return (
-                f"receives the valid extent of axis {result.valid.index(argument)} of {functions.names[result.buffer]}"
-            )
+            axis = result.valid.index(argument)
+            return f"receives the valid extent of axis {axis} of {functions.names[result.buffer]}"
     if not argument.rank:
         return "receives a number"
     use = "written" if argument.role == "result" else "read and written" if argument in signature.written else "read"

@@ -197,5 +197,5 @@ class LoopRange:
     start: Index
     stop: Index
     step: Index
-    promised: bool = False
+    assumed_parallel: bool = False
     spelling: Literal["loop", "range", "constant range"] = "loop"

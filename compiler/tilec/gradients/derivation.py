@@ -13,28 +13,19 @@ from tilec.frontend.staging.functions import bind
 from tilec.frontend.staging.kernels import Invocation
 from tilec.gradients.adjoints import Adjoint
 from tilec.gradients.emitting import copy_of, filled, is_whole, memory, widened
-from tilec.gradients.first_sums import with_first_terms_stored
 from tilec.gradients.replay import Replay
 from tilec.gradients.request import INNER, SEEDS, Derivation, in_gradient
 from tilec.gradients.sweep import Seed, reverse
+from tilec.gradients.zero_elision import without_initial_zeros
 from tilec.ir import tile
 from tilec.ir.builder import current
 from tilec.ir.index import ONE, Index
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.checks import check_at_most, literal
-from tilec.ops.operands import (
-    Cell,
-    as_scalar,
-    as_tensor,
-    describe,
-    is_tensor,
-    public,
-    scalar_kind,
-    valid_of,
-)
-from tilec.ops.packed import ROWS
-from tilec.ops.primitives import arrange, converted, point
+from tilec.ops.operands import ZeroDimBuffer, as_scalar, as_tensor, describe, is_tensor, public, scalar_kind, valid_of
+from tilec.ops.primitives import arrange, as_zero_dim, converted
+from tilec.ops.products.packed import ROWS
 from tilec.ops.tiles import write
 from tilec.transforms.simplify import simplified
 
@@ -57,7 +48,7 @@ def _inputs(derivation: Derivation, by_path: dict[str, Any]) -> list[str]:
 
 
 def with_dynamic_seeds(kinds: dict[str, Any]) -> dict[str, Any]:
-    """A seed's axis of size 1 would make the kernel's own a constant 1, which broadcasts and so means another thing."""
+    """Makes the size-1 axes of `grad_outputs` dynamic. They would make the kernel's own axes broadcast."""
     seeds = (name for name in kinds if in_gradient(name) != name and isinstance(kinds[name], TensorKind))
     return kinds | {
         name: replace(kinds[name], axes=tuple(None if a == 1 else a for a in kinds[name].axes)) for name in seeds
@@ -82,7 +73,7 @@ def differentiated(derivations: Sequence[Derivation], call: Invocation) -> Any:
         inputs = [_buffer_of(path, forward.by_path[path]) for path in paths]
         adjoints = _derived(lambda: differentiated(inner, forward), inputs, given, is_first=not inner)
         gradients = [_delivered(adjoint, forward.by_path[path]) for path, adjoint in zip(paths, adjoints, strict=True)]
-        current().block = list(with_first_terms_stored(tuple(current().block)))
+        current().block = list(without_initial_zeros(tuple(current().block)))
     return gradients[0] if paths == [derivation.wrt] else tuple(gradients)
 
 
@@ -93,18 +84,16 @@ def _is_float(thing: Any) -> bool:
 def _buffer_of(path: str, thing: Any) -> Buffer:
     if isinstance(thing, Value):
         return next(buffer for buffer in current().parameters if buffer.name == path)
-    buffer: Buffer = thing.buffer if isinstance(thing, Cell) else thing
+    buffer: Buffer = thing.buffer if isinstance(thing, ZeroDimBuffer) else thing
     return buffer
 
 
 def _supplied(backward: Function, call: Invocation, paths: list[str], given: Any) -> list[Any]:
-    """An author's backward returns a gradient for each float tensor."""
+    """The gradients from an author's backward function, which returns one for each float tensor."""
     given = given[0] if isinstance(given, tuple | list) and len(given) == 1 else given
     returned = call.run(backward, bind(backward, [], call.arguments | {SEEDS: 1.0 if given is None else given}))
-    gradients, wanted = (
-        list(returned) if isinstance(returned, tuple | list) else [returned],
-        _inputs(Derivation(None), call.by_path),
-    )
+    gradients = list(returned) if isinstance(returned, tuple | list) else [returned]
+    wanted = _inputs(Derivation(None), call.by_path)
     if len(gradients) != len(wanted):
         raise CompileError(
             f"{backward.name}() must return a gradient for each of {', '.join(wanted)}, but returns {len(gradients)}"
@@ -133,7 +122,7 @@ def _require_equal(extent: Index, size: Index, reason: str) -> None:
 
 
 def _derived(forward: Callable[[], Any], inputs: list[Buffer], given: Any, *, is_first: bool) -> list[Adjoint]:
-    """What `forward` emits gives way to the gradients. Its float results are outputs, and so is what it writes."""
+    """Replaces what `forward` emits with its reverse. Its float results are outputs, and so is what it writes."""
     builder, span = current(), current().span
     builder.differentiating += 1
     returned = forward()
@@ -178,14 +167,16 @@ def _seeds(results: list[Any], written: list[Buffer], given: Any) -> dict[Buffer
 
 def _stored(output: Any) -> Buffer:
     value = as_tensor(output, "the result") if is_tensor(output) else as_scalar(output, "the result")
-    write(Window.at(buffer := memory("result", value.dtype.held, value.shape)), value)
+    write(Window.at(buffer := memory("result", value.dtype.compute, value.shape)), value)
     return buffer
 
 
 def _seed(output: Any, gradient: Any) -> Seed:
     reason = f"{SEEDS} has {describe(gradient)} for a result that is {describe(output)}"
     rank, is_number = getattr(output, "rank", 0), type(gradient) in (int, float)
-    if isinstance(output, Buffer) and output.shape == (ONE,) and isinstance(gradient, Cell):  # written, and of rank 0
+    if (
+        isinstance(output, Buffer) and output.shape == (ONE,) and isinstance(gradient, ZeroDimBuffer)
+    ):  # written, and of rank 0
         gradient = gradient.buffer
     if not (is_number or _is_float(gradient)) or getattr(gradient, "rank", 0) != rank:
         raise CompileError(reason)
@@ -197,7 +188,7 @@ def _seed(output: Any, gradient: Any) -> Seed:
 
 
 def _with_tensors_zeroed(body: Block) -> Block:
-    """Forwards it is harmless to compute with an unwritten element. Backwards, 0 times its NaN would spread."""
+    """Zeroes local tensors. An unwritten element is harmless forwards, but backwards 0 times its NaN would spread."""
     first_uses: dict[Buffer, Statement] = {}
     for statement in tile.walk(body):
         if buffer := tile.buffer_touched(statement):
@@ -206,7 +197,7 @@ def _with_tensors_zeroed(body: Block) -> Block:
     def zeroed(block: Block) -> Block:
         outer, current().block = current().block, []
         for statement in block:
-            current().emit(tile.with_blocks(statement, [zeroed(inner) for inner in tile.blocks_of(statement)]))
+            current().emit(tile.map_blocks(statement, zeroed))
             if isinstance(statement, tile.Alloc) and (buffer := statement.buffer).role == "local":
                 first = first_uses.get(buffer)
                 is_filled = isinstance(first, tile.Write) and first in block and is_whole(first.window, first.extents)
@@ -219,8 +210,8 @@ def _with_tensors_zeroed(body: Block) -> Block:
 
 
 def _delivered(adjoint: Adjoint, primal: Any) -> Any:
-    if isinstance(primal, Buffer) and adjoint.is_in_memory and not primal.dtype.rounds:
+    if isinstance(primal, Buffer) and adjoint.is_in_memory and not primal.dtype.is_half:
         return adjoint.memory()
-    shape = (ONE,) if isinstance(primal, Cell) else primal.shape
+    shape = (ONE,) if isinstance(primal, ZeroDimBuffer) else primal.shape
     total = converted(widened(adjoint.total() or filled(0, primal.dtype, shape), shape), primal.dtype)
-    return point(arrange(total, [None], ())) if isinstance(primal, Cell) else public(total)
+    return as_zero_dim(arrange(total, [None], ())) if isinstance(primal, ZeroDimBuffer) else public(total)

@@ -1,4 +1,4 @@
-"""The statements that derived code is made of. They check nothing, as the forward code has done that."""
+"""Helpers that emit the statements of a gradient. They check nothing, as the forward code has done that."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tilec.ir import tile
+from tilec.ir.attributes import ArrangeAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, at_most, counter, index, minimum
@@ -17,13 +18,13 @@ from tilec.ops.tiles import allocate, overlay, write
 
 @contextmanager
 def looping(
-    variable: Symbol, start: Index, stop: Index, step: Index = ONE, *, promised: bool = False
+    variable: Symbol, start: Index, stop: Index, step: Index = ONE, *, assumed_parallel: bool = False
 ) -> Iterator[Index]:
     builder, span = current(), current().span
     body: list[Statement] = []
     with builder.inside(body):
         yield index(variable)
-    builder.emit(tile.Loop(variable, start, stop, step, tuple(body), span, promised))
+    builder.emit(tile.Loop(variable, start, stop, step, tuple(body), span, assumed_parallel))
 
 
 @contextmanager
@@ -61,11 +62,11 @@ def accumulate(window: Window, value: Value) -> None:
 
 
 def filled(number: float, dtype: DType, shape: Shape, valid: Shape | None = None) -> Value:
-    return crop(broadcast(constant(number, dtype.held), shape), shape, shape if valid is None else valid)
+    return crop(broadcast(constant(number, dtype.compute), shape), shape, shape if valid is None else valid)
 
 
 def within(value: Value, valid: Shape) -> Value:
-    """Without what lies outside that box."""
+    """The value, cropped to the box `valid`."""
     extents = (
         limit if extent == size else extent if at_most(extent, limit) else minimum(extent, limit)
         for size, extent, limit in zip(value.shape, value.valid, valid, strict=True)
@@ -74,16 +75,16 @@ def within(value: Value, valid: Shape) -> Value:
 
 
 def widened(value: Value, valid: Shape) -> Value:
-    """With zeros in the rest of a box that holds its own."""
+    """The value, padded with zeros to the larger box `valid`."""
     return value if value.valid == valid else overlay(value, filled(0, value.dtype, value.shape, valid))
 
 
 def rearranged(value: Value, axes: Sequence[int | None], shape: Shape) -> Value:
     """`arrange`, joined with one before it that repeats nothing. Gradients undo many of those."""
-    if value.op is ARRANGE and None not in (inner := value.attributes["axes"]):
+    if value.op is ARRANGE and None not in (inner := value.attrs(ArrangeAttrs).axes):
         added = {box[k] for box in (value.shape, value.valid) for k in range(value.rank) if k not in inner}
         if added <= {ONE}:
-            return arrange(value.operands[0], [axes[k] for k in inner], shape)
+            return arrange(value.operands[0], [axes[k] for k in inner if k is not None], shape)
     return arrange(value, axes, shape)
 
 

@@ -1,4 +1,4 @@
-"""One iteration of a loop without its jumps: what a `break` or a `continue` would skip goes under a branch."""
+"""Removes `break` and `continue` from one iteration of a loop: what they would skip goes under a branch."""
 
 from __future__ import annotations
 
@@ -13,27 +13,20 @@ from tilec.ops.primitives import constant, read_whole
 from tilec.ops.tiles import allocate, write
 
 
-def jumps_in(block: Block) -> set[str]:
-    """Those that leave the block."""
-    sides = (side for statement in block if isinstance(statement, tile.If) for side in tile.blocks_of(statement))
-    return {statement.kind for statement in block if isinstance(statement, tile.Jump)}.union(*map(jumps_in, sides))
-
-
 def without_jumps(block: Block, onward: Block = ()) -> Block:
-    """`onward` runs if the block reaches its end."""
+    """The block with branches in place of its jumps. `onward` runs if the block reaches its end."""
     for place, statement in enumerate(block):
         if isinstance(statement, tile.Jump):
             return block[:place]
-        if isinstance(statement, tile.If) and jumps_in((statement,)):
+        if isinstance(statement, tile.If) and tile.jumps_out_of((statement,)):
             return block[:place] + _branching(statement, without_jumps(block[place + 1 :], onward))
     return block + onward
 
 
 def _branching(branch: tile.If, rest: Block) -> Block:
     def followed_by(onward: Block, again: Block) -> tile.If:
-        return replace(
-            branch, then=without_jumps(branch.then, onward), otherwise=without_jumps(branch.otherwise, again)
-        )
+        then, otherwise = without_jumps(branch.then, onward), without_jumps(branch.otherwise, again)
+        return replace(branch, then=then, otherwise=otherwise)
 
     if not rest or _ways_through((branch,)) <= 1:
         return (followed_by(rest, rest),)
@@ -55,6 +48,6 @@ def _ways_through(block: Block) -> int:
     for place, statement in enumerate(block):
         if isinstance(statement, tile.Jump):
             return 0
-        if isinstance(statement, tile.If) and jumps_in((statement,)):
+        if isinstance(statement, tile.If) and tile.jumps_out_of((statement,)):
             return min(1, _ways_through(block[place + 1 :])) * sum(map(_ways_through, tile.blocks_of(statement)))
     return 1

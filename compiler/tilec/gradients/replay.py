@@ -1,4 +1,4 @@
-"""Emits statements of the forward code again, with other symbols, and on other memory."""
+"""Recomputation: emits statements of the forward code again, with other symbols, and on other memory."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilec.ir import tile
+from tilec.ir.attributes import ReadAttrs
 from tilec.ir.builder import current
 from tilec.ir.index import ZERO, Index, Shape, Symbol, index
-from tilec.ir.loop_walks import renamed
+from tilec.ir.loop_traversal import renamed
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.primitives import READ
@@ -17,15 +18,15 @@ from tilec.ops.primitives import READ
 
 @dataclass(frozen=True)
 class Tape:
-    """Memory with a leading axis for each of some loops. `turns` counts their iterations, in the forward symbols."""
+    """Saved forward values, with a leading axis for each loop. `iterations` indexes those, in the forward symbols."""
 
     buffer: Buffer
-    turns: Shape
+    iterations: Shape
 
 
 @dataclass
 class Replay:
-    """What stands for each thing of the forward code. Writes to a buffer that None stands for are left out."""
+    """Maps the forward code's values, symbols and buffers to their copies. Writes to a buffer mapped to None go."""
 
     values: ChainMap[Value, Value] = field(default_factory=ChainMap)
     symbols: dict[Symbol, Index] = field(default_factory=dict)
@@ -52,8 +53,8 @@ class Replay:
         return replace(old, buffer=buffer, offsets=self.shape(old.offsets))
 
     def place_on(self, tape: Tape) -> Window:
-        lead, rank = len(tape.turns), tape.buffer.rank
-        offsets = (*self.shape(tape.turns), *[ZERO] * (rank - lead))
+        lead, rank = len(tape.iterations), tape.buffer.rank
+        offsets = (*self.shape(tape.iterations), *[ZERO] * (rank - lead))
         return Window(tape.buffer, offsets, tuple(range(lead, rank)), (1,) * (rank - lead))
 
     def define(self, old: Symbol) -> Symbol:
@@ -94,9 +95,9 @@ class Replay:
                 emit(tile.Check(values[condition], replace(message, values=fields), span))
             case tile.Collective(_, _, value, result):
                 emit(replace(old, value=values[value], result=self.buffer(result)))
-            case tile.Loop(variable, start, stop, step, body, span, promised):
+            case tile.Loop(variable, start, stop, step, body, span, assumed_parallel):
                 bounds = self.index(start), self.index(stop), self.index(step)
-                emit(tile.Loop(self.define(variable), *bounds, self.block(body), span, promised))
+                emit(tile.Loop(self.define(variable), *bounds, self.block(body), span, assumed_parallel))
             case tile.If(condition, then, otherwise, span):
                 emit(tile.If(values[condition], self.block(then), self.block(otherwise), span))
             case tile.Forever(body, span):
@@ -107,12 +108,12 @@ class Replay:
     def computed(self, old: Value) -> Value:
         """The value as its op makes it, whether or not a tape has it. Nothing is emitted."""
         operands = tuple(self.values[operand] for operand in old.operands)
-        attributes = {name: self._attribute(attribute) for name, attribute in old.attributes.items()}
+        attributes = replace(old.attributes, **{name: self._attribute(x) for name, x in vars(old.attributes).items()})
         return replace(old, operands=operands, attributes=attributes, valid=self.shape(old.valid))
 
     def _value(self, old: Value) -> None:
         if tape := self.played.get(old):
-            attributes = {"window": self.place_on(tape)}
+            attributes = ReadAttrs(self.place_on(tape))
             new = replace(old, op=READ, operands=(), attributes=attributes, valid=self.shape(old.valid))
         else:
             new = self.computed(old)

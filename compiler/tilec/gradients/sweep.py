@@ -6,23 +6,24 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from tilec.gradients import moves, positions, products, sums, tapes
+from tilec.gradients import indexing_rules, layout_rules, product_rules, reduction_rules, tapes
 from tilec.gradients.activity import active_in
 from tilec.gradients.adjoints import Adjoint, Adjoints
+from tilec.gradients.dependence import Dependences, Loop
 from tilec.gradients.emitting import is_whole
-from tilec.gradients.jumps import jumps_in, without_jumps
-from tilec.gradients.overlaps import Loop, Overlaps
+from tilec.gradients.jumps import without_jumps
 from tilec.gradients.replay import Replay
 from tilec.gradients.terms import Term, terms
 from tilec.ir import tile
+from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.builder import current
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
-from tilec.ops.matrix import MATMUL
 from tilec.ops.primitives import CAST, converted, crop, read_whole
+from tilec.ops.products.matrix import MATMUL
 from tilec.ops.reductions import reduce
 
-RULES = moves.RULES | positions.RULES | products.RULES | sums.RULES
+RULES = layout_rules.RULES | indexing_rules.RULES | product_rules.RULES | reduction_rules.RULES
 Seed = Callable[[], Value] | Buffer
 """The gradient of an output: in memory, or as what emits it."""
 
@@ -38,9 +39,9 @@ class _Sweep:
     def __init__(self, body: Block, inputs: list[Buffer], seeds: Mapping[Buffer, Seed]) -> None:
         self._active, self._seeds = active_in(body, inputs, seeds), seeds
         self._read = {window.buffer for statement in tile.walk(body) if (window := tile.window_read(statement))}
-        self._overlaps = Overlaps(body, self._active)
+        self._dependences = Dependences(body, self._active)
         self._has_branches = any(
-            isinstance(statement, tile.If) and (self._has_active(statement) or jumps_in((statement,)))
+            isinstance(statement, tile.If) and (self._has_active(statement) or tile.jumps_out_of((statement,)))
             for statement in tile.walk(body)
         )
         self.adjoints: Adjoints = {buffer: Adjoint(buffer) for buffer in inputs}
@@ -61,9 +62,7 @@ class _Sweep:
                     steps.append((statement, partial(self._reverse, statement, replay)))
         for statement, step in reversed(steps):
             builder.span = statement.span
-            builder.tiles = (
-                tile.Tiles(statement.tiles.vector) if isinstance(statement, Value | tile.Write) else tile.Tiles()
-            )
+            builder.tiles = tile.Tiles(statement.tiles.vector if isinstance(statement, Value | tile.Write) else ())
             step()
 
     def _is_active(self, statement: Statement) -> bool:
@@ -79,20 +78,16 @@ class _Sweep:
         elif isinstance(statement, tile.Alloc) and (buffer := statement.buffer) in self._active:
             self.adjoints[buffer] = adjoint = Adjoint(buffer)
             if isinstance(seed := self._seeds.get(buffer), Buffer):
-                is_constant = self._overlaps.is_passed_straight_on(buffer)
+                is_constant = self._dependences.is_passed_straight_on(buffer)
                 adjoint.lies_in(seed) if is_constant else adjoint.add(_in_type_of(buffer, read_whole(seed)))
             elif seed:
                 adjoint.add(_in_type_of(buffer, seed()))
 
     def _of_parameter(self, value: Value) -> Adjoint | None:
-        """A read of all of a parameter shares its gradient."""
+        """The parameter's adjoint, if the value reads all of a parameter and so can use the same one."""
         window = tile.window_read(value)
-        if (
-            window
-            and window.buffer.role == "parameter"
-            and is_whole(window, value.shape)
-            and value.valid == value.shape
-        ):
+        is_all = window and is_whole(window, value.shape) and value.valid == value.shape
+        if window and is_all and window.buffer.role == "parameter":
             return self.adjoints[window.buffer]
         return None
 
@@ -100,7 +95,7 @@ class _Sweep:
         """Replays a loop or a branch, and returns what emits its reverse."""
         is_needed = not self._read.isdisjoint(tapes.written_by(statement))
         if isinstance(statement, Loop):
-            has_order = not self._overlaps.has_no_order(statement)
+            has_order = not self._dependences.has_no_order(statement)
             recording = tapes.Recording(statement, replay, written_later, is_needed=is_needed, has_order=has_order)
             return partial(recording.play_back, partial(self.block, statement.body))
         assert isinstance(statement, tile.If)
@@ -135,19 +130,19 @@ class _Sweep:
             if is_whole(window, value.shape):
                 adjoint.add(g)
             else:
-                adjoint.spread(partial(moves.add_to_window, g, offsets, window.axes, window.steps))
+                adjoint.add_later(partial(layout_rules.add_to_window, g, offsets, window.axes, window.steps))
         elif old.op.kind == "elementwise":
             self._elementwise(value, g)
         else:
             self._by_rule(replay.computed(old) if old in replay.played else value, g)
 
     def _by_rule(self, value: Value, g: Value) -> None:
-        """The rules that multiply by forward values must keep a zero, as `_kept_zero` does."""
+        """Applies the op's rule. One that multiplies by forward values must keep a zero, as `_kept_zero` does."""
         if self._has_branches and value.op is MATMUL:
-            products.product(value, g, self.adjoints, keeps_zeros=True)
+            product_rules.product(value, g, self.adjoints, keeps_zeros=True)
             return
-        if self._has_branches and value.op.kind in ("reduce", "scan") and value.attributes["combine"] != "add":
-            value = sums.with_unused_lines_finite(value, g, self.adjoints)
+        if self._has_branches and value.op.kind in ("reduce", "scan") and value.attrs(ReduceAttrs).combine != "add":
+            value = reduction_rules.with_unused_lines_finite(value, g, self.adjoints)
         RULES[value.op](value, g, self.adjoints)
 
     def _elementwise(self, value: Value, g: Value) -> None:
@@ -165,7 +160,7 @@ class _Sweep:
                 self.adjoints[operand].add(reduce(part, "add", axes) if axes else part)
 
     def _kept_zero(self, g: Term, part: Term) -> Value:
-        """A value that only an untaken branch uses gets a zero, which an infinite slope must not turn into NaN."""
+        """The part, but zero where `g` is: an infinite slope must not make NaN of what only an untaken branch uses."""
         if not self._has_branches or part is g:
             return part.value
         return (g.eq(0) & part.isnan()).where(0, part).value
@@ -173,7 +168,7 @@ class _Sweep:
     def _of_stored(self, store: tile.Write | tile.Scatter | tile.Collective, replay: Replay) -> Value | None:
         buffer, value = tile.buffer_written(store), replay.values[store.value]
         assert buffer
-        adjoint, clears = self.adjoints[buffer], self._overlaps.may_replace(store, buffer)
+        adjoint, clears = self.adjoints[buffer], self._dependences.may_replace(store, buffer)
         if adjoint.is_zero or not (clears or value in self.adjoints):
             return None
         if isinstance(store, tile.Write):
@@ -182,12 +177,13 @@ class _Sweep:
         elif isinstance(store, tile.Scatter):
             places = replay.values[store.positions]
             places = crop(places, places.shape, replay.shape(store.extents))
-            g = positions.scattered(store.axis, places, adjoint.memory(), last_wins=not store.combine, clears=clears)
+            total, last_wins = adjoint.memory(), not store.combine
+            g = indexing_rules.scattered(store.axis, places, total, last_wins=last_wins, clears=clears)
             g = crop(g, value.shape, g.valid)
         elif g := adjoint.taken(Window.at(buffer), buffer.shape, buffer.shape, clears=clears):
-            g = sums.exchanged(store.kind, store.combine, value, g)
+            g = reduction_rules.exchanged(store.kind, store.combine, value, g)
         return g and _in_type_of(value, g)
 
 
 def _in_type_of(primal: Value | Buffer, g: Value) -> Value:
-    return g if g.dtype.held is primal.dtype.held else converted(g, primal.dtype.held)
+    return g if g.dtype.compute is primal.dtype.compute else converted(g, primal.dtype.compute)

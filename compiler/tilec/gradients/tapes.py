@@ -15,9 +15,8 @@ from collections.abc import Callable, Container, Iterator
 
 from tilec import limits
 from tilec.analysis.estimates import typical
+from tilec.gradients.dependence import Loop
 from tilec.gradients.emitting import copy_of, counting, let, looping, memory, only_if
-from tilec.gradients.jumps import jumps_in
-from tilec.gradients.overlaps import Loop
 from tilec.gradients.replay import Replay, Tape
 from tilec.ir import tile
 from tilec.ir.builder import current
@@ -26,14 +25,14 @@ from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceildiv, index, ma
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops import elementwise as ew
-from tilec.ops.matrix import MATMUL
 from tilec.ops.primitives import constant, from_index, read, read_whole
+from tilec.ops.products.matrix import MATMUL
 from tilec.ops.tiles import write
 
 _RING_ELEMENTS = 1 << 25
-_RING_TURNS = 1 << 16
+_RING_ITERATIONS = 1 << 16
 _PRODUCTS_PER_CARRIED = 8  # in elements, so that a tape stays in proportion to the loop's state
-_MOST_TURNS = 1 << 30  # a bound past this comes from the width of an integer, and not from the loop
+_MOST_TRIPS = 1 << 30  # a bound past this comes from the width of an integer, and not from the loop
 
 _Reads = dict[Buffer, list[tuple[Value, tuple[Loop, ...]]]]  # each with the inner loops around it
 
@@ -49,13 +48,13 @@ def before(statement: Statement, replay: Replay, written_later: Container[Buffer
 
 
 class Recording:
-    """Making one emits the loop, unless nothing needs what it writes or how long it runs."""
+    """The tapes of one loop. Making one emits the loop, unless nothing needs what it writes or how long it runs."""
 
     def __init__(
         self, loop: Loop, replay: Replay, written_later: Container[Buffer], *, is_needed: bool, has_order: bool
     ) -> None:
         self._loop, self._past, self._has_order = loop, before(loop, replay, written_later), has_order
-        self._turn = Symbol("turn", 0)
+        self._iteration = Symbol("iteration", 0)
         written = written_by(loop)
         carried = {buffer: reads for buffer, reads in _reads(loop, replay).items() if buffer in written}
         self._of_values: dict[Value, Tape] = {}
@@ -66,23 +65,24 @@ class Recording:
             self._make_tapes(carried)
         if self._ring:
             self._first = {buffer: copy_of(replay.buffer(buffer)) for buffer in carried}
-        if isinstance(loop, tile.Loop) and not self._ring and "break" not in jumps_in(loop.body):
-            self._count = replay.index(_turns(loop))
+        if isinstance(loop, tile.Loop) and not self._ring and "break" not in tile.jumps_out_of(loop.body):
+            self._count = replay.index(_trips(loop))
             if is_needed:
-                self._each_in_order(loop, replay, self._record, promised=loop.promised and not self._of_buffers)
+                is_parallel = loop.assumed_parallel and not self._of_buffers
+                self._each_in_order(loop, replay, self._record, assumed_parallel=is_parallel)
         else:
             self._count = self._run_counting(replay)
 
     def _make_tapes(self, carried: _Reads) -> None:
         shapes = {buffer: _shapes_of_reads(reads, buffer) for buffer, reads in carried.items()}
-        length = _most_turns(self._loop)
+        length = _most_trips(self._loop)
         sizes = [size for buffer, own in shapes.items() for size in map(product, own.values() or [buffer.shape])]
         products = _products(self._loop, _PRODUCTS_PER_CARRIED * sum(map(typical, sizes))) if self._has_order else []
         if length is None:
             sizes += (product(value.shape) for value in products)
             fitting = index(_RING_ELEMENTS) // maximum(1, sum(sizes, ZERO))
-            length = self._ring = current().compact(maximum(1, minimum(_RING_TURNS, fitting)))
-        own = (index(self._turn),)
+            length = self._ring = current().compact(maximum(1, minimum(_RING_ITERATIONS, fitting)))
+        own = (index(self._iteration),)
         for value in products:
             self._of_values[value] = Tape(memory("product_tape", value.dtype, (length, *value.shape)), own)
         for buffer, reads in carried.items():
@@ -90,12 +90,9 @@ class Recording:
             if not shapes[buffer]:
                 self._of_buffers[buffer] = Tape(memory(name, buffer.dtype, (length, *buffer.shape)), own)
             for value, loops in reads if shapes[buffer] else ():
-                turns = (
-                    (index(each.variable) - each.start) // each.step for each in loops if isinstance(each, tile.Loop)
-                )
-                self._of_values[value] = Tape(
-                    memory(name, buffer.dtype, (length, *shapes[buffer][value])), (*own, *turns)
-                )
+                inner = ((index(s.variable) - s.start) // s.step for s in loops if isinstance(s, tile.Loop))
+                tape = memory(name, buffer.dtype, (length, *shapes[buffer][value]))
+                self._of_values[value] = Tape(tape, (*own, *inner))
 
     def _record(self, replay: Replay) -> None:
         replay.recorded |= self._of_values
@@ -104,42 +101,43 @@ class Recording:
         replay.run(self._loop.body)
 
     def _each_in_order(
-        self, loop: tile.Loop, outer: Replay, body: Callable[[Replay], None], *, promised: bool = False
+        self, loop: tile.Loop, outer: Replay, body: Callable[[Replay], None], *, assumed_parallel: bool = False
     ) -> None:
         replay = outer.child()
         start, stop, step = replay.shape((loop.start, loop.stop, loop.step))
-        with looping(replay.define(loop.variable), start, stop, step, promised=promised) as position:
-            replay.symbols[self._turn] = (position - start) // step
+        with looping(replay.define(loop.variable), start, stop, step, assumed_parallel=assumed_parallel) as position:
+            replay.symbols[self._iteration] = (position - start) // step
             body(replay)
 
     def _run_counting(self, outer: Replay) -> Index:
-        loop, counter = self._loop, memory("turns", INT64, ())
+        loop, counter = self._loop, memory("iterations", INT64, ())
         write(Window.at(counter), constant(0, INT64))
 
-        def iteration(replay: Replay) -> None:
-            turn = let(Symbol("turn", 0), read_whole(counter))
-            write(Window.at(counter), from_index(turn + 1))
-            self._seat(replay, turn)
+        def step(replay: Replay) -> None:
+            iteration = let(Symbol("iteration", 0), read_whole(counter))
+            write(Window.at(counter), from_index(iteration + 1))
+            self._bind_iteration(replay, iteration)
             self._record(replay)
 
         if isinstance(loop, tile.Loop):
-            self._each_in_order(loop, outer, iteration)
+            self._each_in_order(loop, outer, step)
         else:
             body: list[Statement] = []
             with current().inside(body):
-                iteration(outer.child())
+                step(outer.child())
             current().emit(tile.Forever(tuple(body), loop.span))
-        return let(Symbol("turns", 0), read_whole(counter))
+        return let(Symbol("iterations", 0), read_whole(counter))
 
-    def _seat(self, replay: Replay, turn: Index) -> None:
+    def _bind_iteration(self, replay: Replay, iteration: Index) -> None:
         ring = self._ring
-        replay.symbols[self._turn] = let(Symbol("slot", 0, ring - 1), from_index(turn % ring)) if ring else turn
+        slot = let(Symbol("slot", 0, ring - 1), from_index(iteration % ring)) if ring else iteration
+        replay.symbols[self._iteration] = slot
 
-    def _at(self, outer: Replay, turn: Index) -> Replay:
+    def _at(self, outer: Replay, iteration: Index) -> Replay:
         replay, loop = outer.child(), self._loop
-        self._seat(replay, turn)
+        self._bind_iteration(replay, iteration)
         if isinstance(loop, tile.Loop):
-            position = from_index(replay.index(loop.start) + replay.index(loop.step) * turn)
+            position = from_index(replay.index(loop.start) + replay.index(loop.step) * iteration)
             let(replay.define(loop.variable), position)
         return replay
 
@@ -164,7 +162,7 @@ class Recording:
                 with only_if(ew.GT.of([from_index(lap), constant(0, INT64)], INT64)):
                     self._run_again(end)
                 backwards(end, minimum(end, ring))
-        elif not self._has_order and isinstance(loop, tile.Loop) and "break" not in jumps_in(loop.body):
+        elif not self._has_order and isinstance(loop, tile.Loop) and "break" not in tile.jumps_out_of(loop.body):
             self._each_in_order(loop, self._past, restored)
         else:
             backwards(self._count, self._count)
@@ -172,8 +170,8 @@ class Recording:
     def _run_again(self, count: Index) -> None:
         replay = self._past.child()
         replay.buffers |= {buffer: copy_of(first) for buffer, first in self._first.items()}
-        with counting("turn", count) as turn:
-            self._record(self._at(replay, turn))
+        with counting("iteration", count) as iteration:
+            self._record(self._at(replay, iteration))
 
 
 def _own_buffers(statement: Statement) -> set[Buffer]:
@@ -185,7 +183,7 @@ def written_by(statement: Statement) -> set[Buffer]:
 
 
 def _reads(statement: Statement, replay: Replay) -> _Reads:
-    """Those of memory from outside, but for the ones that a tape answers already."""
+    """The statement's reads of buffers from outside it, except those that a tape answers already."""
 
     def found(block: Block, loops: tuple[Loop, ...]) -> Iterator[tuple[Buffer, Value, tuple[Loop, ...]]]:
         for inner in block:
@@ -203,10 +201,10 @@ def _reads(statement: Statement, replay: Replay) -> _Reads:
 
 
 def _shapes_of_reads(reads: list[tuple[Value, tuple[Loop, ...]]], buffer: Buffer) -> dict[Value, tuple[Index, ...]]:
-    """What each needs on a tape for one iteration. There are none if the whole buffer needs less."""
+    """The shape that each read needs on a tape for one iteration. Empty if the whole buffer needs less."""
     shapes = {}
     for value, loops in reads:
-        lengths = [length for loop in loops if (length := _most_turns(loop))]
+        lengths = [length for loop in loops if (length := _most_trips(loop))]
         if len(lengths) < len(loops) or len(loops) + value.rank >= limits.RANK:
             return {}
         shapes[value] = (*lengths, *value.shape)
@@ -214,34 +212,34 @@ def _shapes_of_reads(reads: list[tuple[Value, tuple[Loop, ...]]], buffer: Buffer
     return shapes if sum(typical(product(shape)) for shape in shapes.values()) <= 1.5 * typical(buffer.size) else {}
 
 
-def _products(loop: Loop, room: int) -> list[Value]:
-    """Those of the loop's own body, as far as they fit."""
+def _products(loop: Loop, budget: int) -> list[Value]:
+    """The matrix products in the loop's own body that fit in `budget` elements of tape."""
     kept = []
     for value in loop.body:
-        if isinstance(value, Value) and value.op is MATMUL and value.dtype is value.dtype.held:
+        if isinstance(value, Value) and value.op is MATMUL and value.dtype is value.dtype.compute:
             size = typical(product(value.shape))
-            if size <= room and value.rank < limits.RANK:
+            if size <= budget and value.rank < limits.RANK:
                 kept.append(value)
-                room -= size
+                budget -= size
     return kept
 
 
-def _turns(loop: tile.Loop) -> Index:
+def _trips(loop: tile.Loop) -> Index:
     return maximum(0, ceildiv(loop.stop - loop.start, loop.step))
 
 
-def _most_turns(loop: Loop) -> Index | None:
-    """A bound that is known at launch. That of a loop which may break is often far too large."""
-    if isinstance(loop, tile.Forever) or "break" in jumps_in(loop.body):
+def _most_trips(loop: Loop) -> Index | None:
+    """A bound on the trip count that is known at launch. None for a loop that may break, whose bound is often huge."""
+    if isinstance(loop, tile.Forever) or "break" in tile.jumps_out_of(loop.body):
         return None
     length = _bound(loop.stop - loop.start, 1)
-    if length is None or typical(length) > _MOST_TURNS:
+    if length is None or typical(length) > _MOST_TRIPS:
         return None
     return current().compact(maximum(0, ceildiv(length, maximum(1, loop.step) if loop.step.at_launch else ONE)))
 
 
 def _bound(value: Index, side: int) -> Index | None:
-    """From above for a side of 1, and from below for -1, in symbols that are known at launch."""
+    """An upper bound on the value for a `side` of 1, or a lower for -1, in symbols that are known at launch."""
     moving = [atom for atom in value.atoms if not index(atom).at_launch]
     if not moving:
         return value

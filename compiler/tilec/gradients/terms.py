@@ -19,7 +19,7 @@ def _operator(op: ew.Elementwise, *, reflected: bool = False) -> Callable[..., T
 
 @dataclass(frozen=True)
 class Term:
-    """`dtype` is the float type that the formula is computed in. The value may be a test."""
+    """A value with operators, for writing derivatives. `dtype` is the formula's float type; the value may be a bool."""
 
     value: Value
     dtype: DType
@@ -40,4 +40,4 @@ class Term:
 
 
 def terms(first: Value, *others: Value) -> list[Term]:
-    return [Term(value, first.dtype.held) for value in (first, *others)]
+    return [Term(value, first.dtype.compute) for value in (first, *others)]

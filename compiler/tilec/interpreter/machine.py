@@ -1,4 +1,4 @@
-"""Runs tile IR statement by statement. A value is a NumPy array of its valid box, in the type that it is held in."""
+"""Runs tile IR statement by statement. A value is a NumPy array of its valid box, in its compute dtype."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from tilec.diagnostics import InternalError
 from tilec.interpreter import finite
-from tilec.interpreter.promises import Promise, covered_accesses
+from tilec.interpreter.races import RaceDetector, covered_accesses
 from tilec.interpreter.unwritten import Unwritten, box
 from tilec.ir import tile
+from tilec.ir.attributes import GatherAttrs, PackedRowsAttrs
 from tilec.ir.index import Index, Shape, Symbol, wrap
 from tilec.ir.memory import Buffer, Window
 from tilec.ops.checks import OUT_OF_RANGE
@@ -30,7 +31,7 @@ def run(
     *,
     stop_at_nan: bool = False,
 ) -> None:
-    """`arrays` holds every parameter and result, and `symbols` every symbol that is known at launch.
+    """Runs a kernel. `arrays` holds every parameter and result, and `symbols` every symbol known at launch.
 
     `exchange(statement, source, destination)` performs a collective.
     """
@@ -51,7 +52,7 @@ class _Machine:
         self._exchange, self._stops_at_nan = exchange, stop_at_nan
         self._values: dict[tile.Value, Array] = {}
         self._unwritten = Unwritten(self._arrays, self._values)
-        self._promises: list[Promise] = []
+        self._detectors: list[RaceDetector] = []
         self._covered: dict[tile.Statement, tile.Statement] = {}
 
     def run(self, function: tile.Function) -> None:
@@ -71,7 +72,7 @@ class _Machine:
         return tuple(map(self._index, indices))
 
     def _block(self, block: tile.Block) -> str | None:
-        """Returns the kind of the jump that ended it, if one did."""
+        """Runs a block, and returns the kind of the jump that ended it, if one did."""
         for statement in block:
             if jump := self._statement(statement):
                 return jump
@@ -111,13 +112,13 @@ class _Machine:
         return None
 
     def _loop(self, loop: tile.Loop) -> None:
-        outer, promise = self._promises, Promise(loop, self._arrays)
-        self._promises = [*outer, promise] if loop.promised else outer
+        outer, detector = self._detectors, RaceDetector(loop, self._arrays)
+        self._detectors = [*outer, detector] if loop.assumed_parallel else outer
         for iteration, position in enumerate(range(*self._indices((loop.start, loop.stop, loop.step)))):
-            self._symbols[loop.variable], promise.iteration = position, iteration
+            self._symbols[loop.variable], detector.iteration = position, iteration
             if self._block(loop.body) == "break":
                 break
-        self._promises = outer
+        self._detectors = outer
 
     def _attribute(self, attribute: Any) -> Any:
         if isinstance(attribute, tuple):
@@ -125,13 +126,13 @@ class _Machine:
         return self._index(attribute) if isinstance(attribute, Index) else attribute
 
     def _evaluate(self, value: tile.Value) -> None:
-        valid, held = self._indices(value.valid), value.dtype.held.numpy
+        valid, compute = self._indices(value.valid), value.dtype.compute.numpy
         if 0 in valid:
-            self._values[value] = np.empty(valid, held)
+            self._values[value] = np.empty(valid, compute)
             self._unwritten.clear(value)
             return
         operands = [self._values[operand] for operand in value.operands]
-        attributes = {name: self._attribute(attribute) for name, attribute in value.attributes.items()}
+        attributes = {name: self._attribute(attribute) for name, attribute in vars(value.attributes).items()}
         if window := tile.window_read(value):
             key = self._key(window, valid, value)
             self._touch(window.buffer, key, "read", value)
@@ -141,25 +142,22 @@ class _Machine:
             if value.op.kind == "elementwise":
                 operands = [box(operand, valid) for operand in operands]
             elif value.op.kind == "gather":
-                limits = (
-                    size for size, axis in zip(operands[0].shape, attributes["axes"], strict=True) if axis is None
-                )
+                gather = value.attrs(GatherAttrs)
+                limits = (size for size, axis in zip(operands[0].shape, gather.axes, strict=True) if axis is None)
                 for positions, limit in zip(value.operands[1:], limits, strict=True):
-                    self._positions(positions, valid, limit, value, wraps=attributes["wraps"])
+                    self._positions(positions, valid, limit, value, wraps=gather.wraps)
             elif value.op.kind == "rows":
-                self._positions(
-                    value.operands[1], valid[:-1], attributes["packing"].rows, value, wraps=attributes["wraps"]
-                )
+                rows = value.attrs(PackedRowsAttrs)
+                self._positions(value.operands[1], valid[:-1], rows.packing.rows, value, wraps=rows.wraps)
             self._unwritten.compute(value, valid, attributes)
-        result = np.asarray(value.op.meaning(valid, value.dtype, *operands, **attributes))
+        result = np.asarray(value.op.reference(valid, value.dtype, *operands, **attributes))
         if result.shape != valid and result.ndim:
             raise InternalError(value.span.describe(f"`{value.op.name}` gives {result.shape}, not {valid}"))
-        self._values[value] = np.broadcast_to(result.astype(held, copy=False), valid)
+        self._values[value] = np.broadcast_to(result.astype(compute, copy=False), valid)
         if self._stops_at_nan and operands and value.dtype.kind == "float":
             name = f"`{value.name}`" if value.name else f"`{value.op.name}`"
-            finite.check_made(
-                name, self._values[value], operands, value.span, by_element=value.op.kind == "elementwise"
-            )
+            by_element = value.op.kind == "elementwise"
+            finite.check_made(name, self._values[value], operands, value.span, by_element=by_element)
 
     def _positions(
         self, positions: tile.Value, extents: Extents, limit: int, user: tile.Statement, *, wraps: bool = False
@@ -175,24 +173,22 @@ class _Machine:
         offsets = self._indices(window.offsets)
         key = window_key(extents, offsets, window.axes, window.steps)
         array = self._arrays[window.buffer]
-        if (
-            not all(0 <= at < size for at, size in zip(offsets, array.shape, strict=True))
-            or array[key].shape != extents
-        ):
+        starts_inside = all(0 <= at < size for at, size in zip(offsets, array.shape, strict=True))
+        if not starts_inside or array[key].shape != extents:
             raise InternalError(statement.span.describe(f"{extents} at {offsets} lies outside {array.shape}"))
         return key
 
     def _touch(self, buffer: Buffer, key: Key, kind: str, statement: tile.Statement) -> None:
         if statement in self._covered:
-            for promise in self._promises:
-                promise.touch(buffer, key, kind, statement.span)
+            for detector in self._detectors:
+                detector.touch(buffer, key, kind, statement.span)
 
     def _allocate(self, alloc: tile.Alloc) -> None:
         buffer = alloc.buffer
         self._arrays[buffer] = np.zeros(self._indices(buffer.shape), buffer.dtype.numpy)
         self._unwritten.allocate(buffer, alloc.span if buffer.role == "local" else None)
-        for promise in self._promises:
-            promise.private.add(buffer)
+        for detector in self._detectors:
+            detector.private.add(buffer)
 
     def _write(self, write: tile.Write) -> None:
         extents, buffer = self._indices(write.extents), write.window.buffer

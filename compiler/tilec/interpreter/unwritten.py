@@ -1,4 +1,4 @@
-"""Follows the elements of a `tensor()` that were never written.
+"""Taint tracking for the elements of a `tensor()` that were never written.
 
 Reading one and computing with it is harmless. It is an error only once it reaches a result, or steers the kernel.
 A mark says where an element's garbage comes from: 0 for nowhere, else the number of a `tensor()` call.
@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import Span
+from tilec.ir.attributes import MatmulAttrs, ReduceAttrs
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Value
-from tilec.ops.matrix import as_matrices
 from tilec.ops.primitives import Array, Extents, Key
+from tilec.ops.products.matrix import as_matrices
 from tilec_runtime.errors import KernelError
 
 _HINT = "write all of it first, or make it with zeros()"
@@ -72,12 +73,12 @@ class Unwritten:
             case "elementwise", _:
                 return reduce(np.maximum, (box(operand, valid) for operand in marks))
             case "reduce" | "position", _:
-                return marks[0].max(attributes["axes"], initial=0)
+                return marks[0].max(value.attrs(ReduceAttrs).axes, initial=0)
             case "gather", _:
                 positions = (self._values[operand] for operand in value.operands[1:])
-                return value.op.meaning(valid, value.dtype, marks[0], *positions, **attributes)
+                return value.op.reference(valid, value.dtype, marks[0], *positions, **attributes)
             case "scan", _:
-                return np.maximum.accumulate(marks[0], attributes["axis"])
+                return np.maximum.accumulate(marks[0], value.attrs(ReduceAttrs).axes[0])
             case "sort", _:
                 return marks[0].max(-1, keepdims=True)
             case ("rounding", _) | (_, "packed_product"):
@@ -85,10 +86,10 @@ class Unwritten:
             case "rows", _:
                 return 0  # its positions have been checked
             case "product", _:
-                a, b = as_matrices(valid, marks[0], marks[1], attributes["groups"])
+                a, b = as_matrices(valid, marks[0], marks[1], value.attrs(MatmulAttrs).groups)
                 rows, columns = a.max(-1, keepdims=True, initial=0), b.max(-2, keepdims=True, initial=0)
                 return np.maximum(rows, columns).reshape(valid)
-        return value.op.meaning(valid, value.dtype, *marks, **attributes)  # the rest only move elements
+        return value.op.reference(valid, value.dtype, *marks, **attributes)  # the rest only move elements
 
     def write(self, buffer: Buffer, key: Key, value: Value, extents: Extents, *, combines: bool) -> None:
         if buffer not in self._marks:

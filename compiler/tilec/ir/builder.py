@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from tilec import limits
 from tilec.diagnostics import CompileError, LimitError, Span
+from tilec.ir.attributes import NO_ATTRS, Attrs, IndexAttrs
 from tilec.ir.dtypes import INT64, DType
 from tilec.ir.index import Atom, Index, Shape, Symbol, at_most, index
 from tilec.ir.memory import Buffer
@@ -20,6 +21,7 @@ _current: ContextVar[Builder] = ContextVar("builder")
 
 
 def current() -> Builder:
+    """The builder of the kernel that is being staged."""
     builder = _current.get(None)
     if builder is None:
         hint = "call it in a function that has @tilec.jit; for arrays outside one, use NumPy's or PyTorch's"
@@ -28,21 +30,23 @@ def current() -> Builder:
 
 
 class Builder:
+    """Collects the statements of a kernel while it is staged, with what staging has learnt about sizes and values."""
+
     def __init__(self, span: Span, world_size: Callable[[], int], parameters: Collection[Buffer] = ()) -> None:
         self.span = span
         self.parameters = parameters
         self.axes = {size.atom for buffer in parameters for size in buffer.shape if isinstance(size.atom, Symbol)}
-        self.assumed_tame: dict[Index, None] | None = None  # None if the build must suit any sizes
-        self.reaches: dict[Atom, tuple[Index | None, Index | None]] = {}
-        self.fitting: set[Index] = set()  # the sizes that a call is refused for, should they wrap
-        self.sizes: set[Index] = set()  # those that a call is refused for, should they be negative
+        self.assumed_no_overflow: dict[Index, None] | None = None  # None if the build must suit any sizes
+        self.ranges: dict[Atom, tuple[Index | None, Index | None]] = {}
+        self.fitting: set[Index] = set()  # sizes that each call checks for overflow
+        self.sizes: set[Index] = set()  # sizes that each call checks to be non-negative
         self.derived: dict[Symbol, Index] = {}
         self.provenance = Provenance()
         self.rebound: set[Value] = set()  # the copies that names stand for after run-time control flow
-        self.points: set[Value] = set()  # the values of rank 0 that are tensors to the author, and not numbers
-        self.slots: dict[str, Any] = {}  # the tensors that came inside other arguments, by their paths
+        self.zero_dim_tensors: set[Value] = set()  # as opposed to numbers, which also have rank 0
+        self.nested_tensors: dict[str, Any] = {}  # those inside other arguments, by their paths
         self.sizes_of_call: dict[Symbol, int] = {}
-        self.settled: dict[Index, int] = {}
+        self.specialised: dict[Index, int] = {}
         self.world_size = world_size  # asked only when needed, as the answer may start MPI
         self.rank_symbol: Symbol | None = None
         self.tiles = Tiles()
@@ -89,8 +93,15 @@ class Builder:
         self.block.append(statement)
 
     def value(
-        self, op: Op, operands: tuple[Value, ...], dtype: DType, shape: Shape, valid: Shape, **attributes: Any
+        self,
+        op: Op,
+        operands: tuple[Value, ...],
+        dtype: DType,
+        shape: Shape,
+        valid: Shape,
+        attributes: Attrs = NO_ATTRS,
     ) -> Value:
+        """Emits an op, and returns its result."""
         shape = tuple(self.compact(size) for size in shape)
         extents = tuple(self.compact(extent, size) for extent, size in zip(valid, shape, strict=True))
         value = Value(op, operands, attributes, dtype, shape, extents, self.span, self.tiles)
@@ -99,20 +110,20 @@ class Builder:
         return value
 
     def compact(self, extent: Index, size: Index | None = None, longest: int = _LONGEST_SIZE) -> Index:
-        """An extent, as one symbol if it has grown long: each slice, concat or reshape of a chain would double it."""
+        """The extent, or a new symbol for a long one: each slice, concat or reshape of a chain would double it."""
         if extent.size <= longest or extent == size:
             return extent
         if size is None or (extent.at_launch and extent.size > _LONGEST_SIZE):
-            known = (symbol for symbol, meaning in self.derived.items() if meaning == extent)
+            known = (symbol for symbol, named in self.derived.items() if named == extent)
             symbol = next(known, None) or Symbol("size", 0, size, at_launch=True)
             self.derived[symbol] = extent
         else:
             symbol = Symbol("extent", 0, size)
-            self.emit(Let(symbol, self.value(INDEX, (), INT64, (), (), index=extent), self.span))
+            self.emit(Let(symbol, self.value(INDEX, (), INT64, (), (), IndexAttrs(extent)), self.span))
         return index(symbol)
 
-    def settle(self, count: Index, reason: str) -> int:
-        """A count that follows from sizes, as a constant. A call in which it is another gets another build."""
+    def specialise_on(self, count: Index, reason: str) -> int:
+        """The value of `count` in this call, which is compiled in. A call where it differs gets another build."""
         if count.constant is not None:
             return count.constant
         known = dict(self.sizes_of_call)
@@ -120,7 +131,7 @@ class Builder:
             known |= {symbol: size.evaluate(known)} if size.symbols <= known.keys() else {}
         if not count.symbols <= known.keys():
             raise CompileError(f"{reason} must follow from the arguments' sizes, but it is {count}")
-        self.settled[count] = number = count.evaluate(known)
+        self.specialised[count] = number = count.evaluate(known)
         self.require(count, "==", index(number), f"{reason} is {number} in this build")
         return number
 

@@ -9,7 +9,7 @@ from tilec.diagnostics import InternalError
 from tilec.ir import loops
 from tilec.ir.dtypes import BOOL, INT64
 from tilec.ir.index import at_most
-from tilec.ir.loop_walks import blocks_of, buffers_used, expressions_of, indices_used, nodes, places_of
+from tilec.ir.loop_traversal import blocks_of, buffers_used, expressions_of, indices_used, nodes, places_of
 from tilec.ir.loops import Apply, Block, Expression, Load, Statement, Store
 from tilec.ir.nests import Nest
 from tilec.ir.tile import Jump, arguments_of
@@ -33,7 +33,7 @@ class _Verifier:
             raise InternalError(statement.span.describe(f"malformed loop IR after `{self._stage}`: {problem}"))
 
     def block(self, block: Block, *, in_loop: bool, defining: Iterable[Any] = (), terms: bool = False) -> None:
-        """With `terms`, the last store is of a term, whose type is not yet the total's."""
+        """Checks a block. With `terms`, its last store is of an accumulation's term, which may have another type."""
         local = [thing for thing in defining if thing not in self._in_scope]
         self._in_scope.update(local)
         for statement in block:
@@ -60,8 +60,9 @@ class _Verifier:
             case Store(buffer, position, value):
                 require(is_term or value.dtype is buffer.dtype.lane, f"{value.dtype} is stored in {buffer.dtype}")
                 require(_is_vector(value) == _is_vector(Load(buffer, position, statement.lanes)), "lanes are lost")
-                require(statement.combine or not (statement.witness or statement.running), "a store folds nothing")
-                require(not statement.witness or statement.witness.buffer.shape == buffer.shape, "a witness is astray")
+                arg_index = statement.arg_index
+                require(statement.combine or not (arg_index or statement.running), "a plain store acts as a reduction")
+                require(not arg_index or arg_index.buffer.shape == buffer.shape, "an arg index has the wrong shape")
             case loops.Let(_, value):
                 require(value.dtype is INT64 and not _is_vector(value), "a symbol is not an int64 scalar")
             case loops.Check(condition) | loops.If(condition):
@@ -94,9 +95,8 @@ class _Verifier:
             expected = node.vector and node.op not in _FROM_SCALARS
             self._require(all(_is_vector(o) == expected for o in node.operands), statement, f"`{node.op}` mixes lanes")
             operands = node.operands[node.op == "where" :]
-            self._require(
-                len({o.dtype for o in operands}) <= 1, statement, f"the operands of `{node.op}` differ in type"
-            )
+            dtypes = {operand.dtype for operand in operands}
+            self._require(len(dtypes) <= 1, statement, f"the operands of `{node.op}` differ in type")
 
 
 def _is_vector(expression: Expression) -> bool:

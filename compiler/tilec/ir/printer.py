@@ -1,4 +1,4 @@
-"""Tile IR as text. The same function always prints the same, so dumps can be compared."""
+"""Prints tile IR as text. The same function always prints the same, so dumps can be compared."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def print_function(function: tile.Function) -> str:
 
 
 class _Printer:
-    """Values are spelt `%name`; buffers and symbols are bare."""
+    """Gives everything a unique name. Values print as `%name`; buffers and symbols are bare."""
 
     def __init__(self) -> None:
         self._names: dict[_Named, str] = {}
@@ -40,7 +40,7 @@ class _Printer:
             case tile.Value() | Buffer() | Symbol():
                 return self.name(thing)
             case Index():
-                return thing.spell(self.show)
+                return thing.format(self.show)
             case Compound():
                 return f"{thing.kind}({self.listed(thing.args)})"
             case Window():
@@ -108,8 +108,9 @@ class _Printer:
                 yield f"send({channel}, {kind}({show(value)}, {combine}))"
             case tile.Receive(result, channel):
                 yield f"{show(result)} = receive({channel})"
-            case tile.Loop(variable, start, stop, step, body, _, promised):
-                yield f"for {show(variable)} in loop({self.listed((start, stop, step))}{', parallel' * promised}):"
+            case tile.Loop(variable, start, stop, step, body, _, assumed_parallel):
+                bounds = self.listed((start, stop, step))
+                yield f"for {show(variable)} in loop({bounds}{', parallel' * assumed_parallel}):"
                 yield from self._block(body)
             case tile.If(condition, then, otherwise):
                 yield f"if {show(condition)}:"
@@ -125,7 +126,7 @@ class _Printer:
 
     def _value(self, value: tile.Value) -> str:
         arguments = [*map(self.show, value.operands)]
-        for key, attribute in value.attributes.items():
+        for key, attribute in vars(value.attributes).items():
             arguments.append(self.show(attribute) if value.op.kind == "leaf" else f"{key}={self.show(attribute)}")
         valid = f" valid {self.show(value.valid)}" if value.valid != value.shape else ""
         return f"{self._typed(value)}{valid} = {value.op.name}({', '.join(arguments)})"

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tilec.ir.dtypes import FP64
 from tilec.ir.index import Index, Shape
 from tilec.ir.memory import Buffer
-from tilec.ir.tile import Value
+from tilec.ir.tile import Value, window_read
 
 
 class Slice(enum.IntEnum):
@@ -21,19 +21,21 @@ class Slice(enum.IntEnum):
 
 
 class Provenance:
+    """Facts about the values of one kernel, for the front end's checks and errors."""
+
     def __init__(self) -> None:
         self.slices: dict[Value, dict[int, Slice]] = {}
-        """By axis."""
+        """The axes of each value that are slices, with their kinds."""
         self.bounds: dict[Index, Index] = {}
         """For each variable length that `.shape` has given the author, the size that bounds it."""
-        self.doubles: set[Value] = set()
+        self.fp64_scalars: set[Value] = set()
         """The numbers that are fp64 by their origin. Other floats only fill its width, as Python's do."""
         self.default_dtype: set[Buffer] = set()
         """The local tensors that are fp32 because no dtype was stated."""
         self.aliases: dict[Value, frozenset[Value | Buffer]] = {}
         """What else an update in place of each value would change in PyTorch."""
         self.tiles: set[Value] = set()
-        """Those from `view`, which `+=` rebinds."""
+        """The values from `view`, which `+=` rebinds."""
         self.elements: set[Value | Index] = set()
         """The numbers that are one element of a tensor, and in PyTorch would be a view of it."""
 
@@ -41,17 +43,17 @@ class Provenance:
         return self.slices.get(tensor, {}).get(axis % tensor.rank) if isinstance(tensor, Value) else None
 
     def mark_slices(self, value: Value, kinds: Iterable[tuple[int, Slice | None]]) -> None:
-        """Replaces what was derived."""
+        """Sets which axes of the value are slices, in place of what `derive` inferred."""
         self.slices[value] = {axis: kind for axis, kind in kinds if kind and value.valid[axis] != value.shape[axis]}
 
     def aliases_of(self, tensor: Value | Buffer) -> frozenset[Value | Buffer]:
-        """Itself included."""
+        """The tensor, and all that would share its memory in PyTorch."""
         return self.aliases.get(tensor, frozenset()) | {tensor} if isinstance(tensor, Value) else frozenset([tensor])
 
     def derive(self, value: Value, valid: Shape) -> None:
-        """From its operands. `valid` is its valid shape, before long extents were given names."""
+        """Infers a new value's facts from its operands'. `valid` is its valid shape before long extents got names."""
         if not value.rank and value.dtype is FP64 and self._is_from_fp64(value):
-            self.doubles.add(value)
+            self.fp64_scalars.add(value)
         sliced = [(each, axis, kind) for each in value.operands for axis, kind in self.slices.get(each, {}).items()]
         if not sliced:
             return
@@ -70,13 +72,12 @@ class Provenance:
             if extent in others:
                 return known.get(extent)
             is_named = not extent.symbols <= symbols  # A long extent has become one new symbol.
-            return max(
-                (kind for old, kind in changed.items() if is_named or old.symbols & extent.symbols), default=None
-            )
+            kinds = (kind for old, kind in changed.items() if is_named or old.symbols & extent.symbols)
+            return max(kinds, default=None)
 
         self.mark_slices(value, enumerate(map(kind_of, valid)))
 
     def _is_from_fp64(self, value: Value) -> bool:
-        if window := value.attributes.get("window"):
+        if window := window_read(value):
             return bool(window.buffer.rank)
-        return any(each in self.doubles or (each.rank and each.dtype is FP64) for each in value.operands)
+        return any(each in self.fp64_scalars or (each.rank and each.dtype is FP64) for each in value.operands)

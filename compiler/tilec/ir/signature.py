@@ -11,12 +11,12 @@ from tilec.ir.index import Index, Shape, Symbol
 from tilec.ir.memory import Buffer
 
 LARGEST_AXIS = 1 << 48  # of a tensor that lies in memory
-TAME = 1 << 61  # integers up to this can be added and subtracted without a thought for wrapping
+SAFE_MAGNITUDE = 1 << 61  # integers up to this can be added and subtracted without overflow
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """The blocking in force. A vector size of None leaves that axis to the compiler."""
+    """The author's tile shapes that are in force. A vector size of None leaves that axis to the compiler."""
 
     vector: tuple[int | None, ...] = ()
     cube: tuple[int, int, int] | None = None
@@ -51,21 +51,22 @@ class Parameter:
 class Result:
     """A tensor, or a scalar in a buffer of rank 0. `valid` holds the extents of a tensor that may be cut.
 
-    `made_at` is where the author made it, if it is a local tensor that is built in place. A point is a tensor of
-    rank 0, which lies in a buffer of one element.
+    `made_at` is where the author made it, if it is a local tensor that is built in place. A 0-d tensor lies in a
+    buffer of one element.
     """
 
     buffer: Buffer
     valid: tuple[Buffer, ...] | None = None
     made_at: Span | None = None
-    is_point: bool = False
+    is_zero_dim: bool = False
 
 
 @dataclass(frozen=True)
 class Signature:
-    """`derived` names long sizes, in order.
+    """What a caller must know of a kernel. `derived` defines the symbols that stand for long sizes, in order.
 
-    A call needs another build if one of `assumed_tame` passes TAME in it, or one of `settled` has another value.
+    A call needs another build if an index in `assumed_no_overflow` exceeds SAFE_MAGNITUDE for its sizes, or one in
+    `specialised` has another value.
     """
 
     name: str
@@ -77,8 +78,8 @@ class Signature:
     written: frozenset[Buffer]
     rank: Symbol | None = None
     derived: tuple[tuple[Symbol, Index], ...] = ()
-    assumed_tame: tuple[Index, ...] = ()
-    settled: tuple[tuple[Index, int], ...] = ()
+    assumed_no_overflow: tuple[Index, ...] = ()
+    specialised: tuple[tuple[Index, int], ...] = ()
 
     @property
     def result_buffers(self) -> list[Buffer]:
@@ -91,7 +92,7 @@ class Signature:
 
 @dataclass(frozen=True)
 class Size:
-    """Just `most`, or any size up to it. With a `factor`, a positive multiple of that."""
+    """What a variant knows of a size: at most `most`, or exactly that, and a positive multiple of any `factor`."""
 
     most: int
     is_exact: bool = False
@@ -100,7 +101,10 @@ class Size:
 
 @dataclass(frozen=True)
 class Layout:
-    """The axes, from the one with the longest stride. Unless it is dense, only the last is known to be contiguous."""
+    """The order of axes in memory, longest stride first.
+
+    Unless it is dense, only the last is known to be contiguous.
+    """
 
     order: tuple[int, ...]
     is_dense: bool

@@ -6,16 +6,17 @@ hands out, lives in a buffer whose role is "variable", so there are no phi nodes
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from tilec.diagnostics import Span
+from tilec.ir.attributes import Attrs, IndexAttrs, ReadAttrs
 from tilec.ir.dtypes import INT64, DType
 from tilec.ir.index import Index, Shape, Symbol
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.signature import LARGEST_AXIS as LARGEST_AXIS  # fmt: skip
-from tilec.ir.signature import TAME as TAME
+from tilec.ir.signature import SAFE_MAGNITUDE as SAFE_MAGNITUDE
 from tilec.ir.signature import Parameter as Parameter
 from tilec.ir.signature import Requirement as Requirement
 from tilec.ir.signature import Result as Result
@@ -27,10 +28,10 @@ from tilec.ir.signature import Tiles as Tiles
 class Op:
     """A pure operation.
 
-    `meaning(valid, dtype, *operands, **attributes)` defines it on NumPy arrays that hold just the valid boxes.
+    `reference(valid, dtype, *operands, **attributes)` defines it on NumPy arrays of just the valid boxes.
     It is never asked for an empty result.
-    A layout op only moves elements: `source(value, element)` says which one of its operand an element is. One
-    without a `source` fills in where there is none.
+    A layout op only moves elements: `index_map(value, element)` gives an element's position in the operand.
+    `pad` has no index map, as it also fills in.
     An elementwise op's `derivative(g, y, *operands)` gives each operand's gradient from that of its result `y`. It is
     written with the operators of `gradients.terms`. An op without one is constant wherever it is smooth.
     """
@@ -40,12 +41,13 @@ class Op:
         "leaf", "elementwise", "layout", "gather", "pieces", "reduce", "position", "scan", "sort", "product",
         "rows", "rounding",
     ]  # fmt: skip
-    meaning: Callable[..., Any] = field(repr=False)
+    reference: Callable[..., Any] = field(repr=False)
     cost: int = 0
-    source: Callable[[Value, Shape], Shape] | None = field(default=None, repr=False)
+    index_map: Callable[[Value, Shape], Shape] | None = field(default=None, repr=False)
     derivative: Callable[..., Any] | None = field(default=None, repr=False)
 
 
+_Attrs = TypeVar("_Attrs", bound=Attrs)
 INDEX = Op("index", "leaf", lambda _, __, index: index)
 
 
@@ -55,7 +57,7 @@ class Value:
 
     op: Op
     operands: tuple[Value, ...]
-    attributes: Mapping[str, Any]
+    attributes: Attrs
     dtype: DType
     shape: Shape
     valid: Shape
@@ -67,6 +69,11 @@ class Value:
     def rank(self) -> int:
         return len(self.shape)
 
+    def attrs(self, kind: type[_Attrs]) -> _Attrs:
+        """The attributes, as the class that the value's op is known to have."""
+        assert isinstance(self.attributes, kind)
+        return self.attributes
+
 
 @dataclass(frozen=True, eq=False)
 class Alloc:
@@ -76,7 +83,7 @@ class Alloc:
 
 @dataclass(frozen=True, eq=False)
 class Write:
-    """Stores the box `extents` of a value, which fits both, or folds it in with the op `combine`."""
+    """Stores the box `extents` of a value, which fits both, or combines it with what is there by the op `combine`."""
 
     window: Window
     value: Value
@@ -125,7 +132,7 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class Print:
-    """The message holds its own line end."""
+    """Prints a message, which holds its own line end."""
 
     message: Message
     span: Span
@@ -144,7 +151,7 @@ class Collective:
 class Send:
     """Starts a collective. Only the passes make one.
 
-    Of the kind "share", it takes just the next share of a `reduce_scatter`, counting round from the rank after this.
+    With the kind "shard", it sends just the next shard of a `reduce_scatter`, counting round from the rank after this.
     """
 
     kind: str
@@ -156,7 +163,7 @@ class Send:
 
 @dataclass(frozen=True, eq=False)
 class Receive:
-    """Ends the oldest collective of its channel."""
+    """Completes the oldest collective that was started on its channel."""
 
     result: Buffer
     channel: int
@@ -165,7 +172,7 @@ class Receive:
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """The step is positive. `promised` is the author's `parallel=True`."""
+    """A counted loop with a positive step. `assumed_parallel` is the author's `parallel=True`."""
 
     variable: Symbol
     start: Index
@@ -173,7 +180,7 @@ class Loop:
     step: Index
     body: Block
     span: Span
-    promised: bool = False
+    assumed_parallel: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,7 +216,7 @@ class Function:
 
 
 def arguments_of(signature: Signature) -> tuple[Buffer | Symbol, ...]:
-    """Those of the C function. Each tensor is followed by those of its sizes and strides that are not known yet."""
+    """The C function's arguments. Each tensor is followed by its sizes and strides that have not appeared yet."""
     found: dict[Buffer | Symbol, None] = {}
     for parameter in signature.parameters:
         found |= dict.fromkeys([parameter.symbol or parameter.buffer, *_layout_symbols(parameter.buffer)])
@@ -225,7 +232,7 @@ def _layout_symbols(buffer: Buffer) -> Iterator[Symbol]:
 
 
 def value_of_index(at: Index, span: Span) -> Value:
-    return Value(INDEX, (), {"index": at}, INT64, (), (), span, Tiles())
+    return Value(INDEX, (), IndexAttrs(at), INT64, (), (), span, Tiles())
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
@@ -246,11 +253,26 @@ def with_blocks(statement: Statement, blocks: Sequence[Block]) -> Statement:
     return statement
 
 
+def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    return with_blocks(statement, list(map(change, blocks_of(statement))))
+
+
+def filtered(block: Block, keep: Callable[[Statement], bool]) -> Block:
+    """The block with only the statements, at any depth, that `keep` accepts."""
+    return tuple(map_blocks(statement, lambda inner: filtered(inner, keep)) for statement in block if keep(statement))
+
+
 def walk(block: Block) -> Iterator[Statement]:
     for statement in block:
         yield statement
         for inner in blocks_of(statement):
             yield from walk(inner)
+
+
+def jumps_out_of(block: Block) -> set[str]:
+    """The kinds of the jumps that leave the block."""
+    own = {each.kind for each in block if isinstance(each, Jump)}
+    return own.union(*(jumps_out_of(each.then + each.otherwise) for each in block if isinstance(each, If)))
 
 
 def operands_of(statement: Statement) -> tuple[Value, ...]:
@@ -274,7 +296,7 @@ def indices_of(statement: Statement) -> Iterator[Index]:
     match statement:
         case Value():
             yield from statement.valid
-            for attribute in statement.attributes.values():
+            for attribute in vars(statement.attributes).values():
                 parts = attribute.offsets if isinstance(attribute, Window) else attribute
                 yield from (p for p in (parts if isinstance(parts, tuple) else [parts]) if isinstance(p, Index))
         case Write():
@@ -286,7 +308,8 @@ def indices_of(statement: Statement) -> Iterator[Index]:
 
 
 def window_read(statement: Statement) -> Window | None:
-    return statement.attributes.get("window") if isinstance(statement, Value) else None
+    attributes = statement.attributes if isinstance(statement, Value) else None
+    return attributes.window if isinstance(attributes, ReadAttrs) else None
 
 
 def inputs_of(statement: Statement) -> list[Value | Buffer | Symbol]:

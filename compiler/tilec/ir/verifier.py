@@ -7,6 +7,7 @@ from typing import Any
 
 from tilec.diagnostics import InternalError
 from tilec.ir import tile
+from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.dtypes import BOOL, INT64
 from tilec.ir.index import at_most
 from tilec.ir.memory import Buffer, Window
@@ -87,7 +88,7 @@ class _Verifier:
             case tile.Print(message):
                 require(not any(value.rank for value in message.values), "a tensor is printed")
             case tile.Collective(_, _, value, result):
-                require(result.dtype is value.dtype.held, "a collective changes the dtype")
+                require(result.dtype is value.dtype.compute, "a collective changes the dtype")
             case tile.Loop(variable, _, _, step, body):
                 require(not at_most(step, 0), "the step of a loop is not positive")
                 self.block(body, in_loop=True, defining=[variable])
@@ -111,7 +112,8 @@ class _Verifier:
 
     def _store(self, buffer: Buffer, value: tile.Value, rank: int, combine: str | None) -> None:
         self._require(rank == value.rank, "the extents of a write have the wrong rank")
-        self._require(buffer.dtype.held is value.dtype.held, f"{value.dtype} is written to a buffer of {buffer.dtype}")
+        fits = buffer.dtype.compute is value.dtype.compute
+        self._require(fits, f"{value.dtype} is written to a buffer of {buffer.dtype}")
         self._require(combine in _COMBINES, f"a write cannot combine with `{combine}`")
 
     def _value(self, value: tile.Value) -> None:
@@ -121,20 +123,20 @@ class _Verifier:
         require((value.op.kind == "leaf") == (not value.operands), f"`{name}` has the wrong number of operands")
         if window := tile.window_read(value):
             self._window(window, value.rank)
-            require(window.buffer.dtype.held is value.dtype.held, f"{value.dtype} is read from {window.buffer.dtype}")
+            stored = window.buffer.dtype
+            require(stored.compute is value.dtype.compute, f"{value.dtype} is read from {stored}")
         elif value.op.kind == "elementwise":
             self._elementwise(value)
         elif value.op.kind in ("layout", "gather", "reduce"):
-            require(value.operands[0].dtype.held is value.dtype.held, f"`{name}` changes the dtype")
+            require(value.operands[0].dtype.compute is value.dtype.compute, f"`{name}` changes the dtype")
         if value.op.kind in ("reduce", "position"):
-            require(
-                value.rank + len(value.attributes["axes"]) == value.operands[0].rank, "a reduction has a wrong rank"
-            )
+            axes = value.attrs(ReduceAttrs).axes
+            require(value.rank + len(axes) == value.operands[0].rank, "a reduction has a wrong rank")
 
     def _elementwise(self, value: tile.Value) -> None:
         name, operands = value.op.name, value.operands
         for operand in (operand for operand in operands if operand.rank):
-            # Sizes may be spelt differently where a requirement makes them equal.
+            # Sizes may be written differently where a requirement makes them equal.
             differ = (at_most(a + 1, b) or at_most(b + 1, a) for a, b in zip(operand.shape, value.shape, strict=True))
             same = operand.shape == value.shape or (operand.rank == value.rank and not any(differ))
             self._require(same, f"`{name}` of shape {list(value.shape)} has an operand of shape {list(operand.shape)}")
@@ -142,6 +144,8 @@ class _Verifier:
             self._require(operands[0].dtype is BOOL, "the condition of `where` is not bool")
             operands = operands[1:]
         if name not in _CONVERSIONS:
-            held = {operand.dtype.held for operand in operands}
-            self._require(len(held) == 1, f"the operands of `{name}` differ in dtype")
-            self._require(value.dtype.held in ({BOOL} if name in _TESTS else held), f"`{name}` gives {value.dtype}")
+            compute = {operand.dtype.compute for operand in operands}
+            self._require(len(compute) == 1, f"the operands of `{name}` differ in dtype")
+            self._require(
+                value.dtype.compute in ({BOOL} if name in _TESTS else compute), f"`{name}` gives {value.dtype}"
+            )

@@ -18,17 +18,17 @@ from tilec.ir.index import (
     Shape,
     Symbol,
     at_most,
-    ceiling,
+    constant_bound,
     counter,
     index,
     maximum,
     minimum,
     product,
 )
-from tilec.ir.loop_walks import cloned, is_innermost, map_blocks, symbols_defined, walk
+from tilec.ir.loop_traversal import cloned, is_innermost, map_blocks, symbols_defined, walk
 from tilec.ir.loops import Block, For, IndexValue, Let, Statement
 from tilec.ir.memory import Buffer
-from tilec.ir.nests import Walk
+from tilec.ir.nests import LoopSchedule
 from tilec.loops.chunks import in_chunks
 from tilec.loops.grids import in_order_of_reuse
 from tilec.lower.axes import strip_mine
@@ -57,15 +57,14 @@ class _Threading:
         if isinstance(statement, For) and statement.body and not at_most(statement.trips, 1):
             work = work_of((statement,))
             if at_most(work, _WORTH_THREADS):
-                if statement.by_author:
+                if statement.is_explained:
                     self._note(statement, f"not over {statement.variable.name}: it is too little work")
                 return (statement,)
             if threaded := self._loop(statement, work):
                 return threaded
-        # What runs in step, by lanes or side by side, cannot part ways inside.
-        return (
-            statement if isinstance(statement, For) and statement.walk != Walk() else map_blocks(statement, self.block),
-        )
+        # A loop that is vectorised or jammed cannot hold a parallel one.
+        is_scheduled = isinstance(statement, For) and statement.schedule != LoopSchedule()
+        return (statement if is_scheduled else map_blocks(statement, self.block),)
 
     def _note(self, loop: For, text: str, advice: str | None = None) -> None:
         self.context.note(loop.span, "threaded", text, advice)
@@ -74,7 +73,7 @@ class _Threading:
         verdict, name = analyse(loop), loop.variable.name
         if verdict.obstacle:
             self._note(loop, f"not over {name}: {verdict.obstacle}", verdict.advice)
-        elif rounding := [buffer for buffer in verdict.accumulators if buffer.dtype.rounds]:
+        elif rounding := [buffer for buffer in verdict.accumulators if buffer.dtype.is_half]:
             obstacle = f"`{rounding[0].name}` is rounded to {rounding[0].dtype} after each update"
             self._note(loop, f"not over {name}: {obstacle}", "accumulate in fp32, and cast at the end")
         elif not verdict.accumulators:
@@ -94,7 +93,7 @@ class _Threading:
         chunks += within.block(combining)
         # An accumulator that is large beside the work leaves one chunk. The threads then go inside the loop.
         wide = [total for total in accumulators if not at_most(product(total.shape), _WORTH_THREADS)]
-        if any(total.rank > 1 or not loop.by_author for total in wide):
+        if any(total.rank > 1 or not loop.keeps_structure for total in wide):
             whole = within.block(cloned((loop,)))
             if any(isinstance(statement, loops.Parallel) for statement in walk(whole)):
                 return count, loops.If(loops.less(ONE, index(count.symbol)), chunks, loop.span, whole)
@@ -105,7 +104,7 @@ def _collapse(loop: For, inner_symbols: set[Symbol], aliased: set[Buffer]) -> tu
     """The grid of this loop and the independent ones nested in it, and the body for one point."""
     variables: tuple[Symbol, ...] = ()
     counts: Shape = ()
-    if loop.step == ONE and (is_innermost(loop) or loop.walk != Walk()):
+    if loop.step == ONE and (is_innermost(loop) or loop.schedule != LoopSchedule()):
         loop, within = strip_mine(loop, _iterations_per_task(loop))
         body: Block = (within,)
     else:
@@ -120,10 +119,10 @@ def _collapse(loop: For, inner_symbols: set[Symbol], aliased: set[Buffer]) -> tu
 
 
 def _iterations_per_task(loop: For) -> int:
-    """Whole steps of the loop, on the widest target."""
+    """How many iterations make a task: whole vector steps of the loop, on the widest target."""
     if is_innermost(loop):
         return _ELEMENTS_PER_TASK
-    step = max(loop.walk.vectors * _MOST_LANES, loop.walk.copies)
+    step = max(loop.schedule.vectors * _MOST_LANES, loop.schedule.jam)
     return step * max(1, _ELEMENTS_PER_TASK * 4 // (step * max(1, typical(work_of(loop.body)))))
 
 
@@ -132,12 +131,9 @@ def _collapse_inner(
 ) -> tuple[tuple[Symbol, ...], Shape, Block]:
     *prelude, inner = loop.body
     uncollapsed = (), (), loop.body
-    if (
-        not isinstance(inner, For)
-        or not inner.body
-        or jumps_out_of(tuple(prelude))
-        or not _is_repeatable(prelude, inner, aliased)
-    ):
+    if not isinstance(inner, For) or not inner.body or jumps_out_of(tuple(prelude)):
+        return uncollapsed
+    if not _is_repeatable(prelude, inner, aliased):
         return uncollapsed
     count, verdict = _bound(inner.trips, inner_symbols), analyse(inner)
     if count is None or verdict.obstacle or verdict.accumulators:
@@ -158,9 +154,7 @@ def _is_repeatable(prelude: list[Statement], inner: For, aliased: set[Buffer]) -
     """Whether each task can run these for itself: scalar code that writes its own, and reads nothing changing."""
     if any(isinstance(s, loops.Call | For | loops.Forever) for s in walk(prelude)):
         return False
-    own = {
-        statement.buffer for statement in prelude if isinstance(statement, loops.Alloc) and not statement.buffer.rank
-    }
+    own = {s.buffer for s in prelude if isinstance(s, loops.Alloc) and not s.buffer.rank}
     changing = aliased | buffers_changed(inner)
     touched = [access for statement in prelude for access in accesses(statement) if access.buffer not in own]
     declares_tensor = any(isinstance(statement, loops.Alloc) and statement.buffer.rank for statement in prelude)
@@ -169,10 +163,9 @@ def _is_repeatable(prelude: list[Statement], inner: For, aliased: set[Buffer]) -
 
 def _most_elements(loop: For) -> float:
     inner = [_most_elements(s) for s in loop.body if isinstance(s, For)]
-    opaque = any(
-        isinstance(s, For | loops.Call | loops.Forever) for s in walk(s for s in loop.body if not isinstance(s, For))
-    )
-    return math.inf if opaque else (ceiling(loop.trips) or math.inf) * max(inner, default=1)
+    others = walk(s for s in loop.body if not isinstance(s, For))
+    opaque = any(isinstance(s, For | loops.Call | loops.Forever) for s in others)
+    return math.inf if opaque else (constant_bound(loop.trips) or math.inf) * max(inner, default=1)
 
 
 def _bound(count: Index, inner_symbols: set[Symbol]) -> Index | None:
@@ -180,4 +173,4 @@ def _bound(count: Index, inner_symbols: set[Symbol]) -> Index | None:
     first_tile = count.substitute({s: s.lower for s in count.symbols & inner_symbols if s.lower is not None})
     if first_tile.symbols.isdisjoint(inner_symbols) and at_most(count, first_tile):
         return first_tile
-    return index(most) if (most := ceiling(count)) else None
+    return index(most) if (most := constant_bound(count)) else None

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from tilec.diagnostics import Span
 from tilec.ir import loops
+from tilec.ir.attributes import ConstantAttrs, GatherAttrs, IndexAttrs, PadAttrs, ReadAttrs, ReduceAttrs
 from tilec.ir.dtypes import BF16, BOOL, FP16, FP32, FP64, INT64, DType
 from tilec.ir.index import Index, Shape, Symbol, at_most, index
 from tilec.ir.loops import Apply, Const, Expression, IndexValue, Load, apply, change_lane, compare, narrowed
@@ -14,9 +15,9 @@ from tilec.ir.memory import Buffer
 from tilec.ir.placement import Placement
 from tilec.ir.tile import INDEX, Value
 from tilec.ops.checks import OUT_OF_RANGE
-from tilec.ops.indexing import GATHER
+from tilec.ops.movement.indexing import GATHER
+from tilec.ops.movement.windows import PAD
 from tilec.ops.primitives import CAST, CONSTANT, IOTA, READ
-from tilec.ops.windows import PAD
 
 _DEEPEST_C_EXPRESSION = 4
 _NOUNS = {"add": "sum", "sub": "difference", "mul": "product", "div": "quotient", "maximum": "max", "minimum": "min"}
@@ -24,16 +25,16 @@ _CANNOT_OVERFLOW = {"maximum", "minimum", "where", "and", "or", "xor", "shr", "r
 
 
 class Elements:
-    """Collects statements, and gives the elements that are computed in them."""
+    """Builds the expression for an element of a value, and collects the statements that it needs in `block`."""
 
     def __init__(self, placement: Placement) -> None:
         self.block: list[loops.Statement] = []
-        self.homes: dict[Value, Buffer] = {}  # of the stored values that have been computed
+        self.buffers_of: dict[Value, Buffer] = {}  # the stored values that have been computed
         self._placement = placement
         self._computed: dict[tuple[Value, Shape], Expression] = {}
 
     def emit(self, statement: loops.Statement) -> None:
-        """Memory may change, so what has been computed from it is forgotten."""
+        """Appends a statement. Memory may change, so the expressions computed so far are forgotten."""
         self.block.append(statement)
         self._computed = {}
 
@@ -49,13 +50,12 @@ class Elements:
         return buffer
 
     def element(self, value: Value, position: Shape = ()) -> Expression:
-        if value in self.homes:
-            return Load(self.homes[value], position)
+        if value in self.buffers_of:
+            return Load(self.buffers_of[value], position)
         if (value, position) not in self._computed:
             expression = self.compute(value, position)
-            is_worth_a_name = (
-                value.name or value in self._placement.shared or _depth(expression) > _DEEPEST_C_EXPRESSION
-            )
+            is_deep = _depth(expression) > _DEEPEST_C_EXPRESSION
+            is_worth_a_name = value.name or value in self._placement.shared or is_deep
             if isinstance(expression, Apply) and is_worth_a_name:
                 expression = self._named(name_of(value), expression, value.span)
             self._computed[value, position] = expression
@@ -65,14 +65,14 @@ class Elements:
         """The element from its operands, even if the value is stored."""
         op = value.op
         if op is CONSTANT:
-            return Const(value.attributes["number"], value.dtype.lane)
+            return Const(value.attrs(ConstantAttrs).number, value.dtype.lane)
         if op is INDEX or op is IOTA:
-            return IndexValue(position[0] if position else value.attributes["index"])
+            return IndexValue(position[0] if position else value.attrs(IndexAttrs).index)
         if op is READ:
-            window = value.attributes["window"]
+            window = value.attrs(ReadAttrs).window
             return Load(window.buffer, window.position(position))
-        if op.source:
-            return self.element(value.operands[0], op.source(value, position))
+        if op.index_map:
+            return self.element(value.operands[0], op.index_map(value, position))
         if op is GATHER:
             return self._gathered(value, position)
         if op is PAD:
@@ -81,19 +81,22 @@ class Elements:
         return cast(operands[0], value.dtype) if op is CAST else _elementwise(value, operands)
 
     def _gathered(self, value: Value, position: Shape) -> Expression:
-        (source, *subscripts), wraps = value.operands, value.attributes["wraps"]
+        (source, *subscripts), wraps = value.operands, value.attrs(GatherAttrs).wraps
         chosen = (
             self.checked_index(subscripts.pop(0), position, extent, value.span, wraps)
             if axis is None
             else position[axis]
-            for axis, extent in zip(value.attributes["axes"], source.valid, strict=True)
+            for axis, extent in zip(value.attrs(GatherAttrs).axes, source.valid, strict=True)
         )
         return self.element(source, tuple(chosen))
 
     def _padded(self, value: Value, position: Shape) -> Expression:
-        """Each border has its own guard, so that a loop can be split where that one stops mattering."""
-        (source, filler), axis, span = value.operands, value.attributes["axis"], value.span
-        at, padded = position[axis] - value.attributes["before"], self.allocate("padded", value.dtype, (), span)
+        """An element of a `pad`.
+
+        Each border has its own guard, so that a loop can be split where it stops mattering.
+        """
+        (source, filler), axis, span = value.operands, value.attrs(PadAttrs).axis, value.span
+        at, padded = position[axis] - value.attrs(PadAttrs).before, self.allocate("padded", value.dtype, (), span)
         self.block.append(loops.Store(padded, (), self.element(filler), span))
         known = self._computed
         with self.inside() as statements:
@@ -126,7 +129,7 @@ class Elements:
 
 def name_of(value: Value) -> str:
     """The author's name, or else one that says what it is."""
-    noun = value.attributes["combine"] if value.op.kind == "reduce" else value.op.name
+    noun = value.attrs(ReduceAttrs).combine if value.op.kind == "reduce" else value.op.name
     return value.name or _NOUNS.get(noun, value.op.name)
 
 

@@ -11,12 +11,21 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Literal
+from typing import Final, Literal
 
 from tilec import limits
 from tilec.context import Context
 from tilec.diagnostics import Span
 from tilec.ir import loops, tile
+from tilec.ir.attributes import (
+    AxisAttrs,
+    MatmulAttrs,
+    PackedProductAttrs,
+    PackedRowsAttrs,
+    ReduceAttrs,
+    RoundingAttrs,
+    SortAttrs,
+)
 from tilec.ir.dtypes import FP32, FP64, INT8, identity
 from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, counter, index, maximum, minimum, product
 from tilec.ir.loops import Store, apply
@@ -25,13 +34,13 @@ from tilec.ir.nests import Accumulation, Axis, Nest, PackedMatrix, Product, Role
 from tilec.ir.packing import STRIP
 from tilec.ir.placement import Placement
 from tilec.ir.tile import Tiles, Value, Write
+from tilec.lower.blocked_sums import TERMS_PER_LANE
 from tilec.lower.elements import Elements, name_of
 from tilec.lower.packed import rounded_shape, rounding_call, row_call
-from tilec.lower.runs import TERMS_PER_LANE
 from tilec.ops import elementwise as ew
-from tilec.ops.layout import CONCAT
-from tilec.ops.matrix import depth_of
-from tilec.ops.packed import PACKED_PRODUCT, ROUNDED, depth_of_packed, is_whole
+from tilec.ops.movement.layout import CONCAT
+from tilec.ops.products.matrix import depth_of
+from tilec.ops.products.packed import PACKED_PRODUCT, ROUNDED, depth_of_packed, is_whole
 from tilec.ops.tiles import OVERLAY
 
 _AXIS_NAMES = ("column", "row", "plane", *(f"axis{k}" for k in range(3, limits.RANK)))
@@ -57,7 +66,7 @@ class _Lowering:
         emit, element, span = self._elements.emit, self._elements.element, statement.span
         match statement:
             case Value() if statement in self._placement.stored:
-                self._elements.homes[statement] = self._copy_of(statement)
+                self._elements.buffers_of[statement] = self._copy_of(statement)
                 if statement.rank and statement.op.kind not in ("reduce", "position"):
                     label = f"`{statement.name}`" if statement.name else f"the {name_of(statement)}"
                     self._context.note(span, "stored", f"{label} is stored: {self._placement.stored[statement]}")
@@ -88,8 +97,9 @@ class _Lowering:
                 emit(loops.Collective(kind, combine, value.dtype, self._contiguous(value), None, span, channel))
             case tile.Receive(result, channel):
                 emit(loops.Collective("receive", "", result.dtype, None, result, span, channel))
-            case tile.Loop(variable, start, stop, step, body, _, promised):
-                emit(loops.For(variable, start, stop, step, self.block(body), span, promised=promised, by_author=True))
+            case tile.Loop(variable, start, stop, step, body, _, assumed_parallel):
+                loop = loops.For(variable, start, stop, step, self.block(body), span, assumed_parallel=assumed_parallel)
+                emit(replace(loop, keeps_structure=True, is_interruptible=True, is_explained=True, may_prefetch=False))
             case tile.If(condition, then, otherwise):
                 emit(loops.If(element(condition), self.block(then), span, self.block(otherwise)))
             case tile.Forever():
@@ -102,23 +112,23 @@ class _Lowering:
         extents: Shape,
         shape: Shape,
         tiles: Tiles | None = None,
-        folded: Collection[int] = (),
+        reduced: Collection[int] = (),
         kind: _Kind = "ordered",
     ) -> list[Axis]:
-        """The author's tile shapes are matched to the last axes."""
+        """A nest's axes, of which those in `reduced` have the `kind`. Tile shapes are matched to the last axes."""
         sizes, axes = self._context.tiles_for(tiles).vector if tiles else (), []
         for k, (extent, size) in enumerate(zip(extents, shape, strict=True)):
             from_end = len(extents) - 1 - k
             cut = sizes[-1 - from_end] if from_end < len(sizes) else None
             variable = counter(_AXIS_NAMES[from_end], extent)
-            axes.append(Axis(variable, ZERO, extent, size, kind if k in folded else "parallel", cut))
+            axes.append(Axis(variable, ZERO, extent, size, kind if k in reduced else "parallel", cut))
         return axes
 
     @contextmanager
     def _nest(
         self, axes: list[Axis], span: Span, accumulation: Accumulation | None = None, factors: Product | None = None
     ) -> Iterator[Shape]:
-        """Yields the position. An axis of one point is left out, unless a product has no other in that role."""
+        """Emits a nest around the block, and yields its position. Axes of one point go, unless a product needs them."""
         filled = {None, *(axis.role for axis in axes if axis.stop != ONE)}
         needed = {axis.role: axis for axis in axes if axis.role not in filled}.values()
         kept = tuple(axis for axis in axes if axis.stop != ONE or axis in needed)
@@ -136,22 +146,22 @@ class _Lowering:
     def _copy_of(self, value: Value) -> Buffer:
         if value.op is ROUNDED:
             return self._rounded(value)
-        buffer = self._elements.allocate(name_of(value), value.dtype.held, value.shape, value.span)
+        buffer = self._elements.allocate(name_of(value), value.dtype.compute, value.shape, value.span)
         self._write(Write(Window.at(buffer), value, value.valid, value.span, value.tiles))
         return buffer
 
     def _contiguous(self, value: Value) -> Buffer:
         """A buffer that holds just this value: the local tensor that it reads, or else a copy."""
-        window = tile.window_read(value) if value not in self._elements.homes else None
+        window = tile.window_read(value) if value not in self._elements.buffers_of else None
         if window and window == Window.at(window.buffer) and not window.buffer.is_argument:
             buffer = window.buffer
-            if (buffer.shape, buffer.dtype) == (value.shape, value.dtype.held):
+            if (buffer.shape, buffer.dtype) == (value.shape, value.dtype.compute):
                 return buffer
         return self._copy_of(value)
 
     def _write(self, write: Write) -> None:
         value = write.value
-        match "stored" if value in self._elements.homes else value.op.kind:
+        match "stored" if value in self._elements.buffers_of else value.op.kind:
             case "pieces":
                 {OVERLAY: self._overlay, CONCAT: self._concat}[value.op](write)
             case "reduce" | "position":
@@ -170,23 +180,23 @@ class _Lowering:
                 self._write_box(write, value, (ZERO,) * value.rank, write.extents)
 
     def _write_box(self, write: Write, value: Value, corner: Shape, extents: Shape) -> None:
-        is_being_stored = value in self._placement.stored and value not in self._elements.homes
+        is_being_stored = value in self._placement.stored and value not in self._elements.buffers_of
         with self._nest(self._axes(extents, value.shape, write.tiles), write.span) as offset:
             at = tuple(start + step for start, step in zip(corner, offset, strict=True))
             self._store(write, at, (self._elements.compute if is_being_stored else self._elements.element)(value, at))
 
     def _overlay(self, write: Write) -> None:
-        """The top, and then the ground in one box per axis: past the top on that axis, within it on earlier ones."""
-        top, ground = write.value.operands
+        """Writes the top, then a box of background per axis: past the top on that axis, within it on earlier ones."""
+        top, background = write.value.operands
         covered = tuple(map(minimum, top.valid, write.extents))
         self._write(replace(write, value=top, extents=covered))
         for axis in reversed(range(top.rank)):
             corner = tuple(covered[k] if k == axis else ZERO for k in range(top.rank))
             extents = (*covered[:axis], write.extents[axis] - covered[axis], *write.extents[axis + 1 :])
-            self._write_box(write, ground, corner, extents)
+            self._write_box(write, background, corner, extents)
 
     def _concat(self, write: Write) -> None:
-        axis, start = write.value.attributes["axis"], ZERO
+        axis, start = write.value.attrs(AxisAttrs).axis, ZERO
         for part in write.value.operands:
             corner = [start if k == axis else ZERO for k in range(part.rank)]
             extents = list(write.extents)
@@ -204,41 +214,40 @@ class _Lowering:
 
     def _reduce(self, write: Write) -> None:
         value, (source,) = write.value, write.value.operands
-        folded, combine = value.attributes["axes"], value.attributes["combine"]
+        reduced, combine = value.attrs(ReduceAttrs).axes, value.attrs(ReduceAttrs).combine
         kept, lane = iter(write.extents), source.dtype.lane
-        extents = tuple(extent if k in folded else next(kept) for k, extent in enumerate(source.valid))
-        is_short = at_most(product(source.shape[k] for k in folded), TERMS_PER_LANE)
+        extents = tuple(extent if k in reduced else next(kept) for k, extent in enumerate(source.valid))
+        is_short = at_most(product(source.shape[k] for k in reduced), TERMS_PER_LANE)
         accumulation = Accumulation(
             combine,
             0 if combine == "add" else identity(combine, source.dtype),
             FP64 if lane is FP32 and (combine == "mul" or (combine == "add" and not is_short)) else lane,
             "position" if value.op.kind == "position" else "total",
-            combine == "add" and source.op is ew.MUL.op and lane.kind == "float" and source not in self._elements.homes,
+            combine == "add"
+            and source.op is ew.MUL.op
+            and lane.kind == "float"
+            and source not in self._elements.buffers_of,
         )
-        axes = self._axes(extents, source.shape, value.tiles, folded, "reduction")
+        axes = self._axes(extents, source.shape, value.tiles, reduced, "reduction")
         with self._nest(axes, value.span, accumulation) as at:
             term = (self._elements.compute if accumulation.fused else self._elements.element)(source, at)
-            self._store(write, tuple(at[k] for k in range(source.rank) if k not in folded), term)
+            self._store(write, tuple(at[k] for k in range(source.rank) if k not in reduced), term)
 
     def _scan(self, write: Write) -> None:
-        value, combine = write.value, write.value.attributes["combine"]
+        value, combine = write.value, write.value.attrs(ReduceAttrs).combine
         lane = FP64 if value.dtype.kind == "float" and combine in ("add", "mul") else value.dtype.lane
-        axes = self._axes(write.extents, value.shape, None, [value.attributes["axis"]])
+        axes = self._axes(write.extents, value.shape, None, value.attrs(ReduceAttrs).axes)
         with self._nest(axes, value.span, Accumulation(combine, identity(combine, lane), lane, "running")) as at:
             self._store(write, at, self._elements.element(value.operands[0], at))
 
     def _multiply(self, write: Write) -> None:
-        value, (left, right), (rows, columns, deep) = (
-            write.value,
-            write.value.operands,
-            write.value.attributes["groups"],
-        )
+        value, (left, right) = write.value, write.value.operands
+        rows, columns, deep = value.attrs(MatmulAttrs).groups
         batch = value.rank - rows - columns
         counts: dict[Role | None, int] = {None: batch, "row": rows, "column": columns}
         roles = [role for role, count in counts.items() for _ in range(count)]
-        axes = [
-            replace(axis, role=role) for axis, role in zip(self._axes(write.extents, value.shape), roles, strict=True)
-        ]
+        plain = self._axes(write.extents, value.shape)
+        axes = [replace(axis, role=role) for axis, role in zip(plain, roles, strict=True)]
         for extent, size in zip(depth_of(value), left.shape[-deep:], strict=True):
             axes.append(Axis(counter("depth", extent), ZERO, extent, size, "reduction", role="depth"))
         accumulation = Accumulation("add", 0, value.dtype.lane, fused=value.dtype.kind == "float")
@@ -257,48 +266,46 @@ class _Lowering:
         return element.buffer
 
     def _multiply_packed(self, write: Write) -> None:
-        value, (left, data), packing = write.value, write.value.operands, write.value.attributes["packing"]
+        value, (left, data), attrs = write.value, write.value.operands, write.value.attrs(PackedProductAttrs)
         *rows, column = self._axes(write.extents, value.shape)
         pairs = zip(depth_of_packed(value), left.shape[len(rows) :], strict=True)
-        depth = [
-            Axis(counter("depth", extent), ZERO, extent, size, "reduction", role="depth") for extent, size in pairs
-        ]
-        # Rounded rows lie where they were made, so a block that is cut short on an inner axis has no one stride.
+        depth = [Axis(counter("depth", stop), ZERO, stop, size, "reduction", role="depth") for stop, size in pairs]
+        # Rounded rows are read in place, so a block that is cut short on an inner axis has no one stride.
         batch = len(rows) - 1 if left.op is ROUNDED and write.extents[1:-1] != left.shape[1:-1] else 0
         axes = [*rows[:batch], *(replace(axis, role="row") for axis in rows[batch:]), replace(column, role="column")]
-        turned = value.attributes["turned"]
-        matrix = PackedMatrix(
-            self._bytes_of(data), packing, "rounded" if left.op is ROUNDED else "turned" if turned else "floats"
-        )
+        packing, down_columns = attrs.packing, attrs.down_columns
+        routine: Final = "rounded" if left.op is ROUNDED else "transposing" if down_columns else "floats"
+        matrix = PackedMatrix(self._bytes_of(data), packing, routine)
         factors = Product(FP32, self._context.tiles_for(value.tiles).cube, packed=True, matrix=matrix)
         with self._nest([*axes, *depth], value.span, Accumulation("add", 0, FP32, fused=True), factors) as at:
             a = self._elements.element(left, (*at[: len(rows)], *at[value.rank :]))
-            b = loops.Load(matrix.data, (at[-1 if turned else len(rows)] // STRIP * packing.strip_bytes,))
+            b = loops.Load(matrix.data, (at[-1 if down_columns else len(rows)] // STRIP * packing.strip_bytes,))
             self._store(write, at[: value.rank], apply("mul", loops.change_lane(a, FP32), loops.change_lane(b, FP32)))
 
     def _look_up(self, write: Write) -> None:
         value, (data, positions), span = write.value, write.value.operands, write.value.span
-        (*rows, along), packing = self._axes(write.extents, value.shape), value.attributes["packing"]
+        (*rows, along), attrs = self._axes(write.extents, value.shape), value.attrs(PackedRowsAttrs)
         if is_whole(value):
             advice = "matmul and subscripts of its rows use a packed matrix as it is"
             self._context.note(span, "stored", "a packed matrix is unpacked whole", advice)
         with self._nest(rows, span) as row:
-            chosen = self._elements.checked_index(positions, row, index(packing.rows), span, value.attributes["wraps"])
+            chosen = self._elements.checked_index(positions, row, index(attrs.packing.rows), span, attrs.wraps)
             line = self._elements.allocate("line", FP32, value.shape[-1:], span)
-            self._elements.emit(row_call(self._bytes_of(data), packing, chosen, line, along.extent, span))
+            self._elements.emit(row_call(self._bytes_of(data), attrs.packing, chosen, line, along.extent, span))
             with self._nest([along], span) as at:
                 self._store(write, (*row, *at), loops.Load(line, at))
 
     def _rounded(self, value: Value) -> Buffer:
         (source,), span = value.operands, value.span
         *rows, along = self._axes(source.valid, source.shape)
-        home = self._elements.allocate("rounded", INT8, rounded_shape(source.shape), span)
+        buffer = self._elements.allocate("rounded", INT8, rounded_shape(source.shape), span)
         with self._nest(rows, span) as row:
             line = self._elements.allocate("line", FP32, source.shape[-1:], span)
             with self._nest([along], span) as at:
                 self._elements.emit(Store(line, at, self._elements.element(source, (*row, *at)), span))
-            self._elements.emit(rounding_call(line, along.extent, home, row, value.attributes["encoding"], span))
-        return home
+            encoding = value.attrs(RoundingAttrs).encoding
+            self._elements.emit(rounding_call(line, along.extent, buffer, row, encoding, span))
+        return buffer
 
     def _sort(self, write: Write) -> None:
         value, (source,), span = write.value, write.value.operands, write.span
@@ -313,7 +320,7 @@ class _Lowering:
                 loops.Region(keys, (ZERO,), (length,), "read"),
                 length,
                 count,
-                index(int(value.attributes["descending"])),
+                index(int(value.attrs(SortAttrs).descending)),
                 loops.Region(result, (*row, ZERO), (*(ONE for _ in row), count), "write"),
                 loops.Region(spare, (ZERO,), spare.shape, "write"),
             )

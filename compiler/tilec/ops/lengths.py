@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from tilec.ir.attributes import ArrangeAttrs
 from tilec.ir.builder import current
 from tilec.ir.index import ONE, Index, Shape, minimum
 from tilec.ir.memory import Buffer
@@ -32,7 +33,7 @@ def is_repeated(value: Value, axis: int) -> bool:
         value = value.operands[0]
     if value.op is not ARRANGE:
         return False
-    axes, axis = value.attributes["axes"], axis % value.rank
+    axes, axis = value.attrs(ArrangeAttrs).axes, axis % value.rank
     return axis not in axes or is_repeated(value.operands[0], axes.index(axis))
 
 
@@ -82,7 +83,7 @@ def length_of(tensor: Value | Buffer, axis: int) -> Index:
 
 
 def bounded(sizes: Shape) -> Shape:
-    """With the bound of each variable length in its place, so that they can size memory."""
+    """The sizes, with each variable length replaced by its bound, so that they can size memory."""
     return tuple(current().provenance.bounds.get(size, size) for size in sizes)
 
 
@@ -99,7 +100,7 @@ def with_lengths(value: Value, lengths: Shape) -> Value:
 
 
 def check_lengths(name: str, result: Value, lengths: Shape) -> Value:
-    """For an op that is told its result's shape. What it makes of a slice must have those `lengths`, but for -1."""
+    """Checks that a result made from a slice has the `lengths` that its op was told, but for -1."""
     for axis, length in enumerate(lengths):
         if length != -1 and is_slice(result, axis):
             problem = f"`{name}` of this slice gives {{}} elements on axis {axis}, not {{}}"

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilec import limits
 from tilec.diagnostics import CompileError
+from tilec.ir.attributes import ArrangeAttrs, ConstantAttrs, IndexAttrs, ReadAttrs, ViewAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BF16, FP16, FP64, INT64, DType, Number
 from tilec.ir.index import ONE, ZERO, Index, Shape, minimum, product
@@ -21,14 +22,14 @@ Key = tuple[Any, ...]
 
 
 def _rounded_to_odd(wide: Array) -> Array:
-    """To fp32, in a way that a second rounding does not add to. Some releases of ml_dtypes round twice."""
+    """Rounds to fp32 so that a second rounding adds no error. Some releases of ml_dtypes round twice."""
     near = wide.astype(np.float32)
     other = np.nextafter(near, np.where(wide > near, np.float32(np.inf), np.float32(-np.inf)))
     return np.where((near != wide) & (near.view(np.uint32) % 2 == 0), other, near)
 
 
 def convert(array: Array, dtype: DType) -> Array:
-    """What `cast` means."""
+    """The reference of `cast`."""
     if dtype.kind == "int" and array.dtype.kind == "f":
         wide = np.nan_to_num(array.astype(np.float64), nan=0.0, posinf=np.inf, neginf=-np.inf)
         high, low = wide >= dtype.highest, wide <= dtype.lowest
@@ -53,7 +54,7 @@ def counting_along(axis: int, extents: Extents) -> Array:
 
 
 def _viewed(valid: Extents, _: DType, array: Array, offsets: Extents, axes: Extents, steps: Extents) -> Any:
-    """Unlike a window of memory, a view may walk backwards, and along one axis twice."""
+    """The reference of `view`. Unlike a `Window`, a view may step backwards, and along one axis twice."""
     if len(set(axes)) == len(axes) and min(steps, default=1) > 0:
         return array[window_key(valid, offsets, axes, steps)]
     position: list[Any] = list(offsets)
@@ -63,8 +64,9 @@ def _viewed(valid: Extents, _: DType, array: Array, offsets: Extents, axes: Exte
 
 
 def _view_source(value: Value, element: Shape) -> Shape:
-    position = list(value.attributes["offsets"])
-    for axis, step, at in zip(value.attributes["axes"], value.attributes["steps"], element, strict=True):
+    view = value.attrs(ViewAttrs)
+    position = list(view.offsets)
+    for axis, step, at in zip(view.axes, view.steps, element, strict=True):
         position[axis] += at * step
     return tuple(position)
 
@@ -76,30 +78,32 @@ def _arranged(valid: Extents, _: DType, array: Array, axes: tuple[int | None, ..
     return np.broadcast_to(spread, valid)
 
 
-CONSTANT = Op("constant", "leaf", lambda _, dtype, number: np.array(number, dtype.held.numpy))
+CONSTANT = Op("constant", "leaf", lambda _, dtype, number: np.array(number, dtype.compute.numpy))
 IOTA = Op("iota", "leaf", lambda valid, _: np.arange(valid[0], dtype=np.int64))
-READ = Op("read", "leaf", lambda _, dtype, window: window.astype(dtype.held.numpy))
+READ = Op("read", "leaf", lambda _, dtype, window: window.astype(dtype.compute.numpy))
 CAST = Op("cast", "elementwise", lambda _, dtype, array: convert(array, dtype), cost=1)
-VIEW = Op("view", "layout", _viewed, source=_view_source)
+VIEW = Op("view", "layout", _viewed, index_map=_view_source)
 ARRANGE = Op(
     "arrange",
     "layout",
     _arranged,
-    source=lambda value, element: tuple(ZERO if axis is None else element[axis] for axis in value.attributes["axes"]),
+    index_map=lambda value, element: tuple(
+        ZERO if axis is None else element[axis] for axis in value.attrs(ArrangeAttrs).axes
+    ),
 )
 
 
 def constant(number: Number, dtype: DType) -> Value:
     with np.errstate(all="ignore"):
-        exact = np.array(number, dtype.held.numpy).item()
-    return current().value(CONSTANT, (), dtype, (), (), number=exact)
+        exact = np.array(number, dtype.compute.numpy).item()
+    return current().value(CONSTANT, (), dtype, (), (), ConstantAttrs(exact))
 
 
 def from_index(index: Index) -> Value:
     index = index.modulo_64_bits()
     if index.constant is not None:
         return constant(index.constant, INT64)
-    return current().value(INDEX, (), INT64, (), (), index=index)
+    return current().value(INDEX, (), INT64, (), (), IndexAttrs(index))
 
 
 def iota(shape: Index, valid: Index) -> Value:
@@ -107,22 +111,22 @@ def iota(shape: Index, valid: Index) -> Value:
 
 
 def read(window: Window, shape: Shape, valid: Shape) -> Value:
-    return current().value(READ, (), window.buffer.dtype, shape, valid, window=window)
+    return current().value(READ, (), window.buffer.dtype, shape, valid, ReadAttrs(window))
 
 
 def read_whole(buffer: Buffer, dtype: DType | None = None, valid: Shape | None = None) -> Value:
-    """A variable keeps a 16-bit value unrounded in fp32, so there the value's `dtype` is not the buffer's."""
+    """Reads all of a buffer. `dtype` is for a variable that keeps a 16-bit value unrounded in fp32."""
     valid = buffer.shape if valid is None else valid
-    return current().value(READ, (), dtype or buffer.dtype, buffer.shape, valid, window=Window.at(buffer))
+    return current().value(READ, (), dtype or buffer.dtype, buffer.shape, valid, ReadAttrs(Window.at(buffer)))
 
 
 def compute(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
     """An elementwise op on operands that are scalars or have one shape. Constants are folded."""
     if all(operand.op is CONSTANT for operand in operands):
-        arrays = [np.array(operand.attributes["number"], operand.dtype.held.numpy) for operand in operands]
+        arrays = [np.array(operand.attrs(ConstantAttrs).number, operand.dtype.compute.numpy) for operand in operands]
         with np.errstate(all="ignore"):
-            folded = constant(np.asarray(op.meaning((), dtype, *arrays)).item(), dtype)
-        doubles = current().provenance.doubles
+            folded = constant(np.asarray(op.reference((), dtype, *arrays)).item(), dtype)
+        doubles = current().provenance.fp64_scalars
         doubles.update([folded] if dtype is FP64 and not doubles.isdisjoint(operands) else [])
         return folded
     tensors = [operand for operand in operands if operand.rank]
@@ -131,15 +135,15 @@ def compute(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
     return like(operands, current().value(op, tuple(operands), dtype, shape, valid))
 
 
-def point(value: Value) -> Value:
-    """Makes a value of rank 0 a tensor to the author."""
-    current().points.update([] if value.rank else [value])
+def as_zero_dim(value: Value) -> Value:
+    """Marks a value of rank 0 as a 0-d tensor, as opposed to a number."""
+    current().zero_dim_tensors.update([] if value.rank else [value])
     return value
 
 
 def like(operands: Sequence[Value], result: Value) -> Value:
-    """What is made from a tensor of rank 0 is a tensor too."""
-    return result if result.rank or current().points.isdisjoint(operands) else point(result)
+    """The result, marked as a 0-d tensor if it has rank 0 and an operand is one."""
+    return result if result.rank or current().zero_dim_tensors.isdisjoint(operands) else as_zero_dim(result)
 
 
 def common_extent(values: Sequence[Value], axis: int) -> Index:
@@ -154,8 +158,8 @@ def is_rounded(value: Value) -> bool:
     if value.op.kind == "rows":
         return True
     if value.op is READ:
-        return value.attributes["window"].buffer.dtype is value.dtype
-    return not value.dtype.rounds or value.op is CAST
+        return value.attrs(ReadAttrs).window.buffer.dtype is value.dtype
+    return not value.dtype.is_half or value.op is CAST
 
 
 def converted(value: Value, dtype: DType) -> Value:
@@ -165,12 +169,12 @@ def converted(value: Value, dtype: DType) -> Value:
 def take(
     source: Value | Buffer, offsets: Shape, axes: tuple[int, ...], steps: tuple[int, ...], shape: Shape, valid: Shape
 ) -> Value:
-    """A window whose valid box lies inside the source's."""
+    """Emits a strided view of a value or a buffer. Its valid box must lie inside the source's."""
     if isinstance(source, Buffer):
         return read(Window(source, offsets, axes, steps), shape, valid)
     if source.op.kind == "rows" and axes[-1:] == (source.rank - 1,) and len(set(axes)) == len(axes):
         source, offsets, axes, steps = _fewer_rows(source, offsets, axes, steps, shape, valid)
-    return current().value(VIEW, (source,), source.dtype, shape, valid, offsets=offsets, axes=axes, steps=steps)
+    return current().value(VIEW, (source,), source.dtype, shape, valid, ViewAttrs(offsets, axes, steps))
 
 
 def _fewer_rows(
@@ -182,7 +186,7 @@ def _fewer_rows(
         take(positions, offsets[:-1], axes[:-1], steps[:-1], shape[:-1], valid[:-1]) if positions.rank else positions
     )
     sizes, extents = (*chosen.shape, rows.shape[-1]), (*chosen.valid, rows.valid[-1])
-    fewer = current().value(rows.op, (data, chosen), rows.dtype, sizes, extents, **rows.attributes)
+    fewer = current().value(rows.op, (data, chosen), rows.dtype, sizes, extents, rows.attributes)
     return fewer, (*(ZERO,) * chosen.rank, offsets[-1]), tuple(range(fewer.rank)), (*(1,) * chosen.rank, steps[-1])
 
 
@@ -207,7 +211,7 @@ def arrange(value: Value, axes: Sequence[int | None], shape: Shape, checked: Col
         aligned = source_axis + len(shape) - value.rank
         empty_axis = aligned if aligned >= 0 and aligned not in axes else 0
         valid[empty_axis] = minimum(valid[empty_axis], shape[empty_axis] * value.valid[source_axis])
-    return current().value(ARRANGE, (value,), value.dtype, shape, tuple(valid), axes=tuple(axes))
+    return current().value(ARRANGE, (value,), value.dtype, shape, tuple(valid), ArrangeAttrs(tuple(axes)))
 
 
 def broadcast(value: Value, shape: Shape, checked: Collection[int] = ()) -> Value:
@@ -218,10 +222,10 @@ def broadcast(value: Value, shape: Shape, checked: Collection[int] = ()) -> Valu
 
 
 def has_windows(value: Value) -> bool:
-    return value.op is VIEW and len(set(value.attributes["axes"])) < value.rank
+    return value.op is VIEW and len(set(value.attrs(ViewAttrs).axes)) < value.rank
 
 
 def repeats_elements(value: Value) -> bool:
     if value.op is not ARRANGE:
         return False
-    return product(size for axis, size in enumerate(value.shape) if axis not in value.attributes["axes"]) != ONE
+    return product(size for axis, size in enumerate(value.shape) if axis not in value.attrs(ArrangeAttrs).axes) != ONE

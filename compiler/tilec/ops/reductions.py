@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import CompileError
+from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, FP32, FP64, INT32, INT64, DType
 from tilec.ir.index import ONE, product
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise.choices import where
-from tilec.ops.indexing import Ranked
+from tilec.ops.movement.indexing import Ranked
 from tilec.ops.operands import as_axis, as_flag, as_tensor, public
-from tilec.ops.primitives import Array, Extents, arrange, constant, converted, from_index, iota, point
+from tilec.ops.primitives import Array, Extents, arrange, as_zero_dim, constant, converted, from_index, iota
 from tilec.ops.sections import Section
 
 REDUCTIONS = Section("Reductions and scans")
@@ -39,14 +40,14 @@ def _reduced(_: Extents, dtype: DType, array: Array, combine: str, axes: Extents
 
 
 def _located(valid: Extents, _: DType, array: Array, combine: str, axes: Extents) -> Any:
-    """The least position that holds the extreme. A NaN is the extreme if there is one."""
+    """The reference of argmax and argmin: the least position of the extreme, which is a NaN if there is one."""
     rows = np.moveaxis(array, axes, range(-len(axes), 0)).reshape(*valid, -1) if array.size else np.zeros((*valid, 1))
     return rows.argmax(-1) if combine == "maximum" else rows.argmin(-1)
 
 
-def _scanned(_: Extents, __: DType, array: Array, combine: str, axis: int) -> Any:
+def _scanned(_: Extents, __: DType, array: Array, combine: str, axes: Extents) -> Any:
     operation = np.multiply if combine == "mul" else getattr(np, combine)
-    return operation.accumulate(_widened(array), axis)
+    return operation.accumulate(_widened(array), axes[0])
 
 
 POSITION = Op("position", "position", _located)
@@ -63,7 +64,7 @@ def reduce(value: Value, combine: str, axes: Axes) -> Value:
         return converted(reduce(converted(value, value.dtype.lane), combine, axes), value.dtype)  # the cast wraps it
     kept = [axis for axis in range(value.rank) if axis not in axes]
     shape, valid = tuple(value.shape[axis] for axis in kept), tuple(value.valid[axis] for axis in kept)
-    return current().value(REDUCE, (value,), value.dtype, shape, valid, combine=combine, axes=axes)
+    return current().value(REDUCE, (value,), value.dtype, shape, valid, ReduceAttrs(combine, axes))
 
 
 def _with_axes_kept(result: Value, source: Value, axes: Axes) -> Value:
@@ -74,7 +75,7 @@ def _with_axes_kept(result: Value, source: Value, axes: Axes) -> Value:
 def _reduction(how: Callable[[Value, Axes], Value], t: Any, dim: Any, keepdim: Any) -> Any:
     value = as_tensor(t, "what is reduced")
     if not value.rank:
-        return point(arrange(_reduction(how, arrange(value, [], (ONE,)), dim, True), [None], ()))
+        return as_zero_dim(arrange(_reduction(how, arrange(value, [], (ONE,)), dim, True), [None], ()))
     dims = range(value.rank) if dim is None else dim if isinstance(dim, list | tuple) else [dim]
     axes = tuple(sorted(as_axis(axis, value.rank) for axis in dims))
     if not axes or len(set(axes)) < len(axes):
@@ -90,7 +91,7 @@ def _summable(value: Value) -> Value:
 def _mean(value: Value, axes: Axes) -> Value:
     count = from_index(product(value.valid[axis] for axis in axes))
     if value.dtype.kind == "float":
-        return ew.DIV.of([reduce(value, "add", axes), converted(count, value.dtype.held)], value.dtype)
+        return ew.DIV.of([reduce(value, "add", axes), converted(count, value.dtype.compute)], value.dtype)
     return converted(_mean(converted(value, FP64), axes), FP32)
 
 
@@ -98,7 +99,7 @@ def _position_of(combine: str, value: Value, axes: Axes) -> Value:
     kept = [axis for axis in range(value.rank) if axis not in axes]
     shape, valid = tuple(value.shape[axis] for axis in kept), tuple(value.valid[axis] for axis in kept)
     terms = converted(value, INT32) if value.dtype is BOOL else value
-    return current().value(POSITION, (terms,), INT64, shape, valid, combine=combine, axes=axes)
+    return current().value(POSITION, (terms,), INT64, shape, valid, ReduceAttrs(combine, axes))
 
 
 @REDUCTIONS.entry
@@ -156,10 +157,10 @@ def all_(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
 
 
 def scan(value: Value, combine: str, dim: Any) -> Value:
-    axis = as_axis(dim, value.rank, of_point=True)
+    axis = as_axis(dim, value.rank, allow_zero_dim=True)
     if not value.rank:
         return value
-    return current().value(SCAN, (value,), value.dtype, value.shape, value.valid, combine=combine, axis=axis)
+    return current().value(SCAN, (value,), value.dtype, value.shape, value.valid, ReduceAttrs(combine, (axis,)))
 
 
 @REDUCTIONS.entry
@@ -177,7 +178,7 @@ def cumprod(t: Any, dim: int) -> Any:
 def _running_extreme(t: Any, combine: str, dim: Any) -> Ranked:
     value = as_tensor(t, "what is scanned")
     terms = converted(value, INT32) if value.dtype is BOOL else value
-    extremes, axis = scan(terms, combine, dim), as_axis(dim, value.rank, of_point=True)
+    extremes, axis = scan(terms, combine, dim), as_axis(dim, value.rank, allow_zero_dim=True)
     places = arrange(iota(value.shape[axis], value.valid[axis]), [axis], value.shape) if value.rank else 0
     records = where(ew.OR(ew.EQ(terms, extremes), ew.NE(terms, terms)), places, 0)
     return Ranked(converted(extremes, BOOL) if value.dtype is BOOL else extremes, scan(records, "maximum", dim))

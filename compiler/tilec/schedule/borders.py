@@ -17,28 +17,28 @@ from dataclasses import replace
 from tilec.analysis.dependence import jumps_out_of
 from tilec.context import Context
 from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, counter, index, maximum, minimum
-from tilec.ir.loop_walks import cloned, indices_used, map_blocks, symbols_defined, walk
+from tilec.ir.loop_traversal import cloned, indices_used, map_blocks, symbols_defined, walk
 from tilec.ir.loops import Block, For, If, Statement
 
-_SHORT = 32  # the lanes go to no loop that has a longer one inside
+_SHORT = 32  # a loop with a longer one inside is not vectorised
 
 
-def without_borders(block: Block, context: Context, *, splits: bool = True) -> Block:
-    """A border is split no further, as the code would grow with the power of the rank. Only its guards may go."""
+def split_borders(block: Block, context: Context, *, splits: bool = True) -> Block:
+    """Splits the loops of a block. A border is not split again, as code would grow exponentially with the rank."""
     return tuple(new for statement in block for new in _statement(statement, context, splits))
 
 
 def _statement(statement: Statement, context: Context, splits: bool) -> Block:
     if isinstance(statement, If) and statement.margin is not None:
         if at_most(0, statement.margin):
-            return without_borders(statement.body, context, splits=splits)
+            return split_borders(statement.body, context, splits=splits)
         if at_most(statement.margin, -1):
             return ()
-    if splits and isinstance(statement, For) and (ranges := _ranges(statement)) and context.pays(True):
+    if splits and isinstance(statement, For) and (ranges := _ranges(statement)) and context.is_profitable(True):
         context.note(statement.span, "tiled", f"the borders of {statement.variable.name} are split from its interior")
         parts = zip((_part(statement, *ends) for ends in ranges), (False, True, False), strict=True)
-        return tuple(replace(p, body=without_borders(p.body, context, splits=again)) for p, again in parts if p)
-    return (map_blocks(statement, lambda inner: without_borders(inner, context, splits=splits)),)
+        return tuple(replace(p, body=split_borders(p.body, context, splits=again)) for p, again in parts if p)
+    return (map_blocks(statement, lambda inner: split_borders(inner, context, splits=splits)),)
 
 
 def _part(loop: For, start: Index, stop: Index) -> For | None:
@@ -50,8 +50,8 @@ def _part(loop: For, start: Index, stop: Index) -> For | None:
 
 
 def _ranges(loop: For) -> list[tuple[Index, Index]]:
-    """Those before, of, and after its interior. None if it has no borders, or is better left whole."""
-    if loop.by_author or loop.step != ONE:
+    """The ranges before, of and after a loop's interior. Empty if it has no borders, or is better left whole."""
+    if loop.keeps_structure or loop.step != ONE:
         return []
     inner = [statement for statement in walk(loop.body) if isinstance(statement, For)]
     if not all(map(_is_short, inner)):
@@ -95,7 +95,7 @@ def _clamped(at: Index) -> Iterator[Index]:
 
 
 def _least(margin: Index, inner: list[For]) -> Index | None:
-    """Over all iterations of the inner loops."""
+    """The margin's minimum over all iterations of the inner loops, if that can be found."""
     for loop in reversed(inner):
         if (slope := margin.slope(loop.variable)) is None or slope.constant is None:
             return None

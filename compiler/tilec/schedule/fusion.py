@@ -1,4 +1,4 @@
-"""From nests to loops: the order of each nest's axes, the loops that nests share, and the tiles of those loops."""
+"""The stage `fuse`, from nests to loops: orders each nest's axes, fuses the nests, and tiles the loops."""
 
 from __future__ import annotations
 
@@ -7,34 +7,32 @@ from dataclasses import replace
 
 from tilec.analysis.bounds import is_in_bounds
 from tilec.analysis.dependence import analyse, buffers_changed, jumps_out_of
-from tilec.analysis.in_place import harmless_overlaps
+from tilec.analysis.in_place import in_place_pairs
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.dtypes import identity
 from tilec.ir.index import ONE, ZERO, at_most
-from tilec.ir.loop_walks import last_store, map_blocks, walk
+from tilec.ir.loop_traversal import last_store, map_blocks, walk
 from tilec.ir.loops import AnyNest, Block, For, Forever, Statement, Store
 from tilec.ir.nests import Accumulation, Axis, Nest
 from tilec.lower.routines import packed_once, with_routines
 from tilec.schedule import products
-from tilec.schedule.borders import without_borders
-from tilec.schedule.contract import contracted
+from tilec.schedule.array_contraction import contracted
+from tilec.schedule.axis_order import ordered, with_temporaries_in_order
+from tilec.schedule.borders import split_borders
+from tilec.schedule.compute_at import fuse_nests
 from tilec.schedule.destinations import into_destinations
-from tilec.schedule.order import ordered, with_temporaries_in_order
+from tilec.schedule.operand_order import with_operands_ordered
 from tilec.schedule.repack import with_repacked_operands
-from tilec.schedule.sharing import share_loops
-from tilec.schedule.sides import with_sides_chosen
-from tilec.schedule.tiles import in_tiles
+from tilec.schedule.tiling import in_tiles
 
 
 def fuse(function: loops.Function, context: Context) -> loops.Function:
     preparation = _Preparation(context)
-    prepared = preparation.block(with_temporaries_in_order(with_sides_chosen(function.body)), ())
+    prepared = preparation.block(with_temporaries_in_order(with_operands_ordered(function.body)), ())
     signature = replace(function.signature, derived=(*function.signature.derived, *preparation.sizes.derived))
-    fused = replace(function, signature=signature, body=with_routines(contracted(share_loops(prepared, context))))
-    return replace(
-        fused, body=in_tiles(without_borders(fused.body, context), context), in_place=harmless_overlaps(fused)
-    )
+    fused = replace(function, signature=signature, body=with_routines(contracted(fuse_nests(prepared, context))))
+    return replace(fused, body=in_tiles(split_borders(fused.body, context), context), in_place=in_place_pairs(fused))
 
 
 class _Preparation:
@@ -58,9 +56,9 @@ class _Preparation:
         return tuple(into_destinations(statements, self._context))
 
     def _unless_empty(self, loop: For, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
-        """The nest stores its totals even if the loop has no terms. That must be in bounds, and race with nothing."""
+        """Schedules the nest, under a test that the loop runs if storing its totals anyway could be unsafe."""
         store, scheduled = last_store(nest), self._nest(nest, around)
-        is_shared = any(isinstance(outer, For) and outer.promised for outer in around)
+        is_shared = any(isinstance(outer, For) and outer.assumed_parallel for outer in around)
         if at_most(1, loop.stop) or (not is_shared and is_in_bounds(store.buffer, store.position)):
             return scheduled
         return [loops.If(loops.less(ZERO, loop.stop), tuple(scheduled), loop.span)]
@@ -70,9 +68,8 @@ class _Preparation:
             return with_repacked_operands(ordered(nest, self._context), self._context)
         packing: Block = ()
         if nest.product.matrix:
-            self._context.note(
-                nest.span, "fused", f"the matrix is read as it was packed: {nest.product.matrix.packing.encoding}"
-            )
+            encoding = nest.product.matrix.packing.encoding
+            self._context.note(nest.span, "fused", f"the matrix is read as it was packed: {encoding}")
         elif len(nest.axes) == 3 and (loop := products.loop_that_reuses(nest, around)):
             ahead, nest = packed_once(nest)
             self._ahead[loop] += ahead
@@ -83,7 +80,7 @@ class _Preparation:
 
 
 def _as_one_nest(loop: For) -> AnyNest | None:
-    """An author's loop that only folds one nest after another into the same elements is that nest's reduction axis."""
+    """If the loop only reduces a nest into the same elements each time, that nest with the loop as a reduction axis."""
     if not loop.body or not isinstance(nest := loop.body[-1], Nest) or not isinstance(store := nest.body[-1], Store):
         return None
     prelude, places = loop.body[:-1], (*store.position, *(axis.stop for axis in nest.axes))
@@ -91,7 +88,7 @@ def _as_one_nest(loop: For) -> AnyNest | None:
     is_scalar = all(isinstance(s, loops.Alloc | Store) and not s.buffer.rank for s in prelude)
     is_plain = is_scalar and not nest.accumulation and all(axis.kind == "parallel" for axis in nest.axes)
     is_counted = (loop.start, loop.step) == (ZERO, ONE) and not jumps_out_of(loop.body)
-    if not (is_plain and is_counted and store.combine and not store.buffer.dtype.rounds):
+    if not (is_plain and is_counted and store.combine and not store.buffer.dtype.is_half):
         return None
     if any(at.symbols & varying for at in places) or not loop.stop.at_launch or loop.may_be_endless:
         return None
@@ -100,6 +97,5 @@ def _as_one_nest(loop: For) -> AnyNest | None:
         return None
     dtype = store.buffer.dtype.lane
     rule = Accumulation(store.combine, identity(store.combine, store.buffer.dtype), dtype)
-    return Nest(
-        (Axis(loop.variable, ZERO, loop.stop, loop.stop, "reduction"), *nest.axes), prelude + nest.body, nest.span, rule
-    )
+    axis = Axis(loop.variable, ZERO, loop.stop, loop.stop, "reduction")
+    return Nest((axis, *nest.axes), prelude + nest.body, nest.span, rule)

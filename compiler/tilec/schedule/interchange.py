@@ -1,10 +1,10 @@
-"""Takes independent rows out of a loop whose own iterations must follow each other, such as one over time.
+"""Loop interchange: moves independent rows outside a sequential loop, such as one over time.
 
     for step:                       for row:
         for row: ...        ->          for step: ...
 
 The rows then get threads once, and each stays in the cache, or in registers, through all the steps. Rows that are
-neighbours in memory go out in blocks, so that memory is still walked in runs.
+neighbours in memory go out in blocks, so that accesses stay contiguous.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from tilec.analysis.locality import streams_of
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import ONE, at_most
-from tilec.ir.loop_walks import is_innermost, map_blocks, symbols_defined
+from tilec.ir.loop_traversal import is_innermost, map_blocks, symbols_defined
 from tilec.ir.loops import Block, For, Statement
 from tilec.ir.memory import Buffer
 from tilec.lower.axes import strip_mine
@@ -27,7 +27,7 @@ _FEW_STEPS = 2
 
 
 def interchange(function: loops.Function, context: Context) -> loops.Function:
-    """What a step read once, each row now reads again. So no result may be written over that."""
+    """Interchanges loops. What a step read once, each row now reads again, so no result may be in place over that."""
     read_again: set[Buffer] = set()
 
     def within(block: Block) -> Block:
@@ -41,23 +41,18 @@ def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Sta
     if not (isinstance(steps, For) and steps.body and isinstance(rows := steps.body[-1], For)):
         return steps
     prelude = steps.body[:-1]
-    is_scalar = all(
-        isinstance(s, loops.Let) or (isinstance(s, loops.Alloc | loops.Store) and not s.buffer.rank) for s in prelude
-    )
+    others = (statement for statement in prelude if not isinstance(statement, loops.Let))
+    is_scalar = all(isinstance(s, loops.Alloc | loops.Store) and not s.buffer.rank for s in others)
     own = {steps.variable, *symbols_defined(prelude)}
     is_rectangle = own.isdisjoint(rows.start.symbols | rows.stop.symbols) and rows.step == ONE
-    if (
-        not (is_scalar and is_rectangle)
-        or rows.by_author
-        or at_most(steps.trips, _FEW_STEPS)
-        or jumps_out_of(steps.body)
-    ):
+    may_move = is_scalar and is_rectangle and not rows.keeps_structure
+    if not may_move or at_most(steps.trips, _FEW_STEPS) or jumps_out_of(steps.body):
         return steps
     if not analyse(steps).obstacle or _carries_along(rows, prelude):
         return steps
     swapped = replace(rows, body=(replace(steps, body=prelude + rows.body),))
     verdict = analyse(swapped)
-    if verdict.obstacle or verdict.accumulators or not context.pays(True):
+    if verdict.obstacle or verdict.accumulators or not context.is_profitable(True):
         return steps
     streams = streams_of(rows.body, [rows.variable])
     neighbours = [stream.element_bytes for stream in streams if stream.strides[rows.variable] == stream.element_bytes]
@@ -68,9 +63,8 @@ def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Sta
         blocks, within = strip_mine(rows, size)
         swapped = replace(blocks, body=(replace(steps, body=(*prelude, within)),))
     read_again.update(access.buffer for statement in prelude for access in accesses(statement))
-    context.note(
-        steps.span, "ordered", f"{rows.variable.name} goes outside {steps.variable.name}, as it is independent"
-    )
+    text = f"{rows.variable.name} goes outside {steps.variable.name}, as it is independent"
+    context.note(steps.span, "ordered", text)
     return swapped
 
 

@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from tilec.analysis.dependence import Access
 from tilec.analysis.estimates import typical
 from tilec.ir import tile
+from tilec.ir.attributes import ArrangeAttrs, AxisAttrs, PadAttrs, ReadAttrs, ViewAttrs
 from tilec.ir.index import at_most, product
 from tilec.ir.memory import Buffer
 from tilec.ir.placement import Placement
 from tilec.ir.tile import INDEX, Statement, Value, Write
-from tilec.ops.indexing import GATHER
-from tilec.ops.layout import MERGE
+from tilec.ops.movement.indexing import GATHER
+from tilec.ops.movement.layout import MERGE
+from tilec.ops.movement.reshapes import is_reshape, reads_dense, reshaped_source
+from tilec.ops.movement.windows import EXTEND, PAD
 from tilec.ops.primitives import ARRANGE, CAST, CONSTANT, READ, VIEW, has_windows, repeats_elements
-from tilec.ops.reshapes import is_reshape, reads_dense, reshaped_source
 from tilec.ops.tiles import OVERLAY
-from tilec.ops.windows import EXTEND, PAD
 
 _THROUGH_MEMORY = 2  # what each use of a stored value costs, with its share of the store
 _MANY = 64
@@ -38,7 +39,7 @@ class _Recipe:
     borders: tuple[int, ...] = ()  # by axis, the pads and rolls; each triples the position, or the cases of a loop
     dense: bool = True  # whether all that it reads is dense memory, in its own order
     reads: frozenset[tuple[Value, bool]] = frozenset()  # each read, and whether it is at the element's own position
-    bordered: bool = False  # whether it is padded along the axis that would have the lanes
+    bordered: bool = False  # whether it is padded along the axis that would be vectorised
 
 
 def place(body: tile.Block) -> Placement:
@@ -91,7 +92,7 @@ class _Planner:
         return min(sum(self._uses[value].values()), _MANY)
 
     def _sites(self, value: Value, user: Statement) -> dict[Statement, int]:
-        """An elementwise user with several sites counts once. Its own cost includes this value's, so it decides."""
+        """Where, and how often, a user needs each element. An elementwise user with several sites counts once."""
         if self.loops_around[user] != self.loops_around[value]:
             return {user: _MANY}
         if not isinstance(user, Value):
@@ -108,10 +109,13 @@ class _Planner:
         return self._uses[user] if user.op.kind == "elementwise" and self._count(user) == 1 else {user: 1}
 
     def _overlaps(self, value: Statement) -> bool:
-        """Whether it is windows that share elements. A product stages its own, so there each is computed once."""
+        """Whether the value is overlapping windows.
+
+        Those under a product do not count, as it stages each element once.
+        """
         if not (isinstance(value, Value) and has_windows(value)):
             return False
-        steps, axes = value.attributes["steps"], value.attributes["axes"]
+        steps, axes = value.attrs(ViewAttrs).steps, value.attrs(ViewAttrs).axes
         if at_most(value.shape[-1] * abs(steps[-1]), abs(steps[axes.index(axes[-1])])):
             return False
         while isinstance(value, Value) and value.op.kind in ("layout", "elementwise") and len(self.users[value]) == 1:
@@ -135,7 +139,8 @@ class _Planner:
         )
 
     def _merges_lanes(self, value: Value) -> bool:
-        return value.op is MERGE and value.attributes["axis"] == value.rank - 1 and not self._is_result_reshaped(value)
+        merges_last = value.op is MERGE and value.attrs(AxisAttrs).axis == value.rank - 1
+        return merges_last and not self._is_result_reshaped(value)
 
     def _is_result_reshaped(self, value: Value) -> bool:
         while len(self.users[value]) == 1 and isinstance(user := self.users[value][0], Value) and is_reshape(user):
@@ -162,9 +167,8 @@ class _Planner:
         if kind == "pieces" and not (uses == 1 and len(users) == 1 and _takes_pieces(users[0], value)):
             return "it is put together from pieces"
         is_written = uses == 1 and len(users) == 1 and isinstance(users[0], Write)
-        if kind in ("sort", "rounding") or (
-            kind in ("reduce", "position", "scan", "product", "rows") and not is_written
-        ):
+        has_own_nest = kind in ("reduce", "position", "scan", "product", "rows")
+        if kind in ("sort", "rounding") or (has_own_nest and not is_written):
             return f"it is the result of a {value.op.name}"
         if kind != "layout" and not _is_widening(value) and (uses - 1) * recipe.cost > _THROUGH_MEMORY * uses:
             return "it is used many times over" if uses == _MANY else f"it is costly, and used {uses} times"
@@ -179,7 +183,7 @@ class _Planner:
         return None
 
     def _is_overwritten(self, read: Value, aligned: bool, value: Value, user: Statement) -> bool:
-        window = read.attributes["window"]
+        window = read.attrs(ReadAttrs).window
         inner_loops = self.loops_around[user][len(self.loops_around[value]) :]
         until = self._ends[inner_loops[0] if inner_loops else user]
         writes = self._writes[window.buffer]
@@ -199,21 +203,21 @@ def _borders(value: Value, parts: list[_Recipe]) -> tuple[int, ...]:
     counts = [part.borders for part in parts if part.borders]
     if value.op in (PAD, EXTEND):
         before = counts[0] if counts else (0,) * value.rank
-        counts = [tuple(count + (axis == value.attributes["axis"]) for axis, count in enumerate(before))]
+        counts = [tuple(count + (axis == value.attrs(PadAttrs).axis) for axis, count in enumerate(before))]
     elif value.op is ARRANGE and counts:
-        moved = dict(zip(value.attributes["axes"], counts[0], strict=True))
+        moved = dict(zip(value.attrs(ArrangeAttrs).axes, counts[0], strict=True))
         counts = [tuple(moved.get(axis, 0) for axis in range(value.rank))]
     elif value.op is VIEW and counts:
-        counts = [tuple(counts[0][axis] for axis in value.attributes["axes"])]
+        counts = [tuple(counts[0][axis] for axis in value.attrs(ViewAttrs).axes)]
     elif value.op.kind != "elementwise":
         counts = [(max(each),) * value.rank for each in counts]
     return tuple(map(max, zip(*counts, strict=True)))
 
 
 def _pads_rows(value: Value, parts: list[_Recipe]) -> bool:
-    if value.op not in (PAD, EXTEND) or value.attributes["axis"] != value.rank - 1:
+    if value.op not in (PAD, EXTEND) or value.attrs(PadAttrs).axis != value.rank - 1:
         return False
-    return all(read.attributes["window"].strides[-1] == 1 for part in parts for read, _ in part.reads)
+    return all(read.attrs(ReadAttrs).window.strides[-1] == 1 for part in parts for read, _ in part.reads)
 
 
 def _start_of_reshapes(value: Value) -> Value:
@@ -223,17 +227,17 @@ def _start_of_reshapes(value: Value) -> Value:
 
 
 def _takes_pieces(user: Statement, value: Value) -> bool:
-    """Whether it can hand each piece its own part of some memory. An overlay needs its ground at any position."""
+    """Whether the user can give each piece of the value its own part of memory. An overlay's background cannot."""
     if isinstance(user, Value):
         return user.op.kind == "pieces" and not (user.op is OVERLAY and value is user.operands[1])
     return isinstance(user, Write)
 
 
 def _is_widening(value: Value) -> bool:
-    """A cast that a load does on its way, so storing the result would only take more memory."""
+    """Whether it is a cast that a load does on its way, so that storing the result would only take more memory."""
     return value.op is CAST and value.operands[0].op is READ and value.dtype.size >= value.operands[0].dtype.size
 
 
 def _apart(read: Value, write: Write) -> bool:
     written = Access.through(write.window, write.extents, "write")
-    return Access.through(read.attributes["window"], read.valid, "read").is_apart_from(written)
+    return Access.through(read.attrs(ReadAttrs).window, read.valid, "read").is_disjoint_from(written)

@@ -1,4 +1,4 @@
-"""The names in a written program, and how numbers and indices are spelt with them."""
+"""The names in a generated program, and the source text of numbers and indices."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Names:
         self._taken = {*self._parameters, *BUILTINS, *keyword.kwlist, "math"}
         self._given: dict[Value | Buffer | Symbol, str] = {}
         self.aliases: dict[str, str] = {}
-        """For the built-ins that a parameter hides."""
+        """Other names for the built-ins that a parameter hides."""
 
     def fresh(self, wish: str) -> str:
         stem = re.sub(r"\W+", "_", wish).strip("_")
@@ -48,19 +48,19 @@ class Names:
         return self.aliases.get(name, name)
 
     def call(self, function: str, *arguments: Any, **keywords: Any) -> str:
-        """A string is taken for source text."""
-        listed = [*map(self.spelt, arguments), *(f"{name}={self.spelt(thing)}" for name, thing in keywords.items())]
+        """The text of a call of a built-in. An argument that is a string is taken for source text."""
+        listed = [*map(self.text_of, arguments), *(f"{name}={self.text_of(thing)}" for name, thing in keywords.items())]
         return f"{self.builtin(function)}({', '.join(listed)})"
 
-    def spelt(self, thing: Any) -> str:
+    def text_of(self, thing: Any) -> str:
         match thing:
             case Index():
-                text = thing.spell(self._atom).replace(f" - {1 << 63}", f" + -{1 << 63}")  # which alone would not fit
+                text = thing.format(self._atom).replace(f" - {1 << 63}", f" + -{1 << 63}")  # which alone would not fit
                 return f"({text})"
             case DType():
                 return self.builtin(f"DT_{thing.name.upper()}")
             case list() | tuple():
-                return f"[{', '.join(map(self.spelt, thing))}]"
+                return f"[{', '.join(map(self.text_of, thing))}]"
             case float() if not math.isfinite(thing):
                 return f"({'-' * (thing < 0)}{self.builtin('math')}.{abs(thing)})"
         return thing if isinstance(thing, str) else f"({thing!r})"
@@ -69,10 +69,10 @@ class Names:
         if isinstance(atom, Symbol):
             return self[atom]
         if atom.kind == "wrap":
-            return self.spelt(atom.args[0])
+            return self.text_of(atom.args[0])
         if atom.kind != "div":
             return self.call(atom.kind, *atom.args)
-        numerator, divisor = map(self.spelt, atom.args)
+        numerator, divisor = map(self.text_of, atom.args)
         if at_most(1, atom.args[1]):
             return f"({numerator} // {divisor})"
         is_not_zero = self.call("min", 1, self.call("abs", divisor))  # The quotient of indices by zero is zero.

@@ -18,18 +18,15 @@ from tilec.transforms.simplify import simplified
 
 
 def write_program(function: tile.Function, declared: Signature, kinds: Mapping[str, Any]) -> str:
-    """`kinds` is what it was staged for. The constants among them are built in, so the text insists on them."""
+    """The kernel as source text. `kinds` is what it was staged for; the text asserts the constants among them."""
     signature, names = function.signature, Names(declared.parameters)
     opening = [*_constants(declared, kinds, names), *_arguments(signature, kinds, names)]
-    body = Body(
-        replace(function, body=simplified(_without_implied_checks(function.body), for_gradient=True)), names
-    ).lines
-    closing = [
-        f"{p.name}[...] = {names[p.buffer]}[0]"
-        for p in signature.parameters
-        if _is_point(p, kinds) and p.buffer in signature.written
-    ]
-    results = [names.call("reshape", names[r.buffer], []) if r.is_point else names[r.buffer] for r in signature.results]
+    plain = simplified(_without_implied_checks(function.body), for_gradient=True)
+    body = Body(replace(function, body=plain), names).lines
+    written = (p for p in signature.parameters if _is_zero_dim(p, kinds) and p.buffer in signature.written)
+    closing = [f"{p.name}[...] = {names[p.buffer]}[0]" for p in written]
+    returned = ((names[result.buffer], result.is_zero_dim) for result in signature.results)
+    results = [names.call("reshape", name, []) if is_zero_dim else name for name, is_zero_dim in returned]
     closing += [f"return {', '.join(results)}{',' * signature.returns_tuple}"] * bool(results)
     heading = f"def {signature.name}({', '.join(_parameters(declared, signature, kinds, names))}):"
     lines = [heading, *(f"    {line}" for line in opening), *body, *(f"    {line}" for line in closing)]
@@ -39,13 +36,12 @@ def write_program(function: tile.Function, declared: Signature, kinds: Mapping[s
 
 
 def _without_implied_checks(block: tile.Block) -> tile.Block:
-    """The text's own subscripts will make them again."""
+    """The block without the bounds checks that the text's own subscripts will make again."""
 
     def is_implied(check: tile.Check) -> bool:
         return not check.condition.rank and check.message.template in (OUT_OF_RANGE, NEGATIVE_OFFSET)
 
-    kept = (each for each in block if not (isinstance(each, tile.Check) and is_implied(each)))
-    return tuple(tile.with_blocks(each, list(map(_without_implied_checks, tile.blocks_of(each)))) for each in kept)
+    return tile.filtered(block, lambda each: not (isinstance(each, tile.Check) and is_implied(each)))
 
 
 def _is_literal(thing: Any) -> bool:
@@ -53,10 +49,10 @@ def _is_literal(thing: Any) -> bool:
 
 
 def _literal(thing: Any, names: Names) -> str:
-    return repr(thing) if isinstance(thing, str) else names.spelt(thing)
+    return repr(thing) if isinstance(thing, str) else names.text_of(thing)
 
 
-def _is_point(parameter: tile.Parameter, kinds: Mapping[str, Any]) -> bool:
+def _is_zero_dim(parameter: tile.Parameter, kinds: Mapping[str, Any]) -> bool:
     return isinstance(kind := kinds[parameter.name], TensorKind) and not kind.axes
 
 
@@ -74,7 +70,7 @@ def _parameters(
             yield "*"
         annotation = ""
         if (own := staged.get(name)) and not _is_packed(own, kinds):
-            shape = () if _is_point(own, kinds) else own.buffer.shape
+            shape = () if _is_zero_dim(own, kinds) else own.buffer.shape
             axes = [
                 repr(names[size.atom])
                 if isinstance(size.atom, Symbol)
@@ -104,7 +100,7 @@ def _arguments(signature: tile.Signature, kinds: Mapping[str, Any], names: Names
         path, buffer = parameter.name, parameter.buffer
         if parameter.symbol:
             names.give(parameter.symbol, path)
-        if _is_point(parameter, kinds):
+        if _is_zero_dim(parameter, kinds):
             yield f"{names[buffer]} = {names.call('full', [1], path, buffer.dtype)}"
             continue
         if path.isidentifier():
@@ -123,15 +119,15 @@ def _arguments(signature: tile.Signature, kinds: Mapping[str, Any], names: Names
     if signature.rank:
         yield f"{names[signature.rank]} = {names.call('rank')}"
     for symbol, size in signature.derived:
-        yield f"{names[symbol]} = {names.spelt(size)}"
+        yield f"{names[symbol]} = {names.text_of(size)}"
     for text, size in owed:
-        yield f"assert {text} == {names.spelt(size)}"
+        yield f"assert {text} == {names.text_of(size)}"
     pairs = (pair for p in signature.parameters for pair in zip(p.axes, p.buffer.shape, strict=True))
     equal = {axis.atom: size for axis, size in pairs if isinstance(axis.atom, Symbol)}
     conditions = {(r.left.substitute(equal), r.relation, r.right.substitute(equal)): r for r in signature.requirements}
     for (left, relation, right), requirement in conditions.items():
         if not (left == right or (relation == ">=" and at_most(right, left))):
-            yield f"assert {names.spelt(left)} {relation} {names.spelt(right)}, {requirement.reason!r}"
+            yield f"assert {names.text_of(left)} {relation} {names.text_of(right)}, {requirement.reason!r}"
 
 
 def _integers(signature: tile.Signature) -> set[Symbol]:

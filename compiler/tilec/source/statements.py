@@ -15,14 +15,14 @@ from tilec.source.expressions import Expressions, is_repeated_number, subscript
 from tilec.source.names import Names
 
 _LONGEST_INLINED = 72
-_MOVABLE = (ARRANGE, CONSTANT, INDEX)  # They cost nothing, so they are spelt out wherever they are used.
+_MOVABLE = (ARRANGE, CONSTANT, INDEX)  # They cost nothing, so they are repeated wherever they are used.
 
 
 class Body:
     def __init__(self, function: tile.Function, names: Names) -> None:
         self._names, self._expressions = names, Expressions(names, self._operand)
         self._written = tile.buffers_written(function.body)
-        self._computed = {r.buffer for r in function.signature.results if not (r.made_at or r.is_point)}
+        self._computed = {r.buffer for r in function.signature.results if not (r.made_at or r.is_zero_dim)}
         self._unused = {extent for result in function.signature.results for extent in result.valid or ()}
         self._tensors = {names[buffer] for buffer in self._written - self._computed}
         self._uses: Counter[Value] = Counter()
@@ -36,7 +36,7 @@ class Body:
         self._block(function.body)
 
     def _count_uses(self, block: Block) -> None:
-        """A use in another block, or in a message, counts twice, so that the value gets a name."""
+        """Counts each value's uses. One in another block, or in a message, counts twice, so the value gets a name."""
         own = set(block)
 
         def use(value: Value, count: int) -> None:
@@ -62,7 +62,7 @@ class Body:
         self.lines.append("    " * self._depth + line)
 
     def _act(self, line: str) -> None:
-        """What still waits for its use may have read memory that this line changes."""
+        """Writes a line that may change memory, after naming the values not yet inlined, which may have read it."""
         while self._waiting:
             self._assign(value := next(iter(self._waiting)), self._waiting.pop(value))
         self._say(line)
@@ -95,15 +95,8 @@ class Body:
             case tile.Write() if statement.window.buffer not in self._unused:
                 self._write(statement)
             case tile.Scatter(buffer, axis, positions, value, _, _, combine):
-                self._act(
-                    call(
-                        "scatter_add_" if combine else "scatter_",
-                        names[buffer],
-                        axis,
-                        operand(positions),
-                        operand(value),
-                    )
-                )
+                function = "scatter_add_" if combine else "scatter_"
+                self._act(call(function, names[buffer], axis, operand(positions), operand(value)))
             case tile.Let(symbol, value):
                 self._say(f"{names[symbol]} = {operand(value)}")
             case tile.Check(condition, message):
@@ -112,12 +105,12 @@ class Body:
             case tile.Print(message):
                 self._say(call("print", self._message(message), end="''"))
             case tile.Collective(kind, combine, value, result):
-                self._act(
-                    f"{names[result]}[:] = {call(kind, operand(value), *[repr(combine)] * (kind != 'all_gather'))}"
-                )
-            case tile.Loop(variable, start, stop, step, body, _, promised):
+                ops = [repr(combine)] * (kind != "all_gather")
+                self._act(f"{names[result]}[:] = {call(kind, operand(value), *ops)}")
+            case tile.Loop(variable, start, stop, step, body, _, assumed_parallel):
                 bounds = [start, stop, step] if step != ONE else [start, stop] if start != ZERO else [stop]
-                self._nested(f"for {names[variable]} in {call('loop', *bounds, *['parallel=True'] * promised)}", body)
+                loop = call("loop", *bounds, *["parallel=True"] * assumed_parallel)
+                self._nested(f"for {names[variable]} in {loop}", body)
             case tile.If(condition, then, otherwise):
                 self._nested(f"if {operand(condition)}", then)
                 if otherwise:
@@ -138,9 +131,8 @@ class Body:
 
     def _allocate(self, buffer: Buffer) -> None:
         zero = buffer.dtype.numpy.type(0).item()
-        self._say(
-            f"{self._names[buffer]} = {self._names.call('tensor', buffer.shape, buffer.dtype) if buffer.rank else zero}"
-        )
+        name = self._names[buffer]
+        self._say(f"{name} = {self._names.call('tensor', buffer.shape, buffer.dtype) if buffer.rank else zero}")
 
     def _write(self, write: tile.Write) -> None:
         window, value, call = write.window, write.value, self._names.call
@@ -148,7 +140,7 @@ class Body:
         fills = is_repeated_number(value) and window == Window.at(buffer) and write.extents == buffer.shape
         if buffer in self._computed and buffer.rank:
             text = self._operand(value)
-            self._assign(buffer, call("cast", text, buffer.dtype) if buffer.dtype.rounds else text)
+            self._assign(buffer, call("cast", text, buffer.dtype) if buffer.dtype.is_half else text)
             return
         text = self._operand(value.operands[0] if fills else value)
         if not fills and write.extents != value.valid:
@@ -159,26 +151,22 @@ class Body:
         is_new = self.lines and self.lines[-1].strip().startswith(f"{name} = {self._names.builtin('tensor')}(")
         if fills and is_new and not write.combine and value.operands[0].op is CONSTANT:
             self.lines.pop()
-            self._assign(
-                buffer,
-                call("zeros", buffer.shape, buffer.dtype)
-                if text == "(0.0)"
-                else call("full", buffer.shape, text, buffer.dtype),
-            )
+            function, *filler = ("zeros",) if text == "(0.0)" else ("full", text)
+            self._assign(buffer, call(function, buffer.shape, *filler, buffer.dtype))
         else:
             self._act(f"{target} {'+=' if write.combine == 'add' else '='} {text}")
 
     def _key(self, write: tile.Write) -> list[str]:
-        window, spelt = write.window, self._names.spelt
+        window, text_of = write.window, self._names.text_of
 
-        def stretch(k: int, start: Index) -> str:
+        def slice_text(k: int, start: Index) -> str:
             if (start, window.steps[k], write.extents[k]) == (ZERO, 1, window.buffer.shape[window.axes[k]]):
                 return ":"
             step = window.steps[k]
-            return f"{spelt(start)}:{spelt(start + write.extents[k] * step)}" + f":{step}" * (step != 1)
+            return f"{text_of(start)}:{text_of(start + write.extents[k] * step)}" + f":{step}" * (step != 1)
 
         return [
-            stretch(window.axes.index(axis), at) if axis in window.axes else spelt(at)
+            slice_text(window.axes.index(axis), at) if axis in window.axes else text_of(at)
             for axis, at in enumerate(window.offsets)
         ]
 

@@ -1,4 +1,4 @@
-"""Shares equal values, hoists loop-invariant ones, and turns updates of a buffer by itself into accumulations."""
+"""Simplifies tile IR: common subexpressions, dead code, loop-invariant values, and reductions made explicit."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from collections import ChainMap
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from tilec.analysis.folds import FOLDS, SUMS, Contents
+from tilec.analysis.liveness import without_dead_code
+from tilec.analysis.reductions import REDUCTIONS, SUMS, BufferContents
 from tilec.ir import tile
+from tilec.ir.attributes import ConstantAttrs, ViewAttrs
 from tilec.ir.dtypes import FP64
 from tilec.ir.index import ZERO, at_most
 from tilec.ir.tile import Block, Statement, Value, Write
 from tilec.ops.elementwise.choices import DETACH
 from tilec.ops.primitives import CAST, CONSTANT, VIEW
-from tilec.transforms.dead_code import without_dead_code
 from tilec.transforms.hoist import hoist_invariants
 from tilec.transforms.privatise import privatise
 
@@ -23,7 +24,7 @@ def simplify(function: tile.Function) -> tile.Function:
 
 
 def simplified(body: Block, *, for_gradient: bool = False) -> Block:
-    """A gradient needs the old value under a running maximum, and needs to see `detach`."""
+    """The simplified body. `for_gradient` keeps `detach`, and the old value under a running maximum."""
     body = privatise(without_dead_code(body))
     # The first round drops the copies of a variable into itself, which would hide accumulations from the second.
     for _ in range(2):
@@ -34,7 +35,7 @@ def simplified(body: Block, *, for_gradient: bool = False) -> Block:
 class _Simplifier:
     def __init__(self, body: Block, for_gradient: bool) -> None:
         self._keeps_detach = for_gradient
-        self._contents = Contents(tile.walk(body), SUMS if for_gradient else FOLDS)
+        self._contents = BufferContents(tile.walk(body), SUMS if for_gradient else REDUCTIONS)
         self._new: dict[Value, Value] = {}
         self._known: ChainMap[Hashable, Value] = ChainMap()
 
@@ -87,7 +88,7 @@ class _Simplifier:
         window = tile.window_read(old)
         version = self._contents.version(window.buffer) if window else 0
         # 0.0 equals -0.0 and NaN equals nothing, so numbers are compared as text.
-        attributes = repr(old.attributes["number"]) if old.op is CONSTANT else tuple(old.attributes.items())
+        attributes = repr(old.attrs(ConstantAttrs).number) if old.op is CONSTANT else old.attributes
         key = (old.op, operands, attributes, old.dtype, old.shape, old.valid, version)
         if (old.op is DETACH and not self._keeps_detach) or _is_identity(old):
             self._known[key] = operands[0]
@@ -103,11 +104,11 @@ def _is_identity(value: Value) -> bool:
     """Whether it is a view of all of its operand, or a cast of a number to the type that it has."""
     if value.op not in (VIEW, CAST):
         return False
-    source, attributes = value.operands[0], value.attributes
+    (source,) = value.operands
     if value.op is CAST:
         return not value.rank and value.dtype is source.dtype is FP64
-    whole = {"offsets": (ZERO,) * source.rank, "axes": tuple(range(source.rank)), "steps": (1,) * source.rank}
-    return attributes == whole and (value.shape, value.valid) == (source.shape, source.valid)
+    whole = ViewAttrs((ZERO,) * source.rank, tuple(range(source.rank)), (1,) * source.rank)
+    return value.attributes == whole and (value.shape, value.valid) == (source.shape, source.valid)
 
 
 def _runs_once(loop: tile.Loop) -> bool:

@@ -19,6 +19,7 @@ from tilec.frontend.objects import Unavailable
 from tilec.frontend.staging.operators import leaves
 from tilec.frontend.staging.state import OpenLoop
 from tilec.ir import tile
+from tilec.ir.attributes import IndexAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import Index, Symbol
@@ -26,9 +27,9 @@ from tilec.ir.memory import Buffer
 from tilec.ir.provenance import Slice
 from tilec.ir.tile import INDEX, Value
 from tilec.ops.checks import NEGATIVE_STOP
-from tilec.ops.operands import is_point
+from tilec.ops.operands import is_zero_dim
+from tilec.ops.overflow import cannot_overflow
 from tilec.ops.primitives import ARRANGE
-from tilec.ops.wrapping import is_tame
 
 _LONGEST_UNROLLED = 32
 _UNROLLED = 2  # the number of failures after which a loop is: one as a whole, and one with an iteration peeled off
@@ -146,7 +147,7 @@ def _carries_badly(loop: OpenLoop, emitted: tile.Block) -> bool:
     written, made = tile.buffers_written(emitted), set(map(tile.defined_by, tile.walk(emitted)))
     return (
         loop.varies_in_extent
-        or any(map(is_point, leaves(loop.initial + loop.carried)))
+        or any(map(is_zero_dim, leaves(loop.initial + loop.carried)))
         or any(isinstance(each, Buffer) and each in written for each in leaves(loop.initial))
         or any(isinstance(each, Buffer) and each not in made for each in leaves(loop.carried))
     )

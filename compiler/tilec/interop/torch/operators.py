@@ -19,6 +19,7 @@ from tilec.interop.torch.autograd import recorded
 from tilec.interop.torch.flattening import CallSpec, OutputSpec
 from tilec.interop.torch.tensors import needs_gradient, refuse_tangent
 from tilec.ir import tile
+from tilec.ir.attributes import ConstantAttrs, IndexAttrs
 from tilec.ir.index import Atom, Index, Symbol, index
 from tilec.ir.printer import print_function
 from tilec.jit.binding.sizes import sizing_scalars
@@ -102,7 +103,11 @@ class _Operator:
         stored = {s.window.buffer: s.value for s in function.body if isinstance(s, tile.Write)}
 
         def extent(value: tile.Value) -> Any:
-            known = value.attributes["index"] if value.op is tile.INDEX else index(value.attributes["number"])
+            known = (
+                value.attrs(IndexAttrs).index
+                if value.op is tile.INDEX
+                else index(int(value.attrs(ConstantAttrs).number))
+            )
             return _evaluated(known, symbols) if known.at_launch else torch.library.get_ctx().new_dynamic_size()
 
         def empty(result: tile.Result) -> Any:
@@ -150,7 +155,7 @@ def _symbols(signature: tile.Signature, values: dict[str, Any]) -> dict[Symbol, 
                 int(size)
     for symbol, size in signature.derived:
         symbols[symbol] = _evaluated(size, symbols)
-    for count, _ in signature.settled:
+    for count, _ in signature.specialised:
         int(_evaluated(count, symbols))
     return symbols
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tilec.ir.index import Index, Symbol
 from tilec.ir.memory import Buffer
-from tilec.ir.signature import TAME, Requirement, Signature
+from tilec.ir.signature import SAFE_MAGNITUDE, Requirement, Signature
 from tilec.jit.binding.arguments import Arguments, Array
 from tilec.jit.options import Options
 from tilec_runtime.errors import ArgumentError
@@ -35,7 +35,7 @@ def settled_counts(signature: Signature, arguments: Arguments) -> tuple[int, ...
     symbols = _given(signature, arguments) if signature.settled else {}
     for symbol, size in signature.derived:
         symbols |= {symbol: size.evaluate(symbols)} if size.symbols <= symbols.keys() else {}
-    return tuple(count.evaluate(symbols) for count, _ in signature.settled)
+    return tuple(count.evaluate(symbols) for count, _ in signature.specialised)
 
 
 def bind_sizes(signature: Signature, arguments: Arguments, options: Options) -> Symbols:

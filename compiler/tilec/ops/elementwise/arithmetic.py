@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilec.ir import index as algebra
+from tilec.ir.attributes import ConstantAttrs
 from tilec.ir.index import Index
 from tilec.ir.tile import Value
 from tilec.ops import checks
@@ -16,9 +17,9 @@ from tilec.ops.elementwise.choices import AND, GE, MAXIMUM, NE, OR, cast, ne
 from tilec.ops.elementwise.operands import FLOATS, NUMBERS, as_float, kind_of, unify
 from tilec.ops.elementwise.primitive import Elementwise, on_exact, primitive
 from tilec.ops.operands import as_index, as_scalar, public, public_index, scalar_kind
+from tilec.ops.overflow import exact, rounded_up
 from tilec.ops.primitives import CONSTANT, Array, constant, crop
 from tilec.ops.sections import Section
-from tilec.ops.wrapping import exact, rounded_up
 
 ARITHMETIC = Section("Arithmetic")
 
@@ -125,7 +126,7 @@ def _power(base: Array, exponent: Array) -> Any:
 
 
 def _power_derivative(g: Any, y: Any, base: Any, n: Any) -> Any:
-    """What is masked out is kept finite too, or the next derivative would multiply its infinite slope by zero."""
+    """The derivative of pow. What is masked out stays finite, or the next derivative would be infinity times zero."""
     is_constant, is_flat = n.eq(0), base.eq(0) & (n >= 0)
     by_base = is_constant.where(0, g * n * base.pow(is_constant.where(0, n - 1)))
     return by_base, is_flat.where(0, g * y * is_flat.where(1, base).log())
@@ -142,9 +143,9 @@ def pow(a: Any, b: Any) -> Any:
     if isinstance(a, Index) and type(b) is int and b <= 4:
         return reduce(MUL, [a] * b, 1)
     dtype, (x, n) = unify("pow", (a, b), NUMBERS)
-    if n.op is CONSTANT and n.attributes["number"] in (2, 3, 4):
+    if n.op is CONSTANT and n.attrs(ConstantAttrs).number in (2, 3, 4):
         square = MUL.of([x, x], dtype)
-        other = {2: None, 3: x, 4: square}[n.attributes["number"]]
+        other = {2: None, 3: x, 4: square}[int(n.attrs(ConstantAttrs).number)]
         return public(square if other is None else MUL.of([square, other], dtype))
     result = POW.of([x, n], dtype)
     if dtype.kind == "int":
@@ -225,7 +226,7 @@ def round(t: Any) -> Any:
     return _rounded(ROUND, t)
 
 
-RELU = MAXIMUM.but_for(lambda g, _, x, zero: ((x <= zero).where(0, g), None))
+RELU = MAXIMUM.with_derivative(lambda g, _, x, zero: ((x <= zero).where(0, g), None))
 
 
 @ARITHMETIC.entry

@@ -70,7 +70,7 @@ def judge(tested: KernelUnderTest, arguments: Arguments, outcome: Outcome, execu
 
 
 def _of_all_ranks(own: Comparison) -> Comparison:
-    everyones: list[Comparison] = group_of().share(own)
+    everyones: list[Comparison] = group_of().gather_objects(own)
     if len(everyones) == 1:
         return own
     total = Comparison()
