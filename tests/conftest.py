@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import tempfile
 import zlib
@@ -9,6 +10,12 @@ from tilec.context import Context
 from tilec_runtime.targets import available_targets
 
 Context.verifies = True
+# By what the reason for a skip says.
+OPTIONAL = {
+    r"(?i)torch|'ot'": ("PyTorch", "make torch"),
+    "aarch64": ("a cross compiler", "apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"),
+    "(?i)clang": ("Clang", "apt-get install clang"),
+}
 
 
 def pytest_addoption(parser):
@@ -38,6 +45,16 @@ def pytest_collection_modifyitems(config, items):
         left_out = {item for item in items if item.get_closest_marker("exhaustive") or _is_out_of_turn(item)}
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Says how to include the tests that were skipped for want of something that can be installed."""
+    reasons = [str(report.longrepr[-1]) for report in terminalreporter.stats.get("skipped", [])]
+    for pattern, (wanted, remedy) in OPTIONAL.items():
+        if any(re.search(pattern, reason) for reason in reasons):
+            terminalreporter.write_line(
+                f"Tests that need {wanted} were skipped. To include them: {remedy}", yellow=True
+            )
 
 
 def _is_out_of_turn(item):

@@ -478,6 +478,34 @@ def test_compile_tells_a_record_from_its_equal(interpreted, order):
     assert [compiled(torch.zeros(1), c) for c in (usual, equal)[::order]] == [7, 2][::order]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_compile_tells_one_record_given_twice_from_two_that_are_equal(interpreted, order):
+    one, other = Weights(None, 2), Weights(None, 2)
+    kernel = tilec.jit(lambda x, a, b: x + (7 if a is b else a.dtype))
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, a, b: kernel(x, a, b), backend="aot_eager", fullgraph=True)
+    assert [compiled(torch.zeros(1), one, b) for b in (one, other)[::order]] == [7, 2][::order]
+
+
+def test_a_property_sees_what_the_compiled_function_has_just_assigned_to_another_object(interpreted):
+    settings = Settings()
+
+    class Doubled:
+        gain = property(lambda self: settings.gain * 2)
+
+    doubled = Doubled()
+    kernel = tilec.jit(lambda x: x * doubled.gain)
+
+    def step(x):
+        settings.gain += 1
+        return kernel(x + 1)
+
+    torch.compiler.reset()
+    compiled = torch.compile(step, backend="aot_eager")
+    for _ in range(2):
+        assert compiled(torch.zeros(1)) == settings.gain * 2
+
+
 def test_compile_takes_a_scalar_that_turns_symbolic():
     kernel, x = PROGRAM.scaled.options(interpret=True), torch.ones(2, 2)
     torch.compiler.reset()

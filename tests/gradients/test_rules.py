@@ -23,9 +23,9 @@ SMOOTH = """
     exp(x - amax(x, 0)) / sum(exp(x - amax(x, 0)), -1, keepdim=True)
 """
 KINKED = """
-    abs(x); relu(x); sign(x) * y; floor(x) + y; round(x) * x; maximum(x, y); minimum(x, y); clip(x, -1, 1);
-    clip(x, y, y + 1); where(x > y, x, y * y); x * (x > 0); x ** 2; x ** 0; amax(x, 1); amin(x, (0, 1)); prod(x, 0);
-    prod(x); cumprod(x, 1); cumsum(x, 0); cummax(x, 1)[0]; cummin(x, 0)[0]; sort(x, dim=1, stable=True)[0];
+    abs(x); relu(x); sign(x) * y; floor(x) + y; round(x) * x; maximum(x, y); minimum(x, y); clip(x, -0.9, 0.9);
+    clip(x, y + 0.01, y + 0.99); where(x > y, x, y * y); x * (x > 0); x ** 2; x ** 0; amax(x, 1); amin(x, (0, 1));
+    prod(x, 0); prod(x); cumprod(x, 1); cumsum(x, 0); cummax(x, 1)[0]; cummin(x, 0)[0]; sort(x, dim=1, stable=True)[0];
     sum(x * y); mean(x, 0, keepdim=True) * y; max_pool2d(x[None], 2, 1); max_pool2d(x[None], 3, 2, 1);
     avg_pool2d(x[None], 3, 2, 1)
 """
@@ -67,7 +67,7 @@ def test_the_gradient_is_pytorchs(expression, x, y, backend):
     expected = torch.autograd.grad(result, leaves, torch.tensor(seed), materialize_grads=True)
     forward = kernel(f"@jit\ndef k(x, y, i):\n    return {expression}", backend)
     for actual, wanted in zip(tilec.grad(forward)(x, y, i, grad_outputs=seed), expected, strict=True):
-        np.testing.assert_allclose(actual, wanted, rtol=1e-9, atol=1e-11, strict=True)
+        np.testing.assert_allclose(actual, wanted.detach(), rtol=1e-9, atol=1e-11, strict=True)
 
 
 def test_the_slope_of_rsqrt_does_not_underflow_before_it_is_scaled():

@@ -4,8 +4,10 @@ import copy
 import importlib
 import os
 import pickle
+import pickletools
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,3 +103,63 @@ def test_another_process_loads_them(kernels, tmp_path):
     environment = os.environ | {"CC": "no-such-compiler", "PYTHONPATH": paths}
     done = subprocess.run([sys.executable, "-c", script], input=data, env=environment, capture_output=True, timeout=120)
     assert done.stdout.split() == [b"2.0"] * len(kernels), done.stderr
+
+
+def globals_named_by(data):
+    """Of a pickle, and of those inside it."""
+    for opcode, argument, _ in pickletools.genops(data):
+        if opcode.name == "GLOBAL":
+            yield argument
+        elif isinstance(argument, bytes) and argument.startswith(b"\x80") and argument.endswith(b"."):
+            yield from globals_named_by(argument)
+
+
+def test_a_pickle_names_nothing_of_tilecs_but_unpickle(kernels):
+    packed = tilec.pack(np.eye(32, dtype=np.float32), bits=4)
+    things = [
+        *kernels,
+        tilec.grad(kernels[0]),
+        kernels[0].options(tiles=[8]),
+        tilec.load("subs"),
+        packed,
+        tilec.DT_BF16,
+    ]
+    named = set(globals_named_by(pickle.dumps(things, 3)))
+    assert {name for name in named if name.startswith("tilec")} == {"tilec unpickle"}
+    assert "inspect Signature" in named  # which only the pickle of a function holds
+
+
+def test_a_pickle_of_a_later_version_is_refused():
+    restore, (version, *fields) = tilec.load("subs").subs.__reduce__()
+    with pytest.raises(pickle.UnpicklingError, match="later tilec"):
+        restore(version + 1, *fields)
+
+
+def test_a_function_of_the_standard_library_is_pickled_by_name():
+    gelu = tilec.gelu
+    kernel = tilec.jit(lambda x: gelu(x)).options(interpret=True)
+    assert pickled(kernel)(X)[0] == kernel(X)[0]
+
+
+RELEASED = Path(__file__).with_name("released_pickles")
+
+
+@pytest.mark.parametrize("duplicate", [lambda thing: thing, pickled])
+def test_what_release_0e7ae58_pickled_still_loads(duplicate, monkeypatch):
+    monkeypatch.syspath_prepend(RELEASED)
+    things = duplicate(pickle.loads((RELEASED / "0e7ae58.pickle").read_bytes()))
+    for kernel in [*things["doubling"], things["program"].k]:
+        assert kernel.options(interpret=True)(X).tolist() == [2, 2, 2]
+    for kernel in things["with options"]:
+        assert (kernel.settings.threads, kernel.settings.tiles.vector, kernel(X)[0]) == (3, (32,), 2)
+    assert things["gradient"].options(interpret=True)(X, X)[0] == 2
+    assert tilec.grad(things["custom backward"], "x").options(interpret=True)(X, X)[0] == 5
+    for matrix in things["packed"]:
+        np.testing.assert_allclose(np.asarray(matrix), np.eye(32), atol=1e-3)
+    assert things["dtype"] is tilec.DT_BF16
+
+
+def test_a_released_pickle_loads_in_a_process_that_has_not_imported_tilec():
+    script = "import pickle; print(pickle.load(open('0e7ae58.pickle', 'rb'))['program'])"
+    done = subprocess.run([sys.executable, "-Bc", script], cwd=RELEASED, capture_output=True, text=True, timeout=120)
+    assert done.stdout.strip() == "<tilec program main.tile: k>", done.stderr

@@ -145,7 +145,7 @@ def test_a_damaged_record_is_made_again(folder, monkeypatch, tmp_path):
     assert len(damaged) == 3 and (fresh(folder)(X) == 2).all()
 
 
-def test_errors_and_warnings_come_from_a_recalled_build_too():
+def test_errors_and_warnings_come_from_a_from_disk_build_too():
     source = "@jit\ndef k(x, y):\n    assert x[0] > 0, 'negative'\n    return x + y"
     for _ in range(2):
         with pytest.raises(tilec.KernelError, match=r"<string>:3:5: negative.*\n +assert"):
@@ -199,14 +199,13 @@ def test_all_that_a_python_kernel_reads_is_in_its_key(work, call, expected):
     assert (call() == expected).all() and (python_kernel()(X, Config(1, unread=5)) == 2).all() and not work
 
 
-def test_a_kernel_from_disk_keeps_its_first_globals_and_follows_its_arguments():
+def test_a_kernel_from_disk_notices_changes_to_its_globals_and_its_arguments():
     settings = types.SimpleNamespace(inner=types.SimpleNamespace(power=7), factors=[1, 1])
     python_kernel(settings=settings)(X, Config(1))
-    recalled, config = python_kernel(settings=settings), Config(1)
-    assert (recalled(X, config) == 8).all()
+    from_disk, config = python_kernel(settings=settings), Config(1)
+    assert (from_disk(X, config) == 8).all()
     settings.inner.power, config.gain = 9, 2
-    with pytest.warns(RuntimeWarning, match="power` has changed"):
-        assert (recalled(X, config) == 15).all()
+    assert (from_disk(X, config) == 19).all()
 
 
 def test_a_new_process_imports_no_compiler_until_tilec_itself_changes(tmp_path):

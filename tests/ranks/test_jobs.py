@@ -141,7 +141,7 @@ def k_golden(x, rank):
 
 @needs_mpi
 @pytest.mark.parametrize(("level", "warns"), [("funneled", True), ("serialized", False)])
-def test_a_call_from_a_thread_that_mpi_does_not_allow_warns(level, warns):
+def test_a_call_from_a_thread_that_mpi_does_not_allow_is_refused(level, warns):
     script = f"""
 import sys, threading, mpi4py, numpy, tilec
 mpi4py.rc.thread_level = {level!r}

@@ -58,7 +58,7 @@ def compile_variant(
     meanings = (originals.get(a, index(a) if isinstance(a, Symbol) else a) for a in emitted.arguments)
     arguments = [integers.get(meaning, meaning) for meaning in meanings]
     passing = (
-        launch.PLANNED if isinstance(a, Index) else a.dtype.c_type if is_passed_by_value(a) else launch.POINTER
+        launch.FROM_DESCRIPTOR if isinstance(a, Index) else a.dtype.c_type if is_passed_by_value(a) else launch.POINTER
         for a in arguments
     )
     return CompiledKernel(

@@ -169,7 +169,7 @@ class Dispatcher:
         if specialiser.constants.reads_attributes:
             self._deep |= {name for name, value in arguments.constants.items() if not _is_fixed(value)}
         if found.call_signature.has_collectives:
-            with options.group.in_step():
+            with options.group.lockstep():
                 return Call(select(specialiser, found, options, arguments, out), options, arguments).run()
         selection = select(specialiser, found, options, arguments, out)
         call = Call(selection, options, arguments)

@@ -41,11 +41,11 @@ def make_fast_path(
         or not all(isinstance(values[name], int | float | np.generic) for name in arguments.scalars)
     ):
         return None
-    plan = _checking_plan(call, compiled)
+    descriptor = _checking_descriptor(call, compiled)
     closure: dict[str, Any] = {
         "entry": call.entry.call,
-        "pointer": plan.pointer,
-        "stopped": partial(_stopped, compiled, (call.entry, plan), slow_path),
+        "pointer": descriptor.pointer,
+        "stopped": partial(_stopped, compiled, (call.entry, descriptor), slow_path),
     }
     parameters = {name: f"a{k}" for k, name in enumerate(values)}
     inside = {path: f"t{k}" for k, path in enumerate(arguments.routes)}
@@ -126,13 +126,13 @@ def _compile(source: str) -> Callable[..., Callable[..., Any]]:
 def _stopped(
     compiled: CompiledKernel, _kept_alive: object, slow_path: Fallback, status: int, values: tuple[Any, ...], out: Any
 ) -> Any:
-    """Holding the library and the plan here keeps them alive for as long as the fast path is."""
+    """Holding the library and the descriptor here keeps them alive for as long as the fast path is."""
     if status == launch.DECLINED:
         return slow_path(values, out)
     raise compiled.error()
 
 
-def _checking_plan(call: Call, compiled: CompiledKernel) -> launch.Plan:
+def _checking_descriptor(call: Call, compiled: CompiledKernel) -> launch.Descriptor:
     """One with which C checks what depends on addresses: alignment, overlap, and that arrays can be written."""
     pointers = [buffer for buffer in compiled.passed if not is_passed_by_value(buffer)]
     occupied = [buffer for buffer in pointers if buffer in call.given and call.given[buffer].array.size]
@@ -145,7 +145,9 @@ def _checking_plan(call: Call, compiled: CompiledKernel) -> launch.Plan:
         )
         for first, second in aliasing.hazards(occupied, call.written)
     ]
-    return call.plan(compiled, [_extent(call.operands[buffer], buffer in call.written) for buffer in pointers], pairs)
+    return call.descriptor(
+        compiled, [_extent(call.operands[buffer], buffer in call.written) for buffer in pointers], pairs
+    )
 
 
 def _extent(operand: Operand, written: bool) -> launch.Operand:

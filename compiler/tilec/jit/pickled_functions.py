@@ -38,7 +38,7 @@ restores("name")(functools.partial(getattr, language))
 
 def dumps(function: types.FunctionType) -> bytes:
     file = io.BytesIO()
-    _Pickler(file).dump(function)
+    _Pickler(file, protocol=3).dump(function)
     return file.getvalue()
 
 

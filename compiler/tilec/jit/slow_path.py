@@ -118,10 +118,12 @@ class Call:
         things = {buffer: operand.given for buffer, operand in self.operands.items()}
         return results.as_returned(self.signature, things, fresh=not self.outputs)
 
-    def plan(self, compiled: CompiledKernel, operands: list[launch.Operand], pairs: list[launch.Pair]) -> launch.Plan:
+    def descriptor(
+        self, compiled: CompiledKernel, operands: list[launch.Operand], pairs: list[launch.Pair]
+    ) -> launch.Descriptor:
         """The threads and sizes of the call, with the `operands` and `pairs` whose addresses C is to check."""
         values = [size.evaluate(self.symbols) for size in compiled.sizes]
-        return launch.Plan(self.options.thread_count, values, operands, pairs)
+        return launch.Descriptor(self.options.thread_count, values, operands, pairs)
 
     def _scalars(self) -> dict[Buffer, Any]:
         return {p.buffer: self.arguments.scalars[p.name] for p in self.signature.parameters if not p.axes}
@@ -129,10 +131,10 @@ class Call:
     def _launch(self, compiled: CompiledKernel) -> None:
         values = self._scalars() | {buffer: aliasing.address(each.array) for buffer, each in self.operands.items()}
         unchecked = [launch.Operand() for buffer in compiled.passed if not is_passed_by_value(buffer)]
-        plan = self.plan(compiled, unchecked, [])
+        descriptor = self.descriptor(compiled, unchecked, [])
         if self.specialisation.call_signature.has_collectives:
             launch.exchanges.current = collectives.ForCompiled(self.options.group, compiled.sites)
-        if self.entry.call(plan.pointer, *(values[buffer] for buffer in compiled.passed)):
+        if self.entry.call(descriptor.pointer, *(values[buffer] for buffer in compiled.passed)):
             raise compiled.error()
 
     def _interpret(self) -> None:

@@ -461,7 +461,7 @@ def _merged_aval(name: str, values: list[Any]) -> AbstractValue | Unavailable:
 
 
 def _widened(variable: Variable, thing: Any, outside: set[tile.Value | Buffer]) -> AbstractValue | Unavailable:
-    """A tensor that is made in the loop is a new one in each attempt, so abstract values that named it would never settle."""
+    """A tensor that is made in the loop is a new one in each attempt, so it cannot be among the aliases."""
     if isinstance(thing, Unavailable):
         return thing
     return join(variable.name, variable.aval, without_aliases(abstract_value(thing), but=outside))

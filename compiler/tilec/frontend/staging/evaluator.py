@@ -421,7 +421,11 @@ class Evaluator:
                 result = self._call_builtin(callee.function, [callee.receiver, *arguments], keywords)
             operators.bounded(callee.receiver)
             return result
-        if not (inspect.isfunction(callee) or inspect.isclass(callee) or isinstance(callee, library.Written | partial)):
+        if not (
+            inspect.isfunction(callee)
+            or inspect.isclass(callee)
+            or isinstance(callee, library.LibraryFunction | partial)
+        ):
             raise CompileError(f"{describe(callee)} cannot be called")
         self.state.spend(sum(len(a[: limits.STEPS * 4]) // 4 for a in arguments if isinstance(a, list | tuple | range)))
         result = self._call_builtin(callee, arguments, keywords)
@@ -435,7 +439,7 @@ class Evaluator:
         finally:
             library.inliner.reset(token)
 
-    def _inline(self, written: library.Written, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    def _inline(self, written: library.LibraryFunction, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         function = definition_of(written)
         return self.run_function(function, functions.bind(function, arguments, keywords))
 
@@ -467,7 +471,7 @@ class Evaluator:
             self.state.frame = caller
 
 
-def definition_of(written: library.Written) -> Function:
+def definition_of(written: library.LibraryFunction) -> Function:
     function: Function = _library_scope(written.source)[written.name]
     return function
 

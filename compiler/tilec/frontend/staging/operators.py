@@ -276,8 +276,8 @@ _TENSOR_METHODS: dict[str, Callable[..., Any]] = {"item": _item, "view": view_me
 def with_tensors(thing: Any) -> Any:
     """An argument, or a part of one, with the tensors that its slots stand for."""
     if isinstance(thing, Placeholder):
-        return current().slots[thing.path]
-    if not isinstance(thing, list | tuple | dict) or not current().slots:
+        return current().nested_tensors[thing.path]
+    if not isinstance(thing, list | tuple | dict) or not current().nested_tensors:
         return thing
     if not any(isinstance(leaf, Placeholder) for leaf in leaves(thing)):
         return thing

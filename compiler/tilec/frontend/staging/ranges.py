@@ -157,8 +157,8 @@ def _may_pass_64_bits(value: Value) -> bool:
     """Python's integers do not wrap. A counter, which moves by a small step each time, never gets that far."""
     if value.op is not INDEX:
         return value.dtype.kind == "int" and value.op.name in ("pow", "shl")
-    terms = (Index({monomial: factor}) for monomial, factor in value.attributes["index"].terms.items())
-    unbounded = [term for term in terms if not is_tame(term)]
+    terms = (Index({monomial: factor}) for monomial, factor in value.attrs(IndexAttrs).index.terms.items())
+    unbounded = [term for term in terms if not cannot_overflow(term)]
     return len(unbounded) > 1 or any(not isinstance(term.atom or (-term).atom, Symbol) for term in unbounded)
 
 

@@ -68,7 +68,7 @@ _WIDENING = (BOOL, INT64, FP64)
 
 
 def abstract_value(thing: Any) -> AbstractValue:
-    if is_point(thing):  # so that it can take the place of a number, as in `total = 0.0; total += t`
+    if is_zero_dim(thing):  # so that it can take the place of a number, as in `total = 0.0; total += t`
         return AbstractScalar(SCALAR_TYPES[thing.dtype.kind], thing.dtype is FP64)
     if is_tensor(thing):
         provenance = current().provenance
@@ -171,7 +171,7 @@ class Variable:
         if isinstance(aval, AbstractScalar):
             self._buffer = allocate(name, aval.dtype, (), "variable")
         elif isinstance(aval, AbstractTensor):
-            self._buffer = allocate(name, aval.dtype.held, aval.shape, "variable")
+            self._buffer = allocate(name, aval.dtype.compute, aval.shape, "variable")
             varying = [axis for axis, extent in enumerate(aval.valid) if extent is None]
             self._extents = {axis: allocate(f"{name}_valid{axis}", INT64, (), "variable") for axis in varying}
 
@@ -193,7 +193,7 @@ class Variable:
         match self.aval:
             case AbstractScalar():
                 value = public(read_whole(self._buffer))
-                current().provenance.doubles.update([value] if self.aval.is_double else [])
+                current().provenance.fp64_scalars.update([value] if self.aval.is_double else [])
                 give_name(value, self.name)
                 return value
             case AbstractTensor(dtype, shape, valid, aliases, slices):

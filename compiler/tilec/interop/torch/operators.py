@@ -119,7 +119,7 @@ class _Operator:
             )
             is_float_number = not buffer.rank and buffer.dtype.kind == "float"
             dtype = self._outputs.number_dtype if is_float_number else getattr(torch, buffer.dtype.numpy_name)
-            return tensors[0].new_empty([] if result.is_point else shape, dtype=dtype)
+            return tensors[0].new_empty([] if result.is_zero_dim else shape, dtype=dtype)
 
         return _as_returned(list(map(empty, function.signature.results)))
 

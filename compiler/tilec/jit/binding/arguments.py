@@ -40,7 +40,7 @@ class Operand:
     order: tuple[int, ...] | None = None
     """Of its axes in memory, if the variant relies on that."""
 
-    is_point: bool = False
+    is_zero_dim: bool = False
     """Whether it has rank 0. Its views then have one element on one axis."""
 
     packing: Packing | None = None
@@ -54,8 +54,8 @@ class Operand:
         dtype = BY_NUMPY_NAME.get(view.dtype.name)
         if dtype is None:
             raise ArgumentError(f"`{name}` has the dtype {view.dtype}; the dtypes are {', '.join(DTYPES)}")
-        view, is_point = view if view.ndim else view[None], not view.ndim
-        operand = Operand(name, given, view, view, dtype, is_point=is_point)
+        view, is_zero_dim = view if view.ndim else view[None], not view.ndim
+        operand = Operand(name, given, view, view, dtype, is_zero_dim=is_zero_dim)
         if not (view.dtype.isnative and view.flags.aligned):
             operand.use_copy()
         return operand
@@ -165,7 +165,7 @@ def _refuse_symbolic(name: str, thing: object) -> None:
 
 
 def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tuple[str, int]]) -> TensorKind:
-    name, shape = operand.name, () if operand.is_point else operand.array.shape
+    name, shape = operand.name, () if operand.is_zero_dim else operand.array.shape
     packing, dtype = operand.packing, operand.dtype
     if packing:
         shape, dtype = (packing.rows, packing.columns), packing.encoding.dtype

@@ -41,8 +41,8 @@ def allocator(
         dense = _allocator(tuple(shape[axis] for axis in order), dtype, adapter)
         axes, permuted = tuple(map(order.index, range(buffer.rank))), adapter.permuted if adapter else np.transpose
         return lambda: permuted(dense(), axes)
-    is_point = any(result.buffer is buffer and result.is_point for result in signature.results)
-    return _allocator(() if is_point else shape, dtype, adapter if buffer.rank else None)
+    is_zero_dim = any(result.buffer is buffer and result.is_zero_dim for result in signature.results)
+    return _allocator(() if is_zero_dim else shape, dtype, adapter if buffer.rank else None)
 
 
 def _allocator(shape: tuple[int, ...], dtype: DType, adapter: Adapter | None) -> Callable[[], Any]:

@@ -26,13 +26,13 @@ def _given(signature: Signature, arguments: Arguments) -> Symbols:
 
 def may_wrap(signature: Signature, arguments: Arguments) -> bool:
     """Whether these sizes are larger than staging assumed."""
-    symbols = _given(signature, arguments) if signature.assumed_tame else {}
-    return any(magnitude.evaluate(symbols) > TAME for magnitude in signature.assumed_tame)
+    symbols = _given(signature, arguments) if signature.assumed_no_overflow else {}
+    return any(magnitude.evaluate(symbols) > SAFE_MAGNITUDE for magnitude in signature.assumed_no_overflow)
 
 
-def settled_counts(signature: Signature, arguments: Arguments) -> tuple[int, ...]:
+def specialised_counts(signature: Signature, arguments: Arguments) -> tuple[int, ...]:
     """What the counts that staging has compiled in are for these sizes."""
-    symbols = _given(signature, arguments) if signature.settled else {}
+    symbols = _given(signature, arguments) if signature.specialised else {}
     for symbol, size in signature.derived:
         symbols |= {symbol: size.evaluate(symbols)} if size.symbols <= symbols.keys() else {}
     return tuple(count.evaluate(symbols) for count, _ in signature.specialised)

@@ -58,7 +58,7 @@ class CallSignature:
         signature = self.signature
         layouts = [(atom, atom.shape, atom.strides) if isinstance(atom, Buffer) else atom for atom in self.atoms]
         required = [(each.left, each.relation, each.right) for each in signature.requirements]
-        return repr((layouts, required, signature.derived, signature.settled, signature.assumed_tame))
+        return repr((layouts, required, signature.derived, signature.specialised, signature.assumed_no_overflow))
 
     def variant_key(self, variant: Variant) -> str:
         """A text that identifies the variant in any process."""

@@ -19,7 +19,7 @@ from tilec.frontend.objects import Function, TensorKind
 from tilec.frontend.python.signatures import known_backwards
 from tilec.gradients.request import Derivation
 from tilec.jit.binding.arguments import Arguments
-from tilec.jit.binding.sizes import may_wrap, settled_counts
+from tilec.jit.binding.sizes import may_wrap, specialised_counts
 from tilec.jit.cache import disk, eviction
 from tilec.jit.cache.call_signature import CallSignature
 from tilec.jit.cache.constants import Constants
@@ -121,7 +121,9 @@ class Specialiser:
             signature = found.signature
             if may_wrap(signature, arguments):
                 facts = facts._replace(may_wrap=True)
-            elif (actual := settled_counts(signature, arguments)) != tuple(count for _, count in signature.settled):
+            elif (actual := specialised_counts(signature, arguments)) != tuple(
+                count for _, count in signature.specialised
+            ):
                 facts = facts._replace(counts=facts.counts + actual)
             elif with_ir and found.function is None:
                 self._get(arguments, options, facts, from_disk=False, replaces=found)
@@ -220,7 +222,7 @@ class Specialiser:
             error.arguments = [
                 f"{name}: packed {[t.packing.rows, t.packing.columns]}"
                 if t.packing
-                else f"{name}: {kinds[name].dtype} {[] if t.is_point else list(t.array.shape)}"
+                else f"{name}: {kinds[name].dtype} {[] if t.is_zero_dim else list(t.array.shape)}"
                 for name, t in arguments.tensors.items()
             ]
             raise

@@ -45,7 +45,7 @@ class _Widening(Replay):
 
 
 class Fp64Reference:
-    """The kernel in fp64, for arguments like the given ones. `epsilon` is that of the narrowest float that the kernel has."""
+    """The kernel in fp64, for arguments like the given ones. `epsilon` is that of its narrowest float."""
 
     def __init__(self, kernel: Kernel, given: Arguments) -> None:
         lowered = kernel.lower(**given)
@@ -84,5 +84,5 @@ class Fp64Reference:
             if each.buffer.dtype is FP64
         ]
         return floats + [
-            by_name[name].reshape(()) if given.tensors[name].is_point else by_name[name] for name in self.written
+            by_name[name].reshape(()) if given.tensors[name].is_zero_dim else by_name[name] for name in self.written
         ]

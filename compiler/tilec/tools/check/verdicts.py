@@ -31,13 +31,13 @@ class Verdict:
 
 def check(tested: KernelUnderTest, given: Arguments, executor: Executor) -> Verdict:
     arguments = bind(tested.kernel, given)
-    with group_of().in_step():  # A rank that stopped alone would go on to the next case without the others.
+    with group_of().lockstep():  # A rank that stopped alone would go on to the next case without the others.
         outcome = call(executor.apply(tested.kernel), arguments)
     return judge(tested, arguments, outcome, executor)
 
 
 def check_gradient(tested: KernelUnderTest, given: Arguments, executor: Executor) -> Verdict:
-    with group_of().in_step():
+    with group_of().lockstep():
         slopes = list(Differences(executor.apply(tested.kernel), given).slopes())
     smooth = [slope for slope in slopes if slope.is_smooth]
     errors = [abs(slope.derived - slope.measured) for slope in smooth]
