@@ -43,7 +43,7 @@ def _fuse(function: loops.Function, context: Context) -> loops.Function:
 _LOOP_STAGES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {
     "fuse": _fuse,
     "schedule": schedule_loops,  # on fused loops, as lanes and register tiles span nests
-    "runs": block_long_sums,  # once it is known which sums have lanes
+    "runs": block_long_sums,  # once it is known which sums are vectorised
     "parallelize": parallelize,  # while each loop is still one loop
     "registers": tile_registers,
     "prefetch": prefetch,

@@ -67,10 +67,8 @@ def _reduce(group: Group, shards: list[Array], combine: str, total: Array) -> No
 
 def _buffers_for_parts(group: Group, own: Array, total: Array) -> list[Array]:
     first_other = int(group.rank == 0)  # its shard can arrive in the total itself
-    return [
-        own if rank == group.rank else total if rank == first_other else np.empty_like(total)
-        for rank in range(group.size)
-    ]
+    known = {first_other: total, group.rank: own}
+    return [known[rank] if rank in known else np.empty_like(total) for rank in range(group.size)]
 
 
 def _combine(parts: list[Array], combine: str, total: Array) -> None:

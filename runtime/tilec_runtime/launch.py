@@ -67,9 +67,8 @@ class Library(NamedTuple):
 
     def load(self, **options: Any) -> Any:
         source, target, flags = self
-        return toolchain.load(
-            source, _DECLARATIONS, target, sanitize=sanitizers.are_on(), optional_flags=flags, **options
-        )
+        sanitize = sanitizers.are_on()
+        return toolchain.load(source, _DECLARATIONS, target, sanitize=sanitize, optional_flags=flags, **options)
 
 
 class Code(NamedTuple):
@@ -87,10 +86,7 @@ class Code(NamedTuple):
 
 
 class Entry:
-    """A loaded kernel.
-
-    `call(descriptor.pointer, *arguments)` takes those not in the descriptor, and returns a status.
-    """
+    """A loaded kernel. `call(descriptor.pointer, *arguments)` takes those not in the descriptor; it gives a status."""
 
     def __init__(self, code: Code, target: Target) -> None:
         *shared, own = code.libraries(target)
@@ -194,9 +190,7 @@ class _Omitted:
 
 def _text(message: Any) -> str:
     template: str = _ffi().string(message.format).decode(errors="replace")
-    values = [
-        (value.integer, value.real, bool(value.integer))[value.kind] for value in message.values[0 : message.count]
-    ]
+    values = [(v.integer, v.real, bool(v.integer))[v.kind] for v in message.values[0 : message.count]]
     return template.format(*values, *[_Omitted()] * template.count("{"))
 
 

@@ -205,9 +205,8 @@ def end_job_on_uncaught_exception() -> None:
         previous(kind, error, traceback)
         mpi = sys.modules.get("mpi4py.MPI")
         if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
-            print(
-                f"rank {mpi.COMM_WORLD.Get_rank()} raised {kind.__name__}; ending the job", file=sys.stderr, flush=True
-            )
+            text = f"rank {mpi.COMM_WORLD.Get_rank()} raised {kind.__name__}; ending the job"
+            print(text, file=sys.stderr, flush=True)
             abort(1)
 
     if was_launched_as_rank():

@@ -17,13 +17,8 @@ PACKED_SCRATCH_BYTES = int(_CONSTANTS["TC_PACKED_SCRATCH_BYTES"], 0)
 ROUNDED_CHUNK_BYTES = int(_CONSTANTS["TC_ROUNDED_CHUNK_BYTES"], 0)
 
 # A library on packed matrices is named by what it does and by an encoding, as in rounded_i4_g32_f16.
-_PACKED_HEADERS = {
-    "row": "decode",
-    "floats": "floats",
-    "indexed": "floats",
-    "transposing": "floats",
-    "rounded": "rounded",
-}
+_PACKED_HEADERS = {"row": "decode", "rounded": "rounded"}
+_PACKED_HEADERS |= dict.fromkeys(["floats", "indexed", "transposing"], "floats")
 _CODES = re.compile(r"([iu])(\d)_g(\d+)_([a-z0-9]+)(_offsets)?")
 
 
@@ -35,6 +30,7 @@ def declarations(library: str) -> list[str]:
 
 
 def definitions(library: str) -> list[str]:
+    """The lines of C that define a library of routines."""
     kind, _, encoding = library.partition("_")
     if kind not in _PACKED_HEADERS:
         return [f'#include "tilec/routines/{library}.c"']

@@ -83,5 +83,5 @@ def test_parallel_true_does_not_cover_names(body):
 )
 def test_a_race_is_reported(body, conflict):
     run(body, False)
-    with pytest.raises(tilec.KernelError, match=f"line 4 promises parallel=True, but .*{conflict}"):
+    with pytest.raises(tilec.KernelError, match=f"line 4 has parallel=True, but .*{conflict}"):
         run(body, True)

@@ -48,11 +48,9 @@ class Divergence:
 
     def diverges(self, body: Block, split: bool = False) -> bool:
         """Whether only some lanes may jump out of this body of a loop."""
-        return any(
-            (split and isinstance(s, Jump))
-            or (isinstance(s, loops.If) and self.diverges(s.body + s.otherwise, split or self.splits(s)))
-            for s in body
-        )
+        branches = (statement for statement in body if isinstance(statement, loops.If))
+        in_branch = any(self.diverges(s.body + s.otherwise, split or self.splits(s)) for s in branches)
+        return in_branch or (split and any(isinstance(statement, Jump) for statement in body))
 
     def of(self, expression: Expression) -> bool:
         for node in nodes([expression]):

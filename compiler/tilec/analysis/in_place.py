@@ -8,6 +8,7 @@ from tilec.ir.memory import Buffer
 
 
 def in_place_pairs(function: loops.Function) -> frozenset[tuple[Buffer, Buffer]]:
+    """The (read-only, written) pairs of arguments that may be one array."""
     signature = function.signature
     read_only = [p.buffer for p in signature.parameters if p.buffer.rank and p.buffer not in signature.written]
     return frozenset(

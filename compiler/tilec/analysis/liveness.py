@@ -29,6 +29,7 @@ def without_dead_code(body: Block) -> Block:
 
 
 def reached(starts: Iterable[_T], edges: Mapping[_T, list[_T]]) -> set[_T]:
+    """All that is reachable from `starts` along the edges."""
     pending = list(starts)
     found = set(pending)
     while pending:

@@ -216,10 +216,7 @@ class Functions:
         return wrapped("TC_PARALLEL(", ["tc", tasks, work, name, *arguments], ");")
 
     def _tasks(self, parallel: loops.Parallel) -> Iterator[str]:
-        """The worker's loop over tasks.
-
-        Only the first task of a range is divided into coordinates; the rest count on.
-        """
+        """The worker's loop. Only the first task of a range is divided into coordinates; the rest count on from it."""
         yield "for (int64_t task, task_end; tc_take(team, worker, &task, &task_end);) {"
         names = [self.names.declare(variable, variable.name) for variable in parallel.variables]
         advance = f"++{names[0]}"

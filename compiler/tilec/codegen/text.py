@@ -23,6 +23,7 @@ _LIKE_A_MACRO_OR_TYPE = re.compile(r"[A-Z]..*|.*_t")
 
 
 def identifier(name: str) -> str:
+    """A valid C identifier like `name`, which clashes with no keyword, macro or name of the runtime."""
     text = "".join(c if c.isascii() and (c.isalnum() or c == "_") else f"u{ord(c):x}" for c in name.replace(" ", "_"))
     text = f"my_{text}" if _RUNTIME_PREFIX.match(text) else text[:60] or "t"
     return f"{text}_" if text in _RESERVED or _LIKE_A_MACRO_OR_TYPE.fullmatch(text) else text

@@ -1,6 +1,6 @@
 """Adjoints: the gradient of a value or a buffer, accumulated from the parts that its users contribute.
 
-A part may have a smaller valid box than what it is the gradient of, and is zero outside that box. Parts are held in at
+A part may have a smaller valid box than what it is the gradient of, and is zero outside that box. Parts are kept in at
 least fp32. They are summed as values for as long as they can be, so that they fuse, and otherwise in memory.
 """
 
@@ -71,10 +71,7 @@ class Adjoint:
         return reduce(lambda a, b: ew.ADD.of([a, b], a.dtype.compute), parts) if parts else None
 
     def memory(self) -> Buffer:
-        """A buffer with all the parts so far.
-
-        It is filled in the adjoint's own block, ahead of what is being emitted.
-        """
+        """A buffer with all the parts so far. It is filled in the adjoint's own block, ahead of the current code."""
         builder, primal = current(), self._primal
         inner, span, builder.block = builder.block, builder.span, self._block
         total = self._sum()

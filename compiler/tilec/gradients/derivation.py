@@ -50,9 +50,8 @@ def _inputs(derivation: Derivation, by_path: dict[str, Any]) -> list[str]:
 def with_dynamic_seeds(kinds: dict[str, Any]) -> dict[str, Any]:
     """Makes the size-1 axes of `grad_outputs` dynamic. They would make the kernel's own axes broadcast."""
     seeds = (name for name in kinds if in_gradient(name) != name and isinstance(kinds[name], TensorKind))
-    return kinds | {
-        name: replace(kinds[name], axes=tuple(None if a == 1 else a for a in kinds[name].axes)) for name in seeds
-    }
+    dynamic = {name: tuple(None if size == 1 else size for size in kinds[name].axes) for name in seeds}
+    return kinds | {name: replace(kinds[name], axes=axes) for name, axes in dynamic.items()}
 
 
 def _in_forward(things: dict[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ def looping(
 
 @contextmanager
 def counting(name: str, stop: Index, start: Index = ZERO) -> Iterator[Index]:
+    """Emits a loop from `start` to `stop` around the block, and yields its variable."""
     with looping(counter(name, stop, start), start, stop) as position:
         yield position
 
@@ -47,6 +48,7 @@ def let(symbol: Symbol, value: Value) -> Index:
 
 
 def memory(name: str, dtype: DType, shape: Shape) -> Buffer:
+    """Allocates a local tensor, or a variable if the shape is empty."""
     return allocate(name, dtype, shape, "local" if shape else "variable")
 
 

@@ -23,6 +23,7 @@ from tilec.ops.primitives import ARRANGE, IOTA, READ, arrange, constant, convert
 
 
 def coordinates(shape: Shape, axis: int) -> Value:
+    """A tensor of that shape in which each element is its own position along `axis`."""
     return arrange(iota(shape[axis], shape[axis]), [axis], shape)
 
 

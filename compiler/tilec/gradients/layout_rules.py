@@ -134,13 +134,5 @@ def _extend(value: Value, g: Value, adjoints: Adjoints) -> None:
     adjoints[source].add_later(add_borders)
 
 
-RULES: dict[Op, Rule] = {
-    VIEW: _view,
-    ARRANGE: _arrange,
-    MERGE: partial(_reshape, SPLIT),
-    SPLIT: partial(_reshape, MERGE),
-    CONCAT: _concat,
-    OVERLAY: _overlay,
-    PAD: _pad,
-    EXTEND: _extend,
-}
+RULES: dict[Op, Rule] = {VIEW: _view, ARRANGE: _arrange, CONCAT: _concat, OVERLAY: _overlay, PAD: _pad, EXTEND: _extend}
+RULES |= {MERGE: partial(_reshape, SPLIT), SPLIT: partial(_reshape, MERGE)}

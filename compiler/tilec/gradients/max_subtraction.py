@@ -25,10 +25,7 @@ class _DependsError(Exception):
 
 @dataclass(frozen=True)
 class _Change:
-    """The k of a value: `count` times the numbers in `scales`.
-
-    `axes` says where the maximum's axes lie in the value.
-    """
+    """A value's k: `count` times the numbers in `scales`. `axes` says where the maximum's axes lie in the value."""
 
     is_factor: bool
     count: int

@@ -17,13 +17,8 @@ from tilec.ops.primitives import Array, Key
 from tilec_runtime.errors import KernelError
 
 _NEVER = np.iinfo(np.int64).max
-_VERBS = {
-    "read": "reads",
-    "write": "writes",
-    "add": "adds to",
-    "maximum": "takes a maximum into",
-    "minimum": "takes a minimum into",
-}
+_VERBS = {"read": "reads", "write": "writes", "add": "adds to"}
+_VERBS |= {extreme: f"takes a {extreme} into" for extreme in ("maximum", "minimum")}
 
 
 def covered_accesses(body: Block) -> dict[Statement, Statement]:
@@ -58,7 +53,7 @@ class RaceDetector:
             if (other != kind or kind == "write") and (earliest := first[key].min(initial=_NEVER)) < self.iteration:
                 raise KernelError(
                     span.describe(
-                        f"the loop on line {self._loop.span.line} promises parallel=True, but iteration "
+                        f"the loop on line {self._loop.span.line} has parallel=True, but iteration "
                         f"{self.iteration} {_VERBS[kind]} an element of `{buffer.name or 'a tensor'}` that iteration "
                         f"{earliest} {_VERBS[other]}"
                     )

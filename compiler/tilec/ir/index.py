@@ -75,6 +75,7 @@ Monomial = tuple[Atom, ...]
 
 
 def wrap(value: int) -> int:
+    """The integer modulo 2^64, as a signed one."""
     return (value + (1 << 63)) % (1 << 64) - (1 << 63)
 
 

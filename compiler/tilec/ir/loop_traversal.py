@@ -81,6 +81,7 @@ def places_of(statement: Statement) -> list[loops.Load | loops.Store]:
 
 
 def nodes(expressions: Iterable[Expression]) -> Iterator[Expression]:
+    """The expressions and all their subexpressions."""
     for expression in expressions:
         yield expression
         if isinstance(expression, loops.Apply):
@@ -282,9 +283,8 @@ class Rewriter:
                 changes["arguments"] = tuple(map(self._argument, statement.arguments))
                 changes["work"] = statement.work.substitute(self._values)
             case loops.For():
-                changes["start"], changes["stop"], changes["step"] = self._all(
-                    (statement.start, statement.stop, statement.step)
-                )
+                bounds = statement.start, statement.stop, statement.step
+                changes["start"], changes["stop"], changes["step"] = self._all(bounds)
                 changes["variable"] = self._defined(statement.variable)
             case Nest():
                 changes["axes"] = tuple(map(self._axis, statement.axes))

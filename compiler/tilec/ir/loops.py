@@ -109,6 +109,7 @@ def change_lane(operand: Expression, lane: DType) -> Expression:
 
 
 def narrowed(operand: Expression, dtype: DType, *, vector: bool = False) -> Expression:
+    """The operand rounded or wrapped to `dtype`, in that dtype's lane type."""
     op = f"{'round' if dtype.kind == 'float' else 'wrap'}_{dtype.short}"
     return operand if dtype.lane is dtype else Narrow(op, (operand,), dtype.lane, dtype.lane, vector=vector, to=dtype)
 
@@ -322,6 +323,8 @@ class If:
 
 @dataclass(frozen=True, eq=False)
 class Forever:
+    """A loop that only `break` ends."""
+
     body: Block
     span: Span
 
@@ -350,6 +353,7 @@ class Function:
 
 
 def defined(variable: Buffer, value: Expression, span: Span) -> Block:
+    """The statements that declare a variable and give it its first value."""
     return Alloc(variable, span), Store(variable, (), value, span)
 
 

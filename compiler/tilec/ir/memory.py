@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
@@ -74,12 +74,11 @@ class Window:
         return Window(buffer, offsets or (ZERO,) * buffer.rank, tuple(range(buffer.rank)), (1,) * buffer.rank)
 
     def __repr__(self) -> str:
-        steps = dict(zip(self.axes, self.steps, strict=True))
-        slices = (
-            f"{offset}" if axis not in steps else f"{offset}:" if steps[axis] == 1 else f"{offset}::{steps[axis]}"
-            for axis, offset in enumerate(self.offsets)
-        )
-        return f"{self.buffer}[{', '.join(slices)}]"
+        return self.format(str)
+
+    def format(self, show: Callable[[Buffer | Index], str]) -> str:
+        slices = {axis: ":" if step == 1 else f"::{step}" for axis, step in zip(self.axes, self.steps, strict=True)}
+        return f"{show(self.buffer)}[{', '.join(show(at) + slices.get(k, '') for k, at in enumerate(self.offsets))}]"
 
     @property
     def strides(self) -> Shape:

@@ -44,7 +44,7 @@ class _Printer:
             case Compound():
                 return f"{thing.kind}({self.listed(thing.args)})"
             case Window():
-                return f"{self.name(thing.buffer)}[{', '.join(self._subscripts(thing))}]"
+                return thing.format(self.show)
             case tile.Message():
                 return ", ".join([repr(thing.template), *map(self.show, thing.values)])
             case tuple():
@@ -53,11 +53,6 @@ class _Printer:
 
     def listed(self, things: Iterable[object]) -> str:
         return ", ".join(map(self.show, things))
-
-    def _subscripts(self, window: Window) -> Iterator[str]:
-        steps = dict(zip(window.axes, window.steps, strict=True))
-        for axis, offset in enumerate(window.offsets):
-            yield self.show(offset) + ("" if axis not in steps else ":" if steps[axis] == 1 else f"::{steps[axis]}")
 
     def _typed(self, thing: tile.Value | Buffer) -> str:
         return f"{self.name(thing)}: {thing.dtype}{self.show(thing.shape) if thing.rank else ''}"

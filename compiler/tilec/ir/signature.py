@@ -101,10 +101,7 @@ class Size:
 
 @dataclass(frozen=True)
 class Layout:
-    """The order of axes in memory, longest stride first.
-
-    Unless it is dense, only the last is known to be contiguous.
-    """
+    """The order of axes in memory, longest stride first. Unless it is dense, only the last is known contiguous."""
 
     order: tuple[int, ...]
     is_dense: bool

@@ -6,7 +6,7 @@ hands out, lives in a buffer whose role is "variable", so there are no phi nodes
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
@@ -108,6 +108,8 @@ class Scatter:
 
 @dataclass(frozen=True, eq=False)
 class Let:
+    """Binds an index symbol to the value of an int64 scalar."""
+
     symbol: Symbol
     value: Value
     span: Span
@@ -193,6 +195,8 @@ class If:
 
 @dataclass(frozen=True, eq=False)
 class Forever:
+    """A loop that only `break` ends."""
+
     body: Block
     span: Span
 
@@ -244,17 +248,13 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
     return ()
 
 
-def with_blocks(statement: Statement, blocks: Sequence[Block]) -> Statement:
+def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
     match statement:
         case Loop() | Forever():
-            return replace(statement, body=blocks[0])
+            return replace(statement, body=change(statement.body))
         case If():
-            return replace(statement, then=blocks[0], otherwise=blocks[1])
+            return replace(statement, then=change(statement.then), otherwise=change(statement.otherwise))
     return statement
-
-
-def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
-    return with_blocks(statement, list(map(change, blocks_of(statement))))
 
 
 def filtered(block: Block, keep: Callable[[Statement], bool]) -> Block:

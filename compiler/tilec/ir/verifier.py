@@ -146,6 +146,5 @@ class _Verifier:
         if name not in _CONVERSIONS:
             compute = {operand.dtype.compute for operand in operands}
             self._require(len(compute) == 1, f"the operands of `{name}` differ in dtype")
-            self._require(
-                value.dtype.compute in ({BOOL} if name in _TESTS else compute), f"`{name}` gives {value.dtype}"
-            )
+            expected = {BOOL} if name in _TESTS else compute
+            self._require(value.dtype.compute in expected, f"`{name}` gives {value.dtype}")

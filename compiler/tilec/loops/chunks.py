@@ -104,7 +104,7 @@ class _Partial:
 
 
 def _over(position: Shape, extents: Shape, statement: Statement) -> Statement:
-    """Loops around the statement, given a position that is made of their variables. The innermost has lanes."""
+    """Loops around the statement, given a position that is made of their variables. The innermost is SIMD."""
     for depth, (at, extent) in enumerate(reversed(list(zip(position, extents, strict=True)))):
         (variable,) = at.symbols
         schedule = LoopSchedule(vectors=int(depth == 0))

@@ -22,12 +22,12 @@ def in_order_of_reuse(grid: Parallel) -> Parallel:
             defined = statement.variable if isinstance(statement, For) else statement.symbol
             for symbols in moving.values():
                 symbols.update([defined] * any(at.symbols & symbols for at in indices_used(statement)))
-    walked = {statement.variable for statement in walk(grid.body) if isinstance(statement, For)}
+    counters = {statement.variable for statement in walk(grid.body) if isinstance(statement, For)}
     places = [access.first for access in accesses(grid)]
 
     def largest_rank(axis: Symbol) -> int:
         blocks = (place for place in places if any(at.symbols & moving[axis] for at in place))
-        return max((sum(bool(at.symbols & walked) for at in place) for place in blocks), default=0)
+        return max((sum(bool(at.symbols & counters) for at in place) for place in blocks), default=0)
 
     if largest_rank(inner) <= max(1, largest_rank(outer)):
         return grid

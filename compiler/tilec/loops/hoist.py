@@ -56,15 +56,11 @@ def _out_of(loop: For, defined: set[Buffer]) -> list[Statement]:
         made = statement.symbol if isinstance(statement, Let) else stored
         inputs = {*buffers_used(statement), *symbols_mentioned(statement)} - {made}
         is_pure = not any(isinstance(thing, Buffer) and thing.rank for thing in inputs)
+        follows_loop = changing.isdisjoint(inputs - {loop.variable})
         if made and (made in defined or isinstance(made, Symbol)) and is_pure and changing.isdisjoint(inputs):
             changing.remove(made)
             before += [*([Alloc(made, statement.span)] if isinstance(made, Buffer) else []), statement]
-        elif (
-            may_fail_early
-            and is_pure
-            and changing.isdisjoint(inputs - {loop.variable})
-            and (early := _early(statement, loop))
-        ):
+        elif may_fail_early and is_pure and follows_loop and (early := _early(statement, loop)):
             checks += early
         else:
             kept.append(statement)

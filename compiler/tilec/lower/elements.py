@@ -91,10 +91,7 @@ class Elements:
         return self.element(source, tuple(chosen))
 
     def _padded(self, value: Value, position: Shape) -> Expression:
-        """An element of a `pad`.
-
-        Each border has its own guard, so that a loop can be split where it stops mattering.
-        """
+        """An element of a `pad`. Each border has its own guard, so that loops can be split at each."""
         (source, filler), axis, span = value.operands, value.attrs(PadAttrs).axis, value.span
         at, padded = position[axis] - value.attrs(PadAttrs).before, self.allocate("padded", value.dtype, (), span)
         self.block.append(loops.Store(padded, (), self.element(filler), span))

@@ -36,8 +36,8 @@ def packed_once(nest: AnyNest) -> tuple[Block, AnyNest]:
     arguments = (depth, width, source, Region(packed, (index(panel), ZERO), (ONE, panel_bytes), "write"))
     call = loops.Call(f"tc_pack_{kind}", arguments, f"matmul_{kind}", depth * width * 2, span)
     packing = For(panel, ZERO, ceildiv(columns.stop, PANEL), ONE, (*statements, call), span)
-    ready = Load(packed, (index(columns.variable) // PANEL, ZERO))
-    term = Apply("mul", (left.element, ready), left.element.dtype, left.element.dtype)
+    packed_element = Load(packed, (index(columns.variable) // PANEL, ZERO))
+    term = Apply("mul", (left.element, packed_element), left.element.dtype, left.element.dtype)
     body = (*left.prelude, replace(store, value=term))
     return (loops.Alloc(packed, span), packing), replace(nest, body=body, product=replace(nest.product, packed=True))
 

@@ -1,6 +1,6 @@
 """Where each lane has its own row, loads and stores adjacent elements of the rows together, and transposes them.
 
-    for i with lanes:                           for i with lanes:
+    for i, vectorised:                          for i, vectorised:
         y[i] = x[i, 0] * x[i, 1]        ->          columns[0:2] = x[i, 0:2]
                                                     y[i] = columns[0] * columns[1]
 

@@ -47,7 +47,7 @@ def spread(value: Value, shape: Shape) -> Value:
 
 
 def check_paired(name: str, axes: Iterable[tuple[Value, int]]) -> None:
-    """Axes that the op `name` walks together must be equally long if one is a slice's. A tile still cuts them all."""
+    """Axes that the op `name` pairs must be equally long if one is a slice's. A tile still cuts them all."""
     paired = [(value, axis) for value, axis in axes if not (is_tile(value, axis) or is_repeated(value, axis))]
     if any(is_slice(value, axis) for value, axis in paired):
         for a, b in pairwise(dict.fromkeys(value.valid[axis] for value, axis in paired)):

@@ -45,9 +45,8 @@ class ZeroDimBuffer:
 
 def is_zero_dim(thing: object) -> bool:
     """Whether it is a tensor of rank 0."""
-    return isinstance(thing, ZeroDimBuffer) or (
-        isinstance(thing, Value) and not thing.rank and thing in current().zero_dim_tensors
-    )
+    is_marked = isinstance(thing, Value) and not thing.rank and thing in current().zero_dim_tensors
+    return is_marked or isinstance(thing, ZeroDimBuffer)
 
 
 def is_tensor(thing: object) -> bool:
@@ -59,11 +58,9 @@ def as_number(thing: Any) -> Any:
     if not is_zero_dim(thing):
         return thing
     value = as_tensor(thing, "it")
-    return (
-        as_double(value)
-        if value.dtype is FP64
-        else public(current().value(CAST, (value,), value.dtype.compute, (), ()))
-    )
+    if value.dtype is FP64:
+        return as_double(value)
+    return public(current().value(CAST, (value,), value.dtype.compute, (), ()))
 
 
 def is_double(thing: object) -> bool:
@@ -105,6 +102,7 @@ def describe(thing: object) -> str:
 
 
 def as_storage(thing: Any, what: str) -> Value | Buffer:
+    """The thing as a tensor, left as a `Buffer` if it is one. `what` names it in an error."""
     if isinstance(thing, ZeroDimBuffer):
         return thing.read()
     if not isinstance(thing, Value | Buffer) or not is_tensor(thing):
@@ -276,6 +274,7 @@ def public(value: Value) -> Any:
 
 
 def opaque(value: Value) -> Index:
+    """An index for an int64 value, of which the prover knows nothing."""
     symbol = Symbol("")
     current().emit(Let(symbol, value, current().span))
     return index(symbol)

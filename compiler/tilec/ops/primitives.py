@@ -71,6 +71,10 @@ def _view_source(value: Value, element: Shape) -> Shape:
     return tuple(position)
 
 
+def _arrange_source(value: Value, element: Shape) -> Shape:
+    return tuple(ZERO if axis is None else element[axis] for axis in value.attrs(ArrangeAttrs).axes)
+
+
 def _arranged(valid: Extents, _: DType, array: Array, axes: tuple[int | None, ...]) -> Array:
     targets = [axis for axis in axes if axis is not None]
     kept = array[(*(0 if axis is None else slice(None) for axis in axes), ...)].transpose(np.argsort(targets))
@@ -83,14 +87,7 @@ IOTA = Op("iota", "leaf", lambda valid, _: np.arange(valid[0], dtype=np.int64))
 READ = Op("read", "leaf", lambda _, dtype, window: window.astype(dtype.compute.numpy))
 CAST = Op("cast", "elementwise", lambda _, dtype, array: convert(array, dtype), cost=1)
 VIEW = Op("view", "layout", _viewed, index_map=_view_source)
-ARRANGE = Op(
-    "arrange",
-    "layout",
-    _arranged,
-    index_map=lambda value, element: tuple(
-        ZERO if axis is None else element[axis] for axis in value.attrs(ArrangeAttrs).axes
-    ),
-)
+ARRANGE = Op("arrange", "layout", _arranged, index_map=_arrange_source)
 
 
 def constant(number: Number, dtype: DType) -> Value:
@@ -163,6 +160,7 @@ def is_rounded(value: Value) -> bool:
 
 
 def converted(value: Value, dtype: DType) -> Value:
+    """The value cast to `dtype`, and rounded to it."""
     return value if value.dtype is dtype and is_rounded(value) else compute(CAST, [value], dtype)
 
 
@@ -182,9 +180,8 @@ def _fewer_rows(
 ) -> tuple[Value, Shape, tuple[int, ...], tuple[int, ...]]:
     """Only the rows of a packed matrix that a window takes are unpacked. Also gives the window within those."""
     data, positions = rows.operands
-    chosen = (
-        take(positions, offsets[:-1], axes[:-1], steps[:-1], shape[:-1], valid[:-1]) if positions.rank else positions
-    )
+    window = offsets[:-1], axes[:-1], steps[:-1], shape[:-1], valid[:-1]
+    chosen = take(positions, *window) if positions.rank else positions
     sizes, extents = (*chosen.shape, rows.shape[-1]), (*chosen.valid, rows.valid[-1])
     fewer = current().value(rows.op, (data, chosen), rows.dtype, sizes, extents, rows.attributes)
     return fewer, (*(ZERO,) * chosen.rank, offsets[-1]), tuple(range(fewer.rank)), (*(1,) * chosen.rank, steps[-1])
@@ -222,6 +219,7 @@ def broadcast(value: Value, shape: Shape, checked: Collection[int] = ()) -> Valu
 
 
 def has_windows(value: Value) -> bool:
+    """Whether the value is a view of sliding windows, as `unfold` makes."""
     return value.op is VIEW and len(set(value.attrs(ViewAttrs).axes)) < value.rank
 
 

@@ -192,9 +192,8 @@ def _joining_axes(loop: For, nest: AnyNest) -> Iterator[Axis]:
     if loop.step == ONE:
         batch = [a for a in nest.axes if not (nest.in_routine and a.role)]
         is_small = not any(isinstance(statement, Nest) for statement in loop.body)
-        yield from (
-            a for a in axes if a in batch and (a is nest.axes[0] or (not is_small and may_go_first(nest, nest.axes, a)))
-        )
+        first = (a for a in axes if a in batch)
+        yield from (a for a in first if a is nest.axes[0] or (not is_small and may_go_first(nest, nest.axes, a)))
     elif _suits_blocks(loop, nest):
         yield from (axis for axis in axes if not nest.in_routine or nest.groups[0] == (axis,) == nest.axes[:1])
 

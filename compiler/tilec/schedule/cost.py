@@ -47,10 +47,7 @@ class CostModel:
         return (trips // width if loop.trips.constant is not None else trips / width) * step + rest * single + ending
 
     def block(self, block: Block, inner_loop: For | None = None) -> float:
-        """The cost of a block.
-
-        `inner_loop` is the loop that it is the body of, if that is inside the vectorised one.
-        """
+        """The cost of a block, which is the body of any `inner_loop` inside the vectorised one."""
         places = {(n.buffer, n.position) for s in block for n in nodes(expressions_of(s)) if isinstance(n, Load)}
         total = sum(self._access(buffer, position, inner_loop) for buffer, position in places)
         return total + sum(self.statement(statement, inner_loop) for statement in block)

@@ -43,14 +43,15 @@ class _Recipe:
 
 
 def place(body: tile.Block) -> Placement:
-    planner = _Planner(body)
-    shared = frozenset(value for value, users in planner.users.items() if len(users) > 1)
+    """Decides which of the body's values are stored."""
+    placer = _Placer(body)
+    shared = frozenset(value for value, users in placer.users.items() if len(users) > 1)
     writes = (statement for statement in tile.walk(body) if isinstance(statement, Write))
-    reshaped = {write: source for write in writes if (source := planner.reshaped_result(write))}
-    return Placement(planner.stored, shared, reshaped)
+    reshaped = {write: source for write in writes if (source := placer.reshaped_result(write))}
+    return Placement(placer.stored, shared, reshaped)
 
 
-class _Planner:
+class _Placer:
     def __init__(self, body: tile.Block) -> None:
         self.stored: dict[Value, str] = {}
         self.users: dict[Value, list[Statement]] = defaultdict(list)
@@ -109,10 +110,7 @@ class _Planner:
         return self._uses[user] if user.op.kind == "elementwise" and self._count(user) == 1 else {user: 1}
 
     def _overlaps(self, value: Statement) -> bool:
-        """Whether the value is overlapping windows.
-
-        Those under a product do not count, as it stages each element once.
-        """
+        """Whether the value is overlapping windows, other than under a product, which stages each element once."""
         if not (isinstance(value, Value) and has_windows(value)):
             return False
         steps, axes = value.attrs(ViewAttrs).steps, value.attrs(ViewAttrs).axes
@@ -172,11 +170,9 @@ class _Planner:
             return f"it is the result of a {value.op.name}"
         if kind != "layout" and not _is_widening(value) and (uses - 1) * recipe.cost > _THROUGH_MEMORY * uses:
             return "it is used many times over" if uses == _MANY else f"it is costly, and used {uses} times"
-        if (
-            max(recipe.depth, len(recipe.reads)) > _DEEPEST_EXPRESSION
-            or recipe.merges > _MOST_MERGES + recipe.dense * 2
-            or max(recipe.borders, default=0) > _MOST_BORDERS
-        ):
+        is_deep = max(recipe.depth, len(recipe.reads)) > _DEEPEST_EXPRESSION
+        is_nested = recipe.merges > _MOST_MERGES + recipe.dense * 2 or max(recipe.borders, default=0) > _MOST_BORDERS
+        if is_deep or is_nested:
             return "its expression is very long"
         if any(self._is_overwritten(read, here, value, user) for read, here in recipe.reads for user in users):
             return "what it reads is overwritten before its last use"

@@ -102,10 +102,7 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
 
 
 def _cut(group: Group, points: Index, sizes: Sizes, nest: AnyNest) -> Group:
-    """Blocks a group of axes into boxes of at most so many points.
-
-    An axis gives several only if later ones are whole.
-    """
+    """Blocks a group into boxes of at most so many points. An axis gives several only if later ones are whole."""
     *outer, axis = group
     if points == size_of(group) or (not outer and at_most(axis.extent, points)):
         return tuple(replace(axis, block_size=None) for axis in group)

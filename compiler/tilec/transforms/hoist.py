@@ -21,11 +21,8 @@ def hoist_invariants(block: Block) -> Block:
                 invariant = _invariant_values(replace(statement, body=body))
                 statements += invariant
                 statements.append(replace(statement, body=tuple(s for s in body if s not in invariant)))
-            case tile.If():
-                then, otherwise = map(hoist_invariants, tile.blocks_of(statement))
-                statements.append(replace(statement, then=then, otherwise=otherwise))
             case _:
-                statements.append(statement)
+                statements.append(tile.map_blocks(statement, hoist_invariants))
     return tuple(statements)
 
 

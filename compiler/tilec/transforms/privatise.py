@@ -64,11 +64,8 @@ def _moved(block: Block, owners: dict[Buffer, Statement], absent: frozenset[Buff
                 declarations = tuple(tile.Alloc(buffer, statement.span) for buffer in own)
                 body = _moved(statement.body, owners, absent.difference(own))
                 statements.append(replace(statement, body=declarations + body))
-            case tile.If():
-                then, otherwise = (_moved(side, owners, absent) for side in tile.blocks_of(statement))
-                statements.append(replace(statement, then=then, otherwise=otherwise))
             case tile.Alloc(buffer) if buffer in absent:
                 pass
             case _ if tile.buffer_written(statement) not in absent:
-                statements.append(statement)
+                statements.append(tile.map_blocks(statement, lambda side: _moved(side, owners, absent)))
     return tuple(statements)

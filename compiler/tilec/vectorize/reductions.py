@@ -55,10 +55,7 @@ class LaneAccumulators:
 
 
 def expand_arg_index(store: Store, mask: Expression | None = None) -> Block:
-    """An argmax or argmin step as compares and selects.
-
-    A term wins if it is better, or equal and earlier; NaN is best.
-    """
+    """An argmax or argmin step as selects. A term wins if it is better, or equal and earlier; NaN is best."""
     assert store.arg_index is not None
     vector, span = store.buffer.vector or store.lanes is not None, store.span
     term, wins = Buffer("term", store.value.dtype, (), vector=vector), Buffer("wins", BOOL, (), vector=vector)

@@ -22,10 +22,7 @@ def digest_of(*folders: Path) -> str:
 
 @functools.lru_cache(maxsize=4)
 def _digest_of_files(files: tuple[tuple[str, object], ...]) -> str:
-    """The digest of the files' contents.
-
-    Each path comes with its size and time, so it is read again only if changed.
-    """
+    """The digest of the files' contents. Each path comes with its size and time, which key the cached result."""
     digest = hashlib.sha256()
     for path, _ in files:
         with open(path, "rb", buffering=0) as stream:  # noqa: PTH123  # Making a Path takes longer than reading it.

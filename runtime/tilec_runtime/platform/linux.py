@@ -49,6 +49,7 @@ def own_cpus() -> set[int]:
 
 
 def launchers_cpus(is_of_rank: Callable[[str], bool]) -> set[int]:
+    """The CPUs that the MPI launcher may run on. `is_of_rank` tells the variables that it sets for a rank."""
     return os.sched_getaffinity(_launcher(is_of_rank))
 
 

@@ -158,18 +158,16 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     return public(WHERE.of(aligned("where", [test, *choices]), dtype))
 
 
-def _to_the_larger(g: Any, a: Any, b: Any) -> Any:
+def _to_the_larger(g: Any, _: Any, a: Any, b: Any) -> Any:
     share = a.eq(b).where(g * 0.5, g)
     return (a < b).where(0, share), (b < a).where(0, share)
 
 
-MAXIMUM = primitive(
-    "maximum",
-    np.maximum,
-    NUMBERS,
-    on_indices=on_exact(algebra.maximum),
-    derivative=lambda g, _, a, b: _to_the_larger(g, a, b),
-)
+def _to_the_smaller(g: Any, y: Any, a: Any, b: Any) -> Any:
+    return _to_the_larger(g, y, b, a)
+
+
+MAXIMUM = primitive("maximum", np.maximum, NUMBERS, on_indices=on_exact(algebra.maximum), derivative=_to_the_larger)
 
 
 @CHOICES.entry
@@ -178,13 +176,7 @@ def maximum(a: Any, b: Any) -> Any:
     return OR(a, b) if kind_of(a, b) == "bool" else MAXIMUM(a, b)
 
 
-MINIMUM = primitive(
-    "minimum",
-    np.minimum,
-    NUMBERS,
-    on_indices=on_exact(algebra.minimum),
-    derivative=lambda g, _, a, b: _to_the_larger(g, b, a),
-)
+MINIMUM = primitive("minimum", np.minimum, NUMBERS, on_indices=on_exact(algebra.minimum), derivative=_to_the_smaller)
 
 
 @CHOICES.entry

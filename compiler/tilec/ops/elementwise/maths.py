@@ -59,12 +59,11 @@ def _from_libm(name: str, dtype: np.dtype[Any], arity: int) -> Any:
     return np.vectorize(function, otypes=[dtype])
 
 
-FMA = primitive(
-    "fma",
-    lambda a, b, c: _from_libm("fma", a.dtype, 3)(a, b, c),
-    FLOATS,
-    derivative=lambda g, _, a, b, c: (g * b, g * a, g),
-)
+def _fused(a: Array, b: Array, c: Array) -> Any:
+    return _from_libm("fma", a.dtype, 3)(a, b, c)
+
+
+FMA = primitive("fma", _fused, FLOATS, derivative=lambda g, _, a, b, c: (g * b, g * a, g))
 
 
 @FLOATS_ONLY.entry
@@ -180,19 +179,17 @@ def atan(t: Any) -> Any:
     return np.arctan(t)
 
 
+def _angle(y: Array, x: Array) -> Any:
+    return np.arctan2(y, x, dtype=np.float64).astype(y.dtype)
+
+
 def _angle_derivative(g: Any, _: Any, y: Any, x: Any) -> Any:
     square = x * x + y * y
     scaled = square.eq(0).where(0, g / square)
     return scaled * x, -scaled * y
 
 
-ATAN2 = primitive(
-    "atan2",
-    lambda y, x: np.arctan2(y, x, dtype=np.float64).astype(y.dtype),
-    FLOATS,
-    cost=36,
-    derivative=_angle_derivative,
-)
+ATAN2 = primitive("atan2", _angle, FLOATS, cost=36, derivative=_angle_derivative)
 
 
 @FLOATS_ONLY.entry

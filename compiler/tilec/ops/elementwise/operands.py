@@ -101,6 +101,7 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
 
 
 def aligned(name: str, operands: Sequence[Value]) -> list[Value]:
+    """The operands broadcast to one shape. Scalars stay scalars."""
     shape = common_shape(name, [operand.shape for operand in operands])
     results = [spread(operand, shape) if operand.rank else operand for operand in operands]
     check_all_paired(name, [result for result in results if result.rank], range(len(shape)))

@@ -263,9 +263,8 @@ def expand(t: Any, shape: Any) -> Any:
     value = as_tensor(t, "what is expanded")
     sizes = as_integers(shape, "the shape")
     lead = len(sizes) - value.rank
-    target = as_shape(
-        [value.shape[k - lead] if size == -1 and 0 <= lead <= k else size for k, size in enumerate(bounded(sizes))]
-    )
+    asked = enumerate(bounded(sizes))
+    target = as_shape([value.shape[k - lead] if size == -1 and 0 <= lead <= k else size for k, size in asked])
     return with_lengths(check_lengths("expand", broadcast_exactly(value, target, "expand"), sizes), sizes)
 
 

@@ -81,9 +81,8 @@ class _Selection:
         stop = size if item.stop is None else as_integer(item.stop, "the stop of a slice")
         is_from_start = item.start is not None and not _counts_from_end(start)
         has_both_ends = is_from_start and item.stop is not None and not _counts_from_end(stop)
-        is_a_tile = (may_tile and has_both_ends and _has_tile_form(start, stop)) or _stays_a_tile(
-            item, size, extent, kind
-        )
+        makes_a_tile = may_tile and has_both_ends and _has_tile_form(start, stop)
+        is_a_tile = makes_a_tile or _stays_a_tile(item, size, extent, kind)
         if _counts_from_end(start):
             start, stop = extent + start, extent if item.stop is None else stop
             offset = maximum(0, start)
@@ -174,13 +173,8 @@ def _select(tensor: Value | Buffer, key: Any, literals: Sequence[slice] = ()) ->
             if not isinstance(item, slice):
                 selection.tensors[len(selection.axes) + len(selection.new_axes)], item = item, slice(None)
             kind = current().provenance.slice_of(tensor, axis)
-            selection.add_slice(
-                item,
-                tensor.shape[axis],
-                valid_of(tensor)[axis],
-                kind,
-                may_tile=all(item is not each for each in literals),
-            )
+            may_tile = all(item is not each for each in literals)
+            selection.add_slice(item, tensor.shape[axis], valid_of(tensor)[axis], kind, may_tile=may_tile)
         else:
             selection.add_position(item, valid_of(tensor)[axis])
     return selection

@@ -42,9 +42,8 @@ def _extended(valid: Extents, _: DType, array: Array, axis: int, before: int, mo
 
 def _extended_source(value: Value, element: Shape) -> Shape:
     pad = value.attrs(PadAttrs)
-    inside = _mapped_inside(
-        element[pad.axis] - pad.before, value.operands[0].valid[pad.axis], pad.mode, minimum, maximum
-    )
+    extent = value.operands[0].valid[pad.axis]
+    inside = _mapped_inside(element[pad.axis] - pad.before, extent, pad.mode, minimum, maximum)
     return spliced(element, pad.axis, inside)
 
 
@@ -122,9 +121,8 @@ def pad_axis(
     """Pads one axis. An error shows the shape that the author has `given`, from before other axes were padded."""
     length, extent = value.shape[axis], value.valid[axis]
     problem = f"cannot pad axis {axis} of {list(given or value.shape)} by {before} and {after}"
-    current().require(
-        length + minimum(0, before) + minimum(0, after), ">=", ZERO, f"{problem}: that crops more than all"
-    )
+    uncropped = length + minimum(0, before) + minimum(0, after)
+    current().require(uncropped, ">=", ZERO, f"{problem}: that crops more than all")
     (size,) = as_shape([length + before + after], "the padded shape")
     grown = size if extent == length else maximum(0, extent + before + after)
     shape, valid = spliced(value.shape, axis, size), spliced(value.valid, axis, grown)
@@ -141,9 +139,8 @@ def pad_axis(
     hint = "" if mode == "replicate" else 'pad by less, in several steps, or with the mode "replicate" or "constant"'
     current().require(length, ">=", needed, f'{problem}: "{mode}" needs {needed} or more elements', hint)
     if extent != length:
-        check_at_most(
-            needed, extent, f'{literal(problem)}: "{mode}" needs {{}} valid elements, not {{}}', needed, extent
-        )
+        template = f'{literal(problem)}: "{mode}" needs {{}} valid elements, not {{}}'
+        check_at_most(needed, extent, template, needed, extent)
     return current().value(EXTEND, (value,), value.dtype, shape, valid, PadAttrs(axis, before, mode))
 
 

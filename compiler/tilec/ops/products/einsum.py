@@ -38,9 +38,8 @@ class Labelled:
 
 def _labels(text: str, rank: int | None, most_unnamed: int = 0) -> list[str] | None:
     if not (match := _TERM.fullmatch(text)):
-        raise CompileError(
-            f"{text!r} is not a term of `einsum`", "write a letter for each axis, and `...` at most once"
-        )
+        hint = "write a letter for each axis, and `...` at most once"
+        raise CompileError(f"{text!r} is not a term of `einsum`", hint)
     before, dots, after = match.groups()
     unnamed = (most_unnamed if rank is None else rank - len(before + after)) if dots else 0
     labels = [*before, *map(str, reversed(range(unnamed))), *after]

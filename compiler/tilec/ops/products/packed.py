@@ -59,6 +59,7 @@ def _looked_up(data: Value, packing: Packing, positions: Value, *, wraps: bool) 
 
 
 def is_whole(value: Value) -> bool:
+    """Whether the value is all of a packed matrix, with its rows in order."""
     is_in_order = value.op is ROWS and value.operands[1].op is IOTA
     return is_in_order and value.valid[0] == value.attrs(PackedRowsAttrs).packing.rows
 
