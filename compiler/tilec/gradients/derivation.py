@@ -23,9 +23,9 @@ from tilec.ir.index import ONE, Index
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.checks import check_at_most, literal
+from tilec.ops.movement.packed_rows import ROWS
 from tilec.ops.operands import ZeroDimBuffer, as_scalar, as_tensor, describe, is_tensor, public, scalar_kind, valid_of
 from tilec.ops.primitives import arrange, as_zero_dim, converted
-from tilec.ops.products.packed import ROWS
 from tilec.ops.tiles import write
 from tilec.transforms.simplify import simplified
 

@@ -128,10 +128,7 @@ def _down_the_columns(loop: For, lanes: For, around: set[Symbol], far: set[Buffe
 
 
 def _shared_between(row_loops: list[For], rows: _Rows, far: set[Buffer]) -> dict[For, tuple[Prefetch, ...]]:
-    """The prefetches for the loops over one piece of a row.
-
-    To keep memory busy, the first long loop prefetches what is read, and the last what is written.
-    """
+    """The prefetches for a row's loops. To keep memory busy, the first long one gets reads, and the last writes."""
     longest = max(cost_of(loop.body) for loop in row_loops)
     hosts = [loop for loop in row_loops if cost_of(loop.body) * _SHORT_LOOP_RATIO >= longest]
     hints: dict[For, tuple[Prefetch, ...]] = dict.fromkeys(hosts, ())

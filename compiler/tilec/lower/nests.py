@@ -39,8 +39,9 @@ from tilec.lower.elements import Elements, name_of
 from tilec.lower.packed import rounded_shape, rounding_call, row_call
 from tilec.ops import elementwise as ew
 from tilec.ops.movement.layout import CONCAT
+from tilec.ops.movement.packed_rows import is_whole
 from tilec.ops.products.matrix import depth_of
-from tilec.ops.products.packed import PACKED_PRODUCT, ROUNDED, depth_of_packed, is_whole
+from tilec.ops.products.packed import PACKED_PRODUCT, ROUNDED, depth_of_packed
 from tilec.ops.tiles import OVERLAY
 
 _AXIS_NAMES = ("column", "row", "plane", *(f"axis{k}" for k in range(3, limits.RANK)))

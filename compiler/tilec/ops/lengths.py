@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from tilec.diagnostics import CompileError
 from tilec.ir.attributes import ArrangeAttrs
 from tilec.ir.builder import current
 from tilec.ir.index import ONE, Index, Shape, minimum
@@ -44,6 +45,16 @@ def spread(value: Value, shape: Shape) -> Value:
     for axis in repeated:
         check_at_most(minimum(1, shape[lead + axis]), value.valid[axis], "cannot broadcast a slice that is empty")
     return broadcast(value, shape, repeated)
+
+
+def broadcast_exactly(value: Value, shape: Shape, name: str) -> Value:
+    reason = f"`{name}` cannot broadcast {list(value.shape)} to {list(shape)}"
+    if value.rank > len(shape):
+        raise CompileError(reason)
+    for size, wanted in zip(reversed(value.shape), reversed(shape), strict=False):
+        if size != ONE:
+            current().require(size, "==", wanted, reason)
+    return spread(value, shape)
 
 
 def check_paired(name: str, axes: Iterable[tuple[Value, int]]) -> None:

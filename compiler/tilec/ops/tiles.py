@@ -15,8 +15,7 @@ from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Alloc, Op, Value, Write
 from tilec.ops.checks import NEGATIVE_OFFSET, check_at_most
 from tilec.ops.elementwise import ADD, MUL, cast, scalar_like
-from tilec.ops.lengths import bounded, length_of, with_lengths
-from tilec.ops.movement.layout import broadcast_exactly
+from tilec.ops.lengths import bounded, broadcast_exactly, length_of, with_lengths
 from tilec.ops.operands import (
     ZeroDimBuffer,
     as_dtype,

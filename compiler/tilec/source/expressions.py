@@ -25,9 +25,10 @@ from tilec.ir.memory import Buffer
 from tilec.ir.tile import Value
 from tilec.ops.elementwise.arithmetic import RELU
 from tilec.ops.elementwise.choices import AT_LEAST, AT_MOST
+from tilec.ops.movement.packed_rows import is_whole
 from tilec.ops.operands import valid_of
 from tilec.ops.primitives import ARRANGE, CAST
-from tilec.ops.products.packed import ROUNDED, is_whole
+from tilec.ops.products.packed import ROUNDED
 from tilec.source.names import Names
 
 _OPERATORS = {

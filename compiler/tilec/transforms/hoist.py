@@ -8,8 +8,8 @@ from tilec.ir import tile
 from tilec.ir.index import Symbol, at_most
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Block, Statement, Value
+from tilec.ops.movement.packed_rows import is_whole
 from tilec.ops.primitives import ARRANGE
-from tilec.ops.products.packed import is_whole
 
 
 def hoist_invariants(block: Block) -> Block:

@@ -19,9 +19,9 @@ from tilec.ir.builder import Builder
 from tilec.ir.dtypes import INT64, SCALAR_TYPES
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, index
 from tilec.ir.memory import Buffer, Window
+from tilec.ops.movement.packed_rows import matrix_in
 from tilec.ops.operands import ZeroDimBuffer, as_scalar, as_tensor, describe, is_tensor, is_zero_dim, scalar_kind
 from tilec.ops.primitives import from_index, read_whole
-from tilec.ops.products.packed import matrix_in
 from tilec.ops.tiles import write
 
 

@@ -16,10 +16,10 @@ from tilec.ir.memory import Buffer
 from tilec.ir.tile import Op, Scatter, Value
 from tilec.ops.elementwise import common_shape, scalar_like
 from tilec.ops.lengths import check_all_paired, check_fits, check_paired
+from tilec.ops.movement import packed_rows
 from tilec.ops.movement.layout import swapped
 from tilec.ops.operands import as_axis, as_flag, as_shape, as_tensor, as_writable, assignable, describe, is_tensor
 from tilec.ops.primitives import Array, Extents, arrange, broadcast, common_extent, converted, counting_along
-from tilec.ops.products import packed
 from tilec.ops.sections import Section
 from tilec.ops.writes import check_precision
 
@@ -89,8 +89,8 @@ def subscripted(source: Value, subscripts: Mapping[int, Any]) -> Value:
         if value.dtype.kind != "int":
             hint = "the size of the result would depend on data; use where()" if value.dtype.kind == "bool" else None
             raise CompileError(f"a subscript must hold integers, but it is {describe(value)}", hint)
-    if packed.is_whole(source) and list(subscripts) == [0]:
-        return packed.rows_of(source, positions[0], wraps=True)
+    if packed_rows.is_whole(source) and list(subscripts) == [0]:
+        return packed_rows.rows_of(source, positions[0], wraps=True)
     common = common_shape("[]", [value.shape for value in positions])
     first = min(subscripts) if max(subscripts) - min(subscripts) < len(subscripts) else 0
     others = [k for k in range(source.rank) if k not in subscripts]
@@ -116,8 +116,8 @@ def index_select(t: Any, dim: int, index: Any) -> Any:
     """For dim 0: result[i, j] = t[index[i], j]."""
     source = as_tensor(t, "what is selected from")
     axis, positions = as_axis(dim, source.rank), _as_positions(index, 1)
-    if packed.is_whole(source) and axis == 0:
-        return packed.rows_of(source, positions, wraps=False)
+    if packed_rows.is_whole(source) and axis == 0:
+        return packed_rows.rows_of(source, positions, wraps=False)
     return _gather(source, axis, arrange(positions, [axis], spliced(source.shape, axis, *positions.shape)))
 
 

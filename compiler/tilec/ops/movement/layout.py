@@ -29,7 +29,7 @@ from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.checks import check_at_most, check_position
 from tilec.ops.elementwise.operands import default_float
-from tilec.ops.lengths import bounded, check_all_paired, check_lengths, spread, with_lengths
+from tilec.ops.lengths import bounded, broadcast_exactly, check_all_paired, check_lengths, with_lengths
 from tilec.ops.operands import (
     as_axis,
     as_index,
@@ -266,16 +266,6 @@ def expand(t: Any, shape: Any) -> Any:
     asked = enumerate(bounded(sizes))
     target = as_shape([value.shape[k - lead] if size == -1 and 0 <= lead <= k else size for k, size in asked])
     return with_lengths(check_lengths("expand", broadcast_exactly(value, target, "expand"), sizes), sizes)
-
-
-def broadcast_exactly(value: Value, shape: Shape, name: str) -> Value:
-    reason = f"`{name}` cannot broadcast {list(value.shape)} to {list(shape)}"
-    if value.rank > len(shape):
-        raise CompileError(reason)
-    for size, wanted in zip(reversed(value.shape), reversed(shape), strict=False):
-        if size != ONE:
-            current().require(size, "==", wanted, reason)
-    return spread(value, shape)
 
 
 @LAYOUT.entry

@@ -1,4 +1,4 @@
-"""Packed matrices. To a kernel one is a tensor like any other, but its rows and its products are ops on its bytes."""
+"""Products with a packed matrix, which are ops on its bytes, and the rounding of activations for them."""
 
 from __future__ import annotations
 
@@ -15,12 +15,8 @@ from tilec.ir.packing import CHUNK, Packing
 from tilec.ir.tile import Op, Value
 from tilec.ir.unpacking import unpacked_rows
 from tilec.ops.movement.layout import MERGE
-from tilec.ops.primitives import ARRANGE, CAST, IOTA, Array, Extents, iota, read_whole
-
-
-def _rows(valid: Extents, _: DType, data: Array, positions: Array, packing: Packing, wraps: bool) -> Array:
-    rows = positions[tuple(map(slice, valid[:-1]))].astype(np.int64).reshape(-1)
-    return unpacked_rows(packing, data, rows % packing.rows)[:, : valid[-1]].reshape(valid)
+from tilec.ops.movement.packed_rows import is_whole
+from tilec.ops.primitives import ARRANGE, CAST, Array, Extents
 
 
 def _rounded(valid: Extents, _: DType, array: Array, encoding: object) -> Array:
@@ -42,31 +38,8 @@ def _multiplied(
     return result
 
 
-ROWS = Op("packed_rows", "rows", _rows)
 ROUNDED = Op("rounded", "rounding", _rounded)
 PACKED_PRODUCT = Op("packed_product", "product", _multiplied)
-
-
-def matrix_in(buffer: Buffer, packing: Packing) -> Value:
-    rows = index(packing.rows)
-    return _looked_up(read_whole(buffer), packing, iota(rows, rows), wraps=False)
-
-
-def _looked_up(data: Value, packing: Packing, positions: Value, *, wraps: bool) -> Value:
-    shape, valid = ((*sizes, index(packing.columns)) for sizes in (positions.shape, positions.valid))
-    attributes = PackedRowsAttrs(packing, wraps)
-    return current().value(ROWS, (data, positions), packing.encoding.dtype, shape, valid, attributes)
-
-
-def is_whole(value: Value) -> bool:
-    """Whether the value is all of a packed matrix, with its rows in order."""
-    is_in_order = value.op is ROWS and value.operands[1].op is IOTA
-    return is_in_order and value.valid[0] == value.attrs(PackedRowsAttrs).packing.rows
-
-
-def rows_of(matrix: Value, positions: Value, *, wraps: bool) -> Value:
-    """The rows at `positions` of a whole packed matrix."""
-    return _looked_up(matrix.operands[0], matrix.attrs(PackedRowsAttrs).packing, positions, wraps=wraps)
 
 
 def under(value: Value) -> tuple[Value, bool] | None:
