@@ -208,6 +208,13 @@ def test_a_position_that_eager_refuses_raises(function):
             fast(x, torch.tensor([0, position]))
 
 
+def test_index_fill_counts_a_negative_position_from_the_end():
+    x, ids, fast = torch.randn(3, 4), torch.tensor([-1, 0]), compiled(lambda x, ids: x.index_fill(1, ids, 2))
+    assert_close(fast(x, ids), x.index_fill(1, ids, 2))
+    with pytest.raises(IndexError):
+        fast(x, ids - 4)
+
+
 @pytest.mark.parametrize("grad", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_grouped_query_attention_with_dynamic_heads(grad):
     def attend(q, k):

@@ -30,6 +30,8 @@ def decompositions() -> dict[Any, Any]:
     known[aten.select_scatter.default] = _select_scatter
     for op in overloads("index_add index_copy max_unpool2d max_unpool3d"):
         known[op] = partial(_without_negative_positions, known[op], 1 if "unpool" in op.__name__ else 2)
+    for op in overloads("index_fill.int_Scalar index_fill.int_Tensor"):
+        known[op] = partial(_with_positions_from_the_start, known[op])
     for op in overloads("addr baddbmm"):
         known[op] = partial(_unless_alpha_may_be_zero, known[op])
     kept = (op for op in known if op not in TABLE and torch.Tag.nondeterministic_seeded not in op.tags)
@@ -71,6 +73,11 @@ def _without_negative_positions(rule: Any, place: int, *args: Any, **kwargs: Any
     """The rule ends in `index_put`, which would count them from the end."""
     positions = torch.where(args[place] < 0, torch.iinfo(args[place].dtype).max, args[place])
     return rule(*args[:place], positions, *args[place + 1 :], **kwargs)
+
+
+def _with_positions_from_the_start(rule: Any, x: Any, dim: int, index: Any, value: Any) -> Any:
+    """Eager counts a negative one from the end here, but the rule goes by way of `index_copy`."""
+    return rule(x, dim, torch.where(index < 0, index + (x.shape[dim] if x.ndim else 1), index), value)
 
 
 def _split(x: Any, sizes: list[Any], dim: int = 0) -> Any:
