@@ -13,8 +13,11 @@ Context.verifies = True
 # By what the reason for a skip says.
 OPTIONAL = {
     r"(?i)torch|'ot'": ("PyTorch", "make torch"),
-    "aarch64": ("a cross compiler", "apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"),
-    "(?i)clang": ("Clang", "apt-get install clang"),
+    "aarch64-linux-gnu-gcc|qemu": (
+        "a cross compiler",
+        "apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user",
+    ),
+    r"(?i)(^|\s)clang": ("Clang", "apt install clang"),
 }
 
 

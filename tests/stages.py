@@ -1,7 +1,7 @@
 """The IR of a few lines after a stage, and what tests ask of it."""
 
 import numpy as np
-from tilec.ir.loop_walks import expressions_of, nodes, walk
+from tilec.ir.loop_traversal import expressions_of, nodes, walk
 
 import tilec
 from kernels import kernel

@@ -258,6 +258,12 @@ class Layer:
     held = tilec.jit(lambda x: x * 2)
 
 
+def test_one_object_given_twice_is_told_from_two_that_are_equal():
+    one, other = types.SimpleNamespace(gain=2), types.SimpleNamespace(gain=2)
+    kernel = tilec.jit(lambda a, b: (a is b, a == b)).options(interpret=True)
+    assert [kernel(one, b) for b in (one, other, one, other)] == [(True, True), (False, True)] * 2
+
+
 def test_a_method_follows_its_objects_attributes():
     a, b = Layer(2), Layer(3)
     for a.stages[0].gain, b.bias in [(2, 0), (5, 0), (2, 1), (2, 0)]:

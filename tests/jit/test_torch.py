@@ -8,6 +8,7 @@ import pytest
 import tilec
 from tilec.interop.torch import tensors as torch_tensors
 from tilec.jit import dispatch
+from tilec.jit.binding.arguments import Operand
 
 torch = pytest.importorskip("torch")
 
@@ -124,3 +125,14 @@ def test_torch_keeps_its_threads(compiler, torch_first):
         "assert torch.get_num_threads() == 2",
     ]
     subprocess.run([sys.executable, "-c", "\n".join(lines)], env=os.environ | {"CC": compiler}, check=True, timeout=120)
+
+
+def test_floats_that_are_not_aligned_are_read_where_they_lie(monkeypatch):
+    product = tilec.loads("@jit\ndef k(x, w):\n    return x @ w.T + w[:, 0]\n").k
+    w, x = torch.frombuffer(bytearray(4 * 70 * 50 + 1), dtype=torch.float32, offset=1).view(70, 50), torch.randn(9, 50)
+    for _ in range(2):
+        assert torch.equal(program.twice(x[0].expand(70, 50), out=w), x[0].expand(70, 50) * 2)
+    monkeypatch.setattr(Operand, "use_copy", None)
+    for _ in range(2):
+        w.normal_()
+        torch.testing.assert_close(product(x, w), x @ w.T + w[:, 0])

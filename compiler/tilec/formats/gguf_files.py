@@ -26,7 +26,7 @@ from tilec_runtime.workers import map_on_threads
 _FLOATS = {"F32": FP32, "F16": FP16, "BF16": BF16}
 _LENGTH = struct.Struct("<Q")
 _SHARD_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}\.gguf", re.DOTALL)
-_Sides = tuple[tuple[Array, ...], ...]
+_Scales = tuple[tuple[Array, ...], ...]
 
 
 class _Type(NamedTuple):
@@ -34,22 +34,22 @@ class _Type(NamedTuple):
 
     encoding: Encoding
     fields: tuple[tuple[int, int, int, int], ...]
-    sides: Callable[[Array], _Sides]
+    sides: Callable[[Array], _Scales]
 
 
 def _half(blocks: Array, at: int) -> Array:
     return blocks[..., at : at + 2].view(np.float16)[..., 0]
 
 
-def _scale(blocks: Array) -> _Sides:
+def _scale(blocks: Array) -> _Scales:
     return ((_half(blocks, 0),),)
 
 
-def _scale_and_minimum(blocks: Array) -> _Sides:
+def _scale_and_minimum(blocks: Array) -> _Scales:
     return (_half(blocks, 0),), (_half(blocks, 2),)
 
 
-def _six_bit_steps(blocks: Array) -> _Sides:
+def _six_bit_steps(blocks: Array) -> _Scales:
     """Four scales and four minima have a byte each, whose top bits belong to the other four. Minima are subtracted."""
     scales, minima, shared = (blocks[..., at : at + 4].view(np.uint32) for at in (4, 8, 12))
 
@@ -60,7 +60,7 @@ def _six_bit_steps(blocks: Array) -> _Sides:
     return (steps(scales, 0), _half(blocks, 0)), (steps(minima, 4), -_half(blocks, 2))
 
 
-def _byte_steps(blocks: Array) -> _Sides:
+def _byte_steps(blocks: Array) -> _Scales:
     return ((blocks[..., 192:208].reshape(len(blocks), -1), _half(blocks, 208)),)
 
 

@@ -52,7 +52,7 @@ LIBRARY_INTRINSICS: dict[str, Any] = {
     "refuse": _refuse,
     "require_equal": partial(_require, "=="),
     "require_at_least": partial(_require, ">="),
-    "settled": lambda size: (
+    "specialised": lambda size: (
         size if type(size) is int else current().specialise_on(as_index(size, "a size"), "the size of a group")
     ),
     "is_tensor": is_tensor,

@@ -180,6 +180,10 @@ class Namespace:
     members: Mapping[str, Any] = field(default_factory=dict, compare=False)
     starred: Collection[str] | None = field(default=None, compare=False)  # what `import *` takes, if not all
 
+    def is_same(self, other: Namespace) -> bool:
+        """What `is` gives."""
+        return bool(self.identity == other.identity)
+
     @staticmethod
     def of(name: str, members: Mapping[str, Any]) -> Namespace:
         return Namespace(name, members.__getitem__, id(members), members)

@@ -50,12 +50,12 @@ class ForCompiled:
         size = {"all_reduce": count, "all_gather": count * group.size}.get(kind, count // group.size)
         if kind == "shard":
             distance = next(self._distances)
-            share = array(source, count).reshape(group.size, size)[(group.rank + distance) % group.size]
+            shard = array(source, count).reshape(group.size, size)[(group.rank + distance) % group.size]
             if distance == 1:
                 perform = partial(_perform, self._sites[site], reduce_scatter_by_shards, group, combine, dtype, shape)
-                group.start(channel, perform, share, size)
+                group.start(channel, perform, shard, size)
             else:
-                group.progress.add(share)
+                group.progress.add(shard)
             return
         perform = partial(_perform, self._sites[site], exchange, group, kind, combine, dtype)
         given = array(source, count).reshape(shape)

@@ -155,4 +155,5 @@ def _extent(operand: Operand, written: bool) -> launch.Operand:
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     low = sum(reach for reach in reaches if reach < 0)
     high = sum(reach for reach in reaches if reach > 0) + array.itemsize if array.size else low
-    return launch.Operand(low, high, array.itemsize, not operand.adapter, written)
+    alignment = 1 if operand.may_be_read_unaligned and not written else array.itemsize
+    return launch.Operand(low, high, alignment, not operand.adapter, written)

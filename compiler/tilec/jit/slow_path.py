@@ -87,7 +87,8 @@ class Call:
             layouts = dict(selection.variant.layouts)
             for buffer, operand in self.given.items():
                 operand.order = layouts[buffer].order if buffer in layouts else None
-                if buffer not in layouts and buffer in self.outputs and not operand.has_unit_stride:
+                is_strided = buffer not in layouts and buffer in self.outputs and not operand.has_unit_stride
+                if is_strided or (buffer in self.written and not operand.array.flags.aligned):
                     operand.use_copy()
             self.entry = self.specialisation.entry(options, self.compiled)
         aliasing.separate(self.given, self.written, self.compiled.in_place if self.compiled else ())

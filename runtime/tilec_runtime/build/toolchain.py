@@ -35,7 +35,11 @@ _CODE_FLAGS = (
     "-fno-math-errno",
     "-fno-strict-aliasing",
 )
-_SANITIZE_FLAGS = ("-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DTC_SANITIZE")
+# A torch tensor of floats is read where it lies, aligned or not.
+_SANITIZE_FLAGS = (
+    "-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize=alignment", "-fno-sanitize-recover=all",
+    "-DTC_SANITIZE",
+)  # fmt: skip
 _FEW_INTRINSICS = ("-DTC_FEW_INTRINSICS", "-Werror=implicit-function-declaration")  # see simd/x86.h
 
 _LARGE_SOURCE = 200_000  # in characters

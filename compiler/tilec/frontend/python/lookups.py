@@ -64,7 +64,7 @@ def _compared_by(thing: Any) -> tuple[Any, ...] | bool:
     return True
 
 
-PROTOCOLS: dict[str | Part, Callable[[Any], Any]] = {"__bool__": bool, "__eq__": _compared_by}
+PROTOCOLS: dict[str | Part, Callable[[Any], Any]] = {"__bool__": bool, "__eq__": _compared_by, "is": id}
 """What Python's operators ask of an object. A `Namespace` reads the answers as if they were attributes."""
 
 RecordedReads = dict[tuple[int, str | Part], tuple[Any, Any]]

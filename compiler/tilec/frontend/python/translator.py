@@ -147,7 +147,8 @@ class Translator:
             return self._member(thing, attribute, f"{name}.{attribute}")
 
         self._read(thing, Part.ITSELF, name)
-        return PythonObject(f"`{name}`", self._recording(find), id(thing))
+        kind = PythonObject if self._for_globals is self else _ArgumentObject
+        return kind(f"`{name}`", self._recording(find), id(thing))
 
     def _member(self, owner: Any, member: str, name: str) -> Any:
         if (thing := self._read(owner, member, name)) is ABSENT:
@@ -195,9 +196,9 @@ class PythonObject(Namespace):
         return bool(self.find("__bool__"))
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Namespace) and other.identity == self.identity:
-            return True
         ours, theirs = (side.find("__eq__") if isinstance(side, PythonObject) else False for side in (self, other))
+        if isinstance(ours, bool) and isinstance(other, Namespace) and self.is_same(other):
+            return True
         if ours is True or theirs is True:
             hint = "compare attributes, as in a.bits == b.bits, or identities with `is`"
             raise CompileError(f"{self.name} is compared by an `__eq__` that a kernel cannot run", hint)
@@ -205,6 +206,12 @@ class PythonObject(Namespace):
 
     def __hash__(self) -> int:
         return 0  # so that a dict always asks `==`
+
+
+class _ArgumentObject(PythonObject):
+    def is_same(self, other: Namespace) -> bool:
+        """The keys of two arguments do not say whether they are one object, until their identities have been read."""
+        return self.find("is") == other.find("is") if isinstance(other, _ArgumentObject) else super().is_same(other)
 
 
 class PythonFunction(Function):

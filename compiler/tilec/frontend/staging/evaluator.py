@@ -46,7 +46,7 @@ class Evaluator:
         self._ranges, self._updates = ranges, Updates()
         self._importer = importer
         self._call_depth = 0
-        self._witnesses: list[tuple[ast.expr, Any, object]] | None = None  # each with the block it is in
+        self._assert_operands: list[tuple[ast.expr, Any, object]] | None = None  # each with the block it is in
 
     @contextmanager
     def _at(self, node: ast.AST) -> Iterator[None]:
@@ -180,15 +180,15 @@ class Evaluator:
 
     def _assert(self, node: ast.Assert) -> None:
         self.state.effects += 1
-        outer, self._witnesses = self._witnesses, []
+        outer, self._assert_operands = self._assert_operands, []
         try:
-            test, witnesses = truth(self.evaluate(node.test)), self._witnesses
+            test, operands = truth(self.evaluate(node.test)), self._assert_operands
         finally:
-            self._witnesses = outer
+            self._assert_operands = outer
         if test is True:
             return
         text = messages.field(self.evaluate(node.msg)) if node.msg else "assertion failed"
-        shown = {ast.unparse(operand): value for operand, value, block in witnesses if block is self._builder.block}
+        shown = {ast.unparse(operand): value for operand, value, block in operands if block is self._builder.block}
         if shown and isinstance(text, str):
             values = (messages.joined([f"{name} = ", messages.field(value)]) for name, value in shown.items())
             text = messages.joined([text, " (", messages.joined(values, ", "), ")"])
@@ -236,7 +236,7 @@ class Evaluator:
             case ast.BoolOp(op, operands):
                 return self._short_circuit(isinstance(op, ast.Or), operands)
             case ast.Compare(left, ops, rights):
-                return self._compare(self._witnessed(left), ops, rights)
+                return self._compare(self._shown_operand(left), ops, rights)
             case ast.IfExp(test, then, otherwise):
                 sides = partial(self.evaluate, then), partial(self.evaluate, otherwise)
                 return self._control.choose(truth(self.evaluate(test)), *sides)
@@ -334,23 +334,23 @@ class Evaluator:
         return self.evaluate(operands[-1])
 
     def _compare(self, left: Any, ops: Sequence[ast.cmpop], rights: Sequence[ast.expr]) -> Any:
-        right = self._witnessed(rights[0])
+        right = self._shown_operand(rights[0])
         self.state.spend(sum(len(side) // 4 for side in (left, right) if isinstance(side, list | tuple | dict | str)))
         result = operators.compare(ops[0], left, right)
         if len(ops) == 1:
             return result
         return self._control.choose(truth(result), lambda: self._compare(right, ops[1:], rights[1:]), lambda: False)
 
-    def _witnessed(self, node: ast.expr) -> Any:
+    def _shown_operand(self, node: ast.expr) -> Any:
         """Evaluates an operand whose value a failed `assert` should show."""
-        witnesses, block = self._witnesses, self._builder.block
-        self._witnesses = None
+        operands, block = self._assert_operands, self._builder.block
+        self._assert_operands = None
         try:
             value = self.evaluate(node)
         finally:
-            self._witnesses = witnesses
-        if witnesses is not None and is_run_time(value) and not is_tensor(value):
-            witnesses.append((node, value, block))
+            self._assert_operands = operands
+        if operands is not None and is_run_time(value) and not is_tensor(value):
+            operands.append((node, value, block))
         return value
 
     def _items(self, nodes: Sequence[ast.expr], evaluate: Callable[[ast.expr], Any] | None = None) -> Any:
@@ -389,7 +389,7 @@ class Evaluator:
     # Calls
 
     def _call(self, node: ast.Call) -> Any:
-        callee, arguments = self.evaluate(node.func), self._items(node.args, self._witnessed)
+        callee, arguments = self.evaluate(node.func), self._items(node.args, self._shown_operand)
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -397,12 +397,12 @@ class Evaluator:
             if not isinstance(given, dict) or not all(isinstance(key, str) and key not in keywords for key in given):
                 raise CompileError("each keyword argument must be a name, given once")
             keywords |= given
-        witnesses, self._witnesses = self._witnesses, None
+        operands, self._assert_operands = self._assert_operands, None
         try:
             with self.state.within(node):
                 return self.call(callee, arguments, keywords)
         finally:
-            self._witnesses = witnesses
+            self._assert_operands = operands
 
     def call(self, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if isinstance(callee, Function):

@@ -213,7 +213,7 @@ def compare(op: ast.cmpop, a: Any, b: Any) -> Any:
             raise CompileError("`is` cannot test a run-time value", "use ==, or the value itself")
         case ast.Is():
             if isinstance(a, Namespace) and isinstance(b, Namespace):
-                return a.identity == b.identity
+                return a.is_same(b)
             return a is b or (type(a) is type(b) and isinstance(a, int | str) and a == b)
         case ast.In() if isinstance(b, list | tuple) and any(map(_needs_our_equality, [*leaves(a), *leaves(b)])):
             return any_of(_equal(a, item) for item in b)

@@ -56,7 +56,7 @@ class Operand:
             raise ArgumentError(f"`{name}` has the dtype {view.dtype}; the dtypes are {', '.join(DTYPES)}")
         view, is_zero_dim = view if view.ndim else view[None], not view.ndim
         operand = Operand(name, given, view, view, dtype, is_zero_dim=is_zero_dim)
-        if not (view.dtype.isnative and view.flags.aligned):
+        if not (view.dtype.isnative and (view.flags.aligned or operand.may_be_read_unaligned)):
             operand.use_copy()
         return operand
 
@@ -71,6 +71,11 @@ class Operand:
     @cached_property
     def adapter(self) -> Adapter | None:
         return adapter_of(self.given)
+
+    @property
+    def may_be_read_unaligned(self) -> bool:
+        """Weights in a mapped safetensors file often are, and a framework's own kernels also read them in place."""
+        return self.adapter is not None and self.dtype.kind == "float"
 
     @property
     def is_foreign(self) -> bool:
