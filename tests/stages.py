@@ -1,12 +1,12 @@
 """The IR of a few lines after a stage, and what tests ask of it."""
 
 import numpy as np
-from tilec.ir.loop_traversal import expressions_of, nodes, walk
 
 import tilec
 from kernels import kernel
 from tilec.context import Context
 from tilec.ir import loops
+from tilec.ir.loop_traversal import expressions_of, nodes, walk
 from tilec.pipeline import run_stages
 from tilec.tools.calls import bind
 from tilec.transforms.specialise import specialise

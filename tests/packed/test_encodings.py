@@ -56,7 +56,7 @@ def test_a_type_of_gguf(name, backend, tmp_path):
 
 @pytest.mark.one_target
 @pytest.mark.parametrize(
-    ("bits", "codes", "group", "sides", "has_offsets"),
+    ("bits", "codes", "group", "scale_dtype", "has_offsets"),
     [
         (4, np.uint8, 128, np.float16, True),
         (6, np.int8, 32, np.float32, False),
@@ -66,12 +66,12 @@ def test_a_type_of_gguf(name, backend, tmp_path):
         pytest.param(5, np.int8, 64, np.float16, True, marks=pytest.mark.exhaustive),
     ],
 )
-def test_a_users_own_codes(bits, codes, group, sides, has_offsets, backend):
+def test_a_users_own_codes(bits, codes, group, scale_dtype, has_offsets, backend):
     random, (rows, columns) = np.random.default_rng(bits), (37, 299)
     lowest = -(1 << bits - 1) * (np.dtype(codes).kind == "i")
     numbers = random.integers(lowest, lowest + (1 << bits), (rows, columns)).astype(codes)
     numbers[1], numbers[2] = lowest, lowest + (1 << bits) - 1
-    scales, offsets = random.standard_normal((2, rows, -(-columns // group))).astype(sides)
+    scales, offsets = random.standard_normal((2, rows, -(-columns // group))).astype(scale_dtype)
     packed = tilec.pack(numbers, bits=bits, group=group, scales=scales, offsets=offsets if has_offsets else None)
     wide_scales, wide_offsets = (side.astype(np.float64).repeat(group, 1)[:, :columns] for side in (scales, offsets))
     assert_means(packed, (numbers * wide_scales + wide_offsets * has_offsets).astype(np.float32), backend)

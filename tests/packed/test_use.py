@@ -64,7 +64,7 @@ def test_rounding_a_matrix_moves_no_element_by_more_than_a_step(bits, options, m
 @pytest.mark.parametrize(("factor", "shift"), [(1e-4, 0), (1e-6, 0), (1e-20, 0), (1e9, 0), (1e-2, 1000.2)])
 def test_each_group_keeps_its_bits_whatever_the_others_hold(bits, offsets, factor, shift):
     groups = np.tile(np.linspace(-1, 0.9, 32, dtype=np.float32), (40, 2, 1))
-    assert tilec.pack(groups.reshape(40, 64), bits=bits, offsets=offsets)._packing.encoding.sides == "f16"
+    assert tilec.pack(groups.reshape(40, 64), bits=bits, offsets=offsets)._packing.encoding.scale_type == "f16"
     groups[37, 1] = groups[37, 1] * factor + shift
     rounded = np.asarray(tilec.pack(groups.reshape(40, 64), bits=bits, offsets=offsets)).reshape(groups.shape)
     steps = np.ptp(groups, -1) / (2**bits - 1) if offsets else np.abs(groups).max(-1) / 2 ** (bits - 1)

@@ -34,7 +34,7 @@ class _Type(NamedTuple):
 
     encoding: Encoding
     fields: tuple[tuple[int, int, int, int], ...]
-    sides: Callable[[Array], _Scales]
+    scales: Callable[[Array], _Scales]
 
 
 def _half(blocks: Array, at: int) -> Array:
@@ -233,7 +233,7 @@ def _packed(reader: _Reader, tensor: gguf.ReaderTensor, packing: Packing, memory
         blocks = rows[some].reshape(-1, packing.columns // block, block_bytes)
         codes = weight_packing.codes_in(blocks, block, kind.fields).reshape(len(blocks), packing.columns)
         # Q8_0 holds its codes with their signs. The others hold them as they are packed, plus half their range.
-        return Part(codes.view(np.int8) if kind.encoding.bits == 8 else codes, *kind.sides(blocks))
+        return Part(codes.view(np.int8) if kind.encoding.bits == 8 else codes, *kind.scales(blocks))
 
     packed = laid_out(packing, part_of, memory)
     if rows.size:

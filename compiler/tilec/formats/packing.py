@@ -102,14 +102,14 @@ def _of_codes(codes: Array, bits: int, group: int | None, scales: Any, offsets: 
     if scales is None:
         raise ArgumentError(f"a matrix of {codes.dtype} holds codes, which need scales=, with one for each group")
     (rows, columns), is_signed = codes.shape, codes.dtype.kind == "i"
-    sides = [_matrix(name, each) for name, each in (("scales", scales), ("offsets", offsets)) if each is not None]
-    if group is None and columns % max(1, sides[0].shape[1]):
-        raise ArgumentError(f"{sides[0].shape[1]} scales do not share a row of {columns} evenly, so give the group")
-    group = group or max(1, columns // max(1, sides[0].shape[1]))
+    factors = [_matrix(name, each) for name, each in (("scales", scales), ("offsets", offsets)) if each is not None]
+    if group is None and columns % max(1, factors[0].shape[1]):
+        raise ArgumentError(f"{factors[0].shape[1]} scales do not share a row of {columns} evenly, so give the group")
+    group = group or max(1, columns // max(1, factors[0].shape[1]))
     wanted = (rows, -(-columns // group))
-    for name, side in zip(("scales", "offsets"), sides, strict=False):
-        if side.shape != wanted or side.dtype.kind in "iubc" or not np.isfinite(side.astype(np.float32)).all():
-            found = f"{side.dtype} {list(side.shape)}"
+    for name, factor in zip(("scales", "offsets"), factors, strict=False):
+        if factor.shape != wanted or factor.dtype.kind in "iubc" or not np.isfinite(factor.astype(np.float32)).all():
+            found = f"{factor.dtype} {list(factor.shape)}"
             raise ArgumentError(f"{name} must be finite floats of the shape {list(wanted)}, but they are {found}")
     lowest = -(is_signed << (bits - 1))
     if codes.size and not lowest <= codes.min() <= codes.max() < lowest + (1 << bits):
@@ -117,12 +117,12 @@ def _of_codes(codes: Array, bits: int, group: int | None, scales: Any, offsets: 
             f"{bits}-bit codes of {codes.dtype} run from {lowest} to {lowest + (1 << bits) - 1}, "
             f"but these run from {codes.min()} to {codes.max()}"
         )
-    are_halves = all(side.dtype == np.float16 for side in sides)
+    are_halves = all(factor.dtype == np.float16 for factor in factors)
     stored = _stored_group(group, columns)
-    encoding = Encoding(FP32, bits, is_signed, stored, "f16" if are_halves else "f32", len(sides) == 2)
+    encoding = Encoding(FP32, bits, is_signed, stored, "f16" if are_halves else "f32", len(factors) == 2)
 
     def part_of(some: slice) -> Part:
-        parts = ((side[some].astype(np.float16 if are_halves else np.float32),) for side in sides)
+        parts = ((factor[some].astype(np.float16 if are_halves else np.float32),) for factor in factors)
         return Part(codes[some].astype(np.int8 if is_signed else np.uint8), *parts)
 
     return laid_out(Packing(encoding, rows, columns), part_of)

@@ -23,7 +23,7 @@ class Encoding:
     bits: int = 0
     is_signed: bool = False
     group: int = 0
-    sides: ScaleType = "f32"
+    scale_type: ScaleType = "f32"
     has_offsets: bool = False
 
     def __str__(self) -> str:
@@ -37,7 +37,7 @@ class Encoding:
         """The encoding's part of a library's name, from which the runtime's routines.py generates the library."""
         if not self.bits:
             return self.dtype.short
-        return f"{'i' if self.is_signed else 'u'}{self.bits}_g{self.group}_{self.sides}{'_offsets' * self.has_offsets}"
+        return f"{'i' if self.is_signed else 'u'}{self.bits}_g{self.group}_{self.scale_type}{'_offsets' * self.has_offsets}"
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,11 @@ class Packing:
     @property
     def factors_at(self) -> int:
         """Where the fp16 factors lie, counted from the start of the scales or of the offsets."""
-        return _round_up(self.groups * STRIP * SCALE_BYTES[self.encoding.sides], 2 * STRIP)
+        return _round_up(self.groups * STRIP * SCALE_BYTES[self.encoding.scale_type], 2 * STRIP)
 
     @property
     def offsets_at(self) -> int:
-        blocks = _round_up(self.columns, BLOCK) // BLOCK * (self.encoding.sides == "steps")
+        blocks = _round_up(self.columns, BLOCK) // BLOCK * (self.encoding.scale_type == "steps")
         return self.factors_at + blocks * STRIP * 2
 
     @property

@@ -23,8 +23,8 @@ def unpacked_rows(packing: Packing, data: Array, rows: Array) -> Array:
 
     def per_group(start: int) -> Array:
         groups = columns // encoding.group if encoding.group else columns * 0
-        values = lanes(start, packing.groups, _SCALE_DTYPES[encoding.sides])[:, groups].astype(np.float64)
-        if encoding.sides != "steps":
+        values = lanes(start, packing.groups, _SCALE_DTYPES[encoding.scale_type])[:, groups].astype(np.float64)
+        if encoding.scale_type != "steps":
             return values
         return values * lanes(start + packing.factors_at, -(-packing.columns // BLOCK), np.float16)[:, columns // BLOCK]
 
