@@ -8,7 +8,7 @@ import pytest
 
 import tilec
 from kernels import assert_same, sample
-from tilec.frontend.syntax.reading import bundled_directory
+from tilec.frontend.syntax.reading import bundled_files
 
 KERNELS = {
     name: getattr(tilec.load(name), name)
@@ -19,7 +19,7 @@ KERNELS = {
 @contextmanager
 def reported(program, statement, message, error=tilec.KernelError):
     """Expects `message`, at the line of the program that holds `statement`."""
-    lines = (bundled_directory() / f"{program}.tile").read_text().splitlines()
+    lines = bundled_files()[program].read_text().splitlines()
     (line,) = (number for number, text in enumerate(lines, 1) if statement in text)
     with pytest.raises(error, match=rf"(?s){program}\.tile:{line}:.*{re.escape(message)}") as caught:
         yield caught

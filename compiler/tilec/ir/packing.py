@@ -37,7 +37,8 @@ class Encoding:
         """The encoding's part of a library's name, from which the runtime's routines.py generates the library."""
         if not self.bits:
             return self.dtype.short
-        return f"{'i' if self.is_signed else 'u'}{self.bits}_g{self.group}_{self.scale_type}{'_offsets' * self.has_offsets}"
+        sign = "i" if self.is_signed else "u"
+        return f"{sign}{self.bits}_g{self.group}_{self.scale_type}{'_offsets' * self.has_offsets}"
 
 
 @dataclass(frozen=True)
