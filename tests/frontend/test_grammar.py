@@ -63,7 +63,9 @@ def test_the_tree_is_pythons(text):
     assert_parsed_as_python(text)
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("programs/**/*.tile")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("programs/**/*.tile")), ids=lambda path: path.stem
+)
 def test_bundled_programs_parse_as_python(path):
     assert_parsed_as_python(path.read_text())
 

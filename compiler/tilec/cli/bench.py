@@ -1,4 +1,4 @@
-"""`tilec bench`."""
+"""`tilec bench`: times a kernel beside its golden."""
 
 from typing import Annotated
 

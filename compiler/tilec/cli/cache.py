@@ -1,4 +1,4 @@
-"""`tilec cache`."""
+"""`tilec cache`: shows or clears the build cache."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`tilec check`."""
+"""`tilec check`: compares kernels, or their gradients, with a reference on each of their test cases."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`tilec emit`."""
+"""`tilec emit`: prints a kernel's C, or its IR after a stage."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`tilec explain`."""
+"""`tilec explain`: prints the optimisation remarks on each line of a kernel."""
 
 from pathlib import Path
 from typing import Annotated

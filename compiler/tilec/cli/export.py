@@ -1,4 +1,4 @@
-"""`tilec export`."""
+"""`tilec export`: writes a kernel as C that needs no Python."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`tilec info`."""
+"""`tilec info`: prints the targets, the C compiler and the cache that tilec finds on this machine."""
 
 from tilec.cli.output import say_rows
 

@@ -1,4 +1,4 @@
-"""`tilec list`."""
+"""`tilec list`: prints the bundled programs and their kernels."""
 
 from tilec.cli.output import say_rows
 

@@ -1,4 +1,4 @@
-"""`tilec run`."""
+"""`tilec run`: calls a kernel, and prints or saves its results."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`tilec tune`."""
+"""`tilec tune`: searches for a kernel's fastest tile shapes, and records them."""
 
 from typing import Annotated
 

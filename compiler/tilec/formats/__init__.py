@@ -1,1 +1,1 @@
-"""Arrays in files."""
+"""File formats for arrays and weights, and the packing of weights for products."""

@@ -1,4 +1,4 @@
-"""Output that appears whole or not at all."""
+"""Atomic writes: an output file or folder appears whole or not at all."""
 
 import contextlib
 import errno

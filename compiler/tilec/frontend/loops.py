@@ -1,4 +1,4 @@
-"""`loop`, and what goes with it."""
+"""The language's `loop`, `is_loop_begin` and `is_loop_end`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A whole program: one kernel, with the parameters of the one that was staged."""
+"""Writes a whole program: one kernel, with the parameters of the one that was staged."""
 
 from __future__ import annotations
 

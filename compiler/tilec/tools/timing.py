@@ -1,4 +1,4 @@
-"""Times calls."""
+"""Times repeated calls, and counts the bytes that one moves."""
 
 import statistics
 import time

@@ -1,4 +1,4 @@
-"""Operators, subscripts and attributes: Python's meaning on constants, within limits, and the ops' on the rest."""
+"""Evaluates operators, subscripts and attributes: as Python does on constants, and as ops on run-time values."""
 
 from __future__ import annotations
 

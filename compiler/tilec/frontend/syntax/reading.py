@@ -1,4 +1,4 @@
-"""The texts of programs, and where imports find theirs."""
+"""Reads the source text of a program, and resolves its imports to files."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a call has read of Python's objects, so that its backward pass or its op can later read the same."""
+"""Snapshots of the Python values that a call has read, so that its backward pass or its op later reads the same."""
 
 from __future__ import annotations
 

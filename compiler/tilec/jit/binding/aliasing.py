@@ -1,4 +1,4 @@
-"""What may be written, and what has to be copied first because it overlaps what is."""
+"""Checks that the tensors a call writes are writable, and copies any input that overlaps one of them."""
 
 from __future__ import annotations
 

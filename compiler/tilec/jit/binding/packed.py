@@ -1,4 +1,4 @@
-"""A matrix that has been laid out for the product routines."""
+"""`tilec.Packed`: a weight matrix, perhaps quantised, in the memory layout that the product routines read."""
 
 from __future__ import annotations
 

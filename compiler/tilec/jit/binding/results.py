@@ -1,4 +1,4 @@
-"""The memory that results go into, and the form in which they are returned."""
+"""Allocates a call's results, or checks those given as `out=`, and builds its return value."""
 
 from __future__ import annotations
 
