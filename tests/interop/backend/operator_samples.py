@@ -15,16 +15,15 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, SampleInput
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tilec.graph.ir import External
 from tilec.interop.torch.backend import runner
-from tilec.interop.torch.backend.planning import Launch
-from tilec.interop.torch.backend.table import TABLE
-from tilec.interop.torch.backend.table.windows import padded_convolution
+from tilec.interop.torch.backend.converters import CONVERTERS
 
 DTYPES = ("float32", "bfloat16", "int64", "bool", "float64", "uint8")
 _LEAD_TO_THE_TABLE = """__getitem__ __rpow__ adaptive_avg_pool2d alias_copy batch_norm contiguous conv1d conv2d
     cross_entropy group_norm hardswish index_add layer_norm linear log_softmax masked_fill matmul max_pool2d
     reshape scaled_dot_product_attention softmax to tril"""
-_NAMES = {op.__name__.partition(".")[0] for op in TABLE} | set(_LEAD_TO_THE_TABLE.split())
+_NAMES = {op.__name__.partition(".")[0] for op in CONVERTERS} | set(_LEAD_TO_THE_TABLE.split())
 OPERATORS = {
     ".".join(filter(None, (info.name, info.variant_test_name))): info
     for info in op_db
@@ -69,12 +68,14 @@ def check(info, samples):
     """Raises if a result differs from eager's. Gives the table's ops that ran as ours, and those left to PyTorch."""
     ours, theirs = Counter(), Counter()
 
-    def note(plan, *_, report=runner._report):
-        for step in plan.steps:
-            ours.update({node.op for node in step.lines if node} | {node.op for node in step.results}
-                        if isinstance(step, Launch) else [step.op] * step.is_view)  # fmt: skip
-        theirs.update(f"{node.op}: {reason}" for node, reason in plan.left_over.items())
-        return report(plan, *_)
+    def note(trace, refused, legalise=runner.legalise):
+        graph = legalise(trace, refused)
+        for traced, node in zip(trace.graph.nodes, graph.nodes, strict=True):
+            if not isinstance(node.op, External) or node.op.role != traced.op.role:
+                ours[traced.op.target] += 1
+            elif node.op.reason:
+                theirs[f"{node.op.target}: {node.op.reason}"] += 1
+        return graph
 
     def run(functions, calls):
         return [f(first, *args, **kwargs) for f, (first, args, kwargs) in zip(functions, calls, strict=True)]
@@ -83,7 +84,7 @@ def check(info, samples):
         calls = [(each.input, each.args, each.kwargs) for each in samples[start : start + _SAMPLES_IN_A_GRAPH]]
         functions = [_function(info, args, kwargs) for _, args, kwargs in calls]
         torch._dynamo.reset()
-        with mock.patch.object(runner, "_report", note), warnings.catch_warnings():
+        with mock.patch.object(runner, "legalise", note), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             both = [_outcome(f, functions, calls) for f in (torch.compile(run, backend="tilec", dynamic=False), run)]
         for call, results, expected in zip(calls, *both, strict=True):
@@ -146,8 +147,7 @@ def main():
                 failures += 1
                 print(f"FAILED {name} {dtype}: {type(error).__name__}: {error}"[:600], flush=True)
     print(f"{count} samples of {len(options.operators)} operators agree, and {failures} sets of samples do not")
-    ours[torch.ops.aten.convolution.default] = ours[padded_convolution]
-    print("never ran as ours:", *(op for op in TABLE if not ours[op]))
+    print("never ran as ours:", *(op for op in CONVERTERS if not ours[op]))
     print("left to PyTorch:", *(f"{times:5} {what}" for what, times in theirs.most_common()), sep="\n")
     return bool(failures)
 

@@ -65,7 +65,7 @@ def test_a_product_of_weights_alone_is_folded():
     model, x, reports = nn.Linear(8, 16), torch.randn(2, 3, 16), []
     model.places = nn.Parameter(torch.randn(2, 3, 8))
     assert_close(compiled(lambda x: x + model(model.places), reports, freeze=True)(x), x + model(model.places))
-    assert "mm" not in reports[0]
+    assert "matmul" not in reports[0]
 
 
 def test_a_window_that_is_far_larger_than_the_image():

@@ -1,10 +1,9 @@
-"""The backend of `torch.compile`. It writes programs in the tile language, and uses the compiler as an author would.
+"""The backend of `torch.compile`: an importer from ATen to the graph IR, and a runner of its plans on tensors.
 
-entry     has AOTAutograd trace a model into ATen `graph`s, and `guards` what they assume. The first call hands each to
-planning  which `rewrites` the graph, asks the `table` what it can lower, and chooses `layouts`;
-clusters  cuts it into kernels, whose text `writer` writes.
-runner    builds the kernels side by side, gives the `steps` their memory, and runs them.
-folding   computes constants ahead, and keeps those of frozen weights in `snapshots`.
+entry     has AOTAutograd trace a model into ATen graphs, with our `decompositions`, and `guards` what they assume.
+importer  makes each a graph of external calls, with its `symbols`; `converters` turn those that they can into our ops.
+runner    plans and builds the graph at its first call, and executes the plan.
+weights   keeps what is folded from frozen weights, in `snapshots` that all graphs share.
 """
 
 import torch

@@ -7,13 +7,12 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.nn import functional
 
-from tilec.interop.torch.backend.graph import SYMBOLIC, aten
+from tilec.interop.torch.backend import private
+from tilec.interop.torch.backend.aten import SYMBOLIC, aten, overload, overloads, traced_value
+from tilec.interop.torch.backend.converters import CONVERTERS
 from tilec.interop.torch.backend.refusals import refusal
-from tilec.interop.torch.backend.table import TABLE
-from tilec.interop.torch.backend.table.entries import overloads
 
 _BEYOND_THE_CORE = """native_group_norm _native_batch_norm_legit_functional _native_batch_norm_legit.no_stats
     linalg_vector_norm acosh asinh atanh hardsigmoid upsample_nearest1d upsample_nearest2d
@@ -24,15 +23,15 @@ _MASK_OF_KEYS = 1
 @cache
 def decompositions() -> dict[Any, Any]:
     """PyTorch's own, where they mean what eager does. A random op stays whole, so that it draws eager's numbers."""
-    known = {**core_aten_decompositions(), **get_decompositions(overloads(_BEYOND_THE_CORE))}
-    known[aten._transformer_encoder_layer_fwd.default] = _encoder_layer
+    known = private.pytorch_decompositions(overloads(_BEYOND_THE_CORE))
+    known[overload("_transformer_encoder_layer_fwd")] = _encoder_layer
     known[aten.split_with_sizes.default] = _split
     known[aten.select_scatter.default] = _select_scatter
     for op in overloads("index_add index_copy max_unpool2d max_unpool3d"):
         known[op] = partial(_without_negative_positions, known[op], 1 if "unpool" in op.__name__ else 2)
     for op in overloads("addr baddbmm"):
         known[op] = partial(_unless_alpha_may_be_zero, known[op])
-    kept = (op for op in known if op not in TABLE and torch.Tag.nondeterministic_seeded not in op.tags)
+    kept = (op for op in known if op not in CONVERTERS and torch.Tag.nondeterministic_seeded not in op.tags)
     rules = {op: partial(_unless_refused, op, known[op]) for op in kept}
     return rules | {op: partial(_without_alpha, op) for op in overloads("add.Tensor sub.Tensor")}
 
@@ -58,7 +57,7 @@ def _without_alpha(op: Any, x: Any, other: Any, *, alpha: Any = 1) -> Any:
 
 
 def _unless_refused(op: Any, rule: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return NotImplemented if not op._schema.is_mutable and refusal(op, args, kwargs) else rule(*args, **kwargs)
+    return NotImplemented if not private.is_mutating(op) and refusal(op, args, kwargs) else rule(*args, **kwargs)
 
 
 def _unless_alpha_may_be_zero(rule: Any, *args: Any, **kwargs: Any) -> Any:
@@ -75,14 +74,14 @@ def _without_negative_positions(rule: Any, place: int, *args: Any, **kwargs: Any
 
 def _split(x: Any, sizes: list[Any], dim: int = 0) -> Any:
     """PyTorch's rule gives `as_strided` the storage offset of the call that was traced."""
-    if any(isinstance(size, SYMBOLIC) and size.node.hint is None for size in sizes):
+    if any(traced_value(size) is None for size in sizes):
         return NotImplemented
     return [aten.slice(x, dim, start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
 def _select_scatter(x: Any, part: Any, dim: int, index: Any) -> Any:
     """PyTorch's rule gives a dense result, where eager's lies in its storage as x does."""
-    if isinstance(index, SYMBOLIC) and index.node.hint is None:
+    if traced_value(index) is None:
         return NotImplemented
     start = index if index >= 0 else index + x.shape[dim]
     return aten.slice_scatter(x, part.unsqueeze(dim), dim, start, start + 1)

@@ -7,14 +7,11 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-from torch._functorch.aot_autograd import aot_module_simplified
-from torch._functorch.partitioners import default_partition
-from torch._guards import TracingContext
 
+from tilec.interop.torch.backend import private
 from tilec.interop.torch.backend.decompositions import decompositions, with_checked_one_hot
-from tilec.interop.torch.backend.graph import Graph
 from tilec.interop.torch.backend.guards import Guards
-from tilec.interop.torch.backend.importing import from_fx
+from tilec.interop.torch.backend.importer import Trace, import_fx
 from tilec.interop.torch.backend.runner import Runner
 from tilec.interop.torch.backend.settings import Settings
 from tilec_runtime.errors import ArgumentError
@@ -23,8 +20,9 @@ from tilec_runtime.errors import ArgumentError
 def compile_graph(
     module: Any, example_inputs: list[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Any:
+    """Compiles a graph that Dynamo has captured, and returns the function to call in its place."""
     settings = Settings.of(options or {}, mode)
-    if torch._functorch.config.bundled_autograd_cache:
+    if private.saves_compiled_graphs():
         raise ArgumentError(
             "the backend tilec cannot save a compiled graph, which `aot_compile` and precompilation need; "
             "call the compiled function itself, whose kernels stay in tilec's cache for later processes"
@@ -33,18 +31,16 @@ def compile_graph(
     guards = []
 
     def forward(traced: Any, _examples: list[Any], *, freezes: bool) -> Any:
-        graph = from_fx(traced)
-        guards.append(Guards(traced, graph, TracingContext.get().fw_metadata, example_inputs))
-        return _runner(graph, settings, freezes=freezes)
+        trace = import_fx(traced)
+        guards.append(Guards(traced, trace, example_inputs))
+        return _runner(trace, settings, freezes=freezes)
 
-    compiled = aot_module_simplified(
+    compiled = private.compile_with_aot_autograd(
         module,
         example_inputs,
         fw_compiler=partial(forward, freezes=False),
-        bw_compiler=torch.compiler.disable(lambda traced, _: _runner(from_fx(traced), settings, freezes=False)),
+        bw_compiler=torch.compiler.disable(lambda traced, _: _runner(import_fx(traced), settings, freezes=False)),
         inference_compiler=partial(forward, freezes=settings.freeze),
-        partition_fn=default_partition,
-        keep_inference_input_mutations=True,
         decompositions=decompositions(),
     )
     return torch.compiler.disable(
@@ -52,10 +48,8 @@ def compile_graph(
     )
 
 
-def _runner(graph: Graph, settings: Settings, *, freezes: bool) -> Any:
-    run = torch.compiler.disable(Runner(graph, settings, freezes=freezes).__call__)
-    run._boxed_call = True
-    return run
+def _runner(trace: Trace, settings: Settings, *, freezes: bool) -> Any:
+    return private.boxed(torch.compiler.disable(Runner(trace, settings, freezes=freezes).__call__))
 
 
 def _guarded(compiled: Any, in_eager: Any, guards: Guards, settings: Settings) -> Callable[..., Any]:

@@ -11,31 +11,32 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._functorch._aot_autograd.schemas import OutputType
 
+from tilec.graph.arrays import span_of
 from tilec.interop.torch import tensors as torch_tensors
-from tilec.interop.torch.backend.graph import STRIDED_VIEWS, Graph, fills_its_storage, is_dense, reach_of
+from tilec.interop.torch.backend import private
+from tilec.interop.torch.backend.aten import STRIDED_VIEWS, fills_its_storage, is_dense
+from tilec.interop.torch.backend.importer import Trace
 
 _MOST_WORK = 1000  # candidates that NumPy may try, before two tensors are taken to overlap
 
 
 class Guards:
-    """`metadata` is AOTAutograd's. It has fewer inputs than Dynamo gave it if it merged some that overlap."""
+    """The checks for one forward graph. `examples` are Dynamo's inputs, of which AOTAutograd merges any that overlap."""
 
-    def __init__(self, traced: Any, graph: Graph, metadata: Any, examples: Sequence[Any]) -> None:
+    def __init__(self, traced: Any, trace: Trace, examples: Sequence[Any]) -> None:
         # A trace undoes `unfold` by its gradient, which zeroes the elements that no window covers.
         origins = [str(fx.meta.get("original_aten")) for fx in traced.graph.nodes]
         self._writes_windows = "aten.unfold_backward.default" in origins
-        writes = [each.mutates_data for each in metadata.input_info]
+        writes, written_by_caller, viewed = private.traced_mutations()
         self._were_merged = len(writes) != len(examples)
         self._tensors = [place for place, x in enumerate(examples) if _has_own_memory(x)]
         self._written = {place for place in self._tensors if self._were_merged or writes[place]}
-        strided = [node for node in graph.nodes if node.op in STRIDED_VIEWS]
+        strided = trace.calls_of(*STRIDED_VIEWS)
         # A trace takes a written input's new value, in storage of its own, for the input. That shows to `as_strided`,
         # which also remakes the results that view an input if the graph leaves the write to its caller.
-        viewed = {each.base_idx for each in metadata.output_info if each.output_type is OutputType.alias_of_input}
-        self._whole = self._written if strided else self._written & viewed & set(metadata.mutated_inp_runtime_indices)
-        has_offsets = any(node.arguments[-1] is not None for node in strided)
+        self._whole = self._written if strided else self._written & viewed & written_by_caller
+        has_offsets = any(private.schema_arguments(op.target, op.args, op.kwargs)[-1] is not None for op in strided)
         self._offsets = {place: examples[place].storage_offset() for place in self._tensors if has_offsets}
 
     def __bool__(self) -> bool:
@@ -61,7 +62,7 @@ class Guards:
             for _, other in open_ranges:
                 if (place in self._written or other in self._written) and _share_elements(x, inputs[other]):
                     return True
-            size = x.nbytes if x.is_contiguous() else reach_of(x.shape, x.stride()) * x.itemsize
+            size = x.nbytes if x.is_contiguous() else span_of(x.shape, x.stride()) * x.itemsize
             open_ranges.append((start + size, place))
         return False
 

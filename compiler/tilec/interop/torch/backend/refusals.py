@@ -11,10 +11,10 @@ import warnings
 from typing import Any, NamedTuple
 
 import torch
-from torch._dispatch.python import no_python_dispatcher
-from torch.utils._python_dispatch import _disable_current_modes
 
-from tilec.interop.torch.backend.graph import SYMBOLIC, is_dense, leaves
+from tilec.graph.ir import leaves
+from tilec.interop.torch.backend.aten import SYMBOLIC, is_dense, traced_value
+from tilec.interop.torch.backend.private import without_dispatch_modes, without_python_dispatcher
 
 _answers: dict[str, str] = {}
 
@@ -34,9 +34,9 @@ def refusal(op: Any, args: Any, kwargs: Any) -> str:
     dtypes = {x.dtype for x in tensors} | {thing for thing in things if isinstance(thing, torch.dtype)}
     if not _is_doubtful(dtypes, [thing for thing in things if isinstance(thing, int | float)]):
         return ""
-    if any(isinstance(n, SYMBOLIC) and n.node.hint is None for n in leaves([things, [x.shape for x in tensors]])):
+    if any(isinstance(n, SYMBOLIC) and traced_value(n) is None for n in leaves([things, [x.shape for x in tensors]])):
         return ""
-    with _disable_current_modes(), no_python_dispatcher(), torch.autocast("cpu", enabled=False), torch.no_grad():
+    with without_dispatch_modes(), without_python_dispatcher(), torch.autocast("cpu", enabled=False), torch.no_grad():
         described = _described(args), {name: _described(x) for name, x in kwargs.items()}
         if (key := repr((op, described))) not in _answers:
             _answers[key] = _tried(op, *described)
@@ -55,7 +55,7 @@ def _described(thing: Any) -> Any:
         return tuple(map(_described, thing))
     if isinstance(thing, torch.Tensor):
         return _Tensor(_described(thing.shape), thing.dtype)
-    return thing.node.hint if isinstance(thing, SYMBOLIC) else thing
+    return traced_value(thing)
 
 
 def _tried(op: Any, args: Any, kwargs: dict[str, Any]) -> str:

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
-from tilec.interop.torch.backend.building import RefusedError, built_kernels
-from tilec.interop.torch.backend.folding import Folding
-from tilec.interop.torch.backend.graph import Graph, Node, aten
-from tilec.interop.torch.backend.planning import Launch, Plan, plan
+from tilec.api import explain
+from tilec.formats.whole_files import write_into
+from tilec.graph.arrays import Array, Strided
+from tilec.graph.building import RefusedError, build_kernels
+from tilec.graph.executor import Executor, Framework, Values
+from tilec.graph.ir import Node
+from tilec.graph.plan import Plan
+from tilec.graph.planner import make_plan
+from tilec.graph.sizes import Bindings
+from tilec.interop.torch import tensors as torch_tensors
+from tilec.interop.torch.backend import private
+from tilec.interop.torch.backend.aten import overload
+from tilec.interop.torch.backend.importer import Trace, legalise
 from tilec.interop.torch.backend.settings import Settings
-from tilec.interop.torch.backend.steps import Sizes, Values, Workspace
-from tilec.jit.kernel import Kernel
+from tilec.interop.torch.backend.weights import Constants
 from tilec_runtime.errors import ArgumentError, KernelError
 
 
@@ -24,86 +31,93 @@ class OutOfRangeError(KernelError, IndexError, RuntimeError):
     """Eager mode raises one or the other of those."""
 
 
-@dataclass
-class _Ready:
-    plan: Plan
-    kernels: dict[str, Kernel]
-    folding: Folding
-    idle: list[Workspace] = field(default_factory=list)
+class _PyTorch(Framework):
+    def allocator(self, tensor: Strided) -> Callable[[], Any]:
+        return torch_tensors.strided_allocator(tensor.shape, tensor.strides, getattr(torch, tensor.dtype.numpy_name))
+
+    def view(self, value: Any, base: Strided, view: Strided) -> Any:
+        """An op's result may lack the strides that its trace gave it. Autograd is to see no view, as of any kernel."""
+        if (strides := value.stride()) != base.strides and not base.has_strides(strides):
+            original, value = value, self.allocator(base)()
+            value[base.distinct] = original[base.distinct]
+        return value.as_strided(view.shape, view.strides, value.storage_offset() + view.offset).detach()
+
+    def from_array(self, array: Array) -> Any:
+        return torch_tensors.from_array(array)
+
+
+class _Compiled(NamedTuple):
+    executor: Executor
+    constants: Constants
 
 
 class Runner:
-    def __init__(self, graph: Graph, settings: Settings, *, freezes: bool) -> None:
-        self._graph, self._settings = graph, settings
-        written = {node.args[0] for node in graph.nodes if node.op is aten.copy_.default}
-        self._freezable = [node for node in graph.inputs if freezes and node.dtype and node not in written]
-        norms = [node for node in graph.nodes if node.op is aten._native_batch_norm_legit_no_training.default]
-        self._statistics = {operand for node in norms for operand in node.args[3:5]}
-        self._ready: dict[tuple[Node, ...], _Ready] = {}
+    """Compiles a traced graph at its first call, and again if another set of its inputs turns out to be frozen."""
+
+    def __init__(self, trace: Trace, settings: Settings, *, freezes: bool) -> None:
+        self._trace, self._settings = trace, settings
+        written = {copy.args[0] for copy in trace.calls_of(overload("copy_"))}
+        self._freezable = [node for node in trace.graph.inputs if freezes and node.type and node not in written]
+        norms = trace.calls_of(overload("_native_batch_norm_legit_no_training"))
+        self._statistics = {operand for norm in norms for operand in norm.args[3:5]}
+        self._compiled: dict[tuple[Node, ...], _Compiled] = {}
         self._lock = threading.Lock()
 
     def __call__(self, inputs: list[Any]) -> Any:
-        if not torch._C._len_torch_dispatch_stack():
+        if not private.has_dispatch_modes():
             return self._run(inputs)
-        with _disable_current_modes():  # AOTAutograd watches a graph's first call, and a kernel would feel traced.
+        with private.without_dispatch_modes():  # AOTAutograd watches a first call, and a kernel would feel traced.
             return self._run(inputs)
 
     def _run(self, inputs: list[Any]) -> Any:
-        sizes = {symbol: source(inputs) for symbol, source in self._graph.sources.items()}
-        values = dict(zip(self._graph.inputs, inputs, strict=True))
+        bindings = self._trace.symbols.bindings(inputs)
+        values = dict(zip(self._trace.graph.inputs, inputs, strict=True))
         inputs.clear()  # so that a saved activation is freed at its last use
-        if (frozen := self._frozen(values)) not in self._ready:
-            with self._lock:
-                self._ready[frozen] = self._ready.get(frozen) or self._prepared(frozen, values, sizes)
-        ready = self._ready[frozen]
-        values |= ready.folding.from_weights(values)
         try:
-            workspace = ready.idle.pop()
-        except IndexError:
-            workspace = Workspace(ready.plan, ready.kernels, ready.folding.constants)
-        try:
-            for call in workspace.calls(sizes):
-                outputs = call(values)
+            if (frozen := self._frozen(values)) not in self._compiled:
+                with self._lock:
+                    self._compiled[frozen] = self._compiled.get(frozen) or self._compile(frozen, values, bindings)
+            executor, constants = self._compiled[frozen]
+            values |= constants.from_weights(values)
+            return executor.run(values, bindings)
         except KernelError as error:
             raise OutOfRangeError(str(error)) from None
-        finally:
-            ready.idle.append(workspace)
-        return outputs
 
     def _frozen(self, inputs: Values) -> tuple[Node, ...]:
         """Other buffers and attributes often hold state. A tensor made in inference mode has no version to watch."""
         weights = [x for x in self._freezable if type(inputs[x]) is torch.nn.Parameter or x in self._statistics]
         return tuple([weight for weight in weights if not inputs[weight].is_inference()])
 
-    def _prepared(self, frozen: tuple[Node, ...], inputs: Values, sizes: Sizes) -> _Ready:
+    def _compile(self, frozen: tuple[Node, ...], inputs: Values, bindings: Bindings) -> _Compiled:
+        """An op whose text the compiler refuses is left to PyTorch, and the graph is planned again."""
         settings, refused = self._settings, dict[str, str]()
         while True:
-            chosen = plan(self._graph, frozen, refused)
-            if settings.strict and chosen.left_over:
-                raise ArgumentError(
-                    f"with strict=True no op may run in PyTorch, but these would:\n{_left_over(chosen)}"
-                )
-            folding = Folding(chosen)
-            constants = folding.constants | folding.from_weights(inputs)
+            plan = make_plan(legalise(self._trace, refused), frozen)
+            if settings.strict and plan.fallbacks:
+                raise ArgumentError(f"with strict=True no op may run in PyTorch, but these would:\n{_fallbacks(plan)}")
+            if folder := settings.folder:  # A file that is already there is used as it is, so that it can be edited.
+                files = {call.file_name: call.text for call in plan.kernel_calls}
+                write_into(folder, {name: text for name, text in files.items() if not (folder / name).exists()})
             try:
-                kernels = built_kernels(chosen, constants, sizes, settings.folder, explains=settings.explain)
+                constants = Constants(plan)
+                values = constants.from_literals | constants.from_weights(inputs)
+                kernels = build_kernels(plan, values, bindings, folder, explain if settings.explain else None)
             except RefusedError as error:
                 if error.reasons.keys() <= refused.keys():
                     raise ArgumentError(f"tilec cannot build this graph; {min(error.reasons.values())}") from None
                 refused |= error.reasons
             else:
-                settings.tell(_report(chosen, kernels))
-                return _Ready(chosen, kernels, folding)
+                settings.tell(_report(plan))
+                return _Compiled(Executor(plan, kernels, constants.from_literals, _PyTorch()), constants)
 
 
-def _left_over(chosen: Plan) -> str:
-    counts = Counter((str(node.op), reason) for node, reason in chosen.left_over.items())
+def _fallbacks(plan: Plan) -> str:
+    counts = Counter((str(call.target), call.reason) for call in plan.fallbacks)
     return "\n".join(f"  {op}{f' ({count} times)' * (count > 1)}: {reason}" for (op, reason), count in counts.items())
 
 
-def _report(chosen: Plan, kernels: dict[str, Kernel]) -> str:
-    launches = [step for step in chosen.steps if isinstance(step, Launch)]
-    counts = Counter(launch.file_name for launch in launches)
-    lines = [f"tilec: {len(launches)} calls of {len(kernels)} kernels, and {len(chosen.left_over)} ops left to PyTorch"]
-    lines += [_left_over(chosen)] * bool(chosen.left_over)
+def _report(plan: Plan) -> str:
+    counts = Counter(call.file_name for call in plan.kernel_calls)
+    lines = [f"tilec: {counts.total()} calls of {len(counts)} kernels, and {len(plan.fallbacks)} ops left to PyTorch"]
+    lines += [_fallbacks(plan)] * bool(plan.fallbacks)
     return "\n".join(lines + [f"  {name}{f' ({count} calls)' * (count > 1)}" for name, count in counts.items()])

@@ -9,6 +9,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from tilec.interop.torch.backend.private import version_of
+
 
 class Snapshot:
     """Of one weight at one version, or of several such together. What it has `made` must not refer to them."""
@@ -25,7 +27,7 @@ _snapshots: WeakKeyDictionary[Any, dict[tuple[int, int], Snapshot]] = WeakKeyDic
 
 def stamp_of(weights: Sequence[Any]) -> object:
     """While their joint snapshot is alive, an equal stamp means that it is still theirs. This is the quicker test."""
-    return [(id(x), x._version, id(x.untyped_storage()), x.storage_offset()) for x in weights]
+    return [(id(x), version_of(x), id(x.untyped_storage()), x.storage_offset()) for x in weights]
 
 
 def of(weights: Sequence[Any]) -> list[Snapshot]:
@@ -33,7 +35,7 @@ def of(weights: Sequence[Any]) -> list[Snapshot]:
     for weight in weights:
         storage, key = weight.untyped_storage(), (weight.storage_offset(), id(weight))
         snapshot = _snapshots.get(storage, {}).get(key)
-        if snapshot is None or snapshot.version != weight._version:
+        if snapshot is None or snapshot.version != version_of(weight):
             snapshot = _taken(weight, others={id(each) for each in weights})
         found.append(snapshot)
     return found
@@ -44,7 +46,7 @@ def _taken(weight: Any, others: set[int]) -> Snapshot:
     in_storage, offset = _snapshots.setdefault(weight.untyped_storage(), {}), weight.storage_offset()
     for key in [key for key in in_storage if key[0] == offset and key[1] not in others]:
         del in_storage[key]
-    snapshot = in_storage[offset, id(weight)] = Snapshot(weight._version)
+    snapshot = in_storage[offset, id(weight)] = Snapshot(version_of(weight))
     return snapshot
 
 

@@ -1,0 +1,96 @@
+"""Constant folding: evaluates the constants of a plan, with no framework and no C compiler.
+
+Views are strides, and NumPy prepares weights. Any other op runs as a kernel in the interpreter, so it has one meaning.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilec.diagnostics import CompileError
+from tilec.graph.arrays import Array, Strided, allocate, copy_as, kernel_argument, view_of
+from tilec.graph.building import Kernel, RefusedError, blame, kernel_of
+from tilec.graph.ir import Constant, Node, substitute
+from tilec.graph.kernels import write_kernel
+from tilec.graph.ops import View, WeightOp
+from tilec.graph.plan import Plan
+from tilec_runtime.errors import ArgumentError
+
+
+class Recipe(NamedTuple):
+    """What a constant is made of."""
+
+    digest: str
+    """The same in any graph that computes the same from its `weights`, so that graphs can share the value."""
+    weights: tuple[Node, ...]
+    """The frozen inputs that go into it."""
+
+
+def recipes(plan: Plan) -> dict[Node, Recipe]:
+    """The constants that a run of the plan needs the values of, each with its recipe."""
+    found = {node: Recipe(repr((node.type, node.strides)), (node,)) for node in plan.graph.inputs}
+    for node in plan.constants:
+        weights = tuple(dict.fromkeys(weight for x in node.operands for weight in found[x].weights))
+        operands = {x: (found[x].digest, [weights.index(weight) for weight in found[x].weights]) for x in node.operands}
+        arguments = (
+            node.op.value.tobytes() if isinstance(node.op, Constant) else substitute(node.op.arguments, operands)
+        )
+        text = repr((node.op.name, node.type, node.strides, arguments))
+        found[node] = Recipe(hashlib.sha256(text.encode()).hexdigest(), weights)
+    read = {plan.base(node) for node in (*plan.graph.returned, *(x for call in plan.calls for x in call.operands))}
+    return {node: found[node] for node in plan.constants if node in read}
+
+
+class ConstantFolder:
+    """Evaluates a plan's constants. `pack` makes a packed matrix of an array, as `tilec.pack` does."""
+
+    def __init__(self, plan: Plan, pack: Callable[[Array], Any]) -> None:
+        self._plan, self._pack = plan, pack
+        self._kernels: dict[str, Kernel] = {}
+
+    def evaluate(self, wanted: Collection[Node], weights: Mapping[Node, Array]) -> dict[Node, Any]:
+        """The values of constants that are not views. They do not share the weights' memory.
+
+        It raises `RefusedError` as a build would.
+        """
+        last_users: dict[Node, Node | None] = dict.fromkeys(wanted)
+        for node in (node for node in reversed(self._plan.constants) if node in last_users):
+            for operand in node.operands:
+                last_users.setdefault(self._plan.base(operand), node)
+        values: dict[Node, Any] = dict(weights)
+        for node in (node for node in self._plan.constants if node in last_users):
+            values[node] = self._value(node, values)
+            for base in {self._plan.base(operand) for operand in node.operands}:
+                if last_users[base] is node:
+                    del values[base]
+        return {node: values[node] for node in wanted}
+
+    def _value(self, node: Node, values: Mapping[Node, Array]) -> Any:
+        def value_of(x: Node) -> Array:
+            base = self._plan.base(x)
+            return view_of(values[base], self._strided(base), self._strided(x)) if base is not x else values[x]
+
+        assert not isinstance(node.op, View)
+        if isinstance(node.op, Constant):
+            return node.op.value
+        if isinstance(node.op, WeightOp):
+            with np.errstate(all="ignore"):
+                elements = node.op.evaluate(value_of)
+            return self._pack(elements) if node.is_packed else copy_as(self._strided(node), elements)
+        call, result = write_kernel([node], [node], lambda _: False), allocate(self._strided(node))
+        if call.text not in self._kernels:
+            self._kernels[call.text] = kernel_of(call).options(interpret=True)
+        try:
+            self._kernels[call.text](
+                *(kernel_argument(value_of(x)) for x in call.operands), out=(kernel_argument(result),)
+            )
+        except (CompileError, ArgumentError) as error:
+            raise RefusedError(blame(call, error)) from None
+        return result
+
+    def _strided(self, node: Node) -> Strided:
+        return Strided.of(node, self._plan, {})

@@ -1,0 +1,160 @@
+"""Convolutions and pooling, of images that are [batch, channels, *positions]."""
+
+from __future__ import annotations
+
+from tilec.graph.ir import Node, TensorType, check, leaves
+from tilec.graph.ops.base import TileOp
+from tilec.graph.ops.movement import Padding, padding_text
+from tilec.graph.sizes import estimate, is_dynamic, may_equal
+from tilec.graph.writer import Writer, require
+from tilec.ir.index import ONE, ZERO, Index, Shape, ceildiv, minimum, product
+
+_FEW_WINDOWS = 128
+
+
+class Convolution(TileOp):
+    """x, padded with zeros, correlated with the filters w of [outputs, channels of a group, *window], plus a bias.
+
+    A packed w has a row for each output, in which the channels come last.
+    """
+
+    fusion = "product"
+    layout = "channels_last"
+
+    x: Node
+    w: Node
+    bias: Node | None
+    window: Shape
+    stride: Shape
+    padding: Padding
+    dilation: Shape
+    groups: Index = ONE
+
+    def infer(self) -> TensorType:
+        x, w, geometry = self.x, self.w, (self.window, self.stride, self.padding, self.dilation)
+        check({len(each) for each in geometry} == {x.rank - 2}, f"the geometry does not fit the axes of {x}")
+        one_filter = (x.shape[1] // self.groups, *self.window)
+        check(may_equal(w.shape[1:], [product(one_filter)] if w.is_packed else one_filter), f"{w} does not fit {x}")
+        counts = [
+            (size + before + after - gap * (window - 1) - 1) // step + 1
+            for size, window, step, (before, after), gap in zip(x.shape[2:], *geometry, strict=True)
+        ]
+        return TensorType(x.dtype, (x.shape[0], w.shape[0], *counts))
+
+    def write(self, k: Writer) -> str:
+        x, w, bias, count = self.x, self.w, self.bias, len(self.window)
+        require(count in (1, 2), "three axes to slide along")
+        require(x.dtype.kind == "float" and 0 not in x.shape + w.shape, "integers, or an empty tensor")
+        if not w.is_packed and not self._has_few_windows(k.node.shape):
+            if all(before == after for before, after in self.padding):
+                image, padding = k(x), k([before for before, _ in self.padding])
+            else:
+                image, padding = f"pad({k(x)}, {padding_text(k, self.padding)})", "0"
+            geometry = f"{k(self.stride)}, {padding}, {k(self.dilation)}, {k(self.groups)}"
+            return f"conv{count}d({image}, {k(w)}, {k(bias)}, {geometry})"
+        axes = list(range(1, count + 1))
+        text = f"permute({k(x)}, {[0, *(axis + 1 for axis in axes), 1]})"
+        if any(amount != 0 for amount in leaves(self.padding)):
+            text = f"pad({text}, {padding_text(k, (*self.padding, (ZERO, ZERO)))})"
+        text = k.let("pixels", text)
+        if any(size != 1 for size in (*self.window, *self.stride)):
+            for axis, size, step, gap in zip(axes, self.window, self.stride, self.dilation, strict=True):
+                text = f"unfold({text}, {axis}, {k(size)}, {k(step)}{f', {k(gap)}' * (gap != 1)})"
+            if not w.is_packed:
+                return self._filters_times_windows(k, text)
+            order = [0, *axes, *(axis + count + 1 for axis in axes), count + 1]
+            text = k.let("windows", f"flatten(permute({text}, {order}), {count + 1})")
+        return f"permute({text} @ {k(w)}.T{f' + {k(bias)}' if bias else ''}, {[0, count + 1, *axes]})"
+
+    def _has_few_windows(self, result: Shape) -> bool:
+        w = self.w
+        if self.groups != 1 or any(map(is_dynamic, result + w.shape + w.strides)) or product(self.window) == 1:
+            return False
+        return estimate(result[0] * product(result[2:])) <= min(_FEW_WINDOWS, estimate(w.shape[0]) // 4)
+
+    def _filters_times_windows(self, k: Writer, windows: str) -> str:
+        """A product packs its right operand. Here that is the few windows, and the filters are read as they lie."""
+        w, bias, count, (batch, outputs, *positions) = self.w, self.bias, len(self.window), k.node.shape
+        inner = sorted(range(1, w.rank), key=lambda axis: -estimate(w.strides[axis]))
+        order = [*(axis + count for axis in inner), *range(count + 1)]
+        shape = k([product(w.shape[1:]), batch * product(positions)])
+        columns = k.let("columns", f"tensor({shape}, {k.dtype()})")
+        k.emit(f"{columns}[...] = reshape(permute({windows}, {order}), {shape})")
+        text = f"flatten(permute({k(w)}, {[0, *inner]}), 1) @ {columns}{f' + {k(bias)}[:, None]' if bias else ''}"
+        return f"transpose(reshape({text}, {k([outputs, batch, *positions])}), 0, 1)"
+
+
+class _Pool(TileOp):
+    """Windows over the last two axes, padded alike on both sides. With `ceil_mode` the last may overhang."""
+
+    layout = "like_operand"
+
+    x: Node
+    window: Shape
+    stride: Shape
+    padding: Shape
+    ceil_mode: bool
+
+    def _type(self, extents: Shape) -> TensorType:
+        check(self.x.rank in (3, 4), f"{self.x} is not an image")
+        counts = []
+        for size, extent, step, pad in zip(self.x.shape[-2:], extents, self.stride, self.padding, strict=True):
+            slack = size + 2 * pad - extent
+            overhanging = minimum(ceildiv(slack, step) + 1, ceildiv(size + pad, step))
+            counts.append(overhanging if self.ceil_mode else slack // step + 1)
+        return TensorType(self.x.dtype, (*self.x.shape[:-2], *counts))
+
+    def _call(self, k: Writer, function: str, *options: object) -> str:
+        return f"{function}({', '.join(map(k, (self.x, self.window, self.stride, self.padding, *options)))})"
+
+
+class MaxPool(_Pool):
+    """The largest element of each window."""
+
+    dilation: Shape = (ONE, ONE)
+
+    def infer(self) -> TensorType:
+        return self._type(tuple(gap * (size - 1) + 1 for size, gap in zip(self.window, self.dilation, strict=True)))
+
+    def write(self, k: Writer) -> str:
+        return self._call(k, "max_pool2d", self.dilation, self.ceil_mode)
+
+
+class AveragePool(_Pool):
+    """The sum of each window, over the `divisor` if there is one, and else over the number of its elements."""
+
+    counts_padding: bool = True
+    divisor: Index | None = None
+
+    def infer(self) -> TensorType:
+        return self._type(self.window)
+
+    def write(self, k: Writer) -> str:
+        require(self.x.dtype.kind == "float", "integers")
+        return self._call(k, "avg_pool2d", self.ceil_mode, self.counts_padding, self.divisor)
+
+
+class AdaptiveAveragePool(TileOp):
+    """The means of windows over the last two axes, spread evenly so that the result has these sizes."""
+
+    layout = "like_operand"
+
+    x: Node
+    sizes: Shape
+
+    def infer(self) -> TensorType:
+        check(self.x.rank in (3, 4) and len(self.sizes) == 2, f"{self.x} is not an image")
+        return TensorType(self.x.dtype, self.x.shape[:-2] + self.sizes)
+
+    def write(self, k: Writer) -> str:
+        require(all(size.constant for size in self.sizes), "a result of a dynamic size, or of none")
+        pairs, text = list(zip(self.x.shape[-2:], self.sizes, strict=True)), k(self.x)
+        if all(not is_dynamic(length) and length % size == 0 for length, size in pairs):
+            return f"avg_pool2d({text}, {k([length // size for length, size in pairs])})"
+        for axis, (length, size) in zip((-2, -1), pairs, strict=True):
+            part = f"arange({size})[:, None]"
+            first, stop = f"{part} * {k(length)} // {size}", f"ceildiv(({part} + 1) * {k(length)}, {size})"
+            inside = k.let("inside", f"({first} <= arange({k(length)})) & (arange({k(length)}) < {stop})")
+            means = f"sum(where({inside}, transpose({text}, {axis}, -1)[..., None, :], 0), -1) / sum({inside}, -1)"
+            text = k.let("means", f"transpose({means}, {axis}, -1)")
+        return text

@@ -1,0 +1,99 @@
+"""From the symbolic numbers of a trace to the graph IR's, and from a call's inputs to their values."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, cast
+
+import torch
+
+from tilec.graph.sizes import Bindings, FloatSymbol, Scalar
+from tilec.interop.torch.backend import private
+from tilec.interop.torch.backend.aten import SYMBOLIC, is_dense
+from tilec.ir.index import ZERO, Index, Symbol, index, maximum, minimum, product
+
+_Reader = Callable[[Sequence[Any]], Any]
+_PYTHON_TYPES: dict[type, Callable[[Any], Scalar]] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+
+
+class Symbols:
+    """The dynamic numbers that a graph's inputs decide. What `Index` cannot express becomes a symbol of its own."""
+
+    def __init__(self, examples: Sequence[Any]) -> None:
+        self._readers: dict[str, _Reader] = {}  # by the names of PyTorch's symbols
+        self._hints: dict[str, Any] = {}
+        self._scalars: dict[Any, Any] = {}  # our symbols, by the expressions that they stand for
+        self._code: dict[Symbol | FloatSymbol, Any] = {}
+        for place, example in enumerate(examples):
+            self._add_reader(example, operator.itemgetter(place))
+            for axis in range(example.ndim if is_dense(example) else 0):
+                for method in (torch.Tensor.size, torch.Tensor.stride):
+                    self._add_reader(method(example, axis), partial(_read_axis, method, place, axis))
+
+    def can_express(self, number: Any) -> bool:
+        """Whether it is a symbolic number that the inputs decide. Others depend on data."""
+        if not isinstance(number, SYMBOLIC):
+            return False
+        return all(symbol.name in self._readers for symbol in private.expression_of(number).free_symbols)
+
+    def scalar(self, number: Any) -> Scalar:
+        """The graph's form of a number, which is Python's own if it is not dynamic."""
+        if not isinstance(number, SYMBOLIC):
+            return int(number)
+        expression = private.expression_of(number)
+        if not expression.free_symbols:
+            return _PYTHON_TYPES[type(number)](expression)
+        if not isinstance(number, torch.SymInt):
+            if expression not in self._scalars:
+                self._add_symbol(expression, FloatSymbol(f"f{len(self._scalars)}"))
+            return cast(FloatSymbol, self._scalars[expression])
+        size = self._index(expression)
+        return size if size.constant is None else size.constant
+
+    def bindings(self, inputs: Sequence[Any]) -> Bindings:
+        """The value of each symbol in a call with these inputs."""
+        if not self._code:
+            return {}
+        names = {name: read(inputs) for name, read in self._readers.items()}
+        return {symbol: _evaluate(code, names) for symbol, code in self._code.items()}
+
+    def _add_reader(self, number: Any, reader: _Reader) -> None:
+        is_input = isinstance(number, SYMBOLIC) and private.hint_of(number) is not None
+        if is_input and (expression := private.expression_of(number)).is_Symbol:
+            self._readers.setdefault(expression.name, reader)
+            self._hints[expression.name] = private.hint_of(number)
+
+    def _index(self, expression: Any) -> Index:
+        if expression.is_Integer:
+            return index(int(expression))
+        if expression.args and all(getattr(arg, "is_integer", False) for arg in expression.args):
+            if expression.is_Add:
+                return sum(map(self._index, expression.args), ZERO)
+            if expression.is_Mul:
+                return product(map(self._index, expression.args))
+            if expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
+                return product([self._index(expression.base)] * int(expression.exp))
+            if isinstance(expression, private.FloorDiv):
+                return self._index(expression.args[0]) // self._index(expression.args[1])
+            if isinstance(expression, private.Max | private.Min):
+                return (maximum if isinstance(expression, private.Max) else minimum)(*map(self._index, expression.args))
+        if expression not in self._scalars:
+            lowest = 1 if expression.is_positive else 0 if expression.is_nonnegative else None
+            typical = int(_evaluate(private.python_source(expression), self._hints))
+            self._add_symbol(expression, Symbol(f"s{len(self._scalars)}", lowest, typical=typical))
+        return index(self._scalars[expression])
+
+    def _add_symbol(self, expression: Any, symbol: Symbol | FloatSymbol) -> None:
+        self._scalars[expression] = symbol
+        self._code[symbol] = compile(private.python_source(expression), "<size>", "eval")
+
+
+def _read_axis(method: Any, place: int, axis: int, inputs: Sequence[Any]) -> Any:
+    return method(inputs[place], axis)
+
+
+def _evaluate(code: Any, names: dict[str, Any]) -> Any:
+    return eval(code, {"math": math, "torch": torch}, names)
