@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from tilec.diagnostics import CompileError
 from tilec.ir.attributes import ArrangeAttrs
 from tilec.ir.builder import current
 from tilec.ir.index import ONE, Index, Shape, minimum
@@ -46,8 +47,18 @@ def spread(value: Value, shape: Shape) -> Value:
     return broadcast(value, shape, repeated)
 
 
+def broadcast_exactly(value: Value, shape: Shape, name: str) -> Value:
+    reason = f"`{name}` cannot broadcast {list(value.shape)} to {list(shape)}"
+    if value.rank > len(shape):
+        raise CompileError(reason)
+    for size, wanted in zip(reversed(value.shape), reversed(shape), strict=False):
+        if size != ONE:
+            current().require(size, "==", wanted, reason)
+    return spread(value, shape)
+
+
 def check_paired(name: str, axes: Iterable[tuple[Value, int]]) -> None:
-    """Axes that the op `name` walks together must be equally long if one is a slice's. A tile still cuts them all."""
+    """Axes that the op `name` pairs must be equally long if one is a slice's. A tile still cuts them all."""
     paired = [(value, axis) for value, axis in axes if not (is_tile(value, axis) or is_repeated(value, axis))]
     if any(is_slice(value, axis) for value, axis in paired):
         for a, b in pairwise(dict.fromkeys(value.valid[axis] for value, axis in paired)):

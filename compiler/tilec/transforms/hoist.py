@@ -8,8 +8,8 @@ from tilec.ir import tile
 from tilec.ir.index import Symbol, at_most
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Block, Statement, Value
+from tilec.ops.movement.packed_rows import is_whole
 from tilec.ops.primitives import ARRANGE
-from tilec.ops.products.packed import is_whole
 
 
 def hoist_invariants(block: Block) -> Block:
@@ -21,11 +21,8 @@ def hoist_invariants(block: Block) -> Block:
                 invariant = _invariant_values(replace(statement, body=body))
                 statements += invariant
                 statements.append(replace(statement, body=tuple(s for s in body if s not in invariant)))
-            case tile.If():
-                then, otherwise = map(hoist_invariants, tile.blocks_of(statement))
-                statements.append(replace(statement, then=then, otherwise=otherwise))
             case _:
-                statements.append(statement)
+                statements.append(tile.map_blocks(statement, hoist_invariants))
     return tuple(statements)
 
 
