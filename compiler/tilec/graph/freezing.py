@@ -29,18 +29,20 @@ _FEWEST_OUTPUTS_TO_PACK = 8
 def find_constants(graph: Graph, frozen: Collection[Node]) -> set[Node]:
     """The frozen inputs, and the nodes that only they and literals decide. An output must be new in each call."""
     returned = graph.with_viewed(graph.returned)
-    found = {node for node in frozen if not any(map(is_dynamic, node.shape + node.strides))}
+    found = {node for node in frozen if _is_static(node)}
     for node in graph.nodes:
-        if isinstance(node.op, Constant):
+        can_fold = isinstance(node.op, TileOp) and node not in returned and found.issuperset(node.operands)
+        if isinstance(node.op, Constant) or (can_fold and _is_static(node)):
             found.add(node)
-        elif isinstance(node.op, TileOp) and node not in returned and found.issuperset(node.operands):
-            if not any(map(is_dynamic, leaves((node.op.arguments, node.shape, node.strides)))):
-                found.add(node)
     # A kernel computes a source with no memory, so one is a constant only if another constant needs it.
     found = {node for node in found if not _is_source(node)}
     for node in reversed(graph.nodes):
         found.update(node.operands if node in found else ())
     return found
+
+
+def _is_static(node: Node) -> bool:
+    return not any(map(is_dynamic, leaves((node.op.arguments, node.shape, node.strides))))
 
 
 def _is_source(node: Node) -> bool:

@@ -1,10 +1,10 @@
-"""A graph is a list of nodes in the order of execution. Each node is one value: the result of an op on earlier nodes."""
+"""A graph is a list of nodes in execution order. Each node is one value: the result of an op on earlier nodes."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self, dataclass_transform
 
@@ -68,7 +68,7 @@ class Op:
     @property
     def arguments(self) -> dict[str, Any]:
         """Its fields, by name."""
-        return {name: getattr(self, name) for name in vars(type(self))["__dataclass_fields__"]}
+        return {each.name: getattr(self, each.name) for each in fields(self)}  # type: ignore[arg-type]
 
     @cached_property
     def operands(self) -> list[Node]:

@@ -110,7 +110,7 @@ class Writer:
         """Records the expression as the value of the current node."""
         node = self.node
         self._computed[node] = text if text.isidentifier() else self.let(node.op.name, text)
-        if node.dtype.rounds and not node.op.viewed:
+        if node.dtype.is_half and not node.op.viewed:
             self._unrounded.add(node)
 
     def has_defined(self, node: Node) -> bool:

@@ -84,11 +84,6 @@ def check_axes(x: Node, *axes: int) -> None:
     check(all(0 <= axis < max(x.rank, 1) for axis in axes), f"{x} of rank {x.rank} lacks an axis of {list(axes)}")
 
 
-def with_axis(shape: Shape, axis: int, sizes: Shape) -> Shape:
-    """The shape with these sizes, which may be none, in the place of one axis."""
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
 def subscript(axis: int, text: str) -> str:
     """The text of a subscript along one axis."""
     return f"[{':, ' * axis}{text}]"

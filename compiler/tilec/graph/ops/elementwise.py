@@ -139,7 +139,7 @@ class Scaling(Elementwise):
 
     def scaled(self, k: Writer, template: str) -> str:
         a, b = self.a, self.b
-        if not (self.dtype.rounds and self.b_is_scalar) or (isinstance(b, Node) and b.dtype is self.dtype):
+        if not (self.dtype.is_half and self.b_is_scalar) or (isinstance(b, Node) and b.dtype is self.dtype):
             return self.format(k, template, a, b)
         text = template.format(k(a, self.dtype), k(b, FP32))
         return k.cast(text) if isinstance(b, Node) else text
@@ -232,7 +232,7 @@ class LeakyRelu(Elementwise):
     slope: Scalar
 
     def write(self, k: Writer) -> str:
-        return "where({0} > 0, {0}, {0} * {1})".format(k(self.x, self.dtype), k(self.slope, self.dtype.held))
+        return "where({0} > 0, {0}, {0} * {1})".format(k(self.x, self.dtype), k(self.slope, self.dtype.compute))
 
 
 class Elu(Elementwise):
@@ -244,7 +244,7 @@ class Elu(Elementwise):
     input_scale: Scalar = 1
 
     def write(self, k: Writer) -> str:
-        factors = (k(factor, self.dtype.held) for factor in (self.alpha, self.scale, self.input_scale))
+        factors = (k(factor, self.dtype.compute) for factor in (self.alpha, self.scale, self.input_scale))
         return "where({0} > 0, {0}, expm1({0} * {3}) * {1}) * {2}".format(k(self.x, self.dtype), *factors)
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tilec.graph.ir import Node, TensorType, check
-from tilec.graph.ops.base import Operand, TileOp, Update, broadcast, check_axes, with_axis
+from tilec.graph.ops.base import Operand, TileOp, Update, broadcast, check_axes
 from tilec.graph.writer import Writer, require
 from tilec.ir.dtypes import BOOL, INT64
-from tilec.ir.index import product
+from tilec.ir.index import product, spliced
 
 
 def _check_positions(*indices: Node) -> None:
@@ -38,9 +38,7 @@ class IndexSelect(TileOp):
     def infer(self) -> TensorType:
         check_axes(self.x, self.axis)
         _check_positions(self.index)
-        return TensorType(
-            self.x.dtype, self.x.shape and with_axis(self.x.shape, self.axis, (product(self.index.shape),))
-        )
+        return TensorType(self.x.dtype, self.x.shape and spliced(self.x.shape, self.axis, product(self.index.shape)))
 
     def write(self, k: Writer) -> str:
         return f"index_select({k(self.x)}, {self.axis}, {k(self.index)})"

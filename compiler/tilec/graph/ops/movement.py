@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tilec.graph.ir import Node, TensorType, check, leaves
-from tilec.graph.ops.base import TileOp, Update, check_axes, subscript, with_axis
+from tilec.graph.ops.base import TileOp, Update, check_axes, subscript
 from tilec.graph.sizes import Scalar, estimate, is_dynamic, may_equal
 from tilec.graph.writer import Writer, require
 from tilec.ir.dtypes import FP64, INT64, DType
-from tilec.ir.index import ONE, ZERO, Index, Shape, nonnegative, product
+from tilec.ir.index import ONE, ZERO, Index, Shape, nonnegative, product, spliced
 
 Padding = tuple[tuple[Index, Index], ...]
 """How much to add before and after each of the last axes of a tensor."""
@@ -71,9 +71,9 @@ class Concat(TileOp):
         check(self.parts, "there are no parts")
         first, axis = self.parts[0], self.axis
         for part in self.parts:
-            fits = 0 <= axis < part.rank and may_equal(*(with_axis(x.shape, axis, ()) for x in (first, part)))
+            fits = 0 <= axis < part.rank and may_equal(*(spliced(x.shape, axis) for x in (first, part)))
             check(fits, f"{part} does not fit {first} along axis {axis}")
-        return TensorType(self.dtype, with_axis(first.shape, axis, (sum((x.shape[axis] for x in self.parts), ZERO),)))
+        return TensorType(self.dtype, spliced(first.shape, axis, sum((x.shape[axis] for x in self.parts), ZERO)))
 
     def write(self, k: Writer) -> str:
         return f"concat([{', '.join(k(part, self.dtype) for part in self.parts)}], {self.axis})"
@@ -157,7 +157,7 @@ class UpdateSlice(Update):
 
     def write(self, k: Writer) -> str:
         x, part, axis, misfit = self.x, self.part, self.axis, "the source does not have the shape of the slice"
-        require(part.rank == x.rank and with_axis(part.shape, axis, ()) == with_axis(x.shape, axis, ()), misfit)
+        require(part.rank == x.rank and spliced(part.shape, axis) == spliced(x.shape, axis), misfit)
         size, length = x.shape[axis], part.shape[axis]
         if is_static := not any(map(is_dynamic, (self.start, self.stop, self.step, size, length))):
             bounds = slice(*(bound and bound.constant for bound in (self.start, self.stop, self.step)))

@@ -43,7 +43,7 @@ class Matmul(TileOp):
             terms.append((k.cast(text) if dtype is INT8 else text, self.alpha))
         if self.bias and self.beta != 0:
             terms.append((k(self.bias), self.beta))
-        text = " + ".join(term + f" * {k(factor, dtype.held)}" * (factor != 1) for term, factor in terms)
+        text = " + ".join(term + f" * {k(factor, dtype.compute)}" * (factor != 1) for term, factor in terms)
         return text if has_product else f"expand({text or f'zeros([1], {k.dtype()})'}, {k.shape()})"
 
 
@@ -94,7 +94,7 @@ class _AttentionBase(TileOp):
 
     def _times(self, k: Writer, a: str, b: str) -> str:
         dtype = self.queries.dtype
-        return f"matmul({k.cast(a, dtype)}, {b}, DT_FP32)" if dtype.rounds else f"({a} @ {b})"
+        return f"matmul({k.cast(a, dtype)}, {b}, DT_FP32)" if dtype.is_half else f"({a} @ {b})"
 
     def _scale(self, k: Writer) -> str:
         return f"rsqrt({k(self.queries.shape[3])})" if self.scale is None else k(self.scale)
@@ -122,7 +122,7 @@ class Attention(_AttentionBase):
         dtype, shape = self.queries.dtype, self.queries.shape[:3]
         if self.result == "output":
             return TensorType(dtype, shape + self.values.shape[3:])
-        return TensorType(dtype.held, shape)
+        return TensorType(dtype.compute, shape)
 
     def write(self, k: Writer) -> str:
         scores = self._scores(k)
@@ -134,7 +134,7 @@ class Attention(_AttentionBase):
         if self.result == "logsumexp":
             return self._per_query(f"({shift} + log({total}))[..., 0]")
         text = self._per_query(f"{self._times(k, weights, self._by_key(k, self.values))} * (1 / {total})")
-        return k.cast(text) if self.queries.dtype.rounds else text
+        return k.cast(text) if self.queries.dtype.is_half else text
 
 
 class AttentionGradient(_AttentionBase):
@@ -156,7 +156,7 @@ class AttentionGradient(_AttentionBase):
         if self.result == "values":
             return k.cast(self._per_key(self._times(k, f"{weights}.mT", gradient)))
         centre = (
-            f"sum({k.cast(gradient, self.queries.dtype.held)} * {self._by_query(k, self.output)}, -1, keepdim=True)"
+            f"sum({k.cast(gradient, self.queries.dtype.compute)} * {self._by_query(k, self.output)}, -1, keepdim=True)"
         )
         of_weights = self._times(k, gradient, self._by_key(k, self.values) + ".mT")
         slopes = k.let("slopes", f"{weights} * ({of_weights} - {centre}) * {self._scale(k)}")

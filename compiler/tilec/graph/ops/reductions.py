@@ -6,11 +6,11 @@ from collections.abc import Hashable
 from typing import Literal
 
 from tilec.graph.ir import Node, TensorType, check
-from tilec.graph.ops.base import TileOp, check_axes, with_axis
+from tilec.graph.ops.base import TileOp, check_axes
 from tilec.graph.sizes import Scalar
 from tilec.graph.writer import Writer, require
 from tilec.ir.dtypes import INT64, UINT8, DType
-from tilec.ir.index import ONE, Index
+from tilec.ir.index import ONE, Index, spliced
 
 Reducer = Literal["sum", "mean", "prod", "var", "amax", "amin", "any", "argmax", "argmin"]
 _SAME_PASS = {"amax": "max", "argmax": "max", "amin": "min", "argmin": "min", "mean": "moments", "var": "moments"}
@@ -121,7 +121,7 @@ class Sort(TileOp):
 
     def infer(self) -> TensorType:
         check_axes(self.x, self.axis)
-        shape = self.x.shape if self.count is None else with_axis(self.x.shape, self.axis, (self.count,))
+        shape = self.x.shape if self.count is None else spliced(self.x.shape, self.axis, self.count)
         return TensorType(self.x.dtype if self.result == "values" else INT64, shape)
 
     def write(self, k: Writer) -> str:

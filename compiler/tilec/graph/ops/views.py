@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tilec.graph.ir import Node, TensorType, check
-from tilec.graph.ops.base import TileOp, broadcast, check_axes, subscript, with_axis
+from tilec.graph.ops.base import TileOp, broadcast, check_axes, subscript
 from tilec.graph.sizes import estimate, from_start, is_dynamic, may_equal
 from tilec.graph.writer import Writer, require
-from tilec.ir.index import ONE, ZERO, Index, Shape, product
+from tilec.ir.index import ONE, ZERO, Index, Shape, product, spliced
 
 
 class View(TileOp):
@@ -112,10 +112,10 @@ class Slice(View):
         check(0 <= self.axis < self.x.rank, f"{self.x} has no axis {self.axis}")
         start, length, step, size = map(estimate, (self.start, self.length, self.step, self.x.shape[self.axis]))
         check(start >= 0 and step > 0 and (length == 0 or start + (length - 1) * step < size), "it is out of range")
-        return TensorType(self.x.dtype, with_axis(self.x.shape, self.axis, (self.length,)))
+        return TensorType(self.x.dtype, spliced(self.x.shape, self.axis, self.length))
 
     def strides(self, of_x: Shape) -> Shape:
-        return with_axis(of_x, self.axis, (of_x[self.axis] * self.step,))
+        return spliced(of_x, self.axis, of_x[self.axis] * self.step)
 
     def offset(self, of_x: Shape) -> Index:
         return self.start * of_x[self.axis]
@@ -140,10 +140,10 @@ class Select(View):
         check_axes(self.x, self.axis)
         size = estimate(self.x.shape[self.axis])
         check(-size <= estimate(self.position) < size, "it is out of range")
-        return TensorType(self.x.dtype, with_axis(self.x.shape, self.axis, ()))
+        return TensorType(self.x.dtype, spliced(self.x.shape, self.axis))
 
     def strides(self, of_x: Shape) -> Shape:
-        return with_axis(of_x, self.axis, ())
+        return spliced(of_x, self.axis)
 
     def offset(self, of_x: Shape) -> Index:
         return from_start(self.position, self.x.shape[self.axis]) * of_x[self.axis]

@@ -22,7 +22,7 @@ _MOST_WORK = 1000  # candidates that NumPy may try, before two tensors are taken
 
 
 class Guards:
-    """The checks for one forward graph. `examples` are Dynamo's inputs, of which AOTAutograd merges any that overlap."""
+    """The checks for one forward graph. `examples` are Dynamo's inputs; AOTAutograd merges any that overlap."""
 
     def __init__(self, traced: Any, trace: Trace, examples: Sequence[Any]) -> None:
         # A trace undoes `unfold` by its gradient, which zeroes the elements that no window covers.

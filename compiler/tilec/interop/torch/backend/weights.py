@@ -1,4 +1,4 @@
-"""The values of a plan's constants. Those that are made from frozen weights go into snapshots, which all graphs share."""
+"""The values of a plan's constants. Those made from frozen weights go into snapshots, which all graphs share."""
 
 from __future__ import annotations
 
