@@ -6,7 +6,7 @@ from tilec.graph.ir import Node, TensorType, check
 from tilec.graph.ops.base import TileOp, broadcast, check_axes, subscript
 from tilec.graph.sizes import estimate, from_start, is_dynamic, may_equal
 from tilec.graph.writer import Writer, require
-from tilec.ir.index import ONE, ZERO, Index, Shape, product, spliced
+from tilec.ir.index import ONE, ZERO, Index, Shape, maximum, minimum, product, spliced
 
 
 class View(TileOp):
@@ -90,11 +90,11 @@ class Expand(View):
 
     def strides(self, of_x: Shape) -> Shape:
         added = len(self.shape) - self.x.rank
-        # A dynamic size that is broadcast is 1 in every call, so its typical value tells.
-        axes = zip(self.x.shape, self.shape[added:], of_x, strict=True)
-        return (ZERO,) * added + tuple(
-            step if old != 1 and may_equal([old], [new]) else ZERO for old, new, step in axes
-        )
+        strides = [ZERO] * added
+        for old, new, step in zip(self.x.shape, self.shape[added:], of_x, strict=True):
+            is_long = minimum(1, maximum(0, old - 1))  # 0 or 1, as a dynamic size may be 1 and be broadcast
+            strides.append(step if old == new != 1 else step * is_long)
+        return tuple(strides)
 
     def write(self, k: Writer) -> str:
         return k(self.x) if self.x.shape == self.shape else f"expand({k(self.x)}, {k.shape()})"
