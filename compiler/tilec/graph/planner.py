@@ -59,12 +59,15 @@ def _calls(graph: Graph, constants: Collection[Node], layouts: Mapping[Node, Lay
     views = {node for node in ours if layouts[node].base is not node}
     groups = partition(graph, ours - views, views)
 
-    def is_inlined(group: FusionGroup, node: Node) -> bool:
+    def is_inside(group: FusionGroup, node: Node) -> bool:
         if node in groups or node not in ours:
             return groups.get(node) is group
-        if isinstance(node.op, Permute) and isinstance(node.op.x.op, Input):
-            return True  # The framework would otherwise have to make a view of each weight in each call.
-        return is_inlined(group, node.op.x) if isinstance(node.op, View) else True
+        return is_inside(group, node.op.x) if isinstance(node.op, View) else True
+
+    def is_inlined(group: FusionGroup, node: Node) -> bool:
+        # The framework would otherwise have to transpose each weight in each call.
+        is_transposed_input = node in views and isinstance(node.op, Permute) and isinstance(node.op.x.op, Input)
+        return is_transposed_input or is_inside(group, node)
 
     calls: dict[int, Call] = {at: node for at, node in enumerate(graph.nodes) if isinstance(node.op, External)}
     for group in dict.fromkeys(groups.values()):
