@@ -53,7 +53,7 @@ class Trace(NamedTuple):
 
 def import_fx(module: Any) -> Trace:
     symbols = Symbols([fx.meta.get("val") for fx in module.graph.find_nodes(op="placeholder")])
-    graph, imported, refused, partial_storages = Graph(), dict[Any, Any](), {}, set()
+    graph, imported, refused, partial_storages = Graph(), dict[Any, Any](), dict[str, str](), set()
 
     def arguments(tree: Any) -> Any:
         return map_leaves(lambda leaf: leaf, map_arg(tree, imported.__getitem__))  # which makes FX's lists plain
