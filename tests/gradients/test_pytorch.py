@@ -375,7 +375,7 @@ def test_a_backward_pass_sees_what_its_forward_call_saw(interpreted, what):
     assert (first, slope(first, x), slope(early[1], x), slope(late, x)) == (6, 12, 6, 15)
 
 
-def test_the_shortcut_of_a_later_state_does_not_serve_an_earlier_one(monkeypatch):
+def test_the_fast_path_of_a_later_state_does_not_serve_an_earlier_one(monkeypatch):
     (function, _), x = reading("global"), torch.ones(1, requires_grad=True)
     early = function(x)
     monkeypatch.setitem(globals(), "GAIN", 5.0)
@@ -476,6 +476,34 @@ def test_compile_tells_a_record_from_its_equal(interpreted, order):
     torch.compiler.reset()
     compiled = torch.compile(lambda x, c: kernel(x, c, lambda t: t + 1), backend="aot_eager")
     assert [compiled(torch.zeros(1), c) for c in (usual, equal)[::order]] == [7, 2][::order]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_compile_tells_one_record_given_twice_from_two_that_are_equal(interpreted, order):
+    one, other = Weights(None, 2), Weights(None, 2)
+    kernel = tilec.jit(lambda x, a, b: x + (7 if a is b else a.dtype))
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, a, b: kernel(x, a, b), backend="aot_eager", fullgraph=True)
+    assert [compiled(torch.zeros(1), one, b) for b in (one, other)[::order]] == [7, 2][::order]
+
+
+def test_a_property_sees_what_the_compiled_function_has_just_assigned_to_another_object(interpreted):
+    settings = Settings()
+
+    class Doubled:
+        gain = property(lambda self: settings.gain * 2)
+
+    doubled = Doubled()
+    kernel = tilec.jit(lambda x: x * doubled.gain)
+
+    def step(x):
+        settings.gain += 1
+        return kernel(x + 1)
+
+    torch.compiler.reset()
+    compiled = torch.compile(step, backend="aot_eager")
+    for _ in range(2):
+        assert compiled(torch.zeros(1)) == settings.gain * 2
 
 
 def test_compile_takes_a_scalar_that_turns_symbolic():

@@ -7,6 +7,8 @@ import pytest
 
 import tilec
 from tilec.interop.torch import tensors as torch_tensors
+from tilec.jit import dispatch
+from tilec.jit.binding.arguments import Operand
 
 torch = pytest.importorskip("torch")
 
@@ -87,10 +89,10 @@ def test_a_scalar_is_checked_like_a_tensor():
         echo(shrunk(torch.tensor(3.0), 1))
 
 
-def test_slices_at_any_offset_share_a_shortcut(monkeypatch):
+def test_slices_at_any_offset_share_a_fast_path(monkeypatch):
     table = torch.arange(40.0).reshape(10, 4)
     program.twice(table[0], out=torch.empty(4))
-    monkeypatch.delattr("tilec.jit.dispatch.classify")
+    monkeypatch.delattr(dispatch, "classify")
     out = torch.empty(10, 4)
     for row in range(10):
         program.twice(table[row], out=out[row])
@@ -123,3 +125,14 @@ def test_torch_keeps_its_threads(compiler, torch_first):
         "assert torch.get_num_threads() == 2",
     ]
     subprocess.run([sys.executable, "-c", "\n".join(lines)], env=os.environ | {"CC": compiler}, check=True, timeout=120)
+
+
+def test_floats_that_are_not_aligned_are_read_where_they_lie(monkeypatch):
+    product = tilec.loads("@jit\ndef k(x, w):\n    return x @ w.T + w[:, 0]\n").k
+    w, x = torch.frombuffer(bytearray(4 * 70 * 50 + 1), dtype=torch.float32, offset=1).view(70, 50), torch.randn(9, 50)
+    for _ in range(2):
+        assert torch.equal(program.twice(x[0].expand(70, 50), out=w), x[0].expand(70, 50) * 2)
+    monkeypatch.setattr(Operand, "use_copy", None)
+    for _ in range(2):
+        w.normal_()
+        torch.testing.assert_close(product(x, w), x @ w.T + w[:, 0])

@@ -15,8 +15,7 @@ from tilec.graph.plan import KernelCall, Plan
 from tilec.graph.sizes import Bindings, evaluate
 from tilec.jit.binding.packed import zeroed_memory as zeroed_memory
 from tilec.jit.kernel import Kernel as Kernel
-from tilec.jit.kernel import for_any_sizes, libraries_for_call
-from tilec.jit.program import load, loads
+from tilec.jit.program import Program, load, loads
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.platform import cpu
 
@@ -35,8 +34,13 @@ class RefusedError(Exception):
 def kernel_of(call: KernelCall) -> Kernel:
     """The kernel that its text defines. All who hold a kernel for that text share it."""
     if (kernel := _kernels.get(call.text)) is None:
-        kernel = _kernels[call.text] = for_any_sizes(getattr(loads(call.text), call.name))
+        kernel = _kernels[call.text] = _kernel_in(loads(call.text), call)
     return kernel
+
+
+def _kernel_in(program: Program, call: KernelCall) -> Kernel:
+    kernel: Kernel = getattr(program, call.name)
+    return kernel.with_settings(any_sizes=True)
 
 
 def build_kernels(
@@ -62,9 +66,9 @@ def build_kernels(
             seen.add(key)
             path = folder and folder / call.file_name
             if call.text not in kernels:
-                kernels[call.text] = for_any_sizes(getattr(load(path), call.name)) if path else kernel_of(call)
+                kernels[call.text] = _kernel_in(load(path), call) if path else kernel_of(call)
             try:
-                for library in libraries_for_call(kernels[call.text], arguments, tuple(results) or None):
+                for library in kernels[call.text].lower(*arguments).libraries(tuple(results) or None):
                     if library not in seen:
                         seen.add(library)
                         pool.submit(library.build)  # If it fails, so will the call.

@@ -12,7 +12,7 @@ from typing import Any
 from tilec import limits
 from tilec.diagnostics import CompileError, Source, Span
 from tilec.frontend import library
-from tilec.frontend.objects import Ended, Function, Method, Namespace, Scope
+from tilec.frontend.objects import Function, Method, Namespace, Scope, Unavailable
 from tilec.frontend.staging import effects, functions, messages, operators
 from tilec.frontend.staging.builtins import BUILTINS, MODULES, call_builtin, in_our_spelling
 from tilec.frontend.staging.control import ControlFlow
@@ -46,7 +46,7 @@ class Evaluator:
         self._ranges, self._updates = ranges, Updates()
         self._importer = importer
         self._call_depth = 0
-        self._witnesses: list[tuple[ast.expr, Any, object]] | None = None  # each with the block it is in
+        self._assert_operands: list[tuple[ast.expr, Any, object]] | None = None  # each with the block it is in
 
     @contextmanager
     def _at(self, node: ast.AST) -> Iterator[None]:
@@ -180,15 +180,15 @@ class Evaluator:
 
     def _assert(self, node: ast.Assert) -> None:
         self.state.effects += 1
-        outer, self._witnesses = self._witnesses, []
+        outer, self._assert_operands = self._assert_operands, []
         try:
-            test, witnesses = truth(self.evaluate(node.test)), self._witnesses
+            test, operands = truth(self.evaluate(node.test)), self._assert_operands
         finally:
-            self._witnesses = outer
+            self._assert_operands = outer
         if test is True:
             return
         text = messages.field(self.evaluate(node.msg)) if node.msg else "assertion failed"
-        shown = {ast.unparse(operand): value for operand, value, block in witnesses if block is self._builder.block}
+        shown = {ast.unparse(operand): value for operand, value, block in operands if block is self._builder.block}
         if shown and isinstance(text, str):
             values = (messages.joined([f"{name} = ", messages.field(value)]) for name, value in shown.items())
             text = messages.joined([text, " (", messages.joined(values, ", "), ")"])
@@ -236,7 +236,7 @@ class Evaluator:
             case ast.BoolOp(op, operands):
                 return self._short_circuit(isinstance(op, ast.Or), operands)
             case ast.Compare(left, ops, rights):
-                return self._compare(self._witnessed(left), ops, rights)
+                return self._compare(self._shown_operand(left), ops, rights)
             case ast.IfExp(test, then, otherwise):
                 sides = partial(self.evaluate, then), partial(self.evaluate, otherwise)
                 return self._control.choose(truth(self.evaluate(test)), *sides)
@@ -303,7 +303,7 @@ class Evaluator:
             raise CompileError(f"`{name}` is not defined", hint or "bind it, or import it, first") from None
 
     def usable(self, thing: Any) -> Any:
-        if isinstance(thing, Ended):
+        if isinstance(thing, Unavailable):
             for a, b in thing.unless_equal:  # staging starts over once it has learnt these
                 self._builder.require(b, "==", a, thing.reason, thing.hint)
             error = CompileError(thing.reason, thing.hint)
@@ -334,23 +334,23 @@ class Evaluator:
         return self.evaluate(operands[-1])
 
     def _compare(self, left: Any, ops: Sequence[ast.cmpop], rights: Sequence[ast.expr]) -> Any:
-        right = self._witnessed(rights[0])
+        right = self._shown_operand(rights[0])
         self.state.spend(sum(len(side) // 4 for side in (left, right) if isinstance(side, list | tuple | dict | str)))
         result = operators.compare(ops[0], left, right)
         if len(ops) == 1:
             return result
         return self._control.choose(truth(result), lambda: self._compare(right, ops[1:], rights[1:]), lambda: False)
 
-    def _witnessed(self, node: ast.expr) -> Any:
+    def _shown_operand(self, node: ast.expr) -> Any:
         """Evaluates an operand whose value a failed `assert` should show."""
-        witnesses, block = self._witnesses, self._builder.block
-        self._witnesses = None
+        operands, block = self._assert_operands, self._builder.block
+        self._assert_operands = None
         try:
             value = self.evaluate(node)
         finally:
-            self._witnesses = witnesses
-        if witnesses is not None and is_run_time(value) and not is_tensor(value):
-            witnesses.append((node, value, block))
+            self._assert_operands = operands
+        if operands is not None and is_run_time(value) and not is_tensor(value):
+            operands.append((node, value, block))
         return value
 
     def _items(self, nodes: Sequence[ast.expr], evaluate: Callable[[ast.expr], Any] | None = None) -> Any:
@@ -389,7 +389,7 @@ class Evaluator:
     # Calls
 
     def _call(self, node: ast.Call) -> Any:
-        callee, arguments = self.evaluate(node.func), self._items(node.args, self._witnessed)
+        callee, arguments = self.evaluate(node.func), self._items(node.args, self._shown_operand)
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -397,12 +397,12 @@ class Evaluator:
             if not isinstance(given, dict) or not all(isinstance(key, str) and key not in keywords for key in given):
                 raise CompileError("each keyword argument must be a name, given once")
             keywords |= given
-        witnesses, self._witnesses = self._witnesses, None
+        operands, self._assert_operands = self._assert_operands, None
         try:
             with self.state.within(node):
                 return self.call(callee, arguments, keywords)
         finally:
-            self._witnesses = witnesses
+            self._assert_operands = operands
 
     def call(self, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if isinstance(callee, Function):
@@ -421,7 +421,11 @@ class Evaluator:
                 result = self._call_builtin(callee.function, [callee.receiver, *arguments], keywords)
             operators.bounded(callee.receiver)
             return result
-        if not (inspect.isfunction(callee) or inspect.isclass(callee) or isinstance(callee, library.Written | partial)):
+        if not (
+            inspect.isfunction(callee)
+            or inspect.isclass(callee)
+            or isinstance(callee, library.LibraryFunction | partial)
+        ):
             raise CompileError(f"{describe(callee)} cannot be called")
         self.state.spend(sum(len(a[: limits.STEPS * 4]) // 4 for a in arguments if isinstance(a, list | tuple | range)))
         result = self._call_builtin(callee, arguments, keywords)
@@ -435,7 +439,7 @@ class Evaluator:
         finally:
             library.inliner.reset(token)
 
-    def _inline(self, written: library.Written, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    def _inline(self, written: library.LibraryFunction, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         function = definition_of(written)
         return self.run_function(function, functions.bind(function, arguments, keywords))
 
@@ -467,7 +471,7 @@ class Evaluator:
             self.state.frame = caller
 
 
-def definition_of(written: library.Written) -> Function:
+def definition_of(written: library.LibraryFunction) -> Function:
     function: Function = _library_scope(written.source)[written.name]
     return function
 
@@ -475,7 +479,7 @@ def definition_of(written: library.Written) -> Function:
 @cache
 def _library_scope(source: Source) -> Scope:
     builder, scope = Builder(Span(source, 1, 0, 1), int), Scope()
-    scope.names |= library.PRIVILEGES | {"shown": lambda number, spec: messages.field(as_number(number), spec)}
+    scope.names |= library.LIBRARY_INTRINSICS | {"shown": lambda number, spec: messages.field(as_number(number), spec)}
     with builder.active():
         Evaluator(builder, Frame(source, scope, 0, is_module=True)).run_block(parse(source).body)
     return scope

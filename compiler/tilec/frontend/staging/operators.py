@@ -14,7 +14,7 @@ from typing import Any
 from tilec import limits
 from tilec.diagnostics import CompileError
 from tilec.frontend.names import NAMES, OPS
-from tilec.frontend.objects import LoopRange, Method, Namespace, Sizes, Slot
+from tilec.frontend.objects import LoopRange, Method, Namespace, Placeholder, Sizes
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, DTYPES, DType
 from tilec.ir.index import Index
@@ -213,7 +213,7 @@ def compare(op: ast.cmpop, a: Any, b: Any) -> Any:
             raise CompileError("`is` cannot test a run-time value", "use ==, or the value itself")
         case ast.Is():
             if isinstance(a, Namespace) and isinstance(b, Namespace):
-                return a.identity == b.identity
+                return a.is_same(b)
             return a is b or (type(a) is type(b) and isinstance(a, int | str) and a == b)
         case ast.In() if isinstance(b, list | tuple) and any(map(_needs_our_equality, [*leaves(a), *leaves(b)])):
             return any_of(_equal(a, item) for item in b)
@@ -275,11 +275,11 @@ _TENSOR_METHODS: dict[str, Callable[..., Any]] = {"item": _item, "view": view_me
 
 def with_tensors(thing: Any) -> Any:
     """An argument, or a part of one, with the tensors that its slots stand for."""
-    if isinstance(thing, Slot):
+    if isinstance(thing, Placeholder):
         return current().nested_tensors[thing.path]
     if not isinstance(thing, list | tuple | dict) or not current().nested_tensors:
         return thing
-    if not any(isinstance(leaf, Slot) for leaf in leaves(thing)):
+    if not any(isinstance(leaf, Placeholder) for leaf in leaves(thing)):
         return thing
     if isinstance(thing, dict):
         return {key: with_tensors(item) for key, item in thing.items()}
