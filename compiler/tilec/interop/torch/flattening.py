@@ -147,7 +147,7 @@ def _example(number: Any) -> Any:
     """What a symbol is in the call that is being traced. Asking so puts no guard on it."""
     if type(number) not in _SYMBOLIC:
         return number
-    return _UNKNOWN_SIZE if number.node.hint is None else _SYMBOLIC[type(number)](number.node.hint)
+    return _UNKNOWN_SIZE if (hint := private.hint_of(number)) is None else _SYMBOLIC[type(number)](hint)
 
 
 def _stand_in(path: str, tensor: Any) -> Any:
