@@ -17,7 +17,6 @@ from tilec.ir.index import ZERO, Index, Symbol, index, maximum, minimum, product
 
 _Reader = Callable[[Sequence[Any]], Any]
 _PYTHON_TYPES: dict[type, Callable[[Any], Scalar]] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
-
 _FUNCTIONS = private.sympy_functions()
 
 
@@ -81,7 +80,8 @@ class Symbols:
             if isinstance(expression, _FUNCTIONS.FloorDiv):
                 return self._index(expression.args[0]) // self._index(expression.args[1])
             if isinstance(expression, _FUNCTIONS.Max | _FUNCTIONS.Min):
-                return (maximum if isinstance(expression, _FUNCTIONS.Max) else minimum)(
+                extreme = maximum if isinstance(expression, _FUNCTIONS.Max) else minimum
+                return extreme(
                     *map(self._index, expression.args)
                 )
         if expression not in self._scalars:
