@@ -27,7 +27,7 @@ POINTER, FROM_DESCRIPTOR = "intptr_t", "descriptor"
 
 class ThreadCount(NamedTuple):
     most: int
-    follows_openmp: bool
+    inherits_openmp_count: bool
     """Whether `omp_set_num_threads` lowers it, which is how PyTorch and threadpoolctl set theirs."""
 
 
@@ -42,11 +42,11 @@ class Operand(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """A tc_pair: two operands that must not overlap, unless they `may_coincide` and are the same array."""
+    """A tc_pair: two operands that must not overlap, unless they `may_alias_exactly` and are the same array."""
 
     first: int
     second: int
-    may_coincide: bool
+    may_alias_exactly: bool
 
 
 @dataclass
@@ -145,7 +145,7 @@ def _routines(name: str, target: Target) -> Library:
 def _open(library: Library) -> None:
     loaded = library.load(shared_symbols=True)
     if library is _LAUNCHER:
-        loaded.tc_open_launcher(_ffi().cast("bool *", ctypes.addressof(openmp.pool_is_lost)))
+        loaded.tc_init_launcher(_ffi().cast("bool *", ctypes.addressof(openmp.pool_is_unusable)))
     _opened.add(library)
 
 

@@ -116,9 +116,9 @@ def _are_done(requests: Sequence[Any]) -> bool:
 
 def wait(requests: Sequence[Any]) -> None:
     """Waits for MPI requests. MPI's own wait spins, which starves a rank on the same core, and ignores Ctrl-C."""
-    patience = time.monotonic() + _SECONDS_OF_SPINNING
+    spin_deadline = time.monotonic() + _SECONDS_OF_SPINNING
     while not _are_done(requests):
-        if time.monotonic() < patience:
+        if time.monotonic() < spin_deadline:
             os.sched_yield()
         else:
             time.sleep(_SECONDS_PER_NAP)

@@ -131,7 +131,7 @@ def building(build, has_parallel_loops):
     with ExitStack() as stack:
         stack.enter_context(mock.patch("tilec.transforms.specialise.specialise", specialised))
         stack.enter_context(mock.patch("tilec.context.Context", context))
-        stack.enter_context(mock.patch.multiple(disk, recall=mock.Mock(return_value=None), remember=mock.Mock()))
+        stack.enter_context(mock.patch.multiple(disk, load=mock.Mock(return_value=None), store=mock.Mock()))
         stack.enter_context(mock.patch.object(Context, "verifies", True))
         stack.enter_context(mock.patch.object(toolchain, "load", altered))
         stack.enter_context(mock.patch.object(cache, "_tidy"))  # it would look at every entry after every build

@@ -14,12 +14,17 @@ from tilec.tools.executor import Executor
 
 
 def cases():
-    """The usual run takes each kernel's first case, on the interpreter."""
+    """The usual run takes each kernel's largest case that is still small, on the interpreter."""
     for subject in (subject for path in bundled_programs() for subject in kernels_in(path)):
-        for number, case in enumerate(subject.listed_cases()):
-            if any(is_float(x.dtype) for x in tensors_of(bind(subject.kernel, case.arguments())).values()):
-                marks = pytest.mark.exhaustive if number else pytest.mark.one_target(turn=None)
-                yield pytest.param(subject, case, id=f"{subject.name}-{case.name}", marks=marks)
+        sizes = {}
+        for case in subject.listed_cases():
+            tensors = tensors_of(bind(subject.kernel, case.arguments())).values()
+            if any(is_float(x.dtype) for x in tensors):
+                sizes[case] = sum(x.size for x in tensors)
+        usual = max(sizes, key=lambda case: sizes[case] if sizes[case] < 20_000 else -sizes[case], default=None)
+        for case in sizes:
+            marks = pytest.mark.one_target(turn=None) if case is usual else pytest.mark.exhaustive
+            yield pytest.param(subject, case, id=f"{subject.name}-{case.name}", marks=marks)
 
 
 @pytest.mark.parametrize(("subject", "case"), list(cases()))

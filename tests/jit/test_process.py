@@ -261,7 +261,7 @@ def threads_used(kernel, setting=lambda: None):
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 
 
-def test_the_default_count_follows_openmps_on_repeat_calls():
+def test_the_default_count_inherits_openmp_counts_on_repeat_calls():
     """This is the call that threadpoolctl makes."""
     script = """
 import ctypes

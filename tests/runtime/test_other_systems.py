@@ -60,7 +60,7 @@ def test_a_bundled_kernel_links_for_macos(subject):
     _, needed = for_macos(f"{emitted.text}void *entry = {emitted.function};")
     shared = [['#include "tilec/launch.c"'], *map(routines.definitions, emitted.libraries)]
     provided = {symbol for lines in shared for symbol in for_macos("\n".join(lines))[0]}
-    assert needed <= provided and "_tc_open_launcher" in provided and all(name[0] == "_" for name in provided)
+    assert needed <= provided and "_tc_init_launcher" in provided and all(name[0] == "_" for name in provided)
 
 
 def test_a_macs_features_are_named_as_linux_names_them(monkeypatch):

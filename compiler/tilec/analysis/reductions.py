@@ -20,8 +20,8 @@ from tilec.ir.index import Compound, Index, Symbol, maximum, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import INDEX, Block, Statement, Value, Write
 from tilec.ops import elementwise as ew
-from tilec.ops.primitives import ARRANGE, READ
-from tilec.ops.tiles import OVERLAY
+from tilec.ops.primitives import READ, REARRANGE
+from tilec.ops.tiles import INSERT_SLICE
 
 SUMS = {"add": "add", "sub": "add"}
 REDUCTIONS = SUMS | {"maximum": "maximum", "minimum": "minimum"}
@@ -88,7 +88,7 @@ class BufferContents:
         value, window = write.value, write.window
         if write.combine is None and self._is_content(value, window):
             return []
-        if write.combine is None and value.op is OVERLAY and self._is_content(value.operands[1], window):
+        if write.combine is None and value.op is INSERT_SLICE and self._is_content(value.operands[1], window):
             top = value.operands[0]
             return self.write(replace(write, value=top, extents=tuple(map(minimum, write.extents, top.valid))))
         updates = None if write.combine else self._of_integer(write) or self._chain(write, value, _LONGEST_CHAIN)
@@ -141,6 +141,8 @@ def _reduction(write: Write, total: Value, term: Value) -> list[Statement]:
     if total.op is ew.SUB.op:
         made.append(term := replace(term, op=ew.NEG.op, operands=(term,), attributes=NO_ATTRS, name=""))
     if term.rank < total.rank:
-        term = Value(ARRANGE, (term,), ArrangeAttrs(()), term.dtype, total.shape, total.shape, total.span, total.tiles)
+        term = Value(
+            REARRANGE, (term,), ArrangeAttrs(()), term.dtype, total.shape, total.shape, total.span, total.tiles
+        )
         made.append(term)
     return [*made, replace(write, value=term, combine=REDUCTIONS[total.op.name])]

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from tilec.diagnostics import CompileError, Source
 from tilec.ir.builder import current
 from tilec.ir.dtypes import FP32
-from tilec.ops.checks import check_at_most, literal
+from tilec.ops.checks import check_at_most, escape_braces
 from tilec.ops.elementwise import cast
 from tilec.ops.operands import as_index, as_tensor, is_tensor
 from tilec.ops.sections import Section
@@ -45,15 +45,18 @@ def _require(relation: Literal["==", ">="], left: Any, right: Any, reason: str) 
         current().require(a, relation, b, reason)
         return
     for low, high in [(b, a), (a, b)] if relation == "==" else [(b, a)]:
-        check_at_most(low, high, literal(reason))
+        check_at_most(low, high, escape_braces(reason))
 
 
 LIBRARY_INTRINSICS: dict[str, Any] = {
     "refuse": _refuse,
     "require_equal": partial(_require, "=="),
     "require_at_least": partial(_require, ">="),
+    # Makes a size a constant. A call with another value of it gets another specialisation.
     "specialised": lambda size: (
-        size if type(size) is int else current().specialise_on(as_index(size, "a size"), "the size of a group")
+        size
+        if type(size) is int
+        else current().specialise_on(as_index(size, "a size"), "the size of a group of channels")
     ),
     "is_tensor": is_tensor,
     "is_differentiated": lambda: current().differentiating > 0,

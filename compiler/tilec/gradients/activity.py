@@ -33,7 +33,7 @@ def active_in(body: Block, inputs: Iterable[Buffer], outputs: Iterable[Buffer]) 
         if isinstance(statement, Value) and statement in active and statement.op in (TO_BITS, TO_HALF_BITS):
             hint = "if the result is meant as a constant, write bitcast(detach(t), ...); or give the kernel a backward"
             raise CompileError("`bitcast` has no derivative, but a result depends on it", hint, span=statement.span)
-        if isinstance(statement, Value) and statement in active and statement.op.kind == "rounding":
+        if isinstance(statement, Value) and statement in active and statement.op.kind == "quantise":
             raise CompileError("a product with round_to_int8 has no derivative", "leave that out", span=statement.span)
     return active
 
@@ -55,7 +55,7 @@ def _flows(statement: Statement) -> Iterator[tuple[Thing, Thing]]:
 
 def _passes_changes_on(value: Value) -> bool:
     """Whether the op has a derivative, or must be reported. Tests, positions and roundings are piecewise constant."""
-    if value.dtype.kind == "bool" or value.op.kind in ("leaf", "position", "sort", "rows"):
+    if value.dtype.kind == "bool" or value.op.kind in ("leaf", "arg_reduce", "sort", "unpack"):
         return False
     if value.op.kind != "elementwise" or value.op.derivative or value.op in (TO_BITS, TO_HALF_BITS):
         return True

@@ -22,7 +22,7 @@ from tilec.ir.builder import current
 from tilec.ir.index import ONE, Index
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
-from tilec.ops.checks import check_at_most, literal
+from tilec.ops.checks import check_at_most, escape_braces
 from tilec.ops.movement.packed_rows import ROWS
 from tilec.ops.operands import ZeroDimBuffer, as_scalar, as_tensor, describe, is_tensor, public, scalar_kind, valid_of
 from tilec.ops.primitives import arrange, as_zero_dim, converted
@@ -117,7 +117,7 @@ def _require_equal(extent: Index, size: Index, reason: str) -> None:
         current().require(size, "==", extent, reason)
     else:
         for low, high in ((extent, size), (size, extent)):
-            check_at_most(low, high, literal(reason) + "; an axis has {} and {} elements", size, extent)
+            check_at_most(low, high, escape_braces(reason) + "; an axis has {} and {} elements", size, extent)
 
 
 def _derived(forward: Callable[[], Any], inputs: list[Buffer], given: Any, *, is_first: bool) -> list[Adjoint]:

@@ -12,7 +12,7 @@ from tilec.ir.dtypes import DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, at_most, counter, index, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Statement, Value
-from tilec.ops.primitives import ARRANGE, arrange, broadcast, constant, crop, read_whole
+from tilec.ops.primitives import REARRANGE, arrange, broadcast, constant, crop, read_whole
 from tilec.ops.tiles import allocate, overlay, write
 
 
@@ -83,7 +83,7 @@ def widened(value: Value, valid: Shape) -> Value:
 
 def rearranged(value: Value, axes: Sequence[int | None], shape: Shape) -> Value:
     """`arrange`, joined with one before it that repeats nothing. Gradients undo many of those."""
-    if value.op is ARRANGE and None not in (inner := value.attrs(ArrangeAttrs).axes):
+    if value.op is REARRANGE and None not in (inner := value.attrs(ArrangeAttrs).axes):
         added = {box[k] for box in (value.shape, value.valid) for k in range(value.rank) if k not in inner}
         if added <= {ONE}:
             return arrange(value.operands[0], [axes[k] for k in inner if k is not None], shape)

@@ -19,7 +19,7 @@ from tilec.ops import elementwise as ew
 from tilec.ops.checks import OUT_OF_RANGE, check, check_at_most, check_position
 from tilec.ops.movement.indexing import GATHER, gathered
 from tilec.ops.movement.windows import pad_axis
-from tilec.ops.primitives import ARRANGE, IOTA, READ, arrange, constant, converted, crop, from_index, iota, read_whole
+from tilec.ops.primitives import IOTA, READ, REARRANGE, arrange, constant, converted, crop, from_index, iota, read_whole
 
 
 def coordinates(shape: Shape, axis: int) -> Value:
@@ -46,7 +46,7 @@ def _gather(value: Value, g: Value, adjoints: Adjoints) -> None:
 
 def _counted_axis(positions: Value) -> int | None:
     """The axis along which the positions are an `arange`, if they are one."""
-    if positions.op is not ARRANGE:
+    if positions.op is not REARRANGE:
         return 0 if positions.op is IOTA else None
     inner = _counted_axis(positions.operands[0])
     return None if inner is None else positions.attrs(ArrangeAttrs).axes[inner]

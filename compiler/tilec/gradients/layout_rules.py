@@ -14,10 +14,10 @@ from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.movement.layout import CONCAT, MERGE, SPLIT
-from tilec.ops.movement.windows import EXTEND, PAD, flipped, pad_axis, slice_axis
-from tilec.ops.primitives import ARRANGE, VIEW, constant, take
+from tilec.ops.movement.windows import PAD, PAD_BY_MODE, flipped, pad_axis, slice_axis
+from tilec.ops.primitives import REARRANGE, VIEW, constant, take
 from tilec.ops.reductions import reduce
-from tilec.ops.tiles import OVERLAY, overlay
+from tilec.ops.tiles import INSERT_SLICE, overlay
 
 _SHORT_WINDOW = 16
 
@@ -119,7 +119,9 @@ def _extend(value: Value, g: Value, adjoints: Adjoints) -> None:
     extent = source.valid[axis]
     if value.attrs(PadAttrs).mode == "circular" and (value.shape, value.valid) == (source.shape, source.valid):
         back = replace(value.attrs(PadAttrs), before=extent - before)
-        adjoints[source].add(current().value(EXTEND, (widened(g, value.valid),), g.dtype, g.shape, value.valid, back))
+        adjoints[source].add(
+            current().value(PAD_BY_MODE, (widened(g, value.valid),), g.dtype, g.shape, value.valid, back)
+        )
         return
 
     def add_borders(buffer: Buffer) -> None:
@@ -134,5 +136,12 @@ def _extend(value: Value, g: Value, adjoints: Adjoints) -> None:
     adjoints[source].add_later(add_borders)
 
 
-RULES: dict[Op, Rule] = {VIEW: _view, ARRANGE: _arrange, CONCAT: _concat, OVERLAY: _overlay, PAD: _pad, EXTEND: _extend}
+RULES: dict[Op, Rule] = {
+    VIEW: _view,
+    REARRANGE: _arrange,
+    CONCAT: _concat,
+    INSERT_SLICE: _overlay,
+    PAD: _pad,
+    PAD_BY_MODE: _extend,
+}
 RULES |= {MERGE: partial(_reshape, SPLIT), SPLIT: partial(_reshape, MERGE)}

@@ -14,7 +14,7 @@ from tilec.ir import tile
 from tilec.ir.attributes import ArrangeAttrs, ConstantAttrs, GatherAttrs, MatmulAttrs, ReduceAttrs
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.movement.indexing import GATHER
-from tilec.ops.primitives import ARRANGE, CONSTANT
+from tilec.ops.primitives import CONSTANT, REARRANGE
 from tilec.ops.products.matrix import MATMUL
 from tilec.ops.reductions import REDUCE
 
@@ -77,9 +77,9 @@ def _change_of(value: Value, changes: list[_Change | None]) -> _Change | None:
     first, *others = changes
     if first is None or any(others):
         raise _DependsError
-    if value.op is ARRANGE or value.op is GATHER:
-        places = enumerate(value.attrs(ArrangeAttrs).axes if value.op is ARRANGE else value.attrs(GatherAttrs).axes)
-        return first.moved({axis: place for axis, place in places if place is not None or value.op is ARRANGE})
+    if value.op is REARRANGE or value.op is GATHER:
+        places = enumerate(value.attrs(ArrangeAttrs).axes if value.op is REARRANGE else value.attrs(GatherAttrs).axes)
+        return first.moved({axis: place for axis, place in places if place is not None or value.op is REARRANGE})
     _require(first.is_factor)
     if value.op is MATMUL:
         return first.moved({axis: axis for axis in range(value.rank - value.attrs(MatmulAttrs).groups[1])})

@@ -14,7 +14,7 @@ from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.movement.layout import unflatten
 from tilec.ops.movement.windows import flipped, pad_axis, unfold
-from tilec.ops.primitives import ARRANGE, constant, crop, has_windows
+from tilec.ops.primitives import REARRANGE, constant, crop, has_windows
 from tilec.ops.products.einsum import Labelled, contracted
 from tilec.ops.products.matrix import MATMUL
 from tilec.ops.products.packed import PACKED_PRODUCT, packed_product
@@ -59,7 +59,7 @@ def _sizes(term: Labelled) -> dict[str, Index]:
 def _uncovered(own: Labelled, other: Labelled, g: Labelled) -> tuple[Labelled, Labelled, Labelled]:
     while True:
         value, labels = own.value, own.labels
-        if value.op is ARRANGE and value.operands[0].rank and None not in (axes := value.attrs(ArrangeAttrs).axes):
+        if value.op is REARRANGE and value.operands[0].rank and None not in (axes := value.attrs(ArrangeAttrs).axes):
             own = Labelled(value.operands[0], [labels[k] for k in axes if k is not None])
         elif has_windows(value) and (transposed := _as_transposed_convolution(own, other, g)):
             own, other, g = transposed

@@ -15,7 +15,7 @@ from tilec.ir.attributes import ConstantAttrs
 from tilec.ir.index import ONE, ZERO, at_most, index, minimum
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Block, Statement, Write
-from tilec.ops.primitives import ARRANGE, CONSTANT, VIEW
+from tilec.ops.primitives import CONSTANT, REARRANGE, VIEW
 
 
 def without_initial_zeros(block: Block) -> Block:
@@ -39,7 +39,7 @@ def without_initial_zeros(block: Block) -> Block:
 
 def _clears(write: Write) -> bool:
     value = write.value
-    while value.op in (ARRANGE, VIEW):
+    while value.op in (REARRANGE, VIEW):
         value = value.operands[0]
     return not write.combine and value.op is CONSTANT and value.attrs(ConstantAttrs).number == 0
 

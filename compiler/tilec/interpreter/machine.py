@@ -146,7 +146,7 @@ class _Machine:
                 limits = (size for size, axis in zip(operands[0].shape, gather.axes, strict=True) if axis is None)
                 for positions, limit in zip(value.operands[1:], limits, strict=True):
                     self._positions(positions, valid, limit, value, wraps=gather.wraps)
-            elif value.op.kind == "rows":
+            elif value.op.kind == "unpack":
                 rows = value.attrs(PackedRowsAttrs)
                 self._positions(value.operands[1], valid[:-1], rows.packing.rows, value, wraps=rows.wraps)
             self._unwritten.compute(value, valid, attributes)

@@ -72,7 +72,7 @@ class Unwritten:
                 return np.maximum(test, np.where(box(self._values[value.operands[0]], valid), a, b))
             case "elementwise", _:
                 return reduce(np.maximum, (box(operand, valid) for operand in marks))
-            case "reduce" | "position", _:
+            case "reduce" | "arg_reduce", _:
                 return marks[0].max(value.attrs(ReduceAttrs).axes, initial=0)
             case "gather", _:
                 positions = (self._values[operand] for operand in value.operands[1:])
@@ -81,9 +81,9 @@ class Unwritten:
                 return np.maximum.accumulate(marks[0], value.attrs(ReduceAttrs).axes[0])
             case "sort", _:
                 return marks[0].max(-1, keepdims=True)
-            case ("rounding", _) | (_, "packed_product"):
+            case ("quantise", _) | (_, "packed_product"):
                 return marks[0].max(tuple(range(value.rank - 1, marks[0].ndim)), initial=0)[..., None]
-            case "rows", _:
+            case "unpack", _:
                 return 0  # its positions have been checked
             case "product", _:
                 a, b = as_matrices(valid, marks[0], marks[1], value.attrs(MatmulAttrs).groups)

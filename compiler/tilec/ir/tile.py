@@ -38,8 +38,8 @@ class Op:
 
     name: str
     kind: Literal[
-        "leaf", "elementwise", "layout", "gather", "pieces", "reduce", "position", "scan", "sort", "product",
-        "rows", "rounding",
+        "leaf", "elementwise", "layout", "gather", "pieces", "reduce", "arg_reduce", "scan", "sort", "product",
+        "unpack", "quantise",
     ]  # fmt: skip
     reference: Callable[..., Any] = field(repr=False)
     cost: int = 0

@@ -129,7 +129,7 @@ class _Verifier:
             self._elementwise(value)
         elif value.op.kind in ("layout", "gather", "reduce"):
             require(value.operands[0].dtype.compute is value.dtype.compute, f"`{name}` changes the dtype")
-        if value.op.kind in ("reduce", "position"):
+        if value.op.kind in ("reduce", "arg_reduce"):
             axes = value.attrs(ReduceAttrs).axes
             require(value.rank + len(axes) == value.operands[0].rank, "a reduction has a wrong rank")
 

@@ -57,7 +57,9 @@ class Options:
 
     @cached_property
     def thread_count(self) -> ThreadCount:
-        return ThreadCount(self.threads or min(cpu.default_threads(), MAX_THREADS), follows_openmp=not self.threads)
+        return ThreadCount(
+            self.threads or min(cpu.default_threads(), MAX_THREADS), inherits_openmp_count=not self.threads
+        )
 
     @cached_property
     def interprets(self) -> bool:

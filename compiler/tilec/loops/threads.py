@@ -144,7 +144,7 @@ def _collapse_inner(
     if any(size.symbols & inner_symbols for size in counts):
         return uncollapsed
     if any(isinstance(statement, loops.Check) for statement in walk(prelude)):
-        # The checks are owed even where the inner loops are empty.
+        # The checks are deferred even where the inner loops are empty.
         body = (loops.If(loops.less(ZERO, minimum(*counts)), body, inner.span),)
         counts = tuple(maximum(1, size) for size in counts)
     return variables, counts, (*prelude, *body)

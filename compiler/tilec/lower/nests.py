@@ -42,7 +42,7 @@ from tilec.ops.movement.layout import CONCAT
 from tilec.ops.movement.packed_rows import is_whole
 from tilec.ops.products.matrix import depth_of
 from tilec.ops.products.packed import PACKED_PRODUCT, ROUNDED, depth_of_packed
-from tilec.ops.tiles import OVERLAY
+from tilec.ops.tiles import INSERT_SLICE
 
 _AXIS_NAMES = ("column", "row", "plane", *(f"axis{k}" for k in range(3, limits.RANK)))
 _Kind = Literal["reduction", "ordered"]
@@ -68,7 +68,7 @@ class _Lowering:
         match statement:
             case Value() if statement in self._placement.stored:
                 self._elements.buffers_of[statement] = self._copy_of(statement)
-                if statement.rank and statement.op.kind not in ("reduce", "position"):
+                if statement.rank and statement.op.kind not in ("reduce", "arg_reduce"):
                     label = f"`{statement.name}`" if statement.name else f"the {name_of(statement)}"
                     self._context.note(span, "stored", f"{label} is stored: {self._placement.stored[statement]}")
             case Value() if statement.rank and statement.op.kind in ("elementwise", "gather"):
@@ -164,14 +164,14 @@ class _Lowering:
         value = write.value
         match "stored" if value in self._elements.buffers_of else value.op.kind:
             case "pieces":
-                {OVERLAY: self._overlay, CONCAT: self._concat}[value.op](write)
-            case "reduce" | "position":
+                {INSERT_SLICE: self._overlay, CONCAT: self._concat}[value.op](write)
+            case "reduce" | "arg_reduce":
                 self._reduce(write)
             case "scan":
                 self._scan(write)
             case "product" if value.op is PACKED_PRODUCT:
                 self._multiply_packed(write)
-            case "rows":
+            case "unpack":
                 self._look_up(write)
             case "product":
                 self._multiply(write)
@@ -223,7 +223,7 @@ class _Lowering:
             combine,
             0 if combine == "add" else identity(combine, source.dtype),
             FP64 if lane is FP32 and (combine == "mul" or (combine == "add" and not is_short)) else lane,
-            "position" if value.op.kind == "position" else "total",
+            "position" if value.op.kind == "arg_reduce" else "total",
             combine == "add"
             and source.op is ew.MUL.op
             and lane.kind == "float"

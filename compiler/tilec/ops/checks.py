@@ -20,7 +20,7 @@ NEGATIVE_OFFSET = "the offset {} is negative"
 NEGATIVE_STOP = "the stop {} is negative; only constants count from the end"
 
 
-def literal(text: str) -> str:
+def escape_braces(text: str) -> str:
     """The text, escaped for use in a message template."""
     return text.replace("{", "{{").replace("}", "}}")
 
@@ -39,7 +39,7 @@ def check_at_most(low: IndexLike, high: IndexLike, template: str, *values: Index
         return
     if current().depth == 0 and all(value.constant is not None for value in (high - low, *values)):
         raise CompileError(template.format(*values), hint)
-    advice = f"; {literal(hint)}" if hint else ""
+    advice = f"; {escape_braces(hint)}" if hint else ""
     check(compute(LE, [from_index(low), from_index(high)], BOOL), template + advice, *values)
 
 

@@ -12,8 +12,8 @@ from tilec.ir.index import ONE, Index, Shape, minimum
 from tilec.ir.memory import Buffer
 from tilec.ir.provenance import Slice
 from tilec.ir.tile import Value
-from tilec.ops.checks import check_at_most, check_equal, literal
-from tilec.ops.primitives import ARRANGE, CAST, broadcast, crop
+from tilec.ops.checks import check_at_most, check_equal, escape_braces
+from tilec.ops.primitives import CAST, REARRANGE, broadcast, crop
 
 _MAKE_A_TILE = "only tiles, from view() or t[i : i + 16], are cut to the shorter"
 
@@ -32,7 +32,7 @@ def is_repeated(value: Value, axis: int) -> bool:
     """Whether the axis is a broadcast, which suits any length."""
     while value.op is CAST:
         value = value.operands[0]
-    if value.op is not ARRANGE:
+    if value.op is not REARRANGE:
         return False
     axes, axis = value.attrs(ArrangeAttrs).axes, axis % value.rank
     return axis not in axes or is_repeated(value.operands[0], axes.index(axis))
@@ -62,7 +62,9 @@ def check_paired(name: str, axes: Iterable[tuple[Value, int]]) -> None:
     paired = [(value, axis) for value, axis in axes if not (is_tile(value, axis) or is_repeated(value, axis))]
     if any(is_slice(value, axis) for value, axis in paired):
         for a, b in pairwise(dict.fromkeys(value.valid[axis] for value, axis in paired)):
-            check_equal(a, b, f"`{literal(name)}` pairs an axis of {{}} elements with one of {{}}", hint=_MAKE_A_TILE)
+            check_equal(
+                a, b, f"`{escape_braces(name)}` pairs an axis of {{}} elements with one of {{}}", hint=_MAKE_A_TILE
+            )
 
 
 def check_all_paired(name: str, values: Sequence[Value], axes: Iterable[int]) -> None:

@@ -87,7 +87,7 @@ IOTA = Op("iota", "leaf", lambda valid, _: np.arange(valid[0], dtype=np.int64))
 READ = Op("read", "leaf", lambda _, dtype, window: window.astype(dtype.compute.numpy))
 CAST = Op("cast", "elementwise", lambda _, dtype, array: convert(array, dtype), cost=1)
 VIEW = Op("view", "layout", _viewed, index_map=_view_source)
-ARRANGE = Op("arrange", "layout", _arranged, index_map=_arrange_source)
+REARRANGE = Op("arrange", "layout", _arranged, index_map=_arrange_source)
 
 
 def constant(number: Number, dtype: DType) -> Value:
@@ -152,7 +152,7 @@ def is_rounded(value: Value) -> bool:
     """Whether the value is known to be exact in its own dtype, which matters for the 16-bit floats."""
     while value.op.kind in ("layout", "gather"):
         value = value.operands[0]
-    if value.op.kind == "rows":
+    if value.op.kind == "unpack":
         return True
     if value.op is READ:
         return value.attrs(ReadAttrs).window.buffer.dtype is value.dtype
@@ -170,7 +170,7 @@ def take(
     """Emits a strided view of a value or a buffer. Its valid box must lie inside the source's."""
     if isinstance(source, Buffer):
         return read(Window(source, offsets, axes, steps), shape, valid)
-    if source.op.kind == "rows" and axes[-1:] == (source.rank - 1,) and len(set(axes)) == len(axes):
+    if source.op.kind == "unpack" and axes[-1:] == (source.rank - 1,) and len(set(axes)) == len(axes):
         source, offsets, axes, steps = _fewer_rows(source, offsets, axes, steps, shape, valid)
     return current().value(VIEW, (source,), source.dtype, shape, valid, ViewAttrs(offsets, axes, steps))
 
@@ -208,7 +208,7 @@ def arrange(value: Value, axes: Sequence[int | None], shape: Shape, checked: Col
         aligned = source_axis + len(shape) - value.rank
         empty_axis = aligned if aligned >= 0 and aligned not in axes else 0
         valid[empty_axis] = minimum(valid[empty_axis], shape[empty_axis] * value.valid[source_axis])
-    return current().value(ARRANGE, (value,), value.dtype, shape, tuple(valid), ArrangeAttrs(tuple(axes)))
+    return current().value(REARRANGE, (value,), value.dtype, shape, tuple(valid), ArrangeAttrs(tuple(axes)))
 
 
 def broadcast(value: Value, shape: Shape, checked: Collection[int] = ()) -> Value:
@@ -224,6 +224,6 @@ def has_windows(value: Value) -> bool:
 
 
 def repeats_elements(value: Value) -> bool:
-    if value.op is not ARRANGE:
+    if value.op is not REARRANGE:
         return False
     return product(size for axis, size in enumerate(value.shape) if axis not in value.attrs(ArrangeAttrs).axes) != ONE

@@ -50,7 +50,7 @@ def _scanned(_: Extents, __: DType, array: Array, combine: str, axes: Extents) -
     return operation.accumulate(_widened(array), axes[0])
 
 
-POSITION = Op("position", "position", _located)
+POSITION = Op("position", "arg_reduce", _located)
 REDUCE = Op("reduce", "reduce", _reduced)
 SCAN = Op("scan", "scan", _scanned)
 

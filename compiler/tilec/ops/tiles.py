@@ -49,14 +49,14 @@ def _overlaid(_: Extents, __: DType, top: Array, background: Array) -> Array:
     return result
 
 
-OVERLAY = Op("overlay", "pieces", _overlaid)
+INSERT_SLICE = Op("overlay", "pieces", _overlaid)
 
 
 def overlay(top: Value, background: Value) -> Value:
     """`top` where it is valid, and `background` in the rest of the background's valid box."""
     if top.valid == background.valid:
         return top
-    return current().value(OVERLAY, (top, background), top.dtype, background.shape, background.valid)
+    return current().value(INSERT_SLICE, (top, background), top.dtype, background.shape, background.valid)
 
 
 def allocate(name: str, dtype: DType, shape: Shape, role: Any = "local") -> Buffer:

@@ -17,12 +17,12 @@ from tilec.ir.tile import INDEX, Statement, Value, Write
 from tilec.ops.movement.indexing import GATHER
 from tilec.ops.movement.layout import MERGE
 from tilec.ops.movement.reshapes import is_reshape, reads_dense, reshaped_source
-from tilec.ops.movement.windows import EXTEND, PAD
-from tilec.ops.primitives import ARRANGE, CAST, CONSTANT, READ, VIEW, has_windows, repeats_elements
-from tilec.ops.tiles import OVERLAY
+from tilec.ops.movement.windows import PAD, PAD_BY_MODE
+from tilec.ops.primitives import CAST, CONSTANT, READ, REARRANGE, VIEW, has_windows, repeats_elements
+from tilec.ops.tiles import INSERT_SLICE
 
-_THROUGH_MEMORY = 2  # what each use of a stored value costs, with its share of the store
-_MANY = 64
+_COST_OF_STORED_USE = 2  # what each use of a stored value costs, with its share of the store
+_MAX_USES = 64
 _DEEPEST_EXPRESSION = 48
 _MOST_MERGES = 3
 _MOST_BORDERS = 1
@@ -35,10 +35,12 @@ class _Recipe:
 
     cost: int = 1
     depth: int = 0
-    merges: int = 0  # each doubles the size of the position
-    borders: tuple[int, ...] = ()  # by axis, the pads and rolls; each triples the position, or the cases of a loop
+    merges: int = 0  # reshapes that collapse axes; each doubles the index expression
+    borders: tuple[
+        int, ...
+    ] = ()  # by axis, the pads and rolls; each triples the index expression, or the cases of a loop
     dense: bool = True  # whether all that it reads is dense memory, in its own order
-    reads: frozenset[tuple[Value, bool]] = frozenset()  # each read, and whether it is at the element's own position
+    reads: frozenset[tuple[Value, bool]] = frozenset()  # each read, and whether it is at the element's own index
     bordered: bool = False  # whether it is padded along the axis that would be vectorised
 
 
@@ -90,19 +92,19 @@ class _Placer:
             self._ends[statement] = len(self._times)
 
     def _count(self, value: Value) -> int:
-        return min(sum(self._uses[value].values()), _MANY)
+        return min(sum(self._uses[value].values()), _MAX_USES)
 
     def _sites(self, value: Value, user: Statement) -> dict[Statement, int]:
         """Where, and how often, a user needs each element. An elementwise user with several sites counts once."""
         if self.loops_around[user] != self.loops_around[value]:
-            return {user: _MANY}
+            return {user: _MAX_USES}
         if not isinstance(user, Value):
             return {user: 1}
         if user.op is GATHER and value is user.operands[0]:
-            picks_few = typical(product(user.shape)) * _MANY <= typical(product(value.shape))
-            return {user: 1 if picks_few else _MANY}
+            picks_few = typical(product(user.shape)) * _MAX_USES <= typical(product(value.shape))
+            return {user: 1 if picks_few else _MAX_USES}
         if repeats_elements(user) or self._overlaps(user):
-            return {user: _MANY}
+            return {user: _MAX_USES}
         if user.op.kind == "layout":
             return {user: self._count(user)}
         if user.op.kind == "product":  # the right operand serves hundreds of rows each time that it is computed
@@ -110,7 +112,7 @@ class _Placer:
         return self._uses[user] if user.op.kind == "elementwise" and self._count(user) == 1 else {user: 1}
 
     def _overlaps(self, value: Statement) -> bool:
-        """Whether the value is overlapping windows, other than under a product, which stages each element once."""
+        """Whether the value is overlapping sliding windows, other than under a product, which packs them."""
         if not (isinstance(value, Value) and has_windows(value)):
             return False
         steps, axes = value.attrs(ViewAttrs).steps, value.attrs(ViewAttrs).axes
@@ -125,14 +127,14 @@ class _Placer:
             return _Recipe(dense=reads_dense(value), reads=frozenset([(value, True)]))
         operands = [operand for operand in dict.fromkeys(value.operands) if operand.rank]
         parts = [_Recipe() if operand in self.stored else self._recipes[operand] for operand in operands]
-        aligned = value.op.kind == "elementwise" or value.op is OVERLAY
+        at_same_index = value.op.kind == "elementwise" or value.op is INSERT_SLICE
         return _Recipe(
             cost=0 if repeats_elements(value) else value.op.cost + sum(part.cost for part in parts),
             depth=1 + max((part.depth for part in parts), default=0),
             merges=(value.op is MERGE) + max((part.merges for part in parts), default=0),
             borders=_borders(value, parts),
             dense=bool(parts) and (value.op.kind == "elementwise" or is_reshape(value)) and all(p.dense for p in parts),
-            reads=frozenset((read, here and aligned) for part in parts for read, here in part.reads),
+            reads=frozenset((read, here and at_same_index) for part in parts for read, here in part.reads),
             bordered=_pads_rows(value, parts) or (not has_windows(value) and any(part.bordered for part in parts)),
         )
 
@@ -165,11 +167,11 @@ class _Placer:
         if kind == "pieces" and not (uses == 1 and len(users) == 1 and _takes_pieces(users[0], value)):
             return "it is put together from pieces"
         is_written = uses == 1 and len(users) == 1 and isinstance(users[0], Write)
-        has_own_nest = kind in ("reduce", "position", "scan", "product", "rows")
-        if kind in ("sort", "rounding") or (has_own_nest and not is_written):
+        has_own_nest = kind in ("reduce", "arg_reduce", "scan", "product", "unpack")
+        if kind in ("sort", "quantise") or (has_own_nest and not is_written):
             return f"it is the result of a {value.op.name}"
-        if kind != "layout" and not _is_widening(value) and (uses - 1) * recipe.cost > _THROUGH_MEMORY * uses:
-            return "it is used many times over" if uses == _MANY else f"it is costly, and used {uses} times"
+        if kind != "layout" and not _is_widening(value) and (uses - 1) * recipe.cost > _COST_OF_STORED_USE * uses:
+            return "it is used many times over" if uses == _MAX_USES else f"it is costly, and used {uses} times"
         is_deep = max(recipe.depth, len(recipe.reads)) > _DEEPEST_EXPRESSION
         is_nested = recipe.merges > _MOST_MERGES + recipe.dense * 2 or max(recipe.borders, default=0) > _MOST_BORDERS
         if is_deep or is_nested:
@@ -178,7 +180,7 @@ class _Placer:
             return "what it reads is overwritten before its last use"
         return None
 
-    def _is_overwritten(self, read: Value, aligned: bool, value: Value, user: Statement) -> bool:
+    def _is_overwritten(self, read: Value, at_same_index: bool, value: Value, user: Statement) -> bool:
         window = read.attrs(ReadAttrs).window
         inner_loops = self.loops_around[user][len(self.loops_around[value]) :]
         until = self._ends[inner_loops[0] if inner_loops else user]
@@ -189,7 +191,7 @@ class _Placer:
         for write in writes[first:last]:
             if not isinstance(write, Write):
                 return True
-            in_place = write is user and not inner_loops and aligned and write.window == window
+            in_place = write is user and not inner_loops and at_same_index and write.window == window
             if not in_place and not _apart(read, write):
                 return True
         return False
@@ -197,10 +199,10 @@ class _Placer:
 
 def _borders(value: Value, parts: list[_Recipe]) -> tuple[int, ...]:
     counts = [part.borders for part in parts if part.borders]
-    if value.op in (PAD, EXTEND):
+    if value.op in (PAD, PAD_BY_MODE):
         before = counts[0] if counts else (0,) * value.rank
         counts = [tuple(count + (axis == value.attrs(PadAttrs).axis) for axis, count in enumerate(before))]
-    elif value.op is ARRANGE and counts:
+    elif value.op is REARRANGE and counts:
         moved = dict(zip(value.attrs(ArrangeAttrs).axes, counts[0], strict=True))
         counts = [tuple(moved.get(axis, 0) for axis in range(value.rank))]
     elif value.op is VIEW and counts:
@@ -211,7 +213,7 @@ def _borders(value: Value, parts: list[_Recipe]) -> tuple[int, ...]:
 
 
 def _pads_rows(value: Value, parts: list[_Recipe]) -> bool:
-    if value.op not in (PAD, EXTEND) or value.attrs(PadAttrs).axis != value.rank - 1:
+    if value.op not in (PAD, PAD_BY_MODE) or value.attrs(PadAttrs).axis != value.rank - 1:
         return False
     return all(read.attrs(ReadAttrs).window.strides[-1] == 1 for part in parts for read, _ in part.reads)
 
@@ -225,7 +227,7 @@ def _start_of_reshapes(value: Value) -> Value:
 def _takes_pieces(user: Statement, value: Value) -> bool:
     """Whether the user can give each piece of the value its own part of memory. An overlay's background cannot."""
     if isinstance(user, Value):
-        return user.op.kind == "pieces" and not (user.op is OVERLAY and value is user.operands[1])
+        return user.op.kind == "pieces" and not (user.op is INSERT_SLICE and value is user.operands[1])
     return isinstance(user, Write)
 
 

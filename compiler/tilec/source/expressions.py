@@ -27,7 +27,7 @@ from tilec.ops.elementwise.arithmetic import RELU
 from tilec.ops.elementwise.choices import AT_LEAST, AT_MOST
 from tilec.ops.movement.packed_rows import is_whole
 from tilec.ops.operands import valid_of
-from tilec.ops.primitives import ARRANGE, CAST
+from tilec.ops.primitives import CAST, REARRANGE
 from tilec.ops.products.packed import ROUNDED
 from tilec.source.names import Names
 
@@ -40,7 +40,7 @@ _SCANS = {"add": "cumsum", "mul": "cumprod", "maximum": "cummax", "minimum": "cu
 
 
 def is_repeated_number(value: Value) -> bool:
-    return value.op is ARRANGE and not value.operands[0].rank
+    return value.op is REARRANGE and not value.operands[0].rank
 
 
 class Expressions:
@@ -127,9 +127,9 @@ class Expressions:
         # An operand is left for the op to broadcast, as long as another gives the op its shape and its dtype.
         needs_a_choice = name == "where" and compute is not FP32
         tensors = [operand for operand in value.operands[needs_a_choice:] if operand.rank]
-        model = min(tensors, key=lambda operand: operand.op is ARRANGE, default=None)
+        model = min(tensors, key=lambda operand: operand.op is REARRANGE, default=None)
         texts = [
-            self._arrange(operand, expands=operand is model) if operand.op is ARRANGE else self._operand(operand)
+            self._arrange(operand, expands=operand is model) if operand.op is REARRANGE else self._operand(operand)
             for operand in value.operands
         ]
         if value.rank and not model:

@@ -95,7 +95,7 @@ def _constants(declared: Signature, kinds: Mapping[str, Any], names: Names) -> I
 
 def _arguments(signature: tile.Signature, kinds: Mapping[str, Any], names: Names) -> Iterator[str]:
     """Names the tensors and their sizes, and checks what the annotations cannot say."""
-    owed = []
+    deferred = []
     for parameter in signature.parameters:
         path, buffer = parameter.name, parameter.buffer
         if parameter.symbol:
@@ -115,12 +115,12 @@ def _arguments(signature: tile.Signature, kinds: Mapping[str, Any], names: Names
                 or (size.symbols and not isinstance(size.atom, Symbol))
                 or size.atom in _integers(signature)
             ):
-                owed.append((f"{names[buffer]}.shape[{axis}]", size))
+                deferred.append((f"{names[buffer]}.shape[{axis}]", size))
     if signature.rank:
         yield f"{names[signature.rank]} = {names.call('rank')}"
     for symbol, size in signature.derived:
         yield f"{names[symbol]} = {names.text_of(size)}"
-    for text, size in owed:
+    for text, size in deferred:
         yield f"assert {text} == {names.text_of(size)}"
     pairs = (pair for p in signature.parameters for pair in zip(p.axes, p.buffer.shape, strict=True))
     equal = {axis.atom: size for axis, size in pairs if isinstance(axis.atom, Symbol)}

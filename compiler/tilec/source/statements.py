@@ -9,13 +9,13 @@ from tilec.ir import tile
 from tilec.ir.index import ONE, ZERO, Index
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import INDEX, Block, Statement, Value
-from tilec.ops.checks import literal
-from tilec.ops.primitives import ARRANGE, CONSTANT
+from tilec.ops.checks import escape_braces
+from tilec.ops.primitives import CONSTANT, REARRANGE
 from tilec.source.expressions import Expressions, is_repeated_number, subscript
 from tilec.source.names import Names
 
 _LONGEST_INLINED = 72
-_MOVABLE = (ARRANGE, CONSTANT, INDEX)  # They cost nothing, so they are repeated wherever they are used.
+_MOVABLE = (REARRANGE, CONSTANT, INDEX)  # They cost nothing, so they are repeated wherever they are used.
 
 
 class Body:
@@ -173,7 +173,7 @@ class Body:
     def _message(self, message: tile.Message) -> str:
         template, values = "", iter(message.values)
         for text, field, spec, _ in Formatter().parse(message.template):
-            template += literal(text)
+            template += escape_braces(text)
             if field is not None:
                 value = next(values)
                 template += "..." if value.rank else f"{{{self._operand(value)}{f':{spec}' * bool(spec)}}}"

@@ -18,7 +18,7 @@ from tilec.ir.attributes import ArrangeAttrs, ConstantAttrs
 from tilec.ir.index import Index, maximum, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Tiles, Value
-from tilec.ops.primitives import ARRANGE, CONSTANT
+from tilec.ops.primitives import CONSTANT, REARRANGE
 
 
 def zero_fill(function: tile.Function, context: Context) -> tile.Function:
@@ -53,5 +53,5 @@ def _zeros(buffer: Buffer, box: Box, span: Span) -> Block:
     extents = tuple(maximum(0, stop - start) for start, stop in zip(starts, stops, strict=True))
     number = ConstantAttrs(buffer.dtype.compute.numpy.type(0).item())
     zero = Value(CONSTANT, (), number, buffer.dtype.compute, (), (), span, Tiles())
-    spread = Value(ARRANGE, (zero,), ArrangeAttrs(()), zero.dtype, buffer.shape, extents, span, Tiles())
+    spread = Value(REARRANGE, (zero,), ArrangeAttrs(()), zero.dtype, buffer.shape, extents, span, Tiles())
     return zero, spread, tile.Write(Window.at(buffer, starts), spread, extents, span, Tiles())

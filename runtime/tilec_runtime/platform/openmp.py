@@ -12,7 +12,7 @@ from tilec_runtime.platform import system
 _NAMES = (None, "libgomp.so.1", "libomp.so.5", "libomp.so", "libiomp5.so")
 _PAUSE_HARD = 2
 
-pool_is_lost = ctypes.c_bool()
+pool_is_unusable = ctypes.c_bool()
 """In a forked child: OpenMP would wait for threads that only the parent has. Kernels read this at each call."""
 _forking = threading.local()
 
@@ -52,7 +52,7 @@ def _release_pool(runtime: ctypes.CDLL) -> bool:
 
 def _before_fork() -> None:
     # Releasing a lost pool would wait for its threads too.
-    _forking.has_released = not pool_is_lost.value and all(map(_release_pool, _runtimes()))
+    _forking.has_released = not pool_is_unusable.value and all(map(_release_pool, _runtimes()))
 
 
 def _in_parent() -> None:
@@ -61,10 +61,10 @@ def _in_parent() -> None:
 
 def _in_child() -> None:
     # A server that forks from C may tell Python only afterwards.
-    pool_is_lost.value = not vars(_forking).pop("has_released", False)
+    pool_is_unusable.value = not vars(_forking).pop("has_released", False)
 
 
 # Nobody released the pool for a fork that came before this import.
-pool_is_lost.value = system.is_forked() and not all(map(_survives_fork, _runtimes()))
+pool_is_unusable.value = system.is_forked() and not all(map(_survives_fork, _runtimes()))
 # Before any kernel has run, since PyTorch may have started the pool.
 os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

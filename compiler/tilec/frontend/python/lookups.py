@@ -20,7 +20,7 @@ from tilec.frontend.files import FileFunction
 class Inlinable:
     """The base of `Kernel`, as the front end sees it: a callable whose `definition` another kernel inlines."""
 
-    is_derived = False
+    is_derived = False  # whether it is the gradient of its definition
 
     def __init__(self, definition: FileFunction | types.FunctionType) -> None:
         self.definition = definition
@@ -65,7 +65,7 @@ def _compared_by(thing: Any) -> tuple[Any, ...] | bool:
 
 
 PROTOCOLS: dict[str | Part, Callable[[Any], Any]] = {"__bool__": bool, "__eq__": _compared_by, "is": id}
-"""What Python's operators ask of an object. A `Namespace` reads the answers as if they were attributes."""
+"""What Python's operators ask of an object. Staging reads the answers as if they were attributes."""
 
 RecordedReads = dict[tuple[int, str | Part], tuple[Any, Any]]
 """By an owner's id and a name: the owner, which keeps that id its own, and the value."""

@@ -25,7 +25,7 @@ from tilec.frontend.staging.operators import (
     check_bits,
     constant,
     elements,
-    python_rules,
+    python_errors_reported,
     truth,
 )
 from tilec.frontend.starred import STARRED
@@ -55,7 +55,7 @@ def _on_constants(function: Callable[..., Any], otherwise: Callable[..., Any] | 
             return call_builtin(otherwise, *arguments)
         constant([arguments, keywords], f"the argument of {function.__name__}()")
         listed = [elements(argument) if isinstance(argument, range) else argument for argument in arguments]
-        with python_rules():
+        with python_errors_reported():
             return bounded(function(*listed, **keywords))
 
     call.__name__ = function.__name__
@@ -101,7 +101,7 @@ def _len(thing: Any) -> Any:
 def _range(*bounds: Any) -> Any:
     if any(map(is_run_time, bounds)) and len(bounds) <= 3:
         return replace(loop(*bounds), spelling="range")
-    with python_rules():
+    with python_errors_reported():
         return range(*bounds)
 
 
@@ -130,12 +130,12 @@ def _round(t: Any, digits: Any = None) -> Any:
 
 
 def _zip(*sequences: Any, strict: Any = False) -> Any:
-    with python_rules():
+    with python_errors_reported():
         return list(zip(*map(elements, sequences), strict=constant(strict, "strict")))
 
 
 def _enumerate(sequence: Any, start: Any = 0) -> Any:
-    with python_rules():
+    with python_errors_reported():
         return list(enumerate(elements(sequence), start))
 
 

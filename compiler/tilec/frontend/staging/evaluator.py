@@ -16,7 +16,7 @@ from tilec.frontend.objects import Function, Method, Namespace, Scope, Unavailab
 from tilec.frontend.staging import effects, functions, messages, operators
 from tilec.frontend.staging.builtins import BUILTINS, MODULES, call_builtin, in_our_spelling
 from tilec.frontend.staging.control import ControlFlow
-from tilec.frontend.staging.operators import elements, python_rules, truth
+from tilec.frontend.staging.operators import elements, python_errors_reported, truth
 from tilec.frontend.staging.ranges import Ranges
 from tilec.frontend.staging.state import Exit, Frame, State
 from tilec.frontend.staging.updates import Updates, check_number, note_call, note_view
@@ -141,7 +141,7 @@ class Evaluator:
             slicing.set_item(container, key, value)
             return
         self.state.before_change(container)
-        with python_rules():
+        with python_errors_reported():
             container[operators.checked_key(key)] = elements(value) if isinstance(key, slice) else value
         operators.bounded(container)
 
@@ -365,7 +365,7 @@ class Evaluator:
         return self.state.fresh(items)
 
     def _dict(self, pairs: list[tuple[Any, Any]]) -> Any:
-        with python_rules():
+        with python_errors_reported():
             return self.state.fresh({operators.constant(key, "a key"): value for key, value in pairs})
 
     def _comprehend(self, clauses: Sequence[ast.comprehension], element: Callable[[], Any]) -> list[Any]:
@@ -417,7 +417,7 @@ class Evaluator:
             if callee.mutates:
                 self.state.before_change(callee.receiver, only_grows=True)
                 self.state.spend(sum(len(a) // 4 for a in arguments if isinstance(a, list | tuple | str)))
-            with python_rules() if isinstance(callee.receiver, dict) else nullcontext():
+            with python_errors_reported() if isinstance(callee.receiver, dict) else nullcontext():
                 result = self._call_builtin(callee.function, [callee.receiver, *arguments], keywords)
             operators.bounded(callee.receiver)
             return result

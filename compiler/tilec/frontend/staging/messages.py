@@ -9,11 +9,11 @@ from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.frontend.library import LIBRARY_FUNCTIONS
-from tilec.frontend.staging.operators import bounded, check_length, leaves, python_rules
+from tilec.frontend.staging.operators import bounded, check_length, leaves, python_errors_reported
 from tilec.ir.builder import current
 from tilec.ir.dtypes import SCALAR_TYPES, DType
 from tilec.ir.tile import Message, Print, Value
-from tilec.ops.checks import literal
+from tilec.ops.checks import escape_braces
 from tilec.ops.operands import as_constant, as_scalar, as_tensor, describe, is_run_time, is_tensor
 
 _FLOAT_FORMAT = ".6g"
@@ -25,7 +25,7 @@ def field(thing: Any, spec: str = "") -> str | Message:
         raise CompileError("a format's width and precision are at most 1000")
     if is_run_time(thing):
         value = as_tensor(thing, "it") if is_tensor(thing) else as_scalar(thing, "what is shown")
-        with python_rules():
+        with python_errors_reported():
             format(SCALAR_TYPES[value.dtype.kind].numpy.type(0).item(), spec)
         return Message(f"{{:{spec}}}" if spec else "{}", (value,))
     if isinstance(thing, Message):
@@ -34,7 +34,7 @@ def field(thing: Any, spec: str = "") -> str | Message:
         return joined(["[", joined(map(field, thing), ", "), "]"])
     if not all(leaf is None or isinstance(leaf, int | float | str | DType | range) for leaf in leaves(thing)):
         return describe(thing)
-    with python_rules():
+    with python_errors_reported():
         return format(thing, spec)
 
 
@@ -44,12 +44,12 @@ def joined(parts: Iterable[str | Message], separator: str = "") -> str | Message
     if all(isinstance(part, str) for part in listed):
         return separator.join(map(str, listed))
     messages = [as_message(part) for part in listed]
-    template = bounded(literal(separator).join(message.template for message in messages))
+    template = bounded(escape_braces(separator).join(message.template for message in messages))
     return Message(template, tuple(value for message in messages for value in message.values))
 
 
 def as_message(text: str | Message) -> Message:
-    return Message(literal(text)) if isinstance(text, str) else text
+    return Message(escape_braces(text)) if isinstance(text, str) else text
 
 
 def without_tensors(message: Message) -> Message:
@@ -64,7 +64,7 @@ def print_(*things: Any, sep: str = " ", end: str = "\n") -> None:
     numbers: list[Value] = []
     values = iter(message.values)
     for before, name, spec, _ in Formatter().parse(message.template):
-        template += literal(before)
+        template += escape_braces(before)
         if name is None:
             continue
         if is_tensor(value := next(values)):

@@ -68,7 +68,7 @@ def suggestion(name: str, known: Iterable[str]) -> str | None:
 
 
 @contextmanager
-def python_rules() -> Iterator[None]:
+def python_errors_reported() -> Iterator[None]:
     """Reports what Python refuses to do with constants as the author's mistake."""
     try:
         yield
@@ -142,7 +142,7 @@ def binary(op: ast.operator, a: Any, b: Any) -> Any:
         check_length(count * len(items) if isinstance(items, list | tuple | str) else 0)
     elif symbol != "+":
         raise CompileError(f"`{symbol}` does not take {describe(a)} and {describe(b)}")
-    with python_rules():
+    with python_errors_reported():
         return bounded(on_constants(a, b))
 
 
@@ -152,7 +152,7 @@ def unary(op: ast.unaryop, a: Any) -> Any:
         return ew.NOT(test) if is_run_time(test) else not test
     if is_run_time(a):
         return ew.NEG(a) if isinstance(op, ast.USub) else ew.NOT(a) if isinstance(op, ast.Invert) else a
-    with python_rules():
+    with python_errors_reported():
         return -a if isinstance(op, ast.USub) else ~a if isinstance(op, ast.Invert) else +a
 
 
@@ -218,7 +218,7 @@ def compare(op: ast.cmpop, a: Any, b: Any) -> Any:
         case ast.In() if isinstance(b, list | tuple) and any(map(_needs_our_equality, [*leaves(a), *leaves(b)])):
             return any_of(_equal(a, item) for item in b)
         case ast.In():
-            with python_rules():
+            with python_errors_reported():
                 return constant(a, "what is looked for") in (b if isinstance(b, dict | str) else elements(b))
         case ast.NotEq() | ast.IsNot() | ast.NotIn():
             opposite = {ast.NotEq: ast.Eq, ast.IsNot: ast.Is, ast.NotIn: ast.In}[type(op)]
@@ -226,7 +226,7 @@ def compare(op: ast.cmpop, a: Any, b: Any) -> Any:
     on_constants, at_run_time = _ORDERINGS[type(op)]
     if is_run_time(a) or is_run_time(b):
         return at_run_time(a, b)
-    with python_rules():
+    with python_errors_reported():
         return on_constants(constant(a, "what is compared"), constant(b, "what is compared"))
 
 
@@ -238,7 +238,7 @@ def checked_key(key: Any) -> Any:
 def subscript(container: Any, key: Any) -> Any:
     if not isinstance(container, list | tuple | dict | str | range):
         raise CompileError(f"{describe(container)} takes no subscript")
-    with python_rules():
+    with python_errors_reported():
         item = container[checked_key(key)]
     return Sizes(item) if isinstance(container, Sizes) and isinstance(key, slice) else item
 

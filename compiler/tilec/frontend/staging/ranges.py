@@ -29,7 +29,7 @@ from tilec.ir.tile import INDEX, Value
 from tilec.ops.checks import NEGATIVE_STOP
 from tilec.ops.operands import is_zero_dim
 from tilec.ops.overflow import cannot_overflow
-from tilec.ops.primitives import ARRANGE
+from tilec.ops.primitives import REARRANGE
 
 _LONGEST_UNROLLED = 32
 _UNROLLED = 2  # the number of failures after which a loop is: one as a whole, and one with an iteration peeled off
@@ -164,4 +164,4 @@ def _may_pass_64_bits(value: Value) -> bool:
 
 def _depends_on_shapes(value: Value) -> bool:
     """Whether its operands' padding has a say in what it does."""
-    return value.op is not ARRANGE and value.op.kind not in ("elementwise", "reduce", "position", "scan", "product")
+    return value.op is not REARRANGE and value.op.kind not in ("elementwise", "reduce", "arg_reduce", "scan", "product")

@@ -18,7 +18,7 @@ from tilec.ir.index import Index, Shape, Symbol, index
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.provenance import Slice
 from tilec.ir.tile import Let, Value
-from tilec.ops.checks import check, literal
+from tilec.ops.checks import check, escape_braces
 from tilec.ops.elementwise.choices import eq, logical_or
 from tilec.ops.operands import (
     as_scalar,
@@ -229,8 +229,8 @@ class Variable:
             old, new = read_whole(buffer), from_index(valid_of(thing)[axis])
             kept = logical_or(first_iteration, eq(old, new))
             problem = (
-                f"the valid extent of `{literal(self.name)}` on axis {axis} changes from {{}} to {{}} after the first "
-                "iteration, which would drop data; accumulate with +=, or fillpad() the ragged tile"
+                f"the valid extent of `{escape_braces(self.name)}` on axis {axis} changes from {{}} to {{}} "
+                "after the first iteration, which would drop data; accumulate with +=, or fillpad() the ragged tile"
             )
             check(kept, problem, old, new)
 

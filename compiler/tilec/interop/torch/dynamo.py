@@ -1,4 +1,4 @@
-"""What `torch.compile` traces in a kernel's place. Its graph gets one call, which the later tracers see as the op.
+"""What `torch.compile` traces in a kernel's place. Its graph gets one call, which AOTAutograd sees as a custom op.
 
 A graph can hold only tensors, numbers, strings, and lists and dicts of those. Any other constant is kept here, and
 goes by a token.
@@ -16,11 +16,11 @@ from tilec.interop.torch import private
 from tilec.interop.torch.dynamo_hooks import (
     begin_call,
     constants,
-    guard_snapshot,
-    latest,
+    identify_record,
+    install_snapshot_guards,
     list_attributes,
-    number_record,
     register_constant,
+    trace_state,
 )
 from tilec.interop.torch.flattening import as_tensor, number_dtype
 from tilec.interop.torch.snapshots import Snapshot
@@ -38,13 +38,13 @@ def traced(kernel: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
         name: _encoded(value) for name, value in zip(names, values, strict=True) if type(value) is not keys.Default
     }
     returned = tilec_kernel(_token(kernel), given)
-    comptime(guard_snapshot)
+    comptime(install_snapshot_guards)
     return returned
 
 
 def _token(thing: Any) -> Any:
     comptime(register_constant)
-    return _answer()
+    return _hook_result()
 
 
 def _is_record(thing: Any) -> bool:
@@ -57,12 +57,13 @@ def _names_in(thing: Any) -> Any:
     if not isinstance(thing, types.SimpleNamespace):
         return [each.name for each in dataclasses.fields(thing)]
     comptime(list_attributes)  # Dynamo 2.9 cannot go through `vars(thing)`.
-    return _answer()
+    return _hook_result()
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _answer() -> Any:
-    return latest.answer
+def _hook_result() -> Any:
+    """What the last `comptime` hook left, as a constant of the graph."""
+    return trace_state.hook_result
 
 
 def _encoded(thing: Any) -> Any:
@@ -75,15 +76,15 @@ def _encoded(thing: Any) -> Any:
     if isinstance(thing, tuple):
         return {_RECORD: _token(type(thing)), "items": [_encoded(item) for item in thing]}
     if _is_record(thing):
-        comptime(number_record)
-        number = _answer()
+        comptime(identify_record)
+        record_id = _hook_result()
         fields = {name: _encoded(getattr(thing, name)) for name in _names_in(thing)}
-        return {_RECORD: _token(type(thing)), "number": number, "fields": fields}
+        return {_RECORD: _token(type(thing)), "id": record_id, "fields": fields}
     return {_CONSTANT: _token(thing)}
 
 
 def _decoded(thing: Any, copies: dict[int, Any]) -> Any:
-    """The records that it makes are entered in `copies`, by their numbers."""
+    """The records that it makes are entered in `copies`, by their ids."""
     if isinstance(thing, list | tuple):
         return (list if isinstance(thing, list) else tuple)(_decoded(item, copies) for item in thing)
     if not isinstance(thing, dict):
@@ -95,7 +96,7 @@ def _decoded(thing: Any, copies: dict[int, Any]) -> Any:
     kind = constants[thing[_RECORD]]
     if "items" in thing:
         return tuple.__new__(kind, _decoded(thing["items"], copies))
-    record = copies.setdefault(thing["number"], kind.__new__(kind))
+    record = copies.setdefault(thing["id"], kind.__new__(kind))
     for name, field in _decoded(thing["fields"], copies).items():
         object.__setattr__(record, name, field)
     return record
@@ -106,8 +107,8 @@ def tilec_kernel(token: int, given: dict[str, Any]) -> Any:
     """A backend may also run it as it stands, and then numbers must still come back as tensors."""
     values = _decoded(given, copies := dict[int, Any]())
     if private.is_compiling():
-        latest.copies = set(map(id, copies.values()))
-        with Snapshot.taken() as latest.snapshot:
+        trace_state.copies = set(map(id, copies.values()))
+        with Snapshot.taken() as trace_state.snapshot:
             returned = constants[token].dispatcher.slow_path(values)
     else:
         returned = constants[token](**values)

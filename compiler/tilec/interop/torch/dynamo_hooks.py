@@ -11,12 +11,12 @@ from tilec.interop.torch.snapshots import Snapshot, holds_tensors
 
 constants: dict[int, Any] = {}
 """The objects that graphs name by their tokens."""
-latest = types.SimpleNamespace(answer=None, records=[], copies=set(), snapshot=Snapshot())
+trace_state = types.SimpleNamespace(hook_result=None, records=[], copies=set(), snapshot=Snapshot())
 """Passes between a hook and the traced code beside it. Dynamo traces on one thread at a time."""
 
 
 def begin_call(_context: Any) -> None:
-    latest.records = []
+    trace_state.records = []
     private.require("a kernel under torch.compile")
 
 
@@ -33,13 +33,13 @@ def register_constant(context: Any) -> None:
         frame.graph_break("a kernel is given a value that is not known while compiling")
     if variable.source:
         frame.guard_identity(variable)
-    constants[id(thing)], latest.answer = thing, id(thing)
+    constants[id(thing)], trace_state.hook_result = thing, id(thing)
 
 
-def number_record(context: Any) -> None:
+def identify_record(context: Any) -> None:
     """Numbers the traced function's `thing`, a dataclass or a namespace, so that one passed twice is copied once."""
-    latest.records.append(variable := DynamoFrame(context).local("thing"))
-    latest.answer = [each.value is variable.value for each in latest.records].index(True)
+    trace_state.records.append(variable := DynamoFrame(context).local("thing"))
+    trace_state.hook_result = [each.value is variable.value for each in trace_state.records].index(True)
 
 
 def list_attributes(context: Any) -> None:
@@ -47,20 +47,20 @@ def list_attributes(context: Any) -> None:
     frame = DynamoFrame(context)
     if (variable := frame.local("thing")).source and not frame.is_new(variable):
         frame.guard_attribute_count(variable)
-    latest.answer = tuple(dict.fromkeys([*vars(variable.value), *frame.assigned_attributes(variable)]))
+    trace_state.hook_result = tuple(dict.fromkeys([*vars(variable.value), *frame.assigned_attributes(variable)]))
 
 
-def guard_snapshot(context: Any) -> None:
+def install_snapshot_guards(context: Any) -> None:
     """The op has the latest call's snapshot built in, so the graph serves only while that holds."""
-    snapshot, frame = latest.snapshot, DynamoFrame(context)
+    snapshot, frame = trace_state.snapshot, DynamoFrame(context)
     if any(frame.will_change(owner, name) for owner, name in snapshot.places()):
         frame.graph_break("a kernel reads an attribute or a global that the compiled function has changed")
-    records = [each for each in latest.records if each.source and not frame.is_new(each)]
+    records = [each for each in trace_state.records if each.source and not frame.is_new(each)]
     for record in records:  # The kernel got a copy, and may have compared that with others by `is`.
         rivals = [thing for thing in snapshot.objects() if type(thing) is type(record.value)]
         if any(thing is record.value for thing in rivals):
             frame.graph_break("a kernel is given an object that it also finds by another name")
-        rivals = [thing for thing in rivals if id(thing) not in latest.copies]
+        rivals = [thing for thing in rivals if id(thing) not in trace_state.copies]
         rivals += [each.value for each in records if type(each.value) is type(record.value)][1:]
         if not all(map(holds_tensors, rivals)):
             frame.guard_identity(record)

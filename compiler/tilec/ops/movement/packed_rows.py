@@ -20,7 +20,7 @@ def _rows(valid: Extents, _: DType, data: Array, positions: Array, packing: Pack
     return unpacked_rows(packing, data, rows % packing.rows)[:, : valid[-1]].reshape(valid)
 
 
-ROWS = Op("packed_rows", "rows", _rows)
+ROWS = Op("packed_rows", "unpack", _rows)
 
 
 def matrix_in(buffer: Buffer, packing: Packing) -> Value:

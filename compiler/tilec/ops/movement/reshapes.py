@@ -9,11 +9,11 @@ from tilec.ir.attributes import ArrangeAttrs
 from tilec.ir.memory import Window
 from tilec.ir.tile import Value
 from tilec.ops.movement.layout import MERGE, SPLIT
-from tilec.ops.primitives import ARRANGE, repeats_elements
+from tilec.ops.primitives import REARRANGE, repeats_elements
 
 
 def is_reshape(value: Value) -> bool:
-    if value.op is not ARRANGE:
+    if value.op is not REARRANGE:
         return value.op in (MERGE, SPLIT)
     kept = [axis for axis in value.attrs(ArrangeAttrs).axes if axis is not None]
     return kept == sorted(kept) and value.operands[0].rank > 0 and not repeats_elements(value)

@@ -13,7 +13,7 @@ from tilec.ir.builder import current
 from tilec.ir.dtypes import DType
 from tilec.ir.index import ZERO, Index, Shape, ceildiv, index, maximum, minimum, spliced
 from tilec.ir.tile import Op, Value
-from tilec.ops.checks import check_at_most, literal
+from tilec.ops.checks import check_at_most, escape_braces
 from tilec.ops.elementwise import cast
 from tilec.ops.lengths import check_fits
 from tilec.ops.movement.layout import flatten, reshaped
@@ -55,7 +55,7 @@ def _padded(valid: Extents, _: DType, array: Array, filler: Array, axis: int, be
     return np.where(inside, array.take(positions.ravel(), axis, mode="clip"), filler)
 
 
-EXTEND = Op("extend", "layout", _extended, index_map=_extended_source)
+PAD_BY_MODE = Op("extend", "layout", _extended, index_map=_extended_source)
 PAD = Op("pad", "layout", _padded)
 
 
@@ -139,9 +139,9 @@ def pad_axis(
     hint = "" if mode == "replicate" else 'pad by less, in several steps, or with the mode "replicate" or "constant"'
     current().require(length, ">=", needed, f'{problem}: "{mode}" needs {needed} or more elements', hint)
     if extent != length:
-        template = f'{literal(problem)}: "{mode}" needs {{}} valid elements, not {{}}'
+        template = f'{escape_braces(problem)}: "{mode}" needs {{}} valid elements, not {{}}'
         check_at_most(needed, extent, template, needed, extent)
-    return current().value(EXTEND, (value,), value.dtype, shape, valid, PadAttrs(axis, before, mode))
+    return current().value(PAD_BY_MODE, (value,), value.dtype, shape, valid, PadAttrs(axis, before, mode))
 
 
 def flipped(value: Value, axis: int) -> Value:
@@ -174,7 +174,7 @@ def roll(t: Any, shifts: Any, dims: Any = None) -> Any:
         extent = value.valid[axis]
         before = maximum(0, minimum(as_index(amount, "a shift") % extent, extent))  # tells the prover its range
         attributes = PadAttrs(axis, current().compact(before, extent, 1), "circular")
-        value = current().value(EXTEND, (value,), value.dtype, value.shape, value.valid, attributes)
+        value = current().value(PAD_BY_MODE, (value,), value.dtype, value.shape, value.valid, attributes)
     return value
 
 

@@ -16,7 +16,7 @@ from tilec.ir.tile import Op, Value
 from tilec.ir.unpacking import unpacked_rows
 from tilec.ops.movement.layout import MERGE
 from tilec.ops.movement.packed_rows import is_whole
-from tilec.ops.primitives import ARRANGE, CAST, Array, Extents
+from tilec.ops.primitives import CAST, REARRANGE, Array, Extents
 
 
 def _rounded(valid: Extents, _: DType, array: Array, encoding: object) -> Array:
@@ -38,7 +38,7 @@ def _multiplied(
     return result
 
 
-ROUNDED = Op("rounded", "rounding", _rounded)
+ROUNDED = Op("rounded", "quantise", _rounded)
 PACKED_PRODUCT = Op("packed_product", "product", _multiplied)
 
 
@@ -48,7 +48,7 @@ def under(value: Value) -> tuple[Value, bool] | None:
     while (value.op is CAST and value.dtype is FP32) or value.attributes == ArrangeAttrs((1, 0)):
         if value.rank != 2:
             return None
-        value, transposed = value.operands[0], transposed ^ (value.op is ARRANGE)
+        value, transposed = value.operands[0], transposed ^ (value.op is REARRANGE)
     return (value, transposed) if is_whole(value) else None
 
 

@@ -82,7 +82,7 @@ static inline tc_context tc_open(int threads) {
     static const tc_host host = {.print = tc_print_text};
     tc_context tc = {.threads = 1, .host = &host};
 #if defined(_OPENMP)
-    tc.consult_openmp = tc_linked_openmp;
+    tc.find_openmp = tc_linked_openmp;
     tc.threads = (int)tc_min(threads > 0 ? threads : omp_get_max_threads(), TC_MOST_THREADS);
 #elif defined(_REENTRANT)
     tc.threads = (int)tc_min(threads > 0 ? threads : tc_max(sysconf(_SC_NPROCESSORS_ONLN), 1), TC_MOST_THREADS);

@@ -50,7 +50,7 @@ bool tc_grow_scratch(tc_context *tc, int64_t bytes) {
 int tc_parallel(tc_context *tc, int64_t tasks, double work, tc_worker *function, const void *captured) {
     tasks = tc_max(tasks, 0);
     int size = work < TC_WORK_FOR_THREADS ? 1 : (int)tc_max(1, tc_min(tc->threads, tasks));
-    const tc_openmp *openmp = size > 1 && tc->consult_openmp ? tc->consult_openmp(&size) : NULL;
+    const tc_openmp *openmp = size > 1 && tc->find_openmp ? tc->find_openmp(&size) : NULL;
 
     tc_task_range ranges[size];
     for (int64_t worker = 0, start = 0; worker < size; worker++) {

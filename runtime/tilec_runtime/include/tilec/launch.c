@@ -19,12 +19,12 @@ enum { TC_LARGEST_IDLE_SCRATCH = 64 << 20 };
 
 static pthread_key_t idle_scratch; /* each thread's block, between its calls */
 
-void tc_open_launcher(const bool *openmp_is_lost) {
+void tc_init_launcher(const bool *openmp_is_unusable) {
     pthread_key_create(&idle_scratch, free);
-    tc_open_runtimes(openmp_is_lost);
+    tc_init_openmp_search(openmp_is_unusable);
 }
 
-bool tc_locate(const tc_descriptor *descriptor, intptr_t *handles, int count) {
+bool tc_unpack_and_check(const tc_descriptor *descriptor, intptr_t *handles, int count) {
     for (int i = 0; i < count; i++) {
         const tc_operand *operand = &descriptor->operands[i];
         if (operand->is_ndarray) {
@@ -39,14 +39,14 @@ bool tc_locate(const tc_descriptor *descriptor, intptr_t *handles, int count) {
         const tc_operand *first = &descriptor->operands[pair->first], *second = &descriptor->operands[pair->second];
         intptr_t distance = handles[pair->second] - handles[pair->first];
         bool apart = first->high <= distance + second->low || distance + second->high <= first->low;
-        if (!apart && !(pair->may_coincide && distance == 0)) return false;
+        if (!apart && !(pair->may_alias_exactly && distance == 0)) return false;
     }
     return true;
 }
 
 void tc_begin(tc_context *tc, const tc_descriptor *descriptor) {
     tc->threads = descriptor->threads;
-    tc->consult_openmp = descriptor->follows_openmp ? tc_follow_openmp : tc_lender;
+    tc->find_openmp = descriptor->inherits_openmp_count ? tc_inherit_openmp_count : tc_openmp_to_borrow;
     tc->host = descriptor->host;
     tc->scratch = pthread_getspecific(idle_scratch);
     tc->caller = NULL;

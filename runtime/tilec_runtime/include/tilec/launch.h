@@ -5,7 +5,7 @@
 #include "kernel/context.h"
 
 /* Replaces each handle with the address of its data. False if the kernel cannot run on them as they are. */
-bool tc_locate(const tc_descriptor *descriptor, intptr_t *handles, int count);
+bool tc_unpack_and_check(const tc_descriptor *descriptor, intptr_t *handles, int count);
 
 /* Sets up the context. It takes the thread's scratch block for itself, as a signal handler may call another kernel. */
 void tc_begin(tc_context *tc, const tc_descriptor *descriptor);
@@ -16,7 +16,7 @@ int tc_end(tc_context *tc, const tc_descriptor *descriptor);
 /* The body of a kernel's entry point. `call` may use `tc_call`, and `tc_data` for the handles' addresses. */
 #define TC_LAUNCH(descriptor, call, count, ...)                     \
     intptr_t tc_data[] = {__VA_ARGS__};                             \
-    if (!tc_locate(descriptor, tc_data, count)) return TC_DECLINED; \
+    if (!tc_unpack_and_check(descriptor, tc_data, count)) return TC_DECLINED; \
     tc_context tc_call;                                             \
     tc_begin(&tc_call, descriptor);                                 \
     call;                                                           \

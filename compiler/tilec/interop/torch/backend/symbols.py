@@ -81,9 +81,7 @@ class Symbols:
                 return self._index(expression.args[0]) // self._index(expression.args[1])
             if isinstance(expression, _FUNCTIONS.Max | _FUNCTIONS.Min):
                 extreme = maximum if isinstance(expression, _FUNCTIONS.Max) else minimum
-                return extreme(
-                    *map(self._index, expression.args)
-                )
+                return extreme(*map(self._index, expression.args))
         if expression not in self._scalars:
             lowest = 1 if expression.is_positive else 0 if expression.is_nonnegative else None
             typical = int(_evaluate(private.python_source(expression), self._hints))

@@ -55,7 +55,7 @@ typedef struct {
 typedef struct tc_context {
     int threads;
     /* If set, it may lower the size of each team, and gives the runtime whose threads to borrow, if any. */
-    const tc_openmp *(*consult_openmp)(int *size);
+    const tc_openmp *(*find_openmp)(int *size);
     const tc_host *host;
     struct tc_block *scratch; /* from malloc, and the caller's to free */
 

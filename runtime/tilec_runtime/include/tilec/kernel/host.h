@@ -40,7 +40,7 @@ typedef struct {
 /* Two operands that must not overlap, unless they may coincide and do. */
 typedef struct {
     int first, second;
-    bool may_coincide;
+    bool may_alias_exactly;
 } tc_pair;
 
 /* A call descriptor: all that follows from the arguments' dtypes, shapes and strides, worked out once.
@@ -50,7 +50,7 @@ typedef struct {
     int (*report)(const tc_message *failure);
     int ndarray_offset; /* where the fields of a NumPy array start */
     int threads;
-    bool follows_openmp; /* `threads` is only the most, and the program may lower the count at any time */
+    bool inherits_openmp_count; /* `threads` is only the most, and the program may lower the count at any time */
     int pair_count;
     const tc_pair *pairs;
     const tc_operand *operands;
@@ -60,4 +60,4 @@ typedef struct {
 enum { TC_DECLINED = -1 };
 
 /* Once, before any call. The flag says that a fork has left OpenMP without the threads that it would wait for. */
-void tc_open_launcher(const bool *openmp_is_lost);
+void tc_init_launcher(const bool *openmp_is_unusable);

@@ -10,7 +10,7 @@ typedef struct {
     int (*most_threads)(void);
 } tc_runtime;
 
-static const bool *tc_openmp_is_lost;
+static const bool *tc_openmp_is_unusable;
 static tc_runtime tc_system_runtime;
 static bool tc_threads_are_bound;
 
@@ -23,9 +23,9 @@ static tc_runtime tc_runtime_in(void *library) {
 }
 
 /* threadpoolctl limits the runtimes that it finds loaded, and OMP_PLACES is for a runtime to read. */
-static void tc_open_runtimes(const bool *openmp_is_lost) {
+static void tc_init_openmp_search(const bool *openmp_is_unusable) {
     static const char *const names[] = {"libgomp.so.1", "libomp.so.5", "libomp.so"};
-    tc_openmp_is_lost = openmp_is_lost;
+    tc_openmp_is_unusable = openmp_is_unusable;
     for (unsigned i = 0; i < sizeof names / sizeof *names; i++) {
         void *library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL);
         if (!library) continue;
@@ -48,16 +48,16 @@ static const tc_runtime *tc_global_runtime(void) {
     return &found;
 }
 
-static const tc_openmp *tc_lender(int *size) {
+static const tc_openmp *tc_openmp_to_borrow(int *size) {
     (void)size;
-    if (*tc_openmp_is_lost) return NULL;
+    if (*tc_openmp_is_unusable) return NULL;
     if (tc_global_runtime()->calls.parallel) return &tc_global_runtime()->calls;
     return tc_threads_are_bound && tc_system_runtime.calls.parallel ? &tc_system_runtime.calls : NULL;
 }
 
-static const tc_openmp *tc_follow_openmp(int *size) {
+static const tc_openmp *tc_inherit_openmp_count(int *size) {
     const tc_runtime *both[] = {tc_global_runtime(), &tc_system_runtime};
     for (int i = 0; i < 2; i++)
         if (both[i]->most_threads) *size = (int)tc_max(1, tc_min(*size, both[i]->most_threads()));
-    return tc_lender(size);
+    return tc_openmp_to_borrow(size);
 }
