@@ -13,7 +13,7 @@ BODIES = {
     "a stencil in place": "y[1:] = y[:-1] + x[1:]\ny[:, :-1] = y[:, 1:] * 2",
     "shifts along rows": """
 for i in loop(x.shape[0]):
-    for n in loop(40, 0, -7):
+    for n in loop(36, 0, -7):
         y[i, :n] = y[i, :n] - y[i, 1 : n + 1]
     y[i, :-3] = y[i, 3:] + x[i, 3:]
     y[i, 2:] = y[i, :-2] * 2

@@ -29,7 +29,7 @@ def worst_iterations(check: Check, loop: For) -> list[Index]:
     if loop.step != 1 or slopes not in [(1, 0), (0, 1), (-1, 0), (0, -1)]:
         is_bounded = all(symbol.lower is not None and at_most(0, symbol) for symbol in low.symbols | high.symbols)
         if is_bounded and _stays_false(low, high, loop.variable):
-            return [loop.start + (last - loop.start) // loop.step * loop.step]
+            return [loop.start, loop.start + (last - loop.start) // loop.step * loop.step]
         return []
     slack = (high - low).substitute({loop.variable: loop.start})
     if slopes in [(0, 1), (-1, 0)]:
