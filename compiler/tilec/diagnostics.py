@@ -5,9 +5,10 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, wraps
+from functools import wraps
 from typing import ParamSpec, TypeVar
 
+from tilec_runtime.caching import cached_property
 from tilec_runtime.errors import ArgumentError, Error, KernelError
 
 _EXCERPT_WIDTH = 160

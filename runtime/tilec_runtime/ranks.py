@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from tilec_runtime.caching import cached_property
 from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainError
 from tilec_runtime.progress_thread import Array, Exchange, ProgressThread, wait
 
@@ -40,7 +41,7 @@ class Group:
         self._caller = threading.RLock()
         self.progress = ProgressThread()
 
-    @functools.cached_property
+    @cached_property
     def _connection(self) -> tuple[Any, int]:
         """A duplicate of the communicator, so that our messages never meet the program's, and its number of hosts."""
         comm, request = self._given.Idup()
@@ -55,7 +56,7 @@ class Group:
     def comm(self) -> Any:
         return self._connection[0]
 
-    @functools.cached_property
+    @cached_property
     def overlaps(self) -> bool:
         """Whether collectives run in the background. Within one host that would only take the kernel's cores."""
         return bool(self._connection[1] > 1 and _mpi().Query_thread() == _mpi().THREAD_MULTIPLE)

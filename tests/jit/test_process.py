@@ -410,6 +410,26 @@ def test_products_do_without_a_dot_product_that_the_compiler_lacks():
     assert run_script(script, CC=compiler) == ["36"]
 
 
+def test_a_child_that_was_forked_while_the_target_was_being_chosen_can_build():
+    script = """
+import os, signal, threading
+import numpy as np, tilec
+from tilec.jit import options
+
+k, x, parent = tilec.loads("@jit\\ndef k(x):\\n    return x + 1").k, np.ones(3), os.getpid()
+resolve, is_inside = options.resolve_target, threading.Event()
+options.resolve_target = lambda name: resolve(name) if os.getpid() != parent else is_inside.set() or signal.pause()
+threading.Thread(target=k, args=(x,), daemon=True).start()
+is_inside.wait()
+if (child := os.fork()) == 0:
+    signal.alarm(60)
+    print(k(x)[0], flush=True)
+    os._exit(0)
+os.waitpid(child, 0)
+"""
+    assert run_script(script) == ["2.0"]
+
+
 def test_a_child_that_was_forked_during_the_first_build_can_build():
     script = """
 import os, sys, threading, time

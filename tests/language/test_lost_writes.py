@@ -98,7 +98,7 @@ MISFITS = [
     ("assemble(b, [at + 6, 0], y)", "starts at 9 on axis 0, which has 4"),
     ("for i in loop(0, 6, 2): y[i:] = ones([2, 2])", "starts at 4 on axis 0, which has 4"),
     ("for i in loop(0, 4, 3): y[i : i + 3] = ones([3, 2])", "cannot write 3 elements into a slice of 1"),
-    ("for i in range(len(y)): y[i:] = ones([2, 2])", "cannot write 2 elements into a slice of 4"),
+    ("for i in range(len(y)): y[i:] = ones([2, 2])", "cannot write 2 elements into a slice of [14]"),
     ("if b[0, 0] > 0: y[:2] = ones([3, 2])", "cannot write 3 elements into a slice of 2"),
 ]
 

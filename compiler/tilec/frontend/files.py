@@ -6,13 +6,13 @@ import inspect
 import os
 import threading
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilec.diagnostics import Source
 from tilec.frontend.objects import Function
 from tilec.pickles import reduced, restores
+from tilec_runtime.caching import cached_property
 
 # One lock for all kernels: those of a file share its lists and dicts, which staging changes and then restores.
 compiling = threading.RLock()

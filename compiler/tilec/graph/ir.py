@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from typing import Any, Literal, Self, dataclass_transform
 
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from tilec.graph.sizes import as_shape, dense_strides
 from tilec.ir.dtypes import BY_NUMPY_NAME, DType
 from tilec.ir.index import IndexLike, Shape
+from tilec_runtime.caching import cached_property
 
 
 class InvalidGraphError(Exception):

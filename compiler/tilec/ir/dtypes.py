@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from tilec.pickles import reduced, restores
+from tilec_runtime.caching import cached_property
 
 Number = bool | int | float
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Hashable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tilec.frontend.files import compiling
@@ -17,6 +16,7 @@ from tilec.jit.cache.specialiser import Specialiser
 from tilec.jit.cache.variants import for_export
 from tilec.jit.options import Options
 from tilec.jit.slow_path import select
+from tilec_runtime.caching import cached_property
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.launch import Library
 from tilec_runtime.targets import resolve_target

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import astuple, dataclass, fields, replace
-from functools import cached_property
 from typing import Any, Literal
 
 from tilec.ir.signature import Signature, Tiles
 from tilec.jit import tuning
+from tilec_runtime.caching import cached_property
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.launch import ThreadCount
 from tilec_runtime.platform import cpu, switches

@@ -6,7 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from tilec.ir.signature import LARGEST_AXIS, Signature
 from tilec.jit.binding import array_likes, keys
 from tilec.jit.binding.containers import Route, mapped
 from tilec.jit.binding.packed import Packed
+from tilec_runtime.caching import cached_property
 from tilec_runtime.errors import ArgumentError
 
 Array = NDArray[Any]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tilec.ir.index import Index, Symbol
 from tilec.ir.memory import Buffer
 from tilec.ir.signature import Signature, Variant
+from tilec_runtime.caching import cached_property
 
 if TYPE_CHECKING:
     from tilec.ir.tile import Function

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from tilec.tools.calls import Arguments, bind, call_form, describe_arguments
 from tilec.tools.check.compare import DEFAULT, Tolerance
 from tilec.tools.check.finite_differences import Differences
 from tilec.tools.check.golden import Case, Golden, execute_golden_file, golden_path
+from tilec_runtime.caching import cached_property
 from tilec_runtime.errors import ArgumentError
 
 if TYPE_CHECKING:
