@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging  # noqa: F401  # See the fork handler.
 import os
 import threading
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from tilec_runtime.caching import cached_property
 # One lock for all kernels: those of a file share its lists and dicts, which staging changes and then restores.
 compiling = threading.RLock()
 # A fork waits for it. Otherwise the child could find those half changed, or a late import locked for good.
+# Handlers run latest first, and this one must come before that of `logging`, whose lock a late import may need.
 os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
 
 
