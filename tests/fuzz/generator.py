@@ -191,11 +191,13 @@ class _Statements(Expressions, Hazards):
             return
         t = t or self.tensor(self.pick(0, 1, 2))
         if self.chance(0.6):
-            offsets, tile = (
-                [self.cut(axis)[1] for axis in target.shape],
-                self.fitted(t, target.shape, target.dtype).text,
-            )
+            offsets = [self.cut(axis)[1] for axis in target.shape]
+            fitted = self.fitted(t, target.shape, target.dtype)
+            tile = fitted.text
             if any(offsets) and self.chance(0.8):  # or else it may land wholly outside
+                if not fitted.full:  # A slice's own shape may be known only at run time.
+                    largest = [1] * (target.rank - fitted.rank) + list(fitted.shape)
+                    tile = f"view({tile}, {listed(largest)}, {[0] * target.rank})"
                 tile = f"cut({tile}, {target.text}[{', '.join(f'{offset}:' for offset in offsets)}])"
             self.emit(f"assemble({tile}, {listed(offsets)}, {target.text})")
         else:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from tilec.jit.kernel import Kernel as Kernel
 from tilec.jit.program import Program, load, loads
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.platform import cpu
+from tilec_runtime.workers import in_background
 
 _kernels: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
 
@@ -58,7 +58,7 @@ def build_kernels(
     kernels: dict[str, Kernel] = {}
     refused: dict[str, str] = {}
     seen: set[Any] = set()
-    with ThreadPoolExecutor(cpu.default_threads()) as pool:
+    with in_background(cpu.default_threads()) as start:
         for call in plan.kernel_calls:
             arguments, results = _examples(plan, call, constants, bindings)
             if (key := (call.text, *(getattr(x, "strides", None) for x in (*arguments, *results)))) in seen:
@@ -71,7 +71,7 @@ def build_kernels(
                 for library in kernels[call.text].lower(*arguments).libraries(tuple(results) or None):
                     if library not in seen:
                         seen.add(library)
-                        pool.submit(library.build)  # If it fails, so will the call.
+                        start(library.build)  # If it fails, so will the call.
             except (CompileError, ArgumentError) as error:
                 if path and path.read_text(encoding="utf-8-sig") != call.text:
                     raise
