@@ -41,7 +41,8 @@ def _memory(tensor: Value | Buffer | ZeroDimBuffer) -> Value | Buffer:
 def note_view(result: Any, source: Any) -> Any:
     """Notes that the tensors in `result` would share memory with `source` in PyTorch."""
     provenance = current().provenance
-    provenance.elements.update([result] if is_run_time(result) and not is_tensor(result) else [])
+    is_element = is_tensor(source) and is_run_time(result) and not is_tensor(result)
+    provenance.elements.update([result] if is_element else [])
     for view in leaves(result) if is_tensor(source) else ():
         if isinstance(view, Value) and is_tensor(view) and view is not source:
             provenance.aliases[view] = provenance.aliases_of(_memory(source))
