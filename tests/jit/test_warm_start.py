@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import types
+import uuid
 import warnings
 from pathlib import Path
 
@@ -121,7 +122,7 @@ def test_another_version_of_what_compiles_is_a_new_build(folder, work, monkeypat
 
 def test_another_c_compiler_builds_the_same_c_again(folder, work, monkeypatch):
     before = cache.entry_count()
-    monkeypatch.setenv("CC", f"cc -D{folder.name}")
+    monkeypatch.setenv("CC", f"cc -DRUN_{uuid.uuid4().hex}")
     assert (fresh(folder)(X) == 2).all() and not work and cache.entry_count() > before
 
 
@@ -137,15 +138,15 @@ def test_counts_that_are_compiled_in_are_new_builds():
 
 
 def test_a_damaged_record_is_made_again(folder, monkeypatch, tmp_path):
-    monkeypatch.setattr(cache, "_RECORD", folder.name)  # Other tests share the cache.
+    monkeypatch.setattr(cache, "_RECORD", name := uuid.uuid4().hex)  # Other tests and earlier runs share the cache.
     fresh(folder)(X)
-    damaged = list(cache.directory().glob(f"*/*/{folder.name}"))
+    damaged = list(cache.directory().glob(f"*/*/{name}"))
     for path in damaged:
         path.write_bytes(path.read_bytes()[:-9])
     assert len(damaged) == 3 and (fresh(folder)(X) == 2).all()
 
 
-def test_errors_and_warnings_come_from_a_from_disk_build_too():
+def test_errors_and_warnings_come_from_a_build_on_disk_too():
     source = "@jit\ndef k(x, y):\n    assert x[0] > 0, 'negative'\n    return x + y"
     for _ in range(2):
         with pytest.raises(tilec.KernelError, match=r"<string>:3:5: negative.*\n +assert"):
