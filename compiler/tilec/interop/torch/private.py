@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import operator
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -244,9 +245,8 @@ def schema_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     return [*args, *(kwargs.get(each.name, each.default_value) for each in op._schema.arguments[len(args) :])]
 
 
-def version_of(tensor: Any) -> Any:
-    """The number of in-place writes that autograd has counted."""
-    return tensor._version
+version_of = operator.attrgetter("_version")
+"""The number of in-place writes to a tensor that autograd has counted."""
 
 
 def expression_of(number: Any) -> Any:

@@ -9,6 +9,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import torch
+
 from tilec.interop.torch.private import version_of
 
 
@@ -27,7 +29,8 @@ _snapshots: WeakKeyDictionary[Any, dict[tuple[int, int], Snapshot]] = WeakKeyDic
 
 def stamp_of(weights: Sequence[Any]) -> object:
     """While their joint snapshot is alive, an equal stamp means that it is still theirs. This is the quicker test."""
-    return [(id(x), version_of(x), id(x.untyped_storage()), x.storage_offset()) for x in weights]
+    storages, offsets = map(torch.Tensor.untyped_storage, weights), map(torch.Tensor.storage_offset, weights)
+    return [*map(id, weights), *map(version_of, weights), *map(id, storages), *offsets]
 
 
 def of(weights: Sequence[Any]) -> list[Snapshot]:
