@@ -31,7 +31,8 @@ def after(stage, subject, *arguments):
     if not isinstance(subject, tilec.Kernel):
         subject = kernel(source_of(subject, len(arguments)))
     given = bind(subject, dict(zip(subject.signature.parameters, arguments, strict=False)))
-    function, _ = specialise(subject.lower(**given).function, subject.lower(**given).variant)
+    lowered = subject.lower(**given)
+    function, _ = specialise(lowered.function, lowered.variant)
     stages = run_stages(function, Context(resolve_target("avx2", runnable=False)))
     return next(result for name, result in stages if name == stage)
 

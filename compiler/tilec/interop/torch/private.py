@@ -53,7 +53,7 @@ def is_traced(tensor: Any) -> bool:
     core = torch._C
     is_fake = core._dispatch_keys(tensor).has(core.DispatchKey.Python) and torch._subclasses.fake_tensor.is_fake(tensor)
     is_scripted = core._is_tracing() and not _is_in_autograd_function()
-    return bool(is_fake or is_scripted or core._len_torch_dispatch_stack() or _has_pre_dispatch_mode())
+    return bool(is_fake or is_scripted or has_dispatch_modes() or _has_pre_dispatch_mode())
 
 
 def _is_in_autograd_function() -> bool:
