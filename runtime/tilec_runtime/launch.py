@@ -19,10 +19,7 @@ DECLINED = -1
 """TC_DECLINED: the status of a call that did nothing, because of where its operands lie or because one is read-only."""
 
 _HOST_HEADER = (toolchain.INCLUDE_DIR / "tilec/kernel/host.h").read_text(encoding="utf-8")
-_DECLARATIONS = re.sub(r"(?m)^#.*", "", _HOST_HEADER) + "void tc_entry(void);"
-
-POINTER, FROM_DESCRIPTOR = "intptr_t", "descriptor"
-"""How an argument reaches a kernel, other than as a value of some C type: as an operand, or in the descriptor."""
+_DECLARATIONS = re.sub(r"(?m)^#.*", "", _HOST_HEADER) + "void tc_entry(void); void tc_packed_entry(void);"
 
 
 class ThreadCount(NamedTuple):
@@ -72,16 +69,16 @@ class Library(NamedTuple):
 
 
 class Code(NamedTuple):
-    """C that defines a kernel's `function`, and the libraries of `routines` that it calls."""
+    """C that defines a kernel's entry points, and the libraries of `routines` that it calls."""
 
     text: str
-    function: str
-    passing: tuple[str, ...]
+    parameter_types: tuple[str, ...]
+    """Those of `tc_entry`, after the descriptor."""
     routines: tuple[str, ...]
 
     def libraries(self, target: Target) -> list[Library]:
         """The libraries whose symbols the kernel uses, and then its own."""
-        own = Library(self.text + _entry_source(self.function, self.passing), target, target.kernel_flags)
+        own = Library(self.text, target, target.kernel_flags)
         return [_LAUNCHER, *(_routines(name, target) for name in self.routines), own]
 
 
@@ -96,8 +93,9 @@ class Entry:
         with processes.in_background(library.build for library in missing) as wait:
             # The library is unmapped with this object.
             self._library = own.load(before_opening=lambda: (wait(), *map(_open, missing)))
-        types = ", ".join(["const tc_descriptor *", *(way for way in code.passing if way != FROM_DESCRIPTOR)])
+        types = ", ".join(["const tc_descriptor *", *code.parameter_types])
         self.call: Callable[..., int] = _ffi().cast(f"int (*)({types})", self._library.tc_entry)
+        self.packed_entry = _ffi().cast("void *", self._library.tc_packed_entry)
 
 
 class Descriptor:
@@ -113,28 +111,50 @@ class Descriptor:
         self.pointer = new("tc_descriptor *", (*of_process, *threads, len(pairs), *self._arrays))
 
 
+class Place(NamedTuple):
+    """An address, as the number of an operand and an offset from it in bytes."""
+
+    operand: int
+    offset: int
+
+
+class Launch:
+    """A tc_launch, with the memory that it points to: one recorded call of a kernel."""
+
+    def __init__(self, entry: Entry, arguments: Sequence[Place | float]) -> None:
+        numbers = [each.offset if isinstance(each, Place) else each for each in arguments]
+        values = _ffi().new("tc_value[]", [{"real" if isinstance(n, float) else "integer": n} for n in numbers])
+        operands = _ffi().new("int[]", [each.operand if isinstance(each, Place) else -1 for each in arguments])
+        self._entry, self.fields = entry, (entry.packed_entry, len(arguments), values, operands)
+
+
+class LaunchList:
+    """Launches that one call into C replays, on any addresses of the `operands`."""
+
+    def __init__(self, launches: Sequence[Launch], operands: Sequence[Operand], threads: ThreadCount) -> None:
+        self._launches, self._structs = launches, _ffi().new("tc_launch[]", [each.fields for each in launches])
+        self._descriptor, self._stopped = Descriptor(threads, [], operands), _ffi().new("int *")
+        self._launch_all: Callable[..., int] = _opened[_LAUNCHER].tc_launch_all
+
+    def run(self, handles: list[int]) -> int:
+        """Takes a handle for each operand, as `Entry.call` does, and gives a status. One thread at a time may call."""
+        descriptor, count = self._descriptor.pointer, len(self._launches)
+        return self._launch_all(descriptor, self._structs, count, handles, len(handles), self._stopped)
+
+    @property
+    def stopped(self) -> int:
+        """The number of the launch that gave a positive status."""
+        return int(self._stopped[0])
+
+
 def reason_for_stop() -> BaseException:
     """Why this thread's kernel gave a positive status: a FailureError, or what a signal handler or `print` raised."""
     error: BaseException = vars(_stops).pop("error")
     return error
 
 
-def _entry_source(function: str, passing: Sequence[str]) -> str:
-    parameters, arguments = ["const tc_descriptor *tc_p"], ["&tc_call"]
-    for position, way in enumerate(passing):
-        earlier = passing[:position].count(way)
-        if way == FROM_DESCRIPTOR:
-            arguments.append(f"tc_p->symbols[{earlier}]")
-        else:
-            parameters.append(f"{way} tc_{position}")
-            arguments.append(f"(void *)tc_data[{earlier}]" if way == POINTER else f"tc_{position}")
-    handles = [f"tc_{position}" for position, way in enumerate(passing) if way == POINTER]
-    body = f"TC_LAUNCH(tc_p, {function}({', '.join(arguments)}), {len(handles)}, {', '.join(handles) or 0});"
-    return f'\n#include "tilec/launch.h"\n\nint tc_entry({", ".join(parameters)}) {{\n    {body}\n}}\n'
-
-
 _LAUNCHER = Library('#include "tilec/launch.c"\n', TARGETS["scalar"])
-_opened: set[Library] = set()
+_opened: dict[Library, Any] = {}
 
 
 def _routines(name: str, target: Target) -> Library:
@@ -146,7 +166,7 @@ def _open(library: Library) -> None:
     loaded = library.load(shared_symbols=True)
     if library is _LAUNCHER:
         loaded.tc_init_launcher(_ffi().cast("bool *", ctypes.addressof(openmp.pool_is_unusable)))
-    _opened.add(library)
+    _opened[library] = loaded
 
 
 @functools.cache

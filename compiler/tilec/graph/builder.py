@@ -6,7 +6,8 @@ from itertools import count
 
 from tilec.graph.ir import Constant, Graph, InvalidGraphError, Node, Op
 from tilec.graph.ops import Copy, View
-from tilec.graph.sizes import as_shape, dense_strides
+from tilec.graph.sizes import as_shape
+from tilec.ir.memory import dense_strides
 
 
 class Builder:

@@ -60,7 +60,7 @@ def build_kernels(
     seen: set[Any] = set()
     with in_background(cpu.default_threads()) as start:
         for call in plan.kernel_calls:
-            arguments, results = _examples(plan, call, constants, bindings)
+            arguments, results = example_arguments(plan, call, constants, bindings)
             if (key := (call.text, *(getattr(x, "strides", None) for x in (*arguments, *results)))) in seen:
                 continue
             seen.add(key)
@@ -95,7 +95,7 @@ def blame(call: KernelCall, error: Exception) -> dict[str, str]:
     return {node.name: reason for node in nodes}
 
 
-def _examples(
+def example_arguments(
     plan: Plan, call: KernelCall, constants: Mapping[Node, Any], bindings: Bindings
 ) -> tuple[list[Any], list[Any]]:
     """Arguments and results that are laid out as the call's own will be. Their memory is never touched."""

@@ -1,15 +1,16 @@
-"""Runs a plan, one call after another. All that the sizes decide is worked out once for each set of them."""
+"""Runs a plan, one segment after another. All that the sizes decide is worked out once for each set of them."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from tilec.graph.arrays import Array, Strided, allocate, array_in, kernel_argument, view_of
 from tilec.graph.building import Kernel, zeroed_memory
 from tilec.graph.ir import External, Node, leaves, map_leaves, nodes_in, substitute
+from tilec.graph.launches import Recorder, Records, Segment, segments
 from tilec.graph.plan import Call, KernelCall, Plan
 from tilec.graph.sizes import Bindings, evaluate, is_dynamic
 
@@ -34,6 +35,11 @@ class Framework:
         """A tensor on the array's memory."""
         return array
 
+    def locator(self, tensor: Strided) -> Callable[[Any], int]:
+        """A function that gives the address of a value's first element, or 0 unless it is just such a tensor."""
+        dtype, strides = tensor.dtype.numpy, tuple(step * tensor.dtype.size for step in tensor.strides)
+        return lambda x: x.ctypes.data * ((x.dtype, x.shape, x.strides) == (dtype, tensor.shape, strides))
+
 
 class Executor:
     """Threads may share it: each run takes an arena that no other is using.
@@ -52,7 +58,7 @@ class Executor:
         except IndexError:
             workspace = self._new_workspace()
         try:
-            for step in workspace.steps(bindings):
+            for step in workspace.steps(bindings, values):
                 outputs: list[Any] = step(values)
             return outputs
         finally:
@@ -68,19 +74,17 @@ class _Workspace:
         self._memory = zeroed_memory(0)
         self._steps: dict[tuple[Any, ...], list[_Step]] = {}
         self._static_calls = {call for call in plan.calls if self._is_static(call)}
-        self._static_steps: dict[Call, _Step] = {}
-        self._arrays: dict[Node, Any] = {}  # of the bindings that are being bound
+        self._static_steps: dict[Segment, _Step] = {}
+        self._recorders = {segment: self._recorder(segment) for segment in segments(plan)}
 
-    def steps(self, bindings: Bindings) -> list[_Step]:
+    def steps(self, bindings: Bindings, values: Values) -> list[_Step]:
         """Functions to call in turn. The last returns the outputs."""
         if (key := tuple(bindings.values())) not in self._steps:
             if (size := self._plan.arena.size.evaluate(bindings)) > len(self._memory):
                 self._memory = zeroed_memory(max(size, len(self._memory) * 3 // 2))
-                self._steps.clear()
-                self._static_steps.clear()
             if len(self._steps) >= _BINDINGS_KEPT:
                 self._steps.clear()
-            self._steps[key] = self._bind_all(bindings)
+            self._steps[key] = self._bind_all(bindings, self._constants | values)
         return self._steps[key]
 
     def _is_static(self, call: Call) -> bool:
@@ -91,16 +95,51 @@ class _Workspace:
         things += leaves([(node.shape, plan.layouts[node], plan.arena.offsets.get(node)) for node in tensors])
         return not any(map(is_dynamic, things))
 
-    def _bind_all(self, bindings: Bindings) -> list[_Step]:
+    def _recorder(self, segment: Segment) -> Recorder | None:
+        calls = [call for call in segment if isinstance(call, KernelCall) and call.results]
+        return Recorder(self._plan, calls, self._kernels, self._static_calls) if calls else None
+
+    def _bind_all(self, bindings: Bindings, values: Values) -> list[_Step]:
         steps: list[_Step] = []
-        self._arrays.clear()
-        for call in self._plan.calls:
-            step = self._static_steps.get(call) or self._bind(call, bindings)
-            if call in self._static_calls:
-                self._static_steps[call] = step
-            dead = [node for node in self._plan.last_uses[call] if not self._is_resident(node)]
-            steps += [step, *(operator.methodcaller("pop", node) for node in dead)]
+        known: Records = {}
+        for segment in self._recorders:
+            step = self._static_steps.get(segment) or self._bind_segment(segment, bindings, values, known)
+            if self._static_calls.issuperset(segment):
+                self._static_steps[segment] = step
+            dead = [node for call in segment for node in self._plan.last_uses[call] if self._belongs_to_run(node)]
+            steps += [step, *[partial(_drop, dead)] * bool(dead)]
         return [*steps, self._tree_reader(self._plan.graph.outputs, bindings)]
+
+    def _bind_segment(self, segment: Segment, bindings: Bindings, values: Values, known: Records) -> _Step:
+        """One call into C. If a tensor is not as the plan says, the kernels are called one by one, and take any."""
+        results = [node for call in segment if isinstance(call, KernelCall) for node in call.results]
+        allocators = {
+            node: self._framework.allocator(Strided.of(node, self._plan, bindings))
+            for node in results
+            if self._belongs_to_run(node)
+        }
+        one_by_one = cache(lambda: [self._bind(call, bindings) for call in segment])
+        bases = recorder.bases if (recorder := self._recorders[segment]) else []
+        run = recorder and recorder.record(bindings, values, [base in self._folded for base in bases], known)
+        locators = [self._locator(base, bindings) for base in bases]
+
+        def step(values: Values) -> None:
+            for node, allocator in allocators.items():
+                values[node] = allocator()
+            if run and all(handles := [id(self._memory), *[locate(values) for locate in locators]]):
+                run(handles)
+            else:
+                for call in one_by_one():
+                    call(values)
+
+        return step
+
+    def _locator(self, base: Node, bindings: Bindings) -> Callable[[Values], int]:
+        if base in self._folded:
+            find = (lambda _: self._constants[base]) if base in self._constants else operator.itemgetter(base)
+            return (lambda values: id(find(values)._data)) if base.is_packed else lambda values: id(find(values))
+        locate = self._framework.locator(Strided.of(base, self._plan, bindings))
+        return lambda values: locate(values[base])
 
     def _bind(self, call: Call, bindings: Bindings) -> _Step:
         if isinstance(call, KernelCall):
@@ -116,44 +155,25 @@ class _Workspace:
 
     def _bind_kernel(self, call: KernelCall, bindings: Bindings) -> _Step:
         kernel, count = self._kernels[call.text], len(call.arguments)
-        known: list[Any] = []
-        late: list[tuple[int, _Step, bool]] = []
-        for place, thing in enumerate((*call.arguments, *call.results)):
-            if not isinstance(thing, Node):
-                known.append(evaluate(thing, bindings))
-            elif self._is_resident(thing):
-                known.append(kernel_argument(self._resident_array(thing, bindings)))
-            else:
-                known.append(None)
-                late.append((place, self._reader(thing, bindings), thing.rank == 0))
-        if not late:
-            bound = partial(kernel, *known[:count], out=tuple(known[count:]) or None)
-            return lambda _: bound()
-        escaping = [node for node in call.results if not self._is_resident(node)]
-        allocators = [(node, self._framework.allocator(Strided.of(node, self._plan, bindings))) for node in escaping]
+        readers = [self._argument_reader(thing, bindings) for thing in (*call.arguments, *call.results)]
 
         def step(values: Values) -> None:
-            for node, allocator in allocators:
-                values[node] = allocator()
-            given = known.copy()
-            for place, read, lacks_axis in late:
-                given[place] = read(values)[None] if lacks_axis else read(values)
+            given = [kernel_argument(read(values)) for read in readers]
             kernel(*given[:count], out=tuple(given[count:]) or None)
 
         return step
 
-    def _is_resident(self, node: Node) -> bool:
-        """Whether it has the same address in each run."""
-        return (base := self._plan.base(node)) in self._plan.arena.offsets or base in self._constants
+    def _argument_reader(self, thing: Any, bindings: Bindings) -> _Step:
+        if not isinstance(thing, Node):
+            return lambda _: evaluate(thing, bindings)
+        if (offset := self._plan.arena.offsets.get(base := self._plan.base(thing))) is not None:
+            tensor, start = Strided.of(thing, self._plan, bindings), offset.evaluate(bindings)
+            return lambda _: array_in(self._memory, tensor, start)
+        read = self._reader(thing, bindings)
+        return (lambda _: read(self._constants)) if base in self._constants else read
 
-    def _resident_array(self, node: Node, bindings: Bindings) -> Any:
-        if node not in self._arrays:
-            if (offset := self._plan.arena.offsets.get(self._plan.base(node))) is None:
-                self._arrays[node] = self._reader(node, bindings)(self._constants)
-            else:
-                tensor = Strided.of(node, self._plan, bindings)
-                self._arrays[node] = array_in(self._memory, tensor, offset.evaluate(bindings))
-        return self._arrays[node]
+    def _belongs_to_run(self, base: Node) -> bool:
+        return base not in self._plan.arena.offsets and base not in self._constants
 
     def _reader(self, node: Node, bindings: Bindings) -> _Step:
         """A function that finds a value that is not in the arena. That of a constant is an array."""
@@ -178,3 +198,8 @@ class _Workspace:
             return substitute(tree, found)
 
         return read_tree
+
+
+def _drop(nodes: list[Node], values: Values) -> None:
+    for node in nodes:
+        del values[node]

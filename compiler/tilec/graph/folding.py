@@ -76,7 +76,7 @@ class ConstantFolder:
 
         assert not isinstance(node.op, View)
         if isinstance(node.op, Constant):
-            return node.op.value
+            return copy_as(self._strided(node), node.op.value)
         if isinstance(node.op, WeightOp):
             with np.errstate(all="ignore"):
                 elements = node.op.evaluate(value_of)

@@ -18,9 +18,10 @@ from tilec.graph.ops import (
     TileOp,
     View,
 )
-from tilec.graph.sizes import dense_strides, estimate, is_dynamic
+from tilec.graph.sizes import estimate, is_dynamic
 from tilec.ir.dtypes import BF16, FP16, FP32
 from tilec.ir.index import Index
+from tilec.ir.memory import dense_strides
 from tilec_runtime.targets import resolve_target
 
 _FEWEST_OUTPUTS_TO_PACK = 8

@@ -9,9 +9,10 @@ from typing import Any, Literal, Self, dataclass_transform
 
 from numpy.typing import NDArray
 
-from tilec.graph.sizes import as_shape, dense_strides
+from tilec.graph.sizes import as_shape
 from tilec.ir.dtypes import BY_NUMPY_NAME, DType
 from tilec.ir.index import IndexLike, Shape
+from tilec.ir.memory import dense_strides
 from tilec_runtime.caching import cached_property
 
 

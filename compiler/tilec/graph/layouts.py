@@ -7,32 +7,33 @@ from collections.abc import Collection, Mapping
 
 from tilec.graph.ir import Graph, Node
 from tilec.graph.ops import TileOp, View
-from tilec.graph.plan import Layout
-from tilec.graph.sizes import dense_strides, estimate
+from tilec.graph.plan import StridedView
+from tilec.graph.sizes import estimate
 from tilec.ir.index import ZERO, Shape
+from tilec.ir.memory import dense_strides
 
 
-def assign_layouts(graph: Graph, pinned: Collection[Node]) -> dict[Node, Layout]:
+def assign_layouts(graph: Graph, pinned: Collection[Node]) -> dict[Node, StridedView]:
     """The layout of each tensor that is not packed. The `pinned` ones keep their declared strides.
 
     A view that the strides of its operand do not allow is its own base, so a kernel has to compute it.
     """
-    layouts: dict[Node, Layout] = {}
+    layouts: dict[Node, StridedView] = {}
     for node in (node for node in (*graph.inputs, *graph.nodes) if node.type and not node.is_packed):
         op = node.op
         if isinstance(op, View):
             base, offset, of_operand = layouts[op.x]
             if (strides := node.strides if node in pinned else op.strides(of_operand)) is not None:
-                layouts[node] = Layout(base, offset + op.offset(of_operand), strides)
+                layouts[node] = StridedView(base, offset + op.offset(of_operand), strides)
                 continue
         if isinstance(op, TileOp) and op.layout != "declared" and node not in pinned:
-            layouts[node] = Layout(node, ZERO, dense_strides(node.shape, _axis_order(node, op, layouts)))
+            layouts[node] = StridedView(node, ZERO, dense_strides(node.shape, _axis_order(node, op, layouts)))
         else:
-            layouts[node] = Layout(node, ZERO, node.strides)
+            layouts[node] = StridedView(node, ZERO, node.strides)
     return layouts
 
 
-def _axis_order(node: Node, op: TileOp, layouts: Mapping[Node, Layout]) -> list[int]:
+def _axis_order(node: Node, op: TileOp, layouts: Mapping[Node, StridedView]) -> list[int]:
     """From the outermost."""
     axes = list(range(node.rank))
     if op.layout == "channels_last":

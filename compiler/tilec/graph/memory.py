@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from tilec.graph.ir import Node
-from tilec.graph.plan import Arena, Call, KernelCall, Layout
+from tilec.graph.plan import Arena, Call, KernelCall, StridedView
 from tilec.graph.sizes import estimate, is_dynamic, span
 from tilec.ir.index import Index, ceildiv, index, maximum
 from tilec_runtime.targets import CACHE_LINE
 
 
-def live_ranges(calls: list[Call], layouts: Mapping[Node, Layout]) -> dict[Node, range]:
+def live_ranges(calls: list[Call], layouts: Mapping[Node, StridedView]) -> dict[Node, range]:
     """For each base, the calls from the first that makes or reads it to the last that reads it or a view of it."""
     ranges: dict[Node, range] = {}
     for time, call in enumerate(calls):
@@ -22,7 +22,7 @@ def live_ranges(calls: list[Call], layouts: Mapping[Node, Layout]) -> dict[Node,
     return ranges
 
 
-def plan_arena(tensors: Collection[Node], layouts: Mapping[Node, Layout], live: Mapping[Node, range]) -> Arena:
+def plan_arena(tensors: Collection[Node], layouts: Mapping[Node, StridedView], live: Mapping[Node, range]) -> Arena:
     """Places tensors, given in the order in which they are made, on cache lines. The offsets hold for all sizes.
 
     Those of a static size come first, so that their offsets are static too.

@@ -11,7 +11,7 @@ from tilec.graph.writer import Argument
 from tilec.ir.index import Index, Shape
 
 
-class Layout(NamedTuple):
+class StridedView(NamedTuple):
     """Where a tensor lies in the memory of its `base`, in elements. A tensor that is no view is its own base."""
 
     base: Node
@@ -59,7 +59,7 @@ class Plan:
     constants: list[Node]
     """What is computed ahead of the calls, from literals and frozen inputs, in order."""
     calls: list[Call]
-    layouts: dict[Node, Layout]
+    layouts: dict[Node, StridedView]
     """Of each tensor that is not packed."""
     arena: Arena
     last_uses: dict[Call, list[Node]]

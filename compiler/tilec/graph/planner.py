@@ -13,7 +13,7 @@ from tilec.graph.layouts import assign_layouts
 from tilec.graph.memory import live_ranges, plan_arena
 from tilec.graph.ops import Permute, TileOp, View
 from tilec.graph.partition import FusionGroup, partition
-from tilec.graph.plan import Call, KernelCall, Layout, Plan
+from tilec.graph.plan import Call, KernelCall, Plan, StridedView
 from tilec.graph.verifier import verify
 
 
@@ -53,7 +53,7 @@ def _optimise(graph: Graph, frozen: Collection[Node]) -> set[Node]:
     return constants
 
 
-def _calls(graph: Graph, constants: Collection[Node], layouts: Mapping[Node, Layout]) -> list[Call]:
+def _calls(graph: Graph, constants: Collection[Node], layouts: Mapping[Node, StridedView]) -> list[Call]:
     """A kernel for each fusion group, between the external calls."""
     ours = {node for node in graph.nodes if isinstance(node.op, TileOp) and node not in constants}
     views = {node for node in ours if layouts[node].base is not node}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilec.graph.ir import Constant, External, Graph, Node
 from tilec.graph.plan import KernelCall, Plan
-from tilec.graph.sizes import dense_strides
+from tilec.ir.memory import dense_strides
 
 
 def format_graph(graph: Graph) -> str:

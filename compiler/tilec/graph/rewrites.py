@@ -10,8 +10,8 @@ from collections.abc import Collection
 from tilec.graph.builder import Builder
 from tilec.graph.ir import External, Graph, Node, nodes_in
 from tilec.graph.ops import Convolution, Copy, Matmul, Pad, Reshape, TileOp, Update
-from tilec.graph.sizes import dense_strides
 from tilec.ir.index import ZERO
+from tilec.ir.memory import dense_strides
 
 
 def escaping_nodes(graph: Graph, ignored: Collection[Node] = ()) -> set[Node]:

@@ -66,14 +66,6 @@ def from_start(position: Index, size: Index) -> Index:
     return position + size * minimum(1, maximum(0, -position))
 
 
-def dense_strides(shape: Shape, order: Iterable[int] | None = None) -> Shape:
-    """Strides in elements that leave no gaps. `order` lists the axes from the outermost, and is row-major if absent."""
-    strides, step = [ONE] * len(shape), ONE
-    for axis in reversed(list(range(len(shape)) if order is None else order)):
-        strides[axis], step = step, step * shape[axis]
-    return tuple(strides)
-
-
 def span(shape: Shape, strides: Shape) -> Index:
     """The number of elements from a tensor's first to its last, gaps included."""
     return ZERO if 0 in shape else sum(((size - 1) * step for size, step in zip(shape, strides, strict=True)), ONE)

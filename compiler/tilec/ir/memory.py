@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
 from tilec.ir.dtypes import DType
-from tilec.ir.index import ZERO, Index, Shape, Symbol, product
+from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, product
 
 
 @dataclass(eq=False)
@@ -41,7 +41,7 @@ class Buffer:
     @property
     def strides(self) -> Shape:
         """The stride of each axis, in elements."""
-        return self.given_strides or _dense(self.shape)
+        return self.given_strides or dense_strides(self.shape)
 
     @property
     def is_argument(self) -> bool:
@@ -53,11 +53,27 @@ class Buffer:
 
 @lru_cache(maxsize=8192)
 def _address(strides: Shape | None, shape: Shape, position: Shape) -> Index:
-    return sum((at * stride for at, stride in zip(position, strides or _dense(shape), strict=True)), ZERO)
+    return sum((at * stride for at, stride in zip(position, strides or dense_strides(shape), strict=True)), ZERO)
 
 
-def _dense(shape: Shape) -> Shape:
-    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+def dense_strides(shape: Shape, order: Iterable[int] | None = None) -> Shape:
+    """Strides in elements that leave no gaps. `order` lists the axes from the outermost, and is row-major if absent."""
+    strides, step = [ONE] * len(shape), ONE
+    for axis in reversed(list(range(len(shape)) if order is None else order)):
+        strides[axis], step = step, step * shape[axis]
+    return tuple(strides)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The order of axes in memory, longest stride first. Unless it is dense, only the last is known contiguous."""
+
+    order: tuple[int, ...]
+    is_dense: bool = True
+
+    @staticmethod
+    def row_major(rank: int) -> Layout:
+        return Layout(tuple(range(rank)))
 
 
 @dataclass(frozen=True)

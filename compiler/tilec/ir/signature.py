@@ -8,7 +8,7 @@ from typing import Literal
 
 from tilec.diagnostics import Span
 from tilec.ir.index import Index, Shape, Symbol
-from tilec.ir.memory import Buffer
+from tilec.ir.memory import Buffer, Layout
 
 LARGEST_AXIS = 1 << 48  # of a tensor that lies in memory
 SAFE_MAGNITUDE = 1 << 61  # integers up to this can be added and subtracted without overflow
@@ -97,14 +97,6 @@ class Size:
     most: int
     is_exact: bool = False
     factor: int = 1
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The order of axes in memory, longest stride first. Unless it is dense, only the last is known contiguous."""
-
-    order: tuple[int, ...]
-    is_dense: bool
 
 
 @dataclass(frozen=True)

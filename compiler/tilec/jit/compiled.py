@@ -22,15 +22,22 @@ class CompiledKernel(NamedTuple):
     """The C of one variant for one target, and its calling convention."""
 
     code: launch.Code
-    sizes: tuple[Index, ...]
-    """The sizes and strides that it takes. They are the same for all calls with one dispatch key."""
-    passed: tuple[Buffer, ...]
-    """The other arguments, in the order of the entry point."""
+    arguments: tuple[Index | Buffer, ...]
     span: Span
     sites: tuple[Span, ...]
     """The source positions of its run-time checks and collectives, by the numbers that the C knows them by."""
     in_place: frozenset[tuple[Buffer, Buffer]]
     """The pairs of an input and an output that may be the same memory."""
+
+    @property
+    def sizes(self) -> list[Index]:
+        """The sizes and strides that it takes. They are the same for all calls with one dispatch key."""
+        return [argument for argument in self.arguments if isinstance(argument, Index)]
+
+    @property
+    def passed(self) -> list[Buffer]:
+        """The other arguments, in the order of the entry point."""
+        return [argument for argument in self.arguments if isinstance(argument, Buffer)]
 
     def error(self) -> BaseException:
         """Why the call that this thread just made stopped."""
@@ -48,7 +55,9 @@ def compile_variant(
     function: tile.Function, variant: Variant, target: Target, tiles: TileChoice, *, overlaps_collectives: bool
 ) -> CompiledKernel:
     """Runs every pass. The C compiler runs only when the result is loaded."""
-    from tilec.context import Context  # Neither a warm start nor the interpreter needs these.
+    # Neither a warm start nor the interpreter needs these.
+    from tilec.codegen.entry_points import Passed, for_python, parameter_types
+    from tilec.context import Context
     from tilec.pipeline import generate
     from tilec.transforms.specialise import specialise
 
@@ -57,14 +66,14 @@ def compile_variant(
     integers = {index(p.symbol): p.buffer for p in function.signature.parameters if p.symbol}
     meanings = (originals.get(a, index(a) if isinstance(a, Symbol) else a) for a in emitted.arguments)
     arguments = [integers.get(meaning, meaning) for meaning in meanings]
-    passing = (
-        launch.FROM_DESCRIPTOR if isinstance(a, Index) else a.dtype.c_type if is_passed_by_value(a) else launch.POINTER
+    passing = [
+        Passed.IN_DESCRIPTOR if isinstance(a, Index) else a.dtype if is_passed_by_value(a) else Passed.AS_HANDLE
         for a in arguments
-    )
+    ]
+    text = emitted.text + for_python(emitted.function, passing)
     return CompiledKernel(
-        launch.Code(emitted.text, emitted.function, tuple(passing), emitted.libraries),
-        tuple(argument for argument in arguments if isinstance(argument, Index)),
-        tuple(argument for argument in arguments if isinstance(argument, Buffer)),
+        launch.Code(text, parameter_types(passing), emitted.libraries),
+        tuple(arguments),
         function.signature.span,
         emitted.sites,
         frozenset((originals.get(a, a), originals.get(b, b)) for a, b in emitted.in_place),

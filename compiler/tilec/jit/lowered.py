@@ -15,7 +15,7 @@ from tilec.jit.cache.specialisation import Specialisation
 from tilec.jit.cache.specialiser import Specialiser
 from tilec.jit.cache.variants import for_export
 from tilec.jit.options import Options
-from tilec.jit.slow_path import select
+from tilec.jit.slow_path import Call, Recorded, Selection, select
 from tilec_runtime.caching import cached_property
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.launch import Library
@@ -95,9 +95,16 @@ class Lowered:
 
     def libraries(self, out: Any = None) -> list[Library]:
         """Those that the call would load, not yet built, so that several kernels' can be built in parallel."""
-        found = self._specialiser.get(self.arguments, self.options, with_ir=self.options.interprets)
-        compiled = select(self._specialiser, found, self.options, self.arguments, out).compiled
+        compiled = self._selection(out).compiled
         return compiled.code.libraries(self.options.runnable_target) if compiled else []
+
+    def recorded(self, out: Any) -> Recorded | None:
+        """The call with these results, built and loaded but not run. None if it takes more than one call into C."""
+        return Call(self._selection(out), self.options, self.arguments).recorded()
+
+    def _selection(self, out: Any) -> Selection:
+        found = self._specialiser.get(self.arguments, self.options, with_ir=self.options.interprets)
+        return select(self._specialiser, found, self.options, self.arguments, out)
 
 
 def _ir_of(specialisation: Specialisation) -> tile.Function:

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilec.ir import tile
-from tilec.ir.index import ONE, Shape, Symbol, index, product
-from tilec.ir.memory import Buffer
-from tilec.ir.signature import Layout, Variant
+from tilec.ir.index import ONE, Shape, Symbol, index
+from tilec.ir.memory import Buffer, Layout, dense_strides
+from tilec.ir.signature import Variant
 from tilec.transforms.copying import Copier
 
 
@@ -44,10 +44,9 @@ class _Specialiser(Copier):
         return new
 
     def _strides(self, buffer: Buffer, layout: Layout) -> Shape | None:
-        order, rank = layout.order, buffer.rank
+        order = layout.order
         if layout.is_dense:
-            dense = tuple(product(buffer.shape[inner] for inner in order[order.index(k) + 1 :]) for k in range(rank))
-            return None if order == tuple(range(rank)) else dense
+            return None if layout == Layout.row_major(buffer.rank) else dense_strides(buffer.shape, order)
         strides = list(buffer.strides)
         for depth, axis in enumerate(reversed(order)):
             if depth == 0:

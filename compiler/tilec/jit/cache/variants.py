@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tilec import limits
 from tilec.ir.index import Symbol
-from tilec.ir.memory import Buffer
-from tilec.ir.signature import Layout, Size, Variant
+from tilec.ir.memory import Buffer, Layout
+from tilec.ir.signature import Size, Variant
 from tilec.jit.binding.arguments import Array
 from tilec.jit.cache import eviction
 from tilec.jit.cache.call_signature import CallSignature
@@ -81,7 +81,7 @@ class VariantPolicy:
         results = (result.buffer for result in call.signature.results)
         tensors = [*arrays, *(buffer for buffer in results if buffer.rank and buffer not in arrays)]
         orders = result_orders(call, arrays)
-        fresh = {buffer: Layout(orders.get(buffer, tuple(range(buffer.rank))), True) for buffer in tensors}
+        fresh = {buffer: Layout(orders.get(buffer, tuple(range(buffer.rank)))) for buffer in tensors}
         layouts = {buffer: layout_of(arrays[buffer]) if buffer in arrays else fresh[buffer] for buffer in tensors}
         # A result's last axis is contiguous, unless all of its strides are compiled in.
         layouts |= {b: None for b, layout in layouts.items() if b.role == "result" and layout and not layout.is_dense}
@@ -91,11 +91,7 @@ class VariantPolicy:
             unbounded = Variant((), tuple((buffer, fresh[buffer]) for buffer in orders))
             return unbounded, unbounded
         known = tuple((buffer, layout) for buffer, layout in layouts.items() if layout)
-        is_plain = (
-            any_sizes
-            or bool(orders)
-            or all(layout == Layout(tuple(range(b.rank)), True) for b, layout in layouts.items())
-        )
+        is_plain = any_sizes or bool(orders) or all(layout == Layout.row_major(b.rank) for b, layout in layouts.items())
         plain = Variant(tuple((symbol, _LONG) for symbol in symbols), known if is_plain else ())
         if any_sizes:
             return plain, plain
@@ -131,21 +127,21 @@ def for_export(function: Function, arrays: Mapping[Buffer, Array]) -> Variant:
         return Variant()
     dense = [buffer for buffer, array in arrays.items() if array.flags.c_contiguous]
     dense += [s.window.buffer for s in statements if isinstance(s, tile.Write) and reshaped_source(s)]
-    return Variant((), tuple((buffer, Layout(tuple(range(buffer.rank)), True)) for buffer in dense))
+    return Variant((), tuple((buffer, Layout.row_major(buffer.rank)) for buffer in dense))
 
 
 def layout_of(array: Array) -> Layout | None:
     """None if it has no more to say than the kind of the argument does."""
     natural = tuple(range(array.ndim))
     if array.flags.c_contiguous:
-        return Layout(natural, True)
+        return Layout(natural)
     # An axis that is never stepped along may be taken for the outermost.
     steps = [abs(stride) * (size > 1) for size, stride in zip(array.shape, array.strides, strict=True)]
     order = tuple(sorted(natural, key=lambda axis: (steps[axis] > 0, -steps[axis])))
     if array.transpose(order).flags.c_contiguous:
-        return Layout(order, True)
+        return Layout(order)
     is_transposed = array.strides[order[-1]] == array.itemsize and order[-1] != natural[-1] and array.shape[-1] > 1
-    return Layout(order, False) if is_transposed and array.strides[-1] != array.itemsize else None
+    return Layout(order, is_dense=False) if is_transposed and array.strides[-1] != array.itemsize else None
 
 
 def describe(variant: Variant) -> Iterator[str]:

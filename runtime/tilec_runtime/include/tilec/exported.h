@@ -31,9 +31,9 @@
 enum { TC_MESSAGE_BYTES = 1024, TC_BAD_SIZES = 2 };
 
 /* Fills in the fields, ignoring their format specifications. */
-static void tc_format_message(char text[TC_MESSAGE_BYTES], const char *place, const tc_message *message) {
+static void tc_format_message(char text[TC_MESSAGE_BYTES], const char *site, const tc_message *message) {
     enum { LONGEST_FIELD = 32 };
-    int length = snprintf(text, TC_MESSAGE_BYTES / 2, "%.400s", place), field = 0;
+    int length = snprintf(text, TC_MESSAGE_BYTES / 2, "%.400s", site), field = 0;
     for (const char *c = message->format; *c && length < TC_MESSAGE_BYTES - LONGEST_FIELD; c++) {
         if (*c != '{' || c[1] == '{') {
             text[length++] = *c;
@@ -90,16 +90,16 @@ static inline tc_context tc_open(int threads) {
     return tc;
 }
 
-/* `places` names each site. */
-static inline int tc_close(tc_context *tc, const char *const *places) {
+/* `sites` has the file and line of each check, by its number. */
+static inline int tc_close(tc_context *tc, const char *const *sites) {
     free(tc->scratch);
     if (tc->status)
-        tc_format_message(tc_last_error, tc->failure.site < 0 ? "" : places[tc->failure.site], &tc->failure);
+        tc_format_message(tc_last_error, tc->failure.site < 0 ? "" : sites[tc->failure.site], &tc->failure);
     return tc->status;
 }
 
 /* The end of a kernel's entry point. `call` may use `tc_call`. */
-#define TC_RUN(threads, places, call)      \
+#define TC_RUN(threads, sites, call)      \
     tc_context tc_call = tc_open(threads); \
     call;                                  \
-    return tc_close(&tc_call, places)
+    return tc_close(&tc_call, sites)

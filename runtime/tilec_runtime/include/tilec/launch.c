@@ -63,3 +63,22 @@ int tc_end(tc_context *tc, const tc_descriptor *descriptor) {
     if (tc->status == TC_FAILED) descriptor->report(&tc->failure);
     return tc->status;
 }
+
+static int tc_replay(tc_context *tc, const tc_launch *launch, const intptr_t *addresses) {
+    tc_value arguments[launch->argument_count + 1];
+    for (int i = 0; i < launch->argument_count; i++) {
+        arguments[i] = launch->arguments[i];
+        if (launch->operands[i] >= 0) arguments[i].integer += addresses[launch->operands[i]];
+    }
+    return ((int (*)(tc_context *, const tc_value *))launch->packed_entry)(tc, arguments);
+}
+
+int tc_launch_all(const tc_descriptor *descriptor, const tc_launch *launches, int launch_count, intptr_t *handles,
+                  int handle_count, int *stopped) {
+    if (!tc_unpack_and_check(descriptor, handles, handle_count)) return TC_DECLINED;
+    tc_context tc;
+    tc_begin(&tc, descriptor);
+    for (*stopped = 0; *stopped < launch_count; ++*stopped)
+        if (tc_replay(&tc, &launches[*stopped], handles) || tc_check(&tc)) break;
+    return tc_end(&tc, descriptor);
+}

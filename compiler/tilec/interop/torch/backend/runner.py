@@ -11,7 +11,7 @@ import torch
 
 from tilec.api import explain
 from tilec.formats.whole_files import write_into
-from tilec.graph.arrays import Array, Strided
+from tilec.graph.arrays import Array, Strided, span_of
 from tilec.graph.building import RefusedError, build_kernels
 from tilec.graph.executor import Executor, Framework, Values
 from tilec.graph.ir import Node
@@ -25,6 +25,8 @@ from tilec.interop.torch.backend.importer import Trace, legalise
 from tilec.interop.torch.backend.settings import Settings
 from tilec.interop.torch.backend.weights import Constants
 from tilec_runtime.errors import ArgumentError, KernelError
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)  # A subclass can hide anything.
 
 
 class OutOfRangeError(KernelError, IndexError, RuntimeError):
@@ -44,6 +46,19 @@ class _PyTorch(Framework):
 
     def from_array(self, array: Array) -> Any:
         return torch_tensors.from_array(array)
+
+    def locator(self, tensor: Strided) -> Callable[[Any], int]:
+        dtype, size = getattr(torch, tensor.dtype.numpy_name), tensor.dtype.size
+        extent, may_be_tracked = span_of(tensor.shape, tensor.strides) * size, private.tracking_test()
+
+        def locate(x: Any) -> int:
+            if type(x) not in _PLAIN or x.dtype is not dtype or x.shape != tensor.shape or may_be_tracked():
+                return 0
+            storage, offset, strides = x.untyped_storage(), x.storage_offset() * size, x.stride()
+            fits = (strides == tensor.strides or tensor.has_strides(strides)) and storage.nbytes() - offset >= extent
+            return storage.data_ptr() + offset if fits and x.is_cpu and not x.is_neg() and storage.data_ptr() else 0
+
+        return locate
 
 
 class _Compiled(NamedTuple):

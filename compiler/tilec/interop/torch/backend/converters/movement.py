@@ -6,10 +6,11 @@ from typing import Any
 
 from tilec.graph import ops
 from tilec.graph.ir import Node
-from tilec.graph.sizes import as_shape, dense_strides, estimate, from_start, is_dynamic
+from tilec.graph.sizes import as_shape, estimate, from_start, is_dynamic
 from tilec.graph.writer import require
 from tilec.interop.torch.backend.converters.table import Result, axis_of, converts
 from tilec.ir.index import index, maximum, minimum
+from tilec.ir.memory import dense_strides
 
 
 @converts("alias detach view _unsafe_view squeeze.dims unsqueeze")
