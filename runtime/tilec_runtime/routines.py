@@ -14,10 +14,10 @@ PANEL_EXTRA_DEPTH = int(_CONSTANTS["TC_PANEL_EXTRA_DEPTH"], 0)
 MATMUL_SCRATCH_BYTES = int(_CONSTANTS["TC_MATMUL_SCRATCH_BYTES"], 0)
 """The scratch that one call of a product's routine needs."""
 PACKED_SCRATCH_BYTES = int(_CONSTANTS["TC_PACKED_SCRATCH_BYTES"], 0)
-ROUNDED_CHUNK_BYTES = int(_CONSTANTS["TC_ROUNDED_CHUNK_BYTES"], 0)
+QUANTISED_CHUNK_BYTES = int(_CONSTANTS["TC_QUANTISED_CHUNK_BYTES"], 0)
 
-# A library on packed matrices is named by what it does and by an encoding, as in rounded_i4_g32_f16.
-_PACKED_HEADERS = {"row": "decode", "rounded": "rounded"}
+# A library on packed matrices is named by what it does and by an encoding, as in quantised_i4_g32_f16.
+_PACKED_HEADERS = {"row": "decode", "quantised": "quantised"}
 _PACKED_HEADERS |= dict.fromkeys(["floats", "indexed", "transposing"], "floats")
 _CODES = re.compile(r"([iu])(\d)_g(\d+)_([a-z0-9]+)(_offsets)?")
 

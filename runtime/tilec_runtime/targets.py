@@ -37,7 +37,7 @@ class Target:
 
     def library_flags(self, library: str) -> tuple[str, ...]:
         """The flags that enable this CPU's dot product for a library of routines, if it has one that is faster."""
-        like = "matmul_i8" if library.startswith("rounded_") else library
+        like = "matmul_i8" if library.startswith("quantised_") else library
         feature, flag = _DOT_PRODUCTS.get((like, self.name), ("", ""))
         # Intel's bf16 dot product is slower than two fp32 multiply-adds.
         pays = library != "matmul_bf16" or cpu.vendor() == "AuthenticAMD"

@@ -54,7 +54,7 @@ def for_c_programs(
 ) -> list[str]:
     """The body of an exported entry point. It tests the `requirements`, and names one of the `sites` in an error."""
     return [
-        *(f"    if (!({test})) return tc_refuse({string(f'{test} is required')});" for test in requirements),
+        *(f"    if (!({test})) return tc_argument_error({string(f'{test} is required')});" for test in requirements),
         *wrapped("    static const char *const tc_sites[] = {", [*map(string, sites)] or ['""'], "};"),
         *wrapped(f"    TC_RUN({threads}, tc_sites, {kernel}(", ["&tc_call", *arguments], "));"),
     ]

@@ -38,8 +38,8 @@ def laid_out(packing: Packing, part_of: Callable[[slice], Part], memory: Array |
             elements = weight_packing.planes_of(codes, encoding.bits, is_signed=codes.dtype.kind == "i")
         places = [
             (packing.elements_at, elements),
-            *zip((0, packing.factors_at), scales, strict=False),
-            *zip((packing.offsets_at, packing.offsets_at + packing.factors_at), offsets, strict=False),
+            *zip((0, packing.block_scales_at), scales, strict=False),
+            *zip((packing.offsets_at, packing.offsets_at + packing.block_scales_at), offsets, strict=False),
         ]
         for at, values in places:
             weight_packing.interleave(

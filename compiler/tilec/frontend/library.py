@@ -61,8 +61,8 @@ LIBRARY_INTRINSICS: dict[str, Any] = {
     "is_tensor": is_tensor,
     "is_differentiated": lambda: current().differentiating > 0,
     "is_sequence": lambda thing: isinstance(thing, list | tuple),
-    "floating": lambda t: t if is_tensor(t) and t.dtype.kind == "float" else cast(as_tensor(t, "the input"), FP32),
-    "sizes": lambda thing: str(list(thing.shape if is_tensor(thing) else thing)),
+    "as_float": lambda t: t if is_tensor(t) and t.dtype.kind == "float" else cast(as_tensor(t, "the input"), FP32),
+    "shape_text": lambda thing: str(list(thing.shape if is_tensor(thing) else thing)),
 }
 """The names that only the library sees. With them it can refuse a call as an op does."""
 

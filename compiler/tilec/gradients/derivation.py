@@ -24,7 +24,16 @@ from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.checks import check_at_most, escape_braces
 from tilec.ops.movement.packed_rows import ROWS
-from tilec.ops.operands import ZeroDimBuffer, as_scalar, as_tensor, describe, is_tensor, public, scalar_kind, valid_of
+from tilec.ops.operands import (
+    ZeroDimBuffer,
+    as_author_value,
+    as_scalar,
+    as_tensor,
+    describe,
+    is_tensor,
+    scalar_kind,
+    valid_of,
+)
 from tilec.ops.primitives import arrange, as_zero_dim, converted
 from tilec.ops.tiles import write
 from tilec.transforms.simplify import simplified
@@ -213,4 +222,4 @@ def _delivered(adjoint: Adjoint, primal: Any) -> Any:
         return adjoint.memory()
     shape = (ONE,) if isinstance(primal, ZeroDimBuffer) else primal.shape
     total = converted(widened(adjoint.total() or filled(0, primal.dtype, shape), shape), primal.dtype)
-    return as_zero_dim(arrange(total, [None], ())) if isinstance(primal, ZeroDimBuffer) else public(total)
+    return as_zero_dim(arrange(total, [None], ())) if isinstance(primal, ZeroDimBuffer) else as_author_value(total)

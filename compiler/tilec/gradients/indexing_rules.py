@@ -33,12 +33,16 @@ def scatter(axis: int, positions: Value, value: Value, combine: str | None, buff
 
 
 def _gather(value: Value, g: Value, adjoints: Adjoints) -> None:
-    (source, *positions), axes, wraps = value.operands, value.attrs(GatherAttrs).axes, value.attrs(GatherAttrs).wraps
+    (source, *positions), axes, from_end = (
+        value.operands,
+        value.attrs(GatherAttrs).axes,
+        value.attrs(GatherAttrs).from_end,
+    )
     chosen = dict(zip((k for k, axis in enumerate(axes) if axis is None), positions, strict=True))
     # A parameter's gradient is in memory in the end. That of a value need never be.
     if source.op is not READ and adjoints[source].is_in_own_block and (part := _one_hot(value, g, chosen)):
         adjoints[source].add(part)
-    elif chosen and not wraps:
+    elif chosen and not from_end:
         adjoints[source].add_later(partial(scatter, axes.index(None), positions[0], g, "add"))
     else:
         adjoints[source].add_later(partial(_add_one_by_one, value, g, chosen))
@@ -67,7 +71,7 @@ def _one_hot(value: Value, g: Value, chosen: dict[int, Value]) -> Value | None:
         check_at_most(g.valid[places.index(k)], source.valid[k], OUT_OF_RANGE, source.valid[k], source.valid[k])
     rows = tuple(ONE if place is None else source.valid[place] for place in places)
     given = crop(chosen[axis], g.shape, g.valid)
-    positions = _from_the_start(given, source.valid[axis], value.attrs(GatherAttrs).wraps)
+    positions = _from_the_start(given, source.valid[axis], value.attrs(GatherAttrs).from_end)
     g, positions = (_with_all_rows(each, wanted, rows) for each in (g, positions))
     extent = from_index(maximum(1, source.valid[axis]))
     is_inside = [ew.GE.of([positions, constant(0, INT64)], INT64), ew.LT.of([positions, extent], INT64)]
@@ -88,9 +92,9 @@ def _with_all_rows(value: Value, shape: Shape, valid: Shape) -> Value:
     return value
 
 
-def _from_the_start(given: Value, extent: Index, wraps: bool) -> Value:
+def _from_the_start(given: Value, extent: Index, from_end: bool) -> Value:
     positions = converted(given, INT64)
-    if not wraps:
+    if not from_end:
         return positions
     from_the_end = ew.ADD.of([positions, from_index(extent)], INT64)
     return ew.WHERE.of([ew.LT.of([positions, constant(0, INT64)], INT64), from_the_end, positions], INT64)

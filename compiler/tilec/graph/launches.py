@@ -53,7 +53,7 @@ class Recorder:
         bindings: Bindings,
         constants: Mapping[Node, Any],
         are_arrays: list[bool],
-        known: dict[Hashable, Recorded | None],
+        known: Records,
     ) -> Callable[[list[int]], None] | None:
         """A function that runs the calls on the operands' handles, or None if some call needs Python.
 
@@ -79,7 +79,7 @@ class Recorder:
         call: KernelCall,
         bindings: Bindings,
         constants: Mapping[Node, Any],
-        known: dict[Hashable, Recorded | None],
+        known: Records,
     ) -> Recorded | None:
         def key_of(thing: Any) -> Hashable:
             if not isinstance(thing, Node):

@@ -145,10 +145,10 @@ class _Machine:
                 gather = value.attrs(GatherAttrs)
                 limits = (size for size, axis in zip(operands[0].shape, gather.axes, strict=True) if axis is None)
                 for positions, limit in zip(value.operands[1:], limits, strict=True):
-                    self._positions(positions, valid, limit, value, wraps=gather.wraps)
+                    self._positions(positions, valid, limit, value, from_end=gather.from_end)
             elif value.op.kind == "unpack":
                 rows = value.attrs(PackedRowsAttrs)
-                self._positions(value.operands[1], valid[:-1], rows.packing.rows, value, wraps=rows.wraps)
+                self._positions(value.operands[1], valid[:-1], rows.packing.rows, value, from_end=rows.from_end)
             self._unwritten.compute(value, valid, attributes)
         result = np.asarray(value.op.reference(valid, value.dtype, *operands, **attributes))
         if result.shape != valid and result.ndim:
@@ -160,11 +160,17 @@ class _Machine:
             finite.check_made(name, self._values[value], operands, value.span, by_element=by_element)
 
     def _positions(
-        self, positions: tile.Value, extents: Extents, limit: int, user: tile.Statement, *, wraps: bool = False
+        self,
+        positions: tile.Value,
+        extents: Extents,
+        limit: int,
+        user: tile.Statement,
+        *,
+        from_end: bool = False,
     ) -> Array:
         self._unwritten.check_used(positions, user.span, extents)
         array = box(self._values[positions], extents).astype(np.int64)
-        outside = array[(array < -limit * wraps) | (array >= limit)]
+        outside = array[(array < -limit * from_end) | (array >= limit)]
         if outside.size:
             raise KernelError(user.span.describe(OUT_OF_RANGE.format(outside[0], limit)))
         return array

@@ -59,7 +59,7 @@ class PadAttrs(Attrs):
 @dataclass(frozen=True)
 class GatherAttrs(Attrs):
     axes: tuple[int | None, ...]  # the result's axis for each of the source's; None takes the next index operand
-    wraps: bool  # whether negative indices count from the end
+    from_end: bool  # whether negative indices count from the end
 
 
 @dataclass(frozen=True)
@@ -83,12 +83,12 @@ class MatmulAttrs(Attrs):
 @dataclass(frozen=True)
 class PackedRowsAttrs(Attrs):
     packing: Packing
-    wraps: bool
+    from_end: bool
 
 
 @dataclass(frozen=True)
-class RoundingAttrs(Attrs):
-    encoding: Encoding  # of the matrix that the rounded activations are laid out for
+class QuantiseAttrs(Attrs):
+    encoding: Encoding  # of the matrix that the quantised activations are laid out for
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class Builder:
         self.axes = {size.atom for buffer in parameters for size in buffer.shape if isinstance(size.atom, Symbol)}
         self.assumed_no_overflow: dict[Index, None] | None = None  # None if the build must suit any sizes
         self.ranges: dict[Atom, tuple[Index | None, Index | None]] = {}
-        self.fitting: set[Index] = set()  # sizes that each call checks for overflow
+        self.checked_sizes: set[Index] = set()  # sizes that each call checks for overflow
         self.sizes: set[Index] = set()  # sizes that each call checks to be non-negative
         self.derived: dict[Symbol, Index] = {}
         self.provenance = Provenance()

@@ -84,16 +84,16 @@ KINDS = ("bool", "int", "float")  # each can stand for those before it
 SCALAR_TYPES = {"float": FP64, "int": INT64, "bool": BOOL}
 
 
-def holding_both(a: DType, b: DType) -> DType:
+def lossless_common_dtype(a: DType, b: DType) -> DType:
     """The smallest dtype that holds the values of both, or comes nearest to that."""
     if BF16 in (a, b) and a is not b:
-        return holding_both(a.compute, b.compute)
+        return lossless_common_dtype(a.compute, b.compute)
     return BY_NUMPY_NAME[np.promote_types(a.numpy, b.numpy).name]
 
 
 def promoted(a: DType, b: DType) -> DType:
     """PyTorch's rule: a float beats an integer of any width, and an integer beats bool."""
-    return holding_both(a, b) if a.kind == b.kind else max(a, b, key=lambda dtype: KINDS.index(dtype.kind))
+    return lossless_common_dtype(a, b) if a.kind == b.kind else max(a, b, key=lambda dtype: KINDS.index(dtype.kind))
 
 
 def identity(combine: str, dtype: DType) -> Number:

@@ -76,7 +76,7 @@ class PackedMatrix:
 
     data: Buffer
     packing: Packing
-    routine: Literal["floats", "transposing", "rounded"]
+    routine: Literal["floats", "transposing", "quantised"]
 
 
 @dataclass(frozen=True)

@@ -66,14 +66,14 @@ class Packing:
         return _round_up(self.padded_columns, group) // group if group else int(self.encoding.bits > 0)
 
     @property
-    def factors_at(self) -> int:
+    def block_scales_at(self) -> int:
         """Where the fp16 factors lie, counted from the start of the scales or of the offsets."""
         return _round_up(self.groups * STRIP * SCALE_BYTES[self.encoding.scale_type], 2 * STRIP)
 
     @property
     def offsets_at(self) -> int:
         blocks = _round_up(self.columns, BLOCK) // BLOCK * (self.encoding.scale_type == "steps")
-        return self.factors_at + blocks * STRIP * 2
+        return self.block_scales_at + blocks * STRIP * 2
 
     @property
     def elements_at(self) -> int:

@@ -26,7 +26,10 @@ def unpacked_rows(packing: Packing, data: Array, rows: Array) -> Array:
         values = lanes(start, packing.groups, _SCALE_DTYPES[encoding.scale_type])[:, groups].astype(np.float64)
         if encoding.scale_type != "steps":
             return values
-        return values * lanes(start + packing.factors_at, -(-packing.columns // BLOCK), np.float16)[:, columns // BLOCK]
+        return (
+            values
+            * lanes(start + packing.block_scales_at, -(-packing.columns // BLOCK), np.float16)[:, columns // BLOCK]
+        )
 
     if not encoding.bits:
         return lanes(packing.elements_at, packing.columns, encoding.dtype.numpy).astype(np.float32)

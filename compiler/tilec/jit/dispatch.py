@@ -22,7 +22,7 @@ from tilec.diagnostics import USERS_ERRORS, drop_own_frames
 from tilec.frontend.objects import Scalar
 from tilec.frontend.python.signatures import defaults_of
 from tilec.jit.binding import keys, sizes
-from tilec.jit.binding.arguments import classify, is_native, receiver_of
+from tilec.jit.binding.arguments import classify, is_array_or_tensor, receiver_of
 from tilec.jit.binding.containers import mapped
 from tilec.jit.cache import eviction
 from tilec.jit.cache.specialiser import Specialiser
@@ -155,7 +155,7 @@ class Dispatcher:
         )
 
     def _receiver_key(self, thing: Any) -> keys.Key:
-        return keys.key(thing) if is_native(thing) else self._specialiser.constants.key(thing)
+        return keys.key(thing) if is_array_or_tensor(thing) else self._specialiser.constants.key(thing)
 
     def _miss(self, key: Any, values: tuple[Any, ...], out: Any) -> Any:
         """Takes the slow path, and leaves a fast path under the `key` if one can serve such calls."""

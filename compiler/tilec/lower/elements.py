@@ -81,9 +81,9 @@ class Elements:
         return cast(operands[0], value.dtype) if op is CAST else _elementwise(value, operands)
 
     def _gathered(self, value: Value, position: Shape) -> Expression:
-        (source, *subscripts), wraps = value.operands, value.attrs(GatherAttrs).wraps
+        (source, *subscripts), from_end = value.operands, value.attrs(GatherAttrs).from_end
         chosen = (
-            self.checked_index(subscripts.pop(0), position, extent, value.span, wraps)
+            self.checked_index(subscripts.pop(0), position, extent, value.span, from_end)
             if axis is None
             else position[axis]
             for axis, extent in zip(value.attrs(GatherAttrs).axes, source.valid, strict=True)
@@ -106,16 +106,18 @@ class Elements:
         self._computed = known
         return Load(padded)
 
-    def checked_index(self, positions: Value, position: Shape, extent: Index, span: Span, wraps: bool = False) -> Index:
+    def checked_index(
+        self, positions: Value, position: Shape, extent: Index, span: Span, from_end: bool = False
+    ) -> Index:
         given, end, zero = change_lane(self.element(positions, position), INT64), IndexValue(extent), Const(0, INT64)
-        if wraps:
+        if from_end:
             given = self._named("subscript", given, span)
         chosen = Symbol("position")
-        counted = apply("where", compare("lt", given, zero), apply("add", given, end), given) if wraps else given
+        counted = apply("where", compare("lt", given, zero), apply("add", given, end), given) if from_end else given
         self.block.append(loops.Let(chosen, counted, span))
         at = IndexValue(index(chosen))
         inside = apply("and", compare("le", zero, at), compare("lt", at, end))
-        self.block.append(loops.Check(inside, OUT_OF_RANGE, (given if wraps else at, end), span))
+        self.block.append(loops.Check(inside, OUT_OF_RANGE, (given if from_end else at, end), span))
         return index(chosen)
 
     def _named(self, name: str, expression: Expression, span: Span) -> Load:

@@ -22,8 +22,8 @@ from tilec.ir.attributes import (
     MatmulAttrs,
     PackedProductAttrs,
     PackedRowsAttrs,
+    QuantiseAttrs,
     ReduceAttrs,
-    RoundingAttrs,
     SortAttrs,
 )
 from tilec.ir.dtypes import FP32, FP64, INT8, identity
@@ -36,12 +36,12 @@ from tilec.ir.placement import Placement
 from tilec.ir.tile import Tiles, Value, Write
 from tilec.lower.blocked_sums import TERMS_PER_LANE
 from tilec.lower.elements import Elements, name_of
-from tilec.lower.packed import rounded_shape, rounding_call, row_call
+from tilec.lower.packed import quantise_call, quantised_shape, row_call
 from tilec.ops import elementwise as ew
 from tilec.ops.movement.layout import CONCAT
 from tilec.ops.movement.packed_rows import is_whole
 from tilec.ops.products.matrix import depth_of
-from tilec.ops.products.packed import PACKED_PRODUCT, ROUNDED, depth_of_packed
+from tilec.ops.products.packed import PACKED_PRODUCT, QUANTISED, depth_of_packed
 from tilec.ops.tiles import INSERT_SLICE
 
 _AXIS_NAMES = ("column", "row", "plane", *(f"axis{k}" for k in range(3, limits.RANK)))
@@ -145,8 +145,8 @@ class _Lowering:
         self._elements.emit(Store(window.buffer, window.position(position), element, write.span, write.combine))
 
     def _copy_of(self, value: Value) -> Buffer:
-        if value.op is ROUNDED:
-            return self._rounded(value)
+        if value.op is QUANTISED:
+            return self._quantised(value)
         buffer = self._elements.allocate(name_of(value), value.dtype.compute, value.shape, value.span)
         self._write(Write(Window.at(buffer), value, value.valid, value.span, value.tiles))
         return buffer
@@ -271,11 +271,11 @@ class _Lowering:
         *rows, column = self._axes(write.extents, value.shape)
         pairs = zip(depth_of_packed(value), left.shape[len(rows) :], strict=True)
         depth = [Axis(counter("depth", stop), ZERO, stop, size, "reduction", role="depth") for stop, size in pairs]
-        # Rounded rows are read in place, so a block that is cut short on an inner axis has no one stride.
-        batch = len(rows) - 1 if left.op is ROUNDED and write.extents[1:-1] != left.shape[1:-1] else 0
+        # Quantised rows are read in place, so a block that is cut short on an inner axis has no one stride.
+        batch = len(rows) - 1 if left.op is QUANTISED and write.extents[1:-1] != left.shape[1:-1] else 0
         axes = [*rows[:batch], *(replace(axis, role="row") for axis in rows[batch:]), replace(column, role="column")]
         packing, down_columns = attrs.packing, attrs.down_columns
-        routine: Final = "rounded" if left.op is ROUNDED else "transposing" if down_columns else "floats"
+        routine: Final = "quantised" if left.op is QUANTISED else "transposing" if down_columns else "floats"
         matrix = PackedMatrix(self._bytes_of(data), packing, routine)
         factors = Product(FP32, self._context.tiles_for(value.tiles).cube, packed=True, matrix=matrix)
         with self._nest([*axes, *depth], value.span, Accumulation("add", 0, FP32, fused=True), factors) as at:
@@ -290,22 +290,22 @@ class _Lowering:
             advice = "matmul and subscripts of its rows use a packed matrix as it is"
             self._context.note(span, "stored", "a packed matrix is unpacked whole", advice)
         with self._nest(rows, span) as row:
-            chosen = self._elements.checked_index(positions, row, index(attrs.packing.rows), span, attrs.wraps)
+            chosen = self._elements.checked_index(positions, row, index(attrs.packing.rows), span, attrs.from_end)
             line = self._elements.allocate("line", FP32, value.shape[-1:], span)
             self._elements.emit(row_call(self._bytes_of(data), attrs.packing, chosen, line, along.extent, span))
             with self._nest([along], span) as at:
                 self._store(write, (*row, *at), loops.Load(line, at))
 
-    def _rounded(self, value: Value) -> Buffer:
+    def _quantised(self, value: Value) -> Buffer:
         (source,), span = value.operands, value.span
         *rows, along = self._axes(source.valid, source.shape)
-        buffer = self._elements.allocate("rounded", INT8, rounded_shape(source.shape), span)
+        buffer = self._elements.allocate("quantised", INT8, quantised_shape(source.shape), span)
         with self._nest(rows, span) as row:
             line = self._elements.allocate("line", FP32, source.shape[-1:], span)
             with self._nest([along], span) as at:
                 self._elements.emit(Store(line, at, self._elements.element(source, (*row, *at)), span))
-            encoding = value.attrs(RoundingAttrs).encoding
-            self._elements.emit(rounding_call(line, along.extent, buffer, row, encoding, span))
+            encoding = value.attrs(QuantiseAttrs).encoding
+            self._elements.emit(quantise_call(line, along.extent, buffer, row, encoding, span))
         return buffer
 
     def _sort(self, write: Write) -> None:

@@ -92,7 +92,7 @@ class Operand:
                 found += list(filter(None, (_sliding_window(a, b, indices) for a, b in (pair[::-1], pair))))[:1]
         return found
 
-    def staged(self) -> tuple[Block, Load]:
+    def materialised(self) -> tuple[Block, Load]:
         """Statements that compute the block in the order of its source, and an element of it."""
         axes, places = [*self.row_axes, *self.column_axes], {}
         values: dict[Symbol, Index] = {}
@@ -110,7 +110,7 @@ class Operand:
         """The statements that put the operand in memory as a matrix, if it is not there yet, and that matrix."""
         if region := self.in_memory:
             return (), region
-        statements, element = self.staged()
+        statements, element = self.materialised()
         if (region := self.matrix(element)) is None:
             return self._copied(self.column_axes, self.row_axes) if self.is_transposed else self.row_by_row()
         return statements, region

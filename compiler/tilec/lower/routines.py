@@ -111,7 +111,7 @@ def _left_operand(left: Operand) -> tuple[Block, tuple[Region, ...]]:
         statements, region = left.region()
         return statements, (region,)
     is_in_place = element and element.buffer.dtype is left.dtype.compute
-    statements, element = ((), element) if element and is_in_place else left.staged()
+    statements, element = ((), element) if element and is_in_place else left.materialised()
     if matrix := left.matrix(element):
         return statements, (matrix,)
     more, tables = tables_for(left, element, f"matmul_{element.buffer.dtype.short}")

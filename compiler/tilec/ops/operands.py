@@ -16,11 +16,11 @@ from tilec import limits
 from tilec.diagnostics import CompileError
 from tilec.ir.attributes import ConstantAttrs, IndexAttrs
 from tilec.ir.builder import current
-from tilec.ir.dtypes import BOOL, FP64, INT64, KINDS, SCALAR_TYPES, DType, holding_both, promoted
+from tilec.ir.dtypes import BOOL, FP64, INT64, KINDS, SCALAR_TYPES, DType, lossless_common_dtype, promoted
 from tilec.ir.index import ZERO, Index, Shape, Symbol, index, wrap
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import INDEX, Let, Value
-from tilec.ops.overflow import cannot_overflow, exact
+from tilec.ops.overflow import cannot_overflow, overflow_safe
 from tilec.ops.primitives import CAST, CONSTANT, as_zero_dim, constant, converted, from_index, read, read_whole
 
 # Past this an integer becomes one opaque symbol, as expressions must stay small.
@@ -60,7 +60,7 @@ def as_number(thing: Any) -> Any:
     value = as_tensor(thing, "it")
     if value.dtype is FP64:
         return as_double(value)
-    return public(current().value(CAST, (value,), value.dtype.compute, (), ()))
+    return as_author_value(current().value(CAST, (value,), value.dtype.compute, (), ()))
 
 
 def is_double(thing: object) -> bool:
@@ -101,7 +101,7 @@ def describe(thing: object) -> str:
     return next(kinds, "a function or module")
 
 
-def as_storage(thing: Any, what: str) -> Value | Buffer:
+def as_value_or_buffer(thing: Any, what: str) -> Value | Buffer:
     """The thing as a tensor, left as a `Buffer` if it is one. `what` names it in an error."""
     if isinstance(thing, ZeroDimBuffer):
         return thing.read()
@@ -111,7 +111,7 @@ def as_storage(thing: Any, what: str) -> Value | Buffer:
 
 
 def as_tensor(thing: Any, what: str) -> Value:
-    tensor = as_storage(thing, what)
+    tensor = as_value_or_buffer(thing, what)
     return read_whole(tensor) if isinstance(tensor, Buffer) else tensor
 
 
@@ -122,7 +122,7 @@ class ReboundError(CompileError):
 def as_writable(thing: Any, what: str) -> Buffer:
     if isinstance(thing, ZeroDimBuffer):
         raise CompileError(f"{what} has rank 0", "write it whole: t[...] = value")
-    tensor = as_storage(thing, what)
+    tensor = as_value_or_buffer(thing, what)
     if not isinstance(tensor, Buffer):
         if tensor in current().rebound:
             raise ReboundError(
@@ -151,7 +151,7 @@ def as_scalar(thing: Any, what: str) -> Value:
 
 def as_index(thing: Any, what: str) -> Index:
     """The thing as an integer that may be compared and divided."""
-    return exact(as_integer(thing, what))
+    return overflow_safe(as_integer(thing, what))
 
 
 def as_integer(thing: Any, what: str) -> Index:
@@ -193,7 +193,7 @@ def require_fit(size: Index, what: str) -> Index:
     """Returns the size, and has each call refused in which it would overflow."""
     if not size.atom and not cannot_overflow(size):
         current().require(index(int(INT64.highest)), ">=", size, f"a size in {what} does not fit in 64 bits")
-        current().fitting.add(size)
+        current().checked_sizes.add(size)
     return size
 
 
@@ -227,7 +227,7 @@ def same_dtype(values: Sequence[Value | Buffer], what: str, fixed: DType | None 
     first = values[0].dtype
     if other := next((value for value in values if value.dtype is not first), None):
         floats = [value.dtype for value in values if value.dtype.kind == "float"]
-        wanted = fixed or reduce(holding_both, floats or [value.dtype for value in values])
+        wanted = fixed or reduce(lossless_common_dtype, floats or [value.dtype for value in values])
         wanted = wanted.compute if len(floats) < len(values) and not fixed else wanted
         others = " and the ".join(dict.fromkeys(value.dtype.name for value in values if value.dtype is not wanted))
         raise CompileError(
@@ -251,7 +251,7 @@ def assignable(value: Any, dtype: DType, what: str) -> Value:
     return tensor if tensor.dtype is dtype else converted(tensor, dtype)
 
 
-def public_index(value: Index) -> Index | int:
+def as_author_index(value: Index) -> Index | int:
     """An integer as the author sees it."""
     if value.constant is not None:
         return wrap(value.constant)
@@ -260,7 +260,7 @@ def public_index(value: Index) -> Index | int:
     return value if value.atom else value.modulo_64_bits()
 
 
-def public(value: Value) -> Any:
+def as_author_value(value: Value) -> Any:
     """A result as the author sees it: a scalar is widened to int64, float64 or bool, and a constant is a number."""
     if is_tensor(value) or is_double(value):
         return value

@@ -17,9 +17,9 @@ from tilec.ir.tile import LARGEST_AXIS, SAFE_MAGNITUDE
 _Range = tuple[Index | None, Index | None]
 
 
-def exact(value: Index) -> Index:
+def overflow_safe(value: Index) -> Index:
     """The same integer, in a form whose value over all integers is the one that it has in 64 bits."""
-    if value.constant is not None or value.atom or value in current().fitting:
+    if value.constant is not None or value.atom or value in current().checked_sizes:
         return value
     return value if cannot_overflow(value) or _is_enclosed(value) else wrapped(value)
 
@@ -29,7 +29,7 @@ def as_address(value: Index) -> Index:
 
     The prover learns nothing of its unbounded terms, so it can show only that two positions differ by a bounded amount.
     """
-    if exact(value) == value:
+    if overflow_safe(value) == value:
         return value
     bounded, unbounded = _split_terms(value)
     opaque = (product(_opaque(atom) for atom in monomial) * factor for monomial, factor in unbounded.terms.items())

@@ -25,8 +25,8 @@ from tilec.ops.operands import (
     as_number,
     as_scalar,
     as_shape,
-    as_storage,
     as_tensor,
+    as_value_or_buffer,
     as_writable,
     assignable,
     describe,
@@ -35,7 +35,7 @@ from tilec.ops.operands import (
     scalar_kind,
     valid_of,
 )
-from tilec.ops.overflow import as_address, exact, rounded_up
+from tilec.ops.overflow import as_address, overflow_safe, rounded_up
 from tilec.ops.primitives import Array, Extents, broadcast, converted, iota, take
 from tilec.ops.sections import Section, taking_loose_sizes
 from tilec.ops.writes import check_precision, check_tile_lands
@@ -73,7 +73,7 @@ def write(window: Window, value: Value, extents: Shape | None = None) -> None:
 def as_offsets(offsets: Any, rank: int) -> tuple[Shape, Shape]:
     """The offsets of a tile, checked: as addresses, and as exact numbers."""
     given = as_integers(offsets, "offsets", rank)
-    starts = tuple(map(exact, given))
+    starts = tuple(map(overflow_safe, given))
     for start in starts:
         check_at_most(0, start, NEGATIVE_OFFSET, start)
     return tuple(map(as_address, given)), starts
@@ -122,7 +122,7 @@ def ones(shape: Any, dtype: Any = None) -> Any:
 @TILES.entry
 def full_like(t: Any, fill_value: Any, dtype: Any = None) -> Any:
     """full() with the shape of t, and by default its dtype. Of a tile's shape, all is valid."""
-    model = as_storage(t, "the model")
+    model = as_value_or_buffer(t, "the model")
     stated = None if model in current().provenance.default_dtype else model.dtype
     return full([length_of(model, axis) for axis in range(model.rank)], fill_value, dtype or stated)
 
@@ -159,7 +159,7 @@ def _count(start: Any, stop: Any, step: Any) -> Index:
         return distance
     if stride.at_launch:
         current().require(maximum(stride, -stride), ">=", ONE, "the step is zero")
-    return rounded_up(exact(distance), stride)
+    return rounded_up(overflow_safe(distance), stride)
 
 
 def _count_of_floats(start: Any, stop: Any, step: Any) -> int:
@@ -173,10 +173,10 @@ def _count_of_floats(start: Any, stop: Any, step: Any) -> int:
 @TILES.entry
 def view(t: Any, shape: Any, offsets: Any, valid_shape: Any = None) -> Any:
     """The tile of `shape` at `offsets`. What runs past the end of t, or past `valid_shape`, is padding."""
-    source = as_storage(t, "what is viewed")
+    source = as_value_or_buffer(t, "what is viewed")
     sizes = as_shape(shape, rank=source.rank)
     corner, starts = as_offsets(offsets, source.rank)
-    caps = sizes if valid_shape is None else map(exact, as_integers(valid_shape, "valid_shape", source.rank))
+    caps = sizes if valid_shape is None else map(overflow_safe, as_integers(valid_shape, "valid_shape", source.rank))
     valid = tuple(
         maximum(0, minimum(size, cap, extent - start))
         for size, cap, extent, start in zip(sizes, caps, valid_of(source), starts, strict=True)

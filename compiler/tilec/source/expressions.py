@@ -28,7 +28,7 @@ from tilec.ops.elementwise.choices import AT_LEAST, AT_MOST
 from tilec.ops.movement.packed_rows import is_whole
 from tilec.ops.operands import valid_of
 from tilec.ops.primitives import CAST, REARRANGE
-from tilec.ops.products.packed import ROUNDED
+from tilec.ops.products.packed import QUANTISED
 from tilec.source.names import Names
 
 _OPERATORS = {
@@ -195,7 +195,7 @@ class Expressions:
         text = self._operand(source)
         if not positions:
             return self._call("einsum", repr(f"{_letters(axes)}->{_letters(range(value.rank))}"), text)
-        if not value.attrs(GatherAttrs).wraps:
+        if not value.attrs(GatherAttrs).from_end:
             return self._call("gather", text, axes.index(None), self._operand(*positions))
         is_spread = len(positions) < source.rank  # over the axes that are taken whole
         chosen = (self._operand(each.operands[0] if is_spread else each) for each in positions)
@@ -244,7 +244,7 @@ class Expressions:
 
     def _packed_product(self, value: Value) -> str:
         attrs = value.attrs(PackedProductAttrs)
-        flags = {"b_trans": not attrs.down_columns, "round_to_int8": value.operands[0].op is ROUNDED}
+        flags = {"b_trans": not attrs.down_columns, "round_to_int8": value.operands[0].op is QUANTISED}
         a, b = map(self._operand, value.operands)
         a = self._call("flatten", a, value.rank - 1) if attrs.depth > 1 else a
         return self._call("matmul", a, b, **{k: on for k, on in flags.items() if on})

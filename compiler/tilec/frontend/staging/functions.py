@@ -15,7 +15,7 @@ from tilec.ir.builder import current
 from tilec.ir.dtypes import FP64, DType
 from tilec.ir.index import Index, index
 from tilec.ops.elementwise import cast
-from tilec.ops.operands import as_double, as_number, as_scalar, as_storage, describe
+from tilec.ops.operands import as_double, as_number, as_scalar, as_value_or_buffer, describe
 
 Evaluate = Callable[[ast.expr], Any]
 
@@ -95,7 +95,7 @@ def as_declared(number: Any, dtype: DType | None) -> Any:
 
 
 def _check_tensor(value: Any, annotation: Tensor, named_sizes: dict[str, Index], what: str) -> None:
-    tensor = as_storage(value, what)
+    tensor = as_value_or_buffer(value, what)
     reason = f"{describe(tensor)} does not fit the annotation on {what}"
     if annotation.dtype not in (None, tensor.dtype) or not annotation.accepts_rank(tensor.rank):
         raise CompileError(reason)

@@ -80,7 +80,7 @@ class Operand:
 
     @property
     def is_foreign(self) -> bool:
-        return not is_native(self.given)
+        return not is_array_or_tensor(self.given)
 
     @property
     def has_unit_stride(self) -> bool:
@@ -103,13 +103,13 @@ class Arguments:
         return {p.buffer: self.tensors[p.name].array for p in signature.parameters if p.axes}
 
 
-def is_native(thing: object) -> bool:
+def is_array_or_tensor(thing: object) -> bool:
     """Whether it is a NumPy array or has an adapter. Other arrays are reached through a protocol such as DLPack."""
     return isinstance(thing, np.ndarray) or adapter_of(thing) is not None
 
 
 def is_array(thing: object) -> bool:
-    return is_native(thing) or (array_likes.is_array_like(thing) and not isinstance(thing, Packed))
+    return is_array_or_tensor(thing) or (array_likes.is_array_like(thing) and not isinstance(thing, Packed))
 
 
 def _is_tensor(thing: object) -> bool:

@@ -14,7 +14,7 @@ from tilec.ir.dtypes import DType
 from tilec.ir.memory import Buffer
 from tilec.ir.signature import Signature
 from tilec.jit.binding.aliasing import address
-from tilec.jit.binding.arguments import Array, Operand, is_native, view_of
+from tilec.jit.binding.arguments import Array, Operand, is_array_or_tensor, view_of
 from tilec.jit.binding.packed import Packed
 from tilec.jit.binding.sizes import Symbols
 from tilec_runtime.errors import ArgumentError
@@ -90,7 +90,7 @@ def as_returned(signature: Signature, things: Mapping[Buffer, Any], *, fresh: bo
         if not result.buffer.rank:
             thing = thing.item()
         elif result.valid:
-            whole = thing if is_native(thing) else view_of("out", thing)
+            whole = thing if is_array_or_tensor(thing) else view_of("out", thing)
             if (valid := [things[extent].item() for extent in result.valid]) != list(whole.shape):
                 for axis in range(len(valid) if fresh else 0):  # A view is saved or sent with all of its memory.
                     view_of("result", whole)[(*map(slice, valid[:axis]), slice(valid[axis], None))] = 0

@@ -16,8 +16,8 @@ from tilec.ops import checks
 from tilec.ops.elementwise.choices import AND, GE, MAXIMUM, NE, OR, cast, ne
 from tilec.ops.elementwise.operands import FLOATS, NUMBERS, as_float, kind_of, unify
 from tilec.ops.elementwise.primitive import Elementwise, on_exact, primitive
-from tilec.ops.operands import as_index, as_scalar, public, public_index, scalar_kind
-from tilec.ops.overflow import exact, rounded_up
+from tilec.ops.operands import as_author_index, as_author_value, as_index, as_scalar, scalar_kind
+from tilec.ops.overflow import overflow_safe, rounded_up
 from tilec.ops.primitives import CONSTANT, Array, constant, crop
 from tilec.ops.sections import Section
 
@@ -83,7 +83,7 @@ def _divide_whole(division: Elementwise, a: Any, b: Any) -> Any:
     result = division.of(operands, dtype)
     if dtype.kind == "int":
         _check_where_used(NE.of([operands[1], constant(0, dtype)], dtype), result, "integer division by zero")
-    return public(result)
+    return as_author_value(result)
 
 
 FLOOR_DIV = primitive("floor_div", np.floor_divide, NUMBERS, cost=20, on_indices=on_exact(operator.floordiv))
@@ -115,7 +115,7 @@ def remainder(a: Any, b: Any) -> Any:
 def ceildiv(a: Any, b: Any) -> Any:
     """a / b, rounded up."""
     if scalar_kind(a) == scalar_kind(b) == "int":  # stays an index expression, so it can size a tensor
-        return public_index(rounded_up(as_index(a, "an integer"), _checked_divisor(b)))
+        return as_author_index(rounded_up(as_index(a, "an integer"), _checked_divisor(b)))
     return add(floor_div(a, b), cast(ne(remainder(a, b), 0), unify("ceildiv", (a, b), NUMBERS)[0]))
 
 
@@ -146,11 +146,11 @@ def pow(a: Any, b: Any) -> Any:
     if n.op is CONSTANT and n.attrs(ConstantAttrs).number in (2, 3, 4):
         square = MUL.of([x, x], dtype)
         other = {2: None, 3: x, 4: square}[int(n.attrs(ConstantAttrs).number)]
-        return public(square if other is None else MUL.of([square, other], dtype))
+        return as_author_value(square if other is None else MUL.of([square, other], dtype))
     result = POW.of([x, n], dtype)
     if dtype.kind == "int":
         _check_where_used(GE.of([n, constant(0, dtype)], dtype), result, "an integer to the negative power {}", n)
-    return public(result)
+    return as_author_value(result)
 
 
 NEG = primitive("neg", np.negative, NUMBERS, on_indices=operator.neg, derivative=lambda g, *_: -g)
@@ -166,7 +166,7 @@ ABS = primitive(
     "abs",
     np.abs,
     NUMBERS,
-    on_indices=lambda a: algebra.maximum(exact(a), exact(-a)),
+    on_indices=lambda a: algebra.maximum(overflow_safe(a), overflow_safe(-a)),
     derivative=lambda g, _, x: g * x.sign(),
 )
 

@@ -14,7 +14,16 @@ from tilec.ir.tile import INDEX, Op
 from tilec.ops import checks
 from tilec.ops.elementwise.operands import ANY, BITS, FLOATS, NUMBERS, aligned, as_float, default_float, kind_of, unify
 from tilec.ops.elementwise.primitive import Elementwise, on_exact, primitive
-from tilec.ops.operands import as_double, as_dtype, as_scalar, as_tensor, describe, is_run_time, is_tensor, public
+from tilec.ops.operands import (
+    as_author_value,
+    as_double,
+    as_dtype,
+    as_scalar,
+    as_tensor,
+    describe,
+    is_run_time,
+    is_tensor,
+)
 from tilec.ops.primitives import compute, converted
 from tilec.ops.sections import Section
 
@@ -33,7 +42,7 @@ def cast(t: Any, dtype: Any) -> Any:
 def cast_number(t: Any, target: DType) -> Any:
     """Casts a number as Python's `float` and `int` do: the result does not keep a tensor from being fp32."""
     value = as_scalar(as_float(t) if type(t) is int and abs(t) >> 63 and target.kind == "float" else t, "what is cast")
-    return t if value.op is INDEX and target is INT64 else public(converted(value, target))
+    return t if value.op is INDEX and target is INT64 else as_author_value(converted(value, target))
 
 
 def _compare(test: Elementwise, a: Any, b: Any) -> Any:
@@ -155,7 +164,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     if is_tensor(test) and kind_of(a, b) is None and dtype.kind == "float":  # as in PyTorch
         dtype = default_float((a, b))
         choices = [converted(choice, dtype) for choice in choices]
-    return public(WHERE.of(aligned("where", [test, *choices]), dtype))
+    return as_author_value(WHERE.of(aligned("where", [test, *choices]), dtype))
 
 
 def _to_the_larger(g: Any, _: Any, a: Any, b: Any) -> Any:
@@ -206,5 +215,5 @@ def detach(t: Any) -> Any:
     """The same values, through which no gradient flows."""
     value = as_tensor(t, "what is detached") if is_tensor(t) else as_scalar(t, "what is detached")
     if current().differentiating and value.dtype.kind == "float":
-        return public(compute(DETACH, [value], value.dtype))
+        return as_author_value(compute(DETACH, [value], value.dtype))
     return value if is_tensor(t) else t

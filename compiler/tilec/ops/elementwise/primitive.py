@@ -10,8 +10,8 @@ from tilec.ir.dtypes import BOOL, DType
 from tilec.ir.index import Index
 from tilec.ir.tile import Op, Value
 from tilec.ops.elementwise.operands import unify
-from tilec.ops.operands import as_integer, public, public_index, scalar_kind
-from tilec.ops.overflow import exact
+from tilec.ops.operands import as_author_index, as_author_value, as_integer, scalar_kind
+from tilec.ops.overflow import overflow_safe
 from tilec.ops.primitives import compute
 
 
@@ -24,9 +24,9 @@ class Elementwise:
 
     def __call__(self, *arguments: Any) -> Any:
         if self.on_indices and all(scalar_kind(argument) == "int" for argument in arguments):
-            return public_index(self.on_indices(*(as_integer(argument, "an integer") for argument in arguments)))
+            return as_author_index(self.on_indices(*(as_integer(argument, "an integer") for argument in arguments)))
         dtype, operands = unify(self.op.name, arguments, self.takes)
-        return public(self.of(operands, dtype))
+        return as_author_value(self.of(operands, dtype))
 
     def of(self, operands: Sequence[Value], dtype: DType) -> Value:
         """Emits the op on operands that already have one dtype and one shape."""
@@ -57,4 +57,4 @@ def primitive(
 
 def on_exact(operation: Callable[[Index, Index], Index]) -> Callable[[Index, Index], Index]:
     """Wraps an op that compares or divides, and so cannot take indices that may have overflowed."""
-    return lambda a, b: operation(exact(a), exact(b))
+    return lambda a, b: operation(overflow_safe(a), overflow_safe(b))

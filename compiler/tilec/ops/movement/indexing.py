@@ -33,7 +33,7 @@ class Ranked(NamedTuple):
     indices: Any
 
 
-def _gathered(valid: Extents, _: DType, source: Array, *positions: Array, axes: _Axes, wraps: bool) -> Any:
+def _gathered(valid: Extents, _: DType, source: Array, *positions: Array, axes: _Axes, from_end: bool) -> Any:
     """The reference of gather."""
     chosen = (array[tuple(map(slice, valid))].astype(np.int64) for array in positions)
     key = tuple(next(chosen) if axis is None else counting_along(axis, valid) for axis in axes)
@@ -69,13 +69,13 @@ def _require_fit(positions: Value, other: Value | Buffer, but: int | None = None
                 check_fits("index", positions.valid[axis], other, axis)
 
 
-def gathered(source: Value, axes: _Axes, positions: Sequence[Value], shape: Shape, *, wraps: bool = False) -> Value:
-    """Emits a gather. The positions have the result's shape. If it `wraps`, negative ones count from the end."""
+def gathered(source: Value, axes: _Axes, positions: Sequence[Value], shape: Shape, *, from_end: bool = False) -> Value:
+    """Emits a gather. The positions have the result's shape. With `from_end`, negative ones count back."""
     valid = [common_extent(positions, k) if positions else size for k, size in enumerate(shape)]
     for axis, size, extent in zip(axes, source.shape, source.valid, strict=True):
         if axis is not None and (extent != size or size != shape[axis]):
             valid[axis] = minimum(valid[axis], extent)
-    return current().value(GATHER, (source, *positions), source.dtype, shape, tuple(valid), GatherAttrs(axes, wraps))
+    return current().value(GATHER, (source, *positions), source.dtype, shape, tuple(valid), GatherAttrs(axes, from_end))
 
 
 def _gather(source: Value, axis: int, positions: Value) -> Value:
@@ -90,7 +90,7 @@ def subscripted(source: Value, subscripts: Mapping[int, Any]) -> Value:
             hint = "the size of the result would depend on data; use where()" if value.dtype.kind == "bool" else None
             raise CompileError(f"a subscript must hold integers, but it is {describe(value)}", hint)
     if packed_rows.is_whole(source) and list(subscripts) == [0]:
-        return packed_rows.rows_of(source, positions[0], wraps=True)
+        return packed_rows.rows_of(source, positions[0], from_end=True)
     common = common_shape("[]", [value.shape for value in positions])
     first = min(subscripts) if max(subscripts) - min(subscripts) < len(subscripts) else 0
     others = [k for k in range(source.rank) if k not in subscripts]
@@ -99,7 +99,7 @@ def subscripted(source: Value, subscripts: Mapping[int, Any]) -> Value:
     positions = [broadcast(value, common) for value in positions]
     check_all_paired("[]", positions, range(len(common)))
     spread = [arrange(value, range(first, first + len(common)), shape) for value in positions]
-    return gathered(source, tuple(map(places.get, range(source.rank))), spread, shape, wraps=True)
+    return gathered(source, tuple(map(places.get, range(source.rank))), spread, shape, from_end=True)
 
 
 @INDEXING.entry
@@ -117,7 +117,7 @@ def index_select(t: Any, dim: int, index: Any) -> Any:
     source = as_tensor(t, "what is selected from")
     axis, positions = as_axis(dim, source.rank), _as_positions(index, 1)
     if packed_rows.is_whole(source) and axis == 0:
-        return packed_rows.rows_of(source, positions, wraps=False)
+        return packed_rows.rows_of(source, positions, from_end=False)
     return _gather(source, axis, arrange(positions, [axis], spliced(source.shape, axis, *positions.shape)))
 
 

@@ -31,6 +31,7 @@ from tilec.ops.checks import check_at_most, check_position
 from tilec.ops.elementwise.operands import default_float
 from tilec.ops.lengths import bounded, broadcast_exactly, check_all_paired, check_lengths, with_lengths
 from tilec.ops.operands import (
+    as_author_value,
     as_axis,
     as_index,
     as_integers,
@@ -39,7 +40,6 @@ from tilec.ops.operands import (
     as_tensor,
     describe,
     is_tensor,
-    public,
     require_fit,
     scalar_kind,
     with_one_dtype,
@@ -253,7 +253,7 @@ def squeeze(t: Any, dim: int) -> Any:
     if value.rank == 1:
         check_position(ZERO, value.valid[0])
     axes = [None if k == axis else k - (k > axis) for k in range(value.rank)]
-    return public(arrange(value, axes, spliced(value.shape, axis)))
+    return as_author_value(arrange(value, axes, spliced(value.shape, axis)))
 
 
 @LAYOUT.entry

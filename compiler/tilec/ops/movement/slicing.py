@@ -20,18 +20,18 @@ from tilec.ops.movement.indexing import subscripted
 from tilec.ops.movement.windows import flipped
 from tilec.ops.operands import (
     ZeroDimBuffer,
+    as_author_value,
     as_index,
     as_integer,
-    as_storage,
     as_tensor,
+    as_value_or_buffer,
     as_writable,
     assignable,
     describe,
     is_tensor,
-    public,
     valid_of,
 )
-from tilec.ops.overflow import as_address, cannot_overflow, exact, rounded_up
+from tilec.ops.overflow import as_address, cannot_overflow, overflow_safe, rounded_up
 from tilec.ops.primitives import arrange, as_zero_dim, crop, read, take
 from tilec.ops.tiles import write
 from tilec.ops.writes import (
@@ -66,7 +66,7 @@ class _Selection:
             check_at_most(-position, extent, "index {} is out of range for {} valid elements", position, extent)
             position += extent
         else:
-            check_position(exact(position), extent)
+            check_position(overflow_safe(position), extent)
         self.offsets.append(as_address(position))
 
     def add_slice(self, item: slice, size: Index, extent: Index, kind: Slice | None, *, may_tile: bool) -> None:
@@ -87,12 +87,12 @@ class _Selection:
             start, stop = extent + start, extent if item.stop is None else stop
             offset = maximum(0, start)
         else:
-            check_at_most(0, exact(start), NEGATIVE_OFFSET, start)
+            check_at_most(0, overflow_safe(start), NEGATIVE_OFFSET, start)
             offset = start
         if _counts_from_end(stop):
             stop += extent
         elif not ((at_most(start, stop) or stop - start in current().sizes) and cannot_overflow(stop - start)):
-            check_at_most(0, maximum(exact(stop), -extent), NEGATIVE_STOP, stop)
+            check_at_most(0, maximum(overflow_safe(stop), -extent), NEGATIVE_STOP, stop)
         length = rounded_up(maximum(0, _distance(start, stop)), index(step))
         is_variable = not (stop - start).at_launch or (item.stop is None and kind is Slice.VARIABLE)
         shape = size if is_variable else length
@@ -100,12 +100,12 @@ class _Selection:
         self.offsets.append(as_address(offset))
         self.steps.append(step)
         self.shape.append(shape)
-        self.valid.append(ceildiv(maximum(0, minimum(_distance(offset, stop), extent - exact(offset))), step))
+        self.valid.append(ceildiv(maximum(0, minimum(_distance(offset, stop), extent - overflow_safe(offset))), step))
         self.kinds.append(None if is_a_tile else Slice.VARIABLE if is_variable else Slice.CLIPPED)
         # An empty slice may start at the very end, as `y[i + 1:]` does in a loop's last iteration.
-        is_open, past = is_from_start and item.stop is None, exact(offset) - size
+        is_open, past = is_from_start and item.stop is None, overflow_safe(offset) - size
         self.overshoots.append(minimum(past + 1, length) if has_both_ends else past if is_open else ZERO)
-        self.open_starts.append(exact(start) if is_open else None)
+        self.open_starts.append(overflow_safe(start) if is_open else None)
 
     def _add_backwards(self, item: slice, step: int, size: Index, extent: Index, kind: Slice | None) -> None:
         """Adds a slice with a negative step, as the one that takes the same elements forwards, to be flipped."""
@@ -147,7 +147,11 @@ def _stays_a_tile(item: slice, size: Index, extent: Index, kind: Slice | None) -
 def _distance(start: Index, stop: Index) -> Index:
     """stop - start, of two that are not negative, so that it cannot overflow. Their formulas may cancel."""
     length = stop - start
-    return exact(length) if length.at_launch or cannot_overflow(length) else exact(stop) - exact(start)
+    return (
+        overflow_safe(length)
+        if length.at_launch or cannot_overflow(length)
+        else overflow_safe(stop) - overflow_safe(start)
+    )
 
 
 def _counts_from_end(position: Index) -> bool:
@@ -182,7 +186,7 @@ def _select(tensor: Value | Buffer, key: Any, literals: Sequence[slice] = ()) ->
 
 def get_item(thing: Any, key: Any, literals: Sequence[slice] = ()) -> Any:
     """`thing[key]`. `literals` are the slices whose start is written as a number: `t[2:6]` is no tile of a grid."""
-    tensor = as_storage(thing, "what is subscripted")
+    tensor = as_value_or_buffer(thing, "what is subscripted")
     s = _select(tensor, key, literals)
     value = take(tensor, tuple(s.offsets), tuple(s.axes), tuple(s.steps), tuple(s.shape), tuple(s.valid))
     current().provenance.mark_slices(value, enumerate(s.kinds))
@@ -190,7 +194,7 @@ def get_item(thing: Any, key: Any, literals: Sequence[slice] = ()) -> Any:
     kept = [axis for axis in range(value.rank + len(s.new_axes)) if axis not in s.new_axes]
     shape = tuple(s.shape[kept.index(axis)] if axis in kept else ONE for axis in range(len(kept) + len(s.new_axes)))
     value = arrange(value, kept, shape)
-    return subscripted(value, s.tensors) if s.tensors else public(value)
+    return subscripted(value, s.tensors) if s.tensors else as_author_value(value)
 
 
 def _clips(selection: _Selection, axis: int, value: Value, own_axis: int) -> bool:
@@ -221,7 +225,7 @@ def _fitted(value: Value, selection: _Selection, buffer: Buffer, *, updating: bo
         shape[axis] = shape[axis] if repeats else value.shape[own]
     fitted = arrange(value, axes, tuple(shape))
     for axis, (along, extent, available) in enumerate(zip(selection.axes, fitted.valid, selection.valid, strict=True)):
-        start, size = exact(selection.offsets[along]), buffer.shape[along]
+        start, size = overflow_safe(selection.offsets[along]), buffer.shape[along]
         if clipped[axis] and axis in axes:
             check_tile_lands(value, along, start, size, extent)
         elif axis not in axes:

@@ -18,7 +18,7 @@ from tilec.ops.elementwise import cast
 from tilec.ops.lengths import check_fits
 from tilec.ops.movement.layout import flatten, reshaped
 from tilec.ops.operands import as_axis, as_index, as_integers, as_scalar, as_shape, as_tensor, describe
-from tilec.ops.overflow import exact
+from tilec.ops.overflow import overflow_safe
 from tilec.ops.primitives import Array, Extents, converted, counting_along, take
 from tilec.ops.sections import Section, taking_loose_sizes
 
@@ -99,7 +99,7 @@ def pad(t: Any, pads: Any, mode: str = "constant", value: Any = None) -> Any:
 
     The mode is "constant", which fills in `value` or 0, "reflect", "replicate" or "circular".
     """
-    result, widths = as_tensor(t, "what is padded"), tuple(map(exact, as_integers(pads, "pads")))
+    result, widths = as_tensor(t, "what is padded"), tuple(map(overflow_safe, as_integers(pads, "pads")))
     if not isinstance(mode, str) or mode not in _MODES:
         raise CompileError(f"the mode is {describe(mode)}, but must be one of {', '.join(map(repr, _MODES))}")
     if len(widths) % 2 or len(widths) > 2 * result.rank:

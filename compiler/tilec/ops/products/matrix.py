@@ -16,7 +16,7 @@ from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.lengths import check_all_paired, check_paired
 from tilec.ops.movement.layout import squeeze, swapped, unsqueeze
-from tilec.ops.operands import as_dtype, as_flag, as_tensor, describe, public, with_one_dtype
+from tilec.ops.operands import as_author_value, as_dtype, as_flag, as_tensor, describe, with_one_dtype
 from tilec.ops.primitives import Array, Extents, broadcast, common_extent, converted
 from tilec.ops.products import packed
 from tilec.ops.reductions import reduce
@@ -93,7 +93,7 @@ def _by_packed(left: Value, matrix: Value, dtype: DType, *, down_columns: bool, 
     """The product of `left` and a packed matrix. A vector counts as a matrix of one row."""
     packing = matrix.attrs(PackedRowsAttrs).packing
     rows = converted(left if left.rank > 1 else unsqueeze(left, 0), left.dtype)
-    rows = packed.rounded(rows, packing) if rounds else rows
+    rows = packed.quantised(rows, packing) if rounds else rows
     natural = dtype if dtype.compute is FP32 else left.dtype
     result = packed.packed_product(rows, matrix.operands[0], packing, natural, down_columns=down_columns)
     result = result if left.rank > 1 else squeeze(result, 0)
@@ -131,7 +131,7 @@ def matmul(
     if left.rank == 1 or right.rank == 1:
         axis = left.rank - 1 if right.rank == 1 else right.rank - 2
         result = dotted(left if right.rank == 1 else unsqueeze(left, 1), right, (axis,))
-        return public(result if wanted in (None, result.dtype) else converted(result, wanted))
+        return as_author_value(result if wanted in (None, result.dtype) else converted(result, wanted))
     batch = ew.common_shape("matmul", [left.shape[:-2], right.shape[:-2]])
     left, right = (broadcast(converted(value, value.dtype), batch + value.shape[-2:]) for value in (left, right))
     check_all_paired("matmul", [left, right], range(len(batch)))

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tilec.ir.attributes import ArrangeAttrs, AxisAttrs, PackedProductAttrs, PackedRowsAttrs, RoundingAttrs
+from tilec.ir.attributes import ArrangeAttrs, AxisAttrs, PackedProductAttrs, PackedRowsAttrs, QuantiseAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import FP32, DType
 from tilec.ir.index import Shape, index
@@ -19,7 +19,7 @@ from tilec.ops.movement.packed_rows import is_whole
 from tilec.ops.primitives import CAST, REARRANGE, Array, Extents
 
 
-def _rounded(valid: Extents, _: DType, array: Array, encoding: object) -> Array:
+def _quantised(valid: Extents, _: DType, array: Array, encoding: object) -> Array:
     """Each group of 32 is rounded, ties to even, to whole multiples of a 127th of its largest magnitude."""
     padded = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -valid[-1] % CHUNK)])
     groups = padded.reshape(*valid[:-1], -1, CHUNK)
@@ -38,7 +38,7 @@ def _multiplied(
     return result
 
 
-ROUNDED = Op("rounded", "quantise", _rounded)
+QUANTISED = Op("quantised", "quantise", _quantised)
 PACKED_PRODUCT = Op("packed_product", "product", _multiplied)
 
 
@@ -57,8 +57,8 @@ def is_quantised(value: Value | Buffer) -> bool:
     return bool(found and found[0].attrs(PackedRowsAttrs).packing.encoding.bits)
 
 
-def rounded(left: Value, packing: Packing) -> Value:
-    return current().value(ROUNDED, (left,), FP32, left.shape, left.valid, RoundingAttrs(packing.encoding))
+def quantised(left: Value, packing: Packing) -> Value:
+    return current().value(QUANTISED, (left,), FP32, left.shape, left.valid, QuantiseAttrs(packing.encoding))
 
 
 def packed_product(left: Value, data: Value, packing: Packing, dtype: DType, *, down_columns: bool) -> Value:

@@ -58,7 +58,7 @@ static int tc_print_text(const tc_message *message) {
 
 static __thread char tc_last_error[TC_MESSAGE_BYTES];
 
-static inline int tc_refuse(const char *reason) {
+static inline int tc_argument_error(const char *reason) {
     snprintf(tc_last_error, TC_MESSAGE_BYTES, "%.1000s", reason);
     return TC_BAD_SIZES;
 }
@@ -78,7 +78,7 @@ static const tc_openmp *tc_linked_openmp(int *size) {
 }
 #endif
 
-static inline tc_context tc_open(int threads) {
+static inline tc_context tc_begin_call(int threads) {
     static const tc_host host = {.print = tc_print_text};
     tc_context tc = {.threads = 1, .host = &host};
 #if defined(_OPENMP)
@@ -91,7 +91,7 @@ static inline tc_context tc_open(int threads) {
 }
 
 /* `sites` has the file and line of each check, by its number. */
-static inline int tc_close(tc_context *tc, const char *const *sites) {
+static inline int tc_end_call(tc_context *tc, const char *const *sites) {
     free(tc->scratch);
     if (tc->status)
         tc_format_message(tc_last_error, tc->failure.site < 0 ? "" : sites[tc->failure.site], &tc->failure);
@@ -100,6 +100,6 @@ static inline int tc_close(tc_context *tc, const char *const *sites) {
 
 /* The end of a kernel's entry point. `call` may use `tc_call`. */
 #define TC_RUN(threads, sites, call)      \
-    tc_context tc_call = tc_open(threads); \
+    tc_context tc_call = tc_begin_call(threads); \
     call;                                  \
-    return tc_close(&tc_call, sites)
+    return tc_end_call(&tc_call, sites)

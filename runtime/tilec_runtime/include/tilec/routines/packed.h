@@ -7,16 +7,16 @@
 #include "matmul.h"
 
 enum { TC_STRIP = 16, TC_CHUNK = 32, TC_BLOCK = 256 };
-/* The bytes for TC_CHUNK rounded activations. The compiler reads these too. */
-enum { TC_ROUNDED_CHUNK_BYTES = 88, TC_PACKED_SCRATCH_BYTES = 0x20000 };
+/* The bytes for TC_CHUNK quantised activations. The compiler reads these too. */
+enum { TC_QUANTISED_CHUNK_BYTES = 88, TC_PACKED_SCRATCH_BYTES = 0x20000 };
 
 #define TC_PACKED_PARAMETERS \
-    const uint8_t *data, int64_t strip_bytes, int64_t offsets_at, int64_t factors_at, int64_t elements_at
+    const uint8_t *data, int64_t strip_bytes, int64_t offsets_at, int64_t block_scales_at, int64_t elements_at
 
 /* c = a b, or c += a b, for the columns of b from `first` on, which is a multiple of 32. Rows of a are contiguous.
  *   floats:      b is w transposed.
  *   transposing: b is w, which is transposed on the way.
- *   rounded:     b is w transposed, and the rows of a come from tc_round. */
+ *   quantised:     b is w transposed, and the rows of a come from tc_quantise. */
 #define TC_PACKED_PRODUCT(name)                                                                                    \
     void tc_##name(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, TC_PACKED_PARAMETERS, int64_t first, \
                    tc_matrix c, bool accumulate, void *scratch)
@@ -28,9 +28,9 @@ enum { TC_ROUNDED_CHUNK_BYTES = 88, TC_PACKED_SCRATCH_BYTES = 0x20000 };
                         bool accumulate, void *scratch)
 #define TC_DECLARE_indexed(E) TC_LINKAGE TC_INDEXED_PRODUCT(E) TC_ROUTINE(tc_indexed_##E);
 #define TC_DECLARE_transposing(E) TC_LINKAGE TC_PACKED_PRODUCT(transposing_##E) TC_ROUTINE(tc_transposing_##E);
-#define TC_DECLARE_rounded(E)                                                   \
-    TC_LINKAGE TC_PACKED_PRODUCT(rounded_##E) TC_ROUTINE(tc_rounded_##E);       \
-    TC_LINKAGE void tc_round_##E(const float *row, int64_t count, int8_t *to) TC_ROUTINE(tc_round_##E);
+#define TC_DECLARE_quantised(E)                                                   \
+    TC_LINKAGE TC_PACKED_PRODUCT(quantised_##E) TC_ROUTINE(tc_quantised_##E);       \
+    TC_LINKAGE void tc_quantise_##E(const float *row, int64_t count, int8_t *to) TC_ROUTINE(tc_quantise_##E);
 
 /* The first `count` elements of a row. */
 #define TC_DECLARE_row(E) \

@@ -19,14 +19,14 @@ typedef struct {
 
 typedef struct {
     const uint8_t *data;
-    int64_t strip_bytes, offsets_at, factors_at, elements_at;
+    int64_t strip_bytes, offsets_at, block_scales_at, elements_at;
 } tc_packed;
-#define TC_PACKED_MATRIX ((tc_packed){data, strip_bytes, offsets_at, factors_at, elements_at})
+#define TC_PACKED_MATRIX ((tc_packed){data, strip_bytes, offsets_at, block_scales_at, elements_at})
 
 typedef struct {
     const uint8_t *strip, *elements;
-    int64_t lane, offsets_at, factors_at;
-} tc_rows;
+    int64_t lane, offsets_at, block_scales_at;
+} tc_cursor;
 
 enum { TC_WORDS = TC_CHUNK / 4, TC_LINE = 4 * TC_STRIP };
 
@@ -34,23 +34,23 @@ TC_OP int tc_element_bits(tc_encoding e) { return e.bits ? e.bits : e.format == 
 TC_OP int64_t tc_chunk_bytes(tc_encoding e) { return tc_element_bits(e) * TC_LINE; }
 TC_OP int tc_centre(tc_encoding e) { return e.bits ? 1 << (e.bits - 1) : 0; }
 
-TC_OP tc_rows tc_rows_from(tc_encoding e, tc_packed w, int64_t row) {
+TC_OP tc_cursor tc_cursor_at(tc_encoding e, tc_packed w, int64_t row) {
     const uint8_t *strip = w.data + (uint64_t)row / TC_STRIP * w.strip_bytes;
     const int64_t lane = (uint64_t)row % TC_STRIP, width = tc_element_bits(e) == 16 ? 2 : 4;
-    return (tc_rows){strip, strip + w.elements_at + lane * width, lane, w.offsets_at, w.factors_at};
+    return (tc_cursor){strip, strip + w.elements_at + lane * width, lane, w.offsets_at, w.block_scales_at};
 }
 
-TC_OP vf32 tc_scale_or_offset_at(tc_encoding e, tc_rows rows, const uint8_t *start, uint64_t k) {
+TC_OP vf32 tc_scale_or_offset_at(tc_encoding e, tc_cursor rows, const uint8_t *start, uint64_t k) {
     const int64_t at = (e.group ? k / e.group : 0) * TC_STRIP + rows.lane;
     if (e.scale_type == TC_SCALE_F32) return vload_f32((const float *)start + at);
     if (e.scale_type == TC_SCALE_F16) return vload_f16((const uint16_t *)start + at);
-    const vf32 factor = vload_f16((const uint16_t *)(start + rows.factors_at) + k / TC_BLOCK * TC_STRIP + rows.lane);
+    const vf32 factor = vload_f16((const uint16_t *)(start + rows.block_scales_at) + k / TC_BLOCK * TC_STRIP + rows.lane);
     return vf32_mul(factor, vf32_from_i32(vload_i8((const int8_t *)start + at)));
 }
 
-TC_OP vf32 tc_scale_at(tc_encoding e, tc_rows rows, int64_t k) { return tc_scale_or_offset_at(e, rows, rows.strip, k); }
+TC_OP vf32 tc_scale_at(tc_encoding e, tc_cursor rows, int64_t k) { return tc_scale_or_offset_at(e, rows, rows.strip, k); }
 
-TC_OP vf32 tc_offset_at(tc_encoding e, tc_rows rows, int64_t k) {
+TC_OP vf32 tc_offset_at(tc_encoding e, tc_cursor rows, int64_t k) {
     return e.has_offsets ? tc_scale_or_offset_at(e, rows, rows.strip + rows.offsets_at, k) : vf32_splat(0);
 }
 
@@ -84,7 +84,7 @@ TC_OP vf32 tc_dequantised(tc_encoding e, vi32 word, int byte, vf32 scale, vf32 o
 }
 
 /* The chunk from element k on, as a vector for each element. They are stored `stride` floats apart. */
-TC_OP void tc_decode_chunk(tc_encoding e, tc_rows rows, int64_t k, float *to, int64_t stride) {
+TC_OP void tc_decode_chunk(tc_encoding e, tc_cursor rows, int64_t k, float *to, int64_t stride) {
     const uint8_t *chunk = rows.elements + k / TC_CHUNK * tc_chunk_bytes(e);
     if (!e.bits) {
         _Pragma("GCC unroll 8") for (int i = 0; i < TC_CHUNK; i++) vstore_f32(to + i * stride, tc_float_at(e, chunk, i));
@@ -102,7 +102,7 @@ TC_OP void tc_decode_chunk(tc_encoding e, tc_rows rows, int64_t k, float *to, in
 #define TC_DEFINE_row(E, ...)                                                                           \
     void tc_row_##E(TC_PACKED_PARAMETERS, int64_t row, int64_t count, float *to) {                      \
         const tc_encoding e = {__VA_ARGS__};                                                            \
-        const tc_rows rows = tc_rows_from(e, TC_PACKED_MATRIX, row - row % TC_LANES);                   \
+        const tc_cursor rows = tc_cursor_at(e, TC_PACKED_MATRIX, row - row % TC_LANES);                   \
         float chunk[TC_CHUNK][TC_LANES];                                                                \
         for (int64_t k = 0; k < count; k += TC_CHUNK) {                                                 \
             tc_decode_chunk(e, rows, k, *chunk, TC_LANES);                                              \

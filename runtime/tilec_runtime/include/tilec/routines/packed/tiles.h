@@ -13,23 +13,23 @@ typedef struct {
     const char *a;
     int64_t a_stride; /* in bytes */
     const int64_t *row_offsets, *depth_offsets; /* for an indexed a, whose stride is 0 */
-    tc_rows rows[2];
+    tc_cursor rows[2];
     const void *workspace;
     int64_t start, end; /* of the depth */
     int64_t strip_bytes;
     float *c;
     int64_t c_stride, columns;
     bool accumulate;
-} tc_job;
+} tc_tile_arguments;
 
 /* Each returns how many of the rows it took. */
-typedef int tc_tile(const tc_job *job, int64_t rows);
-typedef void tc_filler(const tc_job *job, void *workspace);
+typedef int tc_tile(const tc_tile_arguments *job, int64_t rows);
+typedef void tc_filler(const tc_tile_arguments *job, void *workspace);
 
 /* Without the instruction, a fused multiply-add is a slow library call. */
 TC_OP vf32 tc_multiply_add(vf32 a, vf32 b, vf32 sum) { return TC_LANES == 1 ? vf32_add(vf32_mul(a, b), sum) : vf32_fma(a, b, sum); }
 
-TC_OP void tc_put(const tc_job *job, int row, int vector, vf32 sums) {
+TC_OP void tc_put(const tc_tile_arguments *job, int row, int vector, vf32 sums) {
     float *to = job->c + row * job->c_stride + vector * TC_LANES;
     const int64_t n = job->columns - vector * TC_LANES;
     if (n >= TC_LANES) vstore_f32(to, job->accumulate ? vf32_add(vload_f32(to), sums) : sums);
@@ -37,16 +37,16 @@ TC_OP void tc_put(const tc_job *job, int row, int vector, vf32 sums) {
 }
 
 /* For a tile that streams: later elements, and the scales of the next strips, which lie elsewhere. */
-TC_OP void tc_fetch_ahead(tc_encoding e, const tc_job *job, const uint8_t *const chunks[2], int64_t k) {
+TC_OP void tc_fetch_ahead(tc_encoding e, const tc_tile_arguments *job, const uint8_t *const chunks[2], int64_t k) {
     TC_UNROLLED for (int v = 0; v < TC_TILE_STRIPS; v++) {
         /* Two strips are read at once, so each is followed by the next but one. */
         const int64_t ahead = TC_TILE_STRIPS == 1 ? TC_BYTES_AHEAD : tc_min(2 * job->strip_bytes, TC_BYTES_AHEAD * 32);
         TC_UNROLLED for (int line = 0; line < tc_element_bits(e); line++) tc_prefetch(chunks[v] + ahead + line * TC_LINE);
         if (!e.bits || !e.group) continue;
         const int64_t size = e.scale_type == TC_SCALE_F32 ? 4 : e.scale_type == TC_SCALE_F16 ? 2 : 1;
-        const uint8_t *next = job->rows[v].strip + TC_TILE_STRIPS * job->strip_bytes + (uint64_t)k / e.group * TC_STRIP * size;
+        const uint8_t *next = job->weights[v].strip + TC_TILE_STRIPS * job->strip_bytes + (uint64_t)k / e.group * TC_STRIP * size;
         tc_prefetch(next);
-        if (e.has_offsets) tc_prefetch(next + job->rows[v].offsets_at);
+        if (e.has_offsets) tc_prefetch(next + job->weights[v].offsets_at);
     }
 }
 
@@ -55,7 +55,7 @@ TC_OP void tc_clear(int64_t rows, int64_t columns, tc_matrix c) {
 }
 
 /* Multiplies all the rows by the workspace, and meanwhile prefetches `bytes` of each of the next tile's strips. */
-TC_OP void tc_sweep(tc_job job, int64_t rows, tc_tile *tile, int tile_rows, const uint8_t *next, int64_t bytes) {
+TC_OP void tc_sweep(tc_tile_arguments job, int64_t rows, tc_tile *tile, int tile_rows, const uint8_t *next, int64_t bytes) {
     const int64_t portion = bytes * tile_rows / rows + TC_CACHE_LINE;
     for (int64_t i = 0, fetched = 0, taken; i < rows; i += taken) {
         for (const int64_t stop = tc_min(bytes, fetched + portion); fetched < stop; fetched += TC_CACHE_LINE) {
@@ -75,7 +75,7 @@ typedef struct {
     tc_filler *fill;
 } tc_method;
 
-TC_OP void tc_multiply(tc_encoding e, tc_method method, int64_t rows, int64_t columns, int64_t depth, tc_job job,
+TC_OP void tc_multiply(tc_encoding e, tc_method method, int64_t rows, int64_t columns, int64_t depth, tc_tile_arguments job,
                        tc_packed w, int64_t first, tc_matrix c, void *workspace) {
     if (depth == 0 && !job.accumulate) tc_clear(rows, columns, c);
     const bool streams = rows <= method.streamed_rows;
@@ -85,14 +85,14 @@ TC_OP void tc_multiply(tc_encoding e, tc_method method, int64_t rows, int64_t co
     for (job.start = 0; job.start < depth; job.start += step, job.accumulate = true)
         for (int64_t j = 0; j < columns; j += TC_TILE_COLUMNS) {
             job.end = tc_min(depth, job.start + step), job.c = (float *)c.data + j, job.columns = columns - j;
-            TC_UNROLLED for (int v = 0; v < 2; v++) job.rows[v] = tc_rows_from(e, w, first + j + v * TC_LANES);
+            TC_UNROLLED for (int v = 0; v < 2; v++) job.weights[v] = tc_cursor_at(e, w, first + j + v * TC_LANES);
             if (streams) {
                 tc_sweep(job, rows, method.streaming, 1, NULL, 0);
                 continue;
             }
             method.fill(&job, workspace);
             const bool is_last = j + TC_TILE_COLUMNS >= columns;
-            const uint8_t *next = tc_rows_from(e, w, first + (is_last ? 0 : j + TC_TILE_COLUMNS)).elements;
+            const uint8_t *next = tc_cursor_at(e, w, first + (is_last ? 0 : j + TC_TILE_COLUMNS)).elements;
             next += (is_last ? job.end : job.start) / TC_CHUNK * tc_chunk_bytes(e);
             tc_sweep(job, rows, method.from_workspace, method.tile_rows, next, step / TC_CHUNK * tc_chunk_bytes(e));
         }
@@ -100,5 +100,5 @@ TC_OP void tc_multiply(tc_encoding e, tc_method method, int64_t rows, int64_t co
 
 #define TC_MULTIPLY(e, method, a_bytes)                                                                \
     tc_multiply(e, method, rows, columns, depth,                                                       \
-                (tc_job){.a = a.data, .a_stride = a.row_stride * (a_bytes), .accumulate = accumulate}, \
+                (tc_tile_arguments){.a = a.data, .a_stride = a.row_stride * (a_bytes), .accumulate = accumulate}, \
                 TC_PACKED_MATRIX, first, c, scratch)

@@ -1,4 +1,4 @@
-/* Products of codes with activations that are rounded to int8, a chunk at a time. */
+/* Products of codes with activations that are quantised to int8, a chunk at a time. */
 #pragma once
 
 #include "dots.h"
@@ -7,17 +7,17 @@
 /* A chunk of activations. Only TC_HALVES uses all of the steps, and the others' chunks lie closer for it. */
 typedef struct {
     float scale;
-    float totals[2];   /* of each part's rounded values, which offsets multiply */
+    float totals[2];   /* of each part's quantised values, which offsets multiply */
     int32_t starts[2]; /* what each part's sums start from */
     int32_t steps[2 * TC_WORDS];
-} tc_rounded;
-_Static_assert(sizeof(tc_rounded) <= TC_ROUNDED_CHUNK_BYTES, "the compiler leaves that much workspace");
+} tc_quantised;
+_Static_assert(sizeof(tc_quantised) <= TC_QUANTISED_CHUNK_BYTES, "the compiler leaves that much workspace");
 
 enum { TC_DOT_ROWS = TC_REGISTERS >= 32 ? 6 : 4 };
 
-TC_OP int64_t tc_rounded_bytes(tc_encoding e) { return offsetof(tc_rounded, steps) + 4 * tc_steps_per_chunk(e); }
+TC_OP int64_t tc_quantised_bytes(tc_encoding e) { return offsetof(tc_quantised, steps) + 4 * tc_steps_per_chunk(e); }
 
-TC_OP void tc_round_chunk(tc_encoding e, const float *from, tc_rounded *to) {
+TC_OP void tc_quantise_chunk(tc_encoding e, const float *from, tc_quantised *to) {
     const tc_strategy strategy = tc_strategy_for(e);
     const int parts = tc_parts_per_chunk(e), centre = tc_centres_codes(e) ? 0 : tc_centre(e);
     vf32 largest = vf32_splat(0);
@@ -45,19 +45,19 @@ TC_OP void tc_round_chunk(tc_encoding e, const float *from, tc_rounded *to) {
     }
 }
 
-TC_OP void tc_round_row(tc_encoding e, const float *row, int64_t count, int8_t *to) {
-    for (int64_t k = 0; k < count; k += TC_CHUNK, to += tc_rounded_bytes(e)) {
+TC_OP void tc_quantise_row(tc_encoding e, const float *row, int64_t count, int8_t *to) {
+    for (int64_t k = 0; k < count; k += TC_CHUNK, to += tc_quantised_bytes(e)) {
         float padded[TC_CHUNK];
         const bool is_whole = k + TC_CHUNK <= count;
         for (int n = 0; n < TC_CHUNK && !is_whole; n++) padded[n] = k + n < count ? row[k + n] : 0;
-        tc_round_chunk(e, is_whole ? row + k : padded, (tc_rounded *)to);
+        tc_quantise_chunk(e, is_whole ? row + k : padded, (tc_quantised *)to);
     }
 }
 
 /* Codes are summed as if they were signed, so unsigned ones get an offset for it. */
 TC_OP bool tc_sums_offsets(tc_encoding e) { return e.has_offsets || !e.is_signed; }
 
-TC_OP vf32 tc_centred_offset(tc_encoding e, tc_rows rows, int64_t k) {
+TC_OP vf32 tc_centred_offset(tc_encoding e, tc_cursor rows, int64_t k) {
     const vf32 offset = tc_offset_at(e, rows, k);
     return e.is_signed ? offset : vf32_add(vf32_mul(tc_scale_at(e, rows, k), vf32_splat(tc_centre(e))), offset);
 }
@@ -67,12 +67,12 @@ TC_OP int tc_vectors_per_part(tc_encoding e) {
     return 2 * (tc_steps_per_chunk(e) / tc_parts_per_chunk(e) + 1 + tc_sums_offsets(e));
 }
 
-TC_OP void tc_fill_with_codes(tc_encoding e, const tc_job *job, int32_t *workspace) {
+TC_OP void tc_fill_with_codes(tc_encoding e, const tc_tile_arguments *job, int32_t *workspace) {
     const int parts = tc_parts_per_chunk(e), steps = tc_steps_per_chunk(e) / parts;
     for (int64_t k = job->start; k < job->end; k += TC_CHUNK)
         TC_UNROLLED for (int part = 0; part < parts; part++, workspace += tc_vectors_per_part(e) * TC_LANES)
             TC_UNROLLED for (int v = 0; v < 2; v++) {
-                const tc_rows rows = job->rows[v];
+                const tc_cursor rows = job->weights[v];
                 const uint8_t *chunk = rows.elements + k / TC_CHUNK * tc_chunk_bytes(e);
                 TC_UNROLLED for (int step = 0; step < steps; step++)
                     vstore_i32(workspace + (2 * step + v) * TC_LANES, tc_codes_for_step(e, chunk, part * steps + step));
@@ -82,45 +82,45 @@ TC_OP void tc_fill_with_codes(tc_encoding e, const tc_job *job, int32_t *workspa
             }
 }
 
-TC_OP int tc_dot_tile(tc_encoding e, int rows, bool streams, const tc_job *job) {
+TC_OP int tc_dot_tile(tc_encoding e, int rows, bool streams, const tc_tile_arguments *job) {
     const tc_strategy strategy = tc_strategy_for(e);
     const int parts = tc_parts_per_chunk(e), steps = tc_steps_per_chunk(e) / parts;
     vf32 totals[TC_DOT_ROWS][2];
     const char *a[TC_DOT_ROWS];
     TC_UNROLLED for (int i = 0; i < rows; i++) {
-        a[i] = job->a + i * job->a_stride + job->start / TC_CHUNK * tc_rounded_bytes(e);
+        a[i] = job->a + i * job->a_stride + job->start / TC_CHUNK * tc_quantised_bytes(e);
         totals[i][0] = totals[i][1] = vf32_splat(0);
         tc_prefetch_write(job->c + i * job->c_stride), tc_prefetch_write(job->c + i * job->c_stride + TC_TILE_COLUMNS - 1);
     }
     const int32_t *workspace = job->workspace;
-    const uint8_t *chunks[2] = {job->rows[0].elements, job->rows[1].elements};
+    const uint8_t *chunks[2] = {job->weights[0].elements, job->weights[1].elements};
     for (int64_t k = job->start; k < job->end; k += TC_CHUNK) {
         if (streams) tc_fetch_ahead(e, job, chunks, k);
         TC_UNROLLED for (int part = 0; part < parts; part++, workspace += tc_vectors_per_part(e) * TC_LANES) {
             vi32 sums[TC_DOT_ROWS][2];
-            TC_UNROLLED for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = vi32_splat(((const tc_rounded *)a[i])->starts[part]);
+            TC_UNROLLED for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = vi32_splat(((const tc_quantised *)a[i])->starts[part]);
             TC_UNROLLED for (int step = 0; step < steps; step++) {
                 vi32 codes[2];
                 TC_UNROLLED for (int v = 0; v < 2; v++)
                     codes[v] = streams ? tc_codes_for_step(e, chunks[v], part * steps + step) : vload_i32(workspace + (2 * step + v) * TC_LANES);
                 TC_UNROLLED for (int i = 0; i < rows; i++) {
-                    const vi32 left = vi32_splat(((const tc_rounded *)a[i])->steps[part * steps + step]);
+                    const vi32 left = vi32_splat(((const tc_quantised *)a[i])->steps[part * steps + step]);
                     TC_UNROLLED for (int v = 0; v < 2; v++) sums[i][v] = tc_add_dots(strategy, sums[i][v], codes[v], left);
                 }
             }
             TC_UNROLLED for (int i = 0; i < rows; i++)
                 TC_UNROLLED for (int v = 0; v < 2; v++) {
-                    const tc_rounded *left = (const tc_rounded *)a[i];
+                    const tc_quantised *left = (const tc_quantised *)a[i];
                     const float *scales = (const float *)workspace + (2 * steps + v) * TC_LANES;
-                    const vf32 scale = streams ? tc_scale_at(e, job->rows[v], k + 16 * part) : vload_f32(scales);
+                    const vf32 scale = streams ? tc_scale_at(e, job->weights[v], k + 16 * part) : vload_f32(scales);
                     const vf32 whole = vf32_from_i32(tc_whole_sums(strategy, sums[i][v]));
                     totals[i][v] = tc_multiply_add(whole, vf32_mul(scale, vf32_splat(left->scale)), totals[i][v]);
                     if (!tc_sums_offsets(e)) continue;
-                    const vf32 offset = streams ? tc_centred_offset(e, job->rows[v], k + 16 * part) : vload_f32(scales + TC_TILE_COLUMNS);
+                    const vf32 offset = streams ? tc_centred_offset(e, job->weights[v], k + 16 * part) : vload_f32(scales + TC_TILE_COLUMNS);
                     totals[i][v] = tc_multiply_add(offset, vf32_splat(left->totals[part]), totals[i][v]);
                 }
         }
-        TC_UNROLLED for (int i = 0; i < rows; i++) a[i] += tc_rounded_bytes(e);
+        TC_UNROLLED for (int i = 0; i < rows; i++) a[i] += tc_quantised_bytes(e);
         chunks[0] += tc_chunk_bytes(e), chunks[1] += tc_chunk_bytes(e);
     }
     TC_UNROLLED for (int i = 0; i < rows; i++) tc_put(job, i, 0, totals[i][0]), tc_put(job, i, 1, totals[i][1]);
@@ -132,25 +132,25 @@ TC_OP int64_t tc_dot_depth(tc_encoding e) {
     return 20480 / (tc_parts_per_chunk(e) * tc_vectors_per_part(e) * tc_max(TC_LANES, 4) * 4) * TC_CHUNK;
 }
 
-#define TC_DEFINE_rounded(E, ...)                                                                                     \
-    void tc_round_##E(const float *row, int64_t count, int8_t *to) {                                                  \
-        tc_round_row((tc_encoding){__VA_ARGS__}, row, count, to);                                                     \
+#define TC_DEFINE_quantised(E, ...)                                                                                     \
+    void tc_quantise_##E(const float *row, int64_t count, int8_t *to) {                                                  \
+        tc_quantise_row((tc_encoding){__VA_ARGS__}, row, count, to);                                                     \
     }                                                                                                                 \
-    TC_OUTLINED int rounded_streaming_##E(const tc_job *job, int64_t rows) {                                          \
+    TC_OUTLINED int quantised_streaming_##E(const tc_tile_arguments *job, int64_t rows) {                                          \
         const tc_encoding e = {__VA_ARGS__};                                                                          \
         return rows >= 2 ? tc_dot_tile(e, 2, true, job) : tc_dot_tile(e, 1, true, job);                               \
     }                                                                                                                 \
-    TC_OUTLINED int rounded_from_workspace_##E(const tc_job *job, int64_t rows) {                                     \
+    TC_OUTLINED int quantised_from_workspace_##E(const tc_tile_arguments *job, int64_t rows) {                                     \
         const tc_encoding e = {__VA_ARGS__};                                                                          \
         if (rows >= TC_DOT_ROWS) return tc_dot_tile(e, TC_DOT_ROWS, false, job);                                      \
         return rows >= 2 ? tc_dot_tile(e, 2, false, job) : tc_dot_tile(e, 1, false, job);                             \
     }                                                                                                                 \
-    TC_OUTLINED void rounded_fill_##E(const tc_job *job, void *workspace) {                                           \
+    TC_OUTLINED void quantised_fill_##E(const tc_tile_arguments *job, void *workspace) {                                           \
         tc_fill_with_codes((tc_encoding){__VA_ARGS__}, job, workspace);                                               \
     }                                                                                                                 \
-    TC_PACKED_PRODUCT(rounded_##E) {                                                                                  \
+    TC_PACKED_PRODUCT(quantised_##E) {                                                                                  \
         const tc_encoding e = {__VA_ARGS__};                                                                          \
-        const tc_method method = {4, TC_DOT_ROWS, tc_dot_depth(e), rounded_streaming_##E, rounded_from_workspace_##E, \
-                                  rounded_fill_##E};                                                                  \
+        const tc_method method = {4, TC_DOT_ROWS, tc_dot_depth(e), quantised_streaming_##E, quantised_from_workspace_##E, \
+                                  quantised_fill_##E};                                                                  \
         TC_MULTIPLY(e, method, 1);                                                                                    \
     }
