@@ -1,25 +1,38 @@
 """What the compiler must know about the routines, read from their headers, and the C that names each library."""
 
 import re
+from collections.abc import Iterable
 
 from tilec_runtime.build.toolchain import INCLUDE_DIR
 
-_HEADERS = "".join((INCLUDE_DIR / f"tilec/routines/{name}.h").read_text("utf-8") for name in ("matmul", "packed"))
-_CONSTANTS = dict(re.findall(r"\b(TC_\w+) = (\w+)", _HEADERS))
+_HEADERS = [INCLUDE_DIR / f"tilec/routines/{name}.h" for name in ("matmul", "packed", "winograd")]
+_CONSTANTS = dict(re.findall(r"\b(TC_\w+) = (\w+)", "".join(path.read_text("utf-8") for path in _HEADERS)))
 
-PANEL = int(_CONSTANTS["TC_PANEL"], 0)
-"""The columns in one panel of a packed right operand."""
-PANEL_EXTRA_DEPTH = int(_CONSTANTS["TC_PANEL_EXTRA_DEPTH"], 0)
-"""The rows that a panel needs space for, beyond its depth."""
-MATMUL_SCRATCH_BYTES = int(_CONSTANTS["TC_MATMUL_SCRATCH_BYTES"], 0)
+
+def _constant(name: str) -> int:
+    return int(_CONSTANTS[f"TC_{name}"], 0)
+
+
+PANEL = _constant("PANEL")
+"""The columns that the widest tile of any target takes."""
+STRIP_EXTRA_DEPTH = _constant("STRIP_EXTRA_DEPTH")
+"""The rows that a strip needs space for, beyond its depth."""
+MATMUL_SCRATCH_BYTES = _constant("MATMUL_SCRATCH_BYTES")
 """The scratch that one call of a product's routine needs."""
-PACKED_SCRATCH_BYTES = int(_CONSTANTS["TC_PACKED_SCRATCH_BYTES"], 0)
-QUANTISED_CHUNK_BYTES = int(_CONSTANTS["TC_QUANTISED_CHUNK_BYTES"], 0)
+QUANTISED_CHUNK_BYTES = _constant("QUANTISED_CHUNK_BYTES")
+WINOGRAD_FLOATS_PER_CHANNEL = _constant("WINOGRAD_FLOATS_PER_CHANNEL")
+WINOGRAD_OTHER_FLOATS = _constant("WINOGRAD_OTHER_FLOATS")
 
 # A library on packed matrices is named by what it does and by an encoding, as in quantised_i4_g32_f16.
-_PACKED_HEADERS = {"row": "decode", "quantised": "quantised"}
-_PACKED_HEADERS |= dict.fromkeys(["floats", "indexed", "transposing"], "floats")
+_PACKED_HEADERS = {"row": "decode", "quantised": "quantised", "floats": "floats", "transposing": "floats"}
 _CODES = re.compile(r"([iu])(\d)_g(\d+)_([a-z0-9]+)(_offsets)?")
+
+
+def with_dependencies(libraries: Iterable[str]) -> tuple[str, ...]:
+    """These libraries in a fixed order, each after the one whose routines it calls."""
+    names = sorted(set(libraries))
+    multiplies = any(name.partition("_")[0] in ("floats", "transposing", "winograd") for name in names)
+    return tuple(dict.fromkeys(["matmul_f32"] * multiplies + names))
 
 
 def declarations(library: str) -> list[str]:

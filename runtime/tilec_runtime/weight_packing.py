@@ -36,6 +36,19 @@ def interleave(values: Array, to: Array, strip_bytes: int) -> None:
     prepare().tc_interleave(_address(dense), len(dense), dense.shape[1] * size, size, _address(to), strip_bytes)
 
 
+@functools.cache
+def _winograd() -> Any:
+    source = """#include "tilec/routines/winograd/transforms.h"
+        void tc_transform_strip(int64_t c, intptr_t at) { tc_winograd_filters(c, TC_STRIP, 1, 3 * c, c, (void *)at); }
+    """
+    return toolchain.load(source, "void tc_transform_strip(int64_t, intptr_t);", TARGETS["scalar"])
+
+
+def transform_filters(strip: Array, channels: int) -> None:
+    """Fills in Winograd's planes of a strip of 3x3 filters, in whose rows the channels come last."""
+    _winograd().tc_transform_strip(channels, _address(strip))
+
+
 def planes_of(codes: Array, bits: int, *, is_signed: bool) -> Array:
     """Splits codes, a byte each and in whole chunks, into bit planes: `bits` words for each chunk."""
     dense, planes = np.ascontiguousarray(codes), np.empty((len(codes), codes.shape[1] // _CHUNK * bits), np.uint32)

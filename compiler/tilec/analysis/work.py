@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tilec.ir import loops
-from tilec.ir.index import Index, Symbol, index, minimum
+from tilec.ir.index import Index, Symbol, ceildiv, index, maximum, minimum
 from tilec.ir.loop_traversal import expressions_of, nodes
 
 _UNKNOWN = index(256)
+# In multiply-adds: for each tile and pair of channels, for each filter, and for each tile and channel.
+_WINOGRAD_PRODUCTS, _FILTER_TRANSFORM, _INPUT_TRANSFORM, _OUTPUT_TRANSFORM = 42, 900, 700, 500
+_TILES_TO_HIDE_MEMORY = 20
 
 
 def cost_of(statements: Iterable[loops.Statement]) -> int:
@@ -53,3 +56,16 @@ def _typical(symbol: Symbol, value: loops.Expression) -> Index:
     if isinstance(value, loops.IndexValue):
         return value.index
     return _UNKNOWN if symbol.upper is None else symbol.upper
+
+
+def winograd_saving(
+    images: Index, height: Index, width: Index, channels: Index, outputs: Index, *, frozen: bool
+) -> Index:
+    """The multiply-adds, or the time of as many, that Winograd's algorithm saves a 3x3 convolution. It may be negative.
+
+    Its filters are four times as large, so few tiles wait for memory. Unless `frozen`, each call makes them.
+    """
+    tiles, filters = images * ceildiv(height, 4) * ceildiv(width, 4), channels * outputs
+    products = _WINOGRAD_PRODUCTS * maximum(tiles, _TILES_TO_HIDE_MEMORY) + (0 if frozen else _FILTER_TRANSFORM)
+    transforms = tiles * (_INPUT_TRANSFORM * (channels + 8) + _OUTPUT_TRANSFORM * outputs)
+    return filters * (9 * images * height * width - products) - transforms

@@ -149,7 +149,9 @@ class Expressions:
             return f"{name}({pointer})"
         return f"TC_FOR_EACH_LANE({name}, {pointer}, {self.index(hint.lanes.stride)})"
 
-    def argument(self, argument: Index | loops.Region) -> str:
+    def argument(self, argument: Index | loops.Region | None) -> str:
+        if argument is None:
+            return "NULL"
         if isinstance(argument, Index):
             return self.index(argument)
         pointer = self.pointer(argument.buffer, argument.corner)

@@ -41,6 +41,7 @@ class Functions:
         self.arguments = arguments_of(function.signature)
         self.sites: dict[Span, int] = {}
         self._workers: list[str] = []
+        self._epilogues: dict[loops.Epilogue, str] = {}
         self._thread_slots = {slot.offset for slot in function.thread_slots}
         self._quoted: set[tuple[Source, int]] = set()
 
@@ -51,7 +52,8 @@ class Functions:
             self.names.declare(argument, argument.name)
         head = wrapped(f"static int {self.name}(", ["tc_context *tc", *map(self.declaration, self.arguments)], ") {")
         body = [*self.derived_sizes(), *self._scratch(), *self._block(self._function.body), "return 0;"]
-        return [*self._workers, *head, *_indented(body), "}"]
+        includes = ['#include "tilec/routines/epilogue.h"', ""] * bool(self._epilogues)
+        return [*includes, *self._workers, *head, *_indented(body), "}"]
 
     def declaration(self, thing: Argument) -> str:
         if isinstance(thing, Symbol):
@@ -150,8 +152,8 @@ class Functions:
                 yield f"{_INDENT}return TC_FAIL(tc, {self._site(span)}, {string(template)}{c.fields(values)});"
             case loops.Print(template, values, span):
                 yield f"TC_PRINT(tc, {self._site(span)}, {string(template)}{c.fields(values)});"
-            case loops.Call(routine, arguments):
-                yield from wrapped(f"{routine}(", map(c.argument, arguments), ");")
+            case loops.Call():
+                yield from self._call(statement)
             case loops.Collective(kind, combine, dtype, source, result, span, channel):
                 what = str(self._site(span)), str(channel), *map(string, (kind, combine, dtype.name))
                 shape = f"(const int64_t[]){{{', '.join(map(c.index, source.shape))}}}" if source else "NULL"
@@ -173,6 +175,42 @@ class Functions:
                 yield from ("for (;;) {", *self._braced(body, "TC_POLL(tc);"), "}")
             case Jump(kind):
                 yield f"{kind};"
+
+    def _call(self, call: loops.Call) -> Iterator[str]:
+        c, epilogue = self._c, call.epilogue
+        arguments = [c.argument(each) for each in call.arguments if not isinstance(each, loops.Epilogue)]
+        if epilogue:
+            name = self._epilogue(epilogue)
+            captured = (c.argument(v) if isinstance(v, loops.Region) else c.expression(v) for v in call.captured)
+            microkernel = f"{name}_microkernel" if epilogue.vectors else "NULL"
+            fields = f"{name}_from_memory, {microkernel}, {epilogue.vectors}, &(struct {name}){{{', '.join(captured)}}}"
+            arguments.append(f"&(tc_epilogue){{{fields}}}")
+        yield from wrapped(f"{call.routine}(", arguments, ");")
+
+    def _epilogue(self, epilogue: loops.Epilogue) -> str:
+        """Defines its functions ahead of the kernel's, as routines/epilogue.h describes, and returns their prefix."""
+        if epilogue in self._epilogues:
+            return self._epilogues[epilogue]
+        name = self._epilogues[epilogue] = f"tc_{self._stem}_epilogue{len(self._epilogues) + 1}"
+        outer, quoted = (self.names, self._c), self._quoted
+        self.names, self._quoted = Names(), set()
+        self._c = Expressions(self.names)
+        assert epilogue.count is not None
+        for thing in (epilogue.row, epilogue.column, epilogue.count, epilogue.total, *epilogue.parameters):
+            self.names.declare(thing, thing.name)
+        fields = {self.names[thing]: self.declaration(thing) for thing in epilogue.parameters}
+        unpacked = [f"{declaration} = tc_given->{field};" for field, declaration in fields.items()]
+        self._workers += _struct(name, fields.values())
+        for suffix, counts, body in (("vector", [], epilogue.body), ("tail", [epilogue.count], epilogue.tail)):
+            places = [epilogue.row, epilogue.column, *counts]
+            parameters = [*map(self.declaration, places), self.declaration(epilogue.total)]
+            head = wrapped(f"TC_OP void {name}_{suffix}(", [f"const struct {name} *tc_given", *parameters], ") {")
+            self._workers += [*head, *self._braced(body, *unpacked), "}"]
+        dtype = epilogue.total.dtype
+        self._workers.append(f"TC_DEFINE_EPILOGUE({name}, {dtype.c_type}, {dtype.short})")
+        self._workers += [*[f"TC_DEFINE_MICROKERNEL({name}, {epilogue.vectors})"] * bool(epilogue.vectors), ""]
+        (self.names, self._c), self._quoted = outer, quoted
+        return name
 
     def _for(self, loop: loops.For) -> list[str]:
         start, stop, step = map(self._c.index, (loop.start, loop.stop, loop.step))
@@ -206,7 +244,7 @@ class Functions:
         name = self.names[parallel]
         unpacked = [f"{declaration} = tc_given->{field};" for field, declaration in fields.items()]
         self._workers += [
-            *wrapped(f"struct {name} {{ ", (f"{field};" for field in fields.values()), " };", separator=" "),
+            *_struct(name, fields.values()),
             f"static int {name}(tc_context *tc, tc_team *team, int worker, const void *tc_captured) {{",
             *_indented([f"const struct {name} *tc_given = tc_captured;", *unpacked, *body]),
             "}",
@@ -229,6 +267,10 @@ class Functions:
         yield f"{_INDENT}for (; task < task_end; task++, {advance}) {{"
         yield from _indented(self._braced(parallel.body))
         yield from (f"{_INDENT}}}", "}")
+
+
+def _struct(name: str, fields: Iterable[str]) -> list[str]:
+    return wrapped(f"struct {name} {{ ", (f"{field};" for field in fields), " };", separator=" ")
 
 
 def _initializes(store: loops.Statement | None, alloc: loops.Alloc) -> bool:

@@ -84,6 +84,16 @@ def pack(
     return laid_out(packing, lambda rows: Part(np.asarray(array[rows], dtype.numpy)))
 
 
+def pack_for_winograd(filters: Array) -> Packed:
+    """Packs a matrix of fp32 whose rows are 3x3 filters with the channels last, along with their transforms."""
+    packing = Packing(Encoding(has_winograd_planes=True), *filters.shape)
+    data = zeroed_memory(packing.size)
+    weight_packing.interleave(filters, data, packing.strip_bytes)
+    for strip in data.reshape(packing.strips, -1):
+        weight_packing.transform_filters(strip, packing.columns // 9)
+    return Packed(packing, data)
+
+
 def _matrix(name: str, given: Any) -> Array:
     with without_gradients():
         array = np.asarray(given) if isinstance(given, Packed) else view_of(name, given)

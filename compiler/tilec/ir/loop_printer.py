@@ -58,6 +58,8 @@ class _Printer:
             case loops.Region():
                 corner = f"{self.show(thing.buffer)}[{self.show(thing.corner)}]"
                 return f"{thing.mode} {corner} of [{self.show(thing.extents)}]"
+            case loops.Epilogue():
+                return "epilogue"
             case Window():
                 return f"{self.show(thing.buffer)}[{self.show(thing.offsets)}]"
             case tuple():
@@ -102,6 +104,12 @@ class _Printer:
                 yield f"print {show((template, *values))}"
             case loops.Call(routine, arguments):
                 yield f"{routine}({show(arguments)})"
+                if epilogue := statement.epilogue:
+                    pairs = zip(epilogue.parameters, statement.captured, strict=True)
+                    given = "".join(f", {show(parameter)} = {show(value)}" for parameter, value in pairs)
+                    where = f"in registers, by {epilogue.vectors} x lanes" if epilogue.vectors else "tile by tile"
+                    yield f"epilogue({show((epilogue.row, epilogue.column, epilogue.total))}{given}) {where}:"
+                    yield from self.block(epilogue.body)
             case loops.Collective(kind, combine, _, source, result, _, channel):
                 sent = f"{kind}({show(source)}, {combine})" if source else f"receive({channel})"
                 yield f"{show(result)} = {sent}" if result else f"send({channel}, {sent})"

@@ -11,10 +11,13 @@ from tilec.ir.index import Index, Shape, Symbol, index
 from tilec.ir.loops import Block, Expression, Statement
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Nest
+from tilec_runtime.routines import with_dependencies
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
     match statement:
+        case Nest(epilogue=tuple() as epilogue):
+            return (statement.body, epilogue)
         case loops.For() | loops.Parallel() | loops.Forever() | Nest():
             return (statement.body,)
         case loops.If():
@@ -24,6 +27,8 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
 
 def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
     match statement:
+        case Nest(epilogue=tuple() as epilogue):
+            return replace(statement, body=change(statement.body), epilogue=change(epilogue))
         case loops.For() | loops.Parallel() | loops.Forever() | Nest():
             return replace(statement, body=change(statement.body))
         case loops.If():
@@ -54,6 +59,8 @@ def expressions_of(statement: Statement) -> tuple[Expression, ...]:
             return statement.values
         case loops.If():
             return (statement.condition,)
+        case loops.Call():
+            return tuple(each for each in statement.captured if not isinstance(each, loops.Region))
     return ()
 
 
@@ -71,6 +78,8 @@ def map_expressions(statement: Statement, change: Callable[[Expression], Express
             return replace(statement, values=tuple(map(change, statement.values)))
         case loops.If():
             return replace(statement, condition=change(statement.condition))
+        case loops.Call(captured=captured) if captured:
+            return replace(statement, captured=tuple(c if isinstance(c, loops.Region) else change(c) for c in captured))
     return statement
 
 
@@ -98,11 +107,11 @@ def last_store(nest: loops.AnyNest) -> loops.Store:
 
 
 def regions_of(call: loops.Call) -> list[loops.Region]:
-    return [argument for argument in call.arguments if isinstance(argument, loops.Region)]
+    return [argument for argument in (*call.arguments, *call.captured) if isinstance(argument, loops.Region)]
 
 
 def libraries_of(function: loops.Function) -> tuple[str, ...]:
-    return tuple(sorted({s.library for s in walk(function.body) if isinstance(s, loops.Call)}))
+    return with_dependencies(s.library for s in walk(function.body) if isinstance(s, loops.Call))
 
 
 def buffers_used(statement: Statement) -> Iterator[Buffer]:
@@ -152,11 +161,9 @@ def indices_used(statement: Statement) -> Iterator[Index]:
             case loops.Collective() if node.source:
                 yield from node.source.shape
             case loops.Call():
-                for argument in node.arguments:
-                    if isinstance(argument, Index):
-                        yield argument
-                    else:
-                        yield from (argument.buffer.address(argument.corner), *argument.strides)
+                yield from (argument for argument in node.arguments if isinstance(argument, Index))
+                for region in regions_of(node):
+                    yield from (region.buffer.address(region.corner), *region.strides)
 
 
 def symbols_mentioned(statement: Statement) -> set[Symbol]:
@@ -241,9 +248,9 @@ class Rewriter:
                 return expression.of(tuple(map(self.expression, expression.operands)))
         return expression
 
-    def _argument(self, argument: Index | loops.Region) -> Index | loops.Region:
-        if isinstance(argument, Index):
-            return argument.substitute(self._values)
+    def _argument(self, argument: object) -> object:
+        if not isinstance(argument, loops.Region):
+            return argument.substitute(self._values) if isinstance(argument, Index) else argument
         buffer, corner = self._place(argument.buffer, argument.corner)
 
         def from_corner(offset: Shape) -> Shape:
@@ -281,6 +288,7 @@ class Rewriter:
                 changes["symbol"] = self._defined(statement.symbol)
             case loops.Call():
                 changes["arguments"] = tuple(map(self._argument, statement.arguments))
+                changes["captured"] = tuple(map(self._argument, statement.captured))
                 changes["work"] = statement.work.substitute(self._values)
             case loops.For():
                 bounds = statement.start, statement.stop, statement.step

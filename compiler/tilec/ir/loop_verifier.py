@@ -82,6 +82,11 @@ class _Verifier:
                 variables = tuple(axis.variable for axis in axes)
                 require(isinstance(body[-1], Store) or not statement.accumulation, "an accumulation stores nothing")
                 self.block(body, in_loop=False, defining=variables, terms=statement.accumulation is not None)
+            case loops.Call(epilogue=loops.Epilogue() as tail):
+                require(len(tail.parameters) == len(statement.captured), "an epilogue lacks an argument")
+                own = [*tail.parameters, tail.row, tail.column, tail.total, tail.count]
+                for body in (tail.body, tail.tail):
+                    _Verifier(self._stage, own).block(body, in_loop=False)
             case Jump(kind):
                 require(in_loop, f"`{kind}` is outside a loop")
 

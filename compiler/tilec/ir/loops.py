@@ -237,14 +237,41 @@ class Region:
 
 
 @dataclass(frozen=True, eq=False)
+class Epilogue:
+    """A function that a product's routine calls in place of storing the `total` at (`row`, `column`) of its block.
+
+    Its `body` uses nothing else from outside but its `parameters`. If `vectors` is not 0, the kernel has its own
+    microkernel, of that width, which runs the body in registers. Once vectorised, the body is for a whole vector of
+    columns, and the `tail` for `count` of them.
+    """
+
+    parameters: tuple[Buffer | Symbol, ...]
+    row: Symbol
+    column: Symbol
+    total: Buffer
+    body: Block
+    vectors: int
+    count: Symbol | None = None
+    tail: Block = ()
+
+
+@dataclass(frozen=True, eq=False)
 class Call:
-    """A call of a routine in the runtime's `library`. `work` counts cheap operations on elements."""
+    """A call of a routine in the runtime's `library`. `work` counts cheap operations on elements.
+
+    A routine for products takes an epilogue last, or None. `captured` has a value for each parameter of that.
+    """
 
     routine: str
-    arguments: tuple[Index | Region, ...]
+    arguments: tuple[Index | Region | Epilogue | None, ...]
     library: str
     work: Index
     span: Span
+    captured: tuple[Region | Expression, ...] = ()
+
+    @property
+    def epilogue(self) -> Epilogue | None:
+        return last if isinstance(last := self.arguments[-1], Epilogue) else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,6 +87,7 @@ class Product:
     cube: tuple[int, int, int] | None
     in_routine: bool = False  # the runtime's GEMM routine multiplies its blocks
     packed: bool = False  # the right operand is packed already
+    by_winograd: bool = False  # it is a 3x3 convolution, and the packed operand holds the filters' transforms
     in_bands: bool = False  # blocks have so few rows that nests which need whole rows may fuse with them
     matrix: PackedMatrix | None = None
 
@@ -98,6 +99,8 @@ class Nest(Generic[_Body]):
     span: Span
     accumulation: Accumulation | None = None
     product: Product | None = None
+    epilogue: _Body | None = None
+    """Runs at each parallel point of a product, once its total is stored. Nothing else reads that total."""
 
     @property
     def in_routine(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Literal
 from tilec.ir.dtypes import FP32, DType
 
 STRIP, CHUNK, BLOCK, LINE = 16, 32, 256, 64
+WINOGRAD_PLANES = 38
 WIDEST_TILE = 32  # in rows of the matrix
 
 ScaleType = Literal["f16", "f32", "steps"]
@@ -25,10 +26,12 @@ class Encoding:
     group: int = 0
     scale_type: ScaleType = "f32"
     has_offsets: bool = False
+    has_winograd_planes: bool = False
+    """Whether the rows are 3x3 filters of fp32, with the channels last, and each strip also holds their transforms."""
 
     def __str__(self) -> str:
         if not self.bits:
-            return self.dtype.name
+            return self.dtype.name + ", with Winograd's transforms" * self.has_winograd_planes
         scales = "a scale and an offset" if self.has_offsets else "a scale"
         return f"{self.bits}-bit codes with {scales} for each {self.group or 'row'}"
 
@@ -82,7 +85,8 @@ class Packing:
     @property
     def strip_bytes(self) -> int:
         bits = self.encoding.bits or 8 * self.encoding.dtype.size
-        return self.elements_at + self.padded_columns // CHUNK * bits * LINE
+        planes = (WINOGRAD_PLANES * (self.columns // 9) + 1) * self.encoding.has_winograd_planes
+        return self.elements_at + (self.padded_columns // CHUNK * bits + planes) * LINE
 
     @property
     def size(self) -> int:

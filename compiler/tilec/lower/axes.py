@@ -35,8 +35,10 @@ def restricted(nest: AnyNest, axis: Axis, start: Index, stop: Index, block_size:
     inner = None if nest.in_routine else ONE
     part = replace(axis, variable=variable, start=start, stop=stop, size=size, block_size=inner)
     part = replace(part, full_extents=(axis.extent, size) if axis.extent == axis.size else (axis.extent,))
-    body = Rewriter({axis.variable: index(variable)}).block(nest.body)
-    return replace(nest, axes=tuple(part if other is axis else other for other in nest.axes), body=body)
+    rewriter = Rewriter({axis.variable: index(variable)})
+    body, epilogue = rewriter.block(nest.body), nest.epilogue and rewriter.block(nest.epilogue)
+    axes = tuple(part if other is axis else other for other in nest.axes)
+    return replace(nest, axes=axes, body=body, epilogue=epilogue)
 
 
 def expand_accumulation(nest: AnyNest) -> Block:

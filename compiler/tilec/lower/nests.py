@@ -36,7 +36,7 @@ from tilec.ir.placement import Placement
 from tilec.ir.tile import Tiles, Value, Write
 from tilec.lower.blocked_sums import TERMS_PER_LANE
 from tilec.lower.elements import Elements, name_of
-from tilec.lower.packed import quantise_call, quantised_shape, row_call
+from tilec.lower.products.packed import quantise_call, quantised_shape, row_call
 from tilec.ops import elementwise as ew
 from tilec.ops.movement.layout import CONCAT
 from tilec.ops.movement.packed_rows import is_whole

@@ -11,18 +11,19 @@ from tilec.analysis.in_place import in_place_pairs
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.dtypes import identity
-from tilec.ir.index import ONE, ZERO, at_most
-from tilec.ir.loop_traversal import last_store, map_blocks, walk
+from tilec.ir.index import ONE, ZERO, at_most, minimum
+from tilec.ir.loop_traversal import cloned, last_store, map_blocks, walk
 from tilec.ir.loops import AnyNest, Block, For, Forever, Statement, Store
-from tilec.ir.nests import Accumulation, Axis, Nest
-from tilec.lower.routines import packed_once, with_routines
-from tilec.schedule import products
+from tilec.ir.nests import Accumulation, Axis, Nest, size_of
+from tilec.lower.products.calls import packed_once, with_routines
 from tilec.schedule.array_contraction import contracted
 from tilec.schedule.axis_order import ordered, with_temporaries_in_order
 from tilec.schedule.borders import split_borders
 from tilec.schedule.compute_at import fuse_nests
-from tilec.schedule.destinations import into_destinations
-from tilec.schedule.operand_order import with_operands_ordered
+from tilec.schedule.products import blocks
+from tilec.schedule.products.algorithms import winograd_choice
+from tilec.schedule.products.epilogues import with_epilogues
+from tilec.schedule.products.operand_order import with_operands_ordered
 from tilec.schedule.repack import with_repacked_operands
 from tilec.schedule.tiling import in_tiles
 
@@ -31,7 +32,8 @@ def fuse(function: loops.Function, context: Context) -> loops.Function:
     preparation = _Preparation(context)
     prepared = preparation.block(with_temporaries_in_order(with_operands_ordered(function.body)), ())
     signature = replace(function.signature, derived=(*function.signature.derived, *preparation.sizes.derived))
-    fused = replace(function, signature=signature, body=with_routines(contracted(fuse_nests(prepared, context))))
+    body = with_routines(contracted(fuse_nests(prepared, context)), context.target)
+    fused = replace(function, signature=signature, body=body)
     return replace(fused, body=in_tiles(split_borders(fused.body, context), context), in_place=in_place_pairs(fused))
 
 
@@ -39,44 +41,68 @@ class _Preparation:
     """Makes the choices that concern one nest alone."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self.sizes = context, products.Sizes()
+        self._context, self.sizes = context, blocks.Sizes()
         self._ahead: dict[Statement, list[Statement]] = defaultdict(list)  # what must stand before a loop
 
     def block(self, block: Block, around: tuple[For | Forever, ...]) -> Block:
         statements: list[Statement] = []
-        for original in block:
-            if isinstance(original, Nest):
-                statements += self._nest(original, around)
+        nests = (statement for statement in block if isinstance(statement, Nest) and statement.product)
+        products: set[Statement] = {nest for nest in nests if blocks.suits_the_routine(nest, self._context)}
+        changes = with_epilogues(block, products, self._context)
+        for original in filter(None, (changes.get(statement, statement) for statement in block)):
+            if isinstance(original, Nest) and (original in products or original.epilogue):
+                statements += self._product(original, around)
+            elif isinstance(original, Nest):
+                statements += self._nest(original)
             elif isinstance(original, For) and (nest := _as_one_nest(original)):
                 statements += self._unless_empty(original, nest, around)
             else:
                 inside = (*around, original) if isinstance(original, For | Forever) else around
                 statement = map_blocks(original, lambda inner: self.block(inner, inside))  # noqa: B023
                 statements += [*self._ahead.pop(original, []), statement]
-        return tuple(into_destinations(statements, self._context))
+        return tuple(statements)
 
     def _unless_empty(self, loop: For, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
         """Schedules the nest, under a test that the loop runs if storing its totals anyway could be unsafe."""
-        store, scheduled = last_store(nest), self._nest(nest, around)
+        store, scheduled = last_store(nest), self._nest(nest)
         is_shared = any(isinstance(outer, For) and outer.assumed_parallel for outer in around)
         if at_most(1, loop.stop) or (not is_shared and is_in_bounds(store.buffer, store.position)):
             return scheduled
         return [loops.If(loops.less(ZERO, loop.stop), tuple(scheduled), loop.span)]
 
-    def _nest(self, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
-        if not (nest.product and products.suits_the_routine(nest, self._context)):
-            return with_repacked_operands(ordered(nest, self._context), self._context)
+    def _nest(self, nest: AnyNest) -> list[Statement]:
+        return with_repacked_operands(ordered(nest, self._context), self._context)
+
+    def _product(self, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
+        """Where the sizes of a call decide between two algorithms, the kernel has both."""
+        assert nest.product is not None
+        choice = winograd_choice(nest)
+        if choice is not None and self._context.rng:
+            choice = minimum(int(self._context.rng.random() < 0.7), size_of(nest.groups[2]))
+        if choice is None or choice == ZERO:
+            return self._direct_product(nest, around)
+        choice = choice if choice == ONE else self.sizes.flag("takes_winograd", choice)
+        (copy,) = cloned((replace(nest, product=replace(nest.product, by_winograd=True)),))
+        assert isinstance(copy, Nest)
+        packing, copy = ((), copy) if nest.product.matrix else packed_once(copy, for_winograd=choice)
+        faster = [*packing, *blocks.in_blocks(copy, self.sizes, self._context, in_loop=False)]
+        if choice == ONE:
+            return faster
+        return [loops.If(loops.less(ZERO, choice), tuple(faster), nest.span, tuple(self._direct_product(nest, around)))]
+
+    def _direct_product(self, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
+        assert nest.product is not None
         packing: Block = ()
         if nest.product.matrix:
             encoding = nest.product.matrix.packing.encoding
             self._context.note(nest.span, "fused", f"the matrix is read as it was packed: {encoding}")
-        elif len(nest.axes) == 3 and (loop := products.loop_that_reuses(nest, around)):
+        elif len(nest.axes) == 3 and (loop := blocks.loop_that_reuses(nest, around)):
             ahead, nest = packed_once(nest)
             self._ahead[loop] += ahead
             self._context.note(nest.span, "fused", "the right operand is packed once, outside the loop")
-        elif products.packs_for_all_blocks(nest, self._context):
+        elif blocks.packs_for_all_blocks(nest, self._context):
             packing, nest = packed_once(nest)
-        return [*packing, *products.in_blocks(nest, self.sizes, self._context, in_loop=bool(around))]
+        return [*packing, *blocks.in_blocks(nest, self.sizes, self._context, in_loop=bool(around))]
 
 
 def _as_one_nest(loop: For) -> AnyNest | None:

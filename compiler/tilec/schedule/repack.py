@@ -18,7 +18,7 @@ from tilec.ir.index import ONE, ZERO, at_most, minimum
 from tilec.ir.loop_traversal import cloned, expressions_of, map_expressions, nodes, symbols_defined, walk
 from tilec.ir.loops import AnyNest, Apply, Expression, Load, Statement, Store
 from tilec.ir.nests import Axis, Nest
-from tilec.lower.product_operands import block_for
+from tilec.lower.products.operands import block_for
 
 _FEWEST_USES = 256
 _FEWEST_LANES = 8

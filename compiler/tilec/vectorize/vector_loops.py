@@ -15,6 +15,7 @@ from tilec.ir.memory import Buffer
 from tilec.ir.nests import LoopSchedule
 from tilec.lower.lockstep import Lockstep, in_lockstep
 from tilec.vectorize.bodies import VectorBody
+from tilec.vectorize.epilogues import vectorized_epilogue
 from tilec.vectorize.reductions import LaneAccumulators, expand_arg_index
 
 _LONGEST_INLINE_BOUND = 4
@@ -39,6 +40,9 @@ def _vectorized(block: Block, lanes: int, *, is_large: bool) -> Block:
 def _vectorize(statement: Statement, lanes: int, *, is_large: bool) -> Block:
     if isinstance(statement, Store) and statement.arg_index:
         return expand_arg_index(statement)
+    if isinstance(statement, loops.Call) and statement.epilogue and not statement.epilogue.count:
+        epilogue = vectorized_epilogue(statement.epilogue, lanes)
+        return (replace(statement, arguments=(*statement.arguments[:-1], epilogue)),)
     has_lanes = isinstance(statement, For) and statement.schedule.vectors and lanes > 1
     if not (isinstance(statement, For) and has_lanes and isinstance(lockstep := in_lockstep(statement), Lockstep)):
         return (map_blocks(statement, lambda inner: _vectorized(inner, lanes, is_large=is_large)),)

@@ -23,7 +23,7 @@ class Packed:
     def __init__(self, packing: Packing, data: Array) -> None:
         data.flags.writeable = False
         self._packing, self._data = packing, data
-        self._key = f"packed {packing.encoding.name} {packing.rows} {packing.columns}"
+        self._key = f"packed {packing.encoding.name} {packing.rows} {packing.columns} {packing.size}"
 
     def __repr__(self) -> str:
         return f"<tilec packed matrix {list(self.shape)} of {self._packing.encoding}>"

@@ -1,3 +1,9 @@
-/* Products in fp32. */
-#define NAME(name) name##_f32
-#include "matmul/in_f32.h"
+/* Products in fp32. The templates that follow are written over these names. */
+#define SUFFIX f32
+#define Word float
+#define LANE f32
+#define VECTORS (TC_REGISTERS >= 32 ? 4 : 2)
+#define WIDEST (TC_REGISTERS >= 32 ? 4 : TC_LANES == 8 ? 3 : 2)
+
+#include "matmul/floats.h"
+#include "matmul/blocked.h"

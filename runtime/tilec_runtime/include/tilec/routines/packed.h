@@ -6,27 +6,22 @@
 
 #include "matmul.h"
 
-enum { TC_STRIP = 16, TC_CHUNK = 32, TC_BLOCK = 256 };
-/* The bytes for TC_CHUNK quantised activations. The compiler reads these too. */
-enum { TC_QUANTISED_CHUNK_BYTES = 88, TC_PACKED_SCRATCH_BYTES = 0x20000 };
+enum { TC_CHUNK = 32, TC_BLOCK = 256 };
+/* The bytes for TC_CHUNK quantised activations. The compiler reads this too. */
+enum { TC_QUANTISED_CHUNK_BYTES = 88 };
 
 #define TC_PACKED_PARAMETERS \
     const uint8_t *data, int64_t strip_bytes, int64_t offsets_at, int64_t block_scales_at, int64_t elements_at
 
-/* c = a b, or c += a b, for the columns of b from `first` on, which is a multiple of 32. Rows of a are contiguous.
- *   floats:      b is w transposed.
+/* As tc_matmul, for the columns of b from `first` on, which is a multiple of 32. Rows of a are contiguous.
+ *   floats:      b is w transposed. A matrix of fp32 needs no such routine, as its strips are those of tc_matmul.
  *   transposing: b is w, which is transposed on the way.
- *   quantised:     b is w transposed, and the rows of a come from tc_quantise. */
-#define TC_PACKED_PRODUCT(name)                                                                                    \
-    void tc_##name(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, TC_PACKED_PARAMETERS, int64_t first, \
-                   tc_matrix c, bool accumulate, void *scratch)
+ *   quantised:   b is w transposed, and the rows of a come from tc_quantise. They are not indirect. */
+#define TC_PACKED_PRODUCT(name)                                                                                   \
+    void tc_##name(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, const int64_t *row_offsets,         \
+                   const int64_t *depth_offsets, TC_PACKED_PARAMETERS, int64_t first, tc_matrix c, bool accumulate, \
+                   void *scratch, const tc_epilogue *epilogue)
 #define TC_DECLARE_floats(E) TC_LINKAGE TC_PACKED_PRODUCT(floats_##E) TC_ROUTINE(tc_floats_##E);
-/* As floats, where a[i, k] is a[row_offsets[i] + depth_offsets[k]]. */
-#define TC_INDEXED_PRODUCT(E)                                                                                     \
-    void tc_indexed_##E(int64_t rows, int64_t columns, int64_t depth, const float *a, const int64_t *row_offsets, \
-                        const int64_t *depth_offsets, TC_PACKED_PARAMETERS, int64_t first, tc_matrix c,           \
-                        bool accumulate, void *scratch)
-#define TC_DECLARE_indexed(E) TC_LINKAGE TC_INDEXED_PRODUCT(E) TC_ROUTINE(tc_indexed_##E);
 #define TC_DECLARE_transposing(E) TC_LINKAGE TC_PACKED_PRODUCT(transposing_##E) TC_ROUTINE(tc_transposing_##E);
 #define TC_DECLARE_quantised(E)                                                   \
     TC_LINKAGE TC_PACKED_PRODUCT(quantised_##E) TC_ROUTINE(tc_quantised_##E);       \

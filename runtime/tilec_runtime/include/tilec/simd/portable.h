@@ -101,3 +101,7 @@ TC_PORTABLE_MEMORY(i32, int32_t, vi32)
 TC_PORTABLE_MEMORY(i64, int64_t, vi64)
 TC_PORTABLE_MEMORY(u8, uint8_t, vi32)
 TC_PORTABLE_MEMORY(u16, uint16_t, vi32)
+
+/* Clamps a, keeping its NaNs, to a limit b that is not NaN. */
+TC_BINARY(vf32, at_most, vf32_minimum(a, b))
+TC_BINARY(vf32, at_least, vf32_maximum(a, b))

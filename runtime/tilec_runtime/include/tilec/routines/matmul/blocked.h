@@ -1,188 +1,113 @@
 /* The blocked matrix product (GEMM).
  *
- * A block of b is packed to stay in the second-level cache. TILE_ROWS rows of a stay in the first, and meet each strip
- * of the block in the microkernel, whose tile of sums stays in registers. */
+ * The depth is cut into equal passes, whose length is fixed so that sums round alike on any machine. In each pass, a
+ * group of b's columns is packed to stay in a cache, unless it is packed already, and meets all the rows of a. */
 #include "stream.h"
+#include "tiles.h"
 
 #define BLOCK_WORDS (BLOCK_DEPTH_BYTES / (int64_t)sizeof(Word))
 #define LEFT_STRIDE (BLOCK_WORDS + TC_LANES)
-_Static_assert((BLOCK_COLUMNS * BLOCK_WORDS + TRANSPOSED_ROWS * LEFT_STRIDE) * sizeof(Word) <= TC_MATMUL_SCRATCH_BYTES,
+_Static_assert(((BLOCK_COLUMNS + TC_STRIP) * BLOCK_WORDS + COPIED_ROWS * LEFT_STRIDE) * sizeof(Word) <= TC_MATMUL_SCRATCH_BYTES,
                "both operands' blocks must fit");
 
-/* Where `multiply_words` does not suit every value, the packing's header gives a test of words and a slower way. */
-#ifndef NEEDS_CARE
-#define NEEDS_CARE(words, count) false
-#define MULTIPLY_WITH_CARE NAME(multiply_words)
-#endif
-
-/* Some rows of a and a panel of b. Strides count words. An indexed a has the two tables instead of a stride. */
-typedef struct {
-    const Word *a, *starts;
-    int64_t a_stride, strip_stride, c_stride, words;
-    bool accumulate;
-    const int64_t *row_offsets, *depth_offsets;
-} NAME(Job);
-
-TC_OP void NAME(tile)(int rows, int vectors, Strategy strategy, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
-    enum { WORDS_TO_HIDE_A_MISS = 128 };
-    const Word *a = job->a, *row_starts[TILE_ROWS];
-    const int64_t *depth_offsets = job->depth_offsets;
-    TC_UNROLLED for (int i = 0; i < rows && strategy == INDEXED; i++) {
-        const Word *start = a + job->row_offsets[i];
-        row_starts[i] = IN_REGISTER(start);
-    }
-    const int64_t a_stride = COPIES_LEFT ? LEFT_STRIDE : job->a_stride, c_stride = job->c_stride, words = job->words;
-    /* A shallow tile is over before its own lines could come, so it prefetches those of the tile below. */
-    const Word *wanted = words > WORDS_TO_HIDE_A_MISS ? c : c + TILE_ROWS * c_stride;
-    for (int i = 0; i < rows; i++)
-        TC_UNROLLED for (int v = 0; v < vectors; v++) tc_prefetch_write(wanted + i * c_stride + v * TC_LANES);
-    Vector sums[TILE_ROWS][VECTORS];
-    TC_UNROLLED for (int i = 0; i < rows; i++)
-        TC_UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = V(splat)(GROUP > 1 ? job->starts[i] : 0);
-    _Pragma("GCC unroll 4") for (int64_t k = 0; k < words; k++, a++, b += TILE_COLUMNS) {
-        Vector right[VECTORS];
-        TC_UNROLLED for (int v = 0; v < vectors; v++) right[v] = MEMORY(vload)(b + v * TC_LANES);
-        /* Prefetching every line would take more of the load ports than it saves. */
-        TC_UNROLLED for (int at = 0; at < vectors * (int)sizeof(Vector); at += 2 * TC_CACHE_LINE)
-            tc_prefetch((const char *)(b + STEPS_AHEAD * TILE_COLUMNS) + at);
-        TC_UNROLLED for (int i = 0; i < rows; i++) {
-            Vector left = V(splat)(strategy == INDEXED ? row_starts[i][depth_offsets[k]] : a[i * a_stride]);
-            TC_UNROLLED for (int v = 0; v < vectors; v++)
-                sums[i][v] = strategy == CAREFUL ? MULTIPLY_WITH_CARE(left, right[v], sums[i][v])
-                                               : NAME(multiply_words)(left, right[v], sums[i][v]);
-        }
-    }
-    const bool accumulate = job->accumulate;
-    c = IN_REGISTER(c);
-    TC_UNROLLED for (int i = 0; i < rows; i++, c += c_stride)
-        TC_UNROLLED for (int v = 0; v < vectors; v++) {
-            Word *to = c + v * TC_LANES;
-            int64_t n = v + 1 < vectors ? TC_LANES : columns - v * TC_LANES;
-            NAME(put)(to, accumulate ? V(add)(NAME(get)(to, n), sums[i][v]) : sums[i][v], n);
-        }
-}
-
-TC_OP void NAME(tiles)(int rows, Strategy strategy, const NAME(Job) *job, const Word *b, Word *c, int64_t columns) {
-    for (; columns > TILE_COLUMNS - TC_LANES; columns -= TILE_COLUMNS, b += job->strip_stride, c += TILE_COLUMNS)
-        NAME(tile)(rows, VECTORS, strategy, job, b, c, columns);
-    if (VECTORS > 2 && columns > TC_LANES) {
-        NAME(tile)(rows, 2, strategy, job, b, c, columns);
-        columns -= 2 * TC_LANES, b += 2 * TC_LANES, c += 2 * TC_LANES;
-    }
-    if (VECTORS > 1 && columns > 0) NAME(tile)(rows, 1, strategy, job, b, c, columns);
-}
-
-#define DEFINE_TILES(name, rows, strategy)                                                       \
-    TC_OUTLINED void NAME(name)(const NAME(Job) *job, const Word *b, Word *c, int64_t columns) { \
-        NAME(tiles)(rows, strategy, job, b, c, columns);                                         \
-    }
-DEFINE_TILES(tiles1, 1, PLAIN)
-DEFINE_TILES(tiles2, 2, PLAIN)
-DEFINE_TILES(tiles4, 4, PLAIN)
-DEFINE_TILES(tiles6, 6, PLAIN)
-DEFINE_TILES(careful1, 1, CAREFUL)
-DEFINE_TILES(careful2, 2, CAREFUL)
-
-/* A block of b as the tiles read it: the steps to the next strip and to the next panel. */
-typedef struct {
-    const Word *data;
-    int64_t strip_stride, panel_stride;
-} NAME(Block);
-
-TC_OP const Word *NAME(strip_of)(NAME(Block) b, int64_t j) {
-    return b.data + j / TC_PANEL * b.panel_stride + j % TC_PANEL / TILE_COLUMNS * b.strip_stride;
-}
-
-static void NAME(multiply_block)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, NAME(Block) b, tc_matrix c,
-                                 bool accumulate, Word *workspace) {
-    const int64_t words = round_up(depth, GROUP) / GROUP;
+/* For an a that the microkernel cannot read where it lies. A band of its rows at a time is copied. */
+static void NAME(cover_copying)(tc_tiles *t, int usual, int64_t depth, tc_matrix a, Word *workspace) {
+    const int64_t rows = t->end_row, first_column = t->first_column;
     bool right_needs_care = false;
-    for (int64_t j = 0; j < columns; j += TILE_COLUMNS)
-        right_needs_care |= NEEDS_CARE(NAME(strip_of)(b, j), words * TILE_COLUMNS);
-    Word starts[TRANSPOSED_ROWS];
-    for (int64_t first = 0, band; first < rows; first += band) {
-        band = is_column_major(a) ? tc_min(TRANSPOSED_ROWS, rows - first) : next_rows(rows - first);
-        tc_matrix left = NAME(pack_left)(band, depth, from_corner(a, first, 0), workspace, LEFT_STRIDE, starts);
-        bool careful = right_needs_care;
-        for (int64_t i = 0; i < band; i++) careful |= NEEDS_CARE((Word *)left.data + i * left.row_stride, words);
-        for (int64_t i = 0, count; i < band; i += count) {
-            count = careful ? tc_min(2, band - i) : next_rows(band - i);
-            NAME(Job) job = {(Word *)left.data + i * left.row_stride, starts + i, left.row_stride, b.strip_stride,
-                             c.row_stride, words, accumulate, NULL, NULL};
-            Word *to = from_corner(c, first + i, 0).data;
-            for (int64_t j = 0; j < columns; j += TC_PANEL) {
-                if (COPIES_LEFT && a.column_stride == 1)
-                    ask_for_part(from_corner(a, first + band, 0), tc_min(TILE_ROWS, rows - first - band), depth, j, columns);
-                (careful      ? (count == 2 ? NAME(careful2) : NAME(careful1))
-                 : count == 6 ? NAME(tiles6)
-                 : count == 4 ? NAME(tiles4)
-                 : count == 2 ? NAME(tiles2)
-                              : NAME(tiles1))(&job, NAME(strip_of)(b, j), to + j, tc_min(TC_PANEL, columns - j));
-            }
-        }
+    for (int64_t j = 0; j < t->end_column - first_column; j += TC_STRIP)
+        right_needs_care |= NEEDS_CARE((Word *)t->b + j / TC_STRIP * t->strip_stride, t->depth * TC_STRIP);
+    Word starts[COPIED_ROWS];
+    t->a = workspace, t->a_stride = LEFT_STRIDE, t->starts = starts;
+    for (int64_t first = 0; first < rows; first += COPIED_ROWS) {
+        const int64_t band = tc_min(COPIED_ROWS, rows - first);
+        NAME(pack_left)(band, depth, from_corner(a, first, 0), workspace, LEFT_STRIDE, starts);
+        bool is_careful = right_needs_care;
+        for (int64_t i = 0; i < band; i++) is_careful |= NEEDS_CARE(workspace + i * LEFT_STRIDE, t->depth);
+        t->a_row = t->first_row = first, t->end_row = first + band, t->first_column = first_column;
+        if (is_careful) NAME(careful_sweep)(t);
+        else NAME(cover)(t, usual);
     }
 }
 
-static NAME(Block) NAME(right_block)(tc_matrix b, int64_t k, int64_t j, int64_t depth, int64_t columns, Word *workspace) {
+/* Points the tiles at their part of b, which is packed here if need be. Returns what the next part will read. */
+TC_OP tc_lookahead NAME(take_right)(tc_tiles *t, tc_matrix b, int64_t k, int64_t depth, int64_t columns, Word *workspace) {
+    const int64_t j = t->b_column = t->first_column, width = t->end_column - j, strips = (width + TC_STRIP - 1) / TC_STRIP;
+    const bool is_last = t->end_column == columns;
     if (b.format == TC_PACKED) {
-        int64_t panel_stride = b.row_stride / (int64_t)sizeof(Word), words = round_up(b.column_stride, GROUP) / GROUP;
-        const Word *corner = (Word *)b.data + j / TC_PANEL * panel_stride + k / GROUP * TILE_COLUMNS;
-        return (NAME(Block)){corner, words * TILE_COLUMNS, panel_stride};
+        t->strip_stride = b.row_stride / (int64_t)sizeof(Word);
+        const Word *pass = (Word *)b.data + k / GROUP * TC_STRIP;
+        t->b = pass + j / TC_STRIP * t->strip_stride;
+        /* After the last group comes the next pass, or else most likely the next block of columns. */
+        const Word *next = is_last && k + depth < b.column_stride ? pass + t->depth * TC_STRIP
+                         : is_last ? (Word *)b.data + (j / TC_STRIP + strips) * t->strip_stride
+                                   : (Word *)t->b + strips * t->strip_stride;
+        return (tc_lookahead){(const char *)next, strips, b.row_stride, t->depth * TC_STRIP * sizeof(Word), 1};
     }
-    b = from_corner(b, k, j);
-    /* Rows of one strip that follow each other are as good as packed. */
-    bool readable = GROUP == 1 && holds_words(b, sizeof(Word)) && columns == TILE_COLUMNS;
-    if (readable && b.row_stride == TILE_COLUMNS && (uintptr_t)b.data % sizeof(Vector) == 0) return (NAME(Block)){b.data, 0, 0};
-    int64_t words = round_up(depth, GROUP) / GROUP;
-    NAME(pack_right)(depth, columns, b, workspace);
-    return (NAME(Block)){workspace, words * TILE_COLUMNS, words * TC_PANEL};
+    t->b = workspace, t->strip_stride = (round_up(t->depth, PASS_MULTIPLE) + 1) * TC_STRIP; /* odd, to spread over the cache's sets */
+    if (b.format == TC_ENCODED) return ((tc_decoder *)b.data)->pack(b.data, k, depth, j, width, (float *)workspace, t->strip_stride);
+    NAME(pack_right)(depth, width, from_corner(b, k, j), workspace, t->strip_stride);
+    const tc_matrix next = from_corner(b, is_last ? k + depth : k, is_last ? 0 : t->end_column);
+    const int64_t size = element_bytes(b.format);
+    if (b.column_stride == 1) return (tc_lookahead){next.data, (width * size + TC_CACHE_LINE - 1) / TC_CACHE_LINE, TC_CACHE_LINE, depth, b.row_stride * size};
+    return (tc_lookahead){next.data, width * (b.row_stride == 1), b.column_stride * size, depth, size};
 }
 
-TC_OP int64_t NAME(depth_step)(int64_t depth, int64_t depth_block) {
-    int64_t longest = tc_min(depth_block ? round_up(depth_block, GROUP) : INT64_MAX, BLOCK_WORDS * GROUP);
-    int64_t blocks = round_up(depth, longest) / longest;
-    return tc_min(longest, round_up(round_up(depth, blocks) / blocks, 16 * GROUP));
+TC_OP int64_t NAME(pass_depth)(int64_t depth, int64_t depth_block) {
+    const int64_t longest = tc_min(depth_block ? round_up(depth_block, GROUP) : INT64_MAX, BLOCK_WORDS * GROUP);
+    const int64_t passes = (depth + longest - 1) / longest;
+    return passes == 1 ? depth : tc_min(longest, round_up((depth + passes - 1) / passes, PASS_MULTIPLE * GROUP));
 }
 
-void NAME(tc_pack)(int64_t depth, int64_t columns, tc_matrix b, void *panel) { NAME(pack_right)(depth, columns, b, panel); }
+/* A group stays in the first-level cache if a can stay in the second, and is read there again for each group.
+ * Otherwise the group stays in the second, and a is read seldom. */
+TC_OP int64_t NAME(group_columns)(int64_t rows, int64_t words, int64_t tile_columns, bool copies_left) {
+    const int64_t bytes = words * sizeof(Word), unit = tile_columns % TC_STRIP ? TC_STRIP : tile_columns;
+    const bool keeps_left = !copies_left && rows * bytes <= tc_cache_bytes(2) / 2;
+    const int64_t most = tc_min(tc_cache_bytes(keeps_left ? 1 : 2) / 2 / bytes, BLOCK_COLUMNS);
+    return tc_max(most / unit, 1) * unit;
+}
 
-void NAME(tc_matmul)(int64_t rows, int64_t columns, int64_t depth, tc_matrix a, tc_matrix b, tc_matrix c,
-                     bool accumulate, int64_t depth_block, void *scratch) {
-    bool few_rows = rows <= FEW_ROWS && b.format != TC_PACKED && (b.row_stride == 1 || b.column_stride == 1);
-    bool few_columns = columns <= FEW_ROWS && b.format != TC_PACKED && a.column_stride == 1;
-    if (depth == 0 || few_rows || few_columns) {
-        for (int64_t i = 0; i < rows && !accumulate; i++) memset(from_corner(c, i, 0).data, 0, columns * sizeof(Word));
-        if (few_rows || depth == 0) NAME(stream)(rows, columns, depth, a, b, c, scratch);
-        else NAME(stream)(columns, rows, depth, transposed(b), transposed(a), transposed(c), scratch);
+void NAME(tc_pack)(int64_t depth, int64_t columns, tc_matrix b, tc_matrix strips) {
+    NAME(pack_right)(depth, columns, b, strips.data, strips.row_stride / (int64_t)sizeof(Word));
+}
+
+TC_MATMUL_OF(SUFFIX) {
+    if (NAME(streams)(rows, columns, depth, a, row_offsets, b, c, accumulate, scratch)) {
+        if (epilogue) epilogue->from_memory(epilogue->captured, c.data, c.row_stride, 0, 0, rows, columns);
         return;
     }
-    const int64_t step = NAME(depth_step)(depth, depth_block);
-    Word *right_workspace = scratch, *left_workspace = right_workspace + BLOCK_WORDS * BLOCK_COLUMNS;
-    /* A short a that needs no copy stays in the cache, so each panel can be used as soon as it is packed. */
-    const bool in_place = GROUP == 1 && is_read_in_place(a, sizeof(Word));
-    const int64_t widest = rows <= SHORT_BLOCK && in_place ? TC_PANEL : BLOCK_COLUMNS;
-    for (int64_t j = 0; j < columns; j += widest)
-        for (int64_t k = 0; k < depth; k += step) {
-            int64_t length = tc_min(step, depth - k), width = tc_min(widest, columns - j);
-            NAME(Block) right = NAME(right_block)(b, k, j, length, width, right_workspace);
-            NAME(multiply_block)(rows, width, length, from_corner(a, 0, k), right, from_corner(c, 0, j), accumulate || k > 0, left_workspace);
+    const bool copies_left = !row_offsets && !(GROUP == 1 && holds_words(a, sizeof(Word)));
+    const int64_t step = NAME(pass_depth)(depth, depth_block), words = round_up(step, GROUP) / GROUP;
+    const int usual = NAME(usual_vectors)(epilogue);
+    const int64_t group = NAME(group_columns)(rows, words, usual * TC_LANES, copies_left);
+    Word *right_workspace = scratch, *left_workspace = right_workspace + BLOCK_WORDS * (BLOCK_COLUMNS + TC_STRIP);
+    int64_t consecutive[BLOCK_WORDS + TC_LANES];
+    for (int64_t k = 0; k < words && !row_offsets; k += TC_LANES) vstore_i64(consecutive + k, vi64_add(vi64_iota(), vi64_splat(k)));
+    tc_tiles t = {.a = a.data, .a_stride = a.row_stride, .row_offsets = row_offsets, .c = c.data, .c_stride = c.row_stride};
+    for (int64_t k = 0; k < depth; k += step) {
+        const int64_t length = tc_min(step, depth - k);
+        t.depth = round_up(length, GROUP) / GROUP, t.depth_offsets = row_offsets ? depth_offsets + k : consecutive;
+        t.accumulate = accumulate || k > 0, t.epilogue = k + length == depth ? epilogue : NULL;
+        if (!row_offsets) t.a = from_corner(a, 0, k).data;
+        for (int64_t j = 0; j < columns; j = t.end_column) {
+            /* A last vector joins the group before it, where a wider tile can take it. */
+            const bool is_last = j + group + TC_LANES * (usual < WIDEST) >= columns && columns - j <= BLOCK_COLUMNS;
+            t.first_row = 0, t.end_row = rows, t.first_column = j, t.end_column = is_last ? columns : j + group;
+            const int64_t tiles = (rows + 5) / 6 * tc_max(1, (t.end_column - j) / (usual * TC_LANES));
+            t.prefetcher = tc_prefetcher_for(NAME(take_right)(&t, b, k, length, columns, right_workspace), tiles, t.depth);
+            if (copies_left) NAME(cover_copying)(&t, usual, length, from_corner(a, 0, k), left_workspace);
+            else NAME(cover)(&t, usual);
         }
+    }
 }
 
-#ifdef WITH_INDEXED
-#include "indexed.h"
-#endif
-
-#undef WITH_INDEXED
 #undef BLOCK_WORDS
 #undef LEFT_STRIDE
-#undef DEFINE_TILES
 #undef NEEDS_CARE
 #undef MULTIPLY_WITH_CARE
-#undef NAME
+#undef SUFFIX
 #undef Word
-#undef Vector
-#undef V
-#undef MEMORY
+#undef LANE
 #undef VECTORS
+#undef WIDEST
 #undef GROUP

@@ -44,7 +44,7 @@ TC_OP vi32 multiply_words_i8(vi32 a, vi32 b, vi32 sum) {
 
 #define GROUP BYTES_PER_WORD
 
-TC_OP vi32 multiply_add_i8(vi32 a, vi32 b, vi32 sum) { return vi32_add(vi32_mul(a, b), sum); }
+TC_OP vi32 vi32_multiply_add(vi32 a, vi32 b, vi32 sum) { return vi32_add(vi32_mul(a, b), sum); }
 
 /* Row k of a strip, from GROUP rows of sign-extended bytes. */
 TC_OP void store_words(int32_t *to, const vi32 *rows) {
@@ -73,37 +73,36 @@ TC_OP void pack_square_i8(const char *corner, int64_t column_stride, int32_t *to
         vi32 rows[4];
         TC_UNROLLED for (int g = 0; g < 4; g++)
             rows[g] = vi32_shr(vi32_shl(vf32_to_bits(square[i]), vi32_splat(24 - 8 * g)), vi32_splat(24));
-        TC_UNROLLED for (int g = 0; g < 4; g += GROUP) store_words(to + (4 * i + g) / GROUP * TILE_COLUMNS, rows + g);
+        TC_UNROLLED for (int g = 0; g < 4; g += GROUP) store_words(to + (4 * i + g) / GROUP * TC_STRIP, rows + g);
     }
 }
 
-static void pack_right_i8(int64_t depth, int64_t columns, tc_matrix b, int32_t *packed) {
+static void pack_right_i8(int64_t depth, int64_t columns, tc_matrix b, int32_t *packed, int64_t strip_stride) {
     enum { ROWS_AHEAD = 16 };
-    const int64_t words = round_up(depth, GROUP) / GROUP;
-    const int64_t whole_columns = b.column_stride == 1 ? columns / TILE_COLUMNS * TILE_COLUMNS : 0;
+    const int64_t whole_columns = b.column_stride == 1 ? columns / TC_STRIP * TC_STRIP : 0;
     const int64_t whole_depth = depth / GROUP * GROUP;
     /* Contiguous rows are read along their length. */
     for (int64_t k = 0; k < whole_depth; k += GROUP)
-        for (int64_t j = 0; j < whole_columns; j += TILE_COLUMNS) {
+        for (int64_t j = 0; j < whole_columns; j += TC_STRIP) {
             const int8_t *corner = (int8_t *)b.data + k * b.row_stride + j;
-            TC_UNROLLED for (int g = 0; g < GROUP; g++) tc_prefetch(corner + (ROWS_AHEAD + g) * b.row_stride);
-            TC_UNROLLED for (int v = 0; v < TILE_COLUMNS; v += TC_LANES) {
+            for (int g = 0; g < GROUP && j % TC_CACHE_LINE == 0; g++) tc_prefetch(corner + (ROWS_AHEAD + g) * b.row_stride);
+            TC_UNROLLED for (int v = 0; v < TC_STRIP; v += TC_LANES) {
                 vi32 rows[GROUP];
                 TC_UNROLLED for (int g = 0; g < GROUP; g++) rows[g] = vload_i8(corner + g * b.row_stride + v);
-                store_words(packed + j * words + k / GROUP * TILE_COLUMNS + v, rows);
+                store_words(packed + j / TC_STRIP * strip_stride + k / GROUP * TC_STRIP + v, rows);
             }
         }
     for (int64_t j = 0; j < columns; j += TC_LANES) {
-        int32_t *to = packed + j / TILE_COLUMNS * words * TILE_COLUMNS + j % TILE_COLUMNS;
+        int32_t *to = packed + j / TC_STRIP * strip_stride + j % TC_STRIP;
         int64_t k = j < whole_columns ? whole_depth : 0;
         if (b.row_stride == 1 && j + TC_LANES <= columns)
             for (; k + 4 * TC_LANES <= depth; k += 4 * TC_LANES)
-                pack_square_i8(element_at(b, TC_I8, k, j), b.column_stride, to + k / GROUP * TILE_COLUMNS);
+                pack_square_i8(element_at(b, TC_I8, k, j), b.column_stride, to + k / GROUP * TC_STRIP);
         for (; k < depth; k += GROUP) {
             vi32 rows[GROUP];
             TC_UNROLLED for (int g = 0; g < GROUP; g++)
                 rows[g] = read_i8(element_at(b, TC_I8, k + g, j), TC_I8, b.column_stride, k + g < depth ? columns - j : 0);
-            store_words(to + k / GROUP * TILE_COLUMNS, rows);
+            store_words(to + k / GROUP * TC_STRIP, rows);
         }
     }
 }
@@ -114,7 +113,7 @@ static void widen_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *to, int6
             vstore_i32(to + i * stride + k, read_i8(element_at(a, TC_I8, i, k), TC_I8, a.column_stride, depth - k));
 }
 
-static tc_matrix pack_left_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *workspace, int64_t stride, int32_t *starts) {
+static void pack_left_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *workspace, int64_t stride, int32_t *starts) {
     for (int64_t i = 0; i < rows; i++) {
         int32_t *to = workspace + i * stride;
         vi32 sum = vi32_splat(0);
@@ -133,5 +132,4 @@ static tc_matrix pack_left_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t 
         }
         starts[i] = -OFFSET * vi32_reduce_add(sum);
     }
-    return tc_matrix_at(workspace, TC_I32, stride, 1);
 }

@@ -1,20 +1,27 @@
 /* Reading a matrix of any format and strides. A constant `format` makes each of these a single load. */
 #pragma once
 
-#include "../../kernel/scratch.h"
-#include "../matmul.h"
+#include "../../kernel/platform.h"
+#include "microkernel.h"
 
-enum { TILE_ROWS = 6, FEW_ROWS = 4, STEPS_AHEAD = 8 };
-enum { TRANSPOSED_ROWS = 48 }; /* whole tiles, and whole vectors */
-enum { SHORT_BLOCK = 192, BLOCK_COLUMNS = 256, BLOCK_DEPTH_BYTES = TC_LANES == 16 ? 2048 : 1024 };
-/* With 16 registers a step of a tile is so short that it cannot afford to work out addresses. There the rows of a are
- * always copied, to a stride that is a constant. */
-enum { COPIES_LEFT = TC_REGISTERS < 32 };
-typedef enum { PLAIN, CAREFUL, INDEXED } Strategy;
-#define TILE_COLUMNS (VECTORS * TC_LANES)
+/* The names that a template is written over come from SUFFIX, and from LANE, the lane type of its words. Its usual
+ * tile has VECTORS vectors, and none has more than WIDEST. */
+#define TC_PASTED(a, b, c) a##b##c
+#define TC_JOINED(a, b, c) TC_PASTED(a, b, c)
+#define NAME(name) TC_JOINED(name, _, SUFFIX)
+#define Vector TC_JOINED(v, LANE, )
+#define V(op) TC_JOINED(Vector, _, op)
+#define MEMORY(op) TC_JOINED(op, _, LANE)
+#define MEMORY_N(op) TC_JOINED(MEMORY(op), _, n)
+#define TC_DEFINE_TILE_OF(...) TC_DEFINE_TILE(__VA_ARGS__)
+#define TC_MATMUL_OF(S) TC_MATMUL(S)
 
-/* The pointer, with its origin hidden. GCC would otherwise work out dozens of addresses ahead, and spill them. */
-#define IN_REGISTER(pointer) ({ __asm__("" : "+r"(pointer)); pointer; })
+enum { FEW_ROWS = 4, STEPS_AHEAD = 8 };
+/* From this depth on, b is read in place by more rows too: as dot products, or as scaled rows. */
+enum { STREAMED_DEPTH = 256, MOST_DOTTED_ROWS = 32, MOST_SCALED_ROWS = 32 };
+enum { MOST_DOTS = 8, SCALED_ROWS = 8, SCALED_VECTORS = 2 };
+enum { COPIED_ROWS = 48 }; /* whole tiles, and whole vectors */
+enum { BLOCK_COLUMNS = 256, BLOCK_DEPTH_BYTES = TC_LANES == 16 ? 2048 : 1536, PASS_MULTIPLE = 32 };
 
 TC_OP int64_t element_bytes(tc_format format) {
     return format == TC_I8 ? 1 : format == TC_F16 || format == TC_BF16 ? 2 : format == TC_F64 ? 8 : 4;
@@ -35,21 +42,7 @@ TC_OP bool is_column_major(tc_matrix m) { return m.row_stride == 1 && m.column_s
 
 TC_OP bool holds_words(tc_matrix m, int64_t word_bytes) { return element_bytes(m.format) == word_bytes && m.column_stride == 1; }
 
-TC_OP bool is_read_in_place(tc_matrix a, int64_t word_bytes) { return !COPIES_LEFT && holds_words(a, word_bytes); }
-
 TC_OP int64_t round_up(int64_t size, int64_t multiple) { return (size + multiple - 1) / multiple * multiple; }
-
-/* The last rows are split so that no tile is much smaller than it need be. */
-TC_OP int next_rows(int64_t left) { return left == 8 || left == 4 || left == 5 ? 4 : left >= 6 ? 6 : left >= 2 ? 2 : 1; }
-
-/* Prefetches the rows that are copied next, a part with each panel of the columns, so that the copy does not wait. */
-TC_OP void ask_for_part(tc_matrix a, int64_t rows, int64_t depth, int64_t column, int64_t columns) {
-    const int bytes = depth * element_bytes(a.format), panels = ((int)columns + TC_PANEL - 1) / TC_PANEL;
-    const int part = (bytes / TC_CACHE_LINE / panels + 1) * TC_CACHE_LINE, first = column / TC_PANEL * part;
-    for (int64_t i = 0; i < rows; i++)
-        for (int at = first; at < first + part && at < bytes + TC_CACHE_LINE; at += TC_CACHE_LINE)
-            __builtin_prefetch(element_at(a, a.format, i, 0) + at, 0, 2);
-}
 
 /* An operand with no contiguous axis is rare, and its reading would be inlined many times over. */
 #define DEFINE_READ_STRIDED(S, Element, V)                                        \

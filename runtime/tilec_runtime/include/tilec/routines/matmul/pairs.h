@@ -15,7 +15,7 @@ TC_OP vf32 lower_half(vf32 pair) { return vf32_from_bits(vi32_shl(vf32_to_bits(p
 
 /* In the instruction's order. */
 TC_OP vf32 multiply_halves(vf32 a, vf32 b, vf32 sum) {
-    return multiply_add_bf16(lower_half(a), lower_half(b), multiply_add_bf16(upper_half(a), upper_half(b), sum));
+    return vf32_multiply_add(lower_half(a), lower_half(b), vf32_multiply_add(upper_half(a), upper_half(b), sum));
 }
 
 TC_OP vf32 multiply_words_bf16(vf32 a, vf32 b, vf32 sum) {
@@ -46,33 +46,33 @@ TC_OP vf32 paired(vf32 first, vf32 second) {
     return vf32_from_bits(vi32_or(lower, vf32_to_bits(second)));
 }
 
-/* Each strip is contiguous, and whole. Rows that cannot be paired where they lie are widened first, a few at a time. */
-static void pack_right_bf16(int64_t depth, int64_t columns, tc_matrix b, float *packed) {
-    const Strips_bf16 strips = {packed, TILE_COLUMNS, round_up(depth, GROUP) / GROUP * TILE_COLUMNS};
+/* Each strip is whole. Rows that cannot be paired where they lie are widened first, a few at a time. */
+static void pack_right_bf16(int64_t depth, int64_t columns, tc_matrix b, float *packed, int64_t strip_stride) {
+    const Strips_bf16 strips = {packed, TC_STRIP, strip_stride};
     _Alignas(TC_CACHE_LINE) float staged[STAGED_ROWS][BLOCK_COLUMNS];
     int64_t k = 0;
-    if (b.format == TC_BF16 && b.column_stride == 1 && columns % TILE_COLUMNS == 0)
+    if (b.format == TC_BF16 && b.column_stride == 1 && columns % TC_STRIP == 0)
         for (; k + GROUP <= depth; k += GROUP)
             for (int64_t j = 0; j < columns; j += TC_LANES) {
                 const uint16_t *first = (uint16_t *)element_at(b, TC_BF16, k, j), *second = first + b.row_stride;
                 tc_prefetch(first + STEPS_AHEAD * b.row_stride), tc_prefetch(second + STEPS_AHEAD * b.row_stride);
-                vstore_f32(column_of_bf16(strips, j) + k / GROUP * TILE_COLUMNS, paired(vload_bf16(first), vload_bf16(second)));
+                vstore_f32(column_of_bf16(strips, j) + k / GROUP * TC_STRIP, paired(vload_bf16(first), vload_bf16(second)));
             }
     for (; k < depth; k += STAGED_ROWS) {
         int64_t rows = tc_min(STAGED_ROWS, depth - k);
         widen_bf16(rows, columns, from_corner(b, k, 0), staged[0], BLOCK_COLUMNS);
-        for (int64_t j = 0; j < round_up(columns, TILE_COLUMNS); j += TC_LANES)
+        for (int64_t j = 0; j < round_up(columns, TC_STRIP); j += TC_LANES)
             for (int64_t i = 0; i < rows; i += GROUP) {
                 vf32 first = j < columns ? vload_f32(&staged[i][j]) : vf32_splat(0);
                 vf32 second = j < columns && i + 1 < rows ? vload_f32(&staged[i + 1][j]) : vf32_splat(0);
-                vstore_f32(column_of_bf16(strips, j) + (k + i) / GROUP * TILE_COLUMNS, paired(first, second));
+                vstore_f32(column_of_bf16(strips, j) + (k + i) / GROUP * TC_STRIP, paired(first, second));
             }
     }
 }
 
 /* Each row is contiguous, and ends in zeros up to a whole vector. */
-static tc_matrix pack_left_bf16(int64_t rows, int64_t depth, tc_matrix a, float *workspace, int64_t stride, float *starts) {
-    _Alignas(TC_CACHE_LINE) float staged[TRANSPOSED_ROWS][TC_PANEL];
+static void pack_left_bf16(int64_t rows, int64_t depth, tc_matrix a, float *workspace, int64_t stride, float *starts) {
+    _Alignas(TC_CACHE_LINE) float staged[COPIED_ROWS][TC_PANEL];
     uint16_t *halves = (uint16_t *)workspace;
     if (a.format == TC_BF16 && a.column_stride == 1)
         for (int64_t i = 0; i < rows; i++) memcpy(workspace + i * stride, from_corner(a, i, 0).data, depth * sizeof *halves);
@@ -85,9 +85,6 @@ static tc_matrix pack_left_bf16(int64_t rows, int64_t depth, tc_matrix a, float 
                     vstore_u16(halves + i * GROUP * stride + k + n,
                                vi32_shr(vf32_to_bits(vload_f32(&staged[i][n])), vi32_splat(16)));
         }
-    for (int64_t i = 0; i < rows; i++) {
-        memset(halves + i * GROUP * stride + depth, 0, sizeof(vf32));
-        starts[i] = 0;
-    }
-    return tc_matrix_at(workspace, TC_F32, stride, 1);
+    (void)starts;
+    for (int64_t i = 0; i < rows; i++) memset(halves + i * GROUP * stride + depth, 0, sizeof(vf32));
 }

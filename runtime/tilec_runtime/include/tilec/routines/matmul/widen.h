@@ -1,19 +1,14 @@
-/* Copies floats of any format and strides into words, and multiplies those. */
+/* Copies floats of any format and strides into words. */
 #include "operands.h"
 
-TC_OP Vector NAME(multiply_add)(Vector a, Vector b, Vector sum) {
-    /* Without the instruction, a fused multiply-add is a slow library call. */
-    return TC_LANES == 1 ? V(add)(V(mul)(a, b), sum) : V(fma)(a, b, sum);
-}
-
-/* Where a copy goes: in strips of TILE_COLUMNS columns. */
+/* Where a copy goes: in strips of TC_STRIP columns. */
 typedef struct {
     Word *data;
     int64_t row_stride, strip_stride;
 } NAME(Strips);
 
 TC_OP Word *NAME(column_of)(NAME(Strips) to, int64_t j) {
-    return to.data + j / TILE_COLUMNS * to.strip_stride + j % TILE_COLUMNS;
+    return to.data + j / TC_STRIP * to.strip_stride + j % TC_STRIP;
 }
 
 /* Reads down the columns, where those are contiguous, and transposes squares. */
@@ -44,13 +39,13 @@ TC_OP void NAME(copy_from)(tc_format format, int64_t rows, int64_t columns, tc_m
         return;
     }
     enum { ROWS_AHEAD = 8 };
-    int64_t whole = m.column_stride == 1 ? columns / TILE_COLUMNS * TILE_COLUMNS : 0;
+    int64_t whole = m.column_stride == 1 ? columns / TC_STRIP * TC_STRIP : 0;
     for (int64_t i = 0; i < rows && whole; i++) {
         const char *row = element_at(m, format, i, 0), *ahead = element_at(m, format, i + ROWS_AHEAD, 0);
         Word *to = strips.data + i * strips.row_stride;
-        for (int64_t j = 0; j < whole; j += TILE_COLUMNS, to += strips.strip_stride)
-            TC_UNROLLED for (int v = 0; v < TILE_COLUMNS; v += TC_LANES) {
-                if (rows > ROWS_AHEAD) tc_prefetch(ahead + (j + v) * element_bytes(format));
+        for (int64_t j = 0; j < whole; j += TC_STRIP, to += strips.strip_stride)
+            TC_UNROLLED for (int v = 0; v < TC_STRIP; v += TC_LANES) {
+                if (rows > ROWS_AHEAD && !v) tc_prefetch(ahead + (j + v) * element_bytes(format));
                 MEMORY(vstore)(to + v, NAME(read)(row + (j + v) * element_bytes(format), format, 1, TC_LANES));
             }
     }
@@ -74,5 +69,5 @@ TC_OUTLINED void NAME(copy)(int64_t rows, int64_t columns, tc_matrix m, NAME(Str
 
 /* Each row is contiguous. */
 static void NAME(widen)(int64_t rows, int64_t depth, tc_matrix a, Word *to, int64_t stride) {
-    NAME(copy)(rows, depth, a, (NAME(Strips)){to, stride, TILE_COLUMNS});
+    NAME(copy)(rows, depth, a, (NAME(Strips)){to, stride, TC_STRIP});
 }

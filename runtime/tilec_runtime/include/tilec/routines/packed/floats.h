@@ -1,41 +1,16 @@
-/* Products in fp32 with the dequantised matrix. */
+/* Products in fp32 with a packed matrix that must be decoded. For one or two rows that happens in registers. For more,
+ * each piece is decoded into the strips that tc_matmul_f32 multiplies. */
 #pragma once
 
 #include "tiles.h"
 
-enum { TC_FLOAT_ROWS = TC_REGISTERS >= 32 ? 8 : 6, TC_FLOAT_DEPTH = 256 };
-_Static_assert(TC_FLOAT_DEPTH * TC_CHUNK * sizeof(float) <= TC_PACKED_SCRATCH_BYTES, "the workspace must fit");
+enum { TC_ROWS_DECODED_IN_REGISTERS = 2, TC_DECODED_DEPTH = TC_LANES == 16 ? 128 : 256 };
 
 TC_OP void tc_add_products(int rows, vf32 sums[][2], const float *const a[], int64_t k, vf32 first, vf32 second) {
     TC_UNROLLED for (int i = 0; i < rows; i++) {
         const vf32 left = vf32_splat(a[i][k]);
-        sums[i][0] = tc_multiply_add(left, first, sums[i][0]), sums[i][1] = tc_multiply_add(left, second, sums[i][1]);
+        sums[i][0] = vf32_multiply_add(left, first, sums[i][0]), sums[i][1] = vf32_multiply_add(left, second, sums[i][1]);
     }
-}
-
-/* From floats, whose elements lie `stride` apart. */
-TC_OP int tc_float_tile(int rows, bool is_indexed, const tc_tile_arguments *job, const float *first, const float *second, int64_t stride) {
-    vf32 sums[TC_FLOAT_ROWS][2];
-    const float *a[TC_FLOAT_ROWS];
-    TC_UNROLLED for (int i = 0; i < rows; i++) {
-        const float *start = (const float *)(job->a + i * job->a_stride) + (is_indexed ? job->row_offsets[i] : job->start);
-        __asm__("" : "+r"(start)); /* or GCC would add the offsets anew in each step */
-        a[i] = start;
-        sums[i][0] = sums[i][1] = vf32_splat(0);
-        tc_prefetch_write(job->c + i * job->c_stride), tc_prefetch_write(job->c + i * job->c_stride + TC_TILE_COLUMNS - 1);
-    }
-    const int64_t depth = job->end - job->start, *offsets = is_indexed ? job->depth_offsets + job->start : NULL;
-    _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++, first += stride, second += stride)
-        tc_add_products(rows, sums, a, is_indexed ? offsets[k] : k, vload_f32(first), vload_f32(second));
-    TC_UNROLLED for (int i = 0; i < rows; i++) tc_put(job, i, 0, sums[i][0]), tc_put(job, i, 1, sums[i][1]);
-    return rows;
-}
-
-TC_OP int tc_float_tiles(const tc_tile_arguments *job, int64_t rows, bool is_indexed, const float *first, const float *second, int64_t stride) {
-    if (rows >= TC_FLOAT_ROWS && rows != TC_FLOAT_ROWS + 2) return tc_float_tile(TC_FLOAT_ROWS, is_indexed, job, first, second, stride);
-    return rows >= 4 ? tc_float_tile(4, is_indexed, job, first, second, stride)
-         : rows >= 2 ? tc_float_tile(2, is_indexed, job, first, second, stride)
-                     : tc_float_tile(1, is_indexed, job, first, second, stride);
 }
 
 /* A single row keeps two sums for each vector, or each step would wait for the last. */
@@ -71,79 +46,70 @@ TC_OP int tc_streaming_float_tile(tc_encoding e, int rows, const tc_tile_argumen
     return rows;
 }
 
-/* fp32 needs no decoding, and is read where it lies. */
-TC_OP bool tc_is_plain(tc_encoding e) { return !e.bits && e.format == TC_F32; }
+typedef struct {
+    tc_decoder decoder;
+    tc_packed w;
+    int64_t first, columns;
+} tc_packed_decoder;
 
-TC_OP int tc_float_tiles_for(tc_encoding e, const tc_tile_arguments *job, int64_t rows, bool is_indexed) {
-    const float *workspace = job->workspace, *first = (const float *)job->weights[0].elements + job->start * TC_STRIP;
-    if (!tc_is_plain(e)) return tc_float_tiles(job, rows, is_indexed, workspace, workspace + TC_LANES, TC_TILE_COLUMNS);
-    const float *second = TC_TILE_STRIPS == 1 ? first + TC_LANES : (const float *)job->weights[1].elements + job->start * TC_STRIP;
-    return tc_float_tiles(job, rows, is_indexed, first, second, TC_STRIP);
-}
-
-TC_OP void tc_fill_with_floats(tc_encoding e, const tc_tile_arguments *job, float *workspace) {
-    for (int64_t k = job->start; k < job->end && !tc_is_plain(e); k += TC_CHUNK, workspace += TC_CHUNK * TC_TILE_COLUMNS)
-        for (int v = 0; v < 2; v++) tc_decode_chunk(e, job->weights[v], k, workspace + v * TC_LANES, TC_TILE_COLUMNS);
-}
-
-#define TC_DEFINE_FLOAT_METHOD(name, is_indexed, streamed_rows, streaming, ...)              \
-    TC_OUTLINED int name##_from_workspace(const tc_tile_arguments *job, int64_t rows) {                 \
-        return tc_float_tiles_for((tc_encoding){__VA_ARGS__}, job, rows, is_indexed);        \
-    }                                                                                        \
-    TC_OUTLINED void name##_fill(const tc_tile_arguments *job, void *workspace) {                       \
-        tc_fill_with_floats((tc_encoding){__VA_ARGS__}, job, workspace);                     \
-    }                                                                                        \
-    static const tc_method name##_method = {streamed_rows, TC_FLOAT_ROWS,    TC_FLOAT_DEPTH, \
-                                            streaming,     name##_from_workspace, name##_fill};
-
-#define TC_DEFINE_floats(E, ...)                                                                     \
-    TC_OUTLINED int floats_##E##_streaming(const tc_tile_arguments *job, int64_t rows) {                        \
-        const tc_encoding e = {__VA_ARGS__};                                                         \
-        return rows >= 2 ? tc_streaming_float_tile(e, 2, job) : tc_streaming_float_tile(e, 1, job);  \
-    }                                                                                                \
-    TC_DEFINE_FLOAT_METHOD(floats_##E, false, 2, floats_##E##_streaming, __VA_ARGS__)                \
-    TC_PACKED_PRODUCT(floats_##E) { TC_MULTIPLY(((tc_encoding){__VA_ARGS__}), floats_##E##_method, sizeof(float)); }
-
-#define TC_DEFINE_indexed(E, ...)                                                                                         \
-    TC_DEFINE_FLOAT_METHOD(indexed_##E, true, 0, NULL, __VA_ARGS__)                                                       \
-    TC_INDEXED_PRODUCT(E) {                                                                                               \
-        const tc_tile_arguments job = {.a = (const char *)a, .row_offsets = row_offsets, .depth_offsets = depth_offsets,             \
-                            .accumulate = accumulate};                                                                    \
-        tc_multiply((tc_encoding){__VA_ARGS__}, indexed_##E##_method, rows, columns, depth, job, TC_PACKED_MATRIX, first, \
-                    c, scratch);                                                                                          \
+TC_OP tc_lookahead tc_decode_strips(tc_encoding e, const tc_packed_decoder *from, int64_t k, int64_t depth, int64_t j,
+                                    int64_t columns, float *strips, int64_t strip_stride) {
+    for (uint64_t n = 0; n < (uint64_t)columns; n += TC_LANES) {
+        const tc_cursor cursor = tc_cursor_at(e, from->w, from->first + j + n);
+        float *to = strips + n / TC_STRIP * strip_stride + n % TC_STRIP;
+        for (int64_t at = 0; at < depth; at += TC_CHUNK) tc_decode_chunk(e, cursor, k + at, to + at * TC_STRIP, TC_STRIP);
     }
+    const bool is_last = j + columns >= from->columns;
+    const uint8_t *next = tc_cursor_at(e, from->w, from->first + (is_last ? 0 : j + columns)).elements;
+    next += (is_last ? k + depth : k) / TC_CHUNK * tc_chunk_bytes(e);
+    return (tc_lookahead){(const char *)next, (columns + TC_STRIP - 1) / TC_STRIP, from->w.strip_bytes, depth / TC_CHUNK * tc_chunk_bytes(e), 1};
+}
 
-/* The sums run over the rows of w, which are its lanes. So each chunk is transposed on its way to the workspace. */
-TC_OP void tc_multiply_transposing(tc_encoding e, tc_tile *tile, int64_t rows, int64_t columns, int64_t depth, tc_matrix a,
-                              tc_packed w, int64_t first, tc_matrix c, bool accumulate, float *workspace) {
-    if (depth == 0 && !accumulate) tc_clear(rows, columns, c);
-    tc_tile_arguments job = {.a = a.data, .a_stride = a.row_stride * sizeof(float), .c_stride = c.row_stride, .accumulate = accumulate};
-    /* With few rows there is little to keep in the cache, and few strips at a time stream best. */
-    const int64_t step = rows <= 2 ? 2 * TC_STRIP : TC_FLOAT_DEPTH;
-    for (job.start = 0; job.start < depth; job.start += step, job.accumulate = true)
-        for (int64_t j = 0; j < columns; j += TC_CHUNK) {
-            job.end = tc_min(depth, job.start + step);
-            for (int64_t n = job.start; n < job.end; n += TC_LANES) {
-                const tc_cursor source = tc_cursor_at(e, w, n);
-                const uint8_t *next = source.elements + ((first + j) / TC_CHUNK + 1) * tc_chunk_bytes(e);
-                for (int line = 0; line < tc_element_bits(e) && !source.lane; line++) tc_prefetch(next + line * TC_LINE);
-                float chunk[TC_CHUNK][TC_LANES];
-                tc_decode_chunk(e, source, first + j, *chunk, TC_LANES);
-                for (int at = 0; at < TC_CHUNK; at += TC_LANES)
-                    tc_transpose_square(workspace + (n - job.start) * TC_CHUNK + at, TC_CHUNK * sizeof(float), chunk[at], sizeof *chunk, 4);
-            }
-            for (int64_t at = 0; at < tc_min(TC_CHUNK, columns - j); at += TC_TILE_COLUMNS) {
-                job.workspace = workspace + at, job.c = (float *)c.data + j + at, job.columns = columns - j - at;
-                tc_sweep(job, rows, tile, 1, NULL, 0);
-            }
+/* The sums run over the rows of w, which are its lanes. So each chunk is transposed on its way. */
+TC_OP tc_lookahead tc_decode_transposing(tc_encoding e, const tc_packed_decoder *from, int64_t k, int64_t depth, int64_t j,
+                                         int64_t columns, float *strips, int64_t strip_stride) {
+    for (int64_t n = 0; n < depth; n += TC_LANES) {
+        const tc_cursor source = tc_cursor_at(e, from->w, k + n);
+        for (int64_t start = j / TC_CHUNK * TC_CHUNK; start < j + columns; start += TC_CHUNK) {
+            const uint8_t *next = source.elements + ((from->first + start) / TC_CHUNK + 1) * tc_chunk_bytes(e);
+            for (int line = 0; line < tc_element_bits(e) && !source.lane; line++) tc_prefetch(next + line * TC_LINE);
+            float chunk[TC_CHUNK][TC_LANES];
+            tc_decode_chunk(e, source, from->first + start, *chunk, TC_LANES);
+            for (uint64_t at = tc_max(start - j, 0); at < (uint64_t)tc_min(columns, start + TC_CHUNK - j); at += TC_LANES)
+                tc_transpose_square(strips + at / TC_STRIP * strip_stride + n * TC_STRIP + at % TC_STRIP, TC_STRIP * sizeof(float),
+                                    chunk[j + at - start], sizeof *chunk, 4);
         }
+    }
+    return (tc_lookahead){0};
 }
 
-#define TC_DEFINE_transposing(E, ...)                                                                                                  \
-    TC_OUTLINED int transposing_from_workspace_##E(const tc_tile_arguments *job, int64_t rows) {                                                  \
-        return tc_float_tiles(job, rows, false, job->workspace, (const float *)job->workspace + TC_LANES, TC_CHUNK);                   \
-    }                                                                                                                                  \
-    TC_PACKED_PRODUCT(transposing_##E) {                                                                                               \
-        tc_multiply_transposing((tc_encoding){__VA_ARGS__}, transposing_from_workspace_##E, rows, columns, depth, a, TC_PACKED_MATRIX, \
-                           first, c, accumulate, scratch);                                                                             \
+#define TC_DEFINE_DECODER(name, decode, ...)                                                                      \
+    static tc_lookahead name##_pack(const tc_decoder *self, int64_t k, int64_t depth, int64_t j, int64_t columns, \
+                                    float *strips, int64_t strip_stride) {                                        \
+        return decode((tc_encoding){__VA_ARGS__}, (const tc_packed_decoder *)self, k, depth, j, columns, strips, strip_stride); \
     }
+
+#define TC_MULTIPLY_DECODING(name, depth_block)                                                                    \
+    const tc_packed_decoder decoder = {{name##_pack}, TC_PACKED_MATRIX, first, columns};                           \
+    tc_matmul_f32(rows, columns, depth, a, row_offsets, depth_offsets, tc_matrix_at(&decoder, TC_ENCODED, 0, 0), c, \
+                  accumulate, depth_block, scratch, epilogue)
+
+#define TC_DEFINE_floats(E, ...)                                                                    \
+    TC_DEFINE_DECODER(floats_##E, tc_decode_strips, __VA_ARGS__)                                    \
+    TC_OUTLINED int floats_##E##_streaming(const tc_tile_arguments *job, int64_t rows) {            \
+        const tc_encoding e = {__VA_ARGS__};                                                        \
+        return rows >= 2 ? tc_streaming_float_tile(e, 2, job) : tc_streaming_float_tile(e, 1, job); \
+    }                                                                                               \
+    TC_PACKED_PRODUCT(floats_##E) {                                                                 \
+        if (rows > TC_ROWS_DECODED_IN_REGISTERS || row_offsets) {                                   \
+            TC_MULTIPLY_DECODING(floats_##E, TC_DECODED_DEPTH);                                     \
+        } else {                                                                                    \
+            const tc_method method = {.streamed_rows = INT32_MAX, .workspace_depth = 1, .streaming = floats_##E##_streaming}; \
+            TC_MULTIPLY(((tc_encoding){__VA_ARGS__}), method, sizeof(float));                       \
+        }                                                                                           \
+    }
+
+/* With few rows there is little to keep in the cache, and few strips at a time stream best. */
+#define TC_DEFINE_transposing(E, ...)                                        \
+    TC_DEFINE_DECODER(transposing_##E, tc_decode_transposing, __VA_ARGS__)   \
+    TC_PACKED_PRODUCT(transposing_##E) { TC_MULTIPLY_DECODING(transposing_##E, rows <= 2 ? 2 * TC_STRIP : TC_DECODED_DEPTH); }

@@ -114,10 +114,10 @@ TC_OP int tc_dot_tile(tc_encoding e, int rows, bool streams, const tc_tile_argum
                     const float *scales = (const float *)workspace + (2 * steps + v) * TC_LANES;
                     const vf32 scale = streams ? tc_scale_at(e, job->weights[v], k + 16 * part) : vload_f32(scales);
                     const vf32 whole = vf32_from_i32(tc_whole_sums(strategy, sums[i][v]));
-                    totals[i][v] = tc_multiply_add(whole, vf32_mul(scale, vf32_splat(left->scale)), totals[i][v]);
+                    totals[i][v] = vf32_multiply_add(whole, vf32_mul(scale, vf32_splat(left->scale)), totals[i][v]);
                     if (!tc_sums_offsets(e)) continue;
                     const vf32 offset = streams ? tc_centred_offset(e, job->weights[v], k + 16 * part) : vload_f32(scales + TC_TILE_COLUMNS);
-                    totals[i][v] = tc_multiply_add(offset, vf32_splat(left->totals[part]), totals[i][v]);
+                    totals[i][v] = vf32_multiply_add(offset, vf32_splat(left->totals[part]), totals[i][v]);
                 }
         }
         TC_UNROLLED for (int i = 0; i < rows; i++) a[i] += tc_quantised_bytes(e);

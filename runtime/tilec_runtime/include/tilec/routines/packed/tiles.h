@@ -1,10 +1,11 @@
-/* What all products with a packed matrix share.
+/* The loops of products that decode a packed matrix in their own microkernels.
  *
  * A tile is a few rows of the result by two vectors of its columns, summed in registers. With as few rows as that, a
  * product streams the matrix once, and decodes it in registers. With more, it decodes a tile's part into a workspace that
  * stays in the first-level cache, and multiplies all the rows by that. */
 #pragma once
 
+#include "../matmul/microkernel.h"
 #include "decode.h"
 
 enum { TC_TILE_COLUMNS = 2 * TC_LANES, TC_TILE_STRIPS = TC_LANES / TC_STRIP + 1, TC_BYTES_AHEAD = 1536 };
@@ -12,7 +13,6 @@ enum { TC_TILE_COLUMNS = 2 * TC_LANES, TC_TILE_STRIPS = TC_LANES / TC_STRIP + 1,
 typedef struct {
     const char *a;
     int64_t a_stride; /* in bytes */
-    const int64_t *row_offsets, *depth_offsets; /* for an indexed a, whose stride is 0 */
     tc_cursor rows[2];
     const void *workspace;
     int64_t start, end; /* of the depth */
@@ -25,9 +25,6 @@ typedef struct {
 /* Each returns how many of the rows it took. */
 typedef int tc_tile(const tc_tile_arguments *job, int64_t rows);
 typedef void tc_filler(const tc_tile_arguments *job, void *workspace);
-
-/* Without the instruction, a fused multiply-add is a slow library call. */
-TC_OP vf32 tc_multiply_add(vf32 a, vf32 b, vf32 sum) { return TC_LANES == 1 ? vf32_add(vf32_mul(a, b), sum) : vf32_fma(a, b, sum); }
 
 TC_OP void tc_put(const tc_tile_arguments *job, int row, int vector, vf32 sums) {
     float *to = job->c + row * job->c_stride + vector * TC_LANES;
@@ -64,7 +61,6 @@ TC_OP void tc_sweep(tc_tile_arguments job, int64_t rows, tc_tile *tile, int tile
         }
         taken = tile(&job, rows - i);
         job.a += taken * job.a_stride, job.c += taken * job.c_stride;
-        if (job.row_offsets) job.row_offsets += taken;
     }
 }
 
@@ -98,7 +94,9 @@ TC_OP void tc_multiply(tc_encoding e, tc_method method, int64_t rows, int64_t co
         }
 }
 
-#define TC_MULTIPLY(e, method, a_bytes)                                                                \
-    tc_multiply(e, method, rows, columns, depth,                                                       \
+/* The body of a TC_PACKED_PRODUCT. */
+#define TC_MULTIPLY(e, method, a_bytes)                                                                           \
+    tc_multiply(e, method, rows, columns, depth,                                                                  \
                 (tc_tile_arguments){.a = a.data, .a_stride = a.row_stride * (a_bytes), .accumulate = accumulate}, \
-                TC_PACKED_MATRIX, first, c, scratch)
+                TC_PACKED_MATRIX, first, c, scratch);                                                             \
+    if (epilogue) epilogue->from_memory(epilogue->captured, c.data, c.row_stride, 0, 0, rows, columns)

@@ -15,8 +15,7 @@ from tilec.ir.index import ONE, Index, Symbol, at_most, ceildiv, constant_bound,
 from tilec.ir.loop_traversal import buffers_declared, indices_used, symbols_defined
 from tilec.ir.loops import AnyNest, Statement
 from tilec.ir.nests import Group, extent_of, size_of
-from tilec.ir.packing import WIDEST_TILE
-from tilec.lower.product_operands import product_operands
+from tilec.lower.products.operands import product_operands
 from tilec_runtime.routines import PANEL
 
 _TALLEST_BLOCK = 512
@@ -28,7 +27,8 @@ _MANY_REGISTERS = 32
 _SMALL, _THIN = 32, 16
 _SHORT = 128
 _SPLIT_K_DEPTH = 1024
-_TALLEST_FOR_PACKED, _WHOLE_TILES = 264, 24
+_TALLEST_FOR_PACKED, _SHORTEST_FOR_PACKED = 264, 24
+_WINOGRAD_TILES, _FEWEST_WINOGRAD_TILES = 48, 12
 
 
 def suits_the_routine(nest: AnyNest, context: Context) -> bool:
@@ -60,6 +60,11 @@ class Sizes:
         self.lets: list[Statement] = []
         self.derived: list[tuple[Symbol, Index]] = []
 
+    def flag(self, name: str, value: Index) -> Index:
+        """A symbol for an index that is known at launch, and is 0 or 1."""
+        self.derived.append((symbol := Symbol(name, 0, 1, at_launch=True), value))
+        return index(symbol)
+
     def named(self, name: str, size: Index, largest: int | None, nest: AnyNest) -> Index:
         size = maximum(1, size if largest is None else minimum(size, largest))
         if size.constant is not None:
@@ -79,7 +84,9 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
     (tall, wide, deep), split_k = map(size_of, nest.groups), None
     if cube := nest.product.cube:
         height, width = index(cube[0]), ceildiv(cube[2], PANEL) * PANEL
-    elif nest.product.matrix:
+    elif nest.product.by_winograd:
+        height, width = _block_sizes_for_winograd(nest, sizes)
+    elif nest.product.matrix or (nest.product.packed and not in_loop):
         height, width = _block_sizes_for_packed(nest, sizes)
     elif in_loop and at_most(tall, _TALLEST_BLOCK) and at_most(wide, 2 * _WIDEST_BLOCK):
         height, width = tall, wide
@@ -91,10 +98,12 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
         is_computed = not (nest.has_groups or nest.product.packed or all(o.loaded for o in product_operands(nest)))
         if is_computed and not at_most(deep, _SPLIT_K_DEPTH):  # What is computed should stay in the cache.
             split_k = index(_SPLIT_K_DEPTH)
-    cut = [*_cut(rows, height, sizes, nest), *_cut(columns, width, sizes, nest)]
+    cut_rows = _cut_into_tiles if nest.product.by_winograd else _cut
+    cut = [*cut_rows(rows, height, sizes, nest), *_cut(columns, width, sizes, nest)]
     in_pieces = "in blocks of rows and columns" if any(axis.block_size for axis in cut) else "whole"
     how = "cut along its depth" if split_k else in_pieces
-    context.note(nest.span, "tiled", f"the product is multiplied by the runtime's routine, {how}")
+    routine = "Winograd's algorithm, where that is safe" if nest.product.by_winograd else "the runtime's routine"
+    context.note(nest.span, "tiled", f"the product is multiplied by {routine}, {how}")
     split_depth = (replace(axis, block_size=split_k) for axis in depth)
     axes = (*batch, *sorted(cut, key=lambda axis: bool(axis.role)), *split_depth)
     lets, sizes.lets = sizes.lets, []
@@ -142,14 +151,40 @@ def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, 
 
 
 def _block_sizes_for_packed(nest: AnyNest, sizes: Sizes) -> tuple[Index, Index]:
-    """The block sizes for a packed matrix. Little is copied for a block, so blocks can be narrow, and tasks many."""
+    """The block sizes for a packed matrix. Little is copied for a block, so blocks can be narrow, and tasks many.
+
+    Columns are divided first, as each task then reads its own weights.
+    """
     (rows, columns, _), (left, _) = map(size_of if nest.has_groups else extent_of, nest.groups), product_operands(nest)
-    row_blocks = sizes.named("row_blocks", ceildiv(rows, _TALLEST_FOR_PACKED), None, nest)
-    even = ceildiv(ceildiv(rows, row_blocks), _WHOLE_TILES) * _WHOLE_TILES
-    tasks = 4 * _TASKS_WANTED if left.loaded else _TASKS_WANTED
-    wanted = ceildiv(columns, WIDEST_TILE) * row_blocks // tasks
-    tiles = sizes.named("block_tiles", wanted, _WIDEST_BLOCK // WIDEST_TILE, nest)
-    return sizes.named("block_rows", even, _TALLEST_FOR_PACKED, nest), tiles * WIDEST_TILE
+    panels = sizes.named("panels", ceildiv(columns, PANEL), None, nest)
+    for_tasks = minimum(rows // _SHORTEST_FOR_PACKED, ceildiv(_TASKS_WANTED, panels))
+    row_blocks = sizes.named("row_blocks", maximum(ceildiv(rows, _TALLEST_FOR_PACKED), for_tasks), None, nest)
+    tasks = 2 * _TASKS_WANTED if left.loaded else _TASKS_WANTED
+    width = sizes.named("block_panels", panels * row_blocks // tasks, _WIDEST_BLOCK // PANEL, nest) * PANEL
+    return sizes.named("block_rows", ceildiv(rows, row_blocks), _TALLEST_FOR_PACKED, nest), width
+
+
+def _block_sizes_for_winograd(nest: AnyNest, sizes: Sizes) -> tuple[Index, Index]:
+    """In tiles of 4x4 pixels, and columns. Each block of rows reads the filters, and each of columns the image."""
+    (*images, down, across), (columns,), _ = nest.groups
+    tiles = sizes.named("tiles", size_of(tuple(images)) * ceildiv(down.size, 4) * ceildiv(across.size, 4), None, nest)
+    # Where the filters are small, they cost less to read again than the image does to transform again.
+    fewest = minimum(_WINOGRAD_TILES, maximum(_FEWEST_WINOGRAD_TILES, columns.size // 8))
+    height = sizes.named("block_tiles", maximum(fewest, tiles // _TASKS_WANTED), _WINOGRAD_TILES, nest)
+    parts = sizes.named("column_blocks", ceildiv(_TASKS_WANTED // 2, ceildiv(tiles, height)), None, nest)
+    return height, sizes.named("block_panels", ceildiv(columns.size, parts * PANEL), None, nest) * PANEL
+
+
+def _cut_into_tiles(group: Group, tiles: Index, sizes: Sizes, nest: AnyNest) -> Group:
+    """Blocks the pixels of images into whole rows of Winograd's tiles, about so many tiles to a block."""
+    *images, down, across = group
+    bands = sizes.named("bands", ceildiv(down.size, 4), None, nest)
+    wanted = sizes.named("wanted_bands", tiles // maximum(1, ceildiv(across.size, 4)), _WINOGRAD_TILES, nest)
+    blocks = sizes.named("blocks", ceildiv(bands, wanted), None, nest)
+    height = None if blocks == ONE else sizes.named("block_bands", ceildiv(bands, blocks), _WINOGRAD_TILES, nest) * 4
+    together = sizes.named("block_images", wanted // bands, _WINOGRAD_TILES, nest)
+    outer = (replace(axis, block_size=None if at_most(axis.size, together) else together) for axis in images)
+    return (*outer, replace(down, block_size=height), replace(across, block_size=None))
 
 
 def packs_for_all_blocks(nest: AnyNest, context: Context) -> bool:

@@ -27,7 +27,7 @@ _READ_AS_FP32 = (FP16, BF16, INT8)
 
 
 @dataclass(frozen=True)
-class _SlidingWindow:
+class SlidingWindow:
     """Two axes that are only ever used together, as `tap + ratio * window`."""
 
     tap: Axis
@@ -83,17 +83,17 @@ class Operand:
         return in_memory_order([*self.row_axes, *self.column_axes], self.statements)[-1] in self.row_axes
 
     @property
-    def sliding_windows(self) -> list[_SlidingWindow]:
+    def sliding_windows(self) -> list[SlidingWindow]:
         """The pairs of axes that count windows and run through them, where the windows leave no gaps."""
-        found: list[_SlidingWindow] = []
+        found: list[SlidingWindow] = []
         indices = [at for statement in walk(self.statements) for at in indices_used(statement)]
         for pair in ((a, b) for a in self.row_axes for b in self.column_axes):
             if not any(axis in (sliding.tap, sliding.window) for sliding in found for axis in pair):
                 found += list(filter(None, (_sliding_window(a, b, indices) for a, b in (pair[::-1], pair))))[:1]
         return found
 
-    def materialised(self) -> tuple[Block, Load]:
-        """Statements that compute the block in the order of its source, and an element of it."""
+    def materialised(self, innermost: Axis | None = None) -> tuple[Block, Load]:
+        """Statements that compute the block, and an element of it. It lies as its source does, but for `innermost`."""
         axes, places = [*self.row_axes, *self.column_axes], {}
         values: dict[Symbol, Index] = {}
         for sliding in self.sliding_windows:
@@ -102,7 +102,8 @@ class Operand:
             values |= {sliding.tap.variable: index(swept.variable), sliding.window.variable: ZERO}
             places[swept.variable] = sliding.tap.variable + index(sliding.window.variable) * sliding.ratio
         axes = in_memory_order(axes, cloned(self.statements, values))
-        element = block_for("operand", self.dtype.compute, [(axis,) for axis in axes])
+        laid_out = sorted(axes, key=lambda axis: axis is innermost)
+        element = block_for("operand", self.dtype.compute, [(axis,) for axis in laid_out])
         position = tuple(at.substitute(places) for at in element.position)
         return self._computed_into(element, axes, values), replace(element, position=position)
 
@@ -149,7 +150,7 @@ def _with_inner_parts(at: Index) -> Iterator[Index]:
         yield from (part for argument in atom.args for part in _with_inner_parts(argument))
 
 
-def _sliding_window(tap: Axis, window: Axis, indices: list[Index]) -> _SlidingWindow | None:
+def _sliding_window(tap: Axis, window: Axis, indices: list[Index]) -> SlidingWindow | None:
     if not all(at_most(1, axis.extent) or axis.role != "depth" for axis in (tap, window)):
         return None
     for part in (part for at in indices for part in _with_inner_parts(at)):
@@ -158,7 +159,7 @@ def _sliding_window(tap: Axis, window: Axis, indices: list[Index]) -> _SlidingWi
             ratio = large // small
             traded = {tap.variable: tap.variable + index(ratio), window.variable: index(window.variable) - 1}
             if 0 < ratio <= typical(tap.size) and all(at.substitute(traded) == at for at in indices):
-                return _SlidingWindow(tap, window, ratio)
+                return SlidingWindow(tap, window, ratio)
     return None
 
 

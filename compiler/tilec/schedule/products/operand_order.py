@@ -15,7 +15,7 @@ from tilec.ir.index import at_most
 from tilec.ir.loop_traversal import last_store, map_blocks
 from tilec.ir.loops import AnyNest, Apply, Block
 from tilec.ir.nests import Group, Nest, Role, size_of
-from tilec.lower.product_operands import Operand, matrix_of, product_operands
+from tilec.lower.products.operands import Operand, matrix_of, product_operands
 
 _FEWEST_COLUMNS = 128
 

@@ -1,0 +1,1 @@
+"""From a block of a matrix product to calls of the runtime's routines."""
