@@ -86,4 +86,5 @@ $(VENV)/.tilec-llama: pyproject.toml | $(BIN)/python
 
 $(VENV)/.tilec-bench: pyproject.toml | $(BIN)/python
 	$(INSTALL) $(TORCH) -e '.[bench]'
+	$(INSTALL) --no-deps openvino  # It runs without its package for telemetry.
 	@touch $@

@@ -52,9 +52,18 @@ from tilec.ops.tiles import (
 
 any, all = reductions.any_, reductions.all_
 softmax, log_softmax, gelu, silu = map(LIBRARY_FUNCTIONS.__getitem__, ["softmax", "log_softmax", "gelu", "silu"])
-conv1d, conv2d, max_pool2d, avg_pool2d = map(
-    LIBRARY_FUNCTIONS.__getitem__, ["conv1d", "conv2d", "max_pool2d", "avg_pool2d"]
+conv1d, conv2d, conv3d = (LIBRARY_FUNCTIONS[f"conv{n}d"] for n in (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (LIBRARY_FUNCTIONS[f"conv_transpose{n}d"] for n in (1, 2, 3))
+max_pool1d, max_pool2d, max_pool3d = (LIBRARY_FUNCTIONS[f"max_pool{n}d"] for n in (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = (LIBRARY_FUNCTIONS[f"avg_pool{n}d"] for n in (1, 2, 3))
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = (
+    LIBRARY_FUNCTIONS[f"adaptive_max_pool{n}d"] for n in (1, 2, 3)
 )
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = (
+    LIBRARY_FUNCTIONS[f"adaptive_avg_pool{n}d"] for n in (1, 2, 3)
+)
+lstm, gru, lstm_cell, gru_cell = map(LIBRARY_FUNCTIONS.__getitem__, ["lstm", "gru", "lstm_cell", "gru_cell"])
+group_norm, interpolate = LIBRARY_FUNCTIONS["group_norm"], LIBRARY_FUNCTIONS["interpolate"]
 var, std, logsumexp, searchsorted = map(LIBRARY_FUNCTIONS.__getitem__, ["var", "std", "logsumexp", "searchsorted"])
 layer_norm, rms_norm = LIBRARY_FUNCTIONS["layer_norm"], LIBRARY_FUNCTIONS["rms_norm"]
 

@@ -1,11 +1,10 @@
-"""Models from transformers under `torch.compile`: ours, eager, Inductor, and ONNX Runtime.
+"""Models from transformers under `torch.compile`: ours against eager mode and Inductor, as all run by default.
 
-Ours and Inductor both run as they do by default, or with --freeze, both with frozen weights.
+With --freeze, ours has frozen weights, and the peers are ONNX Runtime and OpenVINO, both in fp32.
 Each model has a process and empty caches of its own. Ours compiles first, and so pays for Dynamo's imports.
 """
 
 import argparse
-import contextlib
 import copy
 import io
 import json
@@ -16,9 +15,12 @@ import sys
 import tempfile
 import time
 import warnings
+from itertools import pairwise
+from unittest import mock
 
 import torch
 import transformers as hf
+from torch import nn
 
 ROUNDS, SETTLING = 7, 0.1
 
@@ -44,6 +46,44 @@ def decoder_step():
     return model, {"input_ids": tokens(1, 1), "past_key_values": model(tokens(1, 128)).past_key_values}
 
 
+class UNet(torch.nn.Module):
+    """Four levels of two 3x3 convolutions, with transposed ones on the way up."""
+
+    def __init__(self, widths=(32, 64, 128, 256)):
+        super().__init__()
+
+        def level(inputs, outputs):
+            layers = (nn.Conv2d(inputs, outputs, 3, padding=1), nn.Conv2d(outputs, outputs, 3, padding=1))
+            return nn.Sequential(*(each for conv in layers for each in (conv, nn.BatchNorm2d(outputs), nn.ReLU())))
+
+        self.down = nn.ModuleList(level(*pair) for pair in pairwise((3, *widths)))
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(*pair, 2, 2) for pair in pairwise(widths[::-1]))
+        self.up = nn.ModuleList(level(*pair) for pair in pairwise(widths[::-1]))
+        self.head = nn.Conv2d(widths[0], 2, 1)
+
+    def forward(self, pixel_values):
+        skips = [self.down[0](pixel_values)]
+        for level in self.down[1:]:
+            skips.append(level(nn.functional.max_pool2d(skips[-1], 2)))
+        x = skips.pop()
+        for grow, level in zip(self.grow, self.up, strict=True):
+            x = level(torch.cat([skips.pop(), grow(x)], 1))
+        return (self.head(x),)
+
+
+def calibrated(model):
+    """Random weights, with batch norms that keep the activations near 1, as a trained model's do."""
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.reset_parameters()
+            layer.momentum = 1.0
+    model.train()(pixel_values=torch.randn(2, 3, 224, 224))
+    return images(model)
+
+
+EFFICIENTNET_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "image_size": 224, "hidden_dim": 1280}
+RESNET_18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+REGNET_Y_800MF = {"depths": [1, 3, 8, 2], "hidden_sizes": [64, 128, 320, 768], "groups_width": 16}
 classifier = hf.AutoModelForImageClassification
 MODELS = {
     "MiniLM 1x32": lambda: minilm(1, 32),
@@ -65,6 +105,11 @@ MODELS = {
     "MobileNetV2": lambda: images(classifier.from_config(hf.MobileNetV2Config(initializer_range=0.2))),
     "ConvNeXt-T": lambda: images(classifier.from_config(hf.ConvNextConfig())),
     "Swin-T": lambda: images(classifier.from_config(hf.SwinConfig())),
+    "ResNet-18": lambda: calibrated(classifier.from_config(hf.ResNetConfig(**RESNET_18))),
+    "MobileNetV1": lambda: calibrated(classifier.from_config(hf.MobileNetV1Config())),
+    "EfficientNet-B0": lambda: calibrated(classifier.from_config(hf.EfficientNetConfig(**EFFICIENTNET_B0))),
+    "RegNetY-800MF": lambda: calibrated(classifier.from_config(hf.RegNetConfig(**REGNET_Y_800MF))),
+    "U-Net": lambda: calibrated(UNet()),
     "SmolLM2 step": decoder_step,
 }
 
@@ -77,21 +122,58 @@ def called(model, inputs):
     return model(**inputs)[0]
 
 
-def in_onnx_runtime(model, inputs):
-    import onnxruntime
+def _differences(x, prepend, dim):
+    return x - torch.cat([prepend, x], dim).narrow(dim, 0, x.shape[dim])
 
+
+def as_onnx(model, inputs):
+    """The file's bytes and the arrays to feed it. A cache of keys and values becomes more inputs and outputs."""
     tensors = {name: x for name, x in inputs.items() if isinstance(x, torch.Tensor)}
+    layers = inputs["past_key_values"].layers if "past_key_values" in inputs else []
+    cached = {f"{part}{k}": getattr(layer, part) for k, layer in enumerate(layers) for part in ("keys", "values")}
 
-    class Positional(torch.nn.Module):
+    class Positional(nn.Module):
         def forward(self, *arguments):
-            return self.model(**inputs | dict(zip(tensors, arguments, strict=True)))[0]
+            given, past = inputs | dict(zip(tensors, arguments, strict=False)), iter(arguments[len(tensors) :])
+            if not layers:
+                return self.model(**given)[0]
+            (cache := copy.copy(given["past_key_values"])).layers = list(map(copy.copy, layers))
+            for layer in cache.layers:
+                layer.keys, layer.values = next(past), next(past)
+            logits = self.model(**given | {"past_key_values": cache})[0]
+            return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
 
     (wrapped := Positional().eval()).model = model
+    fed = tensors | cached
+    with mock.patch("torch.diff", _differences):  # which the exporter lacks
+        torch.onnx.export(wrapped, tuple(fed.values()), file := io.BytesIO(), input_names=list(fed), dynamo=False)
+    return file.getvalue(), {name: x.numpy() for name, x in fed.items()}
+
+
+def in_onnx_runtime(file, arrays):
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    torch.onnx.export(wrapped, tuple(tensors.values()), file := io.BytesIO(), input_names=list(tensors), dynamo=False)
-    session = onnxruntime.InferenceSession(file.getvalue(), options)
-    return lambda: session.run(None, {name: x.numpy() for name, x in tensors.items()})
+    session = onnxruntime.InferenceSession(file, options)
+    return lambda: session.run(None, arrays)[0]
+
+
+def in_openvino(file, arrays):
+    import openvino
+
+    core, settings = openvino.Core(), {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    settings |= {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "KV_CACHE_PRECISION": "f32"}
+    request = core.compile_model(core.read_model(file), "CPU", settings).create_infer_request()
+    return lambda: request.infer(arrays, share_inputs=True)[0]
+
+
+def peers_of(model, inputs, freeze):
+    if freeze:
+        exported = as_onnx(model, inputs)
+        return {"ONNX Runtime": in_onnx_runtime(*exported), "OpenVINO": in_openvino(*exported)}
+    theirs = torch.compile(copy.deepcopy(model))
+    return {"Eager": lambda: called(model, inputs), "Inductor": lambda: called(theirs, inputs)}
 
 
 def timed(action):
@@ -107,31 +189,26 @@ def measure(name, dtype, freeze):
     model = model.eval().to(dtype)
     inputs = {k: x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x for k, x in inputs.items()}
     ours = torch.compile(model, backend="tilec", options={"strict": True, "freeze": freeze})
-    theirs = torch.compile(copy.deepcopy(model))
-    sides = {
-        side: lambda m=m: called(m, inputs) for side, m in {"ours": ours, "eager": model, "Inductor": theirs}.items()
+    first_call = timed(lambda: called(ours, inputs))
+    sides, expected = {"tilec": lambda: called(ours, inputs), **peers_of(model, inputs, freeze)}, called(model, inputs)
+    errors = {
+        side: float((torch.as_tensor(run()) - expected).abs().max() / expected.abs().max())
+        for side, run in sides.items()
     }
-    firsts = [timed(sides["ours"])]
-    with torch._inductor.config.patch(freezing=freeze):
-        firsts.append(timed(sides["Inductor"]))
-        if freeze and dtype is torch.float32 and "past_key_values" not in inputs:
-            with contextlib.suppress(torch.onnx.errors.UnsupportedOperatorError):
-                sides["ONNX Runtime"] = in_onnx_runtime(model, inputs)
-        times = {side: [] for side in sides}
-        for _ in range(ROUNDS):
-            for side, run in sides.items():
-                time.sleep(SETTLING)  # for the last side's threads to stop spinning
-                times[side] += [timed(run) for _ in range(max(2, int(0.2 / timed(run))))]
-    expected = sides["eager"]()
-    error = float((sides["ours"]() - expected).abs().max() / expected.abs().max())
-    return {side: statistics.median(each) * 1e3 for side, each in times.items()}, firsts, error
+    assert dtype is not torch.float32 or all(error < 1e-3 for error in errors.values()), errors
+    times = {side: [] for side in sides}
+    for _ in range(ROUNDS):
+        for side, run in sides.items():
+            time.sleep(SETTLING)  # for the last side's threads to stop spinning
+            times[side] += [timed(run) for _ in range(max(2, int(0.2 / timed(run))))]
+    return {side: statistics.median(each) * 1e3 for side, each in times.items()}, first_call, errors["tilec"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--dtype", default="float32")
-    parser.add_argument("--freeze", action="store_true", help="freeze the weights, and time ONNX Runtime too")
+    parser.add_argument("--freeze", action="store_true", help="freeze the weights, and time the runtimes")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
@@ -140,8 +217,9 @@ def main():
         hf.logging.disable_progress_bar()
         print(json.dumps(measure(*options.models, getattr(torch, options.dtype), options.freeze)))
         return
-    print("| Model | tilec, ms | Eager | Inductor | Ratio | ONNX Runtime | First call, s | Inductor's | Error |")
-    print("|---" * 9 + "|")
+    peers = "ONNX Runtime | OpenVINO" if options.freeze else "Eager | Inductor"
+    print(f"| Model | tilec, ms | {peers} | Ratio | First call, s | Error |")
+    print("|---" * 7 + "|")
     ratios = []
     for name in options.models:
         with tempfile.TemporaryDirectory() as folder:
@@ -150,11 +228,11 @@ def main():
             command = [sys.executable, __file__, name, "--here", "--dtype", options.dtype]
             command += ["--freeze"] * options.freeze
             output = subprocess.run(command, env=os.environ | caches, stdout=subprocess.PIPE, check=True).stdout
-        ms, firsts, error = json.loads(output.splitlines()[-1])
-        ratios.append(min(ms["eager"], ms["Inductor"]) / ms["ours"])
-        cells = [f"{ms[side]:.1f}" for side in ("ours", "eager", "Inductor")] + [f"{ratios[-1]:.2f}"]
-        cells += [f"{ms['ONNX Runtime']:.1f}" if "ONNX Runtime" in ms else "", *(f"{s:.0f}" for s in firsts)]
-        print(f"| {name} | {' | '.join(cells)} | {error:.0e} |", flush=True)
+        ms, first_call, error = json.loads(output.splitlines()[-1])
+        ours, *theirs = ms.values()
+        ratios.append(min(theirs) / ours)
+        cells = " | ".join(f"{each:.1f}" for each in ms.values())
+        print(f"| {name} | {cells} | {ratios[-1]:.2f} | {first_call:.0f} | {error:.0e} |", flush=True)
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}")
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-import tilec
 from tilec.graph.builder import Builder
 from tilec.graph.building import build_kernels
 from tilec.graph.executor import Executor, Framework
@@ -35,7 +34,7 @@ class Model:
     def __init__(self, graph, weights=None, bindings=None):
         self.weights = weights or {}
         self.plan = make_plan(graph, self.weights)
-        self.constants = ConstantFolder(self.plan, tilec.pack).evaluate(recipes(self.plan), self.weights)
+        self.constants = ConstantFolder(self.plan).evaluate(recipes(self.plan), self.weights)
         kernels = build_kernels(self.plan, self.constants, bindings or {})
         self._executor = Executor(self.plan, kernels, self.constants, Framework())
 

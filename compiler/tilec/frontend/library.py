@@ -53,11 +53,10 @@ LIBRARY_INTRINSICS: dict[str, Any] = {
     "require_equal": partial(_require, "=="),
     "require_at_least": partial(_require, ">="),
     # Makes a size a constant. A call with another value of it gets another specialisation.
-    "specialised": lambda size: (
-        size
-        if type(size) is int
-        else current().specialise_on(as_index(size, "a size"), "the size of a group of channels")
+    "specialised": lambda size, what: (
+        size if type(size) is int else current().specialise_on(as_index(size, what), what)
     ),
+    "widened": lambda dtype: dtype.compute if dtype.kind == "float" else dtype,
     "is_tensor": is_tensor,
     "is_differentiated": lambda: current().differentiating > 0,
     "is_sequence": lambda thing: isinstance(thing, list | tuple),

@@ -1,4 +1,4 @@
-"""Constant folding: evaluates the constants of a plan, with no framework and no C compiler.
+"""Constant folding: evaluates the constants of a plan, with no framework and no build for each.
 
 Views are strides, and NumPy prepares weights. Any other op runs as a kernel in the interpreter, so it has one meaning.
 """
@@ -6,17 +6,18 @@ Views are strides, and NumPy prepares weights. Any other op runs as a kernel in 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilec.diagnostics import CompileError
+from tilec.formats.packing import pack, pack_for_winograd
 from tilec.graph.arrays import Array, Strided, allocate, copy_as, kernel_argument, view_of
 from tilec.graph.building import Kernel, RefusedError, blame, kernel_of
 from tilec.graph.ir import Constant, Node, substitute
 from tilec.graph.kernels import write_kernel
-from tilec.graph.ops import View, WeightOp
+from tilec.graph.ops import Pack, View, WeightOp
 from tilec.graph.plan import Plan
 from tilec_runtime.errors import ArgumentError
 
@@ -46,10 +47,10 @@ def recipes(plan: Plan) -> dict[Node, Recipe]:
 
 
 class ConstantFolder:
-    """Evaluates a plan's constants. `pack` makes a packed matrix of an array, as `tilec.pack` does."""
+    """Evaluates a plan's constants."""
 
-    def __init__(self, plan: Plan, pack: Callable[[Array], Any]) -> None:
-        self._plan, self._pack = plan, pack
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self._kernels: dict[str, Kernel] = {}
 
     def evaluate(self, wanted: Collection[Node], weights: Mapping[Node, Array]) -> dict[Node, Any]:
@@ -80,7 +81,9 @@ class ConstantFolder:
         if isinstance(node.op, WeightOp):
             with np.errstate(all="ignore"):
                 elements = node.op.evaluate(value_of)
-            return self._pack(elements) if node.is_packed else copy_as(self._strided(node), elements)
+            if isinstance(node.op, Pack):
+                return (pack_for_winograd if node.op.for_winograd else pack)(elements)
+            return copy_as(self._strided(node), elements)
         call, result = write_kernel([node], [node], lambda _: False), allocate(self._strided(node))
         if call.text not in self._kernels:
             self._kernels[call.text] = kernel_of(call).options(interpret=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable
 
+from tilec.analysis.work import winograd_saving
 from tilec.graph.builder import Builder
 from tilec.graph.ir import Constant, Graph, Node, Op, leaves
 from tilec.graph.ops import (
@@ -11,16 +13,20 @@ from tilec.graph.ops import (
     Convolution,
     FoldedBias,
     FoldedFilter,
+    Join,
     Matmul,
     Pack,
     Permute,
+    Recurrent,
     Relayout,
+    Slice,
     TileOp,
     View,
 )
+from tilec.graph.rewrites import escaping_nodes
 from tilec.graph.sizes import estimate, is_dynamic
 from tilec.ir.dtypes import BF16, FP16, FP32
-from tilec.ir.index import Index
+from tilec.ir.index import ONE, ZERO, Index, index
 from tilec.ir.memory import dense_strides
 from tilec_runtime.targets import resolve_target
 
@@ -52,7 +58,7 @@ def _is_source(node: Node) -> bool:
 
 
 def prepare_weights(graph: Graph, constants: set[Node]) -> None:
-    """Folds batch norms into convolutions, and packs constant weights. The new nodes are added to `constants`."""
+    """Folds batch norms, joins projections and packs constant weights. The new nodes are added to `constants`."""
     builder = Builder(graph)
 
     def add(op: Op) -> Node:
@@ -70,12 +76,13 @@ def prepare_weights(graph: Graph, constants: set[Node]) -> None:
                 w, bias = add(FoldedFilter(*scale, conv.w)), add(FoldedBias(*scale, conv.bias, norm.mean, norm.bias))
                 node.op = conv.replace(w=w, bias=bias)
 
+    computed = _with_projections_joined(graph, computed, constants, add)
     packed: dict[Node, Node] = {}
     for node in computed:
         if isinstance(op := node.op, Convolution) and op.w in constants:
             window_axes = range(2, op.w.rank)
             if op.groups == 1 and _is_worth_packing(op.w, op.w.shape[0]):
-                w = add(Pack(add(Permute(op.w, (0, *window_axes, 1)))))
+                w = add(Pack(add(Permute(op.w, (0, *window_axes, 1))), _suits_winograd(op, node)))
             else:
                 w = add(Relayout(op.w))
                 w.strides = dense_strides(w.shape, [*window_axes, 1, 0])
@@ -83,7 +90,43 @@ def prepare_weights(graph: Graph, constants: set[Node]) -> None:
         elif isinstance(op, Matmul) and op.b in constants and op.b.rank == 2 and _is_worth_packing(op.b, op.b.shape[1]):
             packed[op.b] = packed.get(op.b) or add(Pack(add(Permute(op.b, (1, 0)))))
             node.op = op.replace(b=packed[op.b])
+        elif isinstance(op, Recurrent) and all(w in constants and _is_worth_packing(w, w.shape[0]) for w in op.weights):
+            node.op = op.replace(weights=tuple(add(Pack(w)) for w in op.weights))
     graph.nodes.sort(key=lambda node: node not in constants)
+
+
+def _with_projections_joined(
+    graph: Graph, computed: list[Node], constants: set[Node], add: Callable[[Op], Node]
+) -> list[Node]:
+    """Products of one tensor, such as attention's queries, keys and values, become slices of a single one.
+
+    Only those that are next reshaped do, since they have no epilogue to lose. Returns the nodes that are then computed.
+    """
+    users, escaping, siblings = graph.users(), escaping_nodes(graph), defaultdict[Hashable, list[Node]](list)
+    for node in computed:
+        if isinstance(op := node.op, Matmul) and op.b.rank == 2 and constants.issuperset(node.operands[1:]):
+            is_plain = (
+                op.alpha == op.beta == 1 and (not op.bias or op.bias.shape == op.b.shape[1:]) and op.a is not op.b
+            )
+            if is_plain and node not in escaping and all(isinstance(user.op, View) for user in users[node]):
+                siblings[op.a, bool(op.bias)].append(node)
+    builder, joined = Builder(graph), []
+    for nodes in (nodes for nodes in siblings.values() if len(nodes) > 1):
+        ops = [node.op for node in nodes if isinstance(node.op, Matmul)]
+        bias = add(Join(tuple(op.bias for op in ops if op.bias))) if ops[0].bias else None
+        whole, start = builder(Matmul(ops[0].a, add(Join(tuple(op.b for op in ops))), bias)), ZERO
+        graph.nodes.insert(graph.nodes.index(nodes[0]), graph.nodes.pop())
+        for node in nodes:
+            node.op, start = Slice(whole, whole.rank - 1, start, node.shape[-1]), start + node.shape[-1]
+        joined.append(whole)
+    return computed + joined
+
+
+def _suits_winograd(op: Convolution, result: Node) -> bool:
+    if op.window != (3, 3) or {*op.stride, *op.dilation} != {ONE} or result.dtype is not FP32:
+        return False
+    images, outputs, height, width = (index(estimate(size)) for size in result.shape)
+    return estimate(winograd_saving(images, height, width, op.w.shape[1], outputs, frozen=True)) > 0
 
 
 def _is_worth_packing(w: Node, outputs: Index) -> bool:

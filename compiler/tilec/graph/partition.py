@@ -1,8 +1,9 @@
 """Partitions a graph into fusion groups, each of which becomes a kernel.
 
-Going backwards, each node joins the group of its first user, if that can take it. A product's operands are always in
-memory. So a group is at most one product and its epilogue, which is the same in every layer of a model, and short
-enough to build quickly.
+Going backwards, each node joins the group of its first user, if that can take it. A product's operands are in
+memory, so a group is mostly one product and its epilogue, which is the same in every layer of a model, and short enough
+to build quickly. But a few layers with small weights share a group where what passes between them would not stay in the
+cache. The compiler can then run them over bands of rows.
 """
 
 from __future__ import annotations
@@ -12,11 +13,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilec.graph.ir import Graph, Node
-from tilec.graph.ops import Reshape, TileOp
+from tilec.graph.ops import Convolution, Matmul, Reshape, TileOp
 from tilec.graph.ops.base import why_unsupported
-from tilec.graph.sizes import is_dynamic
+from tilec.graph.sizes import estimate, is_dynamic
+from tilec.ir.index import product
 
-_MOST_NODES, _MOST_LOOPS = 32, 6
+_MOST_NODES, _MOST_LOOPS, _MOST_LAYERS = 32, 6, 3
+_LARGE_ACTIVATION, _SMALL_WEIGHTS = 200_000, 100_000  # in elements
 
 
 @dataclass(eq=False)
@@ -53,6 +56,7 @@ class _Partitioner:
     def __init__(self, graph: Graph, computed: Collection[Node], views: Collection[Node]) -> None:
         self.groups: dict[Node, FusionGroup] = {}
         self._views, self._users, self._returned = views, graph.users(), graph.returned
+        self._computed, self._chained = computed, set[Node]()
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         sources = [node for node in computed if tile_op(node).fusion == "source"]
         self._inlinable = {node for node in (*views, *sources) if not why_unsupported(node)}
@@ -92,11 +96,34 @@ class _Partitioner:
 
     def _can_join(self, node: Node, group: FusionGroup, uses: list[_Use]) -> bool:
         kinds = [tile_op(each).fusion for each in (node, *group.nodes)]
-        if len(kinds) > _MOST_NODES or kinds.count("loop") > _MOST_LOOPS or kinds.count("product") > 1:
+        if len(kinds) > _MOST_NODES or kinds.count("loop") > _MOST_LOOPS:
+            return False
+        if any(use.user and tile_op(use.user).fusion == "product" for use in uses):
+            return self._can_chain(node, group, uses)
+        if kinds[0] == "product" and "product" in kinds[1:] and node not in self._chained:
             return False
         if kinds[0] == "product" and (tile_op(node).shared_work or any(use.views for use in uses)):
             return False
         return all(self._can_inline(use) and not any(map(_merges_axes, use.views)) for use in uses)
+
+    def _can_chain(self, node: Node, group: FusionGroup, uses: list[_Use]) -> bool:
+        """Whether the node is a layer's result, or its epilogue, that is best passed to the next within a kernel."""
+        (user, views), *others = uses
+        if others or views or len(list(self._uses(node))) > 1 or not user or node is not user.operands[0]:
+            return False
+        source = node
+        while tile_op(source).fusion == "elementwise":
+            operands = [x for x in source.operands if x.shape == node.shape and isinstance(x.op, TileOp)]
+            if not operands or operands[0] not in self._computed:
+                return False
+            source = operands[0]
+        layers = [source, *(each for each in group.nodes if tile_op(each).fusion == "product")]
+        if len(layers) > _MOST_LAYERS or not all(map(_is_band_layer, layers)):
+            return False
+        is_large = max(_elements(each.operands[0]) for each in layers[1:]) >= _LARGE_ACTIVATION
+        if is_large := is_large and sum(_elements(each.operands[1]) for each in layers) <= _SMALL_WEIGHTS:
+            self._chained.add(source)
+        return is_large
 
     def _sibling_group(self, node: Node, first_user: Node | None) -> FusionGroup | None:
         """The group of a node that shares most of this one's work, if it runs early enough."""
@@ -105,6 +132,17 @@ class _Partitioner:
         placed = (other for other in self._users[node.operands[0]] if other in self.groups)
         groups = (self.groups[other] for other in placed if tile_op(other).shared_work == work)
         return next((group for group in groups if group.position < self._time(first_user)), None)
+
+
+def _is_band_layer(node: Node) -> bool:
+    """A product with one matrix, or a convolution that is one or is depthwise."""
+    if isinstance(op := node.op, Convolution):
+        return product(op.window) == 1 == op.groups or op.groups == op.x.shape[1] == node.shape[1]
+    return isinstance(op, Matmul) and op.b.rank == 2 and op.a is not op.b
+
+
+def _elements(node: Node) -> int:
+    return estimate(product(node.shape))
 
 
 def _merges_axes(view: Node) -> bool:

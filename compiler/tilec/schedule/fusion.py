@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeGuard
 
 from tilec.analysis.bounds import is_in_bounds
 from tilec.analysis.dependence import analyse, buffers_changed, jumps_out_of
@@ -18,6 +20,7 @@ from tilec.ir.nests import Accumulation, Axis, Nest, size_of
 from tilec.lower.products.calls import packed_once, with_routines
 from tilec.schedule.array_contraction import contracted
 from tilec.schedule.axis_order import ordered, with_temporaries_in_order
+from tilec.schedule.bands import in_bands
 from tilec.schedule.borders import split_borders
 from tilec.schedule.compute_at import fuse_nests
 from tilec.schedule.products import blocks
@@ -45,22 +48,33 @@ class _Preparation:
         self._ahead: dict[Statement, list[Statement]] = defaultdict(list)  # what must stand before a loop
 
     def block(self, block: Block, around: tuple[For | Forever, ...]) -> Block:
+        with_products = with_epilogues(tuple(map(self._with_routine_chosen, block)), self._context)
+        plain = tuple(new for s in with_products for new in (self._nest(s) if _has_own_loops(s) else [s]))
         statements: list[Statement] = []
-        nests = (statement for statement in block if isinstance(statement, Nest) and statement.product)
-        products: set[Statement] = {nest for nest in nests if blocks.suits_the_routine(nest, self._context)}
-        changes = with_epilogues(block, products, self._context)
-        for original in filter(None, (changes.get(statement, statement) for statement in block)):
-            if isinstance(original, Nest) and (original in products or original.epilogue):
-                statements += self._product(original, around)
-            elif isinstance(original, Nest):
-                statements += self._nest(original)
-            elif isinstance(original, For) and (nest := _as_one_nest(original)):
+        for original in in_bands(plain, self.sizes, self._context):
+            if isinstance(original, For) and original in block and (nest := _as_one_nest(original)):
                 statements += self._unless_empty(original, nest, around)
             else:
-                inside = (*around, original) if isinstance(original, For | Forever) else around
-                statement = map_blocks(original, lambda inner: self.block(inner, inside))  # noqa: B023
-                statements += [*self._ahead.pop(original, []), statement]
+                statements += self._statement(original, around, self.block if original in block else self._products_in)
         return tuple(statements)
+
+    def _products_in(self, block: Block, around: tuple[For | Forever, ...]) -> Block:
+        """For a block of our own making, where only the products have choices left."""
+        return tuple(new for statement in block for new in self._statement(statement, around, self._products_in))
+
+    def _statement(
+        self, original: Statement, around: tuple[For | Forever, ...], prepare: Callable[..., Block]
+    ) -> list[Statement]:
+        if isinstance(original, Nest):
+            return self._product(original, around) if original.in_routine else [original]
+        inside = (*around, original) if isinstance(original, For | Forever) else around
+        statement = map_blocks(original, lambda inner: prepare(inner, inside))
+        return [*self._ahead.pop(original, []), statement]
+
+    def _with_routine_chosen(self, statement: Statement) -> Statement:
+        if isinstance(statement, Nest) and statement.product and blocks.suits_the_routine(statement, self._context):
+            return replace(statement, product=replace(statement.product, in_routine=True))
+        return statement
 
     def _unless_empty(self, loop: For, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
         """Schedules the nest, under a test that the loop runs if storing its totals anyway could be unsafe."""
@@ -81,7 +95,7 @@ class _Preparation:
             choice = minimum(int(self._context.rng.random() < 0.7), size_of(nest.groups[2]))
         if choice is None or choice == ZERO:
             return self._direct_product(nest, around)
-        choice = choice if choice == ONE else self.sizes.flag("takes_winograd", choice)
+        choice = self.sizes.at_launch("takes_winograd", choice, 0, 1)
         (copy,) = cloned((replace(nest, product=replace(nest.product, by_winograd=True)),))
         assert isinstance(copy, Nest)
         packing, copy = ((), copy) if nest.product.matrix else packed_once(copy, for_winograd=choice)
@@ -96,13 +110,21 @@ class _Preparation:
         if nest.product.matrix:
             encoding = nest.product.matrix.packing.encoding
             self._context.note(nest.span, "fused", f"the matrix is read as it was packed: {encoding}")
-        elif len(nest.axes) == 3 and (loop := blocks.loop_that_reuses(nest, around)):
+        elif (
+            all(axis.role for axis in nest.axes)
+            and len(nest.groups[1]) == 1
+            and (loop := blocks.loop_that_reuses(nest, around))
+        ):
             ahead, nest = packed_once(nest)
             self._ahead[loop] += ahead
             self._context.note(nest.span, "fused", "the right operand is packed once, outside the loop")
         elif blocks.packs_for_all_blocks(nest, self._context):
             packing, nest = packed_once(nest)
         return [*packing, *blocks.in_blocks(nest, self.sizes, self._context, in_loop=bool(around))]
+
+
+def _has_own_loops(statement: Statement) -> TypeGuard[AnyNest]:
+    return isinstance(statement, Nest) and not statement.in_routine
 
 
 def _as_one_nest(loop: For) -> AnyNest | None:

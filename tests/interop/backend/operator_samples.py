@@ -20,7 +20,8 @@ from tilec.interop.torch.backend import runner
 from tilec.interop.torch.backend.converters import CONVERTERS
 
 DTYPES = ("float32", "bfloat16", "int64", "bool", "float64", "uint8")
-_LEAD_TO_THE_TABLE = """__getitem__ __rpow__ adaptive_avg_pool2d alias_copy batch_norm contiguous conv1d conv2d
+_LEAD_TO_THE_TABLE = """__getitem__ __rpow__ adaptive_avg_pool2d adaptive_avg_pool3d alias_copy batch_norm contiguous
+    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d interpolate max_pool1d max_pool3d avg_pool1d
     cross_entropy group_norm hardswish index_add layer_norm linear log_softmax masked_fill matmul max_pool2d
     reshape scaled_dot_product_attention softmax to tril"""
 _NAMES = {op.__name__.partition(".")[0] for op in CONVERTERS} | set(_LEAD_TO_THE_TABLE.split())

@@ -480,6 +480,7 @@ def definition_of(written: library.LibraryFunction) -> Function:
 def _library_scope(source: Source) -> Scope:
     builder, scope = Builder(Span(source, 1, 0, 1), int), Scope()
     scope.names |= library.LIBRARY_INTRINSICS | {"shown": lambda number, spec: messages.field(as_number(number), spec)}
+    scope.names |= {name: helper for name, helper in library.LIBRARY_FUNCTIONS.items() if name.startswith("_")}
     with builder.active():
         Evaluator(builder, Frame(source, scope, 0, is_module=True)).run_block(parse(source).body)
     return scope

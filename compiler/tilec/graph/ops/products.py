@@ -1,4 +1,4 @@
-"""Matrix products and attention."""
+"""Matrix products, recurrent layers and attention."""
 
 from __future__ import annotations
 
@@ -45,6 +45,35 @@ class Matmul(TileOp):
             terms.append((k(self.bias), self.beta))
         text = " + ".join(term + f" * {k(factor, dtype.compute)}" * (factor != 1) for term, factor in terms)
         return text if has_product else f"expand({text or f'zeros([1], {k.dtype()})'}, {k.shape()})"
+
+
+class Recurrent(TileOp):
+    """One layer of an LSTM or a GRU, forwards along x of [time, batch, features], from `states` of [batch, hidden].
+
+    The result has h for each time, and after those an LSTM's last c. The weights may be packed.
+    """
+
+    fusion = "product"
+
+    cell: Literal["lstm", "gru"]
+    x: Node
+    states: tuple[Node, ...]
+    weights: tuple[Node, Node]
+    """For the input and for h, with a row for each gate's element."""
+    biases: tuple[Node, ...]
+
+    @property
+    def name(self) -> str:
+        return self.cell
+
+    def infer(self) -> TensorType:
+        check(self.x.rank == 3 and len(self.states) == 1 + (self.cell == "lstm"), "the operands do not fit the cell")
+        return TensorType(self.x.dtype, (self.x.shape[0] + len(self.states) - 1, *self.states[0].shape))
+
+    def write(self, k: Writer) -> str:
+        states = ", ".join(f"{k(state)}[None]" for state in self.states)
+        call = f"{self.cell}({k(self.x)}, ({states}), {k(self.weights + self.biases)}, {bool(self.biases)})"
+        return f"concat({call}[::2])" if self.cell == "lstm" else f"{call}[0]"
 
 
 class _AttentionBase(TileOp):

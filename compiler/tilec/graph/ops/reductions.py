@@ -106,6 +106,33 @@ class LayerNorm(TileOp):
         return k.cast(f"rsqrt(var({x}, {axes}, keepdim=True, correction=0) + {k(self.eps)})")
 
 
+class GroupNorm(TileOp):
+    """x normalised over each group of its channels, or a statistic of that, as for `LayerNorm`."""
+
+    layout = "like_operand"
+
+    dtype: DType
+    x: Node
+    groups: Index
+    gain: Node | None
+    bias: Node | None
+    eps: Scalar
+    result: Literal["output", "mean", "rstd"] = "output"
+
+    def infer(self) -> TensorType:
+        check(self.x.rank >= 2, f"{self.x} has no channels")
+        return TensorType(self.dtype, self.x.shape if self.result == "output" else (self.x.shape[0], self.groups))
+
+    def write(self, k: Writer) -> str:
+        require(0 not in self.x.shape, "the statistics of nothing")
+        if self.result == "output":
+            return f"group_norm({', '.join(map(k, (self.x, self.groups, self.gain, self.bias, self.eps)))})"
+        grouped, axes = f"unflatten({k(self.x)}, 1, [{k(self.groups)}, -1])", list(range(2, self.x.rank + 1))
+        if self.result == "mean":
+            return k.cast(f"mean({grouped}, {axes})")
+        return k.cast(f"rsqrt(var({grouped}, {axes}, correction=0) + {k(self.eps)})")
+
+
 class Sort(TileOp):
     """The values of x in order along an axis, or their positions. With a `count`, only that many of the first."""
 

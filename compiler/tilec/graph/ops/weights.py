@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tilec.graph.ir import Node, Op, TensorType
 from tilec.ir.dtypes import FP32
-from tilec.ir.index import product
+from tilec.ir.index import ZERO, product
 
 Array = NDArray[Any]
 
@@ -24,15 +24,32 @@ class WeightOp(Op):
 
 
 class Pack(WeightOp):
-    """A packed matrix with a row for each position on the first axis of x."""
+    """A packed matrix with a row for each position on the first axis of x.
+
+    With `for_winograd`, the rows are 3x3 filters with the channels last, and their transforms are kept too.
+    """
 
     x: Node
+    for_winograd: bool = False
 
     def infer(self) -> TensorType:
         return TensorType(self.x.dtype, (self.x.shape[0], product(self.x.shape[1:])), is_packed=True)
 
     def evaluate(self, value_of: Callable[[Node], Array]) -> Array:
         return (x := value_of(self.x)).reshape(len(x), -1)
+
+
+class Join(WeightOp):
+    """The parts, one after another along their last axis."""
+
+    parts: tuple[Node, ...]
+
+    def infer(self) -> TensorType:
+        first = self.parts[0]
+        return TensorType(first.dtype, (*first.shape[:-1], sum((part.shape[-1] for part in self.parts), ZERO)))
+
+    def evaluate(self, value_of: Callable[[Node], Array]) -> Array:
+        return np.concatenate([value_of(part) for part in self.parts], -1)
 
 
 class Relayout(WeightOp):

@@ -1,12 +1,16 @@
-"""Convolutions and pooling, of images that are [batch, channels, *positions]."""
+"""Convolutions, pooling and resampling, of images that are [batch, channels, *positions]."""
 
 from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Literal
 
 from tilec.graph.ir import Node, TensorType, check, leaves
 from tilec.graph.ops.base import TileOp
 from tilec.graph.ops.movement import Padding, padding_text
 from tilec.graph.sizes import estimate, is_dynamic, may_equal
 from tilec.graph.writer import Writer, require
+from tilec.ir.dtypes import INT64
 from tilec.ir.index import ONE, ZERO, Index, Shape, ceildiv, minimum, product
 
 _FEW_WINDOWS = 128
@@ -43,7 +47,6 @@ class Convolution(TileOp):
 
     def write(self, k: Writer) -> str:
         x, w, bias, count = self.x, self.w, self.bias, len(self.window)
-        require(count in (1, 2), "three axes to slide along")
         require(x.dtype.kind == "float" and 0 not in x.shape + w.shape, "integers, or an empty tensor")
         if not w.is_packed and not self._has_few_windows(k.node.shape):
             if all(before == after for before, after in self.padding):
@@ -84,8 +87,50 @@ class Convolution(TileOp):
         return f"transpose(reshape({text}, {k([outputs, batch, *positions])}), 0, 1)"
 
 
+class TransposedConvolution(TileOp):
+    """The gradient of a convolution for its input, plus a bias. w is [channels, outputs of a group, *window]."""
+
+    fusion = "product"
+    layout = "channels_last"
+
+    x: Node
+    w: Node
+    bias: Node | None
+    stride: Shape
+    padding: Shape
+    output_padding: Shape
+    dilation: Shape
+    groups: Index = ONE
+
+    def infer(self) -> TensorType:
+        x, w = self.x, self.w
+        check(x.rank == w.rank and may_equal(x.shape[1:2], w.shape[:1]), f"{w} does not fit {x}")
+        geometry = zip(
+            x.shape[2:], w.shape[2:], self.stride, self.padding, self.output_padding, self.dilation, strict=True
+        )
+        sizes = ((n - 1) * step - 2 * pad + gap * (size - 1) + more + 1 for n, size, step, pad, more, gap in geometry)
+        return TensorType(x.dtype, (x.shape[0], w.shape[1] * self.groups, *sizes))
+
+    def write(self, k: Writer) -> str:
+        require(
+            self.x.dtype.kind == "float" and 0 not in self.x.shape + self.w.shape + k.node.shape,
+            "integers, or an empty tensor",
+        )
+        arguments = (
+            self.x,
+            self.w,
+            self.bias,
+            self.stride,
+            self.padding,
+            self.output_padding,
+            self.groups,
+            self.dilation,
+        )
+        return f"conv_transpose{len(self.stride)}d({', '.join(map(k, arguments))})"
+
+
 class _Pool(TileOp):
-    """Windows over the last two axes, padded alike on both sides. With `ceil_mode` the last may overhang."""
+    """Windows over the last axes, padded alike on both sides. With `ceil_mode` the last may overhang."""
 
     layout = "like_operand"
 
@@ -95,29 +140,38 @@ class _Pool(TileOp):
     padding: Shape
     ceil_mode: bool
 
-    def _type(self, extents: Shape) -> TensorType:
-        check(self.x.rank in (3, 4), f"{self.x} is not an image")
-        counts = []
-        for size, extent, step, pad in zip(self.x.shape[-2:], extents, self.stride, self.padding, strict=True):
+    def _shape(self, extents: Shape) -> Shape:
+        count, counts = len(self.window), []
+        check(self.x.rank - count in (1, 2), f"{self.x} is not an image")
+        for size, extent, step, pad in zip(self.x.shape[-count:], extents, self.stride, self.padding, strict=True):
             slack = size + 2 * pad - extent
             overhanging = minimum(ceildiv(slack, step) + 1, ceildiv(size + pad, step))
             counts.append(overhanging if self.ceil_mode else slack // step + 1)
-        return TensorType(self.x.dtype, (*self.x.shape[:-2], *counts))
+        return (*self.x.shape[:-count], *counts)
 
     def _call(self, k: Writer, function: str, *options: object) -> str:
-        return f"{function}({', '.join(map(k, (self.x, self.window, self.stride, self.padding, *options)))})"
+        arguments = ", ".join(map(k, (self.x, self.window, self.stride, self.padding, *options)))
+        return f"{function}{len(self.window)}d({arguments})"
 
 
 class MaxPool(_Pool):
-    """The largest element of each window."""
+    """The largest element of each window, or its position in the image, counted row by row."""
 
     dilation: Shape = (ONE, ONE)
+    result: Literal["values", "positions"] = "values"
+
+    @property
+    def shared_work(self) -> Hashable:
+        return MaxPool, self.x, self.window, self.stride, self.padding, self.dilation
 
     def infer(self) -> TensorType:
-        return self._type(tuple(gap * (size - 1) + 1 for size, gap in zip(self.window, self.dilation, strict=True)))
+        shape = self._shape(tuple(gap * (size - 1) + 1 for size, gap in zip(self.window, self.dilation, strict=True)))
+        return TensorType(self.x.dtype if self.result == "values" else INT64, shape)
 
     def write(self, k: Writer) -> str:
-        return self._call(k, "max_pool2d", self.dilation, self.ceil_mode)
+        if self.result == "values":
+            return self._call(k, "max_pool", self.dilation, self.ceil_mode)
+        return self._call(k, "max_pool", self.dilation, self.ceil_mode, True) + "[1]"
 
 
 class AveragePool(_Pool):
@@ -127,15 +181,15 @@ class AveragePool(_Pool):
     divisor: Index | None = None
 
     def infer(self) -> TensorType:
-        return self._type(self.window)
+        return TensorType(self.x.dtype, self._shape(self.window))
 
     def write(self, k: Writer) -> str:
         require(self.x.dtype.kind == "float", "integers")
-        return self._call(k, "avg_pool2d", self.ceil_mode, self.counts_padding, self.divisor)
+        return self._call(k, "avg_pool", self.ceil_mode, self.counts_padding, *[self.divisor] * bool(self.divisor))
 
 
-class AdaptiveAveragePool(TileOp):
-    """The means of windows over the last two axes, spread evenly so that the result has these sizes."""
+class _Resize(TileOp):
+    """x with other sizes for its last axes."""
 
     layout = "like_operand"
 
@@ -143,18 +197,42 @@ class AdaptiveAveragePool(TileOp):
     sizes: Shape
 
     def infer(self) -> TensorType:
-        check(self.x.rank in (3, 4) and len(self.sizes) == 2, f"{self.x} is not an image")
-        return TensorType(self.x.dtype, self.x.shape[:-2] + self.sizes)
+        check(self.x.rank - len(self.sizes) in (1, 2), f"{self.x} is not an image")
+        return TensorType(self.x.dtype, self.x.shape[: -len(self.sizes)] + self.sizes)
+
+
+class AdaptivePool(_Resize):
+    """Windows that are spread evenly: their means, their largest elements, or the positions of those."""
+
+    result: Literal["means", "values", "positions"] = "means"
+
+    def infer(self) -> TensorType:
+        return TensorType(INT64 if self.result == "positions" else self.x.dtype, super().infer().shape)
 
     def write(self, k: Writer) -> str:
-        require(all(size.constant for size in self.sizes), "a result of a dynamic size, or of none")
-        pairs, text = list(zip(self.x.shape[-2:], self.sizes, strict=True)), k(self.x)
-        if all(not is_dynamic(length) and length % size == 0 for length, size in pairs):
-            return f"avg_pool2d({text}, {k([length // size for length, size in pairs])})"
-        for axis, (length, size) in zip((-2, -1), pairs, strict=True):
-            part = f"arange({size})[:, None]"
-            first, stop = f"{part} * {k(length)} // {size}", f"ceildiv(({part} + 1) * {k(length)}, {size})"
-            inside = k.let("inside", f"({first} <= arange({k(length)})) & (arange({k(length)}) < {stop})")
-            means = f"sum(where({inside}, transpose({text}, {axis}, -1)[..., None, :], 0), -1) / sum({inside}, -1)"
-            text = k.let("means", f"transpose({means}, {axis}, -1)")
-        return text
+        require(0 not in self.sizes + self.x.shape, "an empty tensor")
+        call = (
+            f"adaptive_{'avg' if self.result == 'means' else 'max'}_pool{len(self.sizes)}d({k(self.x)}, {k(self.sizes)}"
+        )
+        return f"{call}, True)[1]" if self.result == "positions" else f"{call})"
+
+
+class Interpolate(_Resize):
+    """x resampled, as `interpolate` does. With `scales`, those give the positions, and not the ratios of the sizes."""
+
+    mode: str
+    align_corners: bool | None = None
+    scales: tuple[float, ...] | None = None
+
+    def write(self, k: Writer) -> str:
+        require(self.x.dtype.kind == "float" or self.mode.startswith("nearest"), "integers")
+        require(0 not in self.x.shape, "an empty tensor")
+        size = k(self.sizes)
+        if self.scales:
+            pairs = zip(self.x.shape[2:], self.scales, self.sizes, strict=True)
+            require(
+                all(int(estimate(n) * by) == estimate(size) for n, by, size in pairs),
+                "a size that its scale does not give",
+            )
+            size = f"None, {k(self.scales)}"
+        return f'interpolate({k(self.x)}, {size}, mode="{self.mode}", align_corners={self.align_corners})'

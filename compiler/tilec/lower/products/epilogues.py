@@ -19,6 +19,7 @@ from tilec_runtime.targets import Target
 # A microkernel of its own takes a kernel time to build. Past these it would save too little beside the arithmetic.
 _COSTLIEST_IN_REGISTERS = 12
 _DEEPEST_IN_REGISTERS = 160
+_ROWS_AHEAD = 6  # The tile below is prefetched.
 
 Closure = tuple[Epilogue, tuple[Region | Expression, ...]]
 """An epilogue, and what its parameters stand for."""
@@ -39,6 +40,9 @@ def outlined(nest: AnyNest, target: Target, *, has_microkernel: bool) -> Closure
     is_shallow = not at_most(_DEEPEST_IN_REGISTERS + 1, size_of(nest.groups[2]))
     pays = is_shallow and cost_of(body) <= _COSTLIEST_IN_REGISTERS and nest.accumulation.dtype is FP32
     vectors = _tile_vectors(size_of(nest.groups[1]), target) if has_microkernel and pays else 0
+    ahead = index(outliner.row) + _ROWS_AHEAD, index(outliner.column)
+    streamed = (each for each in outliner.parameters if isinstance(each, Buffer) and each.rank and ZERO not in each.strides)
+    body += tuple(loops.Prefetch(matrix, ahead, matrix.role == "result", nest.span) for matrix in streamed)
     parameters, captured = zip(*outliner.parameters.items(), strict=True)
     return Epilogue(parameters, outliner.row, outliner.column, outliner.total, body, vectors), captured
 

@@ -60,20 +60,19 @@ class Sizes:
         self.lets: list[Statement] = []
         self.derived: list[tuple[Symbol, Index]] = []
 
-    def flag(self, name: str, value: Index) -> Index:
-        """A symbol for an index that is known at launch, and is 0 or 1."""
-        self.derived.append((symbol := Symbol(name, 0, 1, at_launch=True), value))
+    def at_launch(self, name: str, value: Index, least: int = 1, most: int | None = None) -> Index:
+        """A constant or a symbol for the value, clamped to that range."""
+        value = maximum(least, value if most is None else minimum(value, most))
+        if value.constant is not None:
+            return value
+        self.derived.append((symbol := Symbol(name, least, most, at_launch=True, typical=typical(value)), value))
         return index(symbol)
 
     def named(self, name: str, size: Index, largest: int | None, nest: AnyNest) -> Index:
         size = maximum(1, size if largest is None else minimum(size, largest))
-        if size.constant is not None:
-            return size
-        symbol = Symbol(name, 1, largest, at_launch=nest.has_groups)
-        if symbol.at_launch:
-            self.derived.append((symbol, size))
-        else:
-            self.lets.append(loops.Let(symbol, loops.IndexValue(size), nest.span))
+        if size.constant is not None or nest.has_groups:
+            return self.at_launch(name, size, 1, largest)
+        self.lets.append(loops.Let(symbol := Symbol(name, 1, largest), loops.IndexValue(size), nest.span))
         return index(symbol)
 
 
@@ -107,7 +106,7 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
     split_depth = (replace(axis, block_size=split_k) for axis in depth)
     axes = (*batch, *sorted(cut, key=lambda axis: bool(axis.role)), *split_depth)
     lets, sizes.lets = sizes.lets, []
-    return [*lets, replace(nest, axes=axes, product=replace(nest.product, in_routine=True, in_bands=_is_shallow(nest)))]
+    return [*lets, replace(nest, axes=axes, product=replace(nest.product, in_bands=_is_shallow(nest)))]
 
 
 def _cut(group: Group, points: Index, sizes: Sizes, nest: AnyNest) -> Group:

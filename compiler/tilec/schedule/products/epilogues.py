@@ -19,19 +19,18 @@ from tilec.ir.loops import AnyNest, Block, Statement, Store
 from tilec.ir.nests import Axis, Nest
 
 
-def with_epilogues(block: Block, products: set[Statement], context: Context) -> dict[Statement, Statement | None]:
-    """What becomes of the block's statements: a reader is replaced by one of the `products`, which leaves its place."""
+def with_epilogues(block: Block, context: Context) -> Block:
     changes: dict[Statement, Statement | None] = {}
     declared = {s.buffer for s in block if isinstance(s, loops.Alloc) and s.buffer.role == "temporary"}
     for at, product in reversed(list(enumerate(block))):
-        if product not in products or not isinstance(product, Nest) or last_store(product).buffer not in declared:
+        if not isinstance(product, Nest) or not product.in_routine or last_store(product).buffer not in declared:
             continue
         total = last_store(product)
         reader, *others = [s for s in block if s is not product and _touches(s, total)] or [product]
         if (
             others
             or not isinstance(reader, Nest)
-            or reader in changes
+            or reader.product or reader in changes
             or reader not in block[at + 1 :]
             or total.combine
         ):
@@ -43,7 +42,7 @@ def with_epilogues(block: Block, products: set[Statement], context: Context) -> 
         if is_clear and (epilogue := _as_epilogue(product, reader)) and context.is_profitable(True):
             changes |= {product: None, reader: replace(product, epilogue=epilogue)}
             context.note(reader.span, "fused", f"is the epilogue of the product on line {product.span.line}")
-    return changes
+    return tuple(filter(None, (changes.get(statement, statement) for statement in block)))
 
 
 def _touches(statement: Statement, store: Store) -> bool:

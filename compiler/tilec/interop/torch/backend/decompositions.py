@@ -14,9 +14,8 @@ from tilec.interop.torch.backend.aten import SYMBOLIC, aten, overload, overloads
 from tilec.interop.torch.backend.converters import CONVERTERS
 from tilec.interop.torch.backend.refusals import refusal
 
-_BEYOND_THE_CORE = """native_group_norm _native_batch_norm_legit_functional _native_batch_norm_legit.no_stats
-    linalg_vector_norm acosh asinh atanh hardsigmoid upsample_nearest1d upsample_nearest2d
-    upsample_bilinear2d upsample_bicubic2d _upsample_nearest_exact2d"""
+_BEYOND_THE_CORE = """_native_batch_norm_legit_functional _native_batch_norm_legit.no_stats linalg_vector_norm acosh
+    asinh atanh hardsigmoid"""
 _MASK_OF_KEYS = 1
 
 

@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping
 
-from tilec.formats.packing import pack
 from tilec.graph.executor import Values
 from tilec.graph.folding import ConstantFolder, recipes
 from tilec.graph.ir import Node
@@ -21,7 +20,7 @@ class Constants:
     """It holds no weight and nothing made from one, since Dynamo keeps a graph for longer than its model lives."""
 
     def __init__(self, plan: Plan) -> None:
-        self._folder, needed = ConstantFolder(plan, pack), recipes(plan)
+        self._folder, needed = ConstantFolder(plan), recipes(plan)
         self._recipes = {node: recipe for node, recipe in needed.items() if recipe.weights}
         self._weights = list(dict.fromkeys(weight for recipe in self._recipes.values() for weight in recipe.weights))
         self._last: tuple[object, Callable[[], snapshots.Snapshot | None]] = None, lambda: None

@@ -1,14 +1,16 @@
-"""The layers of networks: products, attention, convolutions, pooling and norms."""
+"""The layers of networks: products, attention, convolutions, pooling, resampling, recurrences and norms."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from tilec.graph import ops
 from tilec.graph.ir import Node
 from tilec.graph.sizes import as_shape
 from tilec.graph.writer import require
-from tilec.interop.torch.backend.converters.table import Result, converts
+from tilec.interop.torch.backend.converters.table import CONVERTERS, Result, converts
+from tilec.interop.torch.backend.recurrent import RECURRENT_LAYER
 from tilec.ir.index import Shape, index
 
 
@@ -37,35 +39,71 @@ def _attention_gradient(out: Result, gradient: Node, *arguments: Any) -> ops.Til
     return ops.AttentionGradient(q, k, v, mask, causal, scale, output, logsumexp, gradient, result)
 
 
-def _per_axis(sizes: list[Any], count: int = 2) -> Shape:
+def _per_axis(sizes: list[Any], count: int) -> Shape:
     """One size stands for all."""
     return as_shape(sizes) * (count // len(sizes))
 
 
 @converts("convolution")
 def _convolution(_: Result, x: Node, w: Node, bias: Node | None, *options: Any) -> ops.TileOp:
-    *geometry, is_transposed, _output_padding, groups = options
-    require(not is_transposed, "transposed=True")
+    *geometry, is_transposed, output_padding, groups = options
     stride, padding, dilation = (_per_axis(sizes, w.rank - 2) for sizes in geometry)
+    if is_transposed:
+        more = _per_axis(output_padding, w.rank - 2)
+        return ops.TransposedConvolution(x, w, bias, stride, padding, more, dilation, index(groups))
     return ops.Convolution(x, w, bias, w.shape[2:], stride, tuple((n, n) for n in padding), dilation, index(groups))
 
 
-@converts("max_pool2d_with_indices")
-def _max_pool(out: Result, x: Node, window: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> ops.TileOp:
-    require(out.position == 0, "its indices")
-    return ops.MaxPool(x, _per_axis(window), _per_axis(stride or window), _per_axis(padding), ceil, _per_axis(dilation))
+def _max_pool(count: int, out: Result, x: Node, window: Any, stride: Any, *options: Any) -> ops.TileOp:
+    padding, dilation, ceil = options
+    window, stride, padding, dilation = (_per_axis(n, count) for n in (window, stride or window, padding, dilation))
+    return ops.MaxPool(x, window, stride, padding, ceil, dilation, "positions" if out.position else "values")
 
 
-@converts("avg_pool2d")
-def _average_pool(_: Result, x: Node, window: Any, stride: Any, padding: Any, *options: Any) -> ops.TileOp:
-    ceil, counts_padding, divisor = options
-    geometry = _per_axis(window), _per_axis(stride or window), _per_axis(padding)
-    return ops.AveragePool(x, *geometry, ceil, counts_padding, None if divisor is None else index(divisor))
+def _average_pool(count: int, _: Result, x: Node, window: Any, stride: Any, *options: Any) -> ops.TileOp:
+    padding, ceil, counts_padding, divisor = options
+    window, stride, padding = (_per_axis(sizes, count) for sizes in (window, stride or window, padding))
+    return ops.AveragePool(
+        x, window, stride, padding, ceil, counts_padding, None if divisor is None else index(divisor)
+    )
 
 
-@converts("_adaptive_avg_pool2d")
-def _adaptive_pool(out: Result, x: Node, _: Any) -> ops.TileOp:
-    return ops.AdaptiveAveragePool(x, out.shape[-2:])
+def _adaptive_pool(count: int, results: Any, out: Result, x: Node, _: Any) -> ops.TileOp:
+    return ops.AdaptivePool(x, out.shape[-count:], results[out.position])
+
+
+def _interpolate(mode: str, out: Result, x: Node, _: Any, *options: Any) -> ops.TileOp:
+    align_corners, *scales = (None, *options) if mode.startswith("nearest") else options
+    require(
+        all(type(scale) is float for scale in scales) or not any(scales), "scales that are dynamic, or partly given"
+    )
+    return ops.Interpolate(x, out.shape[2:], mode, align_corners, tuple(scales) if any(scales) else None)
+
+
+for _count in (2, 3):  # PyTorch pools along one axis as along two.
+    converts(f"max_pool{_count}d_with_indices")(partial(_max_pool, _count))
+    converts(f"avg_pool{_count}d")(partial(_average_pool, _count))
+    converts(f"_adaptive_avg_pool{_count}d")(partial(_adaptive_pool, _count, ["means"]))
+    converts(f"adaptive_max_pool{_count}d")(partial(_adaptive_pool, _count, ["values", "positions"]))
+for _count, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
+    converts(f"upsample_nearest{_count}d")(partial(_interpolate, "nearest"))
+    converts(f"_upsample_nearest_exact{_count}d")(partial(_interpolate, "nearest-exact"))
+    converts(f"upsample_{_linear}{_count}d")(partial(_interpolate, _linear))
+converts("upsample_bicubic2d")(partial(_interpolate, "bicubic"))
+
+
+def _recurrent(_: Result, cell: Any, x: Node, states: list[Node], parameters: list[Node]) -> ops.TileOp:
+    return ops.Recurrent(cell, x, tuple(states), (parameters[0], parameters[1]), tuple(parameters[2:]))
+
+
+CONVERTERS[RECURRENT_LAYER] = _recurrent
+
+
+@converts("native_group_norm")
+def _group_norm(out: Result, x: Node, gain: Any, bias: Any, *options: Any) -> ops.TileOp:
+    *_, groups, eps = options
+    result: Any = ("output", "mean", "rstd")[out.position]
+    return ops.GroupNorm(out.dtype, x, index(groups), gain, bias, eps, result)
 
 
 @converts("_native_batch_norm_legit_no_training")

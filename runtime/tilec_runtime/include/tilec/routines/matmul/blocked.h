@@ -58,12 +58,12 @@ TC_OP int64_t NAME(pass_depth)(int64_t depth, int64_t depth_block) {
     return passes == 1 ? depth : tc_min(longest, round_up((depth + passes - 1) / passes, PASS_MULTIPLE * GROUP));
 }
 
-/* A group stays in the first-level cache if a can stay in the second, and is read there again for each group.
- * Otherwise the group stays in the second, and a is read seldom. */
+/* With few rows a group is used too briefly to come from further than the first-level cache. With more it stays in the
+ * second, so that a is read seldom, and c is written in long runs. */
 TC_OP int64_t NAME(group_columns)(int64_t rows, int64_t words, int64_t tile_columns, bool copies_left) {
     const int64_t bytes = words * sizeof(Word), unit = tile_columns % TC_STRIP ? TC_STRIP : tile_columns;
-    const bool keeps_left = !copies_left && rows * bytes <= tc_cache_bytes(2) / 2;
-    const int64_t most = tc_min(tc_cache_bytes(keeps_left ? 1 : 2) / 2 / bytes, BLOCK_COLUMNS);
+    const bool is_brief = !copies_left && rows <= SHORT_BLOCK;
+    const int64_t most = tc_min(tc_cache_bytes(is_brief ? 1 : 2) / 2 / bytes, BLOCK_COLUMNS);
     return tc_max(most / unit, 1) * unit;
 }
 

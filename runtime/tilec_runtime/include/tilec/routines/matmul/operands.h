@@ -21,7 +21,7 @@ enum { FEW_ROWS = 4, STEPS_AHEAD = 8 };
 enum { STREAMED_DEPTH = 256, MOST_DOTTED_ROWS = 32, MOST_SCALED_ROWS = 32 };
 enum { MOST_DOTS = 8, SCALED_ROWS = 8, SCALED_VECTORS = 2 };
 enum { COPIED_ROWS = 48 }; /* whole tiles, and whole vectors */
-enum { BLOCK_COLUMNS = 256, BLOCK_DEPTH_BYTES = TC_LANES == 16 ? 2048 : 1536, PASS_MULTIPLE = 32 };
+enum { SHORT_BLOCK = 64, BLOCK_COLUMNS = 256, BLOCK_DEPTH_BYTES = TC_LANES == 16 ? 2048 : 1536, PASS_MULTIPLE = 32 };
 
 TC_OP int64_t element_bytes(tc_format format) {
     return format == TC_I8 ? 1 : format == TC_F16 || format == TC_BF16 ? 2 : format == TC_F64 ? 8 : 4;

@@ -62,6 +62,9 @@ static inline int64_t tc_first_plane(int64_t channels) {
 /* An error in the middle tap of three reaches the results with a fifth of the variance of one in the others. */
 TC_OP float tc_tap_weight(int tap) { return tap == 1 ? 0.2f : 1; }
 
+/* There are more planes than the hardware follows streams. */
+TC_OP void tc_store_ahead(float *to, vf32 row) { vstore_f32(to, row), __builtin_prefetch(to + 3 * TC_STRIP, 1, 2); }
+
 void tc_winograd_filters(int64_t channels, int64_t outputs, TC_FILTER_STEPS, void *strip) {
     const int64_t stride = tc_channel_stride(channels), plane = channels * TC_STRIP;
     for (int64_t lane = 0; lane < outputs; lane += TC_LANES) {
@@ -87,9 +90,9 @@ void tc_winograd_filters(int64_t channels, int64_t outputs, TC_FILTER_STEPS, voi
             TC_UNROLLED for (int i = 0; i < 6; i++) {
                 vf32 row[6];
                 tc_transform_filter((vf32[]){halfway[0][i], halfway[1][i], halfway[2][i]}, row);
-                TC_UNROLLED for (int j = 0; j < 6; j++) vstore_f32(to + (6 * i + j) * plane, row[j]);
+                TC_UNROLLED for (int j = 0; j < 6; j++) tc_store_ahead(to + (6 * i + j) * plane, row[j]);
             }
-            vstore_f32(to + TC_NORMS_PLANE * plane, norm), vstore_f32(to + TC_LEAST_PLANE * plane, least);
+            tc_store_ahead(to + TC_NORMS_PLANE * plane, norm), tc_store_ahead(to + TC_LEAST_PLANE * plane, least);
         }
     }
 }
