@@ -82,6 +82,14 @@ def matmul_one_row():
     return Race(partial(tilec.load("matmul").matmul, a, b, True), peers, {"reading": as_torch(b).sum}, 2 * b.size)
 
 
+def matmul_few_rows(rows, is_transposed):
+    a, b = normal(rows, 4096), normal(4096, 4096)
+    right, flops = b.T if is_transposed else b, 2 * rows * b.size
+    peers = {"torch": partial(torch.mm, as_torch(a), as_torch(right)), "numpy": lambda: a @ right}
+    limits = {"reading": as_torch(b).sum} | peak(flops)
+    return Race(partial(tilec.load("matmul").matmul, a, b, is_transposed), peers, limits, flops)
+
+
 def matmul_by_hand():
     a, b, c = (normal(SIZE, SIZE, seed=seed) for seed in range(3))
     blocked, whole = partial(BY_HAND.blocked, a, b, out=c), partial(tilec.load("matmul").matmul, a, b, out=c)
@@ -117,6 +125,20 @@ ROWS = [
     Row("linear_gelu", linear_gelu, 1.0),
     Row("attention", attention, 1.1, 1.6),
     Row("attention causal", partial(attention, True), 1.4, 2.5),
+]
+
+SIZE_ROWS = [
+    *(Row(f"matmul {size}", partial(matmul, size), 1.0, groups=("products",)) for size in (64, 128, 256, 512)),
+    *(
+        Row(
+            f"{rows} rows @ w{'.T' * is_transposed}",
+            partial(matmul_few_rows, rows, is_transposed),
+            1.0,
+            groups=("products",),
+        )
+        for is_transposed in (False, True)
+        for rows in (1, 2, 4, 8, 16, 32)
+    ),
 ]
 
 COSTS = [

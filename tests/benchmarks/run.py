@@ -30,7 +30,7 @@ from tilec_runtime.targets import resolve_target
 
 BUNDLED = [*rowwise.ROWS, *products.ROWS, *data_dependent.ROWS, *windows.ROWS, *language_model.ROWS]
 ACROSS_RANKS = Row("matmul_reduce_scatter", None, 1.0)
-ROWS = [*BUNDLED, ACROSS_RANKS, *everyday_rows.ROWS, *backward.ROWS, *windows.LAYER_ROWS]
+ROWS = [*BUNDLED, ACROSS_RANKS, *everyday_rows.ROWS, *backward.ROWS, *products.SIZE_ROWS, *windows.LAYER_ROWS]
 COSTS = [*rowwise.COSTS, *products.COSTS, *data_dependent.COSTS, *language_model.COSTS, *overheads.COSTS]
 GROUPS = [*dict.fromkeys(group for row in ROWS for group in row.groups), "costs"]
 DOCS = Path(__file__).parents[2] / "docs"

@@ -81,7 +81,13 @@ def calibrated(model):
     return images(model)
 
 
-EFFICIENTNET_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "image_size": 224, "hidden_dim": 1280}
+def efficientnet():
+    sizes = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "image_size": 224, "hidden_dim": 1280}
+    model = classifier.from_config(hf.EfficientNetConfig(**sizes))
+    model.efficientnet.pooler = nn.AdaptiveAvgPool2d(1)  # OpenVINO refuses a window that is larger than its image.
+    return calibrated(model)
+
+
 RESNET_18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
 REGNET_Y_800MF = {"depths": [1, 3, 8, 2], "hidden_sizes": [64, 128, 320, 768], "groups_width": 16}
 classifier = hf.AutoModelForImageClassification
@@ -107,7 +113,7 @@ MODELS = {
     "Swin-T": lambda: images(classifier.from_config(hf.SwinConfig())),
     "ResNet-18": lambda: calibrated(classifier.from_config(hf.ResNetConfig(**RESNET_18))),
     "MobileNetV1": lambda: calibrated(classifier.from_config(hf.MobileNetV1Config())),
-    "EfficientNet-B0": lambda: calibrated(classifier.from_config(hf.EfficientNetConfig(**EFFICIENTNET_B0))),
+    "EfficientNet-B0": efficientnet,
     "RegNetY-800MF": lambda: calibrated(classifier.from_config(hf.RegNetConfig(**REGNET_Y_800MF))),
     "U-Net": lambda: calibrated(UNet()),
     "SmolLM2 step": decoder_step,
@@ -170,7 +176,7 @@ def in_openvino(file, arrays):
 
 def peers_of(model, inputs, freeze):
     if freeze:
-        exported = as_onnx(model, inputs)
+        exported = as_onnx(copy.deepcopy(model), inputs)  # An export may leave its mark on a model.
         return {"ONNX Runtime": in_onnx_runtime(*exported), "OpenVINO": in_openvino(*exported)}
     theirs = torch.compile(copy.deepcopy(model))
     return {"Eager": lambda: called(model, inputs), "Inductor": lambda: called(theirs, inputs)}

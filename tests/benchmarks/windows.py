@@ -1,4 +1,4 @@
-"""Convolution and pooling on the layers of ResNet-50 and MobileNetV2, and the short-time Fourier transform."""
+"""Convolution and pooling on the layers of ResNet-50, MobileNetV2 and others, and the short-time Fourier transform."""
 
 from functools import partial
 
@@ -36,6 +36,20 @@ LAYERS = {
         *((channels, channels, side, 3, stride, channels) for channels, side, stride in DEPTHWISE),
     ],
 }
+# The function, the input's shape but for its batch, the weight's, the stride, the padding and the groups.
+OTHER_CONVOLUTIONS = {
+    "grouped 32x4 @56": ("conv2d", (128, 56, 56), (128, 4, 3, 3), 1, 1, 32),
+    "grouped 32x8 @28": ("conv2d", (256, 28, 28), (256, 8, 3, 3), 1, 1, 32),
+    "grouped 32x16 @14": ("conv2d", (512, 14, 14), (512, 16, 3, 3), 1, 1, 32),
+    "grouped 32x32 @7": ("conv2d", (1024, 7, 7), (1024, 32, 3, 3), 1, 1, 32),
+    "dw 5x5 240 @28": ("conv2d", (240, 28, 28), (240, 1, 5, 5), 1, 2, 240),
+    "dw 7x7 384 @14": ("conv2d", (384, 14, 14), (384, 1, 7, 7), 1, 3, 384),
+    "up 2x2/2 128>64 @28": ("conv_transpose2d", (128, 28, 28), (128, 64, 2, 2), 2, 0, 1),
+    "up 3x3/2 128>64 @28": ("conv_transpose2d", (128, 28, 28), (128, 64, 3, 3), 2, 1, 1),
+    "up 4x4/2 256>128 @16": ("conv_transpose2d", (256, 16, 16), (256, 128, 4, 4), 2, 1, 1),
+    "3-D 32>32 8x28x28": ("conv3d", (32, 8, 28, 28), (32, 32, 3, 3, 3), 1, 1, 1),
+    "3-D/2 64>128 8x14x14": ("conv3d", (64, 8, 14, 14), (128, 64, 3, 3, 3), 2, 1, 1),
+}
 # The function, the channels, the side of the image, and the window's size, stride and padding.
 POOLS = [
     ("max_pool2d", 64, 112, 3, 2, 1), ("max_pool2d", 128, 56, 2, 2, 0), ("avg_pool2d", 128, 56, 2, 2, 0),
@@ -44,7 +58,8 @@ POOLS = [
 
 
 def _images(layout, *shape):
-    return as_torch(normal(*shape)).contiguous(memory_format=LAYOUTS[layout])
+    is_volume = len(shape) == 5 and layout == "nhwc"
+    return as_torch(normal(*shape)).contiguous(memory_format=torch.channels_last_3d if is_volume else LAYOUTS[layout])
 
 
 def _convolution(layout, inputs, outputs, side, size, stride, groups):
@@ -57,6 +72,16 @@ def _convolution(layout, inputs, outputs, side, size, stride, groups):
     }
     flops = 2 * BATCH * (side // stride) ** 2 * weight.numel()
     return Race(lambda: ours(x, weight, bias, stride, padding, groups), peers, flops=flops)
+
+
+def _other_convolution(layout, name, image, filters, stride, padding, groups):
+    x, weight = _images(layout, BATCH, *image), _images(layout, *filters)
+    bias = as_torch(normal(filters[1] * groups if "transpose" in name else filters[0]))
+    call = f"{name}(x, weight, bias, {stride}, {padding}, groups={groups})"
+    ours = tilec.loads(f"@jit\ndef layer(x, weight, bias):\n    return relu({call})").layer
+    peer = partial(getattr(functional, name), x, weight, bias, stride, padding, groups=groups)
+    flops = 2 * (x if "transpose" in name else peer())[:, 0].numel() * weight.numel()
+    return Race(lambda: ours(x, weight, bias), {"oneDNN": lambda: peer().relu_()}, flops=flops)
 
 
 def _pooling(layout, name, channels, side, *window):
@@ -77,7 +102,7 @@ def _named(inputs, outputs, side, size, stride, groups):
 
 ROWS = [
     *(
-        Row(f"{name} {layout}", partial(_convolution, layout, *layer), 1.0, 1.4)
+        Row(f"{name} {layout}", partial(_convolution, layout, *layer), *((1.6, 2.5) if "3x3" in name else (1.0, 1.4)))
         for name, layer in HEADLINE.items()
         for layout in LAYOUTS
     ),
@@ -89,6 +114,11 @@ LAYER_ROWS = [
         for layout in LAYOUTS
         for model, layers in LAYERS.items()
         for layer in layers
+    ),
+    *(
+        Row(f"{name} {layout}", partial(_other_convolution, layout, *layer), 1.0, groups=("others", "layers"))
+        for layout in LAYOUTS
+        for name, layer in OTHER_CONVOLUTIONS.items()
     ),
     *(
         Row("{} {}@{} {}/{} ".format(pool[0][:3], *pool[1:]) + layout, partial(_pooling, layout, *pool), 1.0,

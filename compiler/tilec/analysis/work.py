@@ -10,7 +10,7 @@ from tilec.ir.loop_traversal import expressions_of, nodes
 
 _UNKNOWN = index(256)
 # In multiply-adds: for each tile and pair of channels, for each filter, and for each tile and channel.
-_WINOGRAD_PRODUCTS, _FILTER_TRANSFORM, _INPUT_TRANSFORM, _OUTPUT_TRANSFORM = 42, 900, 700, 500
+_WINOGRAD_PRODUCTS, _FILTER_TRANSFORM, _INPUT_TRANSFORM, _OUTPUT_TRANSFORM = 42, 3000, 700, 500
 _TILES_TO_HIDE_MEMORY = 20
 
 

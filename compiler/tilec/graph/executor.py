@@ -10,7 +10,7 @@ from typing import Any
 from tilec.graph.arrays import Array, Strided, allocate, array_in, kernel_argument, view_of
 from tilec.graph.building import Kernel, zeroed_memory
 from tilec.graph.ir import External, Node, leaves, map_leaves, nodes_in, substitute
-from tilec.graph.launches import Recorder, Records, Segment, segments
+from tilec.graph.launches import Recorder, Records, Segment, handle_of, segments
 from tilec.graph.plan import Call, KernelCall, Plan
 from tilec.graph.sizes import Bindings, evaluate, is_dynamic
 
@@ -97,7 +97,7 @@ class _Workspace:
 
     def _recorder(self, segment: Segment) -> Recorder | None:
         calls = [call for call in segment if isinstance(call, KernelCall) and call.results]
-        return Recorder(self._plan, calls, self._kernels, self._static_calls) if calls else None
+        return Recorder(self._plan, calls, self._kernels, self._constants, self._static_calls) if calls else None
 
     def _bind_all(self, bindings: Bindings, values: Values) -> list[_Step]:
         steps: list[_Step] = []
@@ -119,27 +119,23 @@ class _Workspace:
             if self._belongs_to_run(node)
         }
         one_by_one = cache(lambda: [self._bind(call, bindings) for call in segment])
-        bases = recorder.bases if (recorder := self._recorders[segment]) else []
-        run = recorder and recorder.record(bindings, values, [base in self._folded for base in bases], known)
-        locators = [self._locator(base, bindings) for base in bases]
+        recorder = self._recorders[segment]
+        run = recorder and recorder.record(bindings, values, known)
+        fixed, folded, given = recorder.operands if recorder else ([], [], [])
+        fixed_handles = [handle_of(self._constants[base]) for base in fixed]
+        locators = [(base, self._framework.locator(Strided.of(base, self._plan, bindings))) for base in given]
 
         def step(values: Values) -> None:
             for node, allocator in allocators.items():
                 values[node] = allocator()
-            if run and all(handles := [id(self._memory), *[locate(values) for locate in locators]]):
-                run(handles)
+            addresses = [locate(values[base]) for base, locate in locators]
+            if run and all(addresses):
+                run([id(self._memory), *fixed_handles, *[handle_of(values[base]) for base in folded], *addresses])
             else:
                 for call in one_by_one():
                     call(values)
 
         return step
-
-    def _locator(self, base: Node, bindings: Bindings) -> Callable[[Values], int]:
-        if base in self._folded:
-            find = (lambda _: self._constants[base]) if base in self._constants else operator.itemgetter(base)
-            return (lambda values: id(find(values)._data)) if base.is_packed else lambda values: id(find(values))
-        locate = self._framework.locator(Strided.of(base, self._plan, bindings))
-        return lambda values: locate(values[base])
 
     def _bind(self, call: Call, bindings: Bindings) -> _Step:
         if isinstance(call, KernelCall):

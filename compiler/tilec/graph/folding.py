@@ -42,8 +42,7 @@ def recipes(plan: Plan) -> dict[Node, Recipe]:
         )
         text = repr((node.op.name, node.type, node.strides, arguments))
         found[node] = Recipe(hashlib.sha256(text.encode()).hexdigest(), weights)
-    read = {plan.base(node) for node in (*plan.graph.returned, *(x for call in plan.calls for x in call.operands))}
-    return {node: found[node] for node in plan.constants if node in read}
+    return {node: found[node] for node in plan.constants if node in plan.read_by_runs}
 
 
 class ConstantFolder:

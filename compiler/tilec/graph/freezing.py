@@ -123,7 +123,7 @@ def _with_projections_joined(
 
 
 def _suits_winograd(op: Convolution, result: Node) -> bool:
-    if op.window != (3, 3) or {*op.stride, *op.dilation} != {ONE} or result.dtype is not FP32:
+    if op.window != (index(3),) * 2 or {*op.stride, *op.dilation} != {ONE} or result.dtype is not FP32:
         return False
     images, outputs, height, width = (index(estimate(size)) for size in result.shape)
     return estimate(winograd_saving(images, height, width, op.w.shape[1], outputs, frozen=True)) > 0

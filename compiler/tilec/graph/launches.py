@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
 
 from tilec.graph.arrays import Strided
 from tilec.graph.building import Kernel, example_arguments
 from tilec.graph.ir import Node, nodes_in
 from tilec.graph.plan import Call, KernelCall, Plan
 from tilec.graph.sizes import Bindings, evaluate
+from tilec.jit.binding.packed import Packed
 from tilec.jit.slow_path import Recorded
 from tilec_runtime import launch
 
@@ -38,26 +40,47 @@ def segments(plan: Plan) -> Iterator[Segment]:
         yield tuple(run)
 
 
-class Recorder:
-    """Records the calls of one segment. Its operands are the arena, and then the `bases` that lie outside it."""
+def handle_of(constant: Any) -> int:
+    """The address of its NumPy array, from which C takes that of the data."""
+    return id(constant._data if type(constant) is Packed else constant)
 
-    def __init__(self, plan: Plan, calls: list[KernelCall], kernels: Mapping[str, Kernel], static: set[Call]) -> None:
+
+class Operands(NamedTuple):
+    """The bases that a segment uses outside the arena. They are passed after it, in this order."""
+
+    fixed: list[Node]
+    """Constants that are the same in all runs."""
+    folded: list[Node]
+    """The other constants."""
+    given: list[Node]
+    """The framework's tensors, which are passed as the addresses of their data."""
+
+
+class Recorder:
+    """Records the calls of one segment. Those that are `static` are recorded once for all sizes."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        calls: list[KernelCall],
+        kernels: Mapping[str, Kernel],
+        fixed: Collection[Node],
+        static: Collection[Call],
+    ) -> None:
         self._plan, self._calls, self._kernels, self._static = plan, calls, kernels, static
-        used = (plan.base(node) for call in calls for node in (*call.operands, *call.results))
-        self.bases = [base for base in dict.fromkeys(used) if base not in plan.arena.offsets]
-        self._numbers = {base: 1 + k for k, base in enumerate(self.bases)}
+        self.operands, folded = Operands([], [], []), set(plan.constants)
+        for base in dict.fromkeys(plan.base(node) for call in calls for node in (*call.operands, *call.results)):
+            if base not in plan.arena.offsets:
+                self.operands[0 if base in fixed else 1 if base in folded else 2].append(base)
+        self._numbers = {base: 1 + k for k, base in enumerate(chain(*self.operands))}
         self._launches: dict[KernelCall, tuple[Recorded, launch.Launch]] = {}
 
     def record(
-        self,
-        bindings: Bindings,
-        constants: Mapping[Node, Any],
-        are_arrays: list[bool],
-        known: Records,
+        self, bindings: Bindings, constants: Mapping[Node, Any], known: Records
     ) -> Callable[[list[int]], None] | None:
         """A function that runs the calls on the operands' handles, or None if some call needs Python.
 
-        `are_arrays` says which bases come as NumPy arrays. Calls that are alike share their entry in `known`.
+        Calls that are alike share their entry in `known`.
         """
         for call in self._calls:
             if call not in self._static or call not in self._launches:
@@ -65,7 +88,8 @@ class Recorder:
                     return None
                 self._launches[call] = recorded, self._launch(call, recorded, bindings)
         records, launches = zip(*(self._launches[call] for call in self._calls), strict=True)
-        operands = [launch.Operand(is_ndarray=is_array) for is_array in (True, *are_arrays)]
+        fixed, folded, given = map(len, self.operands)
+        operands = [launch.Operand(is_ndarray=True)] * (1 + fixed + folded) + [launch.Operand()] * given
         listed = launch.LaunchList(launches, operands, self._kernels[self._calls[0].text].settings.thread_count)
 
         def run(handles: list[int]) -> None:

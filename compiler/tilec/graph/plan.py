@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tilec.graph.ir import External, Graph, Node, nodes_in
 from tilec.graph.writer import Argument
 from tilec.ir.index import Index, Shape
+from tilec_runtime.caching import cached_property
 
 
 class StridedView(NamedTuple):
@@ -67,6 +68,11 @@ class Plan:
 
     def base(self, node: Node) -> Node:
         return self.layouts[node].base if node in self.layouts else node
+
+    @cached_property
+    def read_by_runs(self) -> set[Node]:
+        """The bases of what the calls read, and of the outputs."""
+        return {self.base(node) for node in (*self.graph.returned, *(x for call in self.calls for x in call.operands))}
 
     @property
     def kernel_calls(self) -> list[KernelCall]:

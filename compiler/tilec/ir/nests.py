@@ -87,7 +87,12 @@ class Product:
     cube: tuple[int, int, int] | None
     in_routine: bool = False  # the runtime's GEMM routine multiplies its blocks
     packed: bool = False  # the right operand is packed already
-    by_winograd: bool = False  # it is a 3x3 convolution, and the packed operand holds the filters' transforms
+    algorithm: Literal["direct", "winograd", "grouped"] = "direct"
+    """The last two are for convolutions, whose filters are then packed in a form of their own."""
+    group_size: int = 0
+    """For "grouped": the columns are all the outputs, and the depth has all the inputs, of which each takes so many."""
+    inputs_axis: int = 0
+    """For "grouped": which axis of the depth counts the inputs, the first or the last."""
     in_bands: bool = False  # blocks have so few rows that nests which need whole rows may fuse with them
     matrix: PackedMatrix | None = None
 

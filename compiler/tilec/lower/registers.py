@@ -15,27 +15,32 @@ from tilec.analysis.work import cost_of
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.index import Symbol, at_most, counter, index
-from tilec.ir.loop_traversal import Rewriter, buffers_declared, cloned, map_blocks, walk
+from tilec.ir.loop_traversal import Rewriter, buffers_declared, cloned, is_innermost, map_blocks, places_of, walk
 from tilec.ir.loops import Block, For, Statement, Store
 from tilec.ir.nests import LoopSchedule
+from tilec.lower.padding import with_padding_redirected
 
-_FEW, _MOST_ACCUMULATORS = 4, 16
+_FEW, _WIDEST_WINDOW, _MOST_ACCUMULATORS = 4, 8, 16
 _COSTLIEST_UNROLLING = 400
 
 
 def tile_registers(function: loops.Function, context: Context) -> loops.Function:
-    return replace(function, body=_tiled(function.body))
+    return replace(function, body=with_padding_redirected(_all_jammed(_unrolled(function.body))))
 
 
-def _tiled(block: Block) -> Block:
-    statements: list[Statement] = []
-    for statement in block:
-        if isinstance(statement, For) and statement.schedule.vectors:
-            statements.append(unrolled_inside(statement))
-        else:
-            inner = map_blocks(statement, _tiled)
-            statements += _unroll_and_jam(inner) if isinstance(inner, For) and inner.schedule.jam > 1 else [inner]
-    return tuple(statements)
+def _unrolled(block: Block) -> Block:
+    return tuple(
+        unrolled_inside(s) if isinstance(s, For) and s.schedule.vectors else map_blocks(s, _unrolled) for s in block
+    )
+
+
+def _all_jammed(block: Block) -> Block:
+    """From the outside in, so that the copies of an inner loop are one loop again before that is cut."""
+    jammed = (new for s in block for new in (_unroll_and_jam(s) if isinstance(s, For) and s.schedule.jam > 1 else [s]))
+    statements = tuple(jammed)
+    if any(isinstance(s, For) and s.schedule.jam > 1 for s in statements):  # in what was left of a loop
+        return _all_jammed(statements)
+    return tuple(map_blocks(statement, _all_jammed) for statement in statements)
 
 
 def unrolled_inside(loop: For) -> For:
@@ -48,10 +53,13 @@ def unrolled_inside(loop: For) -> For:
         return any(inner.variable in symbols and varying not in symbols for symbols in places)
 
     def iterations(inner: Statement) -> Block:
+        is_window = isinstance(inner, For) and is_innermost(inner) and _is_window(inner, loop)
         inner = map_blocks(inner, unrolled)
         if not isinstance(inner, For) or (trips := inner.trips.constant) is None or jumps_out_of(inner.body):
             return (inner,)
-        is_short = trips <= _FEW or (trips <= _MOST_ACCUMULATORS and indexes_a_total(inner))
+        is_short = trips <= (_WIDEST_WINDOW if is_window else _FEW) or (
+            trips <= _MOST_ACCUMULATORS and indexes_a_total(inner)
+        )
         if not is_short or trips * cost_of(walk(inner.body)) > _COSTLIEST_UNROLLING:
             return (inner,)
         points = ({inner.variable: inner.start + inner.step * k} for k in range(trips))
@@ -63,6 +71,13 @@ def unrolled_inside(loop: For) -> For:
     return replace(loop, body=unrolled(loop.body))
 
 
+def _is_window(taps: For, lanes: For) -> bool:
+    """Whether a loop runs through a window, on another axis than the lanes', so that jammed copies share loads."""
+    loads = (place for s in taps.body for place in places_of(s) if isinstance(place, loops.Load))
+    symbols = (at.symbols for load in loads for at in load.position)
+    return any(taps.variable in each and len(each) > 1 and lanes.variable not in each for each in symbols)
+
+
 def _unroll_and_jam(loop: For) -> Block:
     name, span, count = loop.variable.name, loop.span, loop.schedule.jam
     whole = loop.start + (loop.stop - loop.start) // count * count
@@ -71,11 +86,15 @@ def _unroll_and_jam(loop: For) -> Block:
     first, single = counter(name, end - count + 1, loop.start), counter(name, loop.stop, end)
     copies = [cloned(loop.body, {loop.variable: index(first) + k}) for k in range(count)]
     body = tuple(_jammed(copies))
-    remainder = Rewriter({loop.variable: index(single)}).block(loop.body)
+    if (left := (loop.stop - end).constant) is not None:  # Those that are left are jammed too.
+        remainder = tuple(_jammed([cloned(loop.body, {loop.variable: end + k}) for k in range(left)]))
+    else:
+        each = Rewriter({loop.variable: index(single)}).block(loop.body)
+        remainder = (replace(loop, variable=single, start=end, body=each, schedule=LoopSchedule()),)
     statements: Block = (
         *[loops.Let(rest, loops.IndexValue(whole), span)] * (end is not whole),
         replace(loop, variable=first, stop=end, step=index(count), body=body, schedule=LoopSchedule()),
-        *[replace(loop, variable=single, start=end, body=remainder, schedule=LoopSchedule())] * (end != loop.stop),
+        *remainder,
     )
     is_not_empty = loops.less(loop.start, loop.stop)
     return statements if at_most(loop.start, loop.stop) else (loops.If(is_not_empty, statements, span),)

@@ -30,7 +30,7 @@ from tilec.schedule.products.blocks import Sizes
 _BAND_BYTES = 192 << 10  # of the largest temporary
 _FEWEST_BANDS = 8
 _ROWS_PER_EXTRA_ROW = 4
-_LARGEST_WINDOW = 128
+_LARGEST_WINDOW, _CHANNELS = 128, 32
 _SHALLOW = 64  # a product of this depth waits for memory, so that computing some rows twice costs little
 
 
@@ -69,11 +69,28 @@ def in_bands(block: Block, sizes: Sizes, context: Context) -> Block:
         for axes in _choices_of_axes(consumer):
             chain = _worthwhile_part(_chain(block, _Layer(consumer, axes, (_Range(),) * len(axes))), context)
             if chain and (len(axes) > 1 or _suits_first_axis(chain) or len(_parallel_axes(consumer)) == 1):
-                gone = {layer.nest for layer in chain[1:]} | {layer.result for layer in chain[1:]}
-                kept = (s for s in block if (s.buffer if isinstance(s, loops.Alloc) else s) not in gone)
-                block = tuple(_banded(chain, sizes, context) if s is consumer else s for s in kept)
+                block = _replaced(block, chain, _band_rows(chain, sizes, context), context)
                 break
     return block
+
+
+def _replaced(block: Block, chain: list[_Layer], rows: Index, context: Context) -> Block:
+    """The block, with a loop over bands of so many rows in place of the chain."""
+    gone = {layer.nest for layer in chain[1:]} | {layer.result for layer in chain[1:]}
+    kept = (s for s in block if (s.buffer if isinstance(s, loops.Alloc) else s) not in gone)
+    return tuple(_banded(chain, rows, context) if s is chain[0].nest else s for s in kept)
+
+
+def _in_blocks_of_channels(band: Block, count: int, context: Context) -> Block:
+    """Cuts a band of `count` layers again, along its lanes, so that a wide window's rows stay in the L1 cache."""
+    consumer = band[-1]
+    assert isinstance(consumer, Nest)
+    lanes = [axis for axis in in_memory_order(consumer.axes, consumer.body) if axis.kind == "parallel"][-1]
+    chain = _chain(band, _Layer(consumer, (lanes,), (_Range(),)))
+    is_channels = len(chain) == count and all(layer.ranges == (_Range(),) for layer in chain)
+    if not is_channels or not context.is_profitable(typical(lanes.size) > 2 * _CHANNELS):
+        return band
+    return _replaced(band, chain, index(_CHANNELS), context)
 
 
 def _may_be_banded(nest: AnyNest) -> bool:
@@ -206,16 +223,21 @@ def _fewest_rows(chain: list[_Layer]) -> int:
     )
 
 
-def _banded(chain: list[_Layer], sizes: Sizes, context: Context) -> For:
+def _band_rows(chain: list[_Layer], sizes: Sizes, context: Context) -> Index:
     consumer, *producers = chain
     *outer, banded = consumer.axes
     row_bytes = maximum(1, *(layer.row_bytes * layer.ranges[-1].scale for layer in producers))
     fitting = sizes.at_launch("fitting_rows", maximum(_fewest_rows(chain), index(_BAND_BYTES) // row_bytes))
     for_threads = minimum(banded.size // _fewest_rows(chain), ceildiv(_FEWEST_BANDS, maximum(1, size_of(tuple(outer)))))
     count = sizes.at_launch("bands", maximum(ceildiv(banded.size, fitting), for_threads))
-    rows = (
-        index(context.rng.randint(1, 5)) if context.rng else sizes.at_launch("band_rows", ceildiv(banded.size, count))
-    )
+    if context.rng:
+        return index(context.rng.randint(1, 5))
+    return sizes.at_launch("band_rows", ceildiv(banded.size, count))
+
+
+def _banded(chain: list[_Layer], rows: Index, context: Context) -> For:
+    consumer, *producers = chain
+    *outer, banded = consumer.axes
     firsts = [counter(axis.variable.name, axis.stop) for axis in outer]
     firsts.append(counter(f"first_{banded.variable.name}", banded.stop))
 
@@ -223,11 +245,15 @@ def _banded(chain: list[_Layer], sizes: Sizes, context: Context) -> For:
     moves = dict(map(band.contracted, producers))
     nests = Rewriter(moves=moves).block([band.restricted(layer) for layer in reversed(chain)])
     body: Block = (*band.statements, *nests)
+    if not any(layer.nest.in_routine for layer in chain) and any(layer.ranges[-1] != _Range() for layer in chain):
+        body = _in_blocks_of_channels(body, len(chain), context)
     for first, axis in reversed(list(zip(firsts, consumer.axes, strict=True))):
         loop = For(first, ZERO, axis.stop, rows if axis is banded else ONE, body, span, keeps_structure=True)
         body = (loop,)
     for layer in producers:
-        context.note(layer.nest.span, "fused", f"is computed in each band of {rows} rows of line {span.line}")
+        context.note(
+            layer.nest.span, "fused", f"is computed in each band of {rows} {banded.variable.name}s of line {span.line}"
+        )
     return loop
 
 

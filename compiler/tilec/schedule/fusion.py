@@ -24,7 +24,7 @@ from tilec.schedule.bands import in_bands
 from tilec.schedule.borders import split_borders
 from tilec.schedule.compute_at import fuse_nests
 from tilec.schedule.products import blocks
-from tilec.schedule.products.algorithms import winograd_choice
+from tilec.schedule.products.algorithms import winograd_choice, with_groups_side_by_side
 from tilec.schedule.products.epilogues import with_epilogues
 from tilec.schedule.products.operand_order import with_operands_ordered
 from tilec.schedule.repack import with_repacked_operands
@@ -90,15 +90,19 @@ class _Preparation:
     def _product(self, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
         """Where the sizes of a call decide between two algorithms, the kernel has both."""
         assert nest.product is not None
+        if (grouped := with_groups_side_by_side(nest, self._context.target.lanes)) and self._context.is_profitable(
+            True
+        ):
+            return [*grouped[0], *blocks.in_blocks(grouped[1], self.sizes, self._context, in_loop=False)]
         choice = winograd_choice(nest)
         if choice is not None and self._context.rng:
             choice = minimum(int(self._context.rng.random() < 0.7), size_of(nest.groups[2]))
         if choice is None or choice == ZERO:
             return self._direct_product(nest, around)
         choice = self.sizes.at_launch("takes_winograd", choice, 0, 1)
-        (copy,) = cloned((replace(nest, product=replace(nest.product, by_winograd=True)),))
+        (copy,) = cloned((replace(nest, product=replace(nest.product, algorithm="winograd")),))
         assert isinstance(copy, Nest)
-        packing, copy = ((), copy) if nest.product.matrix else packed_once(copy, for_winograd=choice)
+        packing, copy = ((), copy) if nest.product.matrix else packed_once(copy, choice)
         faster = [*packing, *blocks.in_blocks(copy, self.sizes, self._context, in_loop=False)]
         if choice == ONE:
             return faster

@@ -14,7 +14,7 @@ from tilec.analysis.estimates import typical
 from tilec.analysis.work import cost_of
 from tilec.context import Context, Note
 from tilec.ir import loops
-from tilec.ir.index import ONE, at_most
+from tilec.ir.index import ONE, ZERO, at_most
 from tilec.ir.loop_traversal import (
     blocks_of,
     buffers_declared,
@@ -147,24 +147,62 @@ class _Scheduler:
         assert isinstance(loop, For)
         inside = list(walk(loop.body))
         inner = [statement for statement in inside if isinstance(statement, For)]
-        if loop.step != ONE or at_most(loop.trips, _JAM_FACTOR - 1) or not any(s.schedule.vectors for s in inner):
+        if loop.step != ONE or at_most(loop.trips, 1) or not any(s.schedule.vectors for s in inner):
             return
-        is_simple = all(not s.buffer.rank if isinstance(s, loops.Alloc) else isinstance(s, Store | For) for s in inside)
-        if not is_simple or any(other.schedule.narrow for other in inner):  # the copies' iterations might overlap
+        if not all(map(_is_simple, inside)) or any(other.schedule.narrow for other in inner):  # Those might overlap.
             return
-        if any(other.schedule.jam > 1 or loop.variable in other.trips.symbols for other in inner):
+        jammed, overlap = [other for other in inner if other.schedule.jam > 1], _overlap_fraction(loop)
+        if any(loop.variable in other.trips.symbols for other in inner) or jumps_out_of(loop.body):
             return
-        saved = _invariant_fraction(loop) * (1 - 1 / _JAM_FACTOR)
-        if cost_of(inside) > _COSTLIEST_COPY or not (saved or self._context.rng) or jumps_out_of(loop.body):
+        # Windows that slide along two loops share most in a square. One tile takes no more registers than a row does.
+        is_square = bool(jammed) and overlap > 0 and jammed == [loop.body[-1]] and not _has_rolled_loops(jammed[0])
+        factor = 2 if is_square else _JAM_FACTOR
+        if (jammed and not is_square) or at_most(loop.trips, factor - 1):
+            return
+        saved = max(_invariant_fraction(loop), overlap) * (1 - 1 / factor)
+        if cost_of(inside) > _COSTLIEST_COPY * (3 if overlap else 1) or not (saved or self._context.rng):
             return
         verdict = analyse(replace(loop, assumed_parallel=False))
         reductions = [s for s in inside if isinstance(s, Store) and s.buffer in verdict.accumulators]
         if verdict.obstacle or any(store.arg_index or store.buffer.dtype.is_half for store in reductions):
             return
-        note = Note(loop.span, "tiled", f"{loop.variable.name} is unrolled and jammed, {_JAM_FACTOR} at a time")
-        jammed = replace(loop, body=_narrower(loop.body), schedule=LoopSchedule(jam=_JAM_FACTOR))
+        notes, body = serial.notes, _narrower(loop.body)
+        if is_square:
+            notes = tuple(note for note in notes if note != _jam_note(jammed[0], jammed[0].schedule.jam))
+            notes += (_jam_note(jammed[0], 2),)
+            body = (*body[:-1], replace(jammed[0], body=_narrower(jammed[0].body, 1), schedule=LoopSchedule(jam=2)))
+        tiled = replace(loop, body=body, schedule=LoopSchedule(jam=factor))
         cost = serial.cost * (1 - saved) * _FOR_MORE_CODE
-        yield _Candidate((jammed,), cost, serial.wastes_lanes, (*serial.notes, note))
+        yield _Candidate((tiled,), cost, serial.wastes_lanes, (*notes, _jam_note(loop, factor)))
+
+
+def _jam_note(loop: For, factor: int) -> Note:
+    return Note(loop.span, "tiled", f"{loop.variable.name} is unrolled and jammed, {factor} at a time")
+
+
+def _is_simple(statement: Statement) -> bool:
+    if isinstance(statement, loops.Alloc):
+        return not statement.buffer.rank
+    return isinstance(statement, Store | For) or (isinstance(statement, loops.If) and statement.is_guard)
+
+
+def _has_rolled_loops(loop: For) -> bool:
+    """Whether loops will be left inside those of its loops that are vectorised."""
+    return not all(
+        is_innermost(unrolled_inside(s)) for s in walk(loop.body) if isinstance(s, For) and s.schedule.vectors
+    )
+
+
+def _overlap_fraction(loop: For) -> float:
+    """How much of their windows neighbouring iterations share, inside a loop that is vectorised across them."""
+    fractions = [0.0]
+    for lanes in (s for s in walk(loop.body) if isinstance(s, For) and s.schedule.vectors):
+        taps = [s for s in walk(lanes.body) if isinstance(s, For) and s.trips.constant]
+        loads = (place for s in walk(lanes.body) for place in places_of(s) if isinstance(place, Load))
+        for at in (at for load in loads for at in load.position if loop.variable in at.symbols):
+            stride = (at.slope(loop.variable) or ZERO).constant or 0
+            fractions += [1 - stride / typical(tap.trips) for tap in taps if stride > 0 and at.slope(tap.variable) == 1]
+    return min(max(fractions), 0.8)
 
 
 def _remarks(loop: For, lockstep: Lockstep) -> Iterator[str]:
@@ -211,12 +249,12 @@ def _invariant_fraction(loop: For) -> float:
     return min(shared / max(total, 1), 0.8)
 
 
-def _narrower(block: Block) -> Block:
+def _narrower(block: Block, most: int = 2) -> Block:
     """The block with fewer vectors to a step, as jammed iterations already hide each other's latency."""
 
     def narrow(statement: Statement) -> Statement:
         if isinstance(statement, For) and statement.schedule.vectors > 1:
-            return replace(statement, schedule=LoopSchedule(vectors=1 if is_innermost(statement) else 2))
-        return map_blocks(statement, _narrower)
+            return replace(statement, schedule=LoopSchedule(vectors=1 if is_innermost(statement) else most))
+        return map_blocks(statement, lambda inner: _narrower(inner, most))
 
     return tuple(map(narrow, block))

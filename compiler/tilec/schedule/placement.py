@@ -27,6 +27,7 @@ _DEEPEST_EXPRESSION = 48
 _MOST_MERGES = 3
 _MOST_BORDERS = 1
 _WRITES_EXAMINED = 8
+_WIDEST_UNROLLED_WINDOW = 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class _Recipe:
     ] = ()  # by axis, the pads and rolls; each triples the index expression, or the cases of a loop
     dense: bool = True  # whether all that it reads is dense memory, in its own order
     reads: frozenset[tuple[Value, bool]] = frozenset()  # each read, and whether it is at the element's own index
-    bordered: bool = False  # whether it is padded along its last axis
+    bordered: bool = False  # whether it is padded along the axis that would be vectorised
 
 
 def place(body: tile.Block) -> Placement:
@@ -135,7 +136,7 @@ class _Placer:
             borders=_borders(value, parts),
             dense=bool(parts) and (value.op.kind == "elementwise" or is_reshape(value)) and all(p.dense for p in parts),
             reads=frozenset((read, here and at_same_index) for part in parts for read, here in part.reads),
-            bordered=_pads_rows(value) or (not has_windows(value) and any(part.bordered for part in parts)),
+            bordered=_pads_rows(value, parts) or (not has_windows(value) and any(part.bordered for part in parts)),
         )
 
     def _merges_lanes(self, value: Value) -> bool:
@@ -163,7 +164,10 @@ class _Placer:
         if value in self._flattened and not recipe.dense:  # each lane would divide
             return "it is reshaped, and does not lie in dense memory"
         if recipe.bordered and any(map(self._overlaps, users)):
-            return "every window would have to test for its borders"
+            return "its borders would split the vectors of every window"
+        is_padded = value.op in (PAD, PAD_BY_MODE)
+        if is_padded and any(self._overlaps(user) and _is_wide_window(user) for user in users):
+            return "its windows are wide, and each would have to test for its borders"
         if kind == "pieces" and not (uses == 1 and len(users) == 1 and _takes_pieces(users[0], value)):
             return "it is put together from pieces"
         is_written = uses == 1 and len(users) == 1 and isinstance(users[0], Write)
@@ -212,8 +216,14 @@ def _borders(value: Value, parts: list[_Recipe]) -> tuple[int, ...]:
     return tuple(map(max, zip(*counts, strict=True)))
 
 
-def _pads_rows(value: Value) -> bool:
-    return value.op in (PAD, PAD_BY_MODE) and value.attrs(PadAttrs).axis == value.rank - 1
+def _pads_rows(value: Value, parts: list[_Recipe]) -> bool:
+    if value.op not in (PAD, PAD_BY_MODE) or value.attrs(PadAttrs).axis != value.rank - 1:
+        return False
+    return all(read.attrs(ReadAttrs).window.strides[-1] == 1 for part in parts for read, _ in part.reads)
+
+
+def _is_wide_window(user: Statement) -> bool:
+    return isinstance(user, Value) and (user.shape[-1].constant or 0) > _WIDEST_UNROLLED_WINDOW
 
 
 def _start_of_reshapes(value: Value) -> Value:

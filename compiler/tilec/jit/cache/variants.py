@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 _WORTH_A_BUILD = 2048  # elements; below that a call's own cost hides the kernel's
 _TINY, _SMALL = 4, 32
-_CHANNELS_LAST = (0, 2, 3, 1)
-_FEW_PARTS = 8
+_CHANNELS_LAST = {4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}  # by rank
+_FEW_PARTS = 16
 _WAITING_KEPT = 4096
 _SHORT, _LONG = Size(128), Size(2**31 - 1)
 
@@ -108,12 +108,12 @@ class VariantPolicy:
 
 def result_orders(call: CallSignature, arrays: Mapping[Buffer, Array]) -> dict[Buffer, tuple[int, ...]]:
     """Images stay channels_last through windows, as in PyTorch. Every other result that a call makes is contiguous."""
-    images = (array for buffer, array in arrays.items() if buffer.role == "parameter" and buffer.rank == 4)
+    images = (array for buffer, array in arrays.items() if buffer.role == "parameter" and buffer.rank in _CHANNELS_LAST)
     if (image := next(images, None)) is None or image.flags.c_contiguous:
         return {}
-    results = [r.buffer for r in call.signature.results if r.buffer.rank == 4 and r.buffer not in arrays]
-    is_channels_last = image.transpose(_CHANNELS_LAST).flags.c_contiguous
-    return dict.fromkeys(results, _CHANNELS_LAST) if is_channels_last and call.window_sizes is not None else {}
+    results = [r.buffer for r in call.signature.results if r.buffer.rank == image.ndim and r.buffer not in arrays]
+    is_channels_last = image.transpose(order := _CHANNELS_LAST[image.ndim]).flags.c_contiguous
+    return dict.fromkeys(results, order) if is_channels_last and call.window_sizes is not None else {}
 
 
 def for_export(function: Function, arrays: Mapping[Buffer, Array]) -> Variant:

@@ -9,14 +9,14 @@ from tilec.analysis.locality import in_memory_order
 from tilec.analysis.work import cost_of
 from tilec.ir import loops
 from tilec.ir.dtypes import BF16, FP32, INT8, DType
-from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, counter, index, minimum
+from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, counter, index, minimum, product
 from tilec.ir.loop_traversal import Rewriter, last_store, map_blocks
 from tilec.ir.loops import AnyNest, Apply, Block, For, Load, Region, Statement, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Nest, extent_of, size_of
 from tilec.ir.packing import STRIP
 from tilec.lower.axes import in_given_order, restricted
-from tilec.lower.products import packed, winograd
+from tilec.lower.products import grouped, packed, winograd
 from tilec.lower.products.epilogues import Closure, outlined
 from tilec.lower.products.offset_tables import tables_for
 from tilec.lower.products.operands import Operand, block_for, matrix_of, moves_forwards, product_operands
@@ -28,17 +28,17 @@ _LeftOperand = tuple[Region, Region | None, Region | None]
 """The matrix, and for an indirect one its tables of offsets."""
 
 
-def packed_once(nest: AnyNest, *, for_winograd: Index | None = None) -> tuple[Block, AnyNest]:
+def packed_once(nest: AnyNest, is_needed: Index = ONE) -> tuple[Block, AnyNest]:
     """Statements that pack all of the right operand, and the product that reads it packed.
 
-    `for_winograd` is 1 in the calls that are to take that algorithm, and 0 in those that need no memory for it.
+    `is_needed` is 0 in the calls that take another algorithm, and so need no memory for this.
     """
     (left, right), store, span = product_operands(nest), last_store(nest), nest.span
     assert nest.product is not None
-    depth, (columns,) = extent_of(right.row_axes), right.column_axes
-    strip_rows = winograd.strip_rows(nest) if for_winograd else size_of(right.row_axes) + STRIP_EXTRA_DEPTH
-    shape = ceildiv(columns.size, STRIP) * (for_winograd or ONE), strip_rows * STRIP * max(2, right.dtype.compute.size)
-    strips, width = Buffer("packed", INT8, shape), STRIP if for_winograd else PANEL
+    depth, (columns,), algorithm = extent_of(right.row_axes), right.column_axes, nest.product.algorithm
+    strip_rows = winograd.strip_rows(nest) if algorithm == "winograd" else size_of(right.row_axes) + STRIP_EXTRA_DEPTH
+    shape = ceildiv(columns.size, STRIP) * is_needed, strip_rows * STRIP * max(2, right.dtype.compute.size)
+    strips, width = Buffer("packed", INT8, shape), PANEL if algorithm == "direct" else STRIP
     panel = counter("panel", ceildiv(columns.stop, width))
     first = index(panel) * width
     _, part = product_operands(restricted(nest, columns, first, minimum(first + width, columns.stop)))
@@ -47,7 +47,8 @@ def packed_once(nest: AnyNest, *, for_winograd: Index | None = None) -> tuple[Bl
     written = Region(strips, (first // STRIP, ZERO), (index(width // STRIP), shape[1]), "write")
     arguments = depth, count, source, replace(written, steps=((ONE, ZERO),), packed_depth=depth)
     statements += (loops.Call(f"tc_pack_{kind}", arguments, f"matmul_{kind}", depth * count * 2, span),)
-    statements += (winograd.filters_call(nest, count, written),) if for_winograd else ()
+    if algorithm != "direct":
+        statements += ((winograd if algorithm == "winograd" else grouped).filters_call(nest, count, written),)
     packing = For(panel, ZERO, ceildiv(columns.stop, width), ONE, statements, span)
     packed_element = Load(strips, (index(columns.variable) // STRIP, ZERO))
     term = Apply("mul", (left.element, packed_element), left.element.dtype, left.element.dtype)
@@ -98,7 +99,7 @@ def _sums_in_place(nest: AnyNest) -> bool:
     (rows, columns, (depth, *_)), store = nest.groups, last_store(nest)
     assert nest.product and nest.accumulation
     result, lanes = Load(store.buffer, store.position), columns[-1].variable
-    combines = (None,) if nest.product.by_winograd else (None, "add")
+    combines = (None, "add") if nest.product.algorithm == "direct" else (None,)
     if nest.epilogue or store.buffer.dtype is not nest.accumulation.dtype or store.combine not in combines:
         return False
     is_matrix = len(rows + columns) == 2 and bool(store.position) and store.position[-1].slope(lanes) == ONE
@@ -111,7 +112,9 @@ def _sums_in_place(nest: AnyNest) -> bool:
 def _has_microkernel(nest: AnyNest) -> bool:
     assert nest.product
     is_quantised = nest.product.matrix is not None and nest.product.matrix.routine == "quantised"
-    return _routines_for(nest.product.operand_dtype) == "f32" and not (is_quantised or nest.product.by_winograd)
+    return (
+        _routines_for(nest.product.operand_dtype) == "f32" and nest.product.algorithm == "direct" and not is_quantised
+    )
 
 
 def _multiplied(nest: AnyNest, sums: Load, adds: bool, closure: Closure | None) -> Iterator[Statement]:
@@ -121,10 +124,14 @@ def _multiplied(nest: AnyNest, sums: Load, adds: bool, closure: Closure | None) 
     work = (rows + 2 * _PRODUCTS_PER_CHEAP_OP) * columns * (depth // _PRODUCTS_PER_CHEAP_OP + 1)
     scratch_bytes, accumulate = index(MATMUL_SCRATCH_BYTES), index(int(adds))
     arguments: tuple[Index | Region | None, ...]
-    if nest.product.by_winograd:
+    if nest.product.algorithm == "winograd":
         statements, images = winograd.image_arguments(left)
         routine, library, scratch_bytes = "tc_winograd", "winograd", scratch_bytes + winograd.scratch_bytes(nest)
         arguments = *images[:4], columns, *images[4:], _packed_right(nest, right), *winograd.filter_steps(nest), c
+    elif nest.product.algorithm == "grouped":
+        (statements, windows), routine, library = grouped.image_arguments(nest), "tc_grouped", "grouped"
+        arguments = rows, columns, *grouped.filter_sizes(nest), *windows, _packed_right(nest, right), c
+        work = rows * columns * product(grouped.filter_sizes(nest)[:2]) // _PRODUCTS_PER_CHEAP_OP
     elif matrix and not packed.is_in_strips(matrix):
         statements, a = _left_for_packed(left, matrix.routine)
         library = f"{matrix.routine}_{matrix.packing.encoding.name}"
@@ -165,7 +172,7 @@ def _left_operand(left: Operand) -> tuple[Block, _LeftOperand]:
     statements, element = ((), element) if element and is_in_place else left.materialised()
     if matrix := left.matrix(element):
         return statements, (matrix, None, None)
-    more, tables = tables_for(left, element)
+    more, tables = tables_for(left, element, left.column_axes)
     return statements + more, tables
 
 

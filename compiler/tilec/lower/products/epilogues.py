@@ -41,7 +41,9 @@ def outlined(nest: AnyNest, target: Target, *, has_microkernel: bool) -> Closure
     pays = is_shallow and cost_of(body) <= _COSTLIEST_IN_REGISTERS and nest.accumulation.dtype is FP32
     vectors = _tile_vectors(size_of(nest.groups[1]), target) if has_microkernel and pays else 0
     ahead = index(outliner.row) + _ROWS_AHEAD, index(outliner.column)
-    streamed = (each for each in outliner.parameters if isinstance(each, Buffer) and each.rank and ZERO not in each.strides)
+    streamed = (
+        each for each in outliner.parameters if isinstance(each, Buffer) and each.rank and ZERO not in each.strides
+    )
     body += tuple(loops.Prefetch(matrix, ahead, matrix.role == "result", nest.span) for matrix in streamed)
     parameters, captured = zip(*outliner.parameters.items(), strict=True)
     return Epilogue(parameters, outliner.row, outliner.column, outliner.total, body, vectors), captured

@@ -15,12 +15,12 @@ from tilec.ir.nests import Axis, Group, extent_of, size_of
 from tilec.lower.products.operands import Operand, box_of, steps_of
 
 
-def tables_for(left: Operand, element: Load) -> tuple[Block, tuple[Region, Region, Region]]:
-    """Statements that fill the tables, and the regions of the memory, the rows' offsets and the columns' offsets."""
+def tables_for(left: Operand, element: Load, depth: Group) -> tuple[Block, tuple[Region, Region, Region]]:
+    """Statements that fill the tables, and the regions of the memory, the rows' offsets and those of the `depth`."""
     steps, tables = steps_of(element, left.row_axes + left.column_axes), []
     statements: list[Statement] = []
     assert steps is not None
-    for name, group in (("row_offsets", left.row_axes), ("depth_offsets", left.column_axes)):
+    for name, group in (("row_offsets", left.row_axes), ("depth_offsets", depth)):
         table = Buffer(name, INT64, (size_of(group) + 1,))
         statements += _filled(table, group, element.buffer, steps, left.span)
         tables.append(Region(table, (ZERO,), table.shape, "read"))

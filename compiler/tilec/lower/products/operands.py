@@ -16,7 +16,7 @@ from tilec.analysis.locality import in_memory_order
 from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.dtypes import BF16, FP16, FP32, INT8, DType
-from tilec.ir.index import ZERO, Index, Shape, Symbol, at_most, counter, index, maximum
+from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, at_most, counter, index, maximum
 from tilec.ir.loop_traversal import cloned, indices_used, walk
 from tilec.ir.loops import AnyNest, Apply, Block, Convert, Expression, Load, Region, Store
 from tilec.ir.memory import Buffer
@@ -96,7 +96,7 @@ class Operand:
         """Statements that compute the block, and an element of it. It lies as its source does, but for `innermost`."""
         axes, places = [*self.row_axes, *self.column_axes], {}
         values: dict[Symbol, Index] = {}
-        for sliding in self.sliding_windows:
+        for sliding in (each for each in self.sliding_windows if innermost not in (each.tap, each.window)):
             swept = sliding.swept()
             axes = [swept if axis is sliding.tap else axis for axis in axes if axis is not sliding.window]
             values |= {sliding.tap.variable: index(swept.variable), sliding.window.variable: ZERO}
@@ -106,6 +106,14 @@ class Operand:
         element = block_for("operand", self.dtype.compute, [(axis,) for axis in laid_out])
         position = tuple(at.substitute(places) for at in element.position)
         return self._computed_into(element, axes, values), replace(element, position=position)
+
+    def with_contiguous(self, axis: Axis) -> tuple[Block, Load]:
+        """An element in memory of its own dtype, contiguous along the axis, after any statements that copy it there."""
+        element = self.loaded
+        is_ready = element and element.buffer.dtype is self.dtype.compute
+        if element and is_ready and element.buffer.address(element.position).slope(axis.variable) == ONE:
+            return (), element
+        return self.materialised(innermost=axis)
 
     def region(self) -> tuple[Block, Region]:
         """The statements that put the operand in memory as a matrix, if it is not there yet, and that matrix."""

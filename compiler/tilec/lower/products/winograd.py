@@ -70,9 +70,8 @@ def filters_call(nest: AnyNest, outputs: Index, strip: Region) -> loops.Call:
 
 def image_arguments(left: Operand) -> tuple[Block, tuple[Index | Region, ...]]:
     """Statements that put the block's pixels in memory with their channels contiguous; then their sizes and place."""
-    found, element, statements = _convolution(left), left.loaded, loops.Block()
-    if not element or element.buffer.dtype is not FP32 or _stride(element, found.channels) != ONE:
-        statements, element = left.materialised(innermost=found.channels)
+    found = _convolution(left)
+    statements, element = left.with_contiguous(found.channels)
     steps = steps_of(element, left.row_axes + left.column_axes)
     assert steps is not None
     sizes = (axis.extent if axis else ONE for axis in found[:4])

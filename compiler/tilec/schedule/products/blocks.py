@@ -8,6 +8,7 @@ from dataclasses import replace
 from tilec.analysis.bounds import is_in_bounds
 from tilec.analysis.dependence import accesses, buffers_changed
 from tilec.analysis.estimates import typical
+from tilec.analysis.locality import in_memory_order
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.dtypes import INT8
@@ -16,6 +17,7 @@ from tilec.ir.loop_traversal import buffers_declared, indices_used, symbols_defi
 from tilec.ir.loops import AnyNest, Statement
 from tilec.ir.nests import Group, extent_of, size_of
 from tilec.lower.products.operands import product_operands
+from tilec.schedule.products.algorithms import with_groups_side_by_side
 from tilec_runtime.routines import PANEL
 
 _TALLEST_BLOCK = 512
@@ -28,7 +30,13 @@ _SMALL, _THIN = 32, 16
 _SHORT = 128
 _SPLIT_K_DEPTH = 1024
 _TALLEST_FOR_PACKED, _SHORTEST_FOR_PACKED = 264, 24
+_TALLEST_INTERLEAVED = 240
 _WINOGRAD_TILES, _FEWEST_WINOGRAD_TILES = 48, 12
+_ALGORITHMS = {
+    "direct": "the runtime's routine",
+    "winograd": "Winograd's algorithm, where that is safe",
+    "grouped": "the runtime's routine, with its groups side by side in the lanes",
+}
 
 
 def suits_the_routine(nest: AnyNest, context: Context) -> bool:
@@ -41,7 +49,9 @@ def suits_the_routine(nest: AnyNest, context: Context) -> bool:
     rows, columns, depth = map(size_of, nest.groups)
     is_small = all(at_most(size, _SMALL) for size in (rows, columns, depth))
     is_thin = at_most(depth, _THIN) and (at_most(rows, _FEW_ROWS) or at_most(columns, _THIN))
-    is_thin |= nest.has_groups and at_most(columns, _FEW_ROWS)
+    is_thin |= (
+        nest.has_groups and at_most(columns, _FEW_ROWS) and not with_groups_side_by_side(nest, context.target.lanes)
+    )
     is_worthwhile = context.target.lanes == 1 or not (is_small or is_thin)
     return nest.product.cube is not None or context.is_profitable(is_worthwhile)
 
@@ -81,10 +91,15 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
     assert nest.product is not None
     (rows, columns, depth), batch = nest.groups, [axis for axis in nest.axes if not axis.role]
     (tall, wide, deep), split_k = map(size_of, nest.groups), None
+    interleaved = _interleaved_batch(nest)
     if cube := nest.product.cube:
         height, width = index(cube[0]), ceildiv(cube[2], PANEL) * PANEL
-    elif nest.product.by_winograd:
+    elif nest.product.algorithm == "winograd":
         height, width = _block_sizes_for_winograd(nest, sizes)
+    elif nest.product.algorithm == "grouped":
+        height, width = sizes.named("block_rows", maximum(48, tall // _TASKS_WANTED), _TALLEST_INTERLEAVED, nest), wide
+    elif interleaved:
+        height, width = index(_TALLEST_INTERLEAVED), wide
     elif nest.product.matrix or (nest.product.packed and not in_loop):
         height, width = _block_sizes_for_packed(nest, sizes)
     elif in_loop and at_most(tall, _TALLEST_BLOCK) and at_most(wide, 2 * _WIDEST_BLOCK):
@@ -97,16 +112,28 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
         is_computed = not (nest.has_groups or nest.product.packed or all(o.loaded for o in product_operands(nest)))
         if is_computed and not at_most(deep, _SPLIT_K_DEPTH):  # What is computed should stay in the cache.
             split_k = index(_SPLIT_K_DEPTH)
-    cut_rows = _cut_into_tiles if nest.product.by_winograd else _cut
+    cut_rows = _cut_into_tiles if nest.product.algorithm == "winograd" else _cut
     cut = [*cut_rows(rows, height, sizes, nest), *_cut(columns, width, sizes, nest)]
     in_pieces = "in blocks of rows and columns" if any(axis.block_size for axis in cut) else "whole"
     how = "cut along its depth" if split_k else in_pieces
-    routine = "Winograd's algorithm, where that is safe" if nest.product.by_winograd else "the runtime's routine"
-    context.note(nest.span, "tiled", f"the product is multiplied by {routine}, {how}")
+    context.note(nest.span, "tiled", f"the product is multiplied by {_ALGORITHMS[nest.product.algorithm]}, {how}")
     split_depth = (replace(axis, block_size=split_k) for axis in depth)
-    axes = (*batch, *sorted(cut, key=lambda axis: bool(axis.role)), *split_depth)
+    outer, inner = [axis for axis in batch if axis not in interleaved], [axis for axis in batch if axis in interleaved]
+    axes = (*outer, *sorted(cut, key=lambda axis: bool(axis.role)), *inner, *split_depth)
     lets, sizes.lets = sizes.lets, []
     return [*lets, replace(nest, axes=axes, product=replace(nest.product, in_bands=_is_shallow(nest)))]
+
+
+def _interleaved_batch(nest: AnyNest) -> Group:
+    """The batch axes that lie inside the windows' rows in memory, as the groups of an image with its channels last do.
+
+    A block of rows then serves all of them while it is in the cache.
+    """
+    (left, _), batch = product_operands(nest), [axis for axis in nest.axes if not axis.role]
+    if not batch or not left.sliding_windows:
+        return ()
+    order = in_memory_order([*batch, *left.row_axes], left.statements)
+    return tuple(axis for axis in batch if order.index(axis) > order.index(left.row_axes[-1]))
 
 
 def _cut(group: Group, points: Index, sizes: Sizes, nest: AnyNest) -> Group:
@@ -152,11 +179,13 @@ def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, 
 def _block_sizes_for_packed(nest: AnyNest, sizes: Sizes) -> tuple[Index, Index]:
     """The block sizes for a packed matrix. Little is copied for a block, so blocks can be narrow, and tasks many.
 
-    Columns are divided first, as each task then reads its own weights.
+    With few rows only the columns are divided, as each task then reads its own weights.
     """
     (rows, columns, _), (left, _) = map(size_of if nest.has_groups else extent_of, nest.groups), product_operands(nest)
     panels = sizes.named("panels", ceildiv(columns, PANEL), None, nest)
-    for_tasks = minimum(rows // _SHORTEST_FOR_PACKED, ceildiv(_TASKS_WANTED, panels))
+    # Blocks of rows come in pairs where they can, so that a thread's rows stay its own from one layer to the next.
+    for_tasks = minimum(rows // (2 * _SHORTEST_FOR_PACKED), ceildiv(_TASKS_WANTED // 2, panels)) * 2
+    for_tasks = minimum(for_tasks, maximum(rows // (2 * _SHORTEST_FOR_PACKED), 2 * (_TASKS_WANTED - panels)))
     row_blocks = sizes.named("row_blocks", maximum(ceildiv(rows, _TALLEST_FOR_PACKED), for_tasks), None, nest)
     tasks = 2 * _TASKS_WANTED if left.loaded else _TASKS_WANTED
     width = sizes.named("block_panels", panels * row_blocks // tasks, _WIDEST_BLOCK // PANEL, nest) * PANEL

@@ -30,7 +30,8 @@ def with_epilogues(block: Block, context: Context) -> Block:
         if (
             others
             or not isinstance(reader, Nest)
-            or reader.product or reader in changes
+            or reader.product
+            or reader in changes
             or reader not in block[at + 1 :]
             or total.combine
         ):

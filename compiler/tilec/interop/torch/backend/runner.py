@@ -20,6 +20,7 @@ from tilec.graph.planner import make_plan
 from tilec.graph.sizes import Bindings
 from tilec.interop.torch import private
 from tilec.interop.torch import tensors as torch_tensors
+from tilec.interop.torch.backend import snapshots
 from tilec.interop.torch.backend.aten import overload
 from tilec.interop.torch.backend.importer import Trace, legalise
 from tilec.interop.torch.backend.settings import Settings
@@ -64,6 +65,20 @@ class _PyTorch(Framework):
 class _Compiled(NamedTuple):
     executor: Executor
     constants: Constants
+    inputs: list[tuple[int, Node]]
+    """Those that a run reads, with their places."""
+
+
+class _Prepared(NamedTuple):
+    """What the last call found, which serves the next one too if its weights are as they were."""
+
+    compiled: _Compiled
+    are_frozen: list[bool]
+    stamp: object
+    constants: Callable[[], Values | None]
+
+    def is_for(self, candidates: list[Any]) -> bool:
+        return snapshots.stamp_of(candidates, self.are_frozen) == self.stamp
 
 
 class Runner:
@@ -72,7 +87,8 @@ class Runner:
     def __init__(self, trace: Trace, settings: Settings, *, freezes: bool) -> None:
         self._trace, self._settings = trace, settings
         written = {copy.args[0] for copy in trace.calls_of(overload("copy_"))}
-        self._freezable = [node for node in trace.graph.inputs if freezes and node.type and node not in written]
+        self._freezable = {k: x for k, x in enumerate(trace.graph.inputs) if freezes and x.type and x not in written}
+        self._last: _Prepared | None = None
         norms = trace.calls_of(overload("_native_batch_norm_legit_no_training"))
         self._statistics = {operand for norm in norms for operand in norm.args[3:5]}
         self._compiled: dict[tuple[Node, ...], _Compiled] = {}
@@ -85,22 +101,35 @@ class Runner:
             return self._run(inputs)
 
     def _run(self, inputs: list[Any]) -> Any:
-        bindings = self._trace.symbols.bindings(inputs)
-        values = dict(zip(self._trace.graph.inputs, inputs, strict=True))
-        inputs.clear()  # so that a saved activation is freed at its last use
+        bindings, candidates = self._trace.symbols.bindings(inputs), [inputs[place] for place in self._freezable]
         try:
-            if (frozen := self._frozen(values)) not in self._compiled:
-                with self._lock:
-                    self._compiled[frozen] = self._compiled.get(frozen) or self._compile(frozen, values, bindings)
-            executor, constants = self._compiled[frozen]
-            values |= constants.from_weights(values)
-            return executor.run(values, bindings)
+            last = self._last
+            if not last or not last.is_for(candidates) or (constants := last.constants()) is None:
+                last, constants = self._prepare(inputs, candidates, bindings)
+            values = {node: inputs[place] for place, node in last.compiled.inputs} | constants
+            inputs.clear()  # so that a saved activation is freed at its last use
+            del candidates
+            return last.compiled.executor.run(values, bindings)
         except KernelError as error:
             raise OutOfRangeError(str(error)) from None
 
+    def _prepare(self, inputs: list[Any], candidates: list[Any], bindings: Bindings) -> tuple[_Prepared, Values]:
+        """Compiles the graph and folds its constants, as far as that has not been done for these weights."""
+        values = dict(zip(self._trace.graph.inputs, inputs, strict=True))
+        if (frozen := self._frozen(values)) not in self._compiled:
+            with self._lock:
+                self._compiled[frozen] = self._compiled.get(frozen) or self._compile(frozen, values, bindings)
+        constants, reference = self._compiled[frozen].constants.from_weights(values)
+        are_frozen = [node in frozen for node in self._freezable.values()]
+        stamp = snapshots.stamp_of(candidates, are_frozen)
+        self._last = prepared = _Prepared(self._compiled[frozen], are_frozen, stamp, reference)
+        return prepared, constants
+
     def _frozen(self, inputs: Values) -> tuple[Node, ...]:
         """Other buffers and attributes often hold state. A tensor made in inference mode has no version to watch."""
-        weights = [x for x in self._freezable if type(inputs[x]) is torch.nn.Parameter or x in self._statistics]
+        weights = [
+            x for x in self._freezable.values() if type(inputs[x]) is torch.nn.Parameter or x in self._statistics
+        ]
         return tuple([weight for weight in weights if not inputs[weight].is_inference()])
 
     def _compile(self, frozen: tuple[Node, ...], inputs: Values, bindings: Bindings) -> _Compiled:
@@ -115,7 +144,7 @@ class Runner:
                 write_into(folder, {name: text for name, text in files.items() if not (folder / name).exists()})
             try:
                 constants = Constants(plan)
-                values = constants.from_literals | constants.from_weights(inputs)
+                values = constants.from_literals | constants.from_weights(inputs)[0]
                 kernels = build_kernels(plan, values, bindings, folder, explain if settings.explain else None)
             except RefusedError as error:
                 if error.reasons.keys() <= refused.keys():
@@ -123,7 +152,8 @@ class Runner:
                 refused |= error.reasons
             else:
                 settings.tell(_report(plan))
-                return _Compiled(Executor(plan, kernels, constants.from_literals, _PyTorch()), constants)
+                read = [(place, x) for place, x in enumerate(plan.graph.inputs) if x in plan.read_by_runs]
+                return _Compiled(Executor(plan, kernels, constants.from_literals, _PyTorch()), constants, read)
 
 
 def _fallbacks(plan: Plan) -> str:

@@ -6,6 +6,7 @@ Snapshots are found by way of the weight's storage, since `swap_tensors` refuses
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from itertools import compress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -27,10 +28,16 @@ class Snapshot:
 _snapshots: WeakKeyDictionary[Any, dict[tuple[int, int], Snapshot]] = WeakKeyDictionary()
 
 
-def stamp_of(weights: Sequence[Any]) -> object:
-    """While their joint snapshot is alive, an equal stamp means that it is still theirs. This is the quicker test."""
-    storages, offsets = map(torch.Tensor.untyped_storage, weights), map(torch.Tensor.storage_offset, weights)
-    return [*map(id, weights), *map(version_of, weights), *map(id, storages), *offsets]
+def stamp_of(inputs: Sequence[Any], are_frozen: Sequence[bool]) -> object:
+    """While the joint snapshot of the frozen inputs is alive, an equal stamp means that it is still theirs.
+
+    It also means that no other input has become a parameter. This is the quicker test.
+    """
+    weights = list(compress(inputs, are_frozen))
+    try:
+        return [*map(type, inputs), *map(id, weights), *map(version_of, weights), *map(torch.Tensor.data_ptr, weights)]
+    except RuntimeError:  # A tensor made in inference mode has no version.
+        return object()
 
 
 def of(weights: Sequence[Any]) -> list[Snapshot]:

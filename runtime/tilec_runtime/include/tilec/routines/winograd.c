@@ -9,6 +9,7 @@
  * window with its smallest weight. The factors take roundings to be independent, and are over one and a half times
  * the worst error that spikes, constants and cancelling filters have shown. */
 #include "../kernel/platform.h"
+#include "matmul/storing.h"
 #include "winograd/transforms.h"
 
 #define TC_NORM_FACTOR 14.0f
@@ -136,24 +137,13 @@ TC_OP void tc_finish_tile(tc_convolution *v, tc_image_tile tile, const float *su
     if (!vbool_all(vf32_ge(least_terms, needed))) tc_mend_results(v, tile, filters, &least_terms, &needed, results);
 }
 
-static void tc_store_results(const void *matrix, const void *sums, int64_t stride, int64_t row, int64_t column, int64_t rows, int64_t columns) {
-    const tc_matrix *c = matrix;
-    for (int64_t i = 0; i < rows; i++)
-        for (int64_t j = 0; j < columns; j += TC_LANES) {
-            float *to = (float *)c->data + (row + i) * c->row_stride + column + j;
-            const vf32 results = vload_f32((const float *)sums + i * stride + j);
-            if (j + TC_LANES <= columns) vstore_f32(to, results);
-            else vstore_f32_n(to, results, columns - j);
-        }
-}
-
 void tc_winograd(int64_t images, int64_t height, int64_t width, int64_t channels, int64_t outputs, const float *x,
                  int64_t image_stride, int64_t row_stride, int64_t pixel_stride, tc_matrix filters, TC_FILTER_STEPS,
                  tc_matrix c, void *scratch, const tc_epilogue *epilogue) {
     enum { MOST = TC_WINOGRAD_MOST_TILES, SUMS_PITCH = TC_WINOGRAD_PLANES * TC_PANEL };
     _Static_assert(TC_WINOGRAD_FLOATS_PER_CHANNEL >= MOST * TC_WINOGRAD_PLANES + 2 * (9 + 1), "planes and offsets must fit");
     _Static_assert(TC_WINOGRAD_OTHER_FLOATS >= MOST * (SUMS_PITCH + 2 * TC_STRIP * TC_WINOGRAD_PLANES), "sums and padding too");
-    const tc_epilogue storing = {.from_memory = tc_store_results, .captured = &c}, *finish = epilogue ? epilogue : &storing;
+    const tc_epilogue finish = tc_epilogue_or_storing(epilogue, &c);
     const int64_t pitch = (channels + TC_STRIP - 1) / TC_STRIP * TC_STRIP | TC_STRIP, tile_pitch = TC_WINOGRAD_PLANES * pitch;
     float *sums = (float *)((char *)scratch + TC_MATMUL_SCRATCH_BYTES), *planes = sums + MOST * SUMS_PITCH;
     int64_t *channel_order = (int64_t *)(planes + MOST * tile_pitch), tile_offsets[MOST];
@@ -192,7 +182,7 @@ void tc_winograd(int64_t images, int64_t height, int64_t width, int64_t channels
                     tc_finish_tile(&v, tiles[k], sums + k * SUMS_PITCH + j, own, vload_f32(own + scales), results + j);
                 }
                 for (int i = 0; i < tiles[k].rows; i++)
-                    finish->from_memory(finish->captured, results + 4 * i * TC_PANEL, TC_PANEL, tiles[k].first_pixel + i * width,
+                    finish.from_memory(finish.captured, results + 4 * i * TC_PANEL, TC_PANEL, tiles[k].first_pixel + i * width,
                                         output, tiles[k].columns, columns);
             }
         }

@@ -73,11 +73,10 @@ def _adaptive_pool(count: int, results: Any, out: Result, x: Node, _: Any) -> op
 
 
 def _interpolate(mode: str, out: Result, x: Node, _: Any, *options: Any) -> ops.TileOp:
-    align_corners, *scales = (None, *options) if mode.startswith("nearest") else options
-    require(
-        all(type(scale) is float for scale in scales) or not any(scales), "scales that are dynamic, or partly given"
-    )
-    return ops.Interpolate(x, out.shape[2:], mode, align_corners, tuple(scales) if any(scales) else None)
+    align_corners, *given = (None, *options) if mode.startswith("nearest") else options
+    scales = tuple(scale for scale in given if isinstance(scale, float))
+    require(len(scales) == len(given) or not any(given), "scales that are dynamic, or partly given")
+    return ops.Interpolate(x, out.shape[2:], mode, align_corners, scales or None)
 
 
 for _count in (2, 3):  # PyTorch pools along one axis as along two.
