@@ -29,6 +29,7 @@ test-lowest: $(LOWEST)/.tilec
 fuzz: $(VENV)/.tilec-dev $(VENV)/.tilec-torch
 	$(BIN)/python tests/fuzz/differential.py 5000 --quick-cc clang
 	$(BIN)/python tests/fuzz/differential.py 2000 --grad --quick-cc clang
+	$(BIN)/python tests/fuzz/differential.py 1000 --networks --quick-cc clang
 	$(BIN)/python tests/fuzz/against_eager.py 1000
 	$(BIN)/python tests/fuzz/mutate.py 100000
 

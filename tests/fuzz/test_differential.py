@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from fuzz.generator import generate
 from fuzz.gradients import check_gradient, generate_differentiable
+from fuzz.networks import check_network, generate_network
 from fuzz.trial import Build, check, watching_sums
 from kernels import kernel
 from tilec_runtime.targets import available_targets
@@ -42,3 +43,9 @@ def test_scattered_sums_are_exact_only_while_they_are_small(term, inexact):
 def test_generated_gradients_agree_with_differences(number):
     build = Build(available_targets()[0].name, optimise=False) if number < 2 else None
     assert check_gradient(generate_differentiable(random.Random(number)), build)
+
+
+@pytest.mark.parametrize("number", range(3))
+def test_generated_networks_agree_with_the_interpreter(number):
+    build = Build(available_targets()[0].name, optimise=False, schedule_seed=number or None)
+    assert check_network(generate_network(random.Random(number)), build)["calls equal"]

@@ -45,6 +45,10 @@ _MECHANISMS = {
     "vector scans": "a scan",
     "unroll-and-jam": "at a time",
     "routines": "the runtime's routine",
+    "epilogues": "is the epilogue",
+    "Winograd's algorithm": "Winograd",
+    "groups side by side": "side by side",
+    "bands": "in each band",
     "split depths": "cut along its depth",
     "packed matrices": "read as it was packed",
     "packing once": "packed once",
@@ -61,10 +65,13 @@ _LOW_THRESHOLDS = {
     "loops.chunks._WORK_PER_PARTIAL_ELEMENT": 0,
     "lower.nests.TERMS_PER_LANE": 2,
     "lower.blocked_sums.TERMS_PER_LANE": 2,
-    "schedule.products._TALLEST_BLOCK": 12,
-    "schedule.products._TALLEST_FOR_PACKED": 12,
-    "schedule.products._SHORTEST_BLOCK": 3,
-    "schedule.products._SPLIT_K_DEPTH": 7,
+    "schedule.products.blocks._TALLEST_BLOCK": 12,
+    "schedule.products.blocks._TALLEST_FOR_PACKED": 12,
+    "schedule.products.blocks._SHORTEST_BLOCK": 3,
+    "schedule.products.blocks._SPLIT_K_DEPTH": 7,
+    "analysis.work._FILTER_TRANSFORM": 0,
+    "analysis.work._TILES_TO_HIDE_MEMORY": 1,
+    "schedule.bands._BAND_BYTES": 8 << 10,
     "jit.cache.variants._WORTH_A_BUILD": 0,
     "limits.VARIANTS": 1,
 }
@@ -296,6 +303,8 @@ def _check(program, build):
                 others = call.arguments[len(program.parameters) :]
                 error.add_note(f"{build}, call {number}: {call.sizes}, {others}\n{program.source}")
                 raise
-    return verdicts + Counter(
-        f"with {name}" for name, sign in _MECHANISMS.items() if any(sign in note for note in notes)
-    )
+    return verdicts + mechanisms_in(notes)
+
+
+def mechanisms_in(notes):
+    return Counter(f"with {name}" for name, sign in _MECHANISMS.items() if any(sign in note for note in notes))

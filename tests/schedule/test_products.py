@@ -1,7 +1,7 @@
 import pytest
 
 from everyday.cases import CASES
-from stages import CUBE, MATRIX, after, found, grids, ones
+from stages import CUBE, MATRIX, after, found, grids, ones, temporaries
 from tilec.ir import loops
 
 
@@ -36,3 +36,16 @@ def test_plain_attention_needs_memory_linear_in_the_length():
         return sum(size.evaluate({s: min(length, s.upper.constant) for s in size.symbols}) for size in sizes)
 
     assert elements(100_000) < 11 * elements(10_000)
+
+
+@pytest.mark.parametrize("tail", ["relu({} + z[0])", "gelu({}) * z", "where({} > 0, z, 1.5)"])
+def test_any_elementwise_tail_is_an_epilogue(tail):
+    function = after("fuse", f"return {tail.format('x @ y')}", MATRIX, MATRIX.T, ones(400, 400))
+    assert routines(function)[-1] == "tc_matmul_f32"
+    assert not found(loops.Store, function)
+
+
+def test_the_hidden_layer_of_an_mlp_lives_in_bands():
+    function = after("memory", "return relu(x @ y) @ z", ones(20_000, 64), ones(64, 256), ones(256, 64))
+    assert "first_row" in grids(function)[-1]
+    assert not [shape for shape in temporaries(function) if shape[0] in ("20000", "x_size0")]

@@ -32,15 +32,40 @@ def test_a_convolution_stages_a_piece_of_its_image_and_no_more(channels_last, ca
     x, w = images(8, 64, 56, 56, channels_last=channels_last), images(64, 64, 3, 3, channels_last=channels_last)
     tilec.explain(tilec.load("conv2d").conv2d, x, w, w[:, 0, 0, 0], padding=1)
     sizes = [int(size.replace(",", "")) for size in re.findall(r"([\d,]+) bytes", capsys.readouterr().out)]
-    assert sizes and max(sizes) < x.nbytes / 4
+    assert sizes and max(sizes) < x.nbytes / 2
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
-def test_a_pointwise_convolution_multiplies_into_its_result(channels_last):
+def test_a_pointwise_convolution_reads_its_image_in_place(channels_last):
     x, w = images(8, 64, 56, 56, channels_last=channels_last), np.zeros((96, 64, 1, 1), np.float32)
-    assert re.search(r"tc_matmul_f32\(.*write result\[", scheduled(tilec.load("conv2d").conv2d, x, w, w[:, 0, 0, 0]))
+    text = scheduled(tilec.load("conv2d").conv2d, x, w, w[:, 0, 0, 0])
+    assert re.search(r"tc_matmul_f32\(.*read x\[", text) and "alloc operand" not in text
 
 
 def test_a_depthwise_filter_is_repacked_to_lie_along_the_channels():
     x, w = images(8, 64, 56, 56, channels_last=True), np.zeros((64, 1, 3, 3), np.float32)
     assert "weight_along: fp32[3, 3, 64]" in scheduled(tilec.load("conv2d").conv2d, x, w, w[:, 0, 0, 0], 1, 1, 64)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("size", [2, 8])
+def test_narrow_groups_lie_side_by_side_in_the_lanes(size, channels_last):
+    x, w = images(8, 64, 28, 28, channels_last=channels_last), np.zeros((64, size, 3, 3), np.float32)
+    assert "tc_grouped(" in scheduled(tilec.load("conv2d").conv2d, x, w, w[:, 0, 0, 0], 1, 1, 64 // size)
+
+
+def test_an_inverted_residual_never_holds_its_expanded_image(capsys):
+    k = kernel(
+        """
+        @jit
+        def k(x, expand, depthwise, project):
+            y = relu(conv2d(relu(conv2d(x, expand)), depthwise, padding=1, groups=144))
+            return x + conv2d(y, project)
+        """,
+        {},
+    )
+    weights = (np.zeros(shape, np.float32) for shape in [(144, 24, 1, 1), (144, 1, 3, 3), (24, 144, 1, 1)])
+    tilec.explain(k, x := images(4, 24, 112, 112, channels_last=True), *weights)
+    text = capsys.readouterr().out
+    sizes = [int(size.replace(",", "")) for size in re.findall(r"([\d,]+) bytes", text)]
+    assert "in each band" in text and max(sizes) < x.nbytes

@@ -16,6 +16,7 @@ from tilec.ir.loop_traversal import Relocation, Rewriter, last_store, needs_an_a
 from tilec.ir.loops import AnyNest, Block, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Nest
+from tilec.schedule.products.operand_order import arranged
 
 _LONG_RUN_BYTES = 512  # long enough for the hardware to fetch ahead
 _STREAMS_IN_CACHE = 64
@@ -86,7 +87,7 @@ def _natural_order(nest: loops.Statement, store: Store) -> list[int]:
     assert isinstance(nest, Nest)
     last = last_store(nest)
     reads = (*nest.body[:-1], loops.use_of(last.value, nest.span))
-    axes = nest.axes if nest.product else in_memory_order(nest.axes, reads)
+    axes = arranged(nest).axes if nest.product else in_memory_order(nest.axes, reads)
     places = {index(axis.variable): place for place, axis in enumerate(axes)}
     followed = [k for k, at in enumerate(last.position) if at in places]
     by_place = iter(sorted(followed, key=lambda k: places[last.position[k]]))

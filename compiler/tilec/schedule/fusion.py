@@ -33,7 +33,7 @@ from tilec.schedule.tiling import in_tiles
 
 def fuse(function: loops.Function, context: Context) -> loops.Function:
     preparation = _Preparation(context)
-    prepared = preparation.block(with_temporaries_in_order(with_operands_ordered(function.body)), ())
+    prepared = preparation.block(with_operands_ordered(with_temporaries_in_order(function.body)), ())
     signature = replace(function.signature, derived=(*function.signature.derived, *preparation.sizes.derived))
     body = with_routines(contracted(fuse_nests(prepared, context)), context.target)
     fused = replace(function, signature=signature, body=body)

@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 nn = torch.nn
 
 from interop.backend.compiling import assert_close, compiled, image_model  # noqa: E402
-from tilec.interop.torch.backend import weights  # noqa: E402
+from tilec.graph import folding  # noqa: E402
 
 frozen_or_not = pytest.mark.parametrize("freeze", [False, True], ids=["default", "frozen"])
 
@@ -27,11 +27,11 @@ def packed(monkeypatch):
     """A weak reference to the memory of each matrix that gets packed."""
     made = []
 
-    def pack(matrix, pack=weights.pack):
+    def pack(matrix, pack=folding.pack):
         made.append(weakref.ref((result := pack(matrix))._data))
         return result
 
-    monkeypatch.setattr(weights, "pack", pack)
+    monkeypatch.setattr(folding, "pack", pack)
     return made
 
 

@@ -22,11 +22,12 @@ _FEWEST_COLUMNS = 128
 
 def with_operands_ordered(block: Block) -> Block:
     return tuple(
-        _arranged(s) if isinstance(s, Nest) and s.has_groups else map_blocks(s, with_operands_ordered) for s in block
+        arranged(s) if isinstance(s, Nest) and s.has_groups else map_blocks(s, with_operands_ordered) for s in block
     )
 
 
-def _arranged(nest: AnyNest) -> AnyNest:
+def arranged(nest: AnyNest) -> AnyNest:
+    """It depends only on how the operands lie, so the result's layout can follow it."""
     if nest.product and nest.product.matrix:
         return nest
     left, right = product_operands(nest)

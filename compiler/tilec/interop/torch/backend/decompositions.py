@@ -37,20 +37,6 @@ def decompositions() -> dict[Any, Any]:
     return rules | {op: partial(_without_alpha, op) for op in overloads("add.Tensor sub.Tensor")}
 
 
-def with_checked_one_hot(module: Any) -> None:
-    """A trace makes it a comparison before any decomposition sees it, and a class out of range then gives zeros."""
-    if calls := module.graph.find_nodes(op="call_function", target=functional.one_hot):
-        for call in calls:
-            call.target = _one_hot
-        module.recompile()
-
-
-def _one_hot(tensor: Any, num_classes: Any = -1) -> Any:
-    if num_classes < 0 or tensor.dtype is not torch.int64:
-        return functional.one_hot(tensor, num_classes)
-    return tensor.new_zeros([*tensor.shape, num_classes]).scatter(-1, tensor[..., None], 1)
-
-
 def _without_alpha(op: Any, x: Any, other: Any, *, alpha: Any = 1) -> Any:
     """PyTorch drops `alpha` when it makes a tensor of a float that has become an input."""
     is_at_risk = isinstance(other, torch.SymFloat) and (isinstance(alpha, SYMBOLIC) or alpha != 1)

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from tilec.interop.torch import private
-from tilec.interop.torch.backend.decompositions import decompositions, with_checked_one_hot
+from tilec.interop.torch.backend.decompositions import decompositions
 from tilec.interop.torch.backend.guards import Guards
 from tilec.interop.torch.backend.importer import Trace, import_fx
-from tilec.interop.torch.backend.recurrent import with_whole_recurrent_layers
 from tilec.interop.torch.backend.runner import Runner
 from tilec.interop.torch.backend.settings import Settings
+from tilec.interop.torch.backend.whole_ops import with_whole_ops
 from tilec_runtime.errors import ArgumentError
 
 
@@ -28,8 +28,7 @@ def compile_graph(
             "the backend tilec cannot save a compiled graph, which `aot_compile` and precompilation need; "
             "call the compiled function itself, whose kernels stay in tilec's cache for later processes"
         )
-    with_checked_one_hot(module)
-    with_whole_recurrent_layers(module)
+    with_whole_ops(module)
     guards = []
 
     def forward(traced: Any, _examples: list[Any], *, freezes: bool) -> Any:

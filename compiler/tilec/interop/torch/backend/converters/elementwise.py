@@ -75,7 +75,7 @@ def _multiply(out: Result, a: Any, b: Any) -> ops.TileOp:
     return ops.Multiply(out.dtype, a, b, _is_scalar(b))
 
 
-@converts("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+@converts("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor")
 def _divide(out: Result, a: Any, b: Any, mode: Any = None) -> ops.TileOp:
     return ops.Divide(out.dtype, a, b, _is_scalar(b), mode)
 

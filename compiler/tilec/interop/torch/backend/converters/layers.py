@@ -10,7 +10,7 @@ from tilec.graph.ir import Node
 from tilec.graph.sizes import as_shape
 from tilec.graph.writer import require
 from tilec.interop.torch.backend.converters.table import CONVERTERS, Result, converts
-from tilec.interop.torch.backend.recurrent import RECURRENT_LAYER
+from tilec.interop.torch.backend.whole_ops import INTERPOLATE, RECURRENT_LAYER
 from tilec.ir.index import Shape, index
 
 
@@ -72,30 +72,22 @@ def _adaptive_pool(count: int, results: Any, out: Result, x: Node, _: Any) -> op
     return ops.AdaptivePool(x, out.shape[-count:], results[out.position])
 
 
-def _interpolate(mode: str, out: Result, x: Node, _: Any, *options: Any) -> ops.TileOp:
-    align_corners, *given = (None, *options) if mode.startswith("nearest") else options
-    scales = tuple(scale for scale in given if isinstance(scale, float))
-    require(len(scales) == len(given) or not any(given), "scales that are dynamic, or partly given")
-    return ops.Interpolate(x, out.shape[2:], mode, align_corners, scales or None)
-
-
 for _count in (2, 3):  # PyTorch pools along one axis as along two.
     converts(f"max_pool{_count}d_with_indices")(partial(_max_pool, _count))
     converts(f"avg_pool{_count}d")(partial(_average_pool, _count))
     converts(f"_adaptive_avg_pool{_count}d")(partial(_adaptive_pool, _count, ["means"]))
     converts(f"adaptive_max_pool{_count}d")(partial(_adaptive_pool, _count, ["values", "positions"]))
-for _count, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    converts(f"upsample_nearest{_count}d")(partial(_interpolate, "nearest"))
-    converts(f"_upsample_nearest_exact{_count}d")(partial(_interpolate, "nearest-exact"))
-    converts(f"upsample_{_linear}{_count}d")(partial(_interpolate, _linear))
-converts("upsample_bicubic2d")(partial(_interpolate, "bicubic"))
+
+
+def _interpolate(out: Result, x: Node, _: Any, scales: Any, mode: str, align_corners: bool | None) -> ops.TileOp:
+    return ops.Interpolate(x, out.shape[2:], mode, align_corners, scales and tuple(scales))
 
 
 def _recurrent(_: Result, cell: Any, x: Node, states: list[Node], parameters: list[Node]) -> ops.TileOp:
     return ops.Recurrent(cell, x, tuple(states), (parameters[0], parameters[1]), tuple(parameters[2:]))
 
 
-CONVERTERS[RECURRENT_LAYER] = _recurrent
+CONVERTERS.update({INTERPOLATE: _interpolate, RECURRENT_LAYER: _recurrent})
 
 
 @converts("native_group_norm")

@@ -16,17 +16,18 @@ static void NAME(cover_copying)(tc_tiles *t, int usual, int64_t depth, tc_matrix
     bool right_needs_care = false;
     for (int64_t j = 0; j < t->end_column - first_column; j += TC_STRIP)
         right_needs_care |= NEEDS_CARE((Word *)t->b + j / TC_STRIP * t->strip_stride, t->depth * TC_STRIP);
-    Word starts[COPIED_ROWS];
-    t->a = workspace, t->a_stride = LEFT_STRIDE, t->starts = starts;
+    Word initial[COPIED_ROWS];
+    t->a = workspace, t->a_stride = LEFT_STRIDE, t->initial = initial;
     for (int64_t first = 0; first < rows; first += COPIED_ROWS) {
         const int64_t band = tc_min(COPIED_ROWS, rows - first);
-        NAME(pack_left)(band, depth, from_corner(a, first, 0), workspace, LEFT_STRIDE, starts);
+        NAME(pack_left)(band, depth, from_corner(a, first, 0), workspace, LEFT_STRIDE, initial);
         bool is_careful = right_needs_care;
         for (int64_t i = 0; i < band; i++) is_careful |= NEEDS_CARE(workspace + i * LEFT_STRIDE, t->depth);
         t->a_row = t->first_row = first, t->end_row = first + band, t->first_column = first_column;
         if (is_careful) NAME(careful_sweep)(t);
         else NAME(cover)(t, usual);
     }
+    t->initial = NULL;
 }
 
 /* Points the tiles at their part of b, which is packed here if need be. Returns what the next part will read. */

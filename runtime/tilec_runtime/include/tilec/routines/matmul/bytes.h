@@ -113,7 +113,7 @@ static void widen_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *to, int6
             vstore_i32(to + i * stride + k, read_i8(element_at(a, TC_I8, i, k), TC_I8, a.column_stride, depth - k));
 }
 
-static void pack_left_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *workspace, int64_t stride, int32_t *starts) {
+static void pack_left_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *workspace, int64_t stride, int32_t *initial) {
     for (int64_t i = 0; i < rows; i++) {
         int32_t *to = workspace + i * stride;
         vi32 sum = vi32_splat(0);
@@ -130,6 +130,6 @@ static void pack_left_i8(int64_t rows, int64_t depth, tc_matrix a, int32_t *work
             else vstore_i16((int16_t *)to + k, part);
             sum = vi32_add(sum, part);
         }
-        starts[i] = -OFFSET * vi32_reduce_add(sum);
+        initial[i] = -OFFSET * vi32_reduce_add(sum);
     }
 }

@@ -9,7 +9,7 @@ static void NAME(pack_right)(int64_t depth, int64_t columns, tc_matrix b, Word *
     NAME(copy)(depth, columns, b, (NAME(Strips)){packed, TC_STRIP, strip_stride});
 }
 
-TC_OP void NAME(pack_left)(int64_t rows, int64_t depth, tc_matrix a, Word *workspace, int64_t stride, Word *starts) {
-    (void)starts;
+TC_OP void NAME(pack_left)(int64_t rows, int64_t depth, tc_matrix a, Word *workspace, int64_t stride, Word *initial) {
+    (void)initial;
     NAME(widen)(rows, depth, a, workspace, stride);
 }

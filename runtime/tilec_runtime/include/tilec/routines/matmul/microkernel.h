@@ -15,10 +15,11 @@ typedef struct {
 } tc_prefetcher;
 
 /* The tiles that cover the rows [first_row, end_row) and the columns [first_column, end_column) of a block.
- * Offsets and strides count words. `a` and `starts` begin at `a_row`, `b` at `b_column`, and `c` at the block's corner. */
+ * Offsets and strides count words. `a` and the rows' `initial` sums begin at `a_row`, `b` at `b_column`, and `c` at
+ * the block's corner. */
 typedef struct tc_tiles {
     int64_t first_row, end_row, first_column, end_column, depth;
-    const void *a, *starts;
+    const void *a, *initial;
     int64_t a_row, a_stride;
     const int64_t *row_offsets, *depth_offsets;
     const void *b;
@@ -85,7 +86,7 @@ TC_OP const char *tc_next_stream(tc_prefetcher *p, const void *idle, int64_t *st
             const Word *start = (const Word *)t->a + (t->row_offsets ? t->row_offsets[at] : at * t->a_stride);         \
             a[i] = TC_IN_REGISTER(start);                                                                              \
             TC_UNROLLED for (int v = 0; v < vectors; v++)                                                              \
-                sums[i][v] = v##S##_splat((Word)0.5 ? 0 : ((const Word *)t->starts)[at]); /* only integers have any */ \
+                sums[i][v] = v##S##_splat((Word)0.5 ? 0 : ((const Word *)t->initial)[at]); /* only integers have any */ \
         }                                                                                                              \
         for (; offset + 1 < end; offset += 2, b += 2 * TC_STRIP, stream += 2 * stream_step) {                          \
             __builtin_prefetch(stream, 0, 2), __builtin_prefetch(stream + stream_step, 0, 2);                          \

@@ -71,7 +71,7 @@ static void pack_right_bf16(int64_t depth, int64_t columns, tc_matrix b, float *
 }
 
 /* Each row is contiguous, and ends in zeros up to a whole vector. */
-static void pack_left_bf16(int64_t rows, int64_t depth, tc_matrix a, float *workspace, int64_t stride, float *starts) {
+static void pack_left_bf16(int64_t rows, int64_t depth, tc_matrix a, float *workspace, int64_t stride, float *initial) {
     _Alignas(TC_CACHE_LINE) float staged[COPIED_ROWS][TC_PANEL];
     uint16_t *halves = (uint16_t *)workspace;
     if (a.format == TC_BF16 && a.column_stride == 1)
@@ -85,6 +85,6 @@ static void pack_left_bf16(int64_t rows, int64_t depth, tc_matrix a, float *work
                     vstore_u16(halves + i * GROUP * stride + k + n,
                                vi32_shr(vf32_to_bits(vload_f32(&staged[i][n])), vi32_splat(16)));
         }
-    (void)starts;
+    (void)initial;
     for (int64_t i = 0; i < rows; i++) memset(halves + i * GROUP * stride + depth, 0, sizeof(vf32));
 }

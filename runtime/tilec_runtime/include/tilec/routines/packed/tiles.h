@@ -13,7 +13,7 @@ enum { TC_TILE_COLUMNS = 2 * TC_LANES, TC_TILE_STRIPS = TC_LANES / TC_STRIP + 1,
 typedef struct {
     const char *a;
     int64_t a_stride; /* in bytes */
-    tc_cursor rows[2];
+    tc_cursor weights[2];
     const void *workspace;
     int64_t start, end; /* of the depth */
     int64_t strip_bytes;
