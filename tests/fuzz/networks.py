@@ -28,8 +28,14 @@ class Network:
     least_side: int = 1
 
     @property
+    def is_static(self):
+        """Whether the sizes of the weights are compiled in, even for a small call."""
+        return self.seed % 4 > 0
+
+    @property
     def source(self):
-        names = ", ".join(["x", *(f"w{k}" for k in range(len(self.weights)))])
+        declared = (f"w{k}" + f": Tensor({list(shape)})" * self.is_static for k, shape in enumerate(self.weights))
+        names = ", ".join(["x", *declared])
         return "\n    ".join([f"@jit\ndef k({names}):", "y = x", *self.lines, "return y\n"])
 
 
@@ -64,6 +70,11 @@ class _Layers:
 
     def dense(self):
         return [f"y = {self.convolution(self.rng.choice(_CHANNELS), self.rng.choice([1, 2, 3, 3, 3, 3]))}"]
+
+    def wide(self):
+        """Wide enough that Winograd's algorithm may be cheaper."""
+        sizes = self.rng.choices([33, 48, 64, 70], k=2)
+        return [f"y = {self.convolution(sizes[0], 1)}", f"y = {self.convolution(sizes[1], 3, keeps_size=True)}"]
 
     def depthwise(self):
         size = self.rng.choice([3, 3, 5, 7] if self.network.axes < 3 else [3])
@@ -105,7 +116,7 @@ class _Layers:
 
 def generate_network(rng, grad=False):
     layers = _Layers(rng, may_pack=not grad)
-    kinds = [layers.dense] * 2 + [layers.depthwise, layers.grouped, layers.residual, layers.matrices]
+    kinds = [layers.dense, layers.wide, layers.depthwise, layers.grouped, layers.residual, layers.matrices]
     for kind in rng.sample([*kinds, layers.transposed, layers.pooling], 1 if grad else rng.choice([1, 1, 2])):
         layers.network.lines += kind()
     return layers.network

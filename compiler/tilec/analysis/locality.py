@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilec.analysis.dependence import accesses
+from tilec.analysis.divergence import Divergence
 from tilec.analysis.estimates import typical
-from tilec.ir.index import Compound, Index, Symbol
-from tilec.ir.loops import Block
+from tilec.ir.index import ZERO, Compound, Index, Symbol, index
+from tilec.ir.loop_traversal import walk
+from tilec.ir.loops import Block, Let
 from tilec.ir.nests import Axis
 
 _FAR = 1 << 40
@@ -29,14 +31,21 @@ class Stream:
 
 
 def streams_of(body: Block, variables: Sequence[Symbol]) -> list[Stream]:
-    found = []
+    found, gathered = [], _gathered_positions(body, variables)
     for access in dict.fromkeys(access for statement in body for access in accesses(statement)):
-        address, size = access.buffer.address(access.first), access.buffer.dtype.size
+        address, size = access.buffer.address(access.first).substitute(gathered), access.buffer.dtype.size
         slopes = {variable: _usual_slope(address, variable) for variable in variables if variable in address.symbols}
         strides = {v: _FAR if slope is None else abs(typical(slope)) * size for v, slope in slopes.items()}
         if strides:
             found.append(Stream(strides, size, access.mode != "read"))
     return found
+
+
+def _gathered_positions(body: Block, variables: Sequence[Symbol]) -> dict[Symbol, Index]:
+    """A position that is loaded from memory is guessed to move by one with each variable that it depends on."""
+    loaded = [statement.symbol for statement in walk(body) if isinstance(statement, Let)]
+    varying = {variable: Divergence(variable, body).symbols for variable in variables if loaded}
+    return {symbol: sum((index(v) for v in varying if symbol in varying[v]), ZERO) for symbol in loaded}
 
 
 def _usual_slope(address: Index, variable: Symbol) -> Index | None:
