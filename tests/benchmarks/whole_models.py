@@ -132,6 +132,10 @@ def _differences(x, prepend, dim):
     return x - torch.cat([prepend, x], dim).narrow(dim, 0, x.shape[dim])
 
 
+def _running_sums(x, dim):
+    return torch.cumsum(x.long() if x.dtype is torch.bool else x, dim)
+
+
 def as_onnx(model, inputs):
     """The file's bytes and the arrays to feed it. A cache of keys and values becomes more inputs and outputs."""
     tensors = {name: x for name, x in inputs.items() if isinstance(x, torch.Tensor)}
@@ -151,7 +155,8 @@ def as_onnx(model, inputs):
 
     (wrapped := Positional().eval()).model = model
     fed = tensors | cached
-    with mock.patch("torch.diff", _differences):  # which the exporter lacks
+    # The exporter lacks `diff`, and writes a `cumsum` of booleans that ONNX forbids.
+    with mock.patch("torch.diff", _differences), mock.patch("torch.Tensor.cumsum", _running_sums):
         torch.onnx.export(wrapped, tuple(fed.values()), file := io.BytesIO(), input_names=list(fed), dynamo=False)
     return file.getvalue(), {name: x.numpy() for name, x in fed.items()}
 

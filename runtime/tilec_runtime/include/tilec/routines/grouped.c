@@ -4,7 +4,8 @@
 #include "grouped.h"
 #include "matmul/storing.h"
 
-enum { TC_GROUPED_ROWS = 6, TC_GROUPED_SUMS = TC_REGISTERS >= 32 ? 4 : 2 };
+/* A vector's filters stay in the first-level cache for a batch of rows. */
+enum { TC_GROUPED_ROWS = 6, TC_GROUPED_BATCH = 8 * TC_GROUPED_ROWS, TC_GROUPED_SUMS = TC_REGISTERS >= 32 ? 4 : 2 };
 
 /* Lane l of the result is lane l ^ bits. */
 TC_OP vf32 tc_exchanged(vf32 v, int64_t bits) {
@@ -71,16 +72,18 @@ void tc_grouped(int64_t rows, int64_t channels, int64_t size, int64_t taps, int6
     const tc_epilogue finish = tc_epilogue_or_storing(epilogue, &c);
     const tc_groups g = {size, taps, input_step * TC_STRIP, tap_step * TC_STRIP, tap_offsets};
     for (int64_t first = 0; first < channels; first += TC_PANEL)
-        for (int64_t row = 0; row < rows; row += TC_GROUPED_ROWS) {
-            const int64_t end = tc_min(channels, first + TC_PANEL);
-            const float *starts[TC_GROUPED_ROWS];
-            TC_UNROLLED for (int i = 0; i < TC_GROUPED_ROWS; i++) starts[i] = (float *)x.data + row_offsets[tc_min(row + i, rows - 1)];
+        for (int64_t row = 0; row < rows; row += TC_GROUPED_BATCH) {
+            const int64_t end = tc_min(channels, first + TC_PANEL), count = tc_min(TC_GROUPED_BATCH, rows - row);
+            const float *pixels[TC_GROUPED_BATCH];
+            for (int i = 0; i < TC_GROUPED_BATCH; i++) pixels[i] = (float *)x.data + row_offsets[tc_min(row + i, rows - 1)];
             for (int64_t j = first; j < end; j += TC_LANES) {
                 const float *own = (const float *)((char *)filters.data + j / TC_STRIP * filters.row_stride) + j % TC_STRIP;
-                float *results = (float *)scratch + j - first;
-                if (size >= TC_GROUPED_SUMS && j + TC_LANES <= end) tc_grouped_tile(TC_GROUPED_SUMS, TC_LANES, &g, starts, j, own, results);
-                else tc_grouped_tile(2, end - j, &g, starts, j, own, results);
+                for (int64_t i = 0; i < count; i += TC_GROUPED_ROWS) {
+                    float *results = (float *)scratch + i * TC_PANEL + j - first;
+                    if (size >= TC_GROUPED_SUMS && j + TC_LANES <= end) tc_grouped_tile(TC_GROUPED_SUMS, TC_LANES, &g, pixels + i, j, own, results);
+                    else tc_grouped_tile(2, end - j, &g, pixels + i, j, own, results);
+                }
             }
-            finish.from_memory(finish.captured, scratch, TC_PANEL, row, first, tc_min(TC_GROUPED_ROWS, rows - row), end - first);
+            finish.from_memory(finish.captured, scratch, TC_PANEL, row, first, count, end - first);
         }
 }
