@@ -28,7 +28,7 @@ _TASKS_WANTED = 8
 _MANY_REGISTERS = 32
 _SMALL, _THIN = 32, 16
 _SHORT = 128
-_SPLIT_K_DEPTH = 1024
+_SPLIT_K_DEPTH, _STREAMED_DEPTH = 1024, 256
 _TALLEST_FOR_PACKED, _SHORTEST_FOR_PACKED = 264, 24
 _TALLEST_INTERLEAVED = 240
 _WINOGRAD_TILES, _FEWEST_WINOGRAD_TILES = 48, 12
@@ -107,6 +107,8 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
     elif at_most(tall, _SHORT) and at_most(wide, _SHORT) and not at_most(deep, _SHORT):
         height, width = tall, wide
         split_k = None if batch or nest.product.packed or nest.has_groups else index(_SPLIT_K_DEPTH)
+    elif _streams_by_rows(nest) and not (in_loop or batch):
+        height, width, split_k = tall, wide, index(_STREAMED_DEPTH)
     else:
         height, width = _block_sizes(nest, sizes, context)
         is_computed = not (nest.has_groups or nest.product.packed or all(o.loaded for o in product_operands(nest)))
@@ -122,6 +124,14 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
     axes = (*outer, *sorted(cut, key=lambda axis: bool(axis.role)), *inner, *split_depth)
     lets, sizes.lets = sizes.lets, []
     return [*lets, replace(nest, axes=axes, product=replace(nest.product, in_bands=_is_shallow(nest)))]
+
+
+def _streams_by_rows(nest: AnyNest) -> bool:
+    """Whether a row or two meet a deep matrix that is stored by rows. Threads read it best by dividing its depth."""
+    assert nest.product is not None
+    (rows, _, depth), (_, right) = map(size_of, nest.groups), product_operands(nest)
+    is_by_rows = right.in_memory is not None and not (right.is_transposed or nest.has_groups or nest.product.packed)
+    return is_by_rows and at_most(rows, 2) and not at_most(depth, _SPLIT_K_DEPTH)
 
 
 def _interleaved_batch(nest: AnyNest) -> Group:
