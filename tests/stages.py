@@ -3,7 +3,7 @@
 import numpy as np
 
 import tilec
-from kernels import kernel
+from snippets import kernel
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.loop_traversal import expressions_of, nodes, walk

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import assert_same, kernel, sample
+from snippets import assert_same, kernel, sample
 from tilec.codegen.text import comment, string
 from tilec_runtime.build import toolchain
 

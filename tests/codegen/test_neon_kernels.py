@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import sample
+from snippets import sample
 from tilec.context import Context
 from tilec.ir.index import Symbol
 from tilec.jit.slow_path import Call, select

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from everyday.cases import CASES
-from kernels import assert_same, guarded, is_float
+from snippets import assert_same, guarded, is_float
 from tilec.jit.cache import variants
 from tilec.tools.calls import as_results
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import kernel
+from snippets import kernel
 
 X = np.ones((4, 6), np.float32)
 HEADER = '@jit\ndef k(x: Tensor([4, 6]), d: Tensor(["M", "N"]), ids, n: Scalar()):\n'

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import BF16, dtype_name, kernel, returning
+from snippets import BF16, dtype_name, kernel, returning
 
 
 @pytest.mark.parametrize("operator", ["*", "@"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import assert_same, kernel
+from snippets import assert_same, kernel
 from tilec import limits
 
 X = np.ones(4, np.float32)

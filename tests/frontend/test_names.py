@@ -10,7 +10,7 @@ import pytest
 
 import tilec
 import tilec_runtime
-from kernels import kernel, returning
+from snippets import kernel, returning
 from tilec.frontend.names import NAMES, SECTIONS
 
 

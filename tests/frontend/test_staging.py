@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import assert_same, kernel, returning
+from snippets import assert_same, kernel, returning
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
 

@@ -11,7 +11,7 @@ from fuzz.generator import generate
 from fuzz.hazards import is_misfit, is_owned_up_to
 from fuzz.inputs import draw_call
 from fuzz.trial import THREADS, bits, building
-from kernels import is_float
+from snippets import is_float
 from tilec.tools.check.finite_differences import Differences, NoGradientError
 
 CALLS = 2

@@ -11,7 +11,7 @@ from fuzz.generator import generate
 from fuzz.gradients import check_gradient, generate_differentiable
 from fuzz.networks import check_network, generate_network
 from fuzz.trial import Build, check, watching_sums
-from kernels import kernel
+from snippets import kernel
 from tilec_runtime.targets import available_targets
 
 programs = st.randoms(use_true_random=False).map(generate)

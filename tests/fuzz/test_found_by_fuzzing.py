@@ -5,7 +5,7 @@ import pytest
 
 import tilec
 from fuzz.trial import Build, building
-from kernels import assert_same, kernel, returning, sample
+from snippets import assert_same, kernel, returning, sample
 
 
 @pytest.mark.one_target

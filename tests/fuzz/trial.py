@@ -14,7 +14,7 @@ import numpy as np
 import tilec
 from fuzz.hazards import is_misfit, is_owned_up_to
 from fuzz.inputs import draw_call
-from kernels import is_float
+from snippets import is_float
 from tilec.context import Context
 from tilec.interpreter.machine import _Machine
 from tilec.ir.attributes import MatmulAttrs, ReduceAttrs

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import kernel, sample
+from snippets import kernel, sample
 from tilec.frontend.names import SECTIONS
 
 torch = pytest.importorskip("torch")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import BF16, kernel
+from snippets import BF16, kernel
 from tilec.gradients import tapes
 
 BODIES = {

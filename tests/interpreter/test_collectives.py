@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernels import assert_all_same, assert_same, kernel, returning, sample
+from snippets import assert_all_same, assert_same, kernel, returning, sample
 from tilec.frontend.objects import TensorKind
 from tilec.frontend.staging.kernels import stage
 from tilec.frontend.staging.modules import Loader

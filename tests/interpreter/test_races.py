@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import assert_same, kernel
+from snippets import assert_same, kernel
 
 LOOP = """
 @jit

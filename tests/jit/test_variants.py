@@ -5,7 +5,7 @@ import pytest
 
 import tilec
 from everyday.cases import laid_out
-from kernels import assert_same, sample
+from snippets import assert_same, sample
 from tilec import limits
 from tilec_runtime.build import toolchain
 

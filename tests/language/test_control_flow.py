@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import assert_all_same, assert_same, kernel, returning, sample
+from snippets import assert_all_same, assert_same, kernel, returning, sample
 
 pytestmark = pytest.mark.one_target
 

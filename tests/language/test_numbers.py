@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import BF16, assert_all_same, assert_same, kernel, returning
+from snippets import BF16, assert_all_same, assert_same, kernel, returning
 
 pytestmark = pytest.mark.one_target
 

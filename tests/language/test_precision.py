@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import assert_same, kernel
+from snippets import assert_same, kernel
 
 Y = np.array([0.1, 0.7])
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import kernel
+from snippets import kernel
 
 torch = pytest.importorskip("torch")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import assert_same, kernel, returning, sample
+from snippets import assert_same, kernel, returning, sample
 
 
 @dataclasses.dataclass(frozen=True)

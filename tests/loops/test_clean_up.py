@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import BF16, kernel
+from snippets import BF16, kernel
 from stages import MATRIX, VECTOR, after, found, ops_in
 from tilec.ir import loops
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kernels import kernel, sample
+from snippets import kernel, sample
 from stages import VECTOR, after, found, source_of
 from tilec.ir import loops
 

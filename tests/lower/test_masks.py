@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import INTERPRET, assert_same, kernel, sample
+from snippets import INTERPRET, assert_same, kernel, sample
 from stages import after, with_lanes
 
 VECTORISED = {

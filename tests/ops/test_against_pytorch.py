@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 import tilec
-from kernels import kernel, returning
+from snippets import kernel, returning
 from tilec_runtime.targets import available_targets
 
 torch = pytest.importorskip("torch")

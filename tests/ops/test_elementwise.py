@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from kernels import (
+from snippets import (
     DTYPES,
     FLOATS,
     INTEGERS,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import (
+from snippets import (
     DTYPES,
     INTEGERS,
     ONE_OF_EACH_KIND,

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import tilec
-from kernels import kernel, returning
+from snippets import kernel, returning
 
 torch = pytest.importorskip("torch")
 

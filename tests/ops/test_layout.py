@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import DTYPES, ONE_OF_EACH_KIND, assert_all_same, for_dtypes, kernel, returning, sample
+from snippets import DTYPES, ONE_OF_EACH_KIND, assert_all_same, for_dtypes, kernel, returning, sample
 
 
 @for_dtypes(DTYPES, compiled=ONE_OF_EACH_KIND)

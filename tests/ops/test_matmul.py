@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from kernels import (
+from snippets import (
     BF16,
     FLOATS,
     assert_all_same,

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kernels import assert_same, kernel, returning
+from snippets import assert_same, kernel, returning
 from tilec.ops.random import THREEFRY
 
 SOURCE = returning(

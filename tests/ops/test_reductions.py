@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernels import (
+from snippets import (
     DTYPES,
     ONE_OF_EACH_KIND,
     assert_all_same,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from kernels import kernel
+from snippets import kernel
 
 CHANNELS, OUTPUTS = 70, 72
 SOURCE = f"""

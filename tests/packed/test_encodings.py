@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import guarded
+from snippets import guarded
 
 gguf = pytest.importorskip("gguf")
 from packed.files import random_blocks, write_gguf  # noqa: E402

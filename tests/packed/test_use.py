@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import sample
+from snippets import sample
 
 W = tilec.pack(sample((70, 45), np.float32), bits=4)
 DENSE = np.asarray(W)

@@ -5,7 +5,7 @@ import textwrap
 import numpy as np
 import pytest
 
-from kernels import INTERPRET, assert_same, kernel
+from snippets import INTERPRET, assert_same, kernel
 from stages import ones
 
 pytestmark = pytest.mark.one_target

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernels import INTERPRET, assert_same, kernel, sample
+from snippets import INTERPRET, assert_same, kernel, sample
 from stages import after, grids
 
 pytestmark = pytest.mark.one_target

@@ -7,7 +7,7 @@ import pytest
 
 from fuzz.generator import generate
 from fuzz.trial import Build, first_wrong_stage
-from kernels import kernel
+from snippets import kernel
 from stages import MATRIX, VECTOR, bundled, source_of
 from tilec import pipeline
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import assert_all_same, kernel
 from pitfalls.inputs import ROWS, spread
+from snippets import assert_all_same, kernel
 
 
 def test_dependent_iterations_give_the_serial_result(options):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import BF16, assert_all_same, assert_same, kernel, returning
 from pitfalls.inputs import ROWS, rows, spread
+from snippets import BF16, assert_all_same, assert_same, kernel, returning
 
 INF, NAN, LOWEST = np.inf, np.nan, np.finfo(np.float32).min
 INT_MIN, INT_MAX = -(2**31), 2**31 - 1

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import assert_all_same, assert_same, kernel, returning
 from pitfalls.inputs import ROWS, rows, spread
+from snippets import assert_all_same, assert_same, kernel, returning
 
 INF, NAN = np.inf, np.nan
 

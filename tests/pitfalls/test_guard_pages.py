@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernels import assert_same, guarded, kernel, sample
+from snippets import assert_same, guarded, kernel, sample
 from tilec.jit.binding.arguments import classify
 from tilec.tools.calls import as_results, bind, fresh_copy, tensors_of
 from tilec.tools.check.kernel_under_test import bundled_programs, kernels_in

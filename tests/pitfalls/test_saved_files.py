@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import assert_same, sample
+from snippets import assert_same, sample
 from tilec.cli import main
 
 PROGRAM = """from helpers import twice

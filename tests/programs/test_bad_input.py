@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import assert_same, sample
+from snippets import assert_same, sample
 from tilec.frontend.syntax.reading import bundled_files
 
 KERNELS = {

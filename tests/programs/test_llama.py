@@ -118,7 +118,7 @@ FOLDERS = {
 def test_logits_agree_with_transformers(llama, transformers, tmp_path, name):
     torch = pytest.importorskip("torch")
     folder = folder_with(tmp_path, **FOLDERS[name])
-    theirs = transformers.LlamaForCausalLM.from_pretrained(folder, use_kernels=False)
+    theirs = transformers.LlamaForCausalLM.from_pretrained(folder)
     expected = theirs(torch.tensor([TOKENS[:200]])).logits[0].detach()
     np.testing.assert_allclose(llama.Model(folder).forward(TOKENS[:200], last_only=False), expected, atol=3e-2)
 

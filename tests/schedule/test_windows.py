@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import kernel
+from snippets import kernel
 
 
 def scheduled(k, *arguments):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import kernel, sample
+from snippets import kernel, sample
 
 SOURCE = """
     @jit

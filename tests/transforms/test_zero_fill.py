@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilec
-from kernels import kernel
+from snippets import kernel
 from tilec.analysis.initialisation import unwritten
 
 X = np.arange(1, 71, dtype=np.float32).reshape(7, 10)
