@@ -47,7 +47,7 @@ else:
         from importlib import import_module, util
 
         if name == "language" or not (name.startswith("_") or util.find_spec(f"tilec.{name}")):
-            with import_module("tilec.frontend.files").compiling:
+            with import_module("tilec.frontend.files").compile_lock:
                 language = import_module("tilec.language")
             globals().update({each: getattr(language, each) for each in language.__all__})
         if name not in globals():

@@ -104,6 +104,11 @@ class _Layers:
         self.window(size, stride, padding)
         return [f"y = {self.rng.choice(['max', 'avg'])}_pool{self.network.axes}d(y, {size}, {stride}, {padding})"]
 
+    def padding(self):
+        """Of any axis but the channels."""
+        widths = self.rng.choices([0, 0, 1, 2], k=2 * self.network.axes + 2)
+        return [*self.dense(), f"y = pad(y, {[*widths[2:], 0, 0, *widths[:2]]})", *self.depthwise()]
+
     def matrices(self):
         lines = ["y = transpose(y, 1, -1)"]
         for outputs in self.rng.choices(_CHANNELS, k=self.rng.choice([1, 2])):
@@ -117,7 +122,9 @@ class _Layers:
 def generate_network(rng, grad=False):
     layers = _Layers(rng, may_pack=not grad)
     kinds = [layers.dense, layers.wide, layers.depthwise, layers.grouped, layers.residual, layers.matrices]
-    for kind in rng.sample([*kinds, layers.transposed, layers.pooling], 1 if grad else rng.choice([1, 1, 2])):
+    for kind in rng.sample(
+        [*kinds, layers.transposed, layers.pooling, layers.padding], 1 if grad else rng.choice([1, 1, 2])
+    ):
         layers.network.lines += kind()
     return layers.network
 

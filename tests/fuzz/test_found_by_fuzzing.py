@@ -32,3 +32,10 @@ def test_a_reversed_tile_keeps_its_padding(backend):
     x = sample((12,))
     (result,) = kernel(source, backend)(x)
     assert_same(result, np.pad(x + x[::-1], (0, 4)))
+
+
+def test_a_band_computes_no_image_that_only_padding_adds():
+    k = kernel("@jit\ndef k(x, u, v):\n    return conv2d(pad(relu(conv2d(x, u)), [0] * 7 + [40]), v)\n", {})
+    x = np.ones((2, 96, 96, 16), np.float32).transpose(0, 3, 1, 2)
+    y = k(x, np.ones((64, 16, 1, 1), np.float32), np.ones((2, 64, 1, 1), np.float32))
+    assert (y[:2] == 1024).all() and not y[2:].any()

@@ -40,7 +40,7 @@ def run(
     interpret |= stop_at_nan
     if sanitize:
         restart_sanitized(context, interpret=interpret)
-    from tilec.cli.values import parse_assignments, with_rank
+    from tilec.cli.values import parse_assignments, with_mpi_rank
     from tilec.formats import data_files
     from tilec.formats.arrays import summarise
     from tilec.tools import calls
@@ -53,7 +53,7 @@ def run(
     if output and world.size > 1 and "{rank}" not in str(output):
         raise ArgumentError(f"every rank would write {output}; put {{rank}} in its name")
     if output:
-        output = Path(with_rank(str(output)))
+        output = Path(with_mpi_rank(str(output)))
         data_files.check_destination(output)
     executor = Executor(target, threads, interpret)
     tested = find_kernel(program)

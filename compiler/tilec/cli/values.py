@@ -38,13 +38,13 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if name in values:
             raise ArgumentError(f"{name} is given twice")
         try:
-            values[name] = parse_value(with_rank(text), seed=name + " " * group_of().rank)
+            values[name] = parse_value(with_mpi_rank(text), seed=name + " " * group_of().rank)
         except ArgumentError as error:
             raise ArgumentError(f"{name}: {error}") from error
     return values
 
 
-def with_rank(text: str) -> str:
+def with_mpi_rank(text: str) -> str:
     return text.replace("{rank}", str(group_of().rank))
 
 

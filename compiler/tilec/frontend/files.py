@@ -16,10 +16,12 @@ from tilec.pickles import reduced, restores
 from tilec_runtime.caching import cached_property
 
 # One lock for all kernels: those of a file share its lists and dicts, which staging changes and then restores.
-compiling = threading.RLock()
+compile_lock = threading.RLock()
 # A fork waits for it. Otherwise the child could find those half changed, or a late import locked for good.
 # Handlers run latest first, and this one must come before that of `logging`, whose lock a late import may need.
-os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
+os.register_at_fork(
+    before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
+)
 
 
 class Declaration(NamedTuple):
@@ -54,7 +56,7 @@ class File:
 
     @property
     def functions(self) -> dict[str, Function]:
-        with compiling:
+        with compile_lock:
             from tilec.frontend.staging.modules import Loader
 
             if self._functions is None:
@@ -76,7 +78,7 @@ def _restored(name: str, text: str, path: str | None, imports: dict[str, tuple[s
 
 
 @dataclass(frozen=True)
-class FileFunction:
+class TileFileFunction:
     """A function, by the name that its file knows it under."""
 
     file: File

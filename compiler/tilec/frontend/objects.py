@@ -167,7 +167,7 @@ class Function:
     signature: inspect.Signature
     is_kernel: bool = False
     backward: Function | None = None  # the author's own gradient
-    identity: str = ""  # that of its FileFunction, if Python has been given one
+    identity: str = ""  # that of its TileFileFunction, if Python has been given one
 
 
 @dataclass(frozen=True)

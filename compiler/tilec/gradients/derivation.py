@@ -26,7 +26,7 @@ from tilec.ops.checks import check_at_most, escape_braces
 from tilec.ops.movement.packed_rows import ROWS
 from tilec.ops.operands import (
     ZeroDimBuffer,
-    as_author_value,
+    as_language_value,
     as_scalar,
     as_tensor,
     describe,
@@ -222,4 +222,4 @@ def _delivered(adjoint: Adjoint, primal: Any) -> Any:
         return adjoint.memory()
     shape = (ONE,) if isinstance(primal, ZeroDimBuffer) else primal.shape
     total = converted(widened(adjoint.total() or filled(0, primal.dtype, shape), shape), primal.dtype)
-    return as_zero_dim(arrange(total, [None], ())) if isinstance(primal, ZeroDimBuffer) else as_author_value(total)
+    return as_zero_dim(arrange(total, [None], ())) if isinstance(primal, ZeroDimBuffer) else as_language_value(total)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilec.graph.ir import Graph, Input, InvalidGraphError, Node, check, nodes_in
-from tilec.graph.ops import Convolution, Matmul, Update
+from tilec.graph.ops import Convolution, Matmul, Recurrent, Update
 from tilec.graph.sizes import may_equal
 
 
@@ -35,6 +35,7 @@ def verify_type(node: Node) -> None:
 
 def _verify_use(node: Node, operand: Node) -> None:
     op = node.op
-    weight = op.b if isinstance(op, Matmul) else op.w if isinstance(op, Convolution) else None
-    check(not operand.is_packed or operand is weight, f"{operand} is packed, and not the weight of a product")
+    weights: tuple[Node, ...] = (op.b,) if isinstance(op, Matmul) else (op.w,) if isinstance(op, Convolution) else ()
+    weights = op.weights if isinstance(op, Recurrent) else weights
+    check(not operand.is_packed or operand in weights, f"{operand} is packed, and not the weight of a product")
     check(not (isinstance(operand.op, Update) and operand.op.in_place), f"{operand} runs in place, and has no value")

@@ -14,7 +14,7 @@ from typing import Any, overload
 
 from tilec.adapters import ADAPTERS
 from tilec.diagnostics import CompileError, without_own_frames
-from tilec.frontend.files import FileFunction
+from tilec.frontend.files import TileFileFunction
 from tilec.frontend.python.lookups import BoundInlinable, Inlinable
 from tilec.frontend.python.signatures import defaults_of, known_backwards, known_signatures, signature_of
 from tilec.frontend.python.sources import known_sources, source_of
@@ -41,12 +41,12 @@ class Kernel(Inlinable):
 
     def __init__(
         self,
-        definition: FileFunction | types.FunctionType,
+        definition: TileFileFunction | types.FunctionType,
         settings: Options | None = None,
         specialiser: Specialiser | None = None,
     ) -> None:
         super().__init__(definition)
-        if isinstance(definition, FileFunction):
+        if isinstance(definition, TileFileFunction):
             self.name, self.signature = definition.declaration.name, definition.declaration.signature
         else:
             self.name, self.signature = definition.__name__, signature_of(definition)
@@ -68,7 +68,7 @@ class Kernel(Inlinable):
         # With a class of its own, a call passes through no other method on its way, and a tracer can inline it.
         members: dict[str, Any] = {"__call__": self.dispatcher.function(), "__module__": __name__}
         # Only a method is a descriptor. Dynamo 2.9 fails on one that it finds among an instance's attributes.
-        is_function = not isinstance(definition, FileFunction)
+        is_function = not isinstance(definition, TileFileFunction)
         if is_function and next(iter(self.signature.parameters), None) in ("self", "cls"):
             members["__get__"] = Kernel._bound
         self.__class__ = type(type(self).__name__, (type(self),), members)
@@ -93,7 +93,7 @@ class Kernel(Inlinable):
         settings, function = self.settings.as_data(), self.definition
         if derivations := self.specialiser.derivations:
             return reduced("gradient", Kernel(function, self.settings), [each.wrt for each in derivations])
-        if isinstance(function, FileFunction):
+        if isinstance(function, TileFileFunction):
             return reduced("kernel in file", function.file, function.name, settings)
         if isinstance(pickled_functions.found_by_name(function), Kernel):
             return reduced("kernel by name", function.__module__, function.__qualname__, settings)
@@ -138,7 +138,7 @@ class Kernel(Inlinable):
             raise ArgumentError(f"{self.name}({', '.join(self.signature.parameters)}): {error}") from None
         given = dict(bound.arguments)
         bound.apply_defaults()
-        defaults = {} if isinstance(self.definition, FileFunction) else defaults_of(self.definition)
+        defaults = {} if isinstance(self.definition, TileFileFunction) else defaults_of(self.definition)
         return {name: value if name in given else defaults.get(name, value) for name, value in bound.arguments.items()}
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Lowered:
@@ -189,7 +189,7 @@ def _gradient(kernel: Kernel, wrts: list[Any]) -> Kernel:
 
 @restores("kernel in file")
 def _in_file(file: Any, name: str, settings: dict[str, Any]) -> Kernel:
-    return Kernel(FileFunction(file, name), Options.from_data(settings))
+    return Kernel(TileFileFunction(file, name), Options.from_data(settings))
 
 
 @restores("kernel by name")
@@ -268,7 +268,7 @@ def _with_backward(function: Any, backward: Any, local_names: Mapping[str, Any])
     if not (isinstance(backward, Kernel) or inspect.isfunction(backward)):
         raise CompileError(f"backward must be a kernel or a function, not a value of type {type(backward).__name__}")
     original = (function if isinstance(function, Kernel) else _kernel_of(function, local_names)).definition
-    if isinstance(original, FileFunction) or getattr(function, "is_derived", False):
+    if isinstance(original, TileFileFunction) or getattr(function, "is_derived", False):
         raise CompileError("only a Python function can get a backward here", "write @jit(backward=...) in its file")
     copy = types.FunctionType(original.__code__, original.__globals__, original.__name__, None, original.__closure__)
     functools.update_wrapper(copy, original)

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tilec.frontend.files import compiling
+from tilec.frontend.files import compile_lock
 from tilec.ir.index import Symbol
 from tilec.ir.signature import Variant
 from tilec.jit.binding.arguments import classify, receiver_of
@@ -71,7 +71,7 @@ class Lowered:
 
     def as_text(self, stage: str) -> str:
         """The program ("source"), the IR after a stage of the pipeline, or the C ("c")."""
-        with compiling:
+        with compile_lock:
             from tilec.context import Context
             from tilec.pipeline import STAGES, text_after
             from tilec.source.program import write_program

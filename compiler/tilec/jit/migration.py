@@ -33,7 +33,7 @@ class _FunctionUnpickler(pickle.Unpickler):
 
 
 class _FormerKernel:
-    def __new__(cls, definition: files.FileFunction, options: Options) -> Any:
+    def __new__(cls, definition: files.TileFileFunction, options: Options) -> Any:
         return Kernel(definition, options)
 
     _derived = staticmethod(Kernel.derived)
@@ -85,4 +85,4 @@ _FORMER_MODULES: dict[str, dict[str, Any]] = {
 def install() -> None:
     for name, members in _FORMER_MODULES.items():
         vars(sys.modules.setdefault(name, types.ModuleType(name, __doc__))).update(members)
-    vars(files)["InFile"] = files.FileFunction
+    vars(files)["InFile"] = files.TileFileFunction

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilec.diagnostics import Source, without_own_frames
-from tilec.frontend.files import File, FileFunction
+from tilec.frontend.files import File, TileFileFunction
 from tilec.frontend.syntax.reading import bundled_files, read_file, read_source
 from tilec.jit.cache.disk import opened_file
 from tilec.jit.kernel import Kernel
@@ -28,7 +28,7 @@ class Program:
         self._tilec_file = file = opened_file(source, path)
         for name, declaration in file.declarations.items():
             if declaration.is_kernel:
-                vars(self)[name] = Kernel(FileFunction(file, name))
+                vars(self)[name] = Kernel(TileFileFunction(file, name))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("program", self._tilec_file, vars(self))

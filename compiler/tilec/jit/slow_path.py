@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilec.frontend.files import compiling
+from tilec.frontend.files import compile_lock
 from tilec.ir.memory import Buffer
 from tilec.ir.signature import Variant
 from tilec.jit import collectives
@@ -160,7 +160,7 @@ class Call:
             raise compiled.error()
 
     def _interpret(self) -> None:
-        with compiling:
+        with compile_lock:
             from tilec import interpreter  # Compiled kernels can do without.
 
         assert self.specialisation.function is not None

@@ -60,7 +60,7 @@ def as_number(thing: Any) -> Any:
     value = as_tensor(thing, "it")
     if value.dtype is FP64:
         return as_double(value)
-    return as_author_value(current().value(CAST, (value,), value.dtype.compute, (), ()))
+    return as_language_value(current().value(CAST, (value,), value.dtype.compute, (), ()))
 
 
 def is_double(thing: object) -> bool:
@@ -251,7 +251,7 @@ def assignable(value: Any, dtype: DType, what: str) -> Value:
     return tensor if tensor.dtype is dtype else converted(tensor, dtype)
 
 
-def as_author_index(value: Index) -> Index | int:
+def as_language_int(value: Index) -> Index | int:
     """An integer as the author sees it."""
     if value.constant is not None:
         return wrap(value.constant)
@@ -260,7 +260,7 @@ def as_author_index(value: Index) -> Index | int:
     return value if value.atom else value.modulo_64_bits()
 
 
-def as_author_value(value: Value) -> Any:
+def as_language_value(value: Value) -> Any:
     """A result as the author sees it: a scalar is widened to int64, float64 or bool, and a constant is a number."""
     if is_tensor(value) or is_double(value):
         return value

@@ -17,7 +17,7 @@ from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise.choices import where
 from tilec.ops.movement.indexing import Ranked
-from tilec.ops.operands import as_author_value, as_axis, as_flag, as_tensor
+from tilec.ops.operands import as_axis, as_flag, as_language_value, as_tensor
 from tilec.ops.primitives import Array, Extents, arrange, as_zero_dim, constant, converted, from_index, iota
 from tilec.ops.sections import Section
 
@@ -81,7 +81,7 @@ def _reduction(how: Callable[[Value, Axes], Value], t: Any, dim: Any, keepdim: A
     if not axes or len(set(axes)) < len(axes):
         raise CompileError(f"dim must name each axis at most once, and at least one; got {dim}")
     result = how(value, axes)
-    return _with_axes_kept(result, value, axes) if as_flag(keepdim, "keepdim") else as_author_value(result)
+    return _with_axes_kept(result, value, axes) if as_flag(keepdim, "keepdim") else as_language_value(result)
 
 
 def _summable(value: Value) -> Value:

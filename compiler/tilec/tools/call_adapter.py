@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tilec.adapters import Adapter, adapter_of, without_gradients
-from tilec.frontend.files import FileFunction
+from tilec.frontend.files import TileFileFunction
 from tilec.jit.binding.arguments import receiver_of, view_of
 from tilec.jit.kernel import BoundKernel, Kernel
 from tilec.tools.calls import Arguments, tensors_of, with_arrays
@@ -60,7 +60,7 @@ def adapt_call(
     receiver = {name: values.pop(name) for name in [receiver_of(kernel.signature)] if name}
     path = (
         Path(kernel.definition.declaration.source_name)
-        if isinstance(kernel.definition, FileFunction) and not kernel.is_derived
+        if isinstance(kernel.definition, TileFileFunction) and not kernel.is_derived
         else None
     )
     tested = KernelUnderTest(kernel, path if path and path.is_file() else None)

@@ -43,10 +43,10 @@ def bind(kernel: Kernel, given: Arguments) -> dict[str, Any]:
     """Every argument of the kernel in its own order, with defaults filled in."""
     parameters = kernel.signature.parameters
     if unknown := [name for name in given if name not in parameters]:
-        raise ArgumentError(f"{call_form(kernel)} has no parameter {unknown[0]!r}")
+        raise ArgumentError(f"{signature_text(kernel)} has no parameter {unknown[0]!r}")
     arguments = {name: given.get(name, parameter.default) for name, parameter in parameters.items()}
     if missing := [name for name, value in arguments.items() if value is inspect.Parameter.empty]:
-        raise ArgumentError(f"{call_form(kernel)} needs a value for {', '.join(missing)}")
+        raise ArgumentError(f"{signature_text(kernel)} needs a value for {', '.join(missing)}")
     for name, value in arguments.items():
         # Any bare word is a string on the command line, so a misspelt False would count as true.
         if isinstance(value, str) and isinstance(default := parameters[name].default, int | float):
@@ -54,7 +54,7 @@ def bind(kernel: Kernel, given: Arguments) -> dict[str, Any]:
     return {name: value.numpy if isinstance(value, DType) else value for name, value in arguments.items()}
 
 
-def call_form(kernel: Kernel) -> str:
+def signature_text(kernel: Kernel) -> str:
     """As in `rms_norm(x, gamma, eps=1e-06)`."""
     parameters = (
         name if parameter.default is parameter.empty else f"{name}={describe(parameter.default)}"

@@ -6,8 +6,8 @@
         KIND-DI.lock                 held while building or removing any entry whose name starts like this
 
 A digest starts with that of the entry's key, and ends with that of the tool that built it.
-Readers take no lock. The locks are the kernel's, so they die with their holder; entries share them so that their
-number is bounded, and kinds do not, so that building one kind may fetch another.
+Readers take no lock. The locks are the operating system's, so they die with their holder; entries share them so that
+their number is bounded, and kinds do not, so that building one kind may fetch another.
 """
 
 import contextlib

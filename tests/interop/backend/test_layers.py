@@ -56,14 +56,17 @@ def test_a_layer_leaves_nothing_to_pytorch(name, freeze):
 
 
 @pytest.mark.parametrize(
-    "make",
-    [lambda: nn.LSTM(6, 20, 2, batch_first=True, bidirectional=True), lambda: nn.GRU(6, 20, bias=False)],
+    ("make", "freeze"),
+    [
+        (lambda: nn.LSTM(6, 20, 2, batch_first=True, bidirectional=True), True),
+        (lambda: nn.GRU(6, 20, bias=False), False),
+    ],
     ids=["lstm", "gru"],
 )
 @torch._dynamo.config.patch(allow_rnn=True)
-def test_a_recurrent_layer_is_a_loop_whatever_its_length(make):
+def test_a_recurrent_layer_is_a_loop_whatever_its_length(make, freeze):
     reports, layer = [], make().eval()
-    fast = compiled(layer, reports, dynamic=True)
+    fast = compiled(layer, reports, dynamic=True, freeze=freeze)
     for length in 9, 30:
         x = torch.randn(length, length - 5, 6)
         torch.testing.assert_close(fast(x), layer(x))

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from tilec.frontend.files import FileFunction
+from tilec.frontend.files import TileFileFunction
 
 
 class Inlinable:
@@ -22,7 +22,7 @@ class Inlinable:
 
     is_derived = False  # whether it is the gradient of its definition
 
-    def __init__(self, definition: FileFunction | types.FunctionType) -> None:
+    def __init__(self, definition: TileFileFunction | types.FunctionType) -> None:
         self.definition = definition
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from tilec.adapters import ADAPTERS, framework_dtype
 from tilec.diagnostics import CompileError, Source
-from tilec.frontend.files import FileFunction
+from tilec.frontend.files import TileFileFunction
 from tilec.frontend.objects import Axis, Function, Namespace, Placeholder, Scalar, Scope, Tensor
 from tilec.frontend.python.lookups import ABSENT, METHODS, Find, Inlinable, Part, Read, cells_of
 from tilec.frontend.python.signatures import defaults_of, known_backwards, known_signatures, signature_of
@@ -71,9 +71,9 @@ class Translator:
         self._for_globals = for_globals or self
         self._done: dict[int, tuple[Any, Any]] = {}  # holding the original keeps its id from being reused
 
-    def kernel(self, definition: FileFunction | types.FunctionType) -> Function:
+    def kernel(self, definition: TileFileFunction | types.FunctionType) -> Function:
         """Its defaults are not read here, as they come among the call's arguments."""
-        if isinstance(definition, FileFunction):
+        if isinstance(definition, TileFileFunction):
             return definition.function
         self._read_code(definition)
         return self._defined(definition, signature_of(definition))
@@ -108,7 +108,7 @@ class Translator:
             return counterparts()[id(thing)][1]
         if inspect.isbuiltin(thing) and thing.__module__ == "math":
             return _modules()["math"].members[thing.__name__]
-        if isinstance(thing, FileFunction):
+        if isinstance(thing, TileFileFunction):
             return thing.function
         if isinstance(thing, Inlinable):
             if thing.is_derived:

@@ -32,7 +32,7 @@ from tilec.frontend.starred import STARRED
 from tilec.ir.dtypes import FP64, INT64, DType
 from tilec.ops import reductions
 from tilec.ops.elementwise import arithmetic, choices
-from tilec.ops.operands import as_author_index, as_number, describe, is_run_time, is_tensor, valid_of
+from tilec.ops.operands import as_language_int, as_number, describe, is_run_time, is_tensor, valid_of
 
 
 def jit(function: Any = None, *, backward: Any = None) -> Any:
@@ -95,7 +95,7 @@ def _extreme(name: str, op: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 def _len(thing: Any) -> Any:
-    return as_author_index(valid_of(thing)[0]) if is_tensor(thing) and thing.rank else len(elements(thing))
+    return as_language_int(valid_of(thing)[0]) if is_tensor(thing) and thing.rank else len(elements(thing))
 
 
 def _range(*bounds: Any) -> Any:

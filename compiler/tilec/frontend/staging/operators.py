@@ -22,7 +22,7 @@ from tilec.ops import elementwise as ew
 from tilec.ops.elementwise import arithmetic, choices
 from tilec.ops.lengths import length_of
 from tilec.ops.movement.layout import permute, reshape, transpose
-from tilec.ops.operands import as_author_index, as_number, describe, is_run_time, is_tensor, scalar_kind, valid_of
+from tilec.ops.operands import as_language_int, as_number, describe, is_run_time, is_tensor, scalar_kind, valid_of
 from tilec.ops.products.matrix import matmul
 from tilec.ops.products.packed import is_quantised
 
@@ -290,8 +290,8 @@ def shape_of(tensor: Any, key: Any) -> Any:
     """`tensor.shape[key]`. Only the axes that it picks are looked at, as the length of a slice may need a check."""
     axes = subscript(tuple(range(tensor.rank)), key)
     if isinstance(axes, int):
-        return as_author_index(length_of(tensor, axes))
-    return Sizes(as_author_index(length_of(tensor, axis)) for axis in axes)
+        return as_language_int(length_of(tensor, axes))
+    return Sizes(as_language_int(length_of(tensor, axis)) for axis in axes)
 
 
 def attribute(thing: Any, name: str) -> Any:
@@ -306,7 +306,7 @@ def attribute(thing: Any, name: str) -> Any:
         properties = {"valid_shape": valid_of(thing), "dtype": thing.dtype, "ndim": thing.rank}
         if name in properties:
             found = properties[name]
-            return Sizes(map(as_author_index, found)) if isinstance(found, tuple) else found
+            return Sizes(map(as_language_int, found)) if isinstance(found, tuple) else found
         if name == "is_quantized":
             return is_quantised(thing)
         if name in ("T", "mT"):

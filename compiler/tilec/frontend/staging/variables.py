@@ -21,7 +21,7 @@ from tilec.ir.tile import Let, Value
 from tilec.ops.checks import check, escape_braces
 from tilec.ops.elementwise.choices import eq, logical_or
 from tilec.ops.operands import (
-    as_author_value,
+    as_language_value,
     as_scalar,
     as_tensor,
     describe,
@@ -192,7 +192,7 @@ class Variable:
     def load(self) -> Any:
         match self.aval:
             case AbstractScalar():
-                value = as_author_value(read_whole(self._buffer))
+                value = as_language_value(read_whole(self._buffer))
                 current().provenance.fp64_scalars.update([value] if self.aval.is_double else [])
                 give_name(value, self.name)
                 return value

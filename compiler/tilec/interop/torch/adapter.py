@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tilec.adapters import Adapter, FastPathCheck, TrackedCall
-from tilec.frontend.files import compiling
+from tilec.frontend.files import compile_lock
 from tilec.interop.torch import private, tensors
 from tilec_runtime.errors import ArgumentError
 
@@ -76,7 +76,7 @@ class TorchAdapter(Adapter):
         return torch.no_grad() if (torch := sys.modules.get("torch")) else contextlib.nullcontext()
 
     def tracked_call(self, kernel: Any) -> TrackedCall:
-        with compiling:
+        with compile_lock:
             from tilec.interop.torch.tracked_calls import Router  # It imports torch.
 
         return Router(kernel)

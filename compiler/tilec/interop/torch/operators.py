@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from tilec.frontend.files import compiling
+from tilec.frontend.files import compile_lock
 from tilec.interop.torch import private
 from tilec.interop.torch.autograd import recorded
 from tilec.interop.torch.flattening import CallSpec, OutputSpec
@@ -41,7 +41,7 @@ def through_operator(call: CallSpec, tensors: Sequence[Any]) -> tuple[OutputSpec
     outputs = OutputSpec.of(call, tensors, function.signature)
     matrices = tuple(call.packed_matrices().values())
     key = call.kernel, call.paths, matrices, kinds, outputs.written, len(function.signature.results)
-    with compiling:
+    with compile_lock:
         known = _operators.setdefault(key, [])
         if not (operator := next((each for each in known if each.snapshot.agrees_with(call.snapshot)), None)):
             known.append(operator := _Operator(call, outputs, function))

@@ -41,7 +41,7 @@ class CallSignature:
         return CallSignature(function.signature, _divisors(sizes), window_sizes, has_collectives)
 
     @cached_property
-    def atoms(self) -> list[Buffer | Symbol]:
+    def external_objects(self) -> list[Buffer | Symbol]:
         """The buffers and symbols of the signature. Another process knows them by their positions here."""
         signature = self.signature
         buffers = [parameter.buffer for parameter in signature.parameters]
@@ -56,14 +56,16 @@ class CallSignature:
     def _text(self) -> str:
         """Staging may learn from the sizes of the call at hand, so one key may have had several call signatures."""
         signature = self.signature
-        layouts = [(atom, atom.shape, atom.strides) if isinstance(atom, Buffer) else atom for atom in self.atoms]
+        layouts = [
+            (each, each.shape, each.strides) if isinstance(each, Buffer) else each for each in self.external_objects
+        ]
         required = [(each.left, each.relation, each.right) for each in signature.requirements]
         return repr((layouts, required, signature.derived, signature.specialised, signature.assumed_no_overflow))
 
     def variant_key(self, variant: Variant) -> str:
         """A text that identifies the variant in any process."""
         facts: list[tuple[Buffer | Symbol, Any]] = [*variant.sizes, *variant.layouts]
-        return f"{self._text} {[(self.atoms.index(atom), fact) for atom, fact in facts]}"
+        return f"{self._text} {[(self.external_objects.index(each), fact) for each, fact in facts]}"
 
 
 def _divisors(sizes: set[Index]) -> dict[Symbol, int]:
@@ -75,8 +77,8 @@ def _divisors(sizes: set[Index]) -> dict[Symbol, int]:
 
 
 def _divisions(size: Index) -> Iterator[tuple[Symbol, int]]:
-    for atom in size.compounds:
-        if atom.kind == "div" and len(atom.symbols) == 1 and (divisor := atom.args[1].constant or 0) > 1:
-            yield from ((symbol, divisor) for symbol in atom.symbols)
-        for operand in atom.args:
+    for each in size.compounds:
+        if each.kind == "div" and len(each.symbols) == 1 and (divisor := each.args[1].constant or 0) > 1:
+            yield from ((symbol, divisor) for symbol in each.symbols)
+        for operand in each.args:
             yield from _divisions(operand)

@@ -37,17 +37,17 @@ Record = tuple[str, Sequence[str], bytes]
 """Its kind, its key and its contents."""
 
 
-def load(kind: str, key: Sequence[str], atoms: Sequence[Buffer | Symbol] = ()) -> Any:
+def load(kind: str, key: Sequence[str], external_objects: Sequence[Buffer | Symbol] = ()) -> Any:
     """None if there is no such record."""
     if (data := cache.recall(kind, [*_VERSIONS, *key])) is None:
         return None
-    return _Unpickler(data, atoms).load()
+    return _Unpickler(data, external_objects).load()
 
 
-def record(kind: str, key: Sequence[str], thing: Any, atoms: Sequence[Buffer | Symbol] = ()) -> Record:
-    """Serialises `thing`. The `atoms` in it are saved as their positions, and `load` must be given the same list."""
+def record(kind: str, key: Sequence[str], thing: Any, external_objects: Sequence[Buffer | Symbol] = ()) -> Record:
+    """Serialises `thing`. The `external_objects` are saved as their positions, and `load` needs the same list."""
     file = io.BytesIO()
-    _Pickler(file, atoms).dump(thing)
+    _Pickler(file, external_objects).dump(thing)
     return kind, key, file.getvalue()
 
 
@@ -90,9 +90,9 @@ def records_of_file(file: File) -> list[Record]:
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, atoms: Sequence[Buffer | Symbol]) -> None:
+    def __init__(self, file: io.BytesIO, external_objects: Sequence[Buffer | Symbol]) -> None:
         super().__init__(file)
-        self._positions = {id(atom): position for position, atom in enumerate(atoms)}
+        self._positions = {id(each): position for position, each in enumerate(external_objects)}
 
     def persistent_id(self, thing: Any) -> int | None:
         return self._positions.get(id(thing))
@@ -100,8 +100,11 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         """Indices are built anew, since their hashes and their order belong to a process."""
         match thing:
-            case CallSignature():  # The atoms come first, so that symbols keep their order of age.
-                return _call_signature, (thing.atoms, *(getattr(thing, field.name) for field in fields(thing)))
+            case CallSignature():  # The external objects come first, so that symbols keep their order of age.
+                return _call_signature, (
+                    thing.external_objects,
+                    *(getattr(thing, field.name) for field in fields(thing)),
+                )
             case Symbol():
                 return _symbol, (thing.name, thing.lower, thing.upper, thing.at_launch)
             case Compound():
@@ -114,15 +117,15 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, atoms: Sequence[Buffer | Symbol]) -> None:
+    def __init__(self, data: bytes, external_objects: Sequence[Buffer | Symbol]) -> None:
         super().__init__(io.BytesIO(data))
-        self._atoms = atoms
+        self._external_objects = external_objects
 
     def persistent_load(self, position: int) -> Buffer | Symbol:
-        return self._atoms[position]
+        return self._external_objects[position]
 
 
-def _call_signature(_atoms: Any, *parts: Any) -> CallSignature:
+def _call_signature(_external_objects: Any, *parts: Any) -> CallSignature:
     return CallSignature(*parts)
 
 

@@ -11,7 +11,7 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from tilec.frontend.files import FileFunction
+from tilec.frontend.files import TileFileFunction
 from tilec.frontend.objects import Axis, Function, Namespace, Placeholder, Scalar, ScalarKind, Scope, Tensor, TensorKind
 from tilec.frontend.python.lookups import Find
 from tilec.frontend.python.translator import PythonFunction, counterparts
@@ -74,7 +74,7 @@ class SerialisedGuards:
             return hex(thing) if kind is int else f"float {struct.pack('d', thing).hex()}"
         if kind in (Tensor, Scalar):
             return f"{kind.__name__}{vars(thing)}"
-        if kind is FileFunction:
+        if kind is TileFileFunction:
             return repr(thing.identity)
         if id(thing) in self._seen:
             return f"#{self._number(id(thing), thing)}"

@@ -7,7 +7,7 @@ import gc
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING
 
-from tilec.frontend.files import compiling
+from tilec.frontend.files import compile_lock
 from tilec.ir.signature import Variant
 from tilec.jit.cache import disk
 from tilec.jit.cache.call_signature import CallSignature
@@ -35,7 +35,8 @@ def while_compiling(name: str) -> Iterator[None]:
 class Specialisation:
     """One that was loaded from the disk cache has no `function`, so it serves only the variants that are on disk.
 
-    Without a `disk_key` it stays out of that cache. `index_records` gives the records that lead to the key.
+    Without a `disk_key` it stays out of that cache. `lookup_records` gives the entries that list its guards' look-ups,
+    from which a later process works out the key.
     """
 
     def __init__(
@@ -44,19 +45,19 @@ class Specialisation:
         guards: Guards,
         disk_key: list[str] | None,
         function: tile.Function | None = None,
-        index_records: Callable[[], list[disk.Record]] = list,
+        lookup_records: Callable[[], list[disk.Record]] = list,
     ) -> None:
         self.call_signature, self.signature = call_signature, call_signature.signature
         self.guards, self.function, self.variants = guards, function, VariantPolicy()
-        self._disk_key, self._index_records = disk_key, index_records
+        self._disk_key, self._lookup_records = disk_key, lookup_records
         self._compiled: dict[Hashable, CompiledKernel | None] = {}
         self._entries: dict[Hashable, launch.Entry] = {}
 
     def compiled(self, options: Options, variant: Variant) -> CompiledKernel | None:
         """None if it is not on disk and there is no IR to compile it from."""
-        key = options.runnable_target.name, options.tiles, options.tuned, self._overlaps(options), variant
+        key = options.runnable_target.name, options.tiles, options.tuned, self._overlaps_collectives(options), variant
         if key not in self._compiled:
-            with compiling, while_compiling(self.signature.name):
+            with compile_lock, while_compiling(self.signature.name):
                 if key not in self._compiled:
                     self._compiled[key] = self._load_or_compile(options, variant)
         return self._compiled[key]
@@ -64,24 +65,24 @@ class Specialisation:
     def entry(self, options: Options, compiled: CompiledKernel) -> launch.Entry:
         """The C function of one of its compiled kernels, which is built if the cache lacks it, and loaded."""
         if (key := id(compiled)) not in self._entries:
-            with compiling, while_compiling(self.signature.name):
+            with compile_lock, while_compiling(self.signature.name):
                 if key not in self._entries:
                     self._entries[key] = launch.Entry(compiled.code, options.runnable_target)
         return self._entries[key]
 
-    def _overlaps(self, options: Options) -> bool:
+    def _overlaps_collectives(self, options: Options) -> bool:
         return self.call_signature.has_collectives and options.group.overlaps
 
     def _load_or_compile(self, options: Options, variant: Variant) -> CompiledKernel | None:
-        target, atoms = options.runnable_target, self.call_signature.atoms
-        tiles, overlaps = options.tiles_for(self.signature, target), self._overlaps(options)
+        target, external_objects = options.runnable_target, self.call_signature.external_objects
+        tiles, overlaps = options.tiles_for(self.signature, target), self._overlaps_collectives(options)
         settings = repr((target.name, tiles, overlaps, sanitizers.are_on()))
         key = [*(self._disk_key or ()), self.call_signature.variant_key(variant), settings]
-        compiled: CompiledKernel | None = disk.load("compiled", key, atoms) if self._disk_key else None
+        compiled: CompiledKernel | None = disk.load("compiled", key, external_objects) if self._disk_key else None
         if self.function is None:
             return compiled
         compiled = compiled or compile_variant(self.function, variant, target, tiles, overlaps_collectives=overlaps)
         if self._disk_key:
             signature = disk.record("signature", self._disk_key, self.call_signature)
-            disk.store([disk.record("compiled", key, compiled, atoms), signature, *self._index_records()])
+            disk.store([disk.record("compiled", key, compiled, external_objects), signature, *self._lookup_records()])
         return compiled

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from tilec import limits
 from tilec.diagnostics import CompileError
-from tilec.frontend.files import FileFunction, compiling
+from tilec.frontend.files import TileFileFunction, compile_lock
 from tilec.frontend.objects import Function, TensorKind
 from tilec.frontend.python.signatures import known_backwards
 from tilec.gradients.request import Derivation
@@ -49,7 +49,7 @@ class _Inputs:
         self,
         serialised: SerialisedGuards,
         guards: Guards,
-        definition: Function | FileFunction,
+        definition: Function | TileFileFunction,
         kinds: dict[str, Any],
         world_size: Callable[[], int],
         settings: Any,
@@ -68,9 +68,9 @@ def _lookup_lists(root_key: list[str]) -> list[Sequence[Lookup]]:
     return disk.load("guards", root_key) or []
 
 
-def _index_records(definition: Any, root_key: list[str], lookups: Sequence[Lookup]) -> list[disk.Record]:
+def _lookup_records(definition: Any, root_key: list[str], lookups: Sequence[Lookup]) -> list[disk.Record]:
     """The records that lead a later process to a specialisation's key."""
-    found = disk.records_of_file(definition.file) if isinstance(definition, FileFunction) else []
+    found = disk.records_of_file(definition.file) if isinstance(definition, TileFileFunction) else []
     if lookups and lookups not in (known := _lookup_lists(root_key)):
         found.append(disk.record("guards", root_key, [lookups, *known][:_LOOKUP_LISTS_ON_DISK]))
     return found
@@ -93,7 +93,9 @@ class Specialiser:
     @property
     def has_custom_backward(self) -> bool:
         function = self.definition
-        backward = function.function.backward if isinstance(function, FileFunction) else known_backwards.get(function)
+        backward = (
+            function.function.backward if isinstance(function, TileFileFunction) else known_backwards.get(function)
+        )
         return backward is not None and not self.derivations
 
     def derived(self, derivation: Derivation) -> Specialiser:
@@ -106,7 +108,7 @@ class Specialiser:
 
     def clear(self) -> None:
         """The next calls compile again, and so see a tuning record that is new."""
-        with compiling:
+        with compile_lock:
             self._known.clear()
             for fast_paths in self.fast_paths.values():
                 fast_paths.clear()
@@ -149,7 +151,7 @@ class Specialiser:
 
         if found := in_memory():
             return found
-        with compiling:
+        with compile_lock:
             if found := in_memory():
                 return found
             found = self._from_disk(arguments, options, facts) if from_disk else None
@@ -184,7 +186,7 @@ class Specialiser:
                 kinds[name] = for_arguments.value(value, name)
             except CompileError as error:
                 raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
-        is_from_file = isinstance(self.definition, FileFunction)
+        is_from_file = isinstance(self.definition, TileFileFunction)
         definition = self.definition if is_from_file else for_globals.kernel(self.definition)
         settings = self._name, self.derivations, facts
         return _Inputs(serialised, guards, definition, kinds, recorded_world_size, settings)
@@ -205,8 +207,8 @@ class Specialiser:
             inputs = self._inputs(arguments, options, facts)
             function = self._stage(inputs, arguments, any_sizes=facts.may_wrap)
         key = inputs.disk_key if inputs.serialised.is_complete else None
-        index_records = partial(_index_records, self.definition, inputs.root_key, list(inputs.serialised.values))
-        return Specialisation(CallSignature.of(function), inputs.guards, key, function, index_records)
+        lookup_records = partial(_lookup_records, self.definition, inputs.root_key, list(inputs.serialised.values))
+        return Specialisation(CallSignature.of(function), inputs.guards, key, function, lookup_records)
 
     def _stage(self, inputs: _Inputs, arguments: Arguments, *, any_sizes: bool) -> tile.Function:
         from tilec.frontend.staging.kernels import stage  # A warm start imports none of the compiler.
@@ -214,7 +216,7 @@ class Specialiser:
 
         kinds = with_dynamic_seeds(inputs.kinds) if self.derivations else inputs.kinds
         given = {name: operand.array.shape for name, operand in arguments.tensors.items()} | arguments.scalars
-        function = inputs.definition.function if isinstance(inputs.definition, FileFunction) else inputs.definition
+        function = inputs.definition.function if isinstance(inputs.definition, TileFileFunction) else inputs.definition
         try:
             emit = partial(differentiated, self.derivations)
             staged = stage(function, kinds, inputs.world_size, any_sizes=any_sizes, given=given, emit=emit)

@@ -15,8 +15,8 @@ from tilec.ir.tile import Value
 from tilec.ops import checks
 from tilec.ops.elementwise.choices import AND, GE, MAXIMUM, NE, OR, cast, ne
 from tilec.ops.elementwise.operands import FLOATS, NUMBERS, as_float, kind_of, unify
-from tilec.ops.elementwise.primitive import Elementwise, on_exact, primitive
-from tilec.ops.operands import as_author_index, as_author_value, as_index, as_scalar, scalar_kind
+from tilec.ops.elementwise.primitive import Elementwise, primitive, with_overflow_safe_operands
+from tilec.ops.operands import as_index, as_language_int, as_language_value, as_scalar, scalar_kind
 from tilec.ops.overflow import overflow_safe, rounded_up
 from tilec.ops.primitives import CONSTANT, Array, constant, crop
 from tilec.ops.sections import Section
@@ -75,7 +75,7 @@ def _checked_divisor(number: Any) -> Index:
     return divisor
 
 
-def _divide_whole(division: Elementwise, a: Any, b: Any) -> Any:
+def _checked_floor_division(division: Elementwise, a: Any, b: Any) -> Any:
     if scalar_kind(a) == scalar_kind(b) == "int":
         _checked_divisor(b)
         return division(a, b)
@@ -83,16 +83,18 @@ def _divide_whole(division: Elementwise, a: Any, b: Any) -> Any:
     result = division.of(operands, dtype)
     if dtype.kind == "int":
         _check_where_used(NE.of([operands[1], constant(0, dtype)], dtype), result, "integer division by zero")
-    return as_author_value(result)
+    return as_language_value(result)
 
 
-FLOOR_DIV = primitive("floor_div", np.floor_divide, NUMBERS, cost=20, on_indices=on_exact(operator.floordiv))
+FLOOR_DIV = primitive(
+    "floor_div", np.floor_divide, NUMBERS, cost=20, on_indices=with_overflow_safe_operands(operator.floordiv)
+)
 
 
 @ARITHMETIC.entry
 def floor_div(a: Any, b: Any) -> Any:
     """a // b, rounded down as in Python. An integer divisor of zero stops the kernel."""
-    return _divide_whole(FLOOR_DIV, a, b)
+    return _checked_floor_division(FLOOR_DIV, a, b)
 
 
 REMAINDER = primitive(
@@ -100,7 +102,7 @@ REMAINDER = primitive(
     np.remainder,
     NUMBERS,
     cost=20,
-    on_indices=on_exact(operator.mod),
+    on_indices=with_overflow_safe_operands(operator.mod),
     derivative=lambda g, _, a, b: (g, -g * a.floor_div(b)),
 )
 
@@ -108,14 +110,14 @@ REMAINDER = primitive(
 @ARITHMETIC.entry
 def remainder(a: Any, b: Any) -> Any:
     """a % b, with the sign of b as in Python. An integer divisor of zero stops the kernel."""
-    return _divide_whole(REMAINDER, a, b)
+    return _checked_floor_division(REMAINDER, a, b)
 
 
 @ARITHMETIC.entry
 def ceildiv(a: Any, b: Any) -> Any:
     """a / b, rounded up."""
     if scalar_kind(a) == scalar_kind(b) == "int":  # stays an index expression, so it can size a tensor
-        return as_author_index(rounded_up(as_index(a, "an integer"), _checked_divisor(b)))
+        return as_language_int(rounded_up(as_index(a, "an integer"), _checked_divisor(b)))
     return add(floor_div(a, b), cast(ne(remainder(a, b), 0), unify("ceildiv", (a, b), NUMBERS)[0]))
 
 
@@ -146,11 +148,11 @@ def pow(a: Any, b: Any) -> Any:
     if n.op is CONSTANT and n.attrs(ConstantAttrs).number in (2, 3, 4):
         square = MUL.of([x, x], dtype)
         other = {2: None, 3: x, 4: square}[int(n.attrs(ConstantAttrs).number)]
-        return as_author_value(square if other is None else MUL.of([square, other], dtype))
+        return as_language_value(square if other is None else MUL.of([square, other], dtype))
     result = POW.of([x, n], dtype)
     if dtype.kind == "int":
         _check_where_used(GE.of([n, constant(0, dtype)], dtype), result, "an integer to the negative power {}", n)
-    return as_author_value(result)
+    return as_language_value(result)
 
 
 NEG = primitive("neg", np.negative, NUMBERS, on_indices=operator.neg, derivative=lambda g, *_: -g)

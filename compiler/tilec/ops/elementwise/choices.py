@@ -13,11 +13,11 @@ from tilec.ir.dtypes import BOOL, FP64, INT32, INT64, DType
 from tilec.ir.tile import INDEX, Op
 from tilec.ops import checks
 from tilec.ops.elementwise.operands import ANY, BITS, FLOATS, NUMBERS, aligned, as_float, default_float, kind_of, unify
-from tilec.ops.elementwise.primitive import Elementwise, on_exact, primitive
+from tilec.ops.elementwise.primitive import Elementwise, primitive, with_overflow_safe_operands
 from tilec.ops.operands import (
-    as_author_value,
     as_double,
     as_dtype,
+    as_language_value,
     as_scalar,
     as_tensor,
     describe,
@@ -42,7 +42,7 @@ def cast(t: Any, dtype: Any) -> Any:
 def cast_number(t: Any, target: DType) -> Any:
     """Casts a number as Python's `float` and `int` do: the result does not keep a tensor from being fp32."""
     value = as_scalar(as_float(t) if type(t) is int and abs(t) >> 63 and target.kind == "float" else t, "what is cast")
-    return t if value.op is INDEX and target is INT64 else as_author_value(converted(value, target))
+    return t if value.op is INDEX and target is INT64 else as_language_value(converted(value, target))
 
 
 def _compare(test: Elementwise, a: Any, b: Any) -> Any:
@@ -164,7 +164,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     if is_tensor(test) and kind_of(a, b) is None and dtype.kind == "float":  # as in PyTorch
         dtype = default_float((a, b))
         choices = [converted(choice, dtype) for choice in choices]
-    return as_author_value(WHERE.of(aligned("where", [test, *choices]), dtype))
+    return as_language_value(WHERE.of(aligned("where", [test, *choices]), dtype))
 
 
 def _to_the_larger(g: Any, _: Any, a: Any, b: Any) -> Any:
@@ -176,7 +176,9 @@ def _to_the_smaller(g: Any, y: Any, a: Any, b: Any) -> Any:
     return _to_the_larger(g, y, b, a)
 
 
-MAXIMUM = primitive("maximum", np.maximum, NUMBERS, on_indices=on_exact(algebra.maximum), derivative=_to_the_larger)
+MAXIMUM = primitive(
+    "maximum", np.maximum, NUMBERS, on_indices=with_overflow_safe_operands(algebra.maximum), derivative=_to_the_larger
+)
 
 
 @CHOICES.entry
@@ -185,7 +187,9 @@ def maximum(a: Any, b: Any) -> Any:
     return OR(a, b) if kind_of(a, b) == "bool" else MAXIMUM(a, b)
 
 
-MINIMUM = primitive("minimum", np.minimum, NUMBERS, on_indices=on_exact(algebra.minimum), derivative=_to_the_smaller)
+MINIMUM = primitive(
+    "minimum", np.minimum, NUMBERS, on_indices=with_overflow_safe_operands(algebra.minimum), derivative=_to_the_smaller
+)
 
 
 @CHOICES.entry
@@ -215,5 +219,5 @@ def detach(t: Any) -> Any:
     """The same values, through which no gradient flows."""
     value = as_tensor(t, "what is detached") if is_tensor(t) else as_scalar(t, "what is detached")
     if current().differentiating and value.dtype.kind == "float":
-        return as_author_value(compute(DETACH, [value], value.dtype))
+        return as_language_value(compute(DETACH, [value], value.dtype))
     return value if is_tensor(t) else t

@@ -10,7 +10,7 @@ from tilec.ir.dtypes import BOOL, DType
 from tilec.ir.index import Index
 from tilec.ir.tile import Op, Value
 from tilec.ops.elementwise.operands import unify
-from tilec.ops.operands import as_author_index, as_author_value, as_integer, scalar_kind
+from tilec.ops.operands import as_integer, as_language_int, as_language_value, scalar_kind
 from tilec.ops.overflow import overflow_safe
 from tilec.ops.primitives import compute
 
@@ -24,9 +24,9 @@ class Elementwise:
 
     def __call__(self, *arguments: Any) -> Any:
         if self.on_indices and all(scalar_kind(argument) == "int" for argument in arguments):
-            return as_author_index(self.on_indices(*(as_integer(argument, "an integer") for argument in arguments)))
+            return as_language_int(self.on_indices(*(as_integer(argument, "an integer") for argument in arguments)))
         dtype, operands = unify(self.op.name, arguments, self.takes)
-        return as_author_value(self.of(operands, dtype))
+        return as_language_value(self.of(operands, dtype))
 
     def of(self, operands: Sequence[Value], dtype: DType) -> Value:
         """Emits the op on operands that already have one dtype and one shape."""
@@ -55,6 +55,6 @@ def primitive(
     return PRIMITIVES.setdefault(name, Elementwise(op, takes, gives_bool, on_indices))
 
 
-def on_exact(operation: Callable[[Index, Index], Index]) -> Callable[[Index, Index], Index]:
+def with_overflow_safe_operands(operation: Callable[[Index, Index], Index]) -> Callable[[Index, Index], Index]:
     """Wraps an op that compares or divides, and so cannot take indices that may have overflowed."""
     return lambda a, b: operation(overflow_safe(a), overflow_safe(b))

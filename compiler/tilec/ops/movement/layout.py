@@ -31,10 +31,10 @@ from tilec.ops.checks import check_at_most, check_position
 from tilec.ops.elementwise.operands import default_float
 from tilec.ops.lengths import bounded, broadcast_exactly, check_all_paired, check_lengths, with_lengths
 from tilec.ops.operands import (
-    as_author_value,
     as_axis,
     as_index,
     as_integers,
+    as_language_value,
     as_scalar,
     as_shape,
     as_tensor,
@@ -253,7 +253,7 @@ def squeeze(t: Any, dim: int) -> Any:
     if value.rank == 1:
         check_position(ZERO, value.valid[0])
     axes = [None if k == axis else k - (k > axis) for k in range(value.rank)]
-    return as_author_value(arrange(value, axes, spliced(value.shape, axis)))
+    return as_language_value(arrange(value, axes, spliced(value.shape, axis)))
 
 
 @LAYOUT.entry

@@ -20,9 +20,9 @@ from tilec.ops.movement.indexing import subscripted
 from tilec.ops.movement.windows import flipped
 from tilec.ops.operands import (
     ZeroDimBuffer,
-    as_author_value,
     as_index,
     as_integer,
+    as_language_value,
     as_tensor,
     as_value_or_buffer,
     as_writable,
@@ -194,7 +194,7 @@ def get_item(thing: Any, key: Any, literals: Sequence[slice] = ()) -> Any:
     kept = [axis for axis in range(value.rank + len(s.new_axes)) if axis not in s.new_axes]
     shape = tuple(s.shape[kept.index(axis)] if axis in kept else ONE for axis in range(len(kept) + len(s.new_axes)))
     value = arrange(value, kept, shape)
-    return subscripted(value, s.tensors) if s.tensors else as_author_value(value)
+    return subscripted(value, s.tensors) if s.tensors else as_language_value(value)
 
 
 def _clips(selection: _Selection, axis: int, value: Value, own_axis: int) -> bool:

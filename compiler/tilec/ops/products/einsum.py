@@ -16,7 +16,7 @@ from tilec.ir.tile import Value
 from tilec.ops.elementwise.arithmetic import mul
 from tilec.ops.lengths import check_paired
 from tilec.ops.movement.indexing import gathered
-from tilec.ops.operands import as_author_value, as_constant, as_scalar, as_tensor, describe, is_tensor, with_one_dtype
+from tilec.ops.operands import as_constant, as_language_value, as_scalar, as_tensor, describe, is_tensor, with_one_dtype
 from tilec.ops.primitives import arrange, converted
 from tilec.ops.products.matrix import MATRICES, dotted, multiplied, summed_in
 from tilec.ops.reductions import reduce
@@ -139,4 +139,4 @@ def einsum(equation: str, *operands: Any) -> Any:
         rest = [term for term in rest if term is not following]
         needed = list(dict.fromkeys([*wanted, *(label for term in rest for label in term.labels)]))
         result = contracted(result, following, needed, sizes)
-    return as_author_value(_summed(result, set(wanted)).arranged(wanted, sizes))
+    return as_language_value(_summed(result, set(wanted)).arranged(wanted, sizes))

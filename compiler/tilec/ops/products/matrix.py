@@ -16,7 +16,7 @@ from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.lengths import check_all_paired, check_paired
 from tilec.ops.movement.layout import squeeze, swapped, unsqueeze
-from tilec.ops.operands import as_author_value, as_dtype, as_flag, as_tensor, describe, with_one_dtype
+from tilec.ops.operands import as_dtype, as_flag, as_language_value, as_tensor, describe, with_one_dtype
 from tilec.ops.primitives import Array, Extents, broadcast, common_extent, converted
 from tilec.ops.products import packed
 from tilec.ops.reductions import reduce
@@ -131,7 +131,7 @@ def matmul(
     if left.rank == 1 or right.rank == 1:
         axis = left.rank - 1 if right.rank == 1 else right.rank - 2
         result = dotted(left if right.rank == 1 else unsqueeze(left, 1), right, (axis,))
-        return as_author_value(result if wanted in (None, result.dtype) else converted(result, wanted))
+        return as_language_value(result if wanted in (None, result.dtype) else converted(result, wanted))
     batch = ew.common_shape("matmul", [left.shape[:-2], right.shape[:-2]])
     left, right = (broadcast(converted(value, value.dtype), batch + value.shape[-2:]) for value in (left, right))
     check_all_paired("matmul", [left, right], range(len(batch)))

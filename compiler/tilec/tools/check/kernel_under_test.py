@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilec.frontend.syntax.reading import bundled_directory
 from tilec.jit.program import kernels_of, load, path_of
-from tilec.tools.calls import Arguments, bind, call_form, describe_arguments
+from tilec.tools.calls import Arguments, bind, describe_arguments, signature_text
 from tilec.tools.check.compare import DEFAULT, Tolerance
 from tilec.tools.check.finite_differences import Differences
 from tilec.tools.check.golden import Case, Golden, execute_golden_file, golden_path
@@ -58,7 +58,7 @@ class KernelUnderTest:
             return [Case("no arguments", dict)]
         assert self.path is not None
         raise ArgumentError(
-            f"{call_form(self.kernel)} needs arguments: give them as name=VALUE, "
+            f"{signature_text(self.kernel)} needs arguments: give them as name=VALUE, "
             f"or list {self.kernel.name}_cases in {golden_path(self.path)}"
         )
 
