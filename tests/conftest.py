@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import shutil
@@ -38,6 +39,7 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(data, ignore_errors=True))
     os.environ["TILEC_CACHE_DIR"] = str(directory)
     os.environ["XDG_DATA_HOME"] = data  # where tuning records are kept
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads would spin on the other workers' cores.
     for name in ("TILEC_TARGET", "TILEC_INTERPRET"):
         os.environ.pop(name, None)
 
@@ -48,6 +50,12 @@ def pytest_collection_modifyitems(config, items):
         left_out = {item for item in items if item.get_closest_marker("exhaustive") or _is_out_of_turn(item)}
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_collection_finish():
+    """What has been imported and collected lives to the end, so the garbage collector need not go through it again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_terminal_summary(terminalreporter):
