@@ -15,6 +15,9 @@ CORE_TESTS := tests/frontend tests/interpreter tests/tools tests/cli/test_comman
 run: $(VENV)/.tilec
 	$(BIN)/tilec run softmax
 
+# The tests start hundreds of processes. Where bytecode is turned off, as in many containers, each would compile tilec.
+test test-all: export PYTHONDONTWRITEBYTECODE :=
+
 test: $(VENV)/.tilec-dev
 	$(BIN)/python -m pytest -n auto
 
