@@ -149,6 +149,7 @@ class _Statements(Expressions, Hazards):
         elif self.chance(0.3):  # What is never written is zero, though the interpreter would report it.
             t = Tensor(self.name("b"), dtype, shape)
             self.emit(*(f"{t.text} = {op}({listed(shape)}, DT_{dtype})" for op in ("tensor", "zeros")))
+            self.footprints.add((tuple(self.loops), shape))
             self.tensors.append(t)
             self.unused.append(t)
         else:
