@@ -121,9 +121,10 @@ class _Partitioner:
         if len(layers) > _MOST_LAYERS or not all(map(_is_band_layer, layers)):
             return False
         is_large = max(_elements(each.operands[0]) for each in layers[1:]) >= _LARGE_ACTIVATION
-        if is_large := is_large and sum(_elements(each.operands[1]) for each in layers) <= _SMALL_WEIGHTS:
-            self._chained.add(source)
-        return is_large
+        if not is_large or sum(_elements(each.operands[1]) for each in layers) > _SMALL_WEIGHTS:
+            return False
+        self._chained.add(source)
+        return True
 
     def _sibling_group(self, node: Node, first_user: Node | None) -> FusionGroup | None:
         """The group of a node that shares most of this one's work, if it runs early enough."""

@@ -170,7 +170,7 @@ def _producer(nest: AnyNest, store: Store, readers: list[_Layer]) -> _Layer | No
         ranges.append(_Range(scale, min(needed.low for _, needed in needs), max(needed.high for _, needed in needs)))
     # Only the last axis is clamped to the producer's extent, which a reader's padding may exceed.
     outer = zip(ranges[:-1], axes, readers[0].axes, strict=False)
-    is_outer_exact = all(read == _Range() and at_most(theirs.stop, own.stop) for read, own, theirs in outer)
+    is_outer_exact = all(read == _Range() and at_most(theirs.stop, made.stop) for read, made, theirs in outer)
     return _Layer(nest, tuple(axes), tuple(ranges), store.buffer, tuple(dims)) if is_outer_exact else None
 
 

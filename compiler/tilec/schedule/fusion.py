@@ -90,9 +90,8 @@ class _Preparation:
     def _product(self, nest: AnyNest, around: tuple[For | Forever, ...]) -> list[Statement]:
         """Where the sizes of a call decide between two algorithms, the kernel has both."""
         assert nest.product is not None
-        if (grouped := with_groups_side_by_side(nest, self._context.target.lanes)) and self._context.is_profitable(
-            True
-        ):
+        grouped = with_groups_side_by_side(nest, self._context.target.lanes)
+        if grouped and self._context.is_profitable(True):
             return [*grouped[0], *blocks.in_blocks(grouped[1], self.sizes, self._context, in_loop=False)]
         choice = winograd_choice(nest)
         if choice is not None and self._context.rng:

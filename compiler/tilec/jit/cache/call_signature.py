@@ -77,8 +77,8 @@ def _divisors(sizes: set[Index]) -> dict[Symbol, int]:
 
 
 def _divisions(size: Index) -> Iterator[tuple[Symbol, int]]:
-    for each in size.compounds:
-        if each.kind == "div" and len(each.symbols) == 1 and (divisor := each.args[1].constant or 0) > 1:
-            yield from ((symbol, divisor) for symbol in each.symbols)
-        for operand in each.args:
+    for atom in size.compounds:
+        if atom.kind == "div" and len(atom.symbols) == 1 and (divisor := atom.args[1].constant or 0) > 1:
+            yield from ((symbol, divisor) for symbol in atom.symbols)
+        for operand in atom.args:
             yield from _divisions(operand)
