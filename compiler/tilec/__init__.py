@@ -13,8 +13,10 @@ from tilec.api import (
     bench as bench,
     check as check,
     check_grad as check_grad,
+    compile as compile,
     explain as explain,
     export as export,
+    load as load,
     read_gguf as read_gguf,
     tune as tune,
 )
@@ -25,7 +27,7 @@ from tilec.interop.torch.adapter import TorchAdapter as _TorchAdapter
 from tilec.jit import migration as _migration
 from tilec.jit.binding.packed import Packed as Packed
 from tilec.jit.kernel import Kernel as Kernel, grad as grad, jit as jit
-from tilec.jit.program import Program as Program, load as load, loads as loads
+from tilec.jit.program import Program as Program, loads as loads
 from tilec.pickles import unpickle as unpickle
 from tilec_runtime.errors import (
     ArgumentError as ArgumentError, Error as Error, KernelError as KernelError, ToolchainError as ToolchainError,
@@ -36,6 +38,7 @@ _migration.install()
 
 if TYPE_CHECKING:  # see language.py
     from tilec.language import *
+    from tilec.models.model import Model as Model
 else:
     __all__ = [
         "ArgumentError", "CompileError", "Error", "Kernel", "KernelError", "Program", "ToolchainError", "jit", "load",
@@ -46,6 +49,8 @@ else:
         """The ops are imported when one is first named, which a warm start of a `.tile` file never does."""
         from importlib import import_module, util
 
+        if name == "Model":
+            return import_module("tilec.models.model").Model
         if name == "language" or not (name.startswith("_") or util.find_spec(f"tilec.{name}")):
             with import_module("tilec.frontend.files").compile_lock:
                 language = import_module("tilec.language")
@@ -57,4 +62,4 @@ else:
     def __dir__() -> list[str]:
         from tilec import language
 
-        return sorted({*globals(), *language.__all__})
+        return sorted({*globals(), *language.__all__, "Model"})

@@ -12,10 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilec.diagnostics import without_own_frames
+from tilec.jit import program as programs
 from tilec.jit.kernel import Kernel
+from tilec.models import recognition
+from tilec.pickles import restores
 from tilec_runtime.errors import ArgumentError, KernelError, ToolchainError
 
 if TYPE_CHECKING:  # The tools take long to import, and most programs use none.
+    from tilec.models.model import Model
     from tilec.tools.check.verdicts import Verdict
     from tilec.tools.executor import Executor
 
@@ -34,7 +38,17 @@ def check(
     atol: float | None = None,
     **keywords: Any,
 ) -> None:
-    """Raises KernelError unless the kernel agrees with `golden`, else its golden file, else the interpreter."""
+    """Raises KernelError unless the kernel agrees with `golden`, else its golden file, else the interpreter.
+
+    A model is compared with `golden`, else its source, else the interpreter.
+    """
+    if _is_model(kernel):
+        from tilec.tools import models
+
+        limits = (x if x is None else _amount(name, x) for name, x in (("rtol", rtol), ("atol", atol)))
+        inputs, function = models.adapt_call(kernel, arguments, keywords, golden)
+        _report(kernel.module.name, models.check(kernel, inputs, function, *limits))
+        return
     from dataclasses import replace
 
     from tilec.tools.call_adapter import adapt_call
@@ -68,6 +82,14 @@ def _report(name: str, verdict: Verdict) -> None:
 @without_own_frames
 def bench(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float = 1.0, **keywords: Any) -> float:
     """Times the kernel beside its golden, once they are seen to agree. Returns its median, in seconds."""
+    if _is_model(kernel):
+        from tilec.cli import model_reports
+        from tilec.tools import models
+
+        inputs, function = models.adapt_call(kernel, arguments, keywords, golden)
+        if function:
+            _report(kernel.module.name, models.check(kernel, inputs, function))
+        return model_reports.bench(kernel, inputs, _amount("seconds", seconds), function).median
     from tilec.cli import reports
     from tilec.tools.call_adapter import adapt_call
 
@@ -77,7 +99,18 @@ def bench(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: floa
 
 @without_own_frames
 def explain(kernel: Any, /, *arguments: Any, html: _Path | None = None, **keywords: Any) -> None:
-    """Shows, line by line, what was fused, tiled, vectorised and threaded. With `html`, also writes a page."""
+    """Shows, line by line, what was fused, tiled, vectorised and threaded. With `html`, also writes a page.
+
+    For a model it shows where the time goes, layer by layer.
+    """
+    if _is_model(kernel):
+        from tilec.cli import model_reports
+        from tilec.tools import models
+
+        if html is not None:
+            raise ArgumentError("html is for a kernel, and this is a model")
+        model_reports.explain(kernel, models.adapt_call(kernel, arguments, keywords)[0])
+        return
     from tilec.cli import reports
     from tilec.tools.call_adapter import adapt_call
 
@@ -101,12 +134,51 @@ def tune(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float
 
 @without_own_frames
 def export(kernel: Any, /, *arguments: Any, output: _Path, name: str | None = None, **keywords: Any) -> None:
-    """Writes the kernel to the folder `output`, as C that needs no Python. Sizes stay dynamic."""
+    """Writes a kernel or a model to the folder `output`, as C that needs no Python. Sizes stay dynamic."""
+    if _is_model(kernel):
+        from tilec.cli import model_reports
+
+        if arguments or keywords:
+            raise ArgumentError("the export of a model takes no arguments for it; choose a target with model.options()")
+        model_reports.export(kernel, Path(output), name)
+        return
     from tilec.cli import reports
     from tilec.tools.call_adapter import adapt_call
 
     tested, values = adapt_call(kernel, arguments, keywords)
     reports.export(tested, values, tested.kernel.settings.target, Path(output), name)
+
+
+@without_own_frames
+def compile(source: Any, example_inputs: Any = None, *, dynamic_shapes: Any = None, bits: int | None = None) -> Model:
+    """Compiles a whole model to one C call. It takes a snapshot of the weights.
+
+    The source is a `torch.nn.Module` with examples of its arguments, an `ExportedProgram`, or the path of an ONNX file.
+    `dynamic_shapes` is as for `torch.export`. With `bits`, 8 or 4, the weights of products are quantised.
+    """
+    from tilec.interop.sources import model_from
+    from tilec.models.model import ready
+
+    return ready(model_from(source, example_inputs, dynamic_shapes, bits))
+
+
+@without_own_frames
+def load(program: _Path) -> Any:
+    """A `Program` for a `.tile` file or the name of a bundled one, or a `Model` for a file that one was saved to."""
+    if recognition.is_saved(path := Path(program)):
+        from tilec.models import model
+
+        return model.ready(model.load(path))
+    if recognition.is_model(path):
+        raise ArgumentError(f"{path} is the source of a model; compile it with tilec.compile")
+    return programs.load(program)
+
+
+@restores("model")
+def _unpickled_model(data: bytes, settings: dict[str, Any]) -> Model:
+    from tilec.models.model import unpickled
+
+    return unpickled(data, settings)
 
 
 def read_gguf(
@@ -122,6 +194,12 @@ def read_gguf(
     except ModuleNotFoundError as error:
         raise ToolchainError(f"reading GGUF needs the package {error.name}; pip install 'tilec[llama]'") from None
     return read(path, architecture, rows)
+
+
+def _is_model(thing: object) -> bool:
+    from tilec.models.model import Model
+
+    return isinstance(thing, Model)
 
 
 def _executor(kernel: Kernel) -> Executor:

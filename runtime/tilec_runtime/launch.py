@@ -6,8 +6,9 @@ import functools
 import re
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilec_runtime import routines
@@ -19,7 +20,7 @@ DECLINED = -1
 """TC_DECLINED: the status of a call that did nothing, because of where its operands lie or because one is read-only."""
 
 _HOST_HEADER = (toolchain.INCLUDE_DIR / "tilec/kernel/host.h").read_text(encoding="utf-8")
-_DECLARATIONS = re.sub(r"(?m)^#.*", "", _HOST_HEADER) + "void tc_entry(void); void tc_packed_entry(void);"
+DECLARATIONS = re.sub(r"(?m)^#.*", "", _HOST_HEADER) + "void tc_entry(void); extern void *tc_functions[1];"
 
 
 class ThreadCount(NamedTuple):
@@ -59,27 +60,29 @@ class Library(NamedTuple):
     target: Target
     optional_flags: tuple[str, ...] = ()
 
-    def build(self) -> None:
-        toolchain.build(self.source, self.target, sanitize=sanitizers.are_on(), optional_flags=self.optional_flags)
+    def build(self) -> Path:
+        source, target, flags = self
+        return toolchain.build(source, target, sanitize=sanitizers.are_on(), optional_flags=flags)
 
     def load(self, **options: Any) -> Any:
         source, target, flags = self
         sanitize = sanitizers.are_on()
-        return toolchain.load(source, _DECLARATIONS, target, sanitize=sanitize, optional_flags=flags, **options)
+        return toolchain.load(source, DECLARATIONS, target, sanitize=sanitize, optional_flags=flags, **options)
 
 
 class Code(NamedTuple):
-    """C that defines a kernel's entry points, and the libraries of `routines` that it calls."""
+    """A kernel's C, and the libraries of `routines` that it calls."""
 
     text: str
+    entry_points: str
     parameter_types: tuple[str, ...]
     """Those of `tc_entry`, after the descriptor."""
     routines: tuple[str, ...]
 
     def libraries(self, target: Target) -> list[Library]:
         """The libraries whose symbols the kernel uses, and then its own."""
-        own = Library(self.text, target, target.kernel_flags)
-        return [_LAUNCHER, *(_routines(name, target) for name in self.routines), own]
+        own = Library(self.text + self.entry_points, target, target.kernel_flags)
+        return [*shared_libraries(self.routines, target), own]
 
 
 class Entry:
@@ -92,10 +95,9 @@ class Entry:
         missing = [library for library in shared if library not in _opened]
         with processes.in_background(library.build for library in missing) as wait:
             # The library is unmapped with this object.
-            self._library = own.load(before_opening=lambda: (wait(), *map(_open, missing)))
+            self._library = own.load(before_opening=lambda: (wait(), *map(open_shared, missing)))
         types = ", ".join(["const tc_descriptor *", *code.parameter_types])
         self.call: Callable[..., int] = _ffi().cast(f"int (*)({types})", self._library.tc_entry)
-        self.packed_entry = _ffi().cast("void *", self._library.tc_packed_entry)
 
 
 class Descriptor:
@@ -111,42 +113,6 @@ class Descriptor:
         self.pointer = new("tc_descriptor *", (*of_process, *threads, len(pairs), *self._arrays))
 
 
-class Place(NamedTuple):
-    """An address, as the number of an operand and an offset from it in bytes."""
-
-    operand: int
-    offset: int
-
-
-class Launch:
-    """A tc_launch, with the memory that it points to: one recorded call of a kernel."""
-
-    def __init__(self, entry: Entry, arguments: Sequence[Place | float]) -> None:
-        numbers = [each.offset if isinstance(each, Place) else each for each in arguments]
-        values = _ffi().new("tc_value[]", [{"real" if isinstance(n, float) else "integer": n} for n in numbers])
-        operands = _ffi().new("int[]", [each.operand if isinstance(each, Place) else -1 for each in arguments])
-        self._entry, self.fields = entry, (entry.packed_entry, len(arguments), values, operands)
-
-
-class LaunchList:
-    """Launches that one call into C replays, on any addresses of the `operands`."""
-
-    def __init__(self, launches: Sequence[Launch], operands: Sequence[Operand], threads: ThreadCount) -> None:
-        self._launches, self._structs = launches, _ffi().new("tc_launch[]", [each.fields for each in launches])
-        self._descriptor, self._stopped = Descriptor(threads, [], operands), _ffi().new("int *")
-        self._launch_all: Callable[..., int] = _opened[_LAUNCHER].tc_launch_all
-
-    def run(self, handles: list[int]) -> int:
-        """Takes a handle for each operand, as `Entry.call` does, and gives a status. One thread at a time may call."""
-        descriptor, count = self._descriptor.pointer, len(self._launches)
-        return self._launch_all(descriptor, self._structs, count, handles, len(handles), self._stopped)
-
-    @property
-    def stopped(self) -> int:
-        """The number of the launch that gave a positive status."""
-        return int(self._stopped[0])
-
-
 def reason_for_stop() -> BaseException:
     """Why this thread's kernel gave a positive status: a FailureError, or what a signal handler or `print` raised."""
     error: BaseException = vars(_stops).pop("error")
@@ -157,21 +123,25 @@ _LAUNCHER = Library('#include "tilec/launch.c"\n', TARGETS["scalar"])
 _opened: dict[Library, Any] = {}
 
 
-def _routines(name: str, target: Target) -> Library:
-    source = "\n".join(['#include "tilec/kernel.h"', *routines.definitions(name), ""])
-    return Library(source, target, target.library_flags(name))
+def shared_libraries(names: Iterable[str], target: Target) -> list[Library]:
+    """The launcher, and these libraries of routines. A process opens each once, for all its kernels."""
+    sources = {name: "\n".join(['#include "tilec/kernel.h"', *routines.definitions(name), ""]) for name in names}
+    return [_LAUNCHER, *(Library(source, target, target.library_flags(name)) for name, source in sources.items())]
 
 
-def _open(library: Library) -> None:
-    loaded = library.load(shared_symbols=True)
-    if library is _LAUNCHER:
-        loaded.tc_init_launcher(_ffi().cast("bool *", ctypes.addressof(openmp.pool_is_unusable)))
-    _opened[library] = loaded
+def open_shared(library: Library, image: toolchain.Image | None = None) -> Any:
+    """Opens one of the `shared_libraries`, unless it is open. Without an `image` of it, it is built."""
+    if library not in _opened:
+        loaded = toolchain.open_library(image or library.build(), DECLARATIONS, shared_symbols=True)
+        if library is _LAUNCHER:
+            loaded.tc_init_launcher(_ffi().cast("bool *", ctypes.addressof(openmp.pool_is_unusable)))
+        _opened[library] = loaded
+    return _opened[library]
 
 
 @functools.cache
 def _ffi() -> Any:
-    return toolchain.ffi_for(_DECLARATIONS)
+    return toolchain.ffi_for(DECLARATIONS)
 
 
 # Callbacks

@@ -8,8 +8,8 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -47,21 +47,6 @@ def map_on_threads(function: Callable[[_T], _R], items: Iterable[_T], count: int
     finally:
         for future in [future for future in futures if not future.cancel()]:
             future.exception()
-
-
-@contextlib.contextmanager
-def in_background(count: int) -> Iterator[Callable[[Callable[[], Any]], None]]:
-    """Yields a function that starts a job whose outcome does not matter. The block ends once they all have."""
-    workers, futures = Workers(count, "tilec-worker"), []
-
-    def start(job: Callable[[], Any]) -> None:
-        with contextlib.suppress(RuntimeError):  # as above
-            futures.append(workers.submit(job))
-
-    try:
-        yield start
-    finally:
-        wait(futures)
 
 
 def _serve(jobs: SimpleQueue[_Job | None]) -> None:

@@ -1,12 +1,12 @@
-"""Models from transformers under `torch.compile`: ours against eager mode and Inductor, as all run by default.
+"""Whole models from transformers, each in a process of its own, with empty caches.
 
-With --freeze, ours has frozen weights, and the peers are ONNX Runtime and OpenVINO, both in fp32.
-Each model has a process and empty caches of its own. Ours compiles first, and so pays for Dynamo's imports.
+By default, `tilec.compile` from the module and from its ONNX file, against ONNX Runtime and OpenVINO, both in fp32.
+With --bits, against ONNX Runtime on the file that its dynamic quantiser makes. With --backend, `torch.compile` against
+eager mode and Inductor, as all run by default, and with --freeze too, ours with frozen weights against the runtimes.
 """
 
 import argparse
 import copy
-import io
 import json
 import os
 import statistics
@@ -15,150 +15,28 @@ import sys
 import tempfile
 import time
 import warnings
-from itertools import pairwise
-from unittest import mock
+from pathlib import Path
 
+import numpy as np
 import torch
 import transformers as hf
-from torch import nn
+from networks import MODELS, as_onnx, called, with_tensors_alone
 
-ROUNDS, SETTLING = 7, 0.1
+import tilec
 
-
-def tokens(batch, length):
-    return torch.randint(1000, 30000, (batch, length))
-
-
-def minilm(batch, length):
-    mask = torch.ones(batch, length, dtype=torch.long)
-    mask[::2, length * 3 // 4 :] = 0
-    model = hf.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
-    return model, {"input_ids": tokens(batch, length), "attention_mask": mask}
-
-
-def images(model):
-    return model, {"pixel_values": torch.randn(1, 3, 224, 224)}
-
-
-def decoder_step():
-    """One token after 128, which are in the cache."""
-    model = hf.AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.float32)
-    return model, {"input_ids": tokens(1, 1), "past_key_values": model(tokens(1, 128)).past_key_values}
-
-
-class UNet(torch.nn.Module):
-    """Four levels of two 3x3 convolutions, with transposed ones on the way up."""
-
-    def __init__(self, widths=(32, 64, 128, 256)):
-        super().__init__()
-
-        def level(inputs, outputs):
-            layers = (nn.Conv2d(inputs, outputs, 3, padding=1), nn.Conv2d(outputs, outputs, 3, padding=1))
-            return nn.Sequential(*(each for conv in layers for each in (conv, nn.BatchNorm2d(outputs), nn.ReLU())))
-
-        self.down = nn.ModuleList(level(*pair) for pair in pairwise((3, *widths)))
-        self.grow = nn.ModuleList(nn.ConvTranspose2d(*pair, 2, 2) for pair in pairwise(widths[::-1]))
-        self.up = nn.ModuleList(level(*pair) for pair in pairwise(widths[::-1]))
-        self.head = nn.Conv2d(widths[0], 2, 1)
-
-    def forward(self, pixel_values):
-        skips = [self.down[0](pixel_values)]
-        for level in self.down[1:]:
-            skips.append(level(nn.functional.max_pool2d(skips[-1], 2)))
-        x = skips.pop()
-        for grow, level in zip(self.grow, self.up, strict=True):
-            x = level(torch.cat([skips.pop(), grow(x)], 1))
-        return (self.head(x),)
-
-
-def calibrated(model):
-    """Random weights, with batch norms that keep the activations near 1, as a trained model's do."""
-    for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.reset_parameters()
-            layer.momentum = 1.0
-    model.train()(pixel_values=torch.randn(2, 3, 224, 224))
-    return images(model)
-
-
-def efficientnet():
-    sizes = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "image_size": 224, "hidden_dim": 1280}
-    model = classifier.from_config(hf.EfficientNetConfig(**sizes))
-    model.efficientnet.pooler = nn.AdaptiveAvgPool2d(1)  # OpenVINO refuses a window that is larger than its image.
-    return calibrated(model)
-
-
-RESNET_18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
-REGNET_Y_800MF = {"depths": [1, 3, 8, 2], "hidden_sizes": [64, 128, 320, 768], "groups_width": 16}
-classifier = hf.AutoModelForImageClassification
-MODELS = {
-    "MiniLM 1x32": lambda: minilm(1, 32),
-    "MiniLM 16x128": lambda: minilm(16, 128),
-    "ViT-B/16": lambda: images(classifier.from_pretrained("google/vit-base-patch16-224")),
-    "ResNet-50": lambda: images(classifier.from_pretrained("microsoft/resnet-50")),
-    "Whisper tiny": lambda: (
-        hf.WhisperModel.from_pretrained("openai/whisper-tiny"),
-        {"input_features": torch.randn(1, 80, 3000), "decoder_input_ids": tokens(1, 16), "use_cache": False},
-    ),
-    "wav2vec 2.0": lambda: (
-        hf.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h"),
-        {"input_values": torch.randn(1, 32000)},
-    ),
-    "T5 small": lambda: (
-        hf.T5ForConditionalGeneration.from_pretrained("google-t5/t5-small"),
-        {"input_ids": tokens(1, 64), "decoder_input_ids": tokens(1, 16), "use_cache": False},
-    ),
-    "MobileNetV2": lambda: images(classifier.from_config(hf.MobileNetV2Config(initializer_range=0.2))),
-    "ConvNeXt-T": lambda: images(classifier.from_config(hf.ConvNextConfig())),
-    "Swin-T": lambda: images(classifier.from_config(hf.SwinConfig())),
-    "ResNet-18": lambda: calibrated(classifier.from_config(hf.ResNetConfig(**RESNET_18))),
-    "MobileNetV1": lambda: calibrated(classifier.from_config(hf.MobileNetV1Config())),
-    "EfficientNet-B0": efficientnet,
-    "RegNetY-800MF": lambda: calibrated(classifier.from_config(hf.RegNetConfig(**REGNET_Y_800MF))),
-    "U-Net": lambda: calibrated(UNet()),
-    "SmolLM2 step": decoder_step,
+ROUNDS, SETTLING, STARTS = 7, 0.1, 5
+TRANSFORMERS = ["MiniLM 1x32", "MiniLM 16x128", "ViT-B/16", "Whisper tiny", "T5 small", "SmolLM2 step"]
+START = """
+import time, numpy, {package}
+arrays = dict(numpy.load("inputs.npz"))
+start = time.perf_counter()
+{first_answer}
+print(time.perf_counter() - start)
+"""
+FIRST_ANSWERS = {
+    "tilec": 'tilec.load("model.tilec")(**arrays)',
+    "onnxruntime": 'onnxruntime.InferenceSession("model.onnx").run(None, arrays)',
 }
-
-
-def called(model, inputs):
-    """A cache is left as it was found."""
-    if cache := inputs.get("past_key_values"):
-        (cache := copy.copy(cache)).layers = list(map(copy.copy, cache.layers))
-        inputs = inputs | {"past_key_values": cache}
-    return model(**inputs)[0]
-
-
-def _differences(x, prepend, dim):
-    return x - torch.cat([prepend, x], dim).narrow(dim, 0, x.shape[dim])
-
-
-def _running_sums(x, dim):
-    return torch.cumsum(x.long() if x.dtype is torch.bool else x, dim)
-
-
-def as_onnx(model, inputs):
-    """The file's bytes and the arrays to feed it. A cache of keys and values becomes more inputs and outputs."""
-    tensors = {name: x for name, x in inputs.items() if isinstance(x, torch.Tensor)}
-    layers = inputs["past_key_values"].layers if "past_key_values" in inputs else []
-    cached = {f"{part}{k}": getattr(layer, part) for k, layer in enumerate(layers) for part in ("keys", "values")}
-
-    class Positional(nn.Module):
-        def forward(self, *arguments):
-            given, past = inputs | dict(zip(tensors, arguments, strict=False)), iter(arguments[len(tensors) :])
-            if not layers:
-                return self.model(**given)[0]
-            (cache := copy.copy(given["past_key_values"])).layers = list(map(copy.copy, layers))
-            for layer in cache.layers:
-                layer.keys, layer.values = next(past), next(past)
-            logits = self.model(**given | {"past_key_values": cache})[0]
-            return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
-
-    (wrapped := Positional().eval()).model = model
-    fed = tensors | cached
-    # The exporter lacks `diff`, and writes a `cumsum` of booleans that ONNX forbids.
-    with mock.patch("torch.diff", _differences), mock.patch("torch.Tensor.cumsum", _running_sums):
-        torch.onnx.export(wrapped, tuple(fed.values()), file := io.BytesIO(), input_names=list(fed), dynamo=False)
-    return file.getvalue(), {name: x.numpy() for name, x in fed.items()}
 
 
 def in_onnx_runtime(file, arrays):
@@ -179,72 +57,114 @@ def in_openvino(file, arrays):
     return lambda: request.infer(arrays, share_inputs=True)[0]
 
 
-def peers_of(model, inputs, freeze):
-    if freeze:
-        exported = as_onnx(copy.deepcopy(model), inputs)  # An export may leave its mark on a model.
-        return {"ONNX Runtime": in_onnx_runtime(*exported), "OpenVINO": in_openvino(*exported)}
-    theirs = torch.compile(copy.deepcopy(model))
-    return {"Eager": lambda: called(model, inputs), "Inductor": lambda: called(theirs, inputs)}
+def in_tilec(model, arrays):
+    values = list(arrays.values())
+    return (lambda: model(*values)[0]) if len(model.outputs) > 1 else lambda: model(*values)
 
 
 def timed(action):
     start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
+    result = action()
+    return time.perf_counter() - start, result
+
+
+def runtimes(file, arrays, bits):
+    if not bits:
+        return {"ONNX Runtime": in_onnx_runtime(file, arrays), "OpenVINO": in_openvino(file, arrays)}
+    from onnxruntime.quantization import quantize_dynamic
+
+    # Its integer convolutions are slower than its float ones, so only the products are quantised.
+    quantize_dynamic(file, "quantised.onnx", op_types_to_quantize=["MatMul", "Gemm"])
+    return {"ONNX Runtime": in_onnx_runtime("quantised.onnx", arrays)}
+
+
+def first_answer(package):
+    """In a new process, after its imports. Ours has an empty cache and no C compiler."""
+    seconds = []
+    for _ in range(STARTS):
+        with tempfile.TemporaryDirectory() as cache:
+            command = [sys.executable, "-c", START.format(package=package, first_answer=FIRST_ANSWERS[package])]
+            environment = os.environ | {"TILEC_CACHE_DIR": cache, "CC": "false"}
+            seconds.append(float(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout))
+    return statistics.median(seconds)
 
 
 @torch.no_grad()
-def measure(name, dtype, freeze):
+def measure(name, options):
+    """The medians of our ways and of the peers, in milliseconds, and other figures as text."""
     torch.manual_seed(0)
-    model, inputs = MODELS[name]()
+    (model, inputs), dtype = MODELS[name](), getattr(torch, options.dtype)
     model = model.eval().to(dtype)
     inputs = {k: x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x for k, x in inputs.items()}
-    ours = torch.compile(model, backend="tilec", options={"strict": True, "freeze": freeze})
-    first_call = timed(lambda: called(ours, inputs))
-    sides, expected = {"tilec": lambda: called(ours, inputs), **peers_of(model, inputs, freeze)}, called(model, inputs)
-    errors = {
-        side: float((torch.as_tensor(run()) - expected).abs().max() / expected.abs().max())
-        for side, run in sides.items()
-    }
-    assert dtype is not torch.float32 or all(error < 1e-3 for error in errors.values()), errors
+    if options.backend:  # Ours compiles first, and so pays for Dynamo's imports.
+        compiled = torch.compile(model, backend="tilec", options={"strict": True, "freeze": options.freeze})
+        ours = {"tilec": lambda: called(compiled, inputs)}
+        others = {"First call, s": f"{timed(ours['tilec'])[0]:.0f}"}
+    if options.backend and not options.freeze:
+        theirs = torch.compile(copy.deepcopy(model))
+        peers = {"Eager": lambda: called(model, inputs), "Inductor": lambda: called(theirs, inputs)}
+    else:
+        module, tensors = with_tensors_alone(model, inputs)
+        arrays = {name: x.numpy() for name, x in tensors.items()}
+        Path("model.onnx").write_bytes(as_onnx(module, tensors))
+        peers = runtimes("model.onnx", arrays, options.bits)
+    if not options.backend:
+        seconds, from_file = timed(lambda: tilec.compile("model.onnx", bits=options.bits))
+        from_module = tilec.compile(module, tuple(tensors.values()), bits=options.bits)
+        ours = {"From the module": in_tilec(from_module, arrays), "From ONNX": in_tilec(from_file, arrays)}
+        others = {"Compiling, s": f"{seconds:.0f}"}
+    if not (options.backend or options.bits):
+        from_file.save("model.tilec")
+        np.savez("inputs.npz", **arrays)
+        others["First answer, s"] = " / ".join(f"{first_answer(package):.2f}" for package in FIRST_ANSWERS)
+
+    sides, expected = ours | peers, called(model, inputs)
+    errors = {side: torch.as_tensor(run()) - expected for side, run in sides.items()}
+    if options.bits:
+        shares = [max(float(errors[side].norm() / expected.norm()) for side in group) for group in (ours, peers)]
+        others["RMS error"] = " / ".join(f"{share:.1%}" for share in shares)
+    else:
+        largest = {side: float(error.abs().max() / expected.abs().max()) for side, error in errors.items()}
+        assert dtype is not torch.float32 or max(largest.values()) < 1e-3, largest
+        others["Error"] = f"{max(largest[side] for side in ours):.0e}"
     times = {side: [] for side in sides}
     for _ in range(ROUNDS):
         for side, run in sides.items():
             time.sleep(SETTLING)  # for the last side's threads to stop spinning
-            times[side] += [timed(run) for _ in range(max(2, int(0.2 / timed(run))))]
-    return {side: statistics.median(each) * 1e3 for side, each in times.items()}, first_call, errors["tilec"]
+            times[side] += [timed(run)[0] for _ in range(max(2, int(0.2 / timed(run)[0])))]
+    return *({side: statistics.median(times[side]) * 1e3 for side in group} for group in (ours, peers)), others
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--dtype", default="float32")
-    parser.add_argument("--freeze", action="store_true", help="freeze the weights, and time the runtimes")
-    parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("models", nargs="*")
+    parser.add_argument("--bits", type=int, choices=[8])
+    parser.add_argument("--backend", action="store_true")
+    parser.add_argument("--freeze", action="store_true")
+    parser.add_argument("--dtype", default="float32", help="for the backend")
+    parser.add_argument("--here", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
         warnings.simplefilter("ignore")
         hf.logging.set_verbosity_error()
         hf.logging.disable_progress_bar()
-        print(json.dumps(measure(*options.models, getattr(torch, options.dtype), options.freeze)))
+        print(json.dumps(measure(options.here, options)))
         return
-    peers = "ONNX Runtime | OpenVINO" if options.freeze else "Eager | Inductor"
-    print(f"| Model | tilec, ms | {peers} | Ratio | First call, s | Error |")
-    print("|---" * 7 + "|")
     ratios = []
-    for name in options.models:
+    for name in options.models or (TRANSFORMERS if options.bits else MODELS):
         with tempfile.TemporaryDirectory() as folder:
             # Inductor keeps its precompiled headers among the temporary files.
             caches = {"TILEC_CACHE_DIR": f"{folder}/a", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/b", "TMPDIR": folder}
-            command = [sys.executable, __file__, name, "--here", "--dtype", options.dtype]
-            command += ["--freeze"] * options.freeze
-            output = subprocess.run(command, env=os.environ | caches, stdout=subprocess.PIPE, check=True).stdout
-        ms, first_call, error = json.loads(output.splitlines()[-1])
-        ours, *theirs = ms.values()
-        ratios.append(min(theirs) / ours)
-        cells = " | ".join(f"{each:.1f}" for each in ms.values())
-        print(f"| {name} | {cells} | {ratios[-1]:.2f} | {first_call:.0f} | {error:.0e} |", flush=True)
-    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}")
+            command = [sys.executable, Path(__file__).absolute(), *sys.argv[1:], "--here", name]
+            done = subprocess.run(command, cwd=folder, env=os.environ | caches, stdout=subprocess.PIPE, check=True)
+        ours, peers, others = json.loads(done.stdout.splitlines()[-1])
+        if not ratios:
+            columns = ["Model", *(f"{side}, ms" for side in ours), *peers, "Ratio", *others]
+            print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+        ratios.append([min(peers.values()) / ms for ms in ours.values()])
+        cells = [f"{ms:.1f}" for ms in (ours | peers).values()] + [", ".join(f"{each:.2f}" for each in ratios[-1])]
+        print(f"| {' | '.join([name, *cells, *others.values()])} |", flush=True)
+    print("geometric mean", ", ".join(f"{statistics.geometric_mean(each):.2f}" for each in zip(*ratios, strict=True)))
 
 
 if __name__ == "__main__":

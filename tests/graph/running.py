@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilec.graph.builder import Builder
-from tilec.graph.building import build_kernels
+from tilec.graph.building import build
 from tilec.graph.executor import Executor, Framework
 from tilec.graph.folding import ConstantFolder, recipes
 from tilec.graph.ir import External, Graph, Node
@@ -35,8 +35,7 @@ class Model:
         self.weights = weights or {}
         self.plan = make_plan(graph, self.weights)
         self.constants = ConstantFolder(self.plan).evaluate(recipes(self.plan), self.weights)
-        kernels = build_kernels(self.plan, self.constants, bindings or {})
-        self._executor = Executor(self.plan, kernels, self.constants, Framework())
+        self._executor = Executor(self.plan, build(self.plan, bindings or {}), self.constants, Framework())
 
     def __call__(self, *arrays, bindings=None):
         inputs = [node for node in self.plan.graph.inputs if node not in self.weights]

@@ -230,7 +230,7 @@ print(y[0], *sorted({"lark", "pycparser", "tilec.ops", "tilec.pipeline", "numpy.
 
 
 def test_nothing_is_recorded_once_tilec_has_changed_under_the_process(tmp_path, work, monkeypatch):
-    monkeypatch.setattr(disk, "_AS_IMPORTED", "older")
+    monkeypatch.setattr(disk, "TILEC_DIGEST", "older")
     (tmp_path / "main.tile").write_text("@jit\ndef k(x):\n    return x")
     fresh(tmp_path)(X)
     work.clear()

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import typer
 
-from tilec.cli import bench, cache, check, emit, explain, export, info, listing, ranks, run, tune
+from tilec.cli import bench, cache, check, compile, emit, explain, export, info, listing, ranks, run, tune
 from tilec.cli.output import Status, report_error, show_build, show_warning
 from tilec_runtime.build import progress
 from tilec_runtime.errors import Error
 
 app = typer.Typer(
-    help="Compile tile programs to threaded SIMD C, and run, check and time them.",
+    help="Compile tile programs and whole models to threaded SIMD C, and run, check and time them.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -26,6 +26,7 @@ app.command()(emit.emit)
 app.command()(explain.explain)
 app.command()(tune.tune)
 app.command()(export.export)
+app.command("compile")(compile.compile_model)
 app.command("list")(listing.list_programs)
 app.command()(info.info)
 app.command()(cache.cache)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tilec.cli.output import Status
-from tilec.cli.parameters import Grad, Interpret, Program, Ranks, Target, Threads, Values
+from tilec.cli.parameters import Bits, Grad, Interpret, Program, Ranks, Target, Threads, Values, is_model
 from tilec.cli.ranks import spread
 
 Seconds = Annotated[float, typer.Option(min=0, help="How long to spend timing the kernel, and then its golden.")]
@@ -21,8 +21,16 @@ def bench(
     interpret: Interpret = False,
     ranks: Ranks = None,
     grad: Grad = False,
+    bits: Bits = None,
 ) -> None:
-    """Time a kernel beside its golden, once they are seen to agree."""
+    """Time a model, or a kernel beside its golden, once they are seen to agree."""
+    if is_model(program, bits, ranks=ranks, grad=grad):
+        from tilec.cli import model_reports
+        from tilec.tools.models import inputs_for
+
+        model, given = model_reports.opened(program, values, bits, target, threads, interpret=interpret)
+        model_reports.bench(model, inputs_for(model, given), seconds)
+        return
     spread(context, ranks)
     from tilec.cli import reports
     from tilec.cli.values import parse_assignments

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tilec.cli.output import Status, counted, report_error, report_verdict, say
-from tilec.cli.parameters import Interpret, Program, Ranks, Sanitize, Target, Threads, Values
+from tilec.cli.parameters import Bits, Interpret, Program, Ranks, Sanitize, Target, Threads, Values, is_model
 from tilec.cli.ranks import spread
 from tilec.cli.sanitize import restart_sanitized
 from tilec_runtime.errors import ArgumentError, Error, KernelError, ToolchainError
@@ -30,14 +30,23 @@ def check(
     ranks: Ranks = None,
     sanitize: Sanitize = False,
     grad: Annotated[bool, typer.Option("--grad", help="Compare the gradient with finite differences in fp64.")] = False,
+    bits: Bits = None,
 ) -> None:
-    """Compare a kernel, program or folder with its goldens.
+    """Compare a kernel, program or folder with its goldens, or a model with its source.
 
     Without a golden file, the compiled code is compared with the interpreter.
     """
+    is_whole_model = is_model(program, bits, ranks=ranks, grad=grad)
     spread(context, ranks)
     if sanitize:
         restart_sanitized(context, interpret=interpret)
+    if is_whole_model:
+        from tilec.cli import model_reports
+        from tilec.tools import models
+
+        model, given = model_reports.opened(program, values, bits, target, threads, interpret=interpret)
+        model_reports.heading(model, inputs := models.inputs_for(model, given))
+        raise typer.Exit(report_verdict(models.check(model, inputs)))
     from tilec.cli.values import parse_assignments
     from tilec.tools.check.kernel_under_test import find_kernel, kernels_in, split_reference
     from tilec.tools.executor import Executor

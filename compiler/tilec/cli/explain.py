@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tilec.cli.parameters import Grad, Program, Target, Threads, Values
+from tilec.cli.parameters import Bits, Grad, Program, Target, Threads, Values, is_model
 
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also time the kernel, and write a page about it.")]
 
@@ -17,8 +17,19 @@ def explain(
     target: Target = None,
     threads: Threads = None,
     grad: Grad = False,
+    bits: Bits = None,
 ) -> None:
-    """Show, line by line, what was fused, tiled, vectorised and threaded, and what to change where it was not."""
+    """Show, line by line, what was fused, tiled, vectorised and threaded, and what to change where it was not.
+
+    For a model, show where the time goes, layer by layer.
+    """
+    if is_model(program, bits, html=html, grad=grad):
+        from tilec.cli import model_reports
+        from tilec.tools.models import inputs_for
+
+        model, given = model_reports.opened(program, values, bits, target, threads)
+        model_reports.explain(model, inputs_for(model, given))
+        return
     from tilec.cli import reports
     from tilec.cli.values import parse_assignments
     from tilec.tools.check.kernel_under_test import kernel_and_arguments

@@ -1,11 +1,18 @@
 """The arguments and options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from tilec.models import recognition
+from tilec_runtime.errors import ArgumentError
+
 Program = Annotated[
-    str, typer.Argument(metavar="PROGRAM[:KERNEL]", help="A .tile file, or the name of a bundled program.")
+    str,
+    typer.Argument(
+        metavar="PROGRAM[:KERNEL]", help="A .tile file, the name of a bundled program, or the file of a model."
+    ),
 ]
 Values = Annotated[
     list[str] | None,
@@ -30,3 +37,15 @@ Interpret = Annotated[
 Grad = Annotated[
     bool, typer.Option("--grad", help="Take the kernel's gradient for all its float tensors, in the kernel's place.")
 ]
+Bits = Annotated[int | None, typer.Option(help="For a model: quantise the weights of its products to 8 or 4 bits.")]
+
+
+def is_model(program: str, bits: int | None, **only_for_kernels: object) -> bool:
+    """Whether the command was given a model. It refuses the options that do not suit what it was given."""
+    if not recognition.is_model(Path(program)):
+        if bits is not None:
+            raise ArgumentError(f"--bits is for a model, and {program} is not one")
+        return False
+    for name in (name for name, value in only_for_kernels.items() if value):
+        raise ArgumentError(f"--{name.replace('_', '-')} is for a kernel, and {program} is a model")
+    return True

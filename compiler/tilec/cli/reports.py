@@ -20,10 +20,9 @@ from tilec.tools.check.kernel_under_test import KernelUnderTest
 from tilec.tools.check.verdicts import judge
 from tilec.tools.executor import Executor
 from tilec.tools.explain import remarks as explaining
-from tilec.tools.export import check_conflicts
+from tilec.tools.export import check_conflicts, runtime_files
 from tilec.tools.timing import Timing, bytes_moved, measure
 from tilec.tools.tune import Search
-from tilec_runtime.build.toolchain import INCLUDE_DIR
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import group_of
 from tilec_runtime.targets import resolve_target
@@ -61,14 +60,8 @@ def explain(
     explanation = explaining.explain(tested.kernel, arguments, chosen)
     heading = f"({describe_arguments(arguments)}) on {chosen.name}"
     say((tested.name, "bold"), heading)
-    say(f"tile shapes: {explanation.tiles}")
-    for line in explanation.lines:
-        if line.remarks:
-            say("\n", (line.place, "bold"), f"  {line.text.strip()}")
-        for remark in line.remarks:
-            say((f"    {remark.topic:12}", "yellow" if remark.advice else "green"), remark.text)
-            if remark.advice:
-                say(f"{'':16}hint: {remark.advice}")
+    for line in explanation.report():
+        say(*line)
     if html:
         from tilec.tools.explain.page import page  # These are slow to import.
         from tilec.tools.explain.roofline import measure_roofline
@@ -115,9 +108,7 @@ def export(tested: KernelUnderTest, arguments: Arguments, target: str | None, ou
     lowered = lower_fully(function, Context(chosen, Options().tiles_for(function.signature, chosen)))
     exported = standalone(lowered, chosen, name)
     cautions = check_conflicts(output, exported)
-    runtime = (path for path in INCLUDE_DIR.rglob("*.[ch]") if path.stem != "launch")
-    files = {str(path.relative_to(INCLUDE_DIR)): path.read_text(encoding="utf-8") for path in runtime}
-    write_into(output, files | {f"{exported.name}.c": exported.source, f"{exported.name}.h": exported.header})
+    write_into(output, runtime_files() | {f"{exported.name}.c": exported.source, f"{exported.name}.h": exported.header})
     for caution in cautions:
         warn(caution)
     say(f"wrote {output / exported.name}.c, its header, and the headers that it needs")

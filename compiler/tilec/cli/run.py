@@ -1,12 +1,12 @@
-"""`tilec run`: calls a kernel, and prints or saves its results."""
+"""`tilec run`: calls a kernel or a model, and prints or saves its results."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tilec.cli.output import Status, counted, duration, report_verdict, say, say_rows
-from tilec.cli.parameters import Interpret, Program, Ranks, Sanitize, Target, Threads, Values
+from tilec.cli.output import Status, counted, duration, report_verdict, say, say_rows, warn
+from tilec.cli.parameters import Bits, Interpret, Program, Ranks, Sanitize, Target, Threads, Values, is_model
 from tilec.cli.ranks import spread
 from tilec.cli.sanitize import restart_sanitized
 from tilec_runtime.errors import ArgumentError
@@ -34,12 +34,17 @@ def run(
     ranks: Ranks = None,
     sanitize: Sanitize = False,
     stop_at_nan: StopAtNan = False,
+    bits: Bits = None,
 ) -> None:
-    """Build and run a kernel, and summarise its results."""
+    """Build and run a kernel or a model, and summarise its results."""
+    is_whole_model = is_model(program, bits, ranks=ranks, stop_at_nan=stop_at_nan)
     spread(context, ranks)
     interpret |= stop_at_nan
     if sanitize:
         restart_sanitized(context, interpret=interpret)
+    if is_whole_model:
+        _run_model(program, values, output, bits, target, threads, interpret)
+        return
     from tilec.cli.values import parse_assignments, with_mpi_rank
     from tilec.formats import data_files
     from tilec.formats.arrays import summarise
@@ -79,3 +84,30 @@ def run(
         data_files.write(output, outcome.by_name())
         say(f"saved {', '.join(world.gather_objects(str(output)))}")
     raise typer.Exit(status)
+
+
+def _run_model(
+    path: str,
+    values: list[str] | None,
+    output: Path | None,
+    bits: int | None,
+    target: str | None,
+    threads: int | None,
+    interpret: bool,
+) -> None:
+    from tilec.cli import model_reports
+    from tilec.formats import data_files
+    from tilec.formats.arrays import summarise
+    from tilec.tools.models import inputs_for
+
+    if output:
+        data_files.check_destination(output)
+    model, given = model_reports.opened(path, values, bits, target, threads, interpret=interpret)
+    model_reports.heading(model, inputs := inputs_for(model, given))
+    if made_up := [port.name for port in model.inputs if port.name not in given]:
+        warn(f"{', '.join(made_up)} {'were' if len(made_up) > 1 else 'was'} not given, and so made up")
+    results = dict(zip((port.name for port in model.outputs), model.run(inputs), strict=True))
+    say_rows((name, summarise(array)) for name, array in results.items())
+    if output:
+        data_files.write(output, results)
+        say(f"saved {output}")

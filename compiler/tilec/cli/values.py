@@ -29,11 +29,12 @@ _NAMED_VALUES: dict[str, Any] = {
 }
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+def parse_assignments(assignments: Iterable[str], *, any_names: bool = False) -> dict[str, Any]:
+    """`any_names` is for a model, whose inputs may have names such as `input.1`."""
     values: dict[str, Any] = {}
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
-        if not equals or not name.isidentifier():
+        if not equals or not (name.isidentifier() or (name and any_names)):
             raise ArgumentError(f"expected name=VALUE, not {assignment!r}")
         if name in values:
             raise ArgumentError(f"{name} is given twice")

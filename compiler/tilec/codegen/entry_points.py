@@ -1,4 +1,4 @@
-"""The C functions through which a kernel is called: from Python, from a list of launches, and from a C program."""
+"""The C functions through which a kernel is called: from Python, from a driver, and from a C program."""
 
 from __future__ import annotations
 
@@ -27,11 +27,9 @@ def _type(how: Passed | DType) -> str:
 
 
 def for_python(kernel: str, arguments: Sequence[Passed | DType]) -> str:
-    """`tc_entry`, which checks its operands and makes a context, and `tc_packed_entry`, which takes both as given."""
-    parameters, passed, unpacked, handles = ["const tc_descriptor *tc_p"], ["&tc_call"], ["tc"], list[str]()
+    """`tc_entry`, which checks its operands and makes a context, and the kernel's own address, for a driver."""
+    parameters, passed, handles = ["const tc_descriptor *tc_p"], ["&tc_call"], list[str]()
     for position, how in enumerate(arguments):
-        field = "real" if isinstance(how, DType) and how.kind == "float" else "integer"
-        unpacked.append(f"{'(void *)' * (how is Passed.AS_HANDLE)}tc_arguments[{position}].{field}")
         if how is Passed.IN_DESCRIPTOR:
             passed.append(f"tc_p->symbols[{arguments[:position].count(how)}]")
             continue
@@ -45,7 +43,7 @@ int tc_entry({", ".join(parameters)}) {{
     TC_LAUNCH(tc_p, {kernel}({", ".join(passed)}), {len(handles)}, {", ".join(handles) or 0});
 }}
 
-int tc_packed_entry(tc_context *tc, const tc_value *tc_arguments) {{ return {kernel}({", ".join(unpacked)}); }}
+void *tc_functions[] = {{(void *){kernel}}};
 """
 
 

@@ -84,6 +84,14 @@ def pack(
     return laid_out(packing, lambda rows: Part(np.asarray(array[rows], dtype.numpy)))
 
 
+def pack_as(encoding: Encoding, matrix: Array) -> Packed:
+    """Packs floats in an encoding that was chosen before they were seen. Any codes are signed, with scales of fp32."""
+    if encoding.bits:
+        group = encoding.group or matrix.shape[1]
+        return _by_rounding(matrix, encoding.bits, group, has_offsets=False, may_halve_scales=False)
+    return pack_for_winograd(matrix) if encoding.has_winograd_planes else pack(matrix)
+
+
 def pack_for_winograd(filters: Array) -> Packed:
     """Packs a matrix of fp32 whose rows are 3x3 filters with the channels last, along with their transforms."""
     packing = Packing(Encoding(has_winograd_planes=True), *filters.shape)
@@ -138,7 +146,7 @@ def _of_codes(codes: Array, bits: int, group: int | None, scales: Any, offsets: 
     return laid_out(Packing(encoding, rows, columns), part_of)
 
 
-def _by_rounding(array: Array, bits: int, group: int, *, has_offsets: bool) -> Packed:
+def _by_rounding(array: Array, bits: int, group: int, *, has_offsets: bool, may_halve_scales: bool = True) -> Packed:
     (rows, columns), stored = array.shape, _stored_group(group, array.shape[1])
     group, half = stored or max(1, columns), 1 << (bits - 1)
     lowest, highest = (0, 2 * half - 1) if has_offsets else (-half, half - 1)
@@ -158,7 +166,7 @@ def _by_rounding(array: Array, bits: int, group: int, *, has_offsets: bool) -> P
             scales[some], offsets[some] = (high - low) / highest, low
         else:  # Signed codes reach one further down than up, so the element of largest magnitude is made the lowest.
             scales[some] = np.where(high > -low, high, low) / lowest
-    are_halves = bool(stored) and _fit_in_fp16(scales, offsets, max(-lowest, highest))
+    are_halves = may_halve_scales and bool(stored) and _fit_in_fp16(scales, offsets, max(-lowest, highest))
     if are_halves:
         scales, offsets = scales.astype(np.float16), offsets.astype(np.float16)
     encoding = Encoding(FP32, bits, not has_offsets, stored, "f16" if are_halves else "f32", has_offsets)

@@ -22,12 +22,12 @@ def whole_file(path: Path, *, parents: bool = False) -> Iterator[IO[bytes]]:
             staged.replace(path)
 
 
-def write_into(folder: Path, files: Mapping[str, str]) -> None:
+def write_into(folder: Path, files: Mapping[str, str | memoryview]) -> None:
     """Writes all the files aside first. A new folder then appears at once; an old one keeps its others."""
     with _reported(folder), _staged(folder if folder.is_dir() else folder.parent) as staged:
-        for name, text in files.items():
+        for name, contents in files.items():
             (staged / name).parent.mkdir(parents=True, exist_ok=True)
-            (staged / name).write_text(text, encoding="utf-8")
+            (staged / name).write_bytes(contents.encode() if isinstance(contents, str) else contents)
         if not folder.exists():
             staged.rename(folder)
             return

@@ -17,6 +17,8 @@ class Builder:
         self._graph = graph
         self._names = {node.name for node in (*graph.inputs, *graph.nodes)}
         self._numbers = count()
+        self.layer = ""
+        """That of the nodes to come."""
 
     def __call__(self, op: Op) -> Node:
         """A view that the strides of its operand do not allow becomes a view of a copy."""
@@ -29,7 +31,7 @@ class Builder:
             strides = viewed
         elif isinstance(op, Constant):
             strides = as_shape(stride // op.value.itemsize for stride in op.value.strides)
-        self._graph.nodes.append(node := Node(self.new_name(op.name), op, inferred, strides))
+        self._graph.nodes.append(node := Node(self.new_name(op.name), op, inferred, strides, self.layer))
         return node
 
     def new_name(self, stem: str) -> str:

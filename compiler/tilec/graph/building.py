@@ -1,23 +1,30 @@
-"""Makes the kernels of a plan, and compiles them side by side before any of them runs."""
+"""Makes the kernels of a plan, and compiles them and their driver before any of them runs."""
 
 from __future__ import annotations
 
+import contextlib
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilec.diagnostics import CompileError
+from tilec.frontend.files import compile_lock
 from tilec.graph.arrays import Strided, allocate, kernel_argument, view_of
+from tilec.graph.driver import calls
+from tilec.graph.driver.binaries import Builds
+from tilec.graph.driver.calls import describe
+from tilec.graph.driver.linking import Linked, Linker, NeedsPythonError, stand_in
+from tilec.graph.driver.source import DriverSource
 from tilec.graph.ir import Node
 from tilec.graph.plan import KernelCall, Plan
+from tilec.graph.segments import Segment, segments
 from tilec.graph.sizes import Bindings, evaluate
-from tilec.jit.binding.packed import zeroed_memory as zeroed_memory
 from tilec.jit.kernel import Kernel as Kernel
+from tilec.jit.options import Options
 from tilec.jit.program import Program, load, loads
+from tilec_runtime.driver import Driver
 from tilec_runtime.errors import ArgumentError
-from tilec_runtime.platform import cpu
-from tilec_runtime.workers import in_background
 
 _kernels: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
 
@@ -31,58 +38,72 @@ class RefusedError(Exception):
         """By the names of the nodes."""
 
 
-def kernel_of(call: KernelCall) -> Kernel:
+def kernel_of(call: KernelCall | calls.Call) -> Kernel:
     """The kernel that its text defines. All who hold a kernel for that text share it."""
     if (kernel := _kernels.get(call.text)) is None:
         kernel = _kernels[call.text] = _kernel_in(loads(call.text), call)
     return kernel
 
 
-def _kernel_in(program: Program, call: KernelCall) -> Kernel:
+def _kernel_in(program: Program, call: KernelCall | calls.Call) -> Kernel:
     kernel: Kernel = getattr(program, call.name)
     return kernel.with_settings(any_sizes=True)
 
 
-def build_kernels(
-    plan: Plan,
-    constants: Mapping[Node, Any],
-    bindings: Bindings,
-    folder: Path | None = None,
-    inspect: Callable[..., object] | None = None,
-) -> dict[str, Kernel]:
-    """The plan's kernels by their texts, compiled for a call with these bindings. It may raise `RefusedError`.
+class Built(NamedTuple):
+    """A plan's code."""
 
-    With a `folder`, each kernel is read from its `file_name` there, which a user may have edited. `inspect` is called
-    with each kernel and example arguments. While one kernel's C is being compiled, the next one's is generated.
+    kernels: dict[str, Kernel]
+    """By their texts."""
+    segments: list[Segment]
+    driver: Driver | None
+    """It has a function for each segment that has operands."""
+    scalars: list[Any]
+    sites: list[str]
+
+
+def build(
+    plan: Plan,
+    scalars: Iterable[Any] = (),
+    folder: Path | None = None,
+    inspect: Callable[[Kernel, KernelCall], object] | None = None,
+) -> Built:
+    """Compiles a plan whose symbols are the `scalars`, for any values of them. It may raise `RefusedError`.
+
+    With a `folder`, each kernel is read from its `file_name` there, which a user may have edited. `inspect` is shown
+    each kernel with its first call.
     """
     kernels: dict[str, Kernel] = {}
     refused: dict[str, str] = {}
-    seen: set[Any] = set()
-    with in_background(cpu.default_threads()) as start:
+    linker, linked, options = Linker(), dict[KernelCall, Linked](), Options()
+    with Builds(options.runnable_target) as builds:
         for call in plan.kernel_calls:
-            arguments, results = example_arguments(plan, call, constants, bindings)
-            if (key := (call.text, *(getattr(x, "strides", None) for x in (*arguments, *results)))) in seen:
-                continue
-            seen.add(key)
-            path = folder and folder / call.file_name
-            if call.text not in kernels:
+            path, is_new = folder and folder / call.file_name, call.text not in kernels
+            if is_new:
                 kernels[call.text] = _kernel_in(load(path), call) if path else kernel_of(call)
             try:
-                for library in kernels[call.text].lower(*arguments).libraries(tuple(results) or None):
-                    if library not in seen:
-                        seen.add(library)
-                        start(library.build)  # If it fails, so will the call.
+                if options.interprets:
+                    kernels[call.text].lower(*map(stand_in, describe(plan, call).arguments)).function  # noqa: B018
+                else:
+                    with contextlib.suppress(NeedsPythonError):
+                        linked[call] = linker.link(kernels[call.text], describe(plan, call))
+                        builds.start(linked[call].compiled)
             except (CompileError, ArgumentError) as error:
                 if path and path.read_text(encoding="utf-8-sig") != call.text:
                     raise
-                for alike in (each for each in plan.kernel_calls if each.text == call.text):
-                    refused |= blame(alike, error)
+                refused |= blame(call, error)
                 continue
-            if inspect:
-                inspect(kernels[call.text], *arguments)
-    if refused:
-        raise RefusedError(refused)
-    return kernels
+            if inspect and is_new:
+                inspect(kernels[call.text], call)
+        if refused:
+            raise RefusedError(refused)
+        parts, scalars = list(segments(plan, linked)), list(scalars)
+        if not linked:
+            return Built(kernels, parts, None, scalars, [])
+        source = DriverSource([part.for_driver(plan, linked) for part in parts if part.number is not None], scalars)
+        binaries = builds.finish(source)
+    with compile_lock:
+        return Built(kernels, parts, Driver(binaries), scalars, source.sites)
 
 
 def blame(call: KernelCall, error: Exception) -> dict[str, str]:
@@ -95,10 +116,8 @@ def blame(call: KernelCall, error: Exception) -> dict[str, str]:
     return {node.name: reason for node in nodes}
 
 
-def example_arguments(
-    plan: Plan, call: KernelCall, constants: Mapping[Node, Any], bindings: Bindings
-) -> tuple[list[Any], list[Any]]:
-    """Arguments and results that are laid out as the call's own will be. Their memory is never touched."""
+def example_arguments(plan: Plan, call: KernelCall, constants: Mapping[Node, Any], bindings: Bindings) -> list[Any]:
+    """Arguments that are laid out as the call's own will be. Their memory is never touched."""
     bases: dict[Node, Any] = {}
 
     def example(thing: Any) -> Any:
@@ -111,4 +130,4 @@ def example_arguments(
             bases[base] = allocate(whole)
         return kernel_argument(view_of(bases[base], whole, Strided.of(thing, plan, bindings)))
 
-    return list(map(example, call.arguments)), list(map(example, call.results))
+    return list(map(example, call.arguments))

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 from tilec.graph.arrays import Array, Strided, allocate, array_in, kernel_argument, view_of
-from tilec.graph.building import Kernel, zeroed_memory
+from tilec.graph.building import Built
 from tilec.graph.ir import External, Node, leaves, map_leaves, nodes_in, substitute
-from tilec.graph.launches import Recorder, Records, Segment, handle_of, segments
 from tilec.graph.plan import Call, KernelCall, Plan
-from tilec.graph.sizes import Bindings, evaluate, is_dynamic
+from tilec.graph.segments import Segment
+from tilec.graph.sizes import Bindings, FloatSymbol, evaluate, is_dynamic
+from tilec.jit.binding.packed import Packed, zeroed_memory
+from tilec.jit.options import Options
+from tilec_runtime import launch
+from tilec_runtime.driver import failure
 
 Values = dict[Node, Any]
 """The bases that belong to one run."""
@@ -44,11 +48,11 @@ class Framework:
 class Executor:
     """Threads may share it: each run takes an arena that no other is using.
 
-    `kernels` is what `build_kernels` gave. `constants` has the values of those constants that are the same in all runs.
+    `constants` has the values of those constants that are the same in all runs.
     """
 
-    def __init__(self, plan: Plan, kernels: Mapping[str, Kernel], constants: Values, framework: Framework) -> None:
-        self._new_workspace = partial(_Workspace, plan, kernels, constants, framework)
+    def __init__(self, plan: Plan, built: Built, constants: Values, framework: Framework) -> None:
+        self._new_workspace = partial(_Workspace, plan, built, constants, framework)
         self._idle: list[_Workspace] = []
 
     def run(self, values: Values, bindings: Bindings) -> list[Any]:
@@ -58,7 +62,7 @@ class Executor:
         except IndexError:
             workspace = self._new_workspace()
         try:
-            for step in workspace.steps(bindings, values):
+            for step in workspace.steps(bindings):
                 outputs: list[Any] = step(values)
             return outputs
         finally:
@@ -68,23 +72,23 @@ class Executor:
 class _Workspace:
     """An arena, and the plan's calls bound to it."""
 
-    def __init__(self, plan: Plan, kernels: Mapping[str, Kernel], constants: Values, framework: Framework) -> None:
-        self._plan, self._kernels, self._constants, self._framework = plan, kernels, constants, framework
+    def __init__(self, plan: Plan, built: Built, constants: Values, framework: Framework) -> None:
+        self._plan, self._built, self._constants, self._framework = plan, built, constants, framework
+        self._threads = Options().thread_count
         self._folded = set(plan.constants)
         self._memory = zeroed_memory(0)
         self._steps: dict[tuple[Any, ...], list[_Step]] = {}
         self._static_calls = {call for call in plan.calls if self._is_static(call)}
         self._static_steps: dict[Segment, _Step] = {}
-        self._recorders = {segment: self._recorder(segment) for segment in segments(plan)}
 
-    def steps(self, bindings: Bindings, values: Values) -> list[_Step]:
+    def steps(self, bindings: Bindings) -> list[_Step]:
         """Functions to call in turn. The last returns the outputs."""
         if (key := tuple(bindings.values())) not in self._steps:
             if (size := self._plan.arena.size.evaluate(bindings)) > len(self._memory):
                 self._memory = zeroed_memory(max(size, len(self._memory) * 3 // 2))
             if len(self._steps) >= _BINDINGS_KEPT:
                 self._steps.clear()
-            self._steps[key] = self._bind_all(bindings, self._constants | values)
+            self._steps[key] = self._bind_all(bindings)
         return self._steps[key]
 
     def _is_static(self, call: Call) -> bool:
@@ -95,47 +99,57 @@ class _Workspace:
         things += leaves([(node.shape, plan.layouts[node], plan.arena.offsets.get(node)) for node in tensors])
         return not any(map(is_dynamic, things))
 
-    def _recorder(self, segment: Segment) -> Recorder | None:
-        calls = [call for call in segment if isinstance(call, KernelCall) and call.results]
-        return Recorder(self._plan, calls, self._kernels, self._constants, self._static_calls) if calls else None
-
-    def _bind_all(self, bindings: Bindings, values: Values) -> list[_Step]:
+    def _bind_all(self, bindings: Bindings) -> list[_Step]:
         steps: list[_Step] = []
-        known: Records = {}
-        for segment in self._recorders:
-            step = self._static_steps.get(segment) or self._bind_segment(segment, bindings, values, known)
-            if self._static_calls.issuperset(segment):
+        for segment in self._built.segments:
+            step = self._static_steps.get(segment) or self._bind_segment(segment, bindings)
+            if self._static_calls.issuperset(segment.calls):
                 self._static_steps[segment] = step
-            dead = [node for call in segment for node in self._plan.last_uses[call] if self._belongs_to_run(node)]
+            dead = [node for call in segment.calls for node in self._plan.last_uses[call] if self._belongs_to_run(node)]
             steps += [step, *[partial(_drop, dead)] * bool(dead)]
         return [*steps, self._tree_reader(self._plan.graph.outputs, bindings)]
 
-    def _bind_segment(self, segment: Segment, bindings: Bindings, values: Values, known: Records) -> _Step:
+    def _bind_segment(self, segment: Segment, bindings: Bindings) -> _Step:
         """One call into C. If a tensor is not as the plan says, the kernels are called one by one, and take any."""
-        results = [node for call in segment if isinstance(call, KernelCall) for node in call.results]
+        results = [node for call in segment.calls if isinstance(call, KernelCall) for node in call.results]
         allocators = {
             node: self._framework.allocator(Strided.of(node, self._plan, bindings))
             for node in results
             if self._belongs_to_run(node)
         }
-        one_by_one = cache(lambda: [self._bind(call, bindings) for call in segment])
-        recorder = self._recorders[segment]
-        run = recorder and recorder.record(bindings, values, known)
-        fixed, folded, given = recorder.operands if recorder else ([], [], [])
-        fixed_handles = [handle_of(self._constants[base]) for base in fixed]
-        locators = [(base, self._framework.locator(Strided.of(base, self._plan, bindings))) for base in given]
+        one_by_one = cache(lambda: [self._bind(call, bindings) for call in segment.calls])
+        run = self._driver_function(segment, bindings)
+        readers = [self._handle_reader(base, bindings) for base in segment.operands]
 
         def step(values: Values) -> None:
             for node, allocator in allocators.items():
                 values[node] = allocator()
-            addresses = [locate(values[base]) for base, locate in locators]
-            if run and all(addresses):
-                run([id(self._memory), *fixed_handles, *[handle_of(values[base]) for base in folded], *addresses])
+            if run and all(handles := [read(values) for read in readers]):
+                if run([id(self._memory), *handles]):
+                    raise failure(self._built.sites)
             else:
                 for call in one_by_one():
                     call(values)
 
         return step
+
+    def _driver_function(self, segment: Segment, bindings: Bindings) -> Callable[[list[int]], int] | None:
+        driver, scalars = self._built.driver, self._built.scalars
+        if not driver or segment.number is None or not all(each.holds(bindings) for each in segment.requirements):
+            return None
+        numbers = [float(bindings[each]) if isinstance(each, FloatSymbol) else bindings[each] for each in scalars]
+        are_arrays = [True, *(base in self._folded for base in segment.operands)]
+        return driver.bind(
+            segment.number, numbers, [launch.Operand(is_ndarray=each) for each in are_arrays], self._threads
+        )
+
+    def _handle_reader(self, base: Node, bindings: Bindings) -> Callable[[Values], int]:
+        """A constant is passed as the address of its NumPy array, and a framework's tensor as that of its data."""
+        if base not in self._folded:
+            locate = self._framework.locator(Strided.of(base, self._plan, bindings))
+            return lambda values: locate(values[base])
+        fixed = _handle_of(self._constants[base]) if base in self._constants else 0
+        return lambda values: fixed or _handle_of(values[base])
 
     def _bind(self, call: Call, bindings: Bindings) -> _Step:
         if isinstance(call, KernelCall):
@@ -150,7 +164,7 @@ class _Workspace:
         return step
 
     def _bind_kernel(self, call: KernelCall, bindings: Bindings) -> _Step:
-        kernel, count = self._kernels[call.text], len(call.arguments)
+        kernel, count = self._built.kernels[call.text], len(call.arguments)
         readers = [self._argument_reader(thing, bindings) for thing in (*call.arguments, *call.results)]
 
         def step(values: Values) -> None:
@@ -199,3 +213,7 @@ class _Workspace:
 def _drop(nodes: list[Node], values: Values) -> None:
     for node in nodes:
         del values[node]
+
+
+def _handle_of(constant: Any) -> int:
+    return id(constant._data if type(constant) is Packed else constant)

@@ -26,11 +26,13 @@ from tilec.graph.ops import (
 from tilec.graph.rewrites import escaping_nodes
 from tilec.graph.sizes import estimate, is_dynamic
 from tilec.ir.dtypes import BF16, FP16, FP32
-from tilec.ir.index import ONE, ZERO, Index, index
+from tilec.ir.index import ONE, ZERO, Index, index, product
 from tilec.ir.memory import dense_strides
+from tilec_runtime.errors import ArgumentError
 from tilec_runtime.targets import resolve_target
 
 _FEWEST_OUTPUTS_TO_PACK = 8
+_SHORTEST_ROW_TO_ROUND = 64
 
 
 def find_constants(graph: Graph, frozen: Collection[Node]) -> set[Node]:
@@ -57,7 +59,13 @@ def _is_source(node: Node) -> bool:
     return _is_source(node.op.x) if isinstance(node.op, View) else getattr(node.op, "fusion", None) == "source"
 
 
-def prepare_weights(graph: Graph, constants: set[Node]) -> None:
+def checked_bits(bits: object) -> int | None:
+    if bits is not None and not (type(bits) is int and bits in (4, 8)):
+        raise ArgumentError(f"bits must be 8, 4 or None, not {bits!r}")
+    return bits
+
+
+def prepare_weights(graph: Graph, constants: set[Node], bits: int = 0) -> None:
     """Folds batch norms, joins projections and packs constant weights. The new nodes are added to `constants`."""
     builder = Builder(graph)
 
@@ -82,16 +90,19 @@ def prepare_weights(graph: Graph, constants: set[Node]) -> None:
         if isinstance(op := node.op, Convolution) and op.w in constants:
             window_axes = range(2, op.w.rank)
             if op.groups == 1 and _is_worth_packing(op.w, op.w.shape[0]):
-                w = add(Pack(add(Permute(op.w, (0, *window_axes, 1))), _suits_winograd(op, node)))
+                filters, rounded = add(Permute(op.w, (0, *window_axes, 1))), _bits_for(op.w, op.w.shape[0], bits)
+                w = add(Pack(filters, not rounded and _suits_winograd(op, node), rounded))
             else:
                 w = add(Relayout(op.w))
                 w.strides = dense_strides(w.shape, [*window_axes, 1, 0])
             node.op = op.replace(w=w)
         elif isinstance(op, Matmul) and op.b in constants and op.b.rank == 2 and _is_worth_packing(op.b, op.b.shape[1]):
-            packed[op.b] = packed.get(op.b) or add(Pack(add(Permute(op.b, (1, 0)))))
+            packed[op.b] = packed.get(op.b) or add(
+                Pack(add(Permute(op.b, (1, 0))), bits=_bits_for(op.b, op.b.shape[1], bits))
+            )
             node.op = op.replace(b=packed[op.b])
         elif isinstance(op, Recurrent) and all(w in constants and _is_worth_packing(w, w.shape[0]) for w in op.weights):
-            node.op = op.replace(weights=tuple(add(Pack(w)) for w in op.weights))
+            node.op = op.replace(weights=tuple(add(Pack(w, bits=_bits_for(w, w.shape[0], bits))) for w in op.weights))
     graph.nodes.sort(key=lambda node: node not in constants)
 
 
@@ -106,7 +117,10 @@ def _with_projections_joined(
     for node in computed:
         if isinstance(op := node.op, Matmul) and op.b.rank == 2 and constants.issuperset(node.operands[1:]):
             is_plain = (
-                op.alpha == op.beta == 1 and (not op.bias or op.bias.shape == op.b.shape[1:]) and op.a is not op.b
+                op.alpha == op.beta == 1
+                and not op.widens
+                and (not op.bias or op.bias.shape == op.b.shape[1:])
+                and op.a is not op.b
             )
             if is_plain and node not in escaping and all(isinstance(user.op, View) for user in users[node]):
                 siblings[op.a, bool(op.bias)].append(node)
@@ -114,6 +128,7 @@ def _with_projections_joined(
     for nodes in (nodes for nodes in siblings.values() if len(nodes) > 1):
         ops = [node.op for node in nodes if isinstance(node.op, Matmul)]
         bias = add(Join(tuple(op.bias for op in ops if op.bias))) if ops[0].bias else None
+        builder.layer = " and ".join(node.label for node in nodes)
         whole, start = builder(Matmul(ops[0].a, add(Join(tuple(op.b for op in ops))), bias)), ZERO
         graph.nodes.insert(graph.nodes.index(nodes[0]), graph.nodes.pop())
         for node in nodes:
@@ -127,6 +142,11 @@ def _suits_winograd(op: Convolution, result: Node) -> bool:
         return False
     images, outputs, height, width = (index(estimate(size)) for size in result.shape)
     return estimate(winograd_saving(images, height, width, op.w.shape[1], outputs, frozen=True)) > 0
+
+
+def _bits_for(w: Node, outputs: Index, bits: int) -> int:
+    """Short rows, such as those of an image's first layer, would save little and lose the most."""
+    return bits if w.dtype is FP32 and estimate(product(w.shape)) >= _SHORTEST_ROW_TO_ROUND * estimate(outputs) else 0
 
 
 def _is_worth_packing(w: Node, outputs: Index) -> bool:

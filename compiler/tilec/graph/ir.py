@@ -13,6 +13,7 @@ from tilec.graph.sizes import as_shape
 from tilec.ir.dtypes import BY_NUMPY_NAME, DType
 from tilec.ir.index import IndexLike, Shape
 from tilec.ir.memory import dense_strides
+from tilec.ir.packing import Packing
 from tilec_runtime.caching import cached_property
 
 
@@ -30,8 +31,12 @@ def check(condition: object, message: str) -> None:
 class TensorType:
     dtype: DType
     shape: Shape
-    is_packed: bool = False
-    """Whether it is a matrix as `tilec.pack` lays it out, which has no strides and which only products read."""
+    packing: Packing | None = None
+    """If it is a matrix as `tilec.pack` lays it out, which has no strides and which only products read."""
+
+    @property
+    def is_packed(self) -> bool:
+        return self.packing is not None
 
     def __repr__(self) -> str:
         return f"{'packed ' * self.is_packed}{self.dtype}{list(self.shape)}"
@@ -130,6 +135,8 @@ class Node:
     """None for an opaque value, which only external calls can take: a tuple, say, or a sparse tensor."""
     strides: Shape = ()
     """The declared strides, in elements. The value has these wherever the framework can see it."""
+    layer: str = ""
+    """What the model's author would call the op that it is a part of, if the importer knows."""
 
     def __repr__(self) -> str:
         return f"%{self.name}"
@@ -147,8 +154,17 @@ class Node:
         return len(self.shape)
 
     @property
+    def packing(self) -> Packing | None:
+        return self.type.packing if self.type else None
+
+    @property
     def is_packed(self) -> bool:
-        return self.type is not None and self.type.is_packed
+        return self.packing is not None
+
+    @property
+    def label(self) -> str:
+        """What errors and profiles call it."""
+        return self.layer or self.name
 
     @property
     def operands(self) -> list[Node]:

@@ -17,11 +17,14 @@ from tilec.graph.plan import Call, KernelCall, Plan, StridedView
 from tilec.graph.verifier import verify
 
 
-def make_plan(graph: Graph, frozen: Collection[Node] = ()) -> Plan:
-    """Plans a graph, and leaves it as it is. The `frozen` inputs are weights, which are taken to be constant."""
+def make_plan(graph: Graph, frozen: Collection[Node] = (), bits: int | None = None) -> Plan:
+    """Plans a graph, and leaves it as it is. The `frozen` inputs are weights, which are taken to be constant.
+
+    With `bits`, the constant weights of its products are quantised.
+    """
     verify(graph)
     graph = graph.copy()
-    constants = _optimise(graph, frozen)
+    constants = _optimise(graph, frozen, bits or 0)
     verify(graph)
 
     escaping = rewrites.escaping_nodes(graph)
@@ -37,7 +40,7 @@ def make_plan(graph: Graph, frozen: Collection[Node] = ()) -> Plan:
     return Plan(graph, [node for node in graph.nodes if node in constants], calls, layouts, arena, last_uses)
 
 
-def _optimise(graph: Graph, frozen: Collection[Node]) -> set[Node]:
+def _optimise(graph: Graph, frozen: Collection[Node], bits: int) -> set[Node]:
     """Rewrites the graph, and returns its constants. Dead nodes go before each rewrite that counts users."""
     rewrites.remove_dead_nodes(graph)
     rewrites.merge_common_subexpressions(graph)
@@ -48,7 +51,7 @@ def _optimise(graph: Graph, frozen: Collection[Node]) -> set[Node]:
     rewrites.remove_dead_nodes(graph)
     rewrites.update_inputs_in_place(graph)  # after they have gone, so that it sees every reader of an input
     rewrites.fuse_padding(graph, constants)
-    prepare_weights(graph, constants)
+    prepare_weights(graph, constants, bits)
     rewrites.remove_dead_nodes(graph)
     return constants
 

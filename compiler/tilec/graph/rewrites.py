@@ -100,6 +100,7 @@ def batch_products(graph: Graph, constants: Collection[Node]) -> None:
         if leading and leading + product.shape[1:] == node.shape and fits and is_dense:
             node.op = op.replace(**sources)
             node.name, product.name = product.name, node.name  # An error in the product names it as its importer did.
+            node.layer = product.layer
 
 
 def fuse_padding(graph: Graph, constants: Collection[Node]) -> None:
@@ -109,6 +110,6 @@ def fuse_padding(graph: Graph, constants: Collection[Node]) -> None:
             continue
         extra = ((ZERO, ZERO),) * (len(op.padding) - len(pad.padding)) + pad.padding
         only_adds = all(amount.constant is not None and amount.constant >= 0 for pair in extra for amount in pair)
-        if pad.value == 0 and len(extra) == len(op.padding) and only_adds:
+        if (pad.mode, pad.value) == ("constant", 0) and len(extra) == len(op.padding) and only_adds:
             padding = tuple((a + c, b + d) for (a, b), (c, d) in zip(op.padding, extra, strict=True))
             node.op = op.replace(x=pad.x, padding=padding)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from tilec.ir.dtypes import Number
-from tilec.ir.index import ONE, ZERO, Index, IndexLike, Shape, Symbol, index, maximum, minimum
+from tilec.ir.index import ONE, ZERO, Index, IndexLike, Shape, Symbol, at_most, index, maximum, minimum
 
 _DEFAULT_ESTIMATE = 64
 
@@ -25,6 +25,26 @@ class FloatSymbol:
 Scalar = Number | Index | FloatSymbol
 Bindings = Mapping[Any, Any]
 """The value of each `Symbol` and `FloatSymbol` in one call."""
+
+
+class Requirement(NamedTuple):
+    """What the dynamic sizes of a call must satisfy."""
+
+    left: Index
+    relation: Literal["==", "!=", ">="]
+    right: Index
+    reason: str
+    """What is wrong if they do not."""
+
+    @property
+    def is_proven(self) -> bool:
+        if self.relation == "!=":
+            return at_most(self.left + 1, self.right) or at_most(self.right + 1, self.left)
+        return at_most(self.right, self.left) and (self.relation == ">=" or at_most(self.left, self.right))
+
+    def holds(self, bindings: Bindings) -> bool:
+        left, right = self.left.evaluate(bindings), self.right.evaluate(bindings)
+        return left >= right if self.relation == ">=" else (left == right) == (self.relation == "==")
 
 
 def as_shape(sizes: Iterable[IndexLike]) -> Shape:

@@ -22,6 +22,8 @@ class CompiledKernel(NamedTuple):
     """The C of one variant for one target, and its calling convention."""
 
     code: launch.Code
+    function: str
+    """The name of the C function that takes a context and the `arguments`."""
     arguments: tuple[Index | Buffer, ...]
     span: Span
     sites: tuple[Span, ...]
@@ -70,9 +72,9 @@ def compile_variant(
         Passed.IN_DESCRIPTOR if isinstance(a, Index) else a.dtype if is_passed_by_value(a) else Passed.AS_HANDLE
         for a in arguments
     ]
-    text = emitted.text + for_python(emitted.function, passing)
     return CompiledKernel(
-        launch.Code(text, parameter_types(passing), emitted.libraries),
+        launch.Code(emitted.text, for_python(emitted.function, passing), parameter_types(passing), emitted.libraries),
+        emitted.function,
         tuple(arguments),
         function.signature.span,
         emitted.sites,

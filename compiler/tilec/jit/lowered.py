@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tilec.frontend.files import compile_lock
 from tilec.ir.index import Symbol
-from tilec.ir.signature import Variant
+from tilec.ir.memory import Layout
+from tilec.ir.signature import Signature, Variant
 from tilec.jit.binding.arguments import classify, receiver_of
 from tilec.jit.binding.sizes import bind_sizes
 from tilec.jit.cache.specialisation import Specialisation
 from tilec.jit.cache.specialiser import Specialiser
-from tilec.jit.cache.variants import for_export
+from tilec.jit.cache.variants import for_any_sizes, for_export
+from tilec.jit.compiled import CompiledKernel, compile_variant
 from tilec.jit.options import Options
-from tilec.jit.slow_path import Call, Recorded, Selection, select
 from tilec_runtime.caching import cached_property
 from tilec_runtime.errors import ArgumentError
-from tilec_runtime.launch import Library
 from tilec_runtime.targets import resolve_target
 
 if TYPE_CHECKING:  # Here and below, what a warm start can do without is imported late.
@@ -93,18 +94,26 @@ class Lowered:
         bind_sizes(function.signature, self.arguments, self.options)
         return specialise(function, for_export(function, self.arguments.arrays_for(function.signature)))[0]
 
-    def libraries(self, out: Any = None) -> list[Library]:
-        """Those that the call would load, not yet built, so that several kernels' can be built in parallel."""
-        compiled = self._selection(out).compiled
-        return compiled.code.libraries(self.options.runnable_target) if compiled else []
+    def for_layouts(
+        self, layouts: Sequence[Layout | None], name: str | None = None
+    ) -> tuple[Signature, CompiledKernel]:
+        """Its C for any sizes, given the layouts of its tensor parameters and then of its results.
 
-    def recorded(self, out: Any) -> Recorded | None:
-        """The call with these results, built and loaded but not run. None if it takes more than one call into C."""
-        return Call(self._selection(out), self.options, self.arguments).recorded()
-
-    def _selection(self, out: Any) -> Selection:
-        found = self._specialiser.get(self.arguments, self.options, with_ir=self.options.interprets)
-        return select(self._specialiser, found, self.options, self.arguments, out)
+        With a `name` it is for an export: the C function is named after that, and this CPU need not run it.
+        """
+        if name is not None:
+            function, target = self.function, resolve_target(self.options.target, runnable=False)
+            function = replace(function, signature=replace(function.signature, name=name))
+            variant, tiles = (
+                for_any_sizes(function.signature, layouts),
+                self.options.tiles_for(self.function.signature, target),
+            )
+            with compile_lock:
+                return function.signature, compile_variant(function, variant, target, tiles, overlaps_collectives=False)
+        found = self._specialiser.get(self.arguments, self.options, with_ir=False)
+        while not (compiled := found.compiled(self.options, for_any_sizes(found.signature, layouts))):
+            found = self._specialisation  # The disk cache lacks this variant.
+        return found.signature, compiled
 
 
 def _ir_of(specialisation: Specialisation) -> tile.Function:

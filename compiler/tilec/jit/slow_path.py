@@ -41,15 +41,6 @@ class Selection(NamedTuple):
     """None for the interpreter."""
 
 
-class Recorded(NamedTuple):
-    """A call that a `launch.LaunchList` can repeat, on tensors of the same layouts that do not overlap its results."""
-
-    compiled: CompiledKernel
-    entry: launch.Entry
-    arguments: list[Any]
-    """Numbers, and for each tensor a `launch.Place` that counts the tensor parameters and then the results."""
-
-
 def select(
     specialiser: Specialiser, found: Specialisation, options: Options, arguments: Arguments, out: Any
 ) -> Selection:
@@ -134,18 +125,6 @@ class Call:
         """The threads and sizes of the call, with the `operands` and `pairs` whose addresses C is to check."""
         values = [size.evaluate(self.symbols) for size in compiled.sizes]
         return launch.Descriptor(self.options.thread_count, values, operands, pairs)
-
-    def recorded(self) -> Recorded | None:
-        """None unless running the compiled code on the given tensors is all that the call does."""
-        operands = self.operands
-        has_more_to_do = self.allocators or self.specialisation.call_signature.has_collectives
-        writes_inputs = len(self.written) > len(self.outputs)
-        if not self.compiled or has_more_to_do or writes_inputs or any(each.is_copied for each in operands.values()):
-            return None
-        tensors = [*(p.buffer for p in self.signature.parameters if p.axes), *self.outputs]
-        values = self._scalars() | {buffer: launch.Place(k, 0) for k, buffer in enumerate(tensors)}
-        arguments = [values[a] if isinstance(a, Buffer) else a.evaluate(self.symbols) for a in self.compiled.arguments]
-        return Recorded(self.compiled, self.entry, arguments)
 
     def _scalars(self) -> dict[Buffer, Any]:
         return {p.buffer: self.arguments.scalars[p.name] for p in self.signature.parameters if not p.axes}

@@ -1,4 +1,4 @@
-"""Checks that exporting a kernel into a folder replaces no other file, and defines no symbol twice.
+"""Checks that exporting into a folder replaces no other file, and defines no symbol twice.
 
 What the folder holds is read from the exported files themselves, whichever release wrote them, so no list can go stale.
 """
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilec.codegen.standalone import Standalone
+from tilec_runtime.build.toolchain import INCLUDE_DIR
 from tilec_runtime.errors import ArgumentError
 
 _TITLE = re.compile(r"^/\* The kernel `([^`\s]+)(?:` for (\w+))?", re.MULTILINE)
@@ -112,3 +113,19 @@ def _rank(shape: str) -> int:
     while (flatter := re.sub(r"\([^()]*\)", "", shape)) != shape:
         shape = flatter
     return shape.count(",") + 1
+
+
+def runtime_files(*, for_model: bool = False) -> dict[str, str]:
+    """The runtime's sources that an export may include, by their paths in it."""
+    left_out = ("launch",) if for_model else ("launch", "driver", "exported_model")
+    paths = (path for path in INCLUDE_DIR.rglob("*.[ch]") if path.stem not in left_out)
+    return {str(path.relative_to(INCLUDE_DIR)): path.read_text(encoding="utf-8") for path in paths}
+
+
+def check_model_conflicts(folder: Path, name: str) -> None:
+    """Refuses to replace a file that is not from an earlier export of a model of this name."""
+    for path in (*_files(folder, name), folder / "example.c", folder / "Makefile"):
+        if (held := _read(path)) and f"The model `{name}` for " not in held.partition("\n")[0]:
+            raise ArgumentError(f"the model `{name}` would replace {path}, which is not its own; choose another folder")
+    if (weights := folder / f"{name}.weights").exists() and not (folder / f"{name}.h").exists():
+        raise ArgumentError(f"the model `{name}` would replace {weights}, which is not its own; choose another folder")

@@ -6,12 +6,15 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+# Only a wheel has the bundled programs inside the package, and it should have the digest of its checkout.
+_LEFT_OUT = ("__pycache__", "programs")
+
 
 def files_in(folder: Path | str) -> Iterator[os.DirEntry[str]]:
-    """All files under a folder, in a fixed order, without hidden files or Python's bytecode."""
+    """All files under a folder, in a fixed order, but for hidden files and those of `_LEFT_OUT`."""
     with os.scandir(folder) as entries:
         for entry in sorted(entries, key=lambda entry: entry.name):
-            if entry.name != "__pycache__" and not entry.name.startswith("."):
+            if entry.name not in _LEFT_OUT and not entry.name.startswith("."):
                 yield from files_in(entry.path) if entry.is_dir() else [entry]
 
 

@@ -7,6 +7,13 @@ from collections.abc import Callable, Iterator
 PATIENCE = 1.5  # in seconds
 
 listeners: list[Callable[[str], None]] = []
+counters: list[Callable[[str, int, int], None]] = []
+"""They are told of a long task's stage, how many of its steps are done, and how many there are."""
+
+
+def count(stage: str, done: int, total: int) -> None:
+    for counter in counters:
+        counter(stage, done, total)
 
 
 @contextlib.contextmanager

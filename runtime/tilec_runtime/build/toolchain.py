@@ -12,7 +12,7 @@ from typing import Any
 
 import _cffi_backend
 
-from tilec_runtime.build import c_compiler, cache
+from tilec_runtime.build import c_compiler, cache, sanitizers
 from tilec_runtime.build.c_compiler import CCompiler, NoCompilerError
 from tilec_runtime.build.digests import digest_of, files_in
 from tilec_runtime.errors import ToolchainError
@@ -20,6 +20,8 @@ from tilec_runtime.platform import cpu, system
 from tilec_runtime.targets import INSTRUCTION_OF_FLAG, Target
 
 INCLUDE_DIR = Path(__file__).absolute().parents[1] / "include"
+Image = Path | bytes
+"""A shared object, as a file or as the bytes of one."""
 
 _CODE_FLAGS = (
     "-std=gnu11",
@@ -109,25 +111,35 @@ def load(
     shared_symbols: bool = False,
     before_opening: Callable[[], object] = lambda: None,
 ) -> Any:
-    """Builds `source` and opens it as a cffi library with the given `cdef` declarations.
+    """Builds `source`, and opens it as `open_library` does."""
+    _check_sanitizer(sanitize)
+    path = build(source, target, sanitize=sanitize, extra_flags=extra_flags, optional_flags=optional_flags)
+    before_opening()
+    return open_library(path, declarations, shared_symbols=shared_symbols)
+
+
+def open_library(image: Image, declarations: str, *, shared_symbols: bool = False) -> Any:
+    """A cffi library with the given `cdef` declarations.
 
     The library is unmapped with its last reference, and its functions do not count: keep it for as long as you keep
     them. With `shared_symbols` it stays for good instead, and libraries loaded later may use its symbols.
     """
-    if sanitize and not hasattr(ctypes.CDLL(None), "__asan_init"):
-        # AddressSanitizer ends a process that loads it late.
-        runtime = f"$(cc -print-file-name={system.GCC_SANITIZER})"
-        raise ToolchainError(f"a sanitized build needs Python started with {system.PRELOAD}={runtime}")
-    path = build(source, target, sanitize=sanitize, extra_flags=extra_flags, optional_flags=optional_flags)
-    before_opening()
+    _check_sanitizer(sanitizers.are_on())
     mode = os.RTLD_NOW | (os.RTLD_GLOBAL | os.RTLD_NODELETE if shared_symbols else os.RTLD_LOCAL)
     try:
-        library = ffi_for(declarations).dlopen(str(path), mode)
+        with contextlib.nullcontext(str(image)) if isinstance(image, Path) else system.as_file(image) as path:
+            return ffi_for(declarations).dlopen(path, mode)
     except OSError as error:
-        if "failed to map segment" in str(error):
+        if "failed to map segment" in str(error) and isinstance(image, Path):
             raise ToolchainError(f"cannot execute code from {cache.directory()}; {cache.ADVICE}") from error
         raise ToolchainError(str(error)) from error
-    return library
+
+
+def _check_sanitizer(sanitize: bool) -> None:
+    """AddressSanitizer ends a process that loads it late."""
+    if sanitize and not hasattr(ctypes.CDLL(None), "__asan_init"):
+        runtime = f"$(cc -print-file-name={system.GCC_SANITIZER})"
+        raise ToolchainError(f"a sanitized build needs Python started with {system.PRELOAD}={runtime}")
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,6 +1,8 @@
 """What Linux says of the CPU and of processes, and how it links and preloads libraries."""
 
+import contextlib
 import ctypes
+import itertools
 import math
 import mmap
 import os
@@ -14,6 +16,7 @@ PRELOAD = "LD_PRELOAD"
 GCC_SANITIZER = "libasan.so"
 
 _libc = ctypes.CDLL(None)
+_images_opened = itertools.count()
 _CPUINFO = Path("/proc/cpuinfo")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -23,6 +26,17 @@ _STAT_FLAGS, _PF_FORKNOEXEC = 6, 0x40  # the place of the kernel's flags after t
 
 def clang_sanitizers() -> list[str]:
     return ["libclang_rt.asan.so", f"libclang_rt.asan-{platform.machine()}.so"]
+
+
+@contextlib.contextmanager
+def as_file(image: bytes) -> Iterator[str]:
+    """A path from which `dlopen` can load these bytes, even where no folder may be written or executed from."""
+    with os.fdopen(os.memfd_create("tilec"), "wb") as file:
+        file.write(image)
+        file.flush()
+        # dlopen takes a path that it has seen for the same library, and descriptors are reused. So each is spelt anew.
+        detour = "".join("./" if bit == "1" else ".//" for bit in f"{next(_images_opened):b}")
+        yield f"/proc/self/fd/{detour}{file.fileno()}"
 
 
 def features() -> frozenset[str]:

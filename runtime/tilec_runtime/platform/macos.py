@@ -1,9 +1,11 @@
 """The counterpart of linux.py. macOS binds no thread to a CPU, and has no quotas."""
 
+import contextlib
 import ctypes
 import os
 import platform
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 
 LIBRARY_SUFFIX = ".dylib"
@@ -18,6 +20,14 @@ _FEATURES = {
     "avx2": "avx2_0",
     **{name: name for name in ("fma", "f16c", "bmi2", "avx512f", "avx512dq", "avx512bw", "avx512vl")},
 }
+
+
+@contextlib.contextmanager
+def as_file(image: bytes) -> Iterator[str]:
+    with tempfile.NamedTemporaryFile(suffix=LIBRARY_SUFFIX) as file:
+        file.write(image)
+        file.flush()
+        yield file.name
 
 
 def clang_sanitizers() -> list[str]:

@@ -5,6 +5,7 @@ from tilec.graph.ops.elementwise import (
     Add,
     Apply,
     BatchNorm,
+    Bitcast,
     Clamp,
     Compare,
     Copy,
@@ -22,15 +23,15 @@ from tilec.graph.ops.indexing import Embedding, Gather, IndexSelect, MaskedFill,
 from tilec.graph.ops.movement import Arange, Concat, Flip, Full, Pad, Repeat, UpdateSlice
 from tilec.graph.ops.products import Attention, AttentionGradient, Matmul, Recurrent
 from tilec.graph.ops.reductions import AlongAxis, GroupNorm, LayerNorm, Reduce, Sort
-from tilec.graph.ops.views import Expand, Permute, Reshape, Select, Slice, View
+from tilec.graph.ops.views import Expand, Permute, Reshape, Select, Slice, Unfold, View
 from tilec.graph.ops.weights import FoldedBias, FoldedFilter, Join, Pack, Relayout, WeightOp
 from tilec.graph.ops.windows import AdaptivePool, AveragePool, Convolution, Interpolate, MaxPool, TransposedConvolution
 
 __all__ = [
     "AdaptivePool", "Add", "AlongAxis", "Apply", "Arange", "Attention", "AttentionGradient", "AveragePool", "BatchNorm",
-    "Clamp", "Compare", "Concat", "Convolution", "Copy", "Divide", "Elu", "Embedding", "Expand", "Flip", "Fmod",
+    "Bitcast", "Clamp", "Compare", "Concat", "Convolution", "Copy", "Divide", "Elu", "Embedding", "Expand", "Flip", "Fmod",
     "FoldedBias", "FoldedFilter", "Full", "Gather", "GroupNorm", "IndexSelect", "Interpolate", "Join", "LayerNorm",
     "LeakyRelu", "MaskedFill", "Matmul", "MaxPool", "Multiply", "Pack", "Pad", "Permute", "Power", "Predicate", "Put",
     "Recurrent", "Reduce", "Relayout", "Remainder", "Repeat", "Reshape", "Scatter", "Select", "Slice", "Sort", "Take",
-    "TileOp", "TransposedConvolution", "Update", "UpdateSlice", "View", "WeightOp", "Where",
+    "TileOp", "TransposedConvolution", "Unfold", "Update", "UpdateSlice", "View", "WeightOp", "Where",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ from tilec.graph.ir import Node, TensorType, check
 from tilec.graph.ops.base import Operand, TileOp, broadcast
 from tilec.graph.sizes import Scalar, is_dynamic, may_equal
 from tilec.graph.writer import Writer, require
-from tilec.ir.dtypes import BOOL, FP32, DType
+from tilec.ir.dtypes import BOOL, FP32, UINT8, DType
 from tilec.ir.index import Shape
 
 BUILT_IN_FUNCTIONS = """abs acos asin atan ceil cos cosh erf erfc exp exp2 expm1 floor lgamma log log10 log1p log2 neg
@@ -26,7 +26,11 @@ FORMULAS = {
     "gelu_tanh": 'gelu({0}, "tanh")',
     "maximum": "maximum({0}, {1})",
     "minimum": "minimum({0}, {1})",
+    "mod": "{0} % {1}",
+    "pow": "{0} ** {1}",
     "relu": "where({0} < 0, 0, {0})",  # which keeps the sign of a zero
+    "shift_left": "{0} << {1}",
+    "shift_right": "{0} >> {1}",
     "sign": "where({0} == {0}, sign({0}), 0)",
 }
 PREDICATES = {
@@ -256,7 +260,9 @@ class Where(Elementwise):
     b: Operand
 
     def write(self, k: Writer) -> str:
-        return f"where({k(self.condition, BOOL)}, {k(self.a, self.dtype)}, {k(self.b, self.dtype)})"
+        has_tensor = isinstance(self.a, Node) or isinstance(self.b, Node)  # Numbers alone would not give the dtype.
+        a = k(self.a, self.dtype) if has_tensor else f"full([1], {k(self.a, self.dtype)}, {k.dtype()})"
+        return f"where({k(self.condition, BOOL)}, {a}, {k(self.b, self.dtype)})"
 
 
 class Copy(Elementwise):
@@ -272,6 +278,16 @@ class Copy(Elementwise):
 
     def write(self, k: Writer) -> str:
         return k(self.x, self.dtype) if self.shape is None else f"expand({k(self.x, self.dtype)}, {k.shape()})"
+
+
+class Bitcast(Elementwise):
+    """The bits of x as another dtype of the same width."""
+
+    x: Node
+
+    def write(self, k: Writer) -> str:
+        require(self.dtype.size == self.x.dtype.size and self.dtype is not BOOL, "another width, or bool")
+        return f"bitcast({k(self.x, UINT8 if self.x.dtype is BOOL else None)}, {k.dtype()})"
 
 
 class BatchNorm(TileOp):

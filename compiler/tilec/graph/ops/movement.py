@@ -80,13 +80,14 @@ class Concat(TileOp):
 
 
 class Pad(TileOp):
-    """x with a value around it. A negative amount cuts elements off."""
+    """x with a value around it, or with its own elements, in another `mode`. A negative amount cuts elements off."""
 
     layout = "like_operand"
 
     x: Node
     padding: Padding
     value: Scalar = 0
+    mode: str = "constant"
 
     def infer(self) -> TensorType:
         kept = self.x.rank - len(self.padding)
@@ -101,7 +102,8 @@ class Pad(TileOp):
         require(0 not in self.x.shape and has_known_signs, "such pads")
         if not self.padding:
             return k(self.x)
-        return f"pad({k(self.x)}, {padding_text(k, self.padding)}, value={k.checked(self.value, self.x.dtype)})"
+        filler = f"value={k.checked(self.value, self.x.dtype)}" if self.mode == "constant" else f'"{self.mode}"'
+        return f"pad({k(self.x)}, {padding_text(k, self.padding)}, {filler})"
 
 
 class Flip(TileOp):

@@ -9,7 +9,17 @@ from tilec.graph.ir import Node, TensorType, check
 from tilec.graph.ops.base import TileOp, broadcast
 from tilec.graph.sizes import Scalar, is_dynamic, may_equal
 from tilec.graph.writer import Writer, require
-from tilec.ir.dtypes import FP32, FP64, INT8
+from tilec.ir.dtypes import FP32, FP64, INT8, INT32
+
+_FEWEST_OUTPUTS_TO_ROUND_FOR = 64
+
+
+def times_packed(k: Writer, rows: str, w: Node) -> str:
+    """The text of rows times the transpose of a packed matrix. Rows that meet codes are rounded too, where that pays."""
+    assert w.packing is not None
+    if w.packing.encoding.bits and w.packing.rows >= _FEWEST_OUTPUTS_TO_ROUND_FOR:
+        return f"matmul({rows}, {k(w)}.T, round_to_int8=True)"
+    return f"{rows} @ {k(w)}.T"
 
 
 class Matmul(TileOp):
@@ -25,6 +35,8 @@ class Matmul(TileOp):
     bias: Node | None = None
     alpha: Scalar = 1
     beta: Scalar = 1
+    widens: bool = False
+    """Whether a product of int8 is left in int32."""
 
     def infer(self) -> TensorType:
         a, b = self.a.shape, self.b.shape[::-1] if self.b.is_packed else self.b.shape
@@ -33,14 +45,14 @@ class Matmul(TileOp):
         check(self.a.dtype is self.b.dtype, f"the dtypes {self.a.dtype} and {self.b.dtype} differ")
         shape = (*broadcast([a[:-2], b[:-2]]), a[-2], b[-1])
         check(not self.bias or may_equal(broadcast([shape, self.bias.shape]), shape), "the bias does not broadcast")
-        return TensorType(self.a.dtype, shape)
+        return TensorType(INT32 if self.widens else self.a.dtype, shape)
 
     def write(self, k: Writer) -> str:
         require(not any(map(is_dynamic, (self.alpha, self.beta))), "a dynamic factor, which may be zero")
         dtype, terms = self.a.dtype, []
         if has_product := self.alpha != 0 or dtype not in (FP32, FP64):
-            text = f"{k(self.a)} @ {k(self.b)}{'.T' * self.b.is_packed}"
-            terms.append((k.cast(text) if dtype is INT8 else text, self.alpha))
+            text = times_packed(k, k(self.a), self.b) if self.b.is_packed else f"{k(self.a)} @ {k(self.b)}"
+            terms.append((k.cast(text) if dtype is INT8 and not self.widens else text, self.alpha))
         if self.bias and self.beta != 0:
             terms.append((k(self.bias), self.beta))
         text = " + ".join(term + f" * {k(factor, dtype.compute)}" * (factor != 1) for term, factor in terms)

@@ -129,6 +129,26 @@ class Slice(View):
         return k(self.x) + subscript(self.axis, f"{self.start}:{stop}" + f":{self.step}" * (self.step != 1))
 
 
+class Unfold(View):
+    """The windows along an axis, which then counts them. A new last axis runs through each."""
+
+    axis: int
+    size: Index
+    step: Index = ONE
+    dilation: Index = ONE
+
+    def infer(self) -> TensorType:
+        check(0 <= self.axis < self.x.rank, f"{self.x} has no axis {self.axis}")
+        count = (self.x.shape[self.axis] - (self.size - 1) * self.dilation - 1) // self.step + 1
+        return TensorType(self.x.dtype, (*spliced(self.x.shape, self.axis, count), self.size))
+
+    def strides(self, of_x: Shape) -> Shape:
+        return *spliced(of_x, self.axis, of_x[self.axis] * self.step), of_x[self.axis] * self.dilation
+
+    def write(self, k: Writer) -> str:
+        return f"unfold({k(self.x)}, {self.axis}, {k(self.size)}, {k(self.step)}, {k(self.dilation)})"
+
+
 class Select(View):
     """x at one position of an axis, which the result lacks. A negative position counts from the end."""
 

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilec.graph.ir import Node, Op, TensorType
+from tilec.graph.sizes import estimate
 from tilec.ir.dtypes import FP32
 from tilec.ir.index import ZERO, product
+from tilec.ir.packing import CHUNK, Encoding, Packing
 
 Array = NDArray[Any]
 
@@ -27,13 +29,19 @@ class Pack(WeightOp):
     """A packed matrix with a row for each position on the first axis of x.
 
     With `for_winograd`, the rows are 3x3 filters with the channels last, and their transforms are kept too.
+    With `bits`, it is rounded to codes. Those of 8 bits have a scale for each row, and shorter ones for each group.
     """
 
     x: Node
     for_winograd: bool = False
+    bits: int = 0
 
     def infer(self) -> TensorType:
-        return TensorType(self.x.dtype, (self.x.shape[0], product(self.x.shape[1:])), is_packed=True)
+        shape = self.x.shape[0], product(self.x.shape[1:])
+        rows, columns = map(estimate, shape)
+        group = CHUNK if 0 < self.bits < 8 and columns > CHUNK else 0
+        encoding = Encoding(self.x.dtype, self.bits, bool(self.bits), group, has_winograd_planes=self.for_winograd)
+        return TensorType(self.x.dtype, shape, Packing(encoding, rows, columns))
 
     def evaluate(self, value_of: Callable[[Node], Array]) -> Array:
         return (x := value_of(self.x)).reshape(len(x), -1)

@@ -8,6 +8,7 @@ from typing import Literal
 from tilec.graph.ir import Node, TensorType, check, leaves
 from tilec.graph.ops.base import TileOp
 from tilec.graph.ops.movement import Padding, padding_text
+from tilec.graph.ops.products import times_packed
 from tilec.graph.sizes import estimate, is_dynamic, may_equal
 from tilec.graph.writer import Writer, require
 from tilec.ir.dtypes import INT64
@@ -67,7 +68,8 @@ class Convolution(TileOp):
                 return self._filters_times_windows(k, text)
             order = [0, *axes, *(axis + count + 1 for axis in axes), count + 1]
             text = k.let("windows", f"flatten(permute({text}, {order}), {count + 1})")
-        return f"permute({text} @ {k(w)}.T{f' + {k(bias)}' if bias else ''}, {[0, count + 1, *axes]})"
+        text = times_packed(k, text, w) if w.is_packed else f"{text} @ {k(w)}.T"
+        return f"permute({text}{f' + {k(bias)}' if bias else ''}, {[0, count + 1, *axes]})"
 
     def _has_few_windows(self, result: Shape) -> bool:
         w = self.w

@@ -236,6 +236,17 @@ def pytorch_decompositions(beyond_the_core: list[Any]) -> dict[Any, Any]:
     return {**core_aten_decompositions(), **get_decompositions(beyond_the_core)}
 
 
+def is_composite(op: Any) -> bool:
+    """Whether PyTorch defines it by other ops, before any backend sees it."""
+    return bool(op.has_kernel_for_dispatch_key(_torch()._C.DispatchKey.CompositeImplicitAutograd))
+
+
+def guards_of(program: Any, size: Any) -> list[Any]:
+    """The conditions that an exported program's trace relied on, as SymPy's relations. `size` is one of its symbols."""
+    environment = size.node.shape_env
+    return [environment.replace(guard.expr) for guard in environment.guards]
+
+
 def is_mutating(op: Any) -> bool:
     return bool(op._schema.is_mutable)
 

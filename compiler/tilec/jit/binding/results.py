@@ -48,6 +48,10 @@ def allocator(
 def _allocator(shape: tuple[int, ...], dtype: DType, adapter: Adapter | None) -> Callable[[], Any]:
     if adapter:
         return adapter.allocator(shape, dtype)
+    return array_allocator(shape, dtype)
+
+
+def array_allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
     size = math.prod(shape) * dtype.size
     if size < _ALIGNED_FROM_BYTES:
         return partial(np.empty, shape, dtype.numpy)

@@ -30,8 +30,8 @@ from tilec_runtime.build import cache
 from tilec_runtime.build.digests import digest_of
 
 _PACKAGES = Path(__file__).absolute().parents[2], Path(tilec_runtime.__file__).absolute().parent
-_AS_IMPORTED = digest_of(*_PACKAGES)
-_VERSIONS = _AS_IMPORTED, sys.version, np.__version__  # Constants are folded with Python's and NumPy's arithmetic.
+TILEC_DIGEST = digest_of(*_PACKAGES)
+_VERSIONS = TILEC_DIGEST, sys.version, np.__version__  # Constants are folded with Python's and NumPy's arithmetic.
 
 Record = tuple[str, Sequence[str], bytes]
 """Its kind, its key and its contents."""
@@ -54,7 +54,7 @@ def record(kind: str, key: Sequence[str], thing: Any, external_objects: Sequence
 def store(records: Sequence[Record]) -> None:
     """Writes them, unless tilec has been upgraded under this process, whose modules may then be of both versions."""
     with contextlib.suppress(OSError):
-        if digest_of(*_PACKAGES) == _AS_IMPORTED:
+        if digest_of(*_PACKAGES) == TILEC_DIGEST:
             for kind, key, data in records:
                 cache.remember(kind, [*_VERSIONS, *key], data)
 

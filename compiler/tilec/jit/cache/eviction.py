@@ -10,6 +10,7 @@ FAST_PATHS = 2048  # for each of those
 SPECIALISATION_KEYS = 256
 SPECIALISATIONS_PER_KEY = 32  # They differ in their guards.
 VARIANT_CHOICES = 64
+MODEL_SIZES = 512  # sets of input shapes, for each model
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")

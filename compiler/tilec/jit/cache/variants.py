@@ -6,14 +6,14 @@ A variant is right for all arguments that fit it. A closer fit is only faster.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilec import limits
 from tilec.ir.index import Symbol
 from tilec.ir.memory import Buffer, Layout
-from tilec.ir.signature import Size, Variant
+from tilec.ir.signature import Signature, Size, Variant
 from tilec.jit.binding.arguments import Array
 from tilec.jit.cache import eviction
 from tilec.jit.cache.call_signature import CallSignature
@@ -26,7 +26,8 @@ _TINY, _SMALL = 4, 32
 _CHANNELS_LAST = {4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}  # by rank
 _FEW_PARTS = 16
 _WAITING_KEPT = 4096
-_SHORT, _LONG = Size(128), Size(2**31 - 1)
+LONGEST_AXIS = 2**31 - 1
+_SHORT, _LONG = Size(128), Size(LONGEST_AXIS)
 
 
 class Choice(NamedTuple):
@@ -114,6 +115,17 @@ def result_orders(call: CallSignature, arrays: Mapping[Buffer, Array]) -> dict[B
     results = [r.buffer for r in call.signature.results if r.buffer.rank == image.ndim and r.buffer not in arrays]
     is_channels_last = image.transpose(order := _CHANNELS_LAST[image.ndim]).flags.c_contiguous
     return dict.fromkeys(results, order) if is_channels_last and call.window_sizes is not None else {}
+
+
+def for_any_sizes(signature: Signature, layouts: Sequence[Layout | None]) -> Variant:
+    """For axes of up to `LONGEST_AXIS`, and these layouts of the tensor parameters and then of the results."""
+    parameters = [parameter.buffer for parameter in signature.parameters if parameter.axes]
+    symbols = {size.atom: None for buffer in parameters for size in buffer.shape if isinstance(size.atom, Symbol)}
+    known = zip([*parameters, *(result.buffer for result in signature.results)], layouts, strict=False)
+    return Variant(
+        tuple((symbol, _LONG) for symbol in symbols),
+        tuple((buffer, layout) for buffer, layout in known if layout and len(layout.order) == buffer.rank),
+    )
 
 
 def for_export(function: Function, arrays: Mapping[Buffer, Array]) -> Variant:

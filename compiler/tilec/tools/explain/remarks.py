@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import get_args
@@ -51,6 +52,17 @@ class Explanation:
     lines: tuple[Line, ...]
     """Every line of each file that the kernel has code in."""
     c: str
+
+    def report(self) -> Iterator[list[tuple[str, str]]]:
+        """Lines to print, each as pairs of a text and its style."""
+        yield [(f"tile shapes: {self.tiles}", "")]
+        for line in self.lines:
+            if line.remarks:
+                yield [(f"\n{line.place}", "bold"), (f"  {line.text.strip()}", "")]
+            for remark in line.remarks:
+                yield [(f"    {remark.topic:12}", "yellow" if remark.advice else "green"), (remark.text, "")]
+                if remark.advice:
+                    yield [(f"{'':16}hint: {remark.advice}", "")]
 
 
 def explain(kernel: Kernel, arguments: Arguments, target: Target) -> Explanation:

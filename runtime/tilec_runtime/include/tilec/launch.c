@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <pthread.h>
 
+#include "driver.h"
 #include "kernel.c"
 #include "launch.h"
 #include "threads/runtimes.h"
@@ -64,21 +65,11 @@ int tc_end(tc_context *tc, const tc_descriptor *descriptor) {
     return tc->status;
 }
 
-static int tc_replay(tc_context *tc, const tc_launch *launch, const intptr_t *addresses) {
-    tc_value arguments[launch->argument_count + 1];
-    for (int i = 0; i < launch->argument_count; i++) {
-        arguments[i] = launch->arguments[i];
-        if (launch->operands[i] >= 0) arguments[i].integer += addresses[launch->operands[i]];
-    }
-    return ((int (*)(tc_context *, const tc_value *))launch->packed_entry)(tc, arguments);
-}
-
-int tc_launch_all(const tc_descriptor *descriptor, const tc_launch *launches, int launch_count, intptr_t *handles,
-                  int handle_count, int *stopped) {
+int tc_drive(const tc_descriptor *descriptor, void *segment, void *const *kernels, const tc_value *scalars,
+             intptr_t *handles, int handle_count, int64_t *nanoseconds) {
     if (!tc_unpack_and_check(descriptor, handles, handle_count)) return TC_DECLINED;
     tc_context tc;
     tc_begin(&tc, descriptor);
-    for (*stopped = 0; *stopped < launch_count; ++*stopped)
-        if (tc_replay(&tc, &launches[*stopped], handles) || tc_check(&tc)) break;
+    ((tc_segment *)segment)(&tc, &(tc_frame){kernels, scalars, handles, nanoseconds});
     return tc_end(&tc, descriptor);
 }

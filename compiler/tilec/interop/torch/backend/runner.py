@@ -5,17 +5,17 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
-from tilec.api import explain
 from tilec.formats.whole_files import write_into
 from tilec.graph.arrays import Array, Strided, span_of
-from tilec.graph.building import RefusedError, build_kernels
+from tilec.graph.building import Kernel, RefusedError, build, example_arguments
 from tilec.graph.executor import Executor, Framework, Values
 from tilec.graph.ir import Node
-from tilec.graph.plan import Plan
+from tilec.graph.plan import KernelCall, Plan
 from tilec.graph.planner import make_plan
 from tilec.graph.sizes import Bindings
 from tilec.interop.torch import private
@@ -136,7 +136,7 @@ class Runner:
         """An op whose text the compiler refuses is left to PyTorch, and the graph is planned again."""
         settings, refused = self._settings, dict[str, str]()
         while True:
-            plan = make_plan(legalise(self._trace, refused), frozen)
+            plan = make_plan(legalise(self._trace, refused), frozen, settings.bits)
             if settings.strict and plan.fallbacks:
                 raise ArgumentError(f"with strict=True no op may run in PyTorch, but these would:\n{_fallbacks(plan)}")
             if folder := settings.folder:  # A file that is already there is used as it is, so that it can be edited.
@@ -145,7 +145,9 @@ class Runner:
             try:
                 constants = Constants(plan)
                 values = constants.from_literals | constants.from_weights(inputs)[0]
-                kernels = build_kernels(plan, values, bindings, folder, explain if settings.explain else None)
+                built = build(
+                    plan, bindings, folder, partial(_explain, plan, values, bindings) if settings.explain else None
+                )
             except RefusedError as error:
                 if error.reasons.keys() <= refused.keys():
                     raise ArgumentError(f"tilec cannot build this graph; {min(error.reasons.values())}") from None
@@ -153,7 +155,15 @@ class Runner:
             else:
                 settings.tell(_report(plan))
                 read = [(place, x) for place, x in enumerate(plan.graph.inputs) if x in plan.read_by_runs]
-                return _Compiled(Executor(plan, kernels, constants.from_literals, _PyTorch()), constants, read)
+                return _Compiled(Executor(plan, built, constants.from_literals, _PyTorch()), constants, read)
+
+
+def _explain(plan: Plan, constants: Values, bindings: Bindings, kernel: Kernel, call: KernelCall) -> None:
+    from tilec.tools.explain.remarks import explain  # It is slow to import.
+
+    arguments = kernel.bind(*example_arguments(plan, call, constants, bindings))
+    lines = explain(kernel, arguments, kernel.settings.runnable_target).report()
+    print(call.file_name, *("".join(text for text, _ in line) for line in lines), sep="\n")
 
 
 def _fallbacks(plan: Plan) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from tilec.graph.freezing import checked_bits
 from tilec_runtime.errors import ArgumentError
 
 # Inductor's. They trade its compile time and memory for speed, and libraries pass them on to any backend.
@@ -20,6 +21,7 @@ class Settings:
     report: bool | Callable[[str], object] = False
     explain: bool = False
     freeze: bool = False
+    bits: int | None = None
     folder: Path | None = None
 
     @staticmethod
@@ -32,6 +34,9 @@ class Settings:
         for name in ("strict", "explain", "freeze"):
             if options.get(name, False) not in (False, True):
                 raise ArgumentError(f"the option {name!r} is True or False, not {options[name]!r}")
+        if (bits := checked_bits(options.get("bits"))) and not options.get("freeze", True):
+            raise ArgumentError("the option 'bits' quantises frozen weights, so 'freeze' cannot be False")
+        options = {**options, "freeze": True} if bits else options
         settings = Settings(**{**options, "folder": Path(folder) if (folder := options.get("folder")) else None})
         try:
             if settings.folder:

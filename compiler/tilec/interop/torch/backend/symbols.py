@@ -13,7 +13,7 @@ import torch
 from tilec.graph.sizes import Bindings, FloatSymbol, Scalar
 from tilec.interop.torch import private
 from tilec.interop.torch.backend.aten import SYMBOLIC, is_dense
-from tilec.ir.index import ZERO, Index, Symbol, index, maximum, minimum, product
+from tilec.ir.index import ZERO, Index, Symbol, at_most, ceildiv, index, maximum, minimum, nonnegative, product
 
 _Reader = Callable[[Sequence[Any]], Any]
 _PYTHON_TYPES: dict[type, Callable[[Any], Scalar]] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
@@ -33,12 +33,16 @@ class Symbols:
             for axis in range(example.ndim if is_dense(example) else 0):
                 for method in (torch.Tensor.size, torch.Tensor.stride):
                     self._add_reader(method(example, axis), partial(_read_axis, method, place, axis))
+        for place, example in enumerate(examples):
+            for axis, size in enumerate(example.shape if is_dense(example) else ()):
+                self._add_solver(size, partial(_read_axis, torch.Tensor.size, place, axis))
 
     def can_express(self, number: Any) -> bool:
         """Whether it is a symbolic number that the inputs decide. Others depend on data."""
-        if not isinstance(number, SYMBOLIC):
-            return False
-        return all(symbol.name in self._readers for symbol in private.expression_of(number).free_symbols)
+        return isinstance(number, SYMBOLIC) and self.knows(private.expression_of(number))
+
+    def knows(self, expression: Any) -> bool:
+        return all(symbol.name in self._readers for symbol in expression.free_symbols)
 
     def scalar(self, number: Any) -> Scalar:
         """The graph's form of a number, which is Python's own if it is not dynamic."""
@@ -51,7 +55,7 @@ class Symbols:
             if expression not in self._scalars:
                 self._add_symbol(expression, FloatSymbol(f"f{len(self._scalars)}"))
             return cast(FloatSymbol, self._scalars[expression])
-        size = self._index(expression)
+        size = self.index(expression)
         return size if size.constant is None else size.constant
 
     def bindings(self, inputs: Sequence[Any]) -> Bindings:
@@ -67,21 +71,40 @@ class Symbols:
             self._readers.setdefault(expression.name, reader)
             self._hints[expression.name] = private.hint_of(number)
 
-    def _index(self, expression: Any) -> Index:
+    def _add_solver(self, size: Any, reader: _Reader) -> None:
+        """`torch.export` may know a symbol only from an axis such as 2 * s + 1."""
+        if not isinstance(size, SYMBOLIC) or self.can_express(size) or private.hint_of(size) is None:
+            return
+        rest, term = private.expression_of(size).as_coeff_Add()
+        factor, symbol = term.as_coeff_Mul()
+        if symbol.is_Symbol:
+            self._readers[symbol.name] = lambda inputs: (reader(inputs) - int(rest)) // int(factor)
+            self._hints[symbol.name] = (private.hint_of(size) - int(rest)) // int(factor)
+
+    def index(self, expression: Any) -> Index:
+        """The graph's form of an integer expression of SymPy's."""
         if expression.is_Integer:
             return index(int(expression))
+        if isinstance(expression, _FUNCTIONS.CeilToInt | _FUNCTIONS.FloorToInt | _FUNCTIONS.TruncToInt):
+            quotient, is_ceiling = expression.args[0], isinstance(expression, _FUNCTIONS.CeilToInt)
+            if isinstance(quotient, _FUNCTIONS.IntTrueDiv):  # as in math.ceil(n / 4)
+                numerator, divisor = map(self.index, quotient.args)
+                if nonnegative(numerator) and at_most(1, divisor):
+                    return ceildiv(numerator, divisor) if is_ceiling else numerator // divisor
         if expression.args and all(getattr(arg, "is_integer", False) for arg in expression.args):
             if expression.is_Add:
-                return sum(map(self._index, expression.args), ZERO)
+                return sum(map(self.index, expression.args), ZERO)
             if expression.is_Mul:
-                return product(map(self._index, expression.args))
+                return product(map(self.index, expression.args))
             if expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
-                return product([self._index(expression.base)] * int(expression.exp))
+                return product([self.index(expression.base)] * int(expression.exp))
             if isinstance(expression, _FUNCTIONS.FloorDiv):
-                return self._index(expression.args[0]) // self._index(expression.args[1])
+                return self.index(expression.args[0]) // self.index(expression.args[1])
+            if isinstance(expression, _FUNCTIONS.Mod | _FUNCTIONS.PythonMod):
+                return self.index(expression.args[0]) % self.index(expression.args[1])
             if isinstance(expression, _FUNCTIONS.Max | _FUNCTIONS.Min):
                 extreme = maximum if isinstance(expression, _FUNCTIONS.Max) else minimum
-                return extreme(*map(self._index, expression.args))
+                return extreme(*map(self.index, expression.args))
         if expression not in self._scalars:
             lowest = 1 if expression.is_positive else 0 if expression.is_nonnegative else None
             typical = int(_evaluate(private.python_source(expression), self._hints))

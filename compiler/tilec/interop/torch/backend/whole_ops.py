@@ -6,10 +6,13 @@ custom op instead. It would also make `one_hot` a comparison, in which a class o
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch.nn import functional
+
+from tilec.interop.torch.backend.aten import overload
 
 
 def with_whole_ops(module: Any) -> None:
@@ -78,7 +81,7 @@ torch.library.custom_op(
 RECURRENT_LAYER = torch.ops.tilec.recurrent_layer.default
 
 
-def _by_layers(cell: str, *arguments: Any, **keywords: Any) -> Any:
+def _by_layers(cell: str, *arguments: Any, otherwise: Any = None, **keywords: Any) -> Any:
     if keywords or not isinstance(arguments[3], bool):  # The other overload takes a packed sequence.
         return getattr(torch, cell)(*arguments, **keywords)
     x, hx, parameters, has_biases, layers, dropout, train, is_bidirectional, batch_first = arguments
@@ -86,7 +89,7 @@ def _by_layers(cell: str, *arguments: Any, **keywords: Any) -> Any:
     tensors, has_projections = (x, *states, *parameters), len(parameters) != layers * directions * each
     is_mixed = torch.is_autocast_enabled("cpu") or any(t.dtype != x.dtype for t in tensors)
     if _needs_gradients(*tensors) or has_projections or is_mixed or (dropout and train) or 0 in x.shape:
-        return getattr(torch, cell)(*arguments)
+        return (otherwise or getattr(torch, cell))(*arguments)
     x, lasts = x.transpose(0, 1) if batch_first else x, []
     length = x.shape[0]
     for layer in range(layers):
@@ -107,3 +110,33 @@ _REPLACEMENTS: dict[Any, tuple[Any, ...]] = {
     torch.gru: (_by_layers, "gru"),
 }
 """The function to call instead, and its first arguments."""
+
+
+def _upsampled(mode: str, x: Any, size: Any, *options: Any) -> Any:
+    *corners, scales = options
+    if not x.is_floating_point():
+        return NotImplemented
+    sizes = size or [
+        torch.sym_int(n * (int(by) if by == int(by) else by)) for n, by in zip(x.shape[2:], scales, strict=True)
+    ]
+    return INTERPOLATE(x, sizes, scales, mode, corners[0] if corners else None)
+
+
+def _in_layers(cell: str, *arguments: Any) -> Any:
+    return _by_layers(cell, *arguments, otherwise=lambda *_: NotImplemented)
+
+
+_UPSAMPLERS = {
+    **{f"upsample_nearest{count}d": "nearest" for count in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{count}d": "nearest-exact" for count in (1, 2, 3)},
+    **{
+        f"upsample_{mode}{count}d": mode
+        for mode, count in (("linear", 1), ("bilinear", 2), ("bicubic", 2), ("trilinear", 3))
+    },
+}
+EXPORT_DECOMPOSITIONS: dict[Any, Any] = {
+    overload("one_hot"): lambda x, classes=-1: NotImplemented if classes < 0 else _one_hot(x, classes),
+    **{overload(f"{cell}.input"): partial(_in_layers, cell) for cell in ("lstm", "gru")},
+    **{overload(f"{name}.vec"): partial(_upsampled, mode) for name, mode in _UPSAMPLERS.items()},
+}
+"""The same for `torch.export`, whose graph has these as ATen's ops."""

@@ -59,18 +59,9 @@ typedef struct {
 
 enum { TC_DECLINED = -1 };
 
-/* A recorded call of a kernel's `tc_packed_entry`. An argument whose entry in `operands` is not negative is a byte
- * offset from that operand of the descriptor. */
-typedef struct {
-    void *packed_entry;
-    int argument_count;
-    const tc_value *arguments;
-    const int *operands;
-} tc_launch;
-
-/* Runs the launches in order, with one context. If one stops, `stopped` is its number. */
-int tc_launch_all(const tc_descriptor *descriptor, const tc_launch *launches, int launch_count, intptr_t *handles,
-                  int handle_count, int *stopped);
+/* Runs a segment of a driver, which driver.h describes, with one context. It takes a handle for each operand. */
+int tc_drive(const tc_descriptor *descriptor, void *segment, void *const *kernels, const tc_value *scalars,
+             intptr_t *handles, int handle_count, int64_t *nanoseconds);
 
 /* Once, before any call. The flag says that a fork has left OpenMP without the threads that it would wait for. */
 void tc_init_launcher(const bool *openmp_is_unusable);

@@ -1,0 +1,89 @@
+"""What a trace assumed of its dynamic sizes, as requirements that each call of the model must meet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import sympy
+
+from tilec.graph.ir import Node
+from tilec.graph.sizes import Requirement
+from tilec.interop.torch import private
+from tilec.interop.torch.backend.aten import SYMBOLIC, overloads
+from tilec.interop.torch.backend.symbols import Symbols
+from tilec.ir.index import Index, index, maximum, minimum
+from tilec_runtime.errors import ArgumentError
+
+_ASSERTIONS = overloads("_assert_scalar")
+_REASON = "PyTorch's trace of it does not hold there"
+
+
+def conditions_of(program: Any) -> list[Any]:
+    """The tests of sizes that the traced code made, as SymPy's relations."""
+    examples = [fx.meta.get("val") for fx in program.graph.find_nodes(op="placeholder")]
+    sizes = [size for x in examples for size in getattr(x, "shape", ()) if isinstance(size, SYMBOLIC)]
+    return private.guards_of(program, sizes[0]) if sizes else []
+
+
+def take_assertions(graph: Any) -> list[Any]:
+    """Removes those that the sizes decide from an FX graph, and returns their conditions."""
+    found = []
+    for fx in [fx for fx in graph.nodes if fx.target in _ASSERTIONS]:
+        test = getattr(fx.args[0], "meta", {}).get("val", fx.args[0])
+        if test is True or (isinstance(test, SYMBOLIC) and private.hint_of(test) is not None):
+            found += [] if test is True else [private.expression_of(test)]
+            graph.erase_node(fx)
+    return found
+
+
+def requirements(
+    conditions: list[Any], ranges: Mapping[Any, Any], symbols: Symbols, inputs: list[Node]
+) -> list[Requirement]:
+    """PyTorch traces as if no dynamic size were 1, and yet runs the trace on such sizes. Here 1 is tested as 2 is."""
+    known = {symbol for x in inputs for size in x.shape for symbol in size.symbols}
+    as_traced = {symbol: maximum(symbol, 2) for symbol in known}
+    for size, span in ranges.items():
+        conditions = [*conditions, size >= span.lower, *[size <= span.upper] * span.upper.is_Integer]
+    found = []
+    for condition in conditions:
+        if condition is sympy.true or not symbols.knows(condition):
+            continue
+        for left, relation, right in _relations(condition, symbols):
+            if not left.symbols | right.symbols <= known:
+                raise ArgumentError(
+                    f"the trace assumes {condition} of its dynamic sizes, which tilec cannot check; make fewer axes dynamic"
+                )
+            is_upper_bound = relation == ">=" and not left.symbols and right.atom in known
+            sides = (left, right) if is_upper_bound else (left.substitute(as_traced), right.substitute(as_traced))
+            found.append(Requirement(sides[0], relation, sides[1], _REASON))
+    return found
+
+
+def _relations(condition: Any, symbols: Symbols) -> Iterator[tuple[Index, Any, Index]]:
+    if isinstance(condition, sympy.And):
+        for part in condition.args:
+            yield from _relations(part, symbols)
+    elif isinstance(condition, sympy.Eq | sympy.Ne):
+        yield symbols.index(condition.lhs), condition.rel_op, symbols.index(condition.rhs)
+    elif isinstance(condition, sympy.Rel):
+        yield symbols.index(condition.gts), ">=", symbols.index(condition.lts) + int("=" not in condition.rel_op)
+    else:
+        yield _truth(condition, symbols), ">=", index(1)
+
+
+def _truth(condition: Any, symbols: Symbols) -> Index:
+    """1 where the condition holds, and else 0."""
+    if isinstance(condition, sympy.And | sympy.Or):
+        return (minimum if isinstance(condition, sympy.And) else maximum)(
+            *(_truth(part, symbols) for part in condition.args)
+        )
+    if not isinstance(condition, sympy.Rel):
+        raise ArgumentError(
+            f"the trace assumes {condition} of its dynamic sizes, which tilec cannot check; make fewer axes dynamic"
+        )
+    ((left, relation, right),) = _relations(condition, symbols)
+    if relation == ">=":
+        return minimum(1, maximum(0, left - right + 1))
+    differs = minimum(1, maximum(left - right, right - left))
+    return differs if relation == "!=" else 1 - differs

@@ -1,0 +1,148 @@
+"""From an `ExportedProgram` to a graph."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+import weakref
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+
+from tilec.graph.builder import Builder
+from tilec.graph.ir import External, Graph, Node
+from tilec.graph.ops import Full
+from tilec.graph.rewrites import remove_dead_nodes
+from tilec.graph.sizes import Requirement
+from tilec.interop.torch import private
+from tilec.interop.torch import tensors as torch_tensors
+from tilec.interop.torch.backend.converters import CONVERTERS
+from tilec.interop.torch.backend.decompositions import decompositions
+from tilec.interop.torch.backend.importer import import_fx, legalise
+from tilec.interop.torch.backend.whole_ops import EXPORT_DECOMPOSITIONS
+from tilec.interop.torch.exported import assumptions
+from tilec.ir.dtypes import BOOL, FP64, INT64
+from tilec.ir.index import Symbol
+from tilec.ir.memory import dense_strides
+from tilec.models.assembly import Imported, Reference, unsupported
+from tilec_runtime.errors import ArgumentError
+
+_WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+
+
+def import_program(
+    program: Any, name: str, axis_names: Mapping[tuple[int, int], str] | None = None, *, keeps_program: bool = False
+) -> Imported:
+    """`axis_names` names dynamic axes, by the number of an input and of its axis."""
+    conditions = assumptions.conditions_of(program)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        core = program.run_decompositions(_table())
+    _check_is_pure(core, name)
+    conditions += assumptions.take_assertions(core.graph)
+    trace = import_fx(core.graph_module)
+    graph = legalise(trace, {})
+    _name_layers(graph, core.graph)
+    weights = _sort_inputs(graph, core)
+    inputs = [node for node in graph.inputs if node not in weights]
+    _keep_tensor_outputs(graph, name)
+    remove_dead_nodes(graph)
+    if external := [(node, node.op) for node in graph.nodes if isinstance(node.op, External)]:
+        named = [(node, op) for node, op in external if hasattr(op.target, "namespace")] or external
+        raise unsupported(name, ((str(op.target), _reason(op), node.label) for node, op in named))
+    _name_sizes(inputs, axis_names or {})
+    requirements: list[Requirement] = assumptions.requirements(
+        conditions, program.range_constraints, trace.symbols, inputs
+    )
+    count = len(graph.outputs)
+    names = ["output"] if count == 1 else [f"output{k}" for k in range(count)]
+    source: Callable[[], Any] = (lambda: program) if keeps_program else weakref.ref(program)
+    reference = Reference("the exported program", lambda: (held := source()) and partial(run_program, held))
+    return Imported(name, graph, weights, names, requirements, reference)
+
+
+@cache
+def _table() -> dict[Any, Any]:
+    """An op that the table lacks stays whole."""
+    defaults = {op: rule for op, rule in torch.export.default_decompositions().items() if op not in CONVERTERS}
+    ours = {op: rule for op, rule in decompositions().items() if not private.is_composite(op)}
+    return defaults | ours | EXPORT_DECOMPOSITIONS
+
+
+def _reason(call: External) -> str:
+    if torch.Tag.nondeterministic_seeded in getattr(call.target, "tags", ()):
+        return "it is random; if that is dropout, call eval() on the module"
+    return (
+        "tilec lacks it" if call.target not in CONVERTERS else f"tilec lacks it with {call.reason or 'these arguments'}"
+    )
+
+
+def _check_is_pure(program: Any, name: str) -> None:
+    if written := [
+        str(each.target) for each in program.graph_signature.output_specs if each.kind is not OutputKind.USER_OUTPUT
+    ]:
+        raise ArgumentError(
+            f"cannot compile {name}, as it changes {', '.join(written[:3])}{' and more' * (len(written) > 3)}; a model keeps no state, "
+            "so call eval() on a module that is training, and pass any other state in and out"
+        )
+
+
+def _name_layers(graph: Graph, traced: Any) -> None:
+    """Each by the path of the innermost module that it is in."""
+    stacks = {fx.name: list(fx.meta.get("nn_module_stack", {}).values()) for fx in traced.nodes}
+    for node in graph.nodes:
+        node.layer = stacks[node.name][-1][0] if stacks.get(node.name) else ""
+
+
+def _sort_inputs(graph: Graph, program: Any) -> dict[Node, Any]:
+    """Returns the weights' values. The other tensors become contiguous, and what is no tensor is compiled in."""
+    values, weights, kept = {**program.state_dict, **program.constants}, {}, []
+    for node, spec in zip(graph.inputs, program.graph_signature.input_specs, strict=True):
+        if spec.kind in _WEIGHTS:
+            weights[node] = torch_tensors.as_array(spec.target, values[spec.target].detach())
+        elif type(spec.arg).__name__ == "ConstantArgument":
+            continue
+        elif node.type is None:
+            raise ArgumentError(f"`{node.name}` must be a dense tensor on the CPU, of one of tilec's dtypes")
+        node.strides = dense_strides(node.shape)
+        kept.append(node)
+    graph.inputs = kept
+    return weights
+
+
+def _keep_tensor_outputs(graph: Graph, name: str) -> None:
+    """None is left out, and a number becomes a tensor of rank 0."""
+    builder, outputs = Builder(graph), []
+    for each in (each for each in graph.outputs if each is not None):
+        dtype = BOOL if isinstance(each, bool) else FP64 if isinstance(each, float) else INT64
+        outputs.append(each if isinstance(each, Node) else builder(Full(dtype, (), each)))
+    if not outputs:
+        raise ArgumentError(f"{name} returns no tensor")
+    graph.outputs = outputs
+
+
+def _name_sizes(inputs: list[Node], given: Mapping[tuple[int, int], str]) -> None:
+    names: dict[Symbol, str] = {}
+    axes = [(k, axis, x, size) for k, x in enumerate(inputs) for axis, size in enumerate(x.shape)]
+    for k, axis, x, size in sorted(axes, key=lambda each: (each[:2] not in given, each[3].size)):
+        for symbol in size.symbols - names.keys():
+            wish = given.get((k, axis), "") if size.atom is symbol else ""
+            names[symbol] = symbol.name = wish if wish and wish not in names.values() else f"{x.name}_{axis}"
+
+
+def run_program(program: Any, *arrays: Any) -> list[Any]:
+    """What an exported program gives for the inputs of its model."""
+    values, given = {**program.state_dict, **program.constants}, map(torch_tensors.from_array, map(copy.copy, arrays))
+    arguments = [
+        values[spec.target] if spec.kind in _WEIGHTS else spec.arg.value if hasattr(spec.arg, "value") else next(given)
+        for spec in program.graph_signature.input_specs
+    ]
+    with torch.no_grad():
+        return as_arrays(program.graph_module(*arguments))
+
+
+def as_arrays(returned: Any) -> list[Any]:
+    results = (each for each in private.pytree().tree_leaves(returned) if each is not None)
+    return [torch_tensors.as_array("a result", torch.as_tensor(each).detach()) for each in results]

@@ -1,0 +1,144 @@
+"""Exports a module, with its examples."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import inspect
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from tilec.graph.sizes import Requirement, estimate
+from tilec.interop.torch import private
+from tilec.interop.torch import tensors as torch_tensors
+from tilec.interop.torch.exported.program import as_arrays, import_program, run_program
+from tilec.ir.index import index
+from tilec.models.assembly import Imported, Reference
+from tilec_runtime.errors import ArgumentError
+
+_SHARE_OF_LARGEST = 1e-2  # Here both sides are PyTorch, and only another computation is of interest.
+
+
+def import_module(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Imported:
+    name = type(module).__name__
+    if torch_tensors.is_tensor(example_inputs) or isinstance(example_inputs, np.ndarray):
+        example_inputs = (example_inputs,)
+    if not isinstance(example_inputs, tuple | list | Mapping):
+        raise ArgumentError("a module needs example_inputs: a tuple of its arguments, or a dict of them by name")
+    args, kwargs = ((), dict(example_inputs)) if isinstance(example_inputs, Mapping) else (tuple(example_inputs), {})
+    examples = _Examples()
+    try:
+        args, kwargs, shapes = examples.prepared(module, args, kwargs, dynamic_shapes)
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
+    except Exception as error:  # It runs the user's code, which may raise anything.
+        raise ArgumentError(f"torch.export cannot trace {name}: {error}") from error
+    leaves, structure = private.pytree().tree_flatten((args, kwargs))
+    tensors = list(filter(torch_tensors.is_tensor, leaves))
+    axis_names = {
+        (k, axis): label for k, x in enumerate(tensors) for axis, label in examples.names.get(id(x), {}).items()
+    }
+    imported = import_program(program, name, axis_names)
+
+    template, source = [_TENSOR if torch_tensors.is_tensor(leaf) else leaf for leaf in leaves], weakref.ref(module)
+    reference = Reference(
+        "the source module", lambda: None if (held := source()) is None else partial(_run, held, template, structure)
+    )
+    arrays = [torch_tensors.as_array("an example", x) for x in tensors]
+    too_short = _sizes_that_cannot_be_one(
+        imported, arrays, partial(run_program, program), partial(_run, module, template, structure)
+    )
+    return imported._replace(requirements=[*too_short, *imported.requirements], reference=reference)
+
+
+_TENSOR = object()
+
+
+def _run(module: Any, template: list[Any], structure: Any, *arrays: Any) -> list[Any]:
+    given = map(torch_tensors.from_array, map(copy.copy, arrays))
+    args, kwargs = private.pytree().tree_unflatten([next(given) if x is _TENSOR else x for x in template], structure)
+    with torch.no_grad():
+        return as_arrays(module(*args, **kwargs))
+
+
+class _Examples:
+    """Makes examples that `torch.export` takes for what they are, whatever their strides, and with any size of 1."""
+
+    def __init__(self) -> None:
+        self.names: dict[int, dict[int, str]] = {}
+        """Of the dynamic axes, by the id of each tensor."""
+
+    def prepared(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any) -> tuple[Any, Any, Any]:
+        bound = inspect.signature(module.forward).bind(*args, **kwargs)
+        spread = {
+            name: p.kind
+            for name, p in bound.signature.parameters.items()
+            if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        }
+        if not isinstance(shapes, Mapping | tuple | list) or (args and spread.keys() & bound.arguments.keys()):
+            return *self._paired((args, kwargs), None)[0], shapes
+        names = list(kwargs or bound.arguments)
+        specs = shapes if isinstance(shapes, Mapping) else dict(zip(names, shapes, strict=True))
+        if unknown := specs.keys() - set(names):
+            raise ValueError(f"dynamic_shapes names {min(unknown)!r}, but the examples are {', '.join(names)}")
+        values, shapes = self._paired(dict(zip(names, kwargs.values() or args, strict=True)), specs)
+        return (((), values) if kwargs else (tuple(values.values()), {})) + (shapes,)
+
+    def _paired(self, value: Any, spec: Any) -> tuple[Any, Any]:
+        if type(value) is dict:
+            pairs = {key: self._paired(item, spec and spec.get(key)) for key, item in value.items()}
+            return {key: pair[0] for key, pair in pairs.items()}, {key: pair[1] for key, pair in pairs.items()}
+        if type(value) in (tuple, list):
+            items = [self._paired(*pair) for pair in zip(value, spec or [None] * len(value), strict=True)]
+            return type(value)(pair[0] for pair in items), type(value)(pair[1] for pair in items)
+        value = torch_tensors.from_array(value.copy()) if isinstance(value, np.ndarray) else value
+        return self._tensor(value, spec) if torch_tensors.is_tensor(value) else (value, spec)
+
+    def _tensor(self, x: Any, spec: Any) -> tuple[Any, Any]:
+        """A string in place of a `Dim` names an axis, and leaves its range to the trace."""
+        dims = {
+            axis % x.ndim: dim for axis, dim in (spec.items() if isinstance(spec, Mapping) else enumerate(spec or ()))
+        }
+        dynamic = {
+            axis for axis, dim in dims.items() if not isinstance(dim, int | None) and dim != torch.export.Dim.STATIC
+        }
+        x = x.detach().expand([max(n, 2) if axis in dynamic and n else n for axis, n in enumerate(x.shape)])
+        x = x.clone(memory_format=torch.contiguous_format)
+        self.names[id(x)] = {
+            axis: dim if isinstance(dim, str) else getattr(dim, "__name__", "") for axis, dim in dims.items()
+        }
+        return x, {axis: torch.export.Dim.DYNAMIC if isinstance(dim, str) else dim for axis, dim in dims.items()}
+
+
+def _sizes_that_cannot_be_one(
+    imported: Imported, examples: list[Any], traced: Callable[..., Any], eager: Callable[..., Any]
+) -> Iterator[Requirement]:
+    """A trace never takes the branch for a size of 1, such as the one in `squeeze()`. So each size is tried there."""
+    inputs = [node for node in imported.graph.inputs if node not in imported.weights]
+    typical = {symbol: estimate(index(symbol)) for x in inputs for size in x.shape for symbol in size.symbols}
+    for symbol in typical:
+        cut = [
+            array[tuple(slice(size.evaluate(typical | {symbol: 1})) for size in x.shape)]
+            for x, array in zip(inputs, examples, strict=True)
+        ]
+        agrees = False
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            cut = [np.array(array, order="C") for array in cut]
+            agrees = all(map(_agree, *zip(*zip(traced(*cut), eager(*cut), strict=True), strict=True)))
+        if not agrees:
+            yield Requirement(
+                index(symbol), ">=", index(2), "there the module fails, or does other things than its trace"
+            )
+
+
+def _agree(traced: Any, eager: Any) -> bool:
+    first, second = (np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in (traced, eager))
+    return first.shape == second.shape and bool(
+        (abs(first - second) <= _SHARE_OF_LARGEST * abs(second).max(initial=0)).all()
+    )
