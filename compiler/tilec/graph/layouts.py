@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Mapping
 
 from tilec.graph.ir import Graph, Node
-from tilec.graph.ops import TileOp, View
+from tilec.graph.ops import Permute, Reshape, TileOp, View
 from tilec.graph.plan import StridedView
 from tilec.graph.sizes import estimate
 from tilec.ir.index import ZERO, Shape
@@ -19,6 +19,7 @@ def assign_layouts(graph: Graph, pinned: Collection[Node]) -> dict[Node, Strided
     A view that the strides of its operand do not allow is its own base, so a kernel has to compute it.
     """
     layouts: dict[Node, StridedView] = {}
+    users = graph.users()
     for node in (node for node in (*graph.inputs, *graph.nodes) if node.type and not node.is_packed):
         op = node.op
         if isinstance(op, View):
@@ -27,10 +28,19 @@ def assign_layouts(graph: Graph, pinned: Collection[Node]) -> dict[Node, Strided
                 layouts[node] = StridedView(base, offset + op.offset(of_operand), strides)
                 continue
         if isinstance(op, TileOp) and op.layout != "declared" and node not in pinned:
-            layouts[node] = StridedView(node, ZERO, dense_strides(node.shape, _axis_order(node, op, layouts)))
+            order = _order_for_merging(node, op, users) or _axis_order(node, op, layouts)
+            layouts[node] = StridedView(node, ZERO, dense_strides(node.shape, order))
         else:
             layouts[node] = StridedView(node, ZERO, node.strides)
     return layouts
+
+
+def _order_for_merging(node: Node, op: TileOp, users: Mapping[Node, list[Node]]) -> list[int] | None:
+    """A result that is permuted and then reshaped, as attention's heads are, lies so that this takes no copy."""
+    if op.layout == "channels_last" or len(users[node]) != 1 or not isinstance(permute := users[node][0].op, Permute):
+        return None
+    is_reshaped = any(isinstance(user.op, Reshape) and user.rank < node.rank for user in users[users[node][0]])
+    return list(permute.axes) if is_reshaped and permute.axes[-1] == node.rank - 1 else None
 
 
 def _axis_order(node: Node, op: TileOp, layouts: Mapping[Node, StridedView]) -> list[int]:

@@ -51,6 +51,8 @@ def _optimise(graph: Graph, frozen: Collection[Node], bits: int) -> set[Node]:
     rewrites.remove_dead_nodes(graph)
     rewrites.update_inputs_in_place(graph)  # after they have gone, so that it sees every reader of an input
     rewrites.fuse_padding(graph, constants)
+    rewrites.absorb_into_products(graph, constants)
+    rewrites.remove_dead_nodes(graph)
     prepare_weights(graph, constants, bits)
     rewrites.remove_dead_nodes(graph)
     return constants

@@ -8,8 +8,10 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tilec.graph.builder import Builder
-from tilec.graph.ir import External, Graph, Node, nodes_in
-from tilec.graph.ops import Convolution, Copy, Matmul, Pad, Reshape, TileOp, Update
+from tilec.graph.ir import External, Graph, Node, TensorType, nodes_in
+from tilec.graph.ops import Add, Convolution, Copy, Divide, Matmul, Multiply, Pad, Reshape, TileOp, Update, View
+from tilec.graph.sizes import is_dynamic
+from tilec.ir.dtypes import FP32
 from tilec.ir.index import ZERO
 from tilec.ir.memory import dense_strides
 
@@ -113,3 +115,47 @@ def fuse_padding(graph: Graph, constants: Collection[Node]) -> None:
         if (pad.mode, pad.value) == ("constant", 0) and len(extra) == len(op.padding) and only_adds:
             padding = tuple((a + c, b + d) for (a, b), (c, d) in zip(op.padding, extra, strict=True))
             node.op = op.replace(x=pad.x, padding=padding)
+
+
+def absorb_into_products(graph: Graph, constants: Collection[Node]) -> None:
+    """A product takes in a constant bias after it, and a number that scales an operand, which would cost a kernel.
+
+    add(matmul(%a, %b), %bias)  ->  matmul(%a, %b, %bias)
+    matmul(multiply(%a, 0.5), %b)  ->  matmul(%a, %b, alpha=0.5)
+    """
+    users, returned = graph.users(), graph.returned
+
+    def is_private(node: Node) -> bool:
+        return len(users[node]) == 1 and node not in returned and node not in constants and node.dtype is FP32
+
+    for node in graph.nodes:
+        if isinstance(op := node.op, Add) and op.alpha == 1 and not op.subtracts and node not in constants:
+            for x, bias in ((op.a, op.b), (op.b, op.a)):
+                if (
+                    isinstance(x, Node)
+                    and isinstance(x.op, Matmul)
+                    and is_private(x)
+                    and not x.op.bias
+                    and x.type == node.type
+                ):
+                    if isinstance(bias, Node) and bias in constants and bias.type == TensorType(FP32, x.shape[-1:]):
+                        node.op, node.layer = x.op.replace(bias=bias, beta=1), x.layer
+        elif isinstance(op, Matmul) and op.a is not op.b and node not in constants:
+            for operand in (op.a, op.b):
+                user = node
+                while isinstance(operand.op, View) and is_private(operand):
+                    user, operand = operand, operand.op.x
+                if is_private(operand) and (scaled := _scaled(operand)) and not is_dynamic(op.alpha):
+                    user.replace_operands({operand: scaled[0]})
+                    users[scaled[0]] = [*(each for each in users[scaled[0]] if each is not operand), user]
+                    node.op = node.op.replace(alpha=node.op.arguments["alpha"] * scaled[1])
+
+
+def _scaled(node: Node) -> tuple[Node, float] | None:
+    """The tensor and the factor, if it is one times a number so near 1 that moving that risks no overflow."""
+    if not isinstance(op := node.op, Multiply | Divide) or getattr(op, "rounding", None):
+        return None
+    x, number = (op.b, op.a) if isinstance(op, Multiply) and isinstance(op.b, Node) else (op.a, op.b)
+    if isinstance(x, Node) and x.type == node.type and isinstance(number, int | float) and 2**-8 <= abs(number) <= 2**8:
+        return x, number if isinstance(op, Multiply) else 1 / number
+    return None

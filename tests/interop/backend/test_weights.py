@@ -27,11 +27,11 @@ def packed(monkeypatch):
     """A weak reference to the memory of each matrix that gets packed."""
     made = []
 
-    def pack(matrix, pack=folding.pack):
-        made.append(weakref.ref((result := pack(matrix))._data))
+    def pack(encoding, matrix, pack=folding.pack_as):
+        made.append(weakref.ref((result := pack(encoding, matrix))._data))
         return result
 
-    monkeypatch.setattr(folding, "pack", pack)
+    monkeypatch.setattr(folding, "pack_as", pack)
     return made
 
 

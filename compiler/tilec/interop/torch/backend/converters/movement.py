@@ -18,6 +18,14 @@ def _reshape(out: Result, x: Node, *_: Any) -> ops.TileOp:
     return ops.Reshape(x, out.shape)
 
 
+@converts("as_strided")
+def _restride(out: Result, x: Node, _: Any, __: Any, offset: Any) -> ops.TileOp:
+    """Pooling does this to the axes of size 1 of an image."""
+    steps = zip(x.shape, x.strides, out.strides, strict=False)
+    require(offset is None and out.shape == x.shape and all(n == 1 or a == b for n, a, b in steps), "other strides")
+    return ops.Reshape(x, out.shape)
+
+
 @converts("permute")
 def _permute(_: Result, x: Node, dims: list[int]) -> ops.TileOp:
     return ops.Permute(x, tuple(axis_of(x, dim) for dim in dims))
