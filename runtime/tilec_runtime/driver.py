@@ -21,6 +21,8 @@ class Binaries(NamedTuple):
     """One for each of `launch.shared_libraries(routines, target)`."""
     kernels: list[Image]
     driver: Image
+    declarations: bytes
+    """What `toolchain.declarations_module` gives for them."""
 
 
 def optional_flags(target: Target, routines: Sequence[str]) -> tuple[str, ...]:
@@ -32,6 +34,7 @@ class Driver:
     """Its libraries are unmapped with it."""
 
     def __init__(self, binaries: Binaries) -> None:
+        toolchain.declarations_module(launch.DECLARATIONS, binaries.declarations)
         shared = launch.shared_libraries(binaries.routines, binaries.target)
         self._launcher, *_ = map(launch.open_shared, shared, binaries.shared)
         images = [binaries.driver, *binaries.kernels]

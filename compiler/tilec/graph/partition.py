@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilec.graph.ir import Graph, Node
-from tilec.graph.ops import AlongAxis, Convolution, Matmul, Reshape, TileOp
+from tilec.graph.ops import Convolution, Matmul, Reshape, SoftmaxProduct, TileOp
 from tilec.graph.ops.base import why_unsupported
 from tilec.graph.sizes import estimate, is_dynamic
 from tilec.ir.index import product
@@ -111,8 +111,9 @@ class _Partitioner:
         (user, views), *others = uses
         if others or views or len(list(self._uses(node))) > 1 or not user or node is not user.operands[0]:
             return False
-        if self._are_attention_weights(node, user):
-            return True
+        if isinstance(user.op, SoftmaxProduct):
+            self._chain_scores(node)
+            return node is not user.op.values
         source = node
         while tile_op(source).fusion == "elementwise":
             operands = [x for x in source.operands if x.shape == node.shape and isinstance(x.op, TileOp)]
@@ -128,20 +129,14 @@ class _Partitioner:
         self._chained.add(source)
         return True
 
-    def _are_attention_weights(self, node: Node, user: Node) -> bool:
-        """Whether it is made row by row from one batched product, by way of a softmax, and goes into another."""
-        if not (isinstance(user.op, Matmul) and user.op.b is not node and user.op.b.rank == node.rank > 2):
-            return False
-        seen, pending = set[Node](), [node]
-        while pending:
-            seen.add(each := pending.pop())
-            if tile_op(each).fusion == "elementwise" or _is_softmax_of_rows(each):
-                pending += [x for x in each.operands if x in self._computed and x.shape == node.shape and x not in seen]
-        scores = [each for each in seen if tile_op(each).fusion == "product"]
-        if len(scores) != 1 or not isinstance(scores[0].op, Matmul) or not any(map(_is_softmax_of_rows, seen)):
-            return False
-        self._chained.add(scores[0])
-        return True
+    def _chain_scores(self, scores: Node) -> None:
+        """The product that they are made from, element by element, may join the one that they go into."""
+        if isinstance(scores.op, Matmul):
+            self._chained.add(scores)
+        elif tile_op(scores).fusion == "elementwise":
+            for operand in (x for x in scores.operands if x in self._computed and x.shape == scores.shape):
+                if len(self._users[operand]) == 1:
+                    self._chain_scores(operand)
 
     def _sibling_group(self, node: Node, first_user: Node | None) -> FusionGroup | None:
         """The group of a node that shares most of this one's work, if it runs early enough."""
@@ -150,10 +145,6 @@ class _Partitioner:
         placed = (other for other in self._users[node.operands[0]] if other in self.groups)
         groups = (self.groups[other] for other in placed if tile_op(other).shared_work == work)
         return next((group for group in groups if group.position < self._time(first_user)), None)
-
-
-def _is_softmax_of_rows(node: Node) -> bool:
-    return isinstance(node.op, AlongAxis) and (node.op.function, node.op.axis) == ("softmax", node.rank - 1)
 
 
 def _is_band_layer(node: Node) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from functools import partial
 
-from tilec.graph import rewrites
+from tilec.graph import product_rewrites, rewrites
 from tilec.graph.freezing import find_constants, prepare_weights
 from tilec.graph.ir import External, Graph, Input, Node
 from tilec.graph.kernels import write_kernel
@@ -46,12 +46,13 @@ def _optimise(graph: Graph, frozen: Collection[Node], bits: int) -> set[Node]:
     rewrites.merge_common_subexpressions(graph)
     rewrites.remove_dead_nodes(graph)
     constants = find_constants(graph, frozen)
-    rewrites.batch_products(graph, constants)  # before the copies go, which give its operands their shapes
+    product_rewrites.batch_products(graph, constants)  # before the copies go, which give its operands their shapes
     rewrites.remove_copies(graph, constants)
     rewrites.remove_dead_nodes(graph)
     rewrites.update_inputs_in_place(graph)  # after they have gone, so that it sees every reader of an input
     rewrites.fuse_padding(graph, constants)
-    rewrites.absorb_into_products(graph, constants)
+    product_rewrites.absorb_into_products(graph, constants)
+    product_rewrites.absorb_softmaxes(graph, constants)
     rewrites.remove_dead_nodes(graph)
     prepare_weights(graph, constants, bits)
     rewrites.remove_dead_nodes(graph)

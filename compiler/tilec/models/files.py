@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import mmap
-import platform
+import os
 import struct
 import sys
 import zlib
@@ -47,12 +47,13 @@ class Native(NamedTuple):
 
 def _builder() -> list[Any]:
     """Native code is run only by what has built it: its interface with the runtime changes freely."""
-    return [TILEC_DIGEST, sys.platform, platform.machine(), sanitizers.are_on()]
+    return [TILEC_DIGEST, sys.platform, os.uname().machine, sanitizers.are_on()]
 
 
 def write(stream: IO[bytes], module: Module, weights: Bytes, native: Native) -> None:
     encoder, binaries = Encoder(module.sizes), native.binaries
-    images = [image for image in (binaries.driver, *binaries.shared, *binaries.kernels) if isinstance(image, bytes)]
+    parts = binaries.declarations, binaries.driver, *binaries.shared, *binaries.kernels
+    images = [image for image in parts if isinstance(image, bytes)]
     about = {
         "builder": _builder(),
         "target": binaries.target.name,
@@ -108,8 +109,8 @@ def _native(about: dict[str, Any], code: Bytes, decoder: Decoder) -> Native | No
     routines, flags = tuple(about["routines"]), tuple(about["flags"])
     if not target or not set(flags) <= set(optional_flags(target, routines)):
         return None
-    driver, *others = (
-        code[start:stop].tobytes() for start, stop in pairwise(accumulate(about["libraries"], initial=0))
-    )
-    binaries = Binaries(target, flags, routines, [*others[: 1 + len(routines)]], [*others[1 + len(routines) :]], driver)
+    bounds = pairwise(accumulate(about["libraries"], initial=0))
+    declarations, driver, *others = (code[start:stop].tobytes() for start, stop in bounds)
+    shared, kernels = others[: 1 + len(routines)], others[1 + len(routines) :]
+    binaries = Binaries(target, flags, routines, [*shared], [*kernels], driver, declarations)
     return Native(binaries, about["sites"], decoder.requirements(about["requirements"]))

@@ -48,6 +48,7 @@ _LARGE_SOURCE = 200_000  # in characters
 _KERNEL_HEADER = "tilec/kernel.h"
 _INCLUDE_KERNEL_HEADER = f'#include "{_KERNEL_HEADER}"'
 _LEADING_COMMENTS = re.compile(r"(?:\s|//[^\n]*|/\*.*?\*/)*", re.DOTALL)
+_declaration_modules: dict[str, bytes] = {}
 _checked_headers: dict[tuple[str, ...], Path] = {}
 
 
@@ -148,15 +149,22 @@ def ffi_for(declarations: str) -> Any:
 
     It is of cffi's out-of-line kind, because the in-line kind holds on to every library that it has opened.
     """
-    key = [declarations, _cffi_backend.__version__]
-    if (module := cache.recall("declarations", key)) is None:
-        cache.remember("declarations", key, module := _declarations_module(declarations))
     namespace: dict[str, Any] = {}
-    exec(module, namespace)
+    exec(declarations_module(declarations), namespace)
     return namespace["ffi"]
 
 
-def _declarations_module(declarations: str) -> bytes:
+def declarations_module(declarations: str, known: bytes | None = None) -> bytes:
+    """The Python that `ffi_for` runs. It takes long to make, so whoever has it from another process may pass it in."""
+    if declarations not in _declaration_modules:
+        key = [declarations, _cffi_backend.__version__]
+        if (module := known or cache.recall("declarations", key)) is None:
+            cache.remember("declarations", key, module := _compiled_declarations(declarations))
+        _declaration_modules[declarations] = module
+    return _declaration_modules[declarations]
+
+
+def _compiled_declarations(declarations: str) -> bytes:
     import cffi.recompiler  # With its parser of C, it takes longer to import than a warm start does.
 
     builder, module = cffi.FFI(), io.StringIO()

@@ -10,7 +10,7 @@ from pathlib import Path
 from tilec.graph.driver.source import DriverSource
 from tilec.jit.compiled import CompiledKernel
 from tilec_runtime import launch, routines
-from tilec_runtime.build import progress
+from tilec_runtime.build import progress, toolchain
 from tilec_runtime.driver import Binaries, optional_flags
 from tilec_runtime.platform import cpu
 from tilec_runtime.targets import TARGETS, Target
@@ -42,7 +42,8 @@ class Builds:
         names = routines.with_dependencies(name for kernel in source.kernels for name in kernel.code.routines)
         shared = [paths.get(each) or each.build() for each in launch.shared_libraries(names, self._target)]
         kernels = [paths[kernel.code.libraries(self._target)[-1]] for kernel in source.kernels]
-        return Binaries(self._target, optional_flags(self._target, names), names, [*shared], [*kernels], paths[driver])
+        flags, declarations = optional_flags(self._target, names), toolchain.declarations_module(launch.DECLARATIONS)
+        return Binaries(self._target, flags, names, [*shared], [*kernels], paths[driver], declarations)
 
     def _start(self, library: launch.Library) -> None:
         if library not in self._started:

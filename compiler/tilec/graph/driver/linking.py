@@ -23,8 +23,11 @@ _TOO_LARGE = "the sizes are too large"
 
 class Linked(NamedTuple):
     compiled: CompiledKernel
-    arguments: list[Index | FloatSymbol | int]
-    """Those of the C function, after its context. An int is a position in the call's `tensors`."""
+    arguments: list[Index | FloatSymbol | int | None]
+    """Those of the C function, after its context. An int is a position in the call's `tensors`.
+
+    None is where a kernel puts a valid extent of a result, if it could not prove that all of that is valid. All is.
+    """
     requirements: list[Requirement]
     """The call may run only if these hold."""
 
@@ -94,7 +97,7 @@ def _same_strides(shape: Shape, first: Shape, second: Shape) -> bool:
 def _bound(call: Call, signature: Signature, compiled: CompiledKernel) -> Linked:
     _check_is_plain(call, signature)
     given = list(zip(signature.parameters, call.arguments, strict=True))
-    buffers = [p.buffer for p in signature.parameters if p.axes] + signature.result_buffers
+    buffers = [p.buffer for p in signature.parameters if p.axes] + [result.buffer for result in signature.results]
     values: dict[Symbol, Index] = {p.symbol: x for p, x in given if p.symbol and isinstance(x, Index)}
     pairs = [(p.axes, x.shape) for p, x in given if isinstance(x, Tensor) and not x.packing]
     pairs += [
@@ -110,7 +113,7 @@ def _bound(call: Call, signature: Signature, compiled: CompiledKernel) -> Linked
         raise NeedsPythonError("it would need another build for each size")
 
     passed: dict[Buffer, Any] = {p.buffer: x for p, x in given} | {buffer: k for k, buffer in enumerate(buffers)}
-    arguments = [passed[a] if isinstance(a, Buffer) else a.substitute(values) for a in compiled.arguments]
+    arguments = [passed.get(a) if isinstance(a, Buffer) else a.substitute(values) for a in compiled.arguments]
     requirements = [each for each in _requirements(call, signature, values) if not each.is_proven]
     return Linked(compiled, arguments, list(dict.fromkeys(requirements)))
 
@@ -120,11 +123,11 @@ def _check_is_plain(call: Call, signature: Signature) -> None:
     if any(parameter.buffer in signature.written for parameter in signature.parameters):
         raise NeedsPythonError("it writes an input")
     takes = [bool(parameter.axes) for parameter in signature.parameters]
-    gives = [(buffer.dtype, buffer.rank) for buffer in signature.result_buffers]
+    gives = [(result.buffer.dtype, result.buffer.rank) for result in signature.results]
     if takes != [isinstance(each, Tensor) for each in call.arguments] or signature.rank:
         raise NeedsPythonError("its parameters are not those of its call")
     if gives != [(each.dtype, len(each.shape)) for each in call.results]:
-        raise NeedsPythonError("the shape of a result is known only once it has run")
+        raise NeedsPythonError("its results are not those of its call")
     for result in call.results:
         if not (_has_unit_stride(result) or ((layout := _layout(result)) and layout.is_dense)):
             raise NeedsPythonError("a result has gaps in its last axis")
@@ -139,7 +142,9 @@ def _requirements(call: Call, signature: Signature, values: dict[Symbol, Index])
         reason = f"in {layer_at(each.span.line if is_own else 1)}, {each.reason}"
         yield Requirement(each.left.substitute(values), each.relation, each.right.substitute(values), reason)
     declared = [parameter.axes for parameter in signature.parameters if parameter.axes]
-    for shape, tensor in zip(declared + [b.shape for b in signature.result_buffers], call.tensors, strict=True):
+    for shape, tensor in zip(
+        declared + [result.buffer.shape for result in signature.results], call.tensors, strict=True
+    ):
         for own, size in zip(shape, tensor.shape, strict=True) if not tensor.packing else ():
             yield Requirement(own.substitute(values), "==", size, f"a tensor of {layer_at(1)} has another shape")
             yield Requirement(size, ">=", index(0), f"an input is too small for {layer_at(1)}")

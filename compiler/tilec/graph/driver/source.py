@@ -82,7 +82,9 @@ def _c_type(argument: Index | Buffer) -> str:
     return c_type if is_passed_by_value(argument) else f"{'const ' * (argument.role == 'parameter')}{c_type} *"
 
 
-def _argument(argument: Index | FloatSymbol | int, call: Call, names: Names) -> str:
+def _argument(argument: Index | FloatSymbol | int | None, call: Call, names: Names) -> str:
+    if argument is None:
+        return "&(int64_t){0}"
     if not isinstance(argument, int):
         return Expressions(names).index(argument) if isinstance(argument, Index) else names[argument]
     tensor = call.tensors[argument]

@@ -21,7 +21,7 @@ from tilec.graph.ops.elementwise import (
 )
 from tilec.graph.ops.indexing import Embedding, Gather, IndexSelect, MaskedFill, Put, Scatter, Take
 from tilec.graph.ops.movement import Arange, Concat, Flip, Full, Pad, Repeat, UpdateSlice
-from tilec.graph.ops.products import Attention, AttentionGradient, Matmul, Recurrent
+from tilec.graph.ops.products import Attention, AttentionGradient, Matmul, Recurrent, SoftmaxProduct
 from tilec.graph.ops.reductions import AlongAxis, GroupNorm, LayerNorm, Reduce, Sort
 from tilec.graph.ops.views import Expand, Permute, Reshape, Select, Slice, Unfold, View
 from tilec.graph.ops.weights import FoldedBias, FoldedFilter, Join, Pack, Relayout, WeightOp
@@ -32,6 +32,7 @@ __all__ = [
     "Bitcast", "Clamp", "Compare", "Concat", "Convolution", "Copy", "Divide", "Elu", "Embedding", "Expand", "Flip", "Fmod",
     "FoldedBias", "FoldedFilter", "Full", "Gather", "GroupNorm", "IndexSelect", "Interpolate", "Join", "LayerNorm",
     "LeakyRelu", "MaskedFill", "Matmul", "MaxPool", "Multiply", "Pack", "Pad", "Permute", "Power", "Predicate", "Put",
-    "Recurrent", "Reduce", "Relayout", "Remainder", "Repeat", "Reshape", "Scatter", "Select", "Slice", "Sort", "Take",
+    "Recurrent", "Reduce", "Relayout", "Remainder", "Repeat", "Reshape", "Scatter", "Select", "Slice", "SoftmaxProduct",
+    "Sort", "Take",
     "TileOp", "TransposedConvolution", "Unfold", "Update", "UpdateSlice", "View", "WeightOp", "Where",
 ]  # fmt: skip

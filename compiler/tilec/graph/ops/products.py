@@ -59,6 +59,28 @@ class Matmul(TileOp):
         return text if has_product else f"expand({text or f'zeros([1], {k.dtype()})'}, {k.shape()})"
 
 
+class SoftmaxProduct(TileOp):
+    """softmax(scores) @ values, which divides its few results where the softmax would divide its many weights.
+
+    With `zeroes_nans`, a row whose softmax is NaN gives zeros.
+    """
+
+    fusion = "product"
+
+    scores: Node
+    values: Node
+    zeroes_nans: bool = False
+
+    def infer(self) -> TensorType:
+        return Matmul(self.scores, self.values).infer()
+
+    def write(self, k: Writer) -> str:
+        weights = k.let("weights", f"exp({k(self.scores)} - amax({k(self.scores)}, -1, keepdim=True))")
+        total = k.let("total", f"sum({weights}, -1, keepdim=True)")
+        text = f"({weights} @ {k(self.values)}) * (1 / {total})"
+        return f"where({total} == {total}, {text}, 0)" if self.zeroes_nans else text
+
+
 class Recurrent(TileOp):
     """One layer of an LSTM or a GRU, forwards along x of [time, batch, features], from `states` of [batch, hidden].
 

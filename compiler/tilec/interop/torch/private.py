@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import math
 import operator
+import os
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -241,10 +243,27 @@ def is_composite(op: Any) -> bool:
     return bool(op.has_kernel_for_dispatch_key(_torch()._C.DispatchKey.CompositeImplicitAutograd))
 
 
-def guards_of(program: Any, size: Any) -> list[Any]:
-    """The conditions that an exported program's trace relied on, as SymPy's relations. `size` is one of its symbols."""
-    environment = size.node.shape_env
-    return [environment.replace(guard.expr) for guard in environment.guards]
+def guards_of(program: Any, size: Any) -> list[tuple[Any, bool]]:
+    """The conditions that an exported program's trace relied on, as SymPy's relations. `size` is one of its symbols.
+
+    Each comes with whether it was PyTorch's own code that tested it, which a program from a file no longer knows.
+    """
+    environment, package = size.node.shape_env, os.path.dirname(_torch().__file__) + os.sep  # noqa: PTH120
+    if texts := [] if environment.guards else getattr(program, "_guards_code", []):
+        inputs = [fx.meta["val"] for fx in program.graph.find_nodes(op="placeholder")][
+            -program.call_spec.in_spec.num_leaves :
+        ]
+        args, kwargs = pytree().tree_unflatten(inputs, program.call_spec.in_spec)
+        names = dict(zip(program.module_call_graph[0].signature.forward_arg_names, args, strict=False)) | kwargs
+        for text in texts:  # Testing them makes them guards again.
+            bool(eval(text, {"L": names, "math": math, "torch": _torch()}))
+    return [
+        (
+            environment.replace(guard.expr),
+            str(getattr(where := guard.sloc.framework_loc, "filename", where)).startswith(package),
+        )
+        for guard in environment.guards
+    ]
 
 
 def is_mutating(op: Any) -> bool:

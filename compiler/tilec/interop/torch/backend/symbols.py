@@ -58,6 +58,9 @@ class Symbols:
         size = self.index(expression)
         return size if size.constant is None else size.constant
 
+    def expression_of(self, symbol: FloatSymbol) -> Any:
+        return next(expression for expression, own in self._scalars.items() if own is symbol)
+
     def bindings(self, inputs: Sequence[Any]) -> Bindings:
         """The value of each symbol in a call with these inputs."""
         if not self._code:

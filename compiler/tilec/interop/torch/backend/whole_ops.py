@@ -16,9 +16,9 @@ from tilec.interop.torch.backend.aten import overload
 
 
 def with_whole_ops(module: Any) -> None:
-    calls = [node for node in module.graph.nodes if node.op == "call_function" and node.target in _REPLACEMENTS]
+    calls = [node for node in module.graph.nodes if node.op == "call_function" and node.target in REPLACEMENTS]
     for call in calls:
-        call.target, *first = _REPLACEMENTS[call.target]
+        call.target, *first = REPLACEMENTS[call.target]
         call.args = (*first, *call.args)
     if calls:
         module.recompile()
@@ -103,7 +103,7 @@ def _by_layers(cell: str, *arguments: Any, otherwise: Any = None, **keywords: An
     return x.transpose(0, 1) if batch_first else x, *(torch.stack([y[k] for y in lasts]) for k in range(len(states)))
 
 
-_REPLACEMENTS: dict[Any, tuple[Any, ...]] = {
+REPLACEMENTS: dict[Any, tuple[Any, ...]] = {
     functional.one_hot: (_one_hot,),
     functional.interpolate: (_interpolate,),
     torch.lstm: (_by_layers, "lstm"),

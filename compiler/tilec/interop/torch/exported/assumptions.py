@@ -2,28 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
+import numpy as np
 import sympy
 
 from tilec.graph.ir import Node
-from tilec.graph.sizes import Requirement
+from tilec.graph.sizes import Requirement, estimate
 from tilec.interop.torch import private
-from tilec.interop.torch.backend.aten import SYMBOLIC, overloads
+from tilec.interop.torch.backend.aten import SYMBOLIC, aten, overloads
 from tilec.interop.torch.backend.symbols import Symbols
-from tilec.ir.index import Index, index, maximum, minimum
+from tilec.ir.index import Index, Symbol, index, maximum, minimum
 from tilec_runtime.errors import ArgumentError
 
 _ASSERTIONS = overloads("_assert_scalar")
+_SHARE_OF_LARGEST = 1e-2  # Both sides are PyTorch, and only another computation is of interest.
 _REASON = "PyTorch's trace of it does not hold there"
 
 
 def conditions_of(program: Any) -> list[Any]:
-    """The tests of sizes that the traced code made, as SymPy's relations."""
+    """The tests of sizes that the traced code made, as SymPy's relations.
+
+    Where PyTorch's own code finds two sizes to differ, or one to exceed 1, it takes its general way, which is right
+    for all sizes. So those tests are left out, but for that of `squeeze`.
+    """
     examples = [fx.meta.get("val") for fx in program.graph.find_nodes(op="placeholder")]
     sizes = [size for x in examples for size in getattr(x, "shape", ()) if isinstance(size, SYMBOLIC)]
-    return private.guards_of(program, sizes[0]) if sizes else []
+    guards = private.guards_of(program, sizes[0]) if sizes else []
+    return [test for test, is_own in guards if not (is_own and (isinstance(test, sympy.Ne) or _is_above_one(test)))]
+
+
+def _is_above_one(test: Any) -> bool:
+    return isinstance(test, sympy.Rel) and not isinstance(test, sympy.Eq) and test.lts == 1 + ("=" in test.rel_op)
+
+
+def of_squeezes(graph: Any, symbols: Symbols) -> Iterator[Requirement]:
+    """An axis that a traced `squeeze` kept must not be of size 1."""
+    for fx in graph.find_nodes(op="call_function", target=aten.squeeze.dims):
+        shape = fx.args[0].meta["val"].shape
+        for size in (shape[axis] for axis in fx.args[1] if shape and symbols.can_express(shape[axis])):
+            yield Requirement(
+                symbols.index(private.expression_of(size)), "!=", index(1), "`squeeze` would drop an axis"
+            )
 
 
 def take_assertions(graph: Any) -> list[Any]:
@@ -87,3 +111,40 @@ def _truth(condition: Any, symbols: Symbols) -> Index:
         return minimum(1, maximum(0, left - right + 1))
     differs = minimum(1, maximum(left - right, right - left))
     return differs if relation == "!=" else 1 - differs
+
+
+def sizes_that_cannot_be_one(
+    inputs: list[Node], examples: list[Any], traced: Callable[..., Any], eager: Callable[..., Any]
+) -> Iterator[Requirement]:
+    """A trace never takes the branch for a size of 1, such as the one in `squeeze()`. So each size is tried there.
+
+    It is tried alone, and with those that are equal to it in the examples, which the module may need it to equal.
+    """
+    typical = {symbol: estimate(index(symbol)) for x in inputs for size in x.shape for symbol in size.symbols}
+
+    @cache
+    def agrees_at(*ones: Symbol) -> bool | None:
+        """None if either fails."""
+        sizes = typical | dict.fromkeys(ones, 1)
+        cut = [
+            array[tuple(slice(size.evaluate(sizes)) for size in x.shape)]
+            for x, array in zip(inputs, examples, strict=True)
+        ]
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            cut = [np.array(array, order="C") for array in cut]
+            return all(_agree(*pair) for pair in zip(traced(*cut), eager(*cut), strict=True))
+        return None
+
+    for symbol, size in typical.items():
+        outcomes = {agrees_at(symbol), agrees_at(*(other for other in typical if typical[other] == size))}
+        if outcomes - {None} != {True}:
+            yield Requirement(
+                index(symbol), ">=", index(2), "there the module fails, or does other things than its trace"
+            )
+
+
+def _agree(traced: Any, eager: Any) -> bool:
+    first, second = (np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in (traced, eager))
+    return first.shape == second.shape and bool(
+        (abs(first - second) <= _SHARE_OF_LARGEST * abs(second).max(initial=0)).all()
+    )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 import warnings
-import weakref
-from collections.abc import Callable, Mapping
-from functools import cache, partial
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
@@ -16,14 +16,14 @@ from tilec.graph.builder import Builder
 from tilec.graph.ir import External, Graph, Node
 from tilec.graph.ops import Full
 from tilec.graph.rewrites import remove_dead_nodes
-from tilec.graph.sizes import Requirement
+from tilec.graph.sizes import Requirement, estimate
 from tilec.interop.torch import private
 from tilec.interop.torch import tensors as torch_tensors
 from tilec.interop.torch.backend.converters import CONVERTERS
-from tilec.interop.torch.backend.decompositions import decompositions
 from tilec.interop.torch.backend.importer import import_fx, legalise
-from tilec.interop.torch.backend.whole_ops import EXPORT_DECOMPOSITIONS
 from tilec.interop.torch.exported import assumptions
+from tilec.interop.torch.exported.decompositions import decompositions
+from tilec.interop.torch.exported.floats import compute_floats
 from tilec.ir.dtypes import BOOL, FP64, INT64
 from tilec.ir.index import Symbol
 from tilec.ir.memory import dense_strides
@@ -34,17 +34,18 @@ _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
 def import_program(
-    program: Any, name: str, axis_names: Mapping[tuple[int, int], str] | None = None, *, keeps_program: bool = False
+    program: Any, name: str, reference: Reference, axis_names: Mapping[tuple[int, int], str] | None = None
 ) -> Imported:
     """`axis_names` names dynamic axes, by the number of an input and of its axis."""
     conditions = assumptions.conditions_of(program)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        core = program.run_decompositions(_table())
+        core = program.run_decompositions(decompositions())
     _check_is_pure(core, name)
-    conditions += assumptions.take_assertions(core.graph)
+    conditions += assumptions.conditions_of(core) + assumptions.take_assertions(core.graph)
     trace = import_fx(core.graph_module)
     graph = legalise(trace, {})
     _name_layers(graph, core.graph)
+    compute_floats(graph, trace.symbols)
     weights = _sort_inputs(graph, core)
     inputs = [node for node in graph.inputs if node not in weights]
     _keep_tensor_outputs(graph, name)
@@ -56,19 +57,21 @@ def import_program(
     requirements: list[Requirement] = assumptions.requirements(
         conditions, program.range_constraints, trace.symbols, inputs
     )
+    requirements += assumptions.of_squeezes(core.graph, trace.symbols)
     count = len(graph.outputs)
     names = ["output"] if count == 1 else [f"output{k}" for k in range(count)]
-    source: Callable[[], Any] = (lambda: program) if keeps_program else weakref.ref(program)
-    reference = Reference("the exported program", lambda: (held := source()) and partial(run_program, held))
+    if original := reference.function():
+        requirements[:0] = assumptions.sizes_that_cannot_be_one(
+            inputs, _examples(program, inputs), partial(run_program, core), original
+        )
     return Imported(name, graph, weights, names, requirements, reference)
 
 
-@cache
-def _table() -> dict[Any, Any]:
-    """An op that the table lacks stays whole."""
-    defaults = {op: rule for op, rule in torch.export.default_decompositions().items() if op not in CONVERTERS}
-    ours = {op: rule for op, rule in decompositions().items() if not private.is_composite(op)}
-    return defaults | ours | EXPORT_DECOMPOSITIONS
+def _examples(program: Any, inputs: list[Node]) -> list[Any]:
+    """Those that it was traced with, or else ones."""
+    if tensors := list(filter(torch_tensors.is_tensor, private.pytree().tree_leaves(program.example_inputs))):
+        return [torch_tensors.as_array("an example", x.detach()) for x in tensors]
+    return [np.ones(list(map(estimate, x.shape)), x.dtype.numpy) for x in inputs]
 
 
 def _reason(call: External) -> str:
@@ -140,7 +143,7 @@ def run_program(program: Any, *arrays: Any) -> list[Any]:
         for spec in program.graph_signature.input_specs
     ]
     with torch.no_grad():
-        return as_arrays(program.graph_module(*arguments))
+        return as_arrays(program.graph_module.forward(*arguments))
 
 
 def as_arrays(returned: Any) -> list[Any]:

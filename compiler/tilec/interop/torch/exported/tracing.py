@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import inspect
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
-from tilec.graph.sizes import Requirement, estimate
 from tilec.interop.torch import private
 from tilec.interop.torch import tensors as torch_tensors
-from tilec.interop.torch.exported.program import as_arrays, import_program, run_program
-from tilec.ir.index import index
+from tilec.interop.torch.backend.whole_ops import REPLACEMENTS
+from tilec.interop.torch.exported.program import as_arrays, import_program
 from tilec.models.assembly import Imported, Reference
 from tilec_runtime.errors import ArgumentError
-
-_SHARE_OF_LARGEST = 1e-2  # Here both sides are PyTorch, and only another computation is of interest.
 
 
 def import_module(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Imported:
@@ -35,7 +32,7 @@ def import_module(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Impo
     examples = _Examples()
     try:
         args, kwargs, shapes = examples.prepared(module, args, kwargs, dynamic_shapes)
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"), _KeepingOpsWhole():
             program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
     except Exception as error:  # It runs the user's code, which may raise anything.
         raise ArgumentError(f"torch.export cannot trace {name}: {error}") from error
@@ -44,17 +41,20 @@ def import_module(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Impo
     axis_names = {
         (k, axis): label for k, x in enumerate(tensors) for axis, label in examples.names.get(id(x), {}).items()
     }
-    imported = import_program(program, name, axis_names)
-
+    _equate_namesakes(program, axis_names)
     template, source = [_TENSOR if torch_tensors.is_tensor(leaf) else leaf for leaf in leaves], weakref.ref(module)
     reference = Reference(
         "the source module", lambda: None if (held := source()) is None else partial(_run, held, template, structure)
     )
-    arrays = [torch_tensors.as_array("an example", x) for x in tensors]
-    too_short = _sizes_that_cannot_be_one(
-        imported, arrays, partial(run_program, program), partial(_run, module, template, structure)
-    )
-    return imported._replace(requirements=[*too_short, *imported.requirements], reference=reference)
+    return import_program(program, name, reference, axis_names)
+
+
+class _KeepingOpsWhole(TorchFunctionMode):  # type: ignore[misc]
+    """Otherwise the trace would fix the length of an LSTM's input."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        replacement, *first = REPLACEMENTS.get(function, (function,))
+        return replacement(*first, *args, **(kwargs or {}))
 
 
 _TENSOR = object()
@@ -116,29 +116,15 @@ class _Examples:
         return x, {axis: torch.export.Dim.DYNAMIC if isinstance(dim, str) else dim for axis, dim in dims.items()}
 
 
-def _sizes_that_cannot_be_one(
-    imported: Imported, examples: list[Any], traced: Callable[..., Any], eager: Callable[..., Any]
-) -> Iterator[Requirement]:
-    """A trace never takes the branch for a size of 1, such as the one in `squeeze()`. So each size is tried there."""
-    inputs = [node for node in imported.graph.inputs if node not in imported.weights]
-    typical = {symbol: estimate(index(symbol)) for x in inputs for size in x.shape for symbol in size.symbols}
-    for symbol in typical:
-        cut = [
-            array[tuple(slice(size.evaluate(typical | {symbol: 1})) for size in x.shape)]
-            for x, array in zip(inputs, examples, strict=True)
-        ]
-        agrees = False
-        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            cut = [np.array(array, order="C") for array in cut]
-            agrees = all(map(_agree, *zip(*zip(traced(*cut), eager(*cut), strict=True), strict=True)))
-        if not agrees:
-            yield Requirement(
-                index(symbol), ">=", index(2), "there the module fails, or does other things than its trace"
-            )
-
-
-def _agree(traced: Any, eager: Any) -> bool:
-    first, second = (np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in (traced, eager))
-    return first.shape == second.shape and bool(
-        (abs(first - second) <= _SHARE_OF_LARGEST * abs(second).max(initial=0)).all()
-    )
+def _equate_namesakes(program: Any, axis_names: Mapping[tuple[int, int], str]) -> None:
+    """Axes of one name have one size, though the traced code may never have compared them."""
+    inputs = [
+        fx.meta["val"]
+        for fx in program.graph.find_nodes(op="placeholder")
+        if fx.name in program.graph_signature.user_inputs
+    ]
+    tensors, firsts = list(filter(torch_tensors.is_tensor, inputs)), dict[str, Any]()
+    for (k, axis), name in axis_names.items():
+        size = tensors[k].shape[axis]
+        if name and not firsts.setdefault(name, size) == size:  # noqa: SIM201  # The test itself joins their symbols.
+            raise ArgumentError(f"the examples have axes of different sizes that are both called {name!r}")

@@ -43,6 +43,11 @@ def _slice(out: Result, x: Node, dim: int, start: Any, _: Any, step: Any) -> ops
     return ops.Slice(x, axis, first, out.shape[axis], index(step))
 
 
+@converts("unfold")
+def _unfold(_: Result, x: Node, dim: int, size: Any, step: Any) -> ops.TileOp:
+    return ops.Unfold(x, axis_of(x, dim), index(size), index(step))
+
+
 @converts("select.int")
 def _select(_: Result, x: Node, dim: int, position: Any) -> ops.TileOp:
     return ops.Select(x, axis_of(x, dim), index(position))
