@@ -34,6 +34,7 @@ fuzz: $(VENV)/.tilec-dev $(VENV)/.tilec-torch
 	$(BIN)/python tests/fuzz/differential.py 2000 --grad --quick-cc clang
 	$(BIN)/python tests/fuzz/differential.py 1000 --networks --quick-cc clang
 	$(BIN)/python tests/fuzz/against_eager.py 1000
+	$(BIN)/python tests/fuzz/onnx_graphs.py 2000
 	$(BIN)/python tests/fuzz/mutate.py 100000
 
 lint: $(VENV)/.tilec-dev

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from tilec.cli.parameters import Grad, Program, Target, Values
+from tilec.cli.parameters import Grad, Program, Target, Values, is_model
+from tilec_runtime.errors import ArgumentError
 
 Stage = Annotated[str, typer.Option(help="c, source, tile, or the name of a pass for the IR after it.")]
 
@@ -13,6 +14,8 @@ def emit(
     program: Program, values: Values = None, stage: Stage = "c", target: Target = None, grad: Grad = False
 ) -> None:
     """Print a kernel's C, or its IR. The target need not be one that this CPU runs."""
+    if is_model(program, None):
+        raise ArgumentError(f"{program} is a model, and it has no single kernel to print; `tilec export` writes its C")
     from tilec.cli.values import parse_assignments
     from tilec.tools.check.kernel_under_test import kernel_and_arguments
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -56,10 +56,10 @@ def showing_progress() -> Iterator[None]:
 
 
 def opened(
-    path: str, values: Sequence[str] | None, bits: int | None, target: str | None, threads: int | None = None, *, interpret: bool = False,
-    builds: bool = True,
+    path: str, values: Sequence[str] | None, bits: int | None, target: str | None, threads: int | None = None, *,
+    interpret: bool = False, builds: bool = True,
 ) -> tuple[Model, dict[str, Any]]:  # fmt: skip
-    """The model in a file, and the values of the command line. Those that name an ONNX file's dynamic sizes stay dynamic."""
+    """The model in a file, and the values of the command line."""
     given = parse_assignments(values or [], any_names=True)
     settings = Options(**checked_options(target, threads, interpret, None, None, None))
     with showing_progress():
@@ -83,12 +83,8 @@ def bench(model: Model, inputs: Sequence[Array], seconds: float, golden: Callabl
     heading(model, inputs)
     model.run(inputs)
     timing = measure(lambda: model.run(inputs), seconds=seconds)
-    rows = [
-        (
-            "time",
-            f"{duration(timing.median)} (median of {counted(timing.calls, 'call')}, fastest {duration(timing.fastest)})",
-        )
-    ]
+    calls_made = f"median of {counted(timing.calls, 'call')}, fastest {duration(timing.fastest)}"
+    rows = [("time", f"{duration(timing.median)} ({calls_made})")]
     if golden:
         theirs = measure(lambda: golden(*inputs), seconds=seconds)
         rows.append(("golden", f"{duration(theirs.median)} ({theirs.median / timing.median:.2f} times as long)"))
@@ -100,23 +96,22 @@ def explain(model: Model, inputs: Sequence[Array]) -> None:
     heading(model, inputs)
     layers, module = models.profile(model, inputs), model.module
     total, kernels = sum(each.seconds for each in layers) or 1e-9, len({call.text for call in module.calls})
-    say(
-        f"{counted(len(layers), 'call')} of {counted(kernels, 'kernel')} take {duration(total)}, with {len(model.weights) / 1e6:.1f} MB of weights\n"
-    )
-    by_kernel: Counter[str] = Counter()
+    weights = f"{len(model.weights) / 1e6:.1f} MB of weights"
+    say(f"{counted(len(layers), 'call')} of {counted(kernels, 'kernel')} take {duration(total)}, with {weights}\n")
+    by_kernel: dict[str, float] = defaultdict(float)
     for call, shape, seconds in layers:
-        by_kernel[call.name] += seconds  # type: ignore[assignment]
+        by_kernel[call.name] += seconds
         share = (f"{duration(seconds):>10} {seconds / total:6.1%}", "bold" if seconds > 2 * total / len(layers) else "")
         say(share, f"  {call.name.removeprefix('fused_'):30} {shape_text(shape):18} {_shortened(call.layers)}")
     say("\nin all:")
-    for name, seconds in by_kernel.most_common():
+    for name, seconds in sorted(by_kernel.items(), key=lambda pair: -pair[1]):
         say(f"{duration(seconds):>10} {seconds / total:6.1%}  {name.removeprefix('fused_')}")
 
 
 def _shortened(layers: Sequence[str]) -> str:
     """The first and the last, with what they start with only once."""
     first, *others = list(dict.fromkeys(filter(None, layers))) or [""]
-    shared = os.path.commonprefix([first, *others[-1:]])
+    shared = os.path.commonprefix([first, *others[-1:]])  # noqa: RUF071  # These are names, not paths.
     cut = max(shared.rfind("."), shared.rfind("/")) + 1
     return first[:_LONGEST_LABEL] + "".join(f" to {last[cut:][:_LONGEST_LABEL]}" for last in others[-1:])
 

@@ -54,18 +54,16 @@ def absorb_into_products(graph: Graph, constants: Collection[Node]) -> None:
     def is_private(node: Node) -> bool:
         return len(users[node]) == 1 and node not in returned and node not in constants and node.dtype is FP32
 
+    def takes_bias(x: object, bias: object) -> bool:
+        if not (isinstance(x, Node) and isinstance(x.op, Matmul) and isinstance(bias, Node) and bias in constants):
+            return False
+        return is_private(x) and not x.op.bias and bias.type == TensorType(FP32, x.shape[-1:])
+
     for node in graph.nodes:
-        if isinstance(op := node.op, Add) and op.alpha == 1 and not op.subtracts and node not in constants:
+        if isinstance(op := node.op, Add) and op.alpha == 1 and not op.subtracts and op.dtype is FP32:
             for x, bias in ((op.a, op.b), (op.b, op.a)):
-                if (
-                    isinstance(x, Node)
-                    and isinstance(x.op, Matmul)
-                    and is_private(x)
-                    and not x.op.bias
-                    and x.type == node.type
-                ):
-                    if isinstance(bias, Node) and bias in constants and bias.type == TensorType(FP32, x.shape[-1:]):
-                        node.op, node.layer = x.op.replace(bias=bias, beta=1), x.layer
+                if takes_bias(x, bias) and isinstance(x, Node):
+                    node.op, node.layer = x.op.replace(bias=bias, beta=1), x.layer
         elif isinstance(op, Matmul) and op.a is not op.b and node not in constants:
             for operand in (op.a, op.b):
                 user = node

@@ -92,9 +92,8 @@ def read(file: Bytes, name: str) -> tuple[Module, Bytes, Native | None]:
         )
     header_at, code_at, weights_at, end = accumulate(sizes, initial=_PREFIX.size)
     if end != len(file):
-        raise ArgumentError(
-            f"{name} is {'truncated' if end > len(file) else 'damaged'}: it has {len(file)} bytes, and should have {end}"
-        )
+        fault = "truncated" if end > len(file) else "damaged"
+        raise ArgumentError(f"{name} is {fault}: it has {len(file)} bytes, and should have {end}")
     if zlib.crc32(file[_CHECKED_FROM:weights_at].data) != crc or checksum(file[weights_at:]) != expected:
         raise ArgumentError(f"{name} is damaged: its contents do not match their checksum")
     header = json.loads(file[header_at:code_at].tobytes())

@@ -95,12 +95,7 @@ class Model:
         sized = self._by_shapes.get(shapes) or eviction.insert(
             self._by_shapes, shapes, self._sized(shapes), eviction.MODEL_SIZES
         )
-        try:
-            arena = self._idle_arenas.pop()
-        except IndexError:
-            arena = zeroed_memory(sized.arena_bytes)
-        if len(arena) < sized.arena_bytes:
-            arena = zeroed_memory(max(sized.arena_bytes, len(arena) * 3 // 2))
+        arena = self._arena(sized.arena_bytes)
         try:
             outputs = [allocate() for allocate in sized.allocators]
             operands = [arena, self.weights, *inputs, *outputs]
@@ -144,6 +139,17 @@ class Model:
                     self._native, self._driver = self._loaded()
         assert self._native is not None
         return self._native
+
+    def _arena(self, size: int) -> Bytes:
+        """One that no other call is using."""
+        try:
+            arena = self._idle_arenas.pop()
+        except IndexError:
+            arena = zeroed_memory(0)
+        try:
+            return arena if len(arena) >= size else zeroed_memory(max(size, len(arena) * 3 // 2))
+        except OSError:
+            raise MemoryError(f"{self.module.name} needs {size:,} bytes for inputs of these sizes") from None
 
     def _loaded(self) -> tuple[Native, Driver]:
         target, held = self.settings.runnable_target, self._native

@@ -75,7 +75,9 @@ def bind_sizes(module: Module, shapes: Sequence[tuple[int, ...]], more: Iterable
         for port, shape in zip(module.inputs, shapes, strict=True)
         for pair in zip(port.shape, shape, strict=True)
     ]
-    for port, shape, size, actual in sorted(axes, key=lambda axis: axis[2].size):  # The plainest decide.
+    for port, shape, size, actual in sorted(
+        axes, key=lambda axis: (axis[2].size, axis[2].atom is None)
+    ):  # The plainest decide.
         for symbol in size.symbols - values.keys():
             step = (size.slope(symbol) or size).constant or 1
             rest = size.evaluate(dict.fromkeys(size.symbols, 0) | values)
@@ -91,9 +93,8 @@ def bind_sizes(module: Module, shapes: Sequence[tuple[int, ...]], more: Iterable
             involved = " and ".join(
                 f"{each} is {values[each]}" for each in module.sizes if each in left.symbols | right.symbols
             )
-            raise ArgumentError(
-                f"{module.name} cannot run{f' when {involved}' * bool(involved)}: {reason} ({left} {relation} {right} is required)"
-            )
+            when = f" when {involved}" * bool(involved)
+            raise ArgumentError(f"{module.name} cannot run{when}: {reason} ({left} {relation} {right} is required)")
     return values
 
 

@@ -38,7 +38,8 @@ def library_name(module: Module, given: str | None) -> str:
         return f"{name}_model" if name in ("example", "tilec") else name
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_]{0,47}", given) or given.lower() in ("example", "tilec"):
         raise ArgumentError(
-            f"cannot export under the name {given!r}; use up to 48 ASCII letters, digits and _, but not 'example' or 'tilec'"
+            f"cannot export under the name {given!r}; "
+            "use up to 48 ASCII letters, digits and _, but not 'example' or 'tilec'"
         )
     return given
 
@@ -46,7 +47,7 @@ def library_name(module: Module, given: str | None) -> str:
 def standalone(
     module: Module, weights: Bytes, target: Target, name: str, *, for_this_cpu: bool
 ) -> dict[str, str | memoryview]:
-    """The files of the export, but for the runtime's headers. `for_this_cpu` allows its instructions beyond the target's."""
+    """The files of the export, but for the runtime's headers. `for_this_cpu` allows all that this CPU has."""
     source, required = link(module, target, Linker(for_export=True))
     libraries = routines.with_dependencies(each for kernel in source.kernels for each in kernel.code.routines)
     flags = (*target.flags, *(optional_flags(target, libraries) if for_this_cpu else ()))
@@ -92,7 +93,8 @@ def _cpu_checks(flags: Iterable[str]) -> Iterator[str]:
     """Only x86 has a test that needs no more than the compiler."""
     features = (_FEATURE_OF_FLAG.get(flag, flag.removeprefix("-m")) for flag in flags if "=" not in flag)
     for feature in dict.fromkeys(each for each in features if each not in (_IMPLIED_BY_AVX2, "avxvnni")):
-        yield f'if (!__builtin_cpu_supports("{feature}")) return tc_refuse("this CPU cannot run the model", "it lacks {feature}");'
+        yield f'if (!__builtin_cpu_supports("{feature}"))'
+        yield f'    return tc_refuse("this CPU cannot run the model", "it lacks {feature}");'
 
 
 class _Interface:
@@ -104,7 +106,7 @@ class _Interface:
         for word in (
             *_OWN_NAMES.split(),
             prefix,
-            *(f"{prefix}_{verb}" for verb in ("run", "shapes", "error", "close")),
+            *(f"{prefix}_{verb}" for verb in ("open", "run", "shapes", "error", "close")),
         ):
             self._names.declare(word, word)
         self._sizes = [self._names.declare(symbol, symbol.name) for symbol in module.sizes]
@@ -161,9 +163,8 @@ class _Interface:
             setup.append(f"{port.dtype.c_type} *{name} = tc_new(tc_count({shape}), sizeof *{name});")
             results.append(f'tc_output("{name}", {name}, sizeof *{name}, {shape});')
             if not port.dtype.is_half:
-                results.append(
-                    f'for (int tc_i = 0; tc_i < {_SHOWN} && tc_i < tc_count({shape}); tc_i++) printf(" %g", (double){name}[tc_i]);'
-                )
+                results.append(f"for (int tc_i = 0; tc_i < {_SHOWN} && tc_i < tc_count({shape}); tc_i++)")
+                results.append(f'    printf(" %g", (double){name}[tc_i]);')
             results.append('printf(" ...\\n");')
         tensors = [name for name, _ in self._ports]
         return {
@@ -187,9 +188,8 @@ class _Interface:
         for name, port in self._ports:
             # A comment's text is made safe, as the model's own name for a tensor may hold anything.
             own = f", which the model calls {comment(port.name)[3:-3]}" * (name != port.name)
-            rows[name] = (
-                f"{'input' if name in self._inputs else 'output'} of {port.dtype} [{', '.join(map(self._c.index, port.shape))}]{own}."
-            )
+            side, shape = "input" if name in self._inputs else "output", ", ".join(map(self._c.index, port.shape))
+            rows[name] = f"{side} of {port.dtype} [{shape}]{own}"
         rows["threads"] = "the most threads to use, or 0 for one per CPU"
         return (f" *   {name:{max(map(len, rows))}}  {text}" for name, text in rows.items())
 

@@ -104,8 +104,8 @@ def check(
             share = max(_SHARE_OF_LARGEST[result.dtype.name], _SHARE_WHEN_QUANTISED[model.module.bits])
             magnitudes = abs(wanted.astype(np.float64))
             tolerance = Tolerance(rtol, share * float(magnitudes.max(where=np.isfinite(magnitudes), initial=0)))
-        actual, wanted = (Outcome((), {port.name: np.atleast_1d(array)}) for array in (result, wanted))
-        total += compare(actual, wanted, {}, tolerance)
+        actual, reference = (Outcome((), {port.name: np.atleast_1d(array)}) for array in (result, wanted))
+        total += compare(actual, reference, {}, tolerance)
     return Verdict(name, total)
 
 

@@ -1,4 +1,4 @@
-"""Runs the operator cases of the `onnx` package, with all inputs but the first as constants. Give patterns to choose some."""
+"""Runs the operator cases of the `onnx` package, with all inputs but the first as constants."""
 
 import argparse
 import collections

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Tensor(NamedTuple):
-    """It starts `offset` bytes into one of the driver's operands. Strides count elements, and it has an axis at least."""
+    """It starts `offset` bytes into an operand of the driver. Strides count elements. It has at least one axis."""
 
     dtype: DType
     shape: Shape

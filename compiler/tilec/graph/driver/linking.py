@@ -1,4 +1,4 @@
-"""Compiles a call's kernel for the layouts that its tensors have at every size, and binds the C function's arguments."""
+"""Compiles a call's kernel for the layouts that its tensors have at every size, and binds the C arguments."""
 
 from __future__ import annotations
 

@@ -56,9 +56,8 @@ class DriverSource:
             lines.append(f"char *const {names.declare(k, operand)} = (char *)frame->operands[{k}];")
         for text, (call, linked) in {step[1].compiled.code.text: step for step in segment.steps}.items():
             types = ", ".join(["tc_context *", *map(_c_type, linked.compiled.arguments)])
-            lines.append(
-                f"int (*const {names.declare(text, call.name)})({types}) = frame->kernels[{self._number(linked.compiled)}];"
-            )
+            name, place = names.declare(text, call.name), self._number(linked.compiled)
+            lines.append(f"int (*const {name})({types}) = frame->kernels[{place}];")
         for number, (call, linked) in enumerate(segment.steps):
             head = f"TC_STEP({number}, {len(self.sites)}, {names[linked.compiled.code.text]}("
             lines += [comment(call.label)]

@@ -29,10 +29,10 @@ from tilec.graph.ops.windows import AdaptivePool, AveragePool, Convolution, Inte
 
 __all__ = [
     "AdaptivePool", "Add", "AlongAxis", "Apply", "Arange", "Attention", "AttentionGradient", "AveragePool", "BatchNorm",
-    "Bitcast", "Clamp", "Compare", "Concat", "Convolution", "Copy", "Divide", "Elu", "Embedding", "Expand", "Flip", "Fmod",
-    "FoldedBias", "FoldedFilter", "Full", "Gather", "GroupNorm", "IndexSelect", "Interpolate", "Join", "LayerNorm",
-    "LeakyRelu", "MaskedFill", "Matmul", "MaxPool", "Multiply", "Pack", "Pad", "Permute", "Power", "Predicate", "Put",
-    "Recurrent", "Reduce", "Relayout", "Remainder", "Repeat", "Reshape", "Scatter", "Select", "Slice", "SoftmaxProduct",
-    "Sort", "Take",
-    "TileOp", "TransposedConvolution", "Unfold", "Update", "UpdateSlice", "View", "WeightOp", "Where",
+    "Bitcast", "Clamp", "Compare", "Concat", "Convolution", "Copy", "Divide", "Elu", "Embedding", "Expand", "Flip",
+    "Fmod", "FoldedBias", "FoldedFilter", "Full", "Gather", "GroupNorm", "IndexSelect", "Interpolate", "Join",
+    "LayerNorm", "LeakyRelu", "MaskedFill", "Matmul", "MaxPool", "Multiply", "Pack", "Pad", "Permute", "Power",
+    "Predicate", "Put", "Recurrent", "Reduce", "Relayout", "Remainder", "Repeat", "Reshape", "Scatter", "Select",
+    "Slice", "SoftmaxProduct", "Sort", "Take", "TileOp", "TransposedConvolution", "Unfold", "Update", "UpdateSlice",
+    "View", "WeightOp", "Where",
 ]  # fmt: skip

@@ -15,7 +15,7 @@ _FEWEST_OUTPUTS_TO_ROUND_FOR = 64
 
 
 def times_packed(k: Writer, rows: str, w: Node) -> str:
-    """The text of rows times the transpose of a packed matrix. Rows that meet codes are rounded too, where that pays."""
+    """The text of rows times the transpose of a packed matrix. Rows that meet codes are rounded, if that pays."""
     assert w.packing is not None
     if w.packing.encoding.bits and w.packing.rows >= _FEWEST_OUTPUTS_TO_ROUND_FOR:
         return f"matmul({rows}, {k(w)}.T, round_to_int8=True)"

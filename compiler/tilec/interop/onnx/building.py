@@ -50,7 +50,7 @@ class GraphBuilder(Builder):
     # Values that are needed while compiling
 
     def constant(self, value: Any, dtype: DType | None = None) -> Node:
-        return self(Constant(np.asarray(value, dtype and dtype.numpy, order="C")))
+        return self(Constant(np.asarray(value, dtype.numpy if dtype else None, order="C")))
 
     def array(self, x: Node, what: str) -> Array:
         if (value := self.values.known(x)) is None:
@@ -140,7 +140,7 @@ class GraphBuilder(Builder):
     def full(self, shape: Iterable[IndexLike], value: Any, dtype: DType) -> Node:
         return self(
             ops.Full(
-                dtype, as_shape(shape), value.constant if isinstance(value, Index) and not value.symbols else value
+                dtype, as_shape(shape), estimate(value) if isinstance(value, Index) and not value.symbols else value
             )
         )
 

@@ -99,7 +99,7 @@ class _Importer:
         for each, value in zip(model.graph.output, graph.outputs, strict=True):
             if value is not _LOST and not isinstance(value, Node):
                 self._problems.append(("an output", "tilec lacks it with a value that is not a tensor", each.name))
-            elif value is not _LOST and each.type.tensor_type.elem_type not in (0, reading.code_of(value.dtype)):
+            elif isinstance(value, Node) and each.type.tensor_type.elem_type not in (0, reading.code_of(value.dtype)):
                 self._problems.append(
                     ("an output", f"it is {value.dtype}, which is not what the file declares", each.name)
                 )
@@ -152,7 +152,7 @@ class _Importer:
     def _node(self, node: Any, scope: _Scope) -> Sequence[Any]:
         domain, inputs = _domain(node.domain), [self._value(name, scope) for name in node.input]
         attributes = _resolved(node.attribute, scope.attributes)
-        function = self._functions.get((node.domain, node.op_type, node.overload))
+        function: Any = self._functions.get((node.domain, node.op_type, node.overload))
         converter = None if function else CONVERTERS.get(f"{domain}.{node.op_type}" if domain else node.op_type)
         schema = (
             None if function or (domain and converter) else _schema(node.op_type, domain, scope.opsets.get(domain, 0))

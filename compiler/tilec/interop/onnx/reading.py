@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import MutableSequence
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,20 @@ def read_model(path: Path) -> Any:
         raise ArgumentError(f"{path} is truncated, damaged or not an ONNX file ({error})") from None
     if not (model.graph.output and model.opset_import):
         raise ArgumentError(f"{path} is truncated, damaged or not an ONNX file (it lacks outputs or an opset)")
+    if not _has_only_text(model):
+        raise ArgumentError(f"{path} is damaged: it has a name that is not UTF-8")
     return model
+
+
+def _has_only_text(message: Any) -> bool:
+    """Protobuf gives bytes for a string that it cannot decode."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type == field.TYPE_MESSAGE or (field.type == field.TYPE_STRING and field.name != "doc_string"):
+            value = getattr(message, field.name)
+            items = value if isinstance(value, MutableSequence) else [value] * message.HasField(field.name)
+            if any(isinstance(each, bytes) or not (isinstance(each, str) or _has_only_text(each)) for each in items):
+                return False
+    return True
 
 
 def array_of(tensor: Any, model: Path) -> Array:

@@ -1,4 +1,4 @@
-"""The dynamic sizes of an ONNX graph. A file says little of them, so their ranges and relations are found on the way."""
+"""The dynamic sizes of an ONNX graph. A file says little of them, so their ranges and relations are inferred."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from tilec.graph.sizes import Requirement, estimate
 from tilec.graph.writer import UnsupportedError
 from tilec.ir.index import Compound, Index, IndexLike, Shape, Symbol, at_most, index
+from tilec.ir.signature import LARGEST_AXIS
 from tilec_runtime.errors import ArgumentError
 
 _BATCH, _IMAGE_SIDE, _SAMPLES, _TOKENS = 2, 224, 16000, 128
@@ -41,10 +42,11 @@ class Requirements:
         gap = a - b
         for symbol in sorted(gap.symbols, key=lambda each: each.key, reverse=True):
             step = gap.slope(symbol)
-            is_solved = step is not None and step.constant and (index(symbol) in (a, b) or len(gap.symbols) == 1)
-            if step is not None and is_solved and (value := (step * symbol - gap).divide_exactly(step)) is not None:
-                if value.constant is None or Requirement(value, ">=", symbol.lower or value, "").is_proven:
-                    raise RestartError(symbol, value)
+            if step is None or not step.constant or not (index(symbol) in (a, b) or len(gap.symbols) == 1):
+                continue
+            value = (step * symbol - gap).divide_exactly(step)
+            if value is not None and (value.symbols or _range(symbol)[0] <= estimate(value) <= _range(symbol)[1]):
+                raise RestartError(symbol, value)
         self.add(Requirement(a, "==", b, what))
 
     def at_least(self, a: Index, b: IndexLike, what: str) -> None:
@@ -53,13 +55,11 @@ class Requirements:
         gap = a - b
         if len(gap.symbols) == 1 and (slope := gap.slope(symbol := min(gap.symbols, key=id))) and slope.constant:
             rest, step = gap.evaluate({symbol: 0}), slope.constant
-            low, high = (bound and bound.constant for bound in (symbol.lower, symbol.upper))
-            low, high = (-(rest // step), high) if step > 0 else (low or 0, rest // -step)
-            if high is None or low <= high:
-                typical = max(low, estimate(index(symbol)) if high is None else min(high, estimate(index(symbol))))
-                raise RestartError(
-                    symbol, index(low if low == high else Symbol(symbol.name, low, high, typical=typical))
-                )
+            low, high = (-(rest // step), _range(symbol)[1]) if step > 0 else (_range(symbol)[0], rest // -step)
+            if low <= high:
+                typical = max(low, min(high, estimate(index(symbol))))
+                narrower = Symbol(symbol.name, low, high if high < LARGEST_AXIS else None, typical=typical)
+                raise RestartError(symbol, index(low if low == high else narrower))
         self.add(Requirement(a, ">=", index(b), what))
 
     def add(self, requirement: Requirement) -> None:
@@ -70,6 +70,10 @@ class Requirements:
             advice = f" when {sizes}; give example_inputs of sizes that the model takes" * bool(typical)
             raise UnsupportedError(f"shapes that do not fit: {what}, as {left} {relation} {right} is false{advice}")
         self.found.append(requirement._replace(reason=f"in {self.layer}, {what}"))
+
+
+def _range(symbol: Symbol) -> tuple[int, int]:
+    return estimate(symbol.lower or index(0)), LARGEST_AXIS if symbol.upper is None else estimate(symbol.upper)
 
 
 def input_shapes(

@@ -1,4 +1,4 @@
-"""The table from ONNX's ops to those of the graph IR, by family. An op that it lacks is inlined, if it is a function."""
+"""The table from ONNX's ops to those of the graph IR, by family. An op outside it is inlined, if it is a function."""
 
 from tilec.interop.onnx.converters import (  # noqa: F401
     elementwise,

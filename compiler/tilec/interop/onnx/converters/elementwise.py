@@ -14,7 +14,8 @@ from tilec.interop.onnx.converters.table import converts
 from tilec.interop.onnx.reading import dtype_of
 from tilec.ir.dtypes import BOOL, FP64
 
-_SAME_NAMES = "Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Expm1 Floor Log1p Neg Reciprocal Relu Round Sigmoid Sin Sinh Sqrt Tan Tanh"
+_SAME_NAMES = """Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Expm1 Floor Log1p Neg Reciprocal Relu Round Sigmoid Sin Sinh
+    Sqrt Tan Tanh"""
 _FUNCTIONS = {name: name.lower() for name in _SAME_NAMES.split()} | {
     f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Not", "Or", "Xor")
 }

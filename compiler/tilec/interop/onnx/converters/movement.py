@@ -230,8 +230,8 @@ def _pad(
 
 @converts("DepthToSpace")
 def _depth_to_space(g: GraphBuilder, x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
-    (batch, depth, height, width), side = x.shape, blocksize
-    channels = quotient(depth, index(side * side))
+    (batch, depth, height, width), side = x.shape, index(blocksize)
+    channels = quotient(depth, side * side)
     split, order = {
         "DCR": ([side, side, channels], (0, 3, 4, 1, 5, 2)),
         "CRD": ([channels, side, side], (0, 1, 4, 2, 5, 3)),

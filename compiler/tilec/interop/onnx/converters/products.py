@@ -24,7 +24,7 @@ def _gemm(
     *,
     alpha: float = 1,
     beta: float = 1,
-    transA: int = 0,
+    transA: int = 0,  # noqa: N803
     transB: int = 0,  # noqa: N803
 ) -> Node:
     require(a.dtype.kind == "float" or alpha == beta == 1, "integers and a factor")

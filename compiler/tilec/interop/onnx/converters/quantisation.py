@@ -12,7 +12,7 @@ from tilec.interop.onnx.converters.table import converts
 from tilec.interop.onnx.converters.windows import convolution
 from tilec.interop.onnx.reading import dtype_of
 from tilec.ir.dtypes import FP32, FP64, INT8, INT32, UINT8, DType
-from tilec.ir.index import at_most, product
+from tilec.ir.index import at_most, index, product
 
 _EXACT_IN_FP32 = 2**24 // 255**2  # the terms of a sum of products of bytes
 
@@ -39,8 +39,8 @@ def _quantised(g: GraphBuilder, steps: Node, zero: Node | None, dtype: DType) ->
 
 @converts("QuantizeLinear")
 def _quantise(
-    g: GraphBuilder, x: Node, scale: Node, zero: Node | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0,
-    precision: int = 0, saturate: int = 1,
+    g: GraphBuilder, x: Node, scale: Node, zero: Node | None = None, *, axis: int = 1, block_size: int = 0,
+    output_dtype: int = 0, precision: int = 0, saturate: int = 1,
 ) -> Node:  # fmt: skip
     within = dtype_of(precision) if precision else scale.dtype
     require(within.kind == "float", "a scale of integers")
@@ -101,12 +101,13 @@ def _integer_matmul(g: GraphBuilder, a: Node, b: Node, a_zero: Node | None = Non
 
 @converts("ConvInteger")
 def _integer_convolution(
-    g: GraphBuilder, x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None, *, auto_pad: str = "NOTSET", dilations: Any = None,
-    group: int = 1, kernel_shape: Any = None, pads: Any = None, strides: Any = None,
+    g: GraphBuilder, x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None, *,
+    auto_pad: str = "NOTSET", dilations: Any = None, group: int = 1, kernel_shape: Any = None, pads: Any = None,
+    strides: Any = None,
 ) -> Node:  # fmt: skip
     """It runs in floats that are wide enough to be exact."""
     dtype = (
-        FP32 if at_most(product(w.shape[1:]), _EXACT_IN_FP32) and w.shape[2:] != (3, 3) else FP64
+        FP32 if at_most(product(w.shape[1:]), _EXACT_IN_FP32) and w.shape[2:] != (index(3),) * 2 else FP64
     )  # 3x3 may be Winograd's.
     x, w = (
         g.sub(g.cast(t, dtype), g.along(g.cast(zero, dtype), 0, t.rank)) if zero else g.cast(t, dtype)
@@ -132,9 +133,9 @@ def _linear_matmul(
 
 @converts("QLinearConv")
 def _linear_convolution(
-    g: GraphBuilder, x: Node, x_scale: Node, x_zero: Node, w: Node, w_scale: Node, w_zero: Node, scale: Node, zero: Node,
-    bias: Node | None = None, *, auto_pad: str = "NOTSET", dilations: Any = None, group: int = 1, kernel_shape: Any = None, pads: Any = None,
-    strides: Any = None,
+    g: GraphBuilder, x: Node, x_scale: Node, x_zero: Node, w: Node, w_scale: Node, w_zero: Node, scale: Node,
+    zero: Node, bias: Node | None = None, *, auto_pad: str = "NOTSET", dilations: Any = None, group: int = 1,
+    kernel_shape: Any = None, pads: Any = None, strides: Any = None,
 ) -> Node:  # fmt: skip
     sums = _integer_convolution(
         g, x, w, x_zero, w_zero, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides

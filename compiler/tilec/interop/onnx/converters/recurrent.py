@@ -10,7 +10,7 @@ from tilec.graph.writer import require
 from tilec.interop.onnx.building import GraphBuilder
 from tilec.interop.onnx.converters.table import converts
 from tilec.ir.dtypes import FP32
-from tilec.ir.index import product
+from tilec.ir.index import ONE, product
 
 _CELLS: dict[Any, tuple[tuple[int, ...], list[str]]] = {
     "lstm": ((0, 2, 3, 1), ["Sigmoid", "Tanh", "Tanh"]),
@@ -21,9 +21,9 @@ _CELLS: dict[Any, tuple[tuple[int, ...], list[str]]] = {
 
 @converts("LSTM")
 def _lstm(
-    g: GraphBuilder, x: Node, w: Node, r: Node, b: Node | None = None, lengths: Node | None = None, h: Node | None = None,
-    c: Node | None = None, peepholes: Node | None = None, *, activations: Any = None, direction: str = "forward", hidden_size: int = 0,
-    input_forget: int = 0, layout: int = 0,
+    g: GraphBuilder, x: Node, w: Node, r: Node, b: Node | None = None, lengths: Node | None = None,
+    h: Node | None = None, c: Node | None = None, peepholes: Node | None = None, *, activations: Any = None,
+    direction: str = "forward", hidden_size: int = 0, input_forget: int = 0, layout: int = 0,
 ) -> tuple[Node, ...]:  # fmt: skip
     require(not peepholes and not input_forget, "peepholes, or coupled gates")
     return _layer(g, "lstm", x, (w, r), b, lengths, [h, c], activations, direction, layout)
@@ -31,8 +31,9 @@ def _lstm(
 
 @converts("GRU")
 def _gru(
-    g: GraphBuilder, x: Node, w: Node, r: Node, b: Node | None = None, lengths: Node | None = None, h: Node | None = None, *,
-    activations: Any = None, direction: str = "forward", hidden_size: int = 0, layout: int = 0, linear_before_reset: int = 0,
+    g: GraphBuilder, x: Node, w: Node, r: Node, b: Node | None = None, lengths: Node | None = None,
+    h: Node | None = None, *, activations: Any = None, direction: str = "forward", hidden_size: int = 0,
+    layout: int = 0, linear_before_reset: int = 0,
 ) -> tuple[Node, ...]:  # fmt: skip
     require(linear_before_reset, "linear_before_reset=0")
     return _layer(g, "gru", x, (w, r), b, lengths, [h], activations, direction, layout)
@@ -40,13 +41,13 @@ def _gru(
 
 @converts("com.microsoft.DynamicQuantizeLSTM")
 def _quantised_lstm(
-    g: GraphBuilder, x: Node, w: Node, r: Node, *others: Any, activations: Any = None, direction: str = "forward", hidden_size: int = 0,
-    input_forget: int = 0,
+    g: GraphBuilder, x: Node, w: Node, r: Node, *others: Any, activations: Any = None, direction: str = "forward",
+    hidden_size: int = 0, input_forget: int = 0,
 ) -> tuple[Node, ...]:  # fmt: skip
     """ONNX Runtime's quantiser writes it. Its weights are dequantised, and its activations are not rounded."""
 
     def floats(codes: Node, scale: Node, zero: Node) -> Node:
-        shape = [scale.shape[0], 1, product(scale.shape[1:])]
+        shape = [scale.shape[0], ONE, product(scale.shape[1:])]
         return g.transposed(
             g.mul(g.sub(g.cast(codes, FP32), g.reshape(g.cast(zero, FP32), shape)), g.reshape(scale, shape))
         )
@@ -56,8 +57,8 @@ def _quantised_lstm(
 
 
 def _layer(
-    g: GraphBuilder, cell: Any, x: Node, weights: tuple[Node, Node], bias: Node | None, lengths: Node | None, firsts: list[Node | None],
-    activations: Any, direction: str, is_batch_first: int,
+    g: GraphBuilder, cell: Any, x: Node, weights: tuple[Node, Node], bias: Node | None, lengths: Node | None,
+    firsts: list[Node | None], activations: Any, direction: str, is_batch_first: int,
 ) -> tuple[Node, ...]:  # fmt: skip
     (gates, usual), reversals = (
         _CELLS[cell],

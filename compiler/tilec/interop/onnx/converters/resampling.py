@@ -18,7 +18,7 @@ from tilec.interop.onnx.building import GraphBuilder
 from tilec.interop.onnx.converters.table import converts
 from tilec.interop.onnx.evaluation import quotient
 from tilec.ir.dtypes import FP32, FP64, INT64
-from tilec.ir.index import Index, at_most, index, maximum
+from tilec.ir.index import ONE, Index, at_most, index, maximum
 
 _FINEST_SCALE = 1024
 _PYTORCH_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
@@ -35,10 +35,10 @@ class _Axis(NamedTuple):
 
 @converts("Resize")
 def _resize(
-    g: GraphBuilder, x: Node, roi: Node | None = None, scales: Node | None = None, sizes: Node | None = None, *, antialias: int = 0,
-    axes: Any = None, coordinate_transformation_mode: str = "half_pixel", cubic_coeff_a: float = -0.75, exclude_outside: int = 0,
-    extrapolation_value: float = 0.0, keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
+    g: GraphBuilder, x: Node, roi: Node | None = None, scales: Node | None = None, sizes: Node | None = None, *,
+    antialias: int = 0, axes: Any = None, coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest", nearest_mode: str = "round_prefer_floor",
 ) -> Node:  # fmt: skip
     chosen, way = g.axes(axes, x.rank) if axes else list(range(x.rank)), coordinate_transformation_mode
     found = _axes(g, [x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
@@ -55,7 +55,7 @@ def _resize(
         return result
     y, masks = x if mode == "nearest" else g.cast(x, x.dtype.compute if x.dtype.kind == "float" else FP32), []
     for axis, each in changed.items():
-        source, spread = _sources(g, each, way), [each.size, *[1] * (x.rank - 1 - axis)]
+        source, spread = _sources(g, each, way), [each.size, *[ONE] * (x.rank - 1 - axis)]
         masks += [g.reshape(g.compare("eq", source, g.clip(source, 0, each.length - 1)), spread)] * crops
         if mode == "nearest":
             y = g.take(y, axis, g.clip(g.cast(_ROUNDINGS[nearest_mode](g, source), INT64), 0, each.length - 1))
@@ -149,7 +149,7 @@ def _sources(g: GraphBuilder, axis: _Axis, way: str) -> Node:
         return g.div(g.mul(places, g.sub(length, 1)), g.sub(size, 1))
 
     is_long, last = g.compare("gt", size, 1), g.sub(length, 1)
-    return {
+    ways: dict[str, Callable[[], Node]] = {
         "asymmetric": lambda: unscaled(places),
         "half_pixel": centred,
         "half_pixel_symmetric": lambda: g.add(centred(), g.mul(g.mul(length, 0.5), g.sub(1, g.div(size, exact)))),
@@ -159,7 +159,8 @@ def _sources(g: GraphBuilder, axis: _Axis, way: str) -> Node:
         "tf_crop_and_resize": lambda: g.where(
             is_long, g.add(g.mul(spread(), stop - start), g.mul(last, start)), g.mul(last, (start + stop) / 2)
         ),
-    }[way]()
+    }
+    return ways[way]()
 
 
 _ROUNDINGS: dict[str, Callable[[GraphBuilder, Node], Node]] = {

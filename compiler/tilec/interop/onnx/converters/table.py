@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 _Converter = TypeVar("_Converter", bound=Callable[..., Any])
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
-"""Each takes a `GraphBuilder`, the op's inputs in order, and its attributes by name. It returns a tuple for several outputs.
+"""Each takes a `GraphBuilder`, the op's inputs in order, and its attributes by name. Several outputs are a tuple.
 
 An attribute that a converter does not name gets the op refused, so that none is ever ignored unawares.
 """

@@ -54,8 +54,8 @@ def _shared(total: Index, auto_pad: str) -> tuple[Index, Index]:
 
 @converts("Conv")
 def convolution(
-    g: GraphBuilder, x: Node, w: Node, bias: Node | None = None, *, auto_pad: str = "NOTSET", dilations: Any = None, group: int = 1,
-    kernel_shape: Any = None, pads: Any = None, strides: Any = None,
+    g: GraphBuilder, x: Node, w: Node, bias: Node | None = None, *, auto_pad: str = "NOTSET", dilations: Any = None,
+    group: int = 1, kernel_shape: Any = None, pads: Any = None, strides: Any = None,
 ) -> Node:  # fmt: skip
     g.requires.equal(
         x.shape[1], w.shape[1] * group, f"{list(x.shape)} must have the channels of the filters {list(w.shape)}"
@@ -67,8 +67,9 @@ def convolution(
 
 @converts("ConvTranspose")
 def _transposed_convolution(
-    g: GraphBuilder, x: Node, w: Node, bias: Node | None = None, *, auto_pad: str = "NOTSET", dilations: Any = None, group: int = 1,
-    kernel_shape: Any = None, output_padding: Any = None, output_shape: Any = None, pads: Any = None, strides: Any = None,
+    g: GraphBuilder, x: Node, w: Node, bias: Node | None = None, *, auto_pad: str = "NOTSET", dilations: Any = None,
+    group: int = 1, kernel_shape: Any = None, output_padding: Any = None, output_shape: Any = None, pads: Any = None,
+    strides: Any = None,
 ) -> Node:  # fmt: skip
     g.requires.equal(x.shape[1], w.shape[0], f"{list(x.shape)} must have the channels of the filters {list(w.shape)}")
     window, stride, padding, dilation = Geometry.of(x, w.shape[2:], "NOTSET", pads, strides, dilations)
@@ -113,8 +114,8 @@ def _windows(
 
 @converts("MaxPool")
 def _max_pool(
-    g: GraphBuilder, x: Node, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0, dilations: Any = None, pads: Any = None,
-    storage_order: int = 0, strides: Any = None,
+    g: GraphBuilder, x: Node, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    dilations: Any = None, pads: Any = None, storage_order: int = 0, strides: Any = None,
 ) -> tuple[Node, ...]:  # fmt: skip
     geometry, rounds_up = (
         Geometry.of(x, kernel_shape, auto_pad, pads, strides, dilations),
@@ -140,8 +141,8 @@ def _max_pool(
 
 @converts("AveragePool")
 def _average_pool(
-    g: GraphBuilder, x: Node, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0, count_include_pad: int = 0,
-    dilations: Any = None, pads: Any = None, strides: Any = None,
+    g: GraphBuilder, x: Node, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    count_include_pad: int = 0, dilations: Any = None, pads: Any = None, strides: Any = None,
 ) -> Node:  # fmt: skip
     geometry, rounds_up = (
         Geometry.of(x, kernel_shape, auto_pad, pads, strides, dilations),
@@ -166,8 +167,8 @@ def _average_pool(
 
 @converts("LpPool")
 def _lp_pool(
-    g: GraphBuilder, x: Node, *, kernel_shape: Sequence[Any], auto_pad: str = "NOTSET", ceil_mode: int = 0, dilations: Any = None, p: int = 2,
-    pads: Any = None, strides: Any = None,
+    g: GraphBuilder, x: Node, *, kernel_shape: Sequence[Any], auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    dilations: Any = None, p: int = 2, pads: Any = None, strides: Any = None,
 ) -> Node:  # fmt: skip
     geometry = Geometry.of(x, kernel_shape, auto_pad, pads, strides, dilations)
     powers = g.binary(ops.Power, g.apply("abs", g.cast(x, x.dtype.compute)), p)

@@ -75,13 +75,15 @@ def requirements(
             continue
         for left, relation, right in _relations(condition, symbols):
             if not left.symbols | right.symbols <= known:
-                raise ArgumentError(
-                    f"the trace assumes {condition} of its dynamic sizes, which tilec cannot check; make fewer axes dynamic"
-                )
+                raise _uncheckable(condition)
             is_upper_bound = relation == ">=" and not left.symbols and right.atom in known
             sides = (left, right) if is_upper_bound else (left.substitute(as_traced), right.substitute(as_traced))
             found.append(Requirement(sides[0], relation, sides[1], _REASON))
     return found
+
+
+def _uncheckable(condition: Any) -> ArgumentError:
+    return ArgumentError(f"the trace assumes {condition}, which tilec cannot check; make fewer axes dynamic")
 
 
 def _relations(condition: Any, symbols: Symbols) -> Iterator[tuple[Index, Any, Index]]:
@@ -103,9 +105,7 @@ def _truth(condition: Any, symbols: Symbols) -> Index:
             *(_truth(part, symbols) for part in condition.args)
         )
     if not isinstance(condition, sympy.Rel):
-        raise ArgumentError(
-            f"the trace assumes {condition} of its dynamic sizes, which tilec cannot check; make fewer axes dynamic"
-        )
+        raise _uncheckable(condition)
     ((left, relation, right),) = _relations(condition, symbols)
     if relation == ">=":
         return minimum(1, maximum(0, left - right + 1))

@@ -86,8 +86,9 @@ def _check_is_pure(program: Any, name: str) -> None:
     if written := [
         str(each.target) for each in program.graph_signature.output_specs if each.kind is not OutputKind.USER_OUTPUT
     ]:
+        changed = ", ".join(written[:3]) + " and more" * (len(written) > 3)
         raise ArgumentError(
-            f"cannot compile {name}, as it changes {', '.join(written[:3])}{' and more' * (len(written) > 3)}; a model keeps no state, "
+            f"cannot compile {name}, as it changes {changed}; a model keeps no state, "
             "so call eval() on a module that is training, and pass any other state in and out"
         )
 
@@ -129,7 +130,7 @@ def _keep_tensor_outputs(graph: Graph, name: str) -> None:
 def _name_sizes(inputs: list[Node], given: Mapping[tuple[int, int], str]) -> None:
     names: dict[Symbol, str] = {}
     axes = [(k, axis, x, size) for k, x in enumerate(inputs) for axis, size in enumerate(x.shape)]
-    for k, axis, x, size in sorted(axes, key=lambda each: (each[:2] not in given, each[3].size)):
+    for k, axis, x, size in sorted(axes, key=lambda each: (each[:2] not in given, each[3].atom is None)):
         for symbol in size.symbols - names.keys():
             wish = given.get((k, axis), "") if size.atom is symbol else ""
             names[symbol] = symbol.name = wish if wish and wish not in names.values() else f"{x.name}_{axis}"

@@ -88,7 +88,7 @@ class _Examples:
         if unknown := specs.keys() - set(names):
             raise ValueError(f"dynamic_shapes names {min(unknown)!r}, but the examples are {', '.join(names)}")
         values, shapes = self._paired(dict(zip(names, kwargs.values() or args, strict=True)), specs)
-        return (((), values) if kwargs else (tuple(values.values()), {})) + (shapes,)
+        return ((), values, shapes) if kwargs else (tuple(values.values()), {}, shapes)
 
     def _paired(self, value: Any, spec: Any) -> tuple[Any, Any]:
         if type(value) is dict:
@@ -126,5 +126,5 @@ def _equate_namesakes(program: Any, axis_names: Mapping[tuple[int, int], str]) -
     tensors, firsts = list(filter(torch_tensors.is_tensor, inputs)), dict[str, Any]()
     for (k, axis), name in axis_names.items():
         size = tensors[k].shape[axis]
-        if name and not firsts.setdefault(name, size) == size:  # noqa: SIM201  # The test itself joins their symbols.
+        if name and not bool(firsts.setdefault(name, size) == size):  # The test itself joins their symbols.
             raise ArgumentError(f"the examples have axes of different sizes that are both called {name!r}")
