@@ -143,3 +143,19 @@ def test_the_backend_rounds_as_a_model_does():
     result = torch.compile(module, backend="tilec", options={"bits": 8})(x)
     assert torch.equal(result, tilec.compile(module, (x,), bits=8)(x))
     assert 1e-4 < (result - module(x)).abs().max() < 0.05
+
+
+@interpreted
+@pytest.mark.parametrize(
+    ("function", "example", "bad"),
+    [
+        (lambda x: x * 2 if x.numel() > 10 else x * 3, torch.randn(12, 16), (1, 6)),
+        (lambda x: x * 3 if x.shape[0] == 1 and x.shape[1] == 1 else x * 2, torch.randn(3, 5), (1, 1)),
+        (lambda x: x - x.mean(0) if x.shape[0] > 1 else x, torch.zeros(3, 5), (1, 5)),
+    ],
+)
+def test_sizes_of_one_do_not_slip_past_the_tests_of_a_module(function, example, bad):
+    model = tilec.compile(Function(function), example, dynamic_shapes=[["rows", "columns"]])
+    assert_close(model(x := torch.randn(2, 7)), function(x))
+    with pytest.raises(tilec.ArgumentError, match="cannot run when"):
+        model(torch.randn(bad))

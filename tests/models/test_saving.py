@@ -115,3 +115,12 @@ def test_version_1_of_the_format_opens():
         assert_allclose(result, expected[name], atol=0.02 * abs(expected[name]).max())
     with pytest.raises(tilec.ArgumentError, match="cannot run when"):
         model(normal(2, 16, 1, 12))
+
+
+def test_the_checksum_sees_two_signs_flipped_and_two_words_swapped():
+    words = np.random.default_rng(0).integers(1 << 63, size=2048, dtype=np.uint64)
+    for pair in ([3, 9], [3, 515], [3, 1030]):
+        flipped, swapped = words.copy(), words.copy()
+        flipped[pair] ^= np.uint64(1 << 63)
+        swapped[pair] = words[pair[::-1]]
+        assert len({files.checksum(each.view(np.uint8)) for each in (words, flipped, swapped)}) == 3

@@ -65,7 +65,7 @@ def absorb_into_products(graph: Graph, constants: Collection[Node]) -> None:
                 if takes_bias(x, bias) and isinstance(x, Node):
                     node.op, node.layer = x.op.replace(bias=bias, beta=1), x.layer
         elif isinstance(op, Matmul) and op.a is not op.b and node not in constants:
-            for operand in (op.a, op.b):
+            for operand in (factor for factor in (op.a, op.b) if factor is not op.bias):
                 user = node
                 while isinstance(operand.op, View) and is_private(operand):
                     user, operand = operand, operand.op.x
@@ -106,10 +106,5 @@ def absorb_softmaxes(graph: Graph, constants: Collection[Node]) -> None:
         ):
             inside = {weights, *between}
             is_private = all(each not in returned and {node, *inside}.issuperset(users[each]) for each in inside)
-            if (
-                is_private
-                and weights not in constants
-                and softmax.x.dtype is node.dtype is FP32
-                and weights.shape[-1] != 0
-            ):
+            if is_private and weights not in constants and softmax.x.dtype is node.dtype is FP32:
                 node.op = SoftmaxProduct(softmax.x, op.b, bool(between))

@@ -43,6 +43,7 @@ class Module(NamedTuple):
 
 
 def checksum(weights: Bytes) -> int:
-    """A sum of each block's words, weighted by its place. A CRC would take longer than all the rest of loading."""
-    sums = weights.view("<u8").reshape(-1, CHECKSUM_BLOCK // 8).sum(1)
-    return int((sums * np.arange(1, 2 * len(sums), 2, dtype=np.uint64)).sum())
+    """A mix of the sums of each column and each row, with a block for a row. A CRC would take most of a load's time."""
+    words = weights.view("<u8").reshape(-1, CHECKSUM_BLOCK // 8)
+    sums = np.concatenate([words.sum(0), words.sum(1)])
+    return int(((sums ^ sums >> np.uint64(32)) * np.arange(1, 2 * len(sums), 2, dtype=np.uint64)).sum())

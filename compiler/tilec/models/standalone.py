@@ -92,8 +92,8 @@ def standalone(
 def _cpu_checks(flags: Iterable[str]) -> Iterator[str]:
     """Only x86 has a test that needs no more than the compiler."""
     features = (_FEATURE_OF_FLAG.get(flag, flag.removeprefix("-m")) for flag in flags if "=" not in flag)
-    for feature in dict.fromkeys(each for each in features if each not in (_IMPLIED_BY_AVX2, "avxvnni")):
-        yield f'if (!__builtin_cpu_supports("{feature}"))'
+    for feature in dict.fromkeys(each for each in features if each != _IMPLIED_BY_AVX2):
+        yield "if (!tc_has_avxvnni())" if feature == "avxvnni" else f'if (!__builtin_cpu_supports("{feature}"))'
         yield f'    return tc_refuse("this CPU cannot run the model", "it lacks {feature}");'
 
 

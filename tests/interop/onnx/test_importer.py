@@ -130,3 +130,36 @@ def test_a_damaged_file_is_refused_or_compiles(tmp_path):
         except tilec.ArgumentError:
             refused += 1
     assert refused > 100
+
+
+def test_a_scaled_operand_that_is_also_the_bias_keeps_its_scale():
+    text = "g (float[4, 4] x) => (float[4, 4] y) <float h = {0.5}> { a = Mul(x, h) y = Gemm(a, w, a) }"
+    agreeing(text, [normal(4, 4)], w=normal(4, 4))
+
+
+def test_attention_to_an_empty_cache_gives_zeros():
+    text = """g (float[2, n] s, float[n, 3] v) => (float[2, 3] y, float[?, 3] longer) {
+        longer = Concat<axis = 0>(v, v) t = Concat<axis = 1>(s, s) p = Softmax(t) y = MatMul(p, longer) }"""
+    assert_array_equal(tilec.compile(save("m.onnx", text))(normal(2, 0), normal(0, 3))[0], np.zeros((2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "good", "bad", "reason"),
+    [
+        ("f = Cast<to = 1>(s) q = Div(f, c) r = Mul(q, c)", 82, 8, "must be a whole number"),
+        ("r = Cast<to = 2>(s)", 255, 300, "does not fit in uint8"),
+        ("r = Cast<to = 10>(s)", 2048, 2049, "does not fit in fp16"),
+    ],
+)
+def test_sizes_that_a_dtype_would_round_or_wrap_are_refused(arithmetic, good, bad, reason):
+    text = f"""g (float[n] x) => (float[?] y) <float c = {{41}}> {{
+        s = Shape(x) {arithmetic} size = Cast<to = 7>(r) y = ConstantOfShape(size) }}"""
+    model = tilec.compile(save("m.onnx", text), (normal(41),))
+    assert model(normal(good)).shape == (good,)
+    with pytest.raises(tilec.ArgumentError, match=reason):
+        model(normal(bad))
+
+
+def test_an_exponent_is_not_rounded_to_its_base():
+    text = "g (float16[1] x, int64[1] n) => (float16[1] y) { y = Pow(x, n) }"
+    assert tilec.compile(save("m.onnx", text))(np.float16([-1]), np.int64([2049])) == -1

@@ -77,7 +77,7 @@ class SoftmaxProduct(TileOp):
     def write(self, k: Writer) -> str:
         weights = k.let("weights", f"exp({k(self.scores)} - amax({k(self.scores)}, -1, keepdim=True))")
         total = k.let("total", f"sum({weights}, -1, keepdim=True)")
-        text = f"({weights} @ {k(self.values)}) * (1 / {total})"
+        text = f"({weights} @ {k(self.values)}) * (1 / maximum({total}, 1))"  # It is less only if there is no score.
         return f"where({total} == {total}, {text}, 0)" if self.zeroes_nans else text
 
 

@@ -19,7 +19,7 @@ from tilec.graph.writer import UnsupportedError, require
 from tilec.interop.onnx.evaluation import Evaluator
 from tilec.interop.onnx.sizes import Requirements
 from tilec.ir.dtypes import BOOL, INT32, INT64, DType
-from tilec.ir.index import ONE, ZERO, Index, IndexLike, Shape, index, maximum, product, spliced
+from tilec.ir.index import ONE, ZERO, Index, IndexLike, Shape, at_most, index, maximum, minimum, product, spliced
 
 
 class GraphBuilder(Builder):
@@ -205,13 +205,10 @@ class GraphBuilder(Builder):
         for amount in filter(is_dynamic, (amount for pair in pairs for amount in pair)):
             self.requires.at_least(amount, 0, "a dynamic padding must not be negative")
         pairs = [(_clamped(before), _clamped(after)) for before, after in pairs]
-        if mode == "constant" and any(
-            -estimate(min(pair, key=estimate)) > estimate(size)
-            for pair, size in zip(pairs[::-1], x.shape[::-1], strict=False)
-        ):
-            added = [
-                (maximum(before, 0), maximum(after, 0)) for before, after in pairs
-            ]  # A crop reaches into the other side's padding.
+        sized = zip(reversed(pairs), reversed(x.shape), strict=False)
+        # A crop may reach into the other side's padding.
+        if mode == "constant" and any(_may_crop_padding(pair, size) for pair, size in sized):
+            added = [(maximum(before, 0), maximum(after, 0)) for before, after in pairs]
             x, pairs = self.pad(x, added, value), [(a - c, b - d) for (a, b), (c, d) in zip(pairs, added, strict=True)]
         return self(ops.Pad(x, tuple(pairs), value, mode)) if pairs else x
 
@@ -251,3 +248,7 @@ def _clamped(amount: Index) -> Index:
 def axis_of(axis: Any, rank: int) -> int:
     check(isinstance(axis, int) and -rank <= axis < rank, f"there is no axis {axis} in a tensor of rank {rank}")
     return int(axis % rank)
+
+
+def _may_crop_padding(pair: tuple[Index, Index], size: Index) -> bool:
+    return not at_most(-minimum(*pair), size) and not at_most(maximum(*pair), 0)

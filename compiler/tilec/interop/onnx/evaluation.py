@@ -6,12 +6,13 @@ Exporters compute shapes with the ordinary ops. A value that depends on a dynami
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tilec.graph import ops
@@ -20,7 +21,7 @@ from tilec.graph.folding import OpEvaluator
 from tilec.graph.ir import Constant, Input, Node, leaves
 from tilec.graph.sizes import Requirement, estimate, is_dynamic
 from tilec.interop.onnx.sizes import Requirements
-from tilec.ir.dtypes import BOOL, DType
+from tilec.ir.dtypes import BOOL, INT64, DType
 from tilec.ir.index import ONE, Index, index, maximum, minimum, nonnegative, wrap
 
 _FINEST_FRACTION = 1024  # A size times such a float is exact.
@@ -82,6 +83,7 @@ class Evaluator:
         self._values: dict[Node, Array] = {}
         self._from_data: set[Node] = set()
         self._from_sizes: set[Node] = set()
+        self._conditions: dict[Node, dict[Requirement, None]] = {}  # under which its dtype holds a value exactly
         self._may_assume = False
 
     def note(self, node: Node) -> None:
@@ -99,16 +101,24 @@ class Evaluator:
     def known(self, node: Node) -> Array | None:
         """Its value, if that is the same in every call."""
         value = self._tried(node, may_assume=False)
-        return None if value is None or value.dtype == object else value
+        if value is None or value.dtype == object:
+            return None
+        self._rely_on(node)
+        return value
 
     def needed(self, node: Node) -> list[Any] | None:
         """Its elements, in order, as Python's numbers or as an `Index`. None if they depend on data."""
         value = self._tried(node, may_assume=True)
-        if value is None or value.dtype != object:
-            return None if value is None else value.reshape(-1).tolist()
-        if any(each.denominator != 1 for each in value.flat):
+        if value is None or (value.dtype == object and any(each.denominator != 1 for each in value.flat)):
             return None
+        self._rely_on(node)
+        if value.dtype != object:
+            return list(value.reshape(-1).tolist())
         return [each.numerator if each.numerator.symbols else each.numerator.constant for each in value.flat]
+
+    def _rely_on(self, node: Node) -> None:
+        for condition in self._conditions[node]:
+            self._requirements.add(condition)
 
     def _tried(self, node: Node, *, may_assume: bool) -> Array | None:
         self._may_assume = may_assume
@@ -121,7 +131,10 @@ class Evaluator:
         if node not in self._values:
             if node in self._from_data or any(map(is_dynamic, node.shape)):
                 raise _UnknownError
-            self._values[node] = node.op.value if isinstance(node.op, Constant) else self._computed(node)
+            value = node.op.value if isinstance(node.op, Constant) else self._computed(node)
+            inherited = (condition for x in node.operands for condition in self._conditions[x])
+            own = _exactness(node, value, [self._values[x] for x in node.operands])
+            self._conditions[node], self._values[node] = dict.fromkeys([*inherited, *own]), value
         return self._values[node]
 
     def _computed(self, node: Node) -> Array:
@@ -244,6 +257,25 @@ def _moved(
         case ops.Take() if all(positions(each).dtype != object for each in op.indices if each):
             return np.asarray(value(op.x)[tuple(positions(each) if each else slice(None) for each in op.indices)])
     return None
+
+
+def _exactness(node: Node, value: Array, operands: list[Array]) -> Iterator[Requirement]:
+    """What the sizes must satisfy for arithmetic in the node's dtype to be that of whole numbers and fractions.
+
+    A float quotient is rounded, which `floor` and its like do not notice. More arithmetic on it needs it to be whole.
+    """
+    dtype, op = node.dtype, node.op
+    if dtype is not INT64 and dtype is not BOOL and value.dtype == object:
+        most = 2 << ml_dtypes.finfo(dtype.numpy).nmant if dtype.kind == "float" else int(dtype.highest)
+        least, reason = -most if dtype.kind == "float" else int(dtype.lowest), f"a size does not fit in {dtype}"
+        for part in (part for ratio in value.flat for part in (ratio.numerator, ratio.denominator)):
+            bounds = Requirement(index(most), ">=", part, reason), Requirement(part, ">=", index(least), reason)
+            yield from (bound for bound in bounds if not bound.is_proven)
+    if isinstance(op, ops.Add | ops.Multiply | ops.Divide | ops.Remainder | ops.Reduce):
+        for ratio in (ratio for operand in operands if operand.dtype == object for ratio in operand.flat):
+            if (ratio.denominator.constant or 0).bit_count() != 1:
+                reason = "a size comes from a quotient of floats, which must be a whole number"
+                yield Requirement(ratio.numerator % ratio.denominator, "==", index(0), reason)
 
 
 def _settled(ratios: Array, dtype: DType) -> Array:

@@ -38,14 +38,26 @@ static void *tc_allocate(int64_t bytes) {
     return memory;
 }
 
+#ifdef __x86_64__
+#include <cpuid.h>
+
+/* Some compilers that have the instructions cannot test for them. */
+static inline bool tc_has_avxvnni(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+}
+#endif
+
 /* The same as that of a saved model. */
 static uint64_t tc_checksum(const uint64_t *words, int64_t bytes) {
-    uint64_t total = 0;
-    for (int64_t block = 0; block < bytes / TC_CHECKSUM_BLOCK; block++) {
+    enum { COLUMNS = TC_CHECKSUM_BLOCK / 8 };
+    uint64_t total = 0, columns[COLUMNS] = {0};
+    for (int64_t row = 0; row < bytes / TC_CHECKSUM_BLOCK; row++) {
         uint64_t sum = 0;
-        for (int i = 0; i < TC_CHECKSUM_BLOCK / 8; i++) sum += *words++;
-        total += sum * (2 * block + 1);
+        for (int i = 0; i < COLUMNS; i++) sum += *words, columns[i] += *words++;
+        total += (sum ^ sum >> 32) * (2 * (COLUMNS + row) + 1);
     }
+    for (int i = 0; i < COLUMNS; i++) total += (columns[i] ^ columns[i] >> 32) * (2 * i + 1);
     return total;
 }
 

@@ -66,11 +66,17 @@ def _sign(g: GraphBuilder, x: Node) -> Node:
     return g.where(g.compare("eq", x, x), g.apply("sign", x), x)
 
 
+def _are_small(exponents: Any) -> bool:
+    """Whether they are known integers that fp32 holds."""
+    return exponents is not None and exponents.dtype.kind in "iu" and bool((abs(exponents) < 1 << 24).all())
+
+
 @converts("Pow")
 def _power(g: GraphBuilder, x: Node, y: Node) -> Node:
     if x.dtype.kind == y.dtype.kind == "int":
         return g.apply("pow", x, g.cast(y, x.dtype))
-    dtype = x.dtype if x.dtype.kind == "float" and y.dtype is not FP64 else FP64
+    is_narrow = x.dtype.kind == y.dtype.kind == "float" and y.dtype is not FP64
+    dtype = x.dtype.compute if is_narrow or (x.dtype.kind == "float" and _are_small(g.values.known(y))) else FP64
     return g.cast(g.binary(ops.Power, g.cast(x, dtype), g.cast(y, dtype)), x.dtype)
 
 

@@ -116,10 +116,11 @@ def _flatten(g: GraphBuilder, x: Node, *, axis: int = 1) -> Node:
 
 @converts("Squeeze")
 def _squeeze(g: GraphBuilder, x: Node, axes: Any = None) -> Node:
-    if axes is None:
+    named = [] if axes is None else g.axes(axes, x.rank)
+    if not named:
         for size in filter(is_dynamic, x.shape):
             g.requires.add(Requirement(size, "!=", ONE, "an axis of size 1 would be squeezed away"))
-    dropped = [axis for axis, size in enumerate(x.shape) if size == 1] if axes is None else g.axes(axes, x.rank)
+    dropped = named or [axis for axis, size in enumerate(x.shape) if size == 1]
     for axis in dropped:
         g.requires.equal(x.shape[axis], 1, f"axis {axis} of {list(x.shape)} must have the size 1")
     return g.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])

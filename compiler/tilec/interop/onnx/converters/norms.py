@@ -26,6 +26,7 @@ def _batch_norm(
     training_mode: int = 0,
 ) -> Node:
     require(not training_mode, "training_mode")
+    g.requires.equal(x.shape[1], gain.shape[0], "there must be a gain for each channel")
     return g(ops.BatchNorm(x, gain, bias, mean, variance, epsilon))
 
 

@@ -66,6 +66,7 @@ def _position_of(
     function: str, g: GraphBuilder, x: Node, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Node:
     axis = axis_of(axis, x.rank)
+    g.requires.at_least(x.shape[axis], 1, "an empty axis has no extreme")
     found = g.reduce(
         function, g(ops.Flip(x, (axis,))) if select_last_index else x, [axis], keepdim=bool(keepdims), dtype=INT64
     )
