@@ -66,7 +66,7 @@ def test_tensors_give_tensors(model):
         (lambda ids, mask: (ids[0], mask), r"`ids` must have the shape \[batch, length\], not \[6\]"),
         (lambda ids, mask: (ids, mask[:, 1:]), r"length is 6 in `ids`, but it has \[4, 5\]"),
         (lambda ids, mask: (ids[:0], mask[:0]), "when batch is 0"),
-        (lambda ids, mask: encoder_inputs(1, 41), "when length is 41.*40 >= length"),
+        (lambda ids, mask: encoder_inputs(1, 41), "when length is 41.*nearest that it takes is 40"),
         (lambda ids, mask: ("text", mask), "must be a NumPy array or a torch tensor"),
     ],
 )

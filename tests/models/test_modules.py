@@ -151,6 +151,7 @@ def test_the_backend_rounds_as_a_model_does():
     [
         (lambda x: x * 2 if x.numel() > 10 else x * 3, torch.randn(12, 16), (1, 6)),
         (lambda x: x * 3 if x.shape[0] == 1 and x.shape[1] == 1 else x * 2, torch.randn(3, 5), (1, 1)),
+        (lambda x: x * 3 if x.shape[0] == 1 and x.shape[1] < 5 else x * 2, torch.randn(3, 11), (1, 4)),
         (lambda x: x - x.mean(0) if x.shape[0] > 1 else x, torch.zeros(3, 5), (1, 5)),
     ],
 )
@@ -159,3 +160,17 @@ def test_sizes_of_one_do_not_slip_past_the_tests_of_a_module(function, example, 
     assert_close(model(x := torch.randn(2, 7)), function(x))
     with pytest.raises(tilec.ArgumentError, match="cannot run when"):
         model(torch.randn(bad))
+
+
+@interpreted
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.nn.functional.max_pool1d(x, 2),
+        lambda x: torch.nn.functional.interpolate(x, scale_factor=0.5),
+        lambda x: (x * 99).int() >> 2,
+    ],
+)
+def test_the_length_stays_dynamic(function):
+    model = tilec.compile(Function(function), torch.randn(2, 3, 12), dynamic_shapes=[{2: "length"}])
+    assert_close(model(x := torch.randn(2, 3, 7)), function(x))

@@ -15,6 +15,8 @@ from tilec.jit.binding.arguments import Array, view_of
 from tilec.models.module import Module, Port
 from tilec_runtime.errors import ArgumentError
 
+_FARTHEST_ADVICE = 1024
+
 
 def in_order(module: Module, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
     """An argument for each input. A list or a tuple among the positional ones stands for its items."""
@@ -87,15 +89,28 @@ def bind_sizes(module: Module, shapes: Sequence[tuple[int, ...]], more: Iterable
             raise ArgumentError(
                 f"`{port.name}` must have the shape {list(port.shape)}{known}, but it has {list(shape)}"
             )
-    for requirement in (*bounds(module), *module.requirements, *more):
+    for requirement in (requirements := (*bounds(module), *module.requirements, *more)):
         if not requirement.holds(values):
             left, relation, right, reason = requirement
             involved = " and ".join(
                 f"{each} is {values[each]}" for each in module.sizes if each in left.symbols | right.symbols
             )
             when = f" when {involved}" * bool(involved)
-            raise ArgumentError(f"{module.name} cannot run{when}: {reason} ({left} {relation} {right} is required)")
+            advice = _nearest(requirement, requirements, values) or f"{left} {relation} {right} is required"
+            raise ArgumentError(f"{module.name} cannot run{when}: {reason} ({advice})")
     return values
+
+
+def _nearest(unmet: Requirement, requirements: Sequence[Requirement], values: dict[Symbol, int]) -> str | None:
+    """Names a size that would do, which says more than the formula of a requirement on one size."""
+    if len(symbols := unmet.left.symbols | unmet.right.symbols) != 1:
+        return None
+    (symbol,) = symbols
+    own = [unmet, *(each for each in requirements if each.left.symbols | each.right.symbols == symbols)]
+    for size in (values[symbol] + way * distance for distance in range(1, _FARTHEST_ADVICE) for way in (1, -1)):
+        if all(each.holds({symbol: size}) for each in own):
+            return f"the nearest that it takes is {size}"
+    return None
 
 
 def bounds(module: Module) -> Iterator[Requirement]:

@@ -35,11 +35,12 @@ def inputs_for(model: Model, given: Mapping[str, Any]) -> list[Array]:
     if unknown := given.keys() - ports.keys() - symbols.keys():
         sizes = f", and its dynamic sizes are {', '.join(symbols)}" * bool(symbols)
         raise ArgumentError(f"{module.name} has no input {min(unknown)!r}; its inputs are {', '.join(ports)}{sizes}")
-    arrays = {name: signature.contiguous(ports[name], value) for name, value in given.items() if name in ports}
+    tensors = (name for name in given if name in ports and not (name in symbols and type(given[name]) is int))
+    arrays = {name: signature.contiguous(ports[name], given[name]) for name in tensors}
     values = {symbol: estimate(index(symbol)) for symbol in module.sizes}
     for name, array in arrays.items():
         values |= {size.atom: n for size, n in zip(ports[name].shape, array.shape, strict=False) if size.atom in values}  # type: ignore[misc]
-    for name in given.keys() - ports.keys():
+    for name in given.keys() - arrays.keys():
         if type(given[name]) is not int or given[name] < 0:
             raise ArgumentError(f"{name} is a size, so it cannot be {given[name]!r}")
         values[symbols[name]] = given[name]

@@ -50,7 +50,7 @@ class _Scope(NamedTuple):
 def import_file(path: Path, example_inputs: Any, dynamic_shapes: Any) -> Imported:
     """Examples give the typical values of the dynamic sizes, and `dynamic_shapes` fixes some of those by name."""
     model, fixed = reading.read_model(path), dynamic_shapes or {}
-    if not (isinstance(fixed, Mapping) and all(type(size) is int and size >= 0 for size in fixed.values())):
+    if not (isinstance(fixed, Mapping) and all(isinstance(n, int | np.integer) and n >= 0 for n in fixed.values())):
         raise ArgumentError(
             "an ONNX file has its dynamic shapes already; dynamic_shapes can only fix some, as in {'batch': 1}"
         )
@@ -306,7 +306,10 @@ def _reference(path: Path, names: list[str]) -> Callable[..., list[Any]] | None:
     model = reading.read_model(path)
     for tensor in (each for each in model.graph.initializer if each.data_location == onnx.TensorProto.EXTERNAL):
         tensor.CopyFrom(onnx.numpy_helper.from_array(reading.array_of(tensor, path), tensor.name))
-    if _opsets(model).get("", _REFERENCE_OPSET) < _REFERENCE_OPSET:
-        model = onnx.version_converter.convert_version(model, _REFERENCE_OPSET)
-    evaluator = ReferenceEvaluator(model)
+    try:
+        if _opsets(model).get("", _REFERENCE_OPSET) < _REFERENCE_OPSET:
+            model = onnx.version_converter.convert_version(model, _REFERENCE_OPSET)
+        evaluator = ReferenceEvaluator(model)
+    except RuntimeError:  # It lacks an op, such as one of ONNX Runtime's own.
+        return None
     return lambda *arrays: list(map(np.asarray, evaluator.run(None, dict(zip(names, arrays, strict=True)))))

@@ -92,7 +92,7 @@ def input_shapes(
     if unknown := fixed.keys() - {name for name, _, _ in named}:
         known = ", ".join(dict.fromkeys(name for name, _, _ in named)) or "none"
         raise ArgumentError(f"the model has no dynamic size {min(unknown)!r}; it has {known}")
-    sizes: dict[str, Index] = {name: index(size) for name, size in fixed.items()}
+    sizes: dict[str, Index] = {name: index(int(size)) for name, size in fixed.items()}
     for name, _, typical in named:
         lowest = min(low for other, low, _ in named if other == name)
         sizes.setdefault(name, index(Symbol(name, lowest, typical=max(typical, 2))))

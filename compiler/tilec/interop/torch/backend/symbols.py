@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from functools import partial
 from typing import Any, cast
 
@@ -17,6 +18,7 @@ from tilec.ir.index import ZERO, Index, Symbol, at_most, ceildiv, index, maximum
 
 _Reader = Callable[[Sequence[Any]], Any]
 _PYTHON_TYPES: dict[type, Callable[[Any], Scalar]] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_FINEST_FRACTION = 1024
 _FUNCTIONS = private.sympy_functions()
 
 
@@ -94,6 +96,15 @@ class Symbols:
                 numerator, divisor = map(self.index, quotient.args)
                 if nonnegative(numerator) and at_most(1, divisor):
                     return ceildiv(numerator, divisor) if is_ceiling else numerator // divisor
+            factor, scaled = quotient.as_coeff_Mul()
+            if (
+                isinstance(scaled, _FUNCTIONS.ToFloat)
+                and factor > 0
+                and (float(factor) * _FINEST_FRACTION).is_integer()
+            ):
+                ratio, size = Fraction(float(factor)), self.index(scaled.args[0])  # as in int(n * 0.5), which is exact
+                if nonnegative(size):
+                    return (size * ratio.numerator + (ratio.denominator - 1) * is_ceiling) // ratio.denominator
         if expression.args and all(getattr(arg, "is_integer", False) for arg in expression.args):
             if expression.is_Add:
                 return sum(map(self.index, expression.args), ZERO)

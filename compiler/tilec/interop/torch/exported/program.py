@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -34,10 +34,11 @@ _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
 def import_program(
-    program: Any, name: str, reference: Reference, axis_names: Mapping[tuple[int, int], str] | None = None
-) -> Imported:
-    """`axis_names` names dynamic axes, by the number of an input and of its axis."""
-    conditions = assumptions.conditions_of(program)
+    program: Any, name: str, reference: Reference, axis_names: Mapping[tuple[int, int], str] | None = None,
+    assumed: Iterable[assumptions.Condition] = (),
+) -> Imported:  # fmt: skip
+    """`axis_names` names dynamic axes, by the number of an input and of its axis. `assumed` must hold in each call."""
+    conditions = [*assumed, *assumptions.conditions_of(program)]
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         core = program.run_decompositions(decompositions())
     _check_is_pure(core, name)

@@ -41,6 +41,9 @@ for _name in (*BUILT_IN_FUNCTIONS, "atan2", "bitwise_not", "fmax", "fmin", "maxi
     converts(_name)(partial(_apply, _name))
 for _name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
     converts(f"{_name}.Tensor {_name}.Scalar")(partial(_apply, _name))
+for _name, _operator in (("left", "l"), ("right", "r")):
+    _overloads = f"__{_operator}shift__.Tensor __{_operator}shift__.Scalar bitwise_{_name}_shift.Tensor"
+    converts(f"{_overloads} bitwise_{_name}_shift.Tensor_Scalar")(partial(_apply, f"shift_{_name}"))
 for _name in PREDICATES:
     converts(_name)(partial(_predicate, _name))
 for _name in RELATIONS:
