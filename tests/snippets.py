@@ -66,7 +66,7 @@ def sample(shape, dtype=np.float32, seed=0):
     if is_float(dtype):
         return (rng.integers(-16, 17, shape) / 4).astype(dtype)
     low, high = (0, 1) if dtype is np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return rng.integers(low, high, shape, endpoint=True).astype(dtype)
+    return rng.integers(low, high, shape, np.uint64 if dtype is np.uint64 else np.int64, endpoint=True).astype(dtype)
 
 
 def assert_same(actual, expected, what="", ulps=0):

@@ -30,6 +30,13 @@ from tilec.ops.collectives import (
 from tilec.ops.elementwise.arithmetic import *
 from tilec.ops.elementwise.choices import *
 from tilec.ops.elementwise.maths import *
+from tilec.ops.elementwise import parts
+from tilec.ops.elementwise.parts import conj as conj, imag as imag, real as real
+from tilec.ops.fourier import (
+    fft as fft, fft2 as fft2, fftn as fftn, fftshift as fftshift, ifft as ifft, ifft2 as ifft2, ifftn as ifftn,
+    ifftshift as ifftshift, irfft as irfft, irfft2 as irfft2, irfftn as irfftn, rfft as rfft, rfft2 as rfft2,
+    rfftn as rfftn,
+)  # fmt: skip
 from tilec.ops.movement.indexing import (
     argsort as argsort, gather as gather, index_add_ as index_add_, index_select as index_select, scatter_ as scatter_,
     scatter_add_ as scatter_add_, sort as sort, topk as topk,
@@ -50,7 +57,7 @@ from tilec.ops.tiles import (
     set_vec_tile_shapes as set_vec_tile_shapes, tensor as tensor, view as view, zeros as zeros,
 )  # fmt: skip
 
-any, all = reductions.any_, reductions.all_
+any, all, complex = reductions.any_, reductions.all_, parts.complex_
 softmax, log_softmax, gelu, silu = map(LIBRARY_FUNCTIONS.__getitem__, ["softmax", "log_softmax", "gelu", "silu"])
 conv1d, conv2d, conv3d = (LIBRARY_FUNCTIONS[f"conv{n}d"] for n in (1, 2, 3))
 conv_transpose1d, conv_transpose2d, conv_transpose3d = (LIBRARY_FUNCTIONS[f"conv_transpose{n}d"] for n in (1, 2, 3))
@@ -66,11 +73,16 @@ lstm, gru, lstm_cell, gru_cell = map(LIBRARY_FUNCTIONS.__getitem__, ["lstm", "gr
 group_norm, interpolate = LIBRARY_FUNCTIONS["group_norm"], LIBRARY_FUNCTIONS["interpolate"]
 var, std, logsumexp, searchsorted = map(LIBRARY_FUNCTIONS.__getitem__, ["var", "std", "logsumexp", "searchsorted"])
 layer_norm, rms_norm = LIBRARY_FUNCTIONS["layer_norm"], LIBRARY_FUNCTIONS["rms_norm"]
+solve, solve_triangular, inv = map(LIBRARY_FUNCTIONS.__getitem__, ["solve", "solve_triangular", "inv"])
+det, slogdet, cholesky, qr = map(LIBRARY_FUNCTIONS.__getitem__, ["det", "slogdet", "cholesky", "qr"])
+linspace, eye, outer, dot, clone = map(LIBRARY_FUNCTIONS.__getitem__, ["linspace", "eye", "outer", "dot", "clone"])
+nonzero, fftfreq, rfftfreq = map(LIBRARY_FUNCTIONS.__getitem__, ["nonzero", "fftfreq", "rfftfreq"])
 
 STATIC, DYNAMIC = Axis.STATIC, Axis.DYNAMIC
 DT_FP64, DT_FP32, DT_FP16, DT_BF16 = dtypes.FP64, dtypes.FP32, dtypes.FP16, dtypes.BF16
 DT_INT8, DT_INT16, DT_INT32, DT_INT64 = dtypes.INT8, dtypes.INT16, dtypes.INT32, dtypes.INT64
 DT_UINT8, DT_UINT16, DT_UINT32, DT_BOOL = dtypes.UINT8, dtypes.UINT16, dtypes.UINT32, dtypes.BOOL
+DT_UINT64, DT_COMPLEX64, DT_COMPLEX128 = dtypes.UINT64, dtypes.COMPLEX64, dtypes.COMPLEX128
 
 if not TYPE_CHECKING:
     __all__ = list(NAMES)

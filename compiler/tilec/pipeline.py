@@ -27,6 +27,7 @@ from tilec.schedule.in_place import update_in_place
 from tilec.schedule.interchange import interchange
 from tilec.schedule.loop_schedules import schedule_loops
 from tilec.schedule.placement import place
+from tilec.transforms.legalise.statements import legalise
 from tilec.transforms.overlap import overlap_exchanges
 from tilec.transforms.simplify import simplify
 from tilec.transforms.zero_fill import zero_fill
@@ -56,7 +57,7 @@ STAGES = ("tile", "simplify", "nests", *_LOOP_STAGES, "c")
 def run_stages(function: tile.Function, context: Context) -> Iterator[tuple[str, tile.Function | loops.Function]]:
     """Yields each stage but the last, with the function after it."""
     yield "tile", function
-    function = zero_fill(simplify(function), context)
+    function = legalise(zero_fill(simplify(function), context))
     verify(function)
     yield "simplify", function
     function = overlap_exchanges(function, context)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tilec_runtime.build.toolchain import INCLUDE_DIR
 
-_HEADERS = [INCLUDE_DIR / f"tilec/routines/{name}.h" for name in ("matmul", "packed", "winograd")]
+_HEADERS = [INCLUDE_DIR / f"tilec/routines/{name}.h" for name in ("matmul", "packed", "winograd", "fourier")]
 _CONSTANTS = dict(re.findall(r"\b(TC_\w+) = (\w+)", "".join(path.read_text("utf-8") for path in _HEADERS)))
 
 
@@ -22,6 +22,7 @@ MATMUL_SCRATCH_BYTES = _constant("MATMUL_SCRATCH_BYTES")
 QUANTISED_CHUNK_BYTES = _constant("QUANTISED_CHUNK_BYTES")
 WINOGRAD_FLOATS_PER_CHANNEL = _constant("WINOGRAD_FLOATS_PER_CHANNEL")
 WINOGRAD_OTHER_FLOATS = _constant("WINOGRAD_OTHER_FLOATS")
+FOURIER_SHORT = _constant("FOURIER_SHORT")
 
 # A library on packed matrices is named by what it does and by an encoding, as in quantised_i4_g32_f16.
 _PACKED_HEADERS = {"row": "decode", "quantised": "quantised", "floats": "floats", "transposing": "floats"}

@@ -85,7 +85,8 @@ def check(race):
         for place, (ours, theirs) in enumerate(zip(results, _results(peer, race.written), strict=True)):
             what = f"result {place} of tilec and {name}"
             assert ours.shape == theirs.shape, f"{what}: shapes {ours.shape} and {theirs.shape}"
-            errors = np.abs(ours.astype(np.float64) - theirs.astype(np.float64))
+            wide = np.complex128 if ours.dtype.kind == "c" else np.float64
+            errors = np.abs(ours.astype(wide) - theirs.astype(wide))
             bound = 0 if ours.dtype.kind in "iub" else race.tolerance * float(np.abs(theirs).max())
             share, largest = np.mean(errors > bound), errors.max()
             # A NaN fails the second comparison.

@@ -25,12 +25,14 @@ import waits
 import windows
 from harness import ROUNDS, Row, check, hopeless, medians, relative_time
 
+import transforms
 from tilec_runtime.platform.cpu import default_threads, model_name
 from tilec_runtime.targets import resolve_target
 
 BUNDLED = [*rowwise.ROWS, *products.ROWS, *data_dependent.ROWS, *windows.ROWS, *language_model.ROWS]
 ACROSS_RANKS = Row("matmul_reduce_scatter", None, 1.0)
 ROWS = [*BUNDLED, ACROSS_RANKS, *everyday_rows.ROWS, *backward.ROWS, *products.SIZE_ROWS, *windows.LAYER_ROWS]
+ROWS += transforms.ROWS
 COSTS = [*rowwise.COSTS, *products.COSTS, *data_dependent.COSTS, *language_model.COSTS, *overheads.COSTS]
 GROUPS = [*dict.fromkeys(group for row in ROWS for group in row.groups), "costs"]
 DOCS = Path(__file__).parents[2] / "docs"
@@ -105,11 +107,15 @@ def whole_group(group, results):
 
 
 def summarise(results, machine):
-    for group in ("core", "everyday"):
+    usual, fourier = (
+        (everyday_rows.MEAN_MUST, everyday_rows.MEAN_AIM),
+        (transforms.FOURIER_MEAN_MUST, transforms.FOURIER_MEAN_AIM),
+    )
+    for group, targets in {"core": usual, "everyday": usual, "fourier": fourier}.items():
         if ratios := [result.ratio for result in whole_group(group, results).values()]:
             notes = f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)} rows lose"
             mean = statistics.geometric_mean(ratios)
-            print_line(f"geometric mean, {group}", "", mean, everyday_rows.MEAN_MUST, everyday_rows.MEAN_AIM, notes)
+            print_line(f"geometric mean, {group}", "", mean, *targets, notes)
     for group, path in CHARTS.items():
         if drawn := whole_group(group, results):
             chart.draw({name: (result.ratio, result.fastest) for name, result in drawn.items()}, machine, path)

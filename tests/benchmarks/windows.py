@@ -106,7 +106,7 @@ ROWS = [
         for name, layer in HEADLINE.items()
         for layout in LAYOUTS
     ),
-    Row("stft", _stft, 0.8, 1.2),
+    Row("stft", _stft, 1.5, 3.0),
 ]
 LAYER_ROWS = [
     *(

@@ -134,6 +134,7 @@ class Expressions:
         ops |= {self.permuted: 2, self.reshaped: 2, self.gathered: 2, self.multiplied: 3, self.ordered: 1}
         ops |= {self.stencil: 1, self.bordered: 3, self.windowed: 2, self.turned: 2, self.convolved: 3}
         ops |= {self.contracted: 1, self.reinterpreted: 1, self.subscripted: 1, self.mixed: 1, self.noisy: 1}
+        ops |= {self.through_complex: 2, self.through_uint64: 1, self.transformed: 2, self.solved: 1, self.masked: 1}
         ops |= {self.by_packed: 25, self.from_packed: 6} if self.packed else {}
         result = self.weighted(ops)(t)
         self.footprints.add((tuple(self.loops), result.shape))
@@ -220,7 +221,7 @@ class Expressions:
         if t.rank > 1:
             forms += [f"{self.pick('triu', 'tril')}({{}}, {self.integer()} - 1)"]
         if t.dtype in FLOATS and self.chance(0.3):
-            form = self.pick("({} * 0.25)", "({} / 3)", "sqrt(abs({}))", "(5 / (abs({}) + 1))")
+            form = self.pick("({} * 0.25)", "({} / 3)", "sqrt(abs({}))", "(5 / (abs({}) + 1))", "fmod({}, 2.5)")
             return replace(t, text=form.format(t.text), whole=False)
         return replace(t, text=self.pick(*forms).format(t.text))
 
@@ -430,6 +431,54 @@ class Expressions:
         shape, name = spliced(t.shape, axis, size), self.pick("gather", "index_select")
         index = self.positions(shape if name == "gather" else (size,), f"{t.text}.valid_shape[{axis}]")
         return replace(t, text=f"{name}({t.text}, {axis}, {index.text})", shape=shape, full=False)
+
+    def small(self, t):
+        """Small whole floats, for the ops whose results are exact only after rounding."""
+        t = self.rounded(t if t.dtype in ("FP32", "FP64") else self.converted(t, "FP32"))
+        return replace(t, text=f"(lambda v: where(isfinite(v), v % 5 - 2, 0))({t.text})")
+
+    def through_complex(self, t):
+        t = self.small(t)
+        other, axis = self.small(self.like(t.shape, t.dtype, True)), self.axis_of(t)
+        forms = ["z * z", "conj(z) * (2 - 1j)", "z / 2j + 1", "where(z == 1j, 3, -z)", "z ** 3", f"cumsum(z, {axis})"]
+        forms += [f"z - sum(z, {axis}, True)", f"cumprod(where(z.real > 0, 1j, -1), {axis}) * z", f"flip(z, {axis})"]
+        forms += ["z @ (z.mH @ where(z.real > 1, 1j, 0))"] * (t.rank > 1 and isinstance(t.shape[-1], int))
+        text = f"complex({t.text}, {other.text})"
+        for form in self.random.sample(forms, self.pick(1, 2)):
+            text = f"(lambda z: {form})({text})"
+        return replace(t, text=f"(lambda z: z.real - 2 * z.imag)({text})", whole=False, full=t.full and other.full)
+
+    def through_uint64(self, t):
+        t = t if t.dtype in INTEGERS else self.converted(t, "INT32")
+        other, axis = self.like(t.shape, "INT64", True), self.axis_of(t)
+        forms = ["a // (b | 1)", "a % (b | 1)", "a >> (b & 127)", "maximum(a, b)", "where(a < b, a * b, a)"]
+        forms += [f"a - amin(a, {axis}, True)", f"sort(a, {axis})[0]", "cast(cast(a, DT_FP32), DT_UINT64)"]
+        operands = ", ".join(f"cast({each.text}, DT_UINT64)" for each in (t, other))
+        return replace(t, text=f"cast((lambda a, b: {self.pick(*forms)})({operands}), DT_{t.dtype})", full=False)
+
+    def transformed(self, t):
+        """A circular convolution by way of Fourier transforms, or one there and back."""
+        t, axis = self.small(t), self.axis_of(t)
+        n = self.pick(combined(t.shape[axis], "+", 1), self.pick(*SIZES), self.pick(131, 256, 262, 600))
+        n = n if t.rank < 3 or not isinstance(n, int) else min(n, 65)
+        forth, back = self.pick(("rfft", "irfft"), ("fft", "ifft"), ("ifft", "fft"))
+        spectrum = f"{forth}({t.text}, {n}, {axis})"
+        spectrum = f"(lambda z: z * conj(z))({spectrum})" if forth != "ifft" and self.chance(0.5) else spectrum
+        text = f"(round(real({back}({spectrum}, {n}, {axis}))) + 0)"
+        return replace(t, text=text, shape=spliced(t.shape, axis, n))
+
+    def solved(self, t):
+        """By a matrix whose determinant is 1 or -1, and that needs pivoting."""
+        n, columns, batch = self.pick(1, 2, 3, 5), self.pick(1, 2, 7), t.shape[:-2][-1:]
+        lower, b = (self.small(self.like((*batch, n, size), "FP64")) for size in (n, columns))
+        matrix = f"flip(tril(fillpad({lower.text}), -1) + eye({n}, dtype=DT_FP64), -2)"
+        return Tensor(f"(round(solve({matrix}, fillpad({b.text}))) + 0)", "FP64", (*batch, n, columns))
+
+    def masked(self, t):
+        t, axis = self.padded(t), self.axis_of(t)
+        mask = self.padded(self.like(t.shape[axis : axis + 1], "BOOL"))
+        text = f"view({t.text}[{':, ' * axis}{mask.text}], {listed(t.shape)}, {[0] * t.rank})"
+        return replace(t, text=text, full=False)
 
     def by_packed(self, t):
         is_turned, (rows, columns, bits) = self.chance(0.3), astuple(self.packed)

@@ -60,6 +60,9 @@ class _Statements(Expressions, Hazards):
         results = results or [self.tensor()]
         approximate = {at for at, t in enumerate(results) if t.dtype in FLOATS and self.chance(0.1)}
         texts = [f"{self.pick(*_MATHS)}({t.text})" if at in approximate else t.text for at, t in enumerate(results)]
+        for at, t in enumerate(results):
+            if t.dtype == "FP32" and at not in approximate and self.chance(0.1):
+                texts[at], results[at] = f"complex({t.text}, {self.number(t.dtype)})", replace(t, dtype="COMPLEX64")
         self.emit(f"return ({', '.join([*texts, *self.integers[1:], *self.floats[1:]])}, digest)")
         static = {axis: self.pick(2, 4, 7, 16, 19) for axis in AXES if self.chance(0.2)}
         declared = ", ".join(f"{t.text}: Tensor({[static.get(size, size) for size in t.shape]})" for t in parameters)

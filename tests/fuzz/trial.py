@@ -16,6 +16,7 @@ from fuzz.hazards import is_misfit, is_owned_up_to
 from fuzz.inputs import draw_call
 from snippets import is_float
 from tilec.context import Context
+from tilec.formats.arrays import in_parts
 from tilec.interpreter.machine import _Machine
 from tilec.ir.attributes import MatmulAttrs, ReduceAttrs
 from tilec.jit.cache import disk
@@ -204,6 +205,7 @@ def _outcome(kernel, program, number):
 def _assert_equal(actual, expected, approximate, what):
     """Zeros may differ in sign, as the maximum of 0.0 and -0.0 depends on their order."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), f"{what} differs in shape or dtype"
+    actual, expected = in_parts(actual), in_parts(expected)
     if not is_float(expected.dtype):
         np.testing.assert_array_equal(actual, expected, err_msg=what)
         return
@@ -215,6 +217,7 @@ def _assert_equal(actual, expected, approximate, what):
 
 def bits(array):
     """Of a NaN, only that it is one."""
+    array = in_parts(array)
     return (
         np.where(array != array, np.array(np.nan, array.dtype), array) if is_float(array.dtype) else array
     ).tobytes()

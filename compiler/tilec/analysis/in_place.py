@@ -15,8 +15,13 @@ def in_place_pairs(function: loops.Function) -> frozenset[tuple[Buffer, Buffer]]
         (source, target)
         for source in read_only
         for target in signature.written
-        if (source.dtype, source.shape) == (target.dtype, target.shape) and _read_first(function.body, source, target)
+        if _is_alike(source.stands_for or source, target.stands_for or target)
+        and _read_first(function.body, source, target)
     )
+
+
+def _is_alike(a: Buffer, b: Buffer) -> bool:
+    return (a.dtype, a.shape) == (b.dtype, b.shape)
 
 
 def _read_first(block: loops.Block, source: Buffer, target: Buffer) -> bool:

@@ -16,6 +16,7 @@ from dataclasses import replace
 
 from tilec.ir import tile
 from tilec.ir.attributes import NO_ATTRS, ArrangeAttrs, IndexAttrs, ReadAttrs
+from tilec.ir.dtypes import UINT64
 from tilec.ir.index import Compound, Index, Symbol, maximum, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import INDEX, Block, Statement, Value, Write
@@ -107,7 +108,8 @@ class BufferContents:
 
     def _chain(self, write: Write, value: Value, depth: int) -> list[Statement] | None:
         """Rewrites `dst = dst + a + b` as `dst += a; dst += b`, or returns None."""
-        if value.op.name not in self._reduction_ops or self.uses[value] > 1 or depth == 0:
+        reductions = SUMS if value.dtype is UINT64 else self._reduction_ops  # Lanes compare with a sign.
+        if value.op.name not in reductions or self.uses[value] > 1 or depth == 0:
             return None
         rounds = write.window.buffer.dtype.is_half
         for mine, term in (value.operands, value.operands[::-1])[: 1 if value.op is ew.SUB.op else 2]:

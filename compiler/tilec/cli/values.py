@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilec.formats import data_files
-from tilec.formats.arrays import DTYPE_NAMES, Array, is_float, parse_dtype, parse_shape
+from tilec.formats.arrays import DTYPE_NAMES, Array, is_float, normal, parse_dtype, parse_shape
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import group_of
 
@@ -97,6 +97,8 @@ def _generate(kind: str, shape: tuple[int, ...], dtype: np.dtype[Any], seed: str
     try:
         if kind != "random":
             return np.full(shape, kind == "ones", dtype)
+        if dtype.kind == "c":
+            return normal(generator, shape, dtype).astype(dtype)
         if is_float(dtype):
             drawn = generator.standard_normal(shape) if dtype.itemsize == 8 else generator.standard_normal(shape, "f4")
             return drawn.astype(dtype, copy=False)

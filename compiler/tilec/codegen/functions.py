@@ -185,7 +185,10 @@ class Functions:
             microkernel = f"{name}_microkernel" if epilogue.vectors else "NULL"
             fields = f"{name}_from_memory, {microkernel}, {epilogue.vectors}, &(struct {name}){{{', '.join(captured)}}}"
             arguments.append(f"&(tc_epilogue){{{fields}}}")
-        yield from wrapped(f"{call.routine}(", arguments, ");")
+        if call.may_fail:
+            yield from wrapped(f"if ({call.routine}(", ["tc", *arguments], ")) return tc_status(tc);")
+        else:
+            yield from wrapped(f"{call.routine}(", arguments, ");")
 
     def _epilogue(self, epilogue: loops.Epilogue) -> str:
         """Defines its functions ahead of the kernel's, as routines/epilogue.h describes, and returns their prefix."""

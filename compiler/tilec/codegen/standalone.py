@@ -12,8 +12,9 @@ from tilec.codegen.functions import Argument, Functions, wrapped
 from tilec.codegen.text import comment, identifier
 from tilec.ir import loops, tile
 from tilec.ir.dtypes import INT64
-from tilec.ir.index import ZERO, Symbol
+from tilec.ir.index import ZERO, Shape, Symbol
 from tilec.ir.loop_traversal import libraries_of
+from tilec.ir.memory import Buffer
 from tilec_runtime import routines
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.targets import Target
@@ -88,7 +89,7 @@ def standalone(function: loops.Function, target: Target, name: str | None = None
 def _tests(function: loops.Function, functions: Functions) -> Iterator[str]:
     """The C conditions on sizes that the entry point checks. Sizes that must be equal are one argument already."""
     signature, c = function.signature, Expressions(functions.names)
-    pairs = [pair for p in signature.parameters for pair in zip(p.axes, p.buffer.shape, strict=True)]
+    pairs = [pair for p in signature.parameters for pair in zip(p.axes, _layout(p.buffer)[0], strict=True)]
     unified = {axis.atom: size for axis, size in pairs if isinstance(axis.atom, Symbol)}
     facts = [(size, ">=", ZERO) for _, size in pairs if size.symbols]
     facts += [(r.left.substitute(unified), r.relation, r.right.substitute(unified)) for r in signature.requirements]
@@ -104,7 +105,7 @@ def _describe(argument: Argument, signature: tile.Signature, functions: Function
         uses = [
             f"{what} of axis {axis} of {functions.names[buffer]}"
             for buffer in buffers
-            for what, indices in (("the size", buffer.shape), ("the stride", buffer.strides))
+            for what, indices in zip(("the size", "the stride"), _layout(buffer), strict=True)
             for axis, at in enumerate(indices)
             if at.atom is argument
         ]
@@ -115,8 +116,16 @@ def _describe(argument: Argument, signature: tile.Signature, functions: Function
         if result.valid and argument in result.valid:
             axis = result.valid.index(argument)
             return f"receives the valid extent of axis {axis} of {functions.names[result.buffer]}"
-    if not argument.rank:
-        return "receives a number"
+    given = argument.stands_for or argument
+    pairs = ", as real and imaginary parts in turn" * (given.dtype.kind == "complex")
+    if not given.rank:
+        return f"receives a number{pairs}"
     use = "written" if argument.role == "result" else "read and written" if argument in signature.written else "read"
-    shape, strides = (", ".join(map(c.index, sizes)) for sizes in (argument.shape, argument.strides))
-    return f"{argument.dtype} [{shape}] with strides [{strides}], {use}"
+    shape, strides = (", ".join(map(c.index, sizes)) for sizes in _layout(argument))
+    return f"{given.dtype} [{shape}] with strides [{strides}], {use}{pairs}"
+
+
+def _layout(buffer: Buffer) -> tuple[Shape, Shape]:
+    """The shape and the strides as the caller knows them."""
+    given = buffer.stands_for or buffer
+    return given.shape, given.strides

@@ -19,6 +19,21 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return bool(dtype.kind == "f" or dtype == BF16)
 
 
+def is_inexact(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "c" or is_float(dtype)
+
+
+def in_parts(array: Array) -> Array:
+    """A complex array as a real one with a last axis of 2. Any other stays as it is."""
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+
+
+def normal(random: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """In double precision, and complex if the dtype is."""
+    real = random.standard_normal(shape)
+    return np.asarray(real + 1j * random.standard_normal(shape) if dtype.kind == "c" else real)
+
+
 def dtype_name(dtype: np.dtype[Any]) -> str:
     return DTYPE_NAMES.get(dtype, str(dtype))
 
@@ -54,6 +69,8 @@ def summarise(value: object) -> str:
     if value.size <= 16:
         return f"{describe(value)}  {' '.join(np.array2string(numbers, separator=', ').split())}"
 
+    if value.dtype.kind == "c":
+        return f"{describe(value)}  magnitudes: {summarise(abs(value)).partition('  ')[2]}"
     finite = numbers[np.isfinite(numbers)]
     nans = np.count_nonzero(np.isnan(numbers))
     figures = []
@@ -68,6 +85,8 @@ def summarise(value: object) -> str:
 
 
 def same_bits(first: Array, second: Array) -> NDArray[np.bool_]:
+    if first.dtype.kind == "c":
+        return same_bits(first.real, second.real) & same_bits(first.imag, second.imag)
     bits = f"u{first.itemsize}"
     return np.asarray(first.view(bits) == second.view(bits))
 

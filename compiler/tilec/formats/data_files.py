@@ -22,7 +22,7 @@ from tilec_runtime.errors import ArgumentError
 
 _FORMATS_FOR_ONE = (".npy", ".bin")
 _FORMATS_FOR_SEVERAL = (".npz", ".safetensors")
-_SAFETENSORS_DTYPES = {"F64", "F32", "F16", "BF16", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "BOOL"}
+_SAFETENSORS_DTYPES = {"F64", "F32", "F16", "BF16", "C64", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "BOOL"}
 _MAX_LISTED_KEYS = 8
 _ZIP_ENCRYPTED = 0x1
 

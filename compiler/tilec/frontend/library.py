@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import namedtuple
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -11,11 +12,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tilec.diagnostics import CompileError, Source
+from tilec.frontend.objects import Sizes
 from tilec.ir.builder import current
 from tilec.ir.dtypes import FP32
+from tilec.ir.provenance import Slice
 from tilec.ops.checks import check_at_most, escape_braces
-from tilec.ops.elementwise import cast
-from tilec.ops.operands import as_index, as_tensor, is_tensor
+from tilec.ops.elementwise import cast, scalar_like
+from tilec.ops.elementwise.parts import is_complex
+from tilec.ops.operands import as_index, as_language_int, as_tensor, assignable, is_tensor, valid_of
 from tilec.ops.sections import Section
 
 LIBRARY = Section("The standard library")
@@ -59,8 +63,17 @@ LIBRARY_INTRINSICS: dict[str, Any] = {
     "widened": lambda dtype: dtype.compute if dtype.kind == "float" else dtype,
     "is_tensor": is_tensor,
     "is_differentiated": lambda: current().differentiating > 0,
+    "derivative_order": lambda: current().differentiating,
+    "is_inexact": lambda t: t.dtype.is_inexact,
+    "is_complex": is_complex,
+    "has_padding": lambda t: valid_of(t) != t.shape,
+    "is_variable": lambda t: Slice.VARIABLE in current().provenance.slices.get(t, {}).values(),
+    "bound_of": lambda t: Sizes(map(as_language_int, t.shape)),  # The `.shape` of a slice is its length.
+    "every_element": lambda axes: (slice(None),) * axes,
+    "as_assigned": lambda x, dtype: assignable(x, dtype, "a write") if is_tensor(x) else scalar_like(x, dtype),
+    "named": lambda *pairs: namedtuple("Result", pairs[::2])(*pairs[1::2]),
     "is_sequence": lambda thing: isinstance(thing, list | tuple),
-    "as_float": lambda t: t if is_tensor(t) and t.dtype.kind == "float" else cast(as_tensor(t, "the input"), FP32),
+    "as_float": lambda t: t if is_tensor(t) and t.dtype.is_inexact else cast(as_tensor(t, "the input"), FP32),
     "shape_text": lambda thing: str(list(thing.shape if is_tensor(thing) else thing)),
 }
 """The names that only the library sees. With them it can refuse a call as an op does."""

@@ -11,7 +11,9 @@ from tilec.ir.dtypes import DTYPES
 from tilec.ops.collectives import COLLECTIVES
 from tilec.ops.elementwise.arithmetic import ARITHMETIC
 from tilec.ops.elementwise.choices import CHOICES
-from tilec.ops.elementwise.maths import FLOATS_ONLY
+from tilec.ops.elementwise.maths import FUNCTIONS
+from tilec.ops.elementwise.parts import COMPLEX_NUMBERS
+from tilec.ops.fourier import FOURIER
 from tilec.ops.movement import bitcasts  # noqa: F401  # They add to the sections of others.
 from tilec.ops.movement.indexing import INDEXING, SORTING
 from tilec.ops.movement.layout import LAYOUT
@@ -23,8 +25,8 @@ from tilec.ops.reductions import REDUCTIONS
 from tilec.ops.tiles import TILES
 
 SECTIONS = (
-    TILES, LOOPS, ARITHMETIC, FLOATS_ONLY, CHOICES, REDUCTIONS, SORTING, LAYOUT, WINDOWS, INDEXING, MATRICES, RANDOM,
-    LIBRARY, COLLECTIVES,
+    TILES, LOOPS, ARITHMETIC, FUNCTIONS, COMPLEX_NUMBERS, CHOICES, REDUCTIONS, SORTING, LAYOUT, WINDOWS, INDEXING,
+    MATRICES, FOURIER, RANDOM, LIBRARY, COLLECTIVES,
 )  # fmt: skip
 OPS = {name: op for section in SECTIONS for name, op in section.ops.items()}
 NAMES: dict[str, Any] = {

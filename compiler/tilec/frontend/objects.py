@@ -203,3 +203,4 @@ class LoopRange:
     step: Index
     assumed_parallel: bool = False
     spelling: Literal["loop", "range", "constant range"] = "loop"
+    item: Callable[[Any], Any] | None = None  # what the loop gives for an index, if not that itself

@@ -59,4 +59,4 @@ def _passes_changes_on(value: Value) -> bool:
         return False
     if value.op.kind != "elementwise" or value.op.derivative or value.op in (TO_BITS, TO_HALF_BITS):
         return True
-    return value.operands[0].dtype.kind == "int" or (value.op is CAST and value.dtype.kind == "float")
+    return value.operands[0].dtype.kind == "int" or (value.op is CAST and value.dtype.is_inexact)

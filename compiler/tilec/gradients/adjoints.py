@@ -10,12 +10,12 @@ from collections.abc import Callable
 from functools import reduce
 
 from tilec.diagnostics import Span
-from tilec.gradients.emitting import accumulate, filled, is_whole, memory, widened, within
 from tilec.ir.builder import current
 from tilec.ir.index import Shape
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Value
 from tilec.ops import elementwise as ew
+from tilec.ops.emitting import accumulate, filled, is_whole, memory, widened, within
 from tilec.ops.operands import valid_of
 from tilec.ops.primitives import crop, read, read_whole
 from tilec.ops.tiles import write

@@ -12,7 +12,6 @@ from tilec.frontend.objects import Function, TensorKind
 from tilec.frontend.staging.functions import bind
 from tilec.frontend.staging.kernels import Invocation
 from tilec.gradients.adjoints import Adjoint
-from tilec.gradients.emitting import copy_of, filled, is_whole, memory, widened
 from tilec.gradients.replay import Replay
 from tilec.gradients.request import INNER, SEEDS, Derivation, in_gradient
 from tilec.gradients.sweep import Seed, reverse
@@ -23,6 +22,7 @@ from tilec.ir.index import ONE, Index
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.checks import check_at_most, escape_braces
+from tilec.ops.emitting import copy_of, filled, is_whole, memory, widened
 from tilec.ops.movement.packed_rows import ROWS
 from tilec.ops.operands import (
     ZeroDimBuffer,
@@ -86,7 +86,7 @@ def differentiated(derivations: Sequence[Derivation], call: Invocation) -> Any:
 
 
 def _is_float(thing: Any) -> bool:
-    return (thing.dtype.kind if is_tensor(thing) else scalar_kind(thing)) == "float"
+    return (thing.dtype.kind if is_tensor(thing) else scalar_kind(thing)) in ("float", "complex")
 
 
 def _buffer_of(path: str, thing: Any) -> Buffer:
@@ -181,7 +181,7 @@ def _stored(output: Any) -> Buffer:
 
 def _seed(output: Any, gradient: Any) -> Seed:
     reason = f"{SEEDS} has {describe(gradient)} for a result that is {describe(output)}"
-    rank, is_number = getattr(output, "rank", 0), type(gradient) in (int, float)
+    rank, is_number = getattr(output, "rank", 0), type(gradient) in (int, float, complex)
     if (
         isinstance(output, Buffer) and output.shape == (ONE,) and isinstance(gradient, ZeroDimBuffer)
     ):  # written, and of rank 0
@@ -189,7 +189,7 @@ def _seed(output: Any, gradient: Any) -> Seed:
     if not (is_number or _is_float(gradient)) or getattr(gradient, "rank", 0) != rank:
         raise CompileError(reason)
     if not rank:
-        return lambda: as_scalar(float(gradient) if is_number else gradient, SEEDS)
+        return lambda: as_scalar(gradient * 1.0 if is_number else gradient, SEEDS)
     for extent, size in zip(valid_of(output), gradient.shape, strict=True):
         _require_equal(extent, size, reason)
     return _buffer_of(SEEDS, gradient)
@@ -220,6 +220,8 @@ def _with_tensors_zeroed(body: Block) -> Block:
 def _delivered(adjoint: Adjoint, primal: Any) -> Any:
     if isinstance(primal, Buffer) and adjoint.is_in_memory and not primal.dtype.is_half:
         return adjoint.memory()
-    shape = (ONE,) if isinstance(primal, ZeroDimBuffer) else primal.shape
+    is_boxed = isinstance(primal, ZeroDimBuffer) or (primal.dtype.kind == "complex" and not primal.rank)
+    shape = (ONE,) if is_boxed else primal.shape
     total = converted(widened(adjoint.total() or filled(0, primal.dtype, shape), shape), primal.dtype)
-    return as_zero_dim(arrange(total, [None], ())) if isinstance(primal, ZeroDimBuffer) else as_language_value(total)
+    total = arrange(total, [None], ()) if is_boxed else total
+    return as_zero_dim(total) if isinstance(primal, ZeroDimBuffer) else as_language_value(total)

@@ -6,8 +6,6 @@ from contextlib import ExitStack
 from functools import partial
 
 from tilec.gradients.adjoints import Adjoints, Rule
-from tilec.gradients.emitting import accumulate, counting, filled, let, memory, widened
-from tilec.gradients.layout_rules import at
 from tilec.ir import tile
 from tilec.ir.attributes import ArrangeAttrs, GatherAttrs
 from tilec.ir.builder import current
@@ -17,6 +15,7 @@ from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.checks import OUT_OF_RANGE, check, check_at_most, check_position
+from tilec.ops.emitting import accumulate, at, counting, filled, let, memory, widened
 from tilec.ops.movement.indexing import GATHER, gathered
 from tilec.ops.movement.windows import pad_axis
 from tilec.ops.primitives import IOTA, READ, REARRANGE, arrange, constant, converted, crop, from_index, iota, read_whole

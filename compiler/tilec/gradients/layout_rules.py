@@ -6,28 +6,20 @@ from dataclasses import replace
 from functools import partial
 
 from tilec.gradients.adjoints import Adjoints, Rule
-from tilec.gradients.emitting import accumulate, counting, filled, rearranged, widened, within
 from tilec.ir.attributes import ArrangeAttrs, AxisAttrs, PadAttrs, ViewAttrs
 from tilec.ir.builder import current
 from tilec.ir.index import ONE, ZERO, Index, Shape, maximum, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
+from tilec.ops.emitting import accumulate, at, counting, filled, rearranged, widened, within
 from tilec.ops.movement.layout import CONCAT, MERGE, SPLIT
 from tilec.ops.movement.windows import PAD, PAD_BY_MODE, flipped, pad_axis, slice_axis
-from tilec.ops.primitives import REARRANGE, VIEW, constant, take
+from tilec.ops.primitives import REARRANGE, VIEW, constant
 from tilec.ops.reductions import reduce
 from tilec.ops.tiles import INSERT_SLICE, overlay
 
 _SHORT_WINDOW = 16
-
-
-def at(value: Value, places: dict[int, Index]) -> Value:
-    """The slice of a value at the given `places` on some of its axes."""
-    kept = tuple(axis for axis in range(value.rank) if axis not in places)
-    offsets = tuple(places.get(axis, ZERO) for axis in range(value.rank))
-    shape, valid = (tuple(sizes[axis] for axis in kept) for sizes in (value.shape, value.valid))
-    return take(value, offsets, kept, (1,) * len(kept), shape, valid)
 
 
 def add_to_window(g: Value, offsets: Shape, axes: tuple[int, ...], steps: tuple[int, ...], buffer: Buffer) -> None:

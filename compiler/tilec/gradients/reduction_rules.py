@@ -5,10 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from tilec.gradients.adjoints import Adjoints, Rule
-from tilec.gradients.emitting import accumulate, counting, memory, widened, within
 from tilec.gradients.indexing_rules import coordinates, scatter
-from tilec.gradients.layout_rules import at
-from tilec.gradients.terms import Term, terms
 from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import ONE, ZERO, Index
@@ -16,6 +13,8 @@ from tilec.ir.memory import Window
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.collectives import all_gather, all_reduce, reduce_scatter
+from tilec.ops.elementwise.terms import Term, terms
+from tilec.ops.emitting import accumulate, at, counting, memory, widened, within
 from tilec.ops.movement.windows import flipped, pad_axis
 from tilec.ops.primitives import arrange, constant, crop, read, read_whole
 from tilec.ops.reductions import REDUCE, SCAN, reduce, scan

@@ -6,24 +6,27 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from tilec.gradients import indexing_rules, layout_rules, product_rules, reduction_rules, tapes
+from tilec.gradients import fourier_rules, indexing_rules, layout_rules, product_rules, reduction_rules, tapes
 from tilec.gradients.activity import active_in
 from tilec.gradients.adjoints import Adjoint, Adjoints
 from tilec.gradients.dependence import Dependences, Loop
-from tilec.gradients.emitting import is_whole
 from tilec.gradients.jumps import without_jumps
 from tilec.gradients.replay import Replay
-from tilec.gradients.terms import Term, terms
 from tilec.ir import tile
 from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.builder import current
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
+from tilec.ops import elementwise as ew
+from tilec.ops.elementwise.parts import COMPLEX, CONJ
+from tilec.ops.elementwise.terms import Term, terms
+from tilec.ops.emitting import is_whole
 from tilec.ops.primitives import CAST, converted, crop, read_whole
 from tilec.ops.products.matrix import MATMUL
 from tilec.ops.reductions import reduce
 
-RULES = layout_rules.RULES | indexing_rules.RULES | product_rules.RULES | reduction_rules.RULES
+RULES = layout_rules.RULES | indexing_rules.RULES | product_rules.RULES | reduction_rules.RULES | fourier_rules.RULES
+_LINEAR_OVER_REALS = (COMPLEX, CONJ, ew.ADD.op, ew.SUB.op, ew.NEG.op, ew.WHERE.op)
 Seed = Callable[[], Value] | Buffer
 """The gradient of an output: in memory, or as what emits it."""
 
@@ -138,6 +141,9 @@ class _Sweep:
 
     def _by_rule(self, value: Value, g: Value) -> None:
         """Applies the op's rule. One that multiplies by forward values must keep a zero, as `_kept_zero` does."""
+        multiplies = value.op is MATMUL or getattr(value.attributes, "combine", None) == "mul"
+        if multiplies and value.dtype.kind == "complex":
+            value = replace(value, operands=tuple(map(self._conjugated, value.operands)))
         if self._has_branches and value.op is MATMUL:
             product_rules.product(value, g, self.adjoints, keeps_zeros=True)
             return
@@ -145,14 +151,22 @@ class _Sweep:
             value = reduction_rules.with_unused_lines_finite(value, g, self.adjoints)
         RULES[value.op](value, g, self.adjoints)
 
+    def _conjugated(self, operand: Value) -> Value:
+        """A complex gradient is the derivative's conjugate. For a product that is its derivative at the conjugates."""
+        conjugate = Term(operand, operand.dtype).conj().value
+        self.adjoints |= {conjugate: self.adjoints[operand]} if operand in self.adjoints else {}
+        return conjugate
+
     def _elementwise(self, value: Value, g: Value) -> None:
         if value.op is CAST:
             parts: list[Value | None] = [_in_type_of(value.operands[0], g)]
         else:
             assert value.op.derivative
             seed, *forward = terms(g, value, *value.operands)
-            given = value.op.derivative(seed, *forward)
+            conjugates = value.dtype.kind == "complex" and value.op not in _LINEAR_OVER_REALS
+            given = value.op.derivative(seed.conj() if conjugates else seed, *forward)
             slopes = [given] if isinstance(given, Term) else given
+            slopes = [term.conj() if conjugates and term is not None else term for term in slopes]
             parts = [None if term is None else self._kept_zero(seed, term) for term in slopes]
         for operand, part in zip(value.operands, parts, strict=True):
             if part and operand in self.adjoints:
@@ -186,4 +200,6 @@ class _Sweep:
 
 
 def _in_type_of(primal: Value | Buffer, g: Value) -> Value:
+    if g.dtype.kind == "complex" and primal.dtype.kind != "complex":
+        g = Term(g, g.dtype).real.value
     return g if g.dtype.compute is primal.dtype.compute else converted(g, primal.dtype.compute)

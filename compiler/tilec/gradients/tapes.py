@@ -16,7 +16,6 @@ from collections.abc import Callable, Container, Iterator
 from tilec import limits
 from tilec.analysis.estimates import typical
 from tilec.gradients.dependence import Loop
-from tilec.gradients.emitting import copy_of, counting, let, looping, memory, only_if
 from tilec.gradients.replay import Replay, Tape
 from tilec.ir import tile
 from tilec.ir.builder import current
@@ -25,6 +24,7 @@ from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceildiv, index, ma
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops import elementwise as ew
+from tilec.ops.emitting import copy_of, counting, let, looping, memory, only_if
 from tilec.ops.primitives import constant, from_index, read, read_whole
 from tilec.ops.products.matrix import MATMUL
 from tilec.ops.tiles import write

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tilec.gradients.emitting import is_whole
 from tilec.ir import tile
 from tilec.ir.attributes import ConstantAttrs
 from tilec.ir.index import ONE, ZERO, at_most, index, minimum
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Block, Statement, Write
+from tilec.ops.emitting import is_whole
 from tilec.ops.primitives import CONSTANT, REARRANGE, VIEW
 
 

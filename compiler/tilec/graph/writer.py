@@ -16,8 +16,8 @@ import numpy as np
 from tilec.frontend.names import NAMES
 from tilec.graph.ir import Node
 from tilec.graph.sizes import FloatSymbol, Scalar, is_dynamic
-from tilec.ir.dtypes import BOOL, FP16, FP32, FP64, INT8, INT16, INT32, INT64, UINT8, DType, Number
-from tilec.ir.index import Index, IndexLike
+from tilec.ir.dtypes import BOOL, FP16, FP32, FP64, INT8, INT16, INT32, INT64, UINT8, DType
+from tilec.ir.index import Index, IndexLike, wrap
 
 _LONGEST_LINE = 120
 _CHECKED_RANGES = {
@@ -72,9 +72,11 @@ class Writer:
         if is_dynamic(thing):
             return self._converted(self._scalar_name(thing), INT64 if isinstance(thing, Index) else FP64, dtype)
         thing = thing.constant if isinstance(thing, Index) else thing
-        require(thing is None or isinstance(thing, bool | int | float), f"a value of type {type(thing).__name__}")
+        require(thing is None or isinstance(thing, int | float | complex), f"a value of type {type(thing).__name__}")
         if dtype is not None and thing is not None:
             thing = _converted_number(thing, dtype)
+        if isinstance(thing, complex):
+            return f"complex({self(thing.real)}, {self(thing.imag)})"
         is_special = isinstance(thing, float) and not math.isfinite(thing)
         text = f"{'-' * (thing < 0)}math.{abs(thing)}" if is_special else repr(thing)
         return f"({text})" if text.startswith("-") else text
@@ -154,7 +156,9 @@ class Writer:
     def _converted(self, text: str, source: DType, dtype: DType | None) -> str:
         if dtype is None or dtype is source:
             return text
-        if source.kind == "float" and dtype.kind == "int" and dtype is not INT64:
+        if source.kind == "complex" and dtype.kind in ("int", "float"):
+            return self._converted(f"real({text})", source.real, dtype)
+        if source.kind == "float" and dtype.kind == "int" and dtype.size < INT64.size:
             text = self.cast(text, INT64)  # A cast straight to it would saturate.
         return self.cast(text, dtype)
 
@@ -168,12 +172,15 @@ class Writer:
                 return name
 
 
-def _converted_number(number: Number, dtype: DType) -> Number:
+def _converted_number(number: Any, dtype: DType) -> Any:
+    if dtype.kind == "complex":
+        return complex(number)
+    require(not isinstance(number, complex), "a complex number")
     if dtype is BOOL:
         return bool(number)
     if dtype.kind == "int":
-        require(-(2**63) <= number < 2**63, "a number that no integer holds")
-        return int(np.array(int(number), np.int64).astype(dtype.numpy))
+        require(-(2**63) <= number <= max(dtype.highest, 2**63 - 1), "a number that no integer holds")
+        return int(np.array(wrap(int(number)), np.int64).astype(dtype.numpy))
     if dtype in (FP32, FP64):
         return float(number)
     with np.errstate(all="ignore"):

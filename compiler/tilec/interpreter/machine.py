@@ -154,7 +154,7 @@ class _Machine:
         if result.shape != valid and result.ndim:
             raise InternalError(value.span.describe(f"`{value.op.name}` gives {result.shape}, not {valid}"))
         self._values[value] = np.broadcast_to(result.astype(compute, copy=False), valid)
-        if self._stops_at_nan and operands and value.dtype.kind == "float":
+        if self._stops_at_nan and operands and value.dtype.is_inexact:
             name = f"`{value.name}`" if value.name else f"`{value.op.name}`"
             by_element = value.op.kind == "elementwise"
             finite.check_made(name, self._values[value], operands, value.span, by_element=by_element)
@@ -207,7 +207,7 @@ class _Machine:
         array, new = self._arrays[buffer], box(self._values[write.value], extents)
         operands = [array[key].astype(new.dtype), new] if write.combine else [new]
         array[key] = _COMBINES[write.combine](*operands) if write.combine else new
-        if self._stops_at_nan and buffer.dtype.kind == "float":
+        if self._stops_at_nan and buffer.dtype.is_inexact:
             what = f"the write to `{buffer.name}`"
             finite.check_made(what, array[key].astype(new.dtype), operands, write.span, by_element=True)
         self._unwritten.write(buffer, key, write.value, extents, combines=bool(write.combine))
@@ -219,7 +219,7 @@ class _Machine:
         key = tuple(along.ravel() for along in coordinates)  # flat, so that NumPy goes through it in order
         self._touch(scatter.buffer, key, scatter.combine or "write", scatter)
         new = box(self._values[scatter.value], extents).ravel()
-        old = array[key] if self._stops_at_nan and scatter.buffer.dtype.kind == "float" else None
+        old = array[key] if self._stops_at_nan and scatter.buffer.dtype.is_inexact else None
         if scatter.combine:
             _COMBINES[scatter.combine].at(array, key, new)
         else:

@@ -79,6 +79,8 @@ class Unwritten:
                 return value.op.reference(valid, value.dtype, marks[0], *positions, **attributes)
             case "scan", _:
                 return np.maximum.accumulate(marks[0], value.attrs(ReduceAttrs).axes[0])
+            case "fourier", _:
+                return marks[0].max(attributes["axis"], keepdims=True)
             case "sort", _:
                 return marks[0].max(-1, keepdims=True)
             case ("quantise", _) | (_, "packed_product"):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, Literal
 
-from tilec.ir.dtypes import Number
 from tilec.ir.index import Index, Shape
 from tilec.ir.memory import Window
 from tilec.ir.packing import Encoding, Packing
@@ -17,7 +17,7 @@ class Attrs:
 
 @dataclass(frozen=True)
 class ConstantAttrs(Attrs):
-    number: Number
+    number: Any  # a complex number too, until that is split
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,14 @@ class GatherAttrs(Attrs):
 @dataclass(frozen=True)
 class SortAttrs(Attrs):
     descending: bool
+
+
+@dataclass(frozen=True)
+class FourierAttrs(Attrs):
+    """A discrete Fourier transform with no scaling. Those from and to real numbers have half of the spectrum."""
+
+    axis: int
+    form: Literal["forward", "inverse", "from_real", "to_real"]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ class DType:
     """An element type, such as `DT_FP32`."""
 
     name: str
-    kind: Literal["float", "int", "bool"]
+    kind: Literal["complex", "float", "int", "bool"]
     numpy_name: str
     short: str  # its name in the SIMD API
     c_type: str
@@ -50,10 +50,25 @@ class DType:
         return self.compute is not self
 
     @property
+    def is_inexact(self) -> bool:
+        """Whether it is a float or complex, and so has gradients."""
+        return self.kind in ("float", "complex")
+
+    @property
+    def real(self) -> DType:
+        """The dtype of each part of a complex number, and otherwise this one."""
+        return FP64 if self is COMPLEX128 else FP32 if self is COMPLEX64 else self
+
+    @property
+    def complex(self) -> DType:
+        """The complex dtype of the same precision."""
+        return COMPLEX128 if self.real is FP64 else COMPLEX64
+
+    @property
     def lane(self) -> DType:
         """The type of the SIMD lane or C variable that holds a value of this dtype."""
         if self.kind == "int":
-            return INT64 if self in (INT64, UINT32) else INT32
+            return self if self is UINT64 else INT64 if self in (INT64, UINT32) else INT32
         return self.compute
 
     @property
@@ -78,10 +93,16 @@ UINT16 = DType("uint16", "int", "uint16", "u16", "uint16_t")
 UINT32 = DType("uint32", "int", "uint32", "u32", "uint32_t")
 BOOL = DType("bool", "bool", "bool", "bool", "uint8_t")
 
-DTYPES = {d.name: d for d in (FP64, FP32, FP16, BF16, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, BOOL)}
+# No lane holds these. `transforms/legalise.py` replaces them with the others.
+UINT64 = DType("uint64", "int", "uint64", "u64", "uint64_t")
+COMPLEX64 = DType("complex64", "complex", "complex64", "c64", "float _Complex")
+COMPLEX128 = DType("complex128", "complex", "complex128", "c128", "double _Complex")
+
+_REAL = FP64, FP32, FP16, BF16, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, BOOL
+DTYPES = {dtype.name: dtype for dtype in (*_REAL, COMPLEX64, COMPLEX128)}
 BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in DTYPES.values()}
-KINDS = ("bool", "int", "float")  # each can stand for those before it
-SCALAR_TYPES = {"float": FP64, "int": INT64, "bool": BOOL}
+KINDS = ("bool", "int", "float", "complex")  # each can stand for those before it
+SCALAR_TYPES = {"complex": COMPLEX128, "float": FP64, "int": INT64, "bool": BOOL}
 
 
 def lossless_common_dtype(a: DType, b: DType) -> DType:
@@ -92,7 +113,9 @@ def lossless_common_dtype(a: DType, b: DType) -> DType:
 
 
 def promoted(a: DType, b: DType) -> DType:
-    """PyTorch's rule: a float beats an integer of any width, and an integer beats bool."""
+    """PyTorch's rule: a float beats an integer of any width, and an integer beats bool. A complex number beats all."""
+    if "complex" in (a.kind, b.kind):
+        return COMPLEX128 if FP64 in (a.real, b.real) else COMPLEX64
     return lossless_common_dtype(a, b) if a.kind == b.kind else max(a, b, key=lambda dtype: KINDS.index(dtype.kind))
 
 

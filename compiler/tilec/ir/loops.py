@@ -268,6 +268,7 @@ class Call:
     work: Index
     span: Span
     captured: tuple[Region | Expression, ...] = ()
+    may_fail: bool = False  # if so, it takes the context first, and returns its status
 
     @property
     def epilogue(self) -> Epilogue | None:

@@ -26,6 +26,7 @@ class Buffer:
     given_strides: Shape | None = None
     vector: bool = False
     starts_at_zero: bool = False  # true of those that `tensor()` makes
+    stands_for: Buffer | None = None  # the argument with the same memory, whose dtype no lane holds
 
     def __repr__(self) -> str:
         return self.name

@@ -52,7 +52,7 @@ class Provenance:
 
     def derive(self, value: Value, valid: Shape) -> None:
         """Infers a new value's facts from its operands'. `valid` is its valid shape before long extents got names."""
-        if not value.rank and value.dtype is FP64 and self._is_from_fp64(value):
+        if not value.rank and value.dtype.real is FP64 and self._is_from_fp64(value):
             self.fp64_scalars.add(value)
         sliced = [(each, axis, kind) for each in value.operands for axis, kind in self.slices.get(each, {}).items()]
         if not sliced:
@@ -80,4 +80,4 @@ class Provenance:
     def _is_from_fp64(self, value: Value) -> bool:
         if window := window_read(value):
             return bool(window.buffer.rank)
-        return any(each in self.fp64_scalars or (each.rank and each.dtype is FP64) for each in value.operands)
+        return any(each in self.fp64_scalars or (each.rank and each.dtype.real is FP64) for each in value.operands)

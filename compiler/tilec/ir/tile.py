@@ -33,13 +33,13 @@ class Op:
     A layout op only moves elements: `index_map(value, element)` gives an element's position in the operand.
     `pad` has no index map, as it also fills in.
     An elementwise op's `derivative(g, y, *operands)` gives each operand's gradient from that of its result `y`. It is
-    written with the operators of `gradients.terms`. An op without one is constant wherever it is smooth.
+    written with the operators of `ops.elementwise.terms`. An op without one is constant wherever it is smooth.
     """
 
     name: str
     kind: Literal[
         "leaf", "elementwise", "layout", "gather", "pieces", "reduce", "arg_reduce", "scan", "sort", "product",
-        "unpack", "quantise",
+        "fourier", "unpack", "quantise",
     ]  # fmt: skip
     reference: Callable[..., Any] = field(repr=False)
     cost: int = 0

@@ -13,7 +13,7 @@ from tilec.ir.index import at_most
 from tilec.ir.memory import Buffer, Window
 
 _TESTS = ("eq", "ne", "lt", "le", "gt", "ge", "isnan", "isfinite")
-_CONVERSIONS = ("cast", "to_bits", "to_half_bits", "as_float", "as_half")
+_CONVERSIONS = ("cast", "to_bits", "to_half_bits", "as_float", "as_half", "real", "imag", "complex")
 _COMBINES = (None, "add", "maximum", "minimum")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilec.diagnostics import Span
 from tilec.ir.index import Index, Symbol, index
@@ -66,7 +66,12 @@ def compile_variant(
     specialised, originals = specialise(function, variant)
     emitted = generate(specialised, Context(target, tiles, overlaps_collectives), fenced=sanitizers.are_on())
     integers = {index(p.symbol): p.buffer for p in function.signature.parameters if p.symbol}
-    meanings = (originals.get(a, index(a) if isinstance(a, Symbol) else a) for a in emitted.arguments)
+
+    def original(thing: Buffer | Symbol) -> Any:
+        given = thing if isinstance(thing, Symbol) else thing.stands_for or thing
+        return originals.get(given, index(given) if isinstance(given, Symbol) else given)
+
+    meanings = map(original, emitted.arguments)
     arguments = [integers.get(meaning, meaning) for meaning in meanings]
     passing = [
         Passed.IN_DESCRIPTOR if isinstance(a, Index) else a.dtype if is_passed_by_value(a) else Passed.AS_HANDLE
@@ -78,5 +83,5 @@ def compile_variant(
         tuple(arguments),
         function.signature.span,
         emitted.sites,
-        frozenset((originals.get(a, a), originals.get(b, b)) for a, b in emitted.in_place),
+        frozenset((original(a), original(b)) for a, b in emitted.in_place),
     )

@@ -19,7 +19,7 @@ import numpy as np
 
 from tilec.ir.memory import Buffer
 from tilec.jit.binding import aliasing, results
-from tilec.jit.binding.arguments import Operand, convert_scalar
+from tilec.jit.binding.arguments import Operand, boxed, convert_scalar
 from tilec.jit.compiled import CompiledKernel, is_passed_by_value
 from tilec.jit.slow_path import Call
 from tilec_runtime import launch
@@ -35,10 +35,11 @@ def make_fast_path(
     If its checks fail, a call falls back to the `slow_path`. If a guard fails, `redispatch` makes another fast path.
     """
     compiled, arguments = call.compiled, call.arguments
+    numbers = [*arguments.scalars, *arguments.boxed]
     if (
         compiled is None
         or any(operand.is_copied or operand.is_foreign for operand in call.given.values())
-        or not all(isinstance(values[name], int | float | np.generic) for name in arguments.scalars)
+        or not all(isinstance(values[name], complex | float | int | np.generic) for name in numbers)
     ):
         return None
     descriptor = _checking_descriptor(call, compiled)
@@ -48,7 +49,7 @@ def make_fast_path(
         "stopped": partial(_stopped, compiled, (call.entry, descriptor), slow_path),
     }
     parameters = {name: f"a{k}" for k, name in enumerate(values)}
-    inside = {path: f"t{k}" for k, path in enumerate(arguments.routes)}
+    inside = {path: f"t{k}" for k, path in enumerate([*arguments.routes, *arguments.boxed])}
     variables = {parameter.buffer: (parameters | inside)[parameter.name] for parameter in call.signature.parameters}
     variables |= {buffer: f"r{k}" for k, buffer in enumerate(call.signature.result_buffers)}
 
@@ -63,6 +64,8 @@ def make_fast_path(
         body.append(
             f"{inside[path]} = {''.join(f'{step}(' for step in reversed(steps))}{parameters[name]}{')' * len(steps)}"
         )
+    closure["boxed"] = boxed
+    body += [f"{inside[name]} = boxed({parameters[name]})" for name in arguments.boxed]
     if call.outputs:
         body.append(f"{', '.join(variables[buffer] for buffer in call.outputs)}{',' * _is_sequence(out)} = out")
     tensors = {variables[buffer]: operand for buffer, operand in call.given.items() if operand.adapter}
@@ -155,5 +158,5 @@ def _extent(operand: Operand, written: bool) -> launch.Operand:
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     low = sum(reach for reach in reaches if reach < 0)
     high = sum(reach for reach in reaches if reach > 0) + array.itemsize if array.size else low
-    alignment = 1 if operand.may_be_read_unaligned and not written else array.itemsize
+    alignment = 1 if operand.may_be_read_unaligned and not written else operand.dtype.real.size
     return launch.Operand(low, high, alignment, not operand.adapter, written)

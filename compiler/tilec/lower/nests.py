@@ -36,6 +36,7 @@ from tilec.ir.placement import Placement
 from tilec.ir.tile import Tiles, Value, Write
 from tilec.lower.blocked_sums import TERMS_PER_LANE
 from tilec.lower.elements import Elements, name_of
+from tilec.lower.fourier import LinesBlock
 from tilec.lower.products.packed import quantise_call, quantised_shape, row_call
 from tilec.ops import elementwise as ew
 from tilec.ops.movement.layout import CONCAT
@@ -56,6 +57,7 @@ class _Lowering:
     def __init__(self, placement: Placement, context: Context) -> None:
         self._placement, self._context = placement, context
         self._elements = Elements(placement)
+        self._loops = 0  # how many of the author's are open
 
     def block(self, block: tile.Block) -> loops.Block:
         with self._elements.inside() as statements:
@@ -99,7 +101,9 @@ class _Lowering:
             case tile.Receive(result, channel):
                 emit(loops.Collective("receive", "", result.dtype, None, result, span, channel))
             case tile.Loop(variable, start, stop, step, body, _, assumed_parallel):
+                self._loops += 1
                 loop = loops.For(variable, start, stop, step, self.block(body), span, assumed_parallel=assumed_parallel)
+                self._loops -= 1
                 emit(replace(loop, keeps_structure=True, is_interruptible=True, is_explained=True, may_prefetch=False))
             case tile.If(condition, then, otherwise):
                 emit(loops.If(element(condition), self.block(then), span, self.block(otherwise)))
@@ -177,6 +181,8 @@ class _Lowering:
                 self._multiply(write)
             case "sort":
                 self._sort(write)
+            case "fourier":
+                self._transform(write)
             case _:
                 self._write_box(write, value, (ZERO,) * value.rank, write.extents)
 
@@ -307,6 +313,22 @@ class _Lowering:
             encoding = value.attrs(QuantiseAttrs).encoding
             self._elements.emit(quantise_call(line, along.extent, buffer, row, encoding, span))
         return buffer
+
+    def _transform(self, write: Write) -> None:
+        """Computes a block of lines into scratch, and has the routine transform those."""
+        source, span = write.value.operands[0], write.span
+        block = LinesBlock(write.value, self._context.target.lanes)
+        axes = self._axes(source.valid, source.shape)
+        with self._nest([axes[k] for k in block.outer_axes], span) as outer:
+            with self._elements.inside() as body:
+                staged = self._elements.allocate("lines", source.dtype, block.staged_shape, span)
+                with self._nest(block.staged_axes, span) as within:
+                    elements = [self._elements.element(x, block.position(outer, within)) for x in write.value.operands]
+                    for part, element in enumerate(elements):
+                        self._elements.emit(Store(staged, (index(part), *within), element, span))
+                spare = self._elements.allocate("spare", source.dtype, (block.spare_size,), span)
+                self._elements.emit(block.call(outer, staged, write.window.buffer, spare, is_alone=not self._loops))
+            self._elements.block += block.in_loop(tuple(body))
 
     def _sort(self, write: Write) -> None:
         value, (source,), span = write.value, write.value.operands, write.span

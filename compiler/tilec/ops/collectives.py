@@ -6,6 +6,7 @@ from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
+from tilec.ir.dtypes import UINT64
 from tilec.ir.index import ZERO, Index, index
 from tilec.ir.tile import Collective, Value
 from tilec.ops.checks import check_at_most
@@ -39,6 +40,8 @@ def _exchange(kind: str, op: Any, value: Value, rows: Index) -> Value:
         raise CompileError(f'op must be "sum", "max" or "min", not {describe(op)}')
     if value.dtype.kind == "bool" and kind != "all_gather" and op == "sum":
         raise CompileError(f"`{kind}` cannot sum bool", 'cast it to an integer type, or use op="max"')
+    if (value.dtype.kind == "complex" or value.dtype is UINT64) and op != "sum":
+        raise CompileError(f"`{kind}` can only sum {value.dtype}")
     for size, extent in zip(value.shape, value.valid, strict=True):
         problem = f"`{kind}` got an axis with only {{}} of {{}} elements valid"
         check_at_most(size, extent, problem, extent, size, hint="call fillpad() first")

@@ -1,6 +1,6 @@
 """Turns what an author passes into what an op needs, or says what is wrong with it.
 
-Inside a kernel a run-time integer is an `Index`, a run-time float or bool is a `Value` of rank 0, a tensor that can be
+Inside a kernel a run-time integer is an `Index`, any other run-time number is a `Value` of rank 0, a tensor that can be
 written is a `Buffer`, and any other tensor is a `Value`. A 0-d tensor is a `ZeroDimBuffer` if it can be written,
 and else a `Value` in the builder's `zero_dim_tensors`.
 """
@@ -16,12 +16,24 @@ from tilec import limits
 from tilec.diagnostics import CompileError
 from tilec.ir.attributes import ConstantAttrs, IndexAttrs
 from tilec.ir.builder import current
-from tilec.ir.dtypes import BOOL, FP64, INT64, KINDS, SCALAR_TYPES, DType, lossless_common_dtype, promoted
+from tilec.ir.dtypes import (
+    BOOL,
+    COMPLEX128,
+    FP64,
+    INT64,
+    KINDS,
+    SCALAR_TYPES,
+    UINT64,
+    DType,
+    lossless_common_dtype,
+    promoted,
+)
 from tilec.ir.index import ZERO, Index, Shape, Symbol, index, wrap
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import INDEX, Let, Value
+from tilec.ops.checks import LE, check
 from tilec.ops.overflow import cannot_overflow, overflow_safe
-from tilec.ops.primitives import CAST, CONSTANT, as_zero_dim, constant, converted, from_index, read, read_whole
+from tilec.ops.primitives import CAST, CONSTANT, as_zero_dim, compute, constant, converted, from_index, read, read_whole
 
 # Past this an integer becomes one opaque symbol, as expressions must stay small.
 _LARGEST_EXPRESSION = 60
@@ -58,8 +70,12 @@ def as_number(thing: Any) -> Any:
     if not is_zero_dim(thing):
         return thing
     value = as_tensor(thing, "it")
-    if value.dtype is FP64:
+    if value.dtype.real is FP64:
         return as_double(value)
+    if value.dtype is UINT64:
+        signed = current().value(CAST, (value,), INT64, (), ())
+        check(compute(LE, [constant(0, INT64), signed], BOOL), "a uint64 is too large to be used as a number")
+        return as_language_value(signed)
     return as_language_value(current().value(CAST, (value,), value.dtype.compute, (), ()))
 
 
@@ -70,7 +86,8 @@ def is_double(thing: object) -> bool:
 
 def as_double(number: Any) -> Value:
     """A number as one that is fp64 by its origin. It is a value of its own, as the old one may have other uses."""
-    value = current().value(CAST, (number if isinstance(number, Value) else as_scalar(number, "it"),), FP64, (), ())
+    source = number if isinstance(number, Value) else as_scalar(number, "it")
+    value = current().value(CAST, (source,), COMPLEX128 if source.dtype.kind == "complex" else FP64, (), ())
     current().provenance.fp64_scalars.add(value)
     return value
 
@@ -80,10 +97,10 @@ def is_run_time(thing: object) -> bool:
 
 
 def scalar_kind(thing: object) -> str | None:
-    """The kind of a number, constant or not: "bool", "int" or "float". None for anything else."""
+    """The kind of a number, constant or not: "bool", "int", "float" or "complex". None for anything else."""
     if isinstance(thing, Value):
         return None if is_tensor(thing) else thing.dtype.kind
-    return {bool: "bool", int: "int", Index: "int", float: "float"}.get(type(thing))
+    return {bool: "bool", int: "int", Index: "int", float: "float", complex: "complex"}.get(type(thing))
 
 
 def describe(thing: object) -> str:
@@ -93,7 +110,7 @@ def describe(thing: object) -> str:
         return f"a tensor of {thing.dtype} {list(thing.shape)}"
     if is_run_time(thing):
         return f"a run-time {scalar_kind(thing)}"
-    if thing is None or isinstance(thing, bool | int | float | DType):
+    if thing is None or isinstance(thing, bool | int | float | complex | DType):
         return repr(thing)
     if isinstance(thing, str):
         return f"the string {thing[:40]!r}"
@@ -141,6 +158,8 @@ def valid_of(tensor: Value | Buffer | ZeroDimBuffer) -> Shape:
 
 
 def as_scalar(thing: Any, what: str) -> Value:
+    if is_zero_dim(thing) and thing.dtype is UINT64:
+        return as_tensor(thing, what)
     kind = scalar_kind(thing := as_number(thing))
     if kind is None:
         raise CompileError(f"{what} must be a number, not {describe(thing)}")
@@ -226,7 +245,7 @@ def same_dtype(values: Sequence[Value | Buffer], what: str, fixed: DType | None 
     """The one dtype of the values, or an error that suggests a cast: to `fixed`, or to a dtype that loses nothing."""
     first = values[0].dtype
     if other := next((value for value in values if value.dtype is not first), None):
-        floats = [value.dtype for value in values if value.dtype.kind == "float"]
+        floats = [value.dtype for value in values if value.dtype.is_inexact]
         wanted = fixed or reduce(lossless_common_dtype, floats or [value.dtype for value in values])
         wanted = wanted.compute if len(floats) < len(values) and not fixed else wanted
         others = " and the ".join(dict.fromkeys(value.dtype.name for value in values if value.dtype is not wanted))
@@ -247,6 +266,7 @@ def assignable(value: Any, dtype: DType, what: str) -> Value:
     tensor = as_tensor(value, "the value")
     if KINDS.index(tensor.dtype.kind) > KINDS.index(dtype.kind):
         hint = f"convert it with cast(t, DT_{dtype.name.upper()})"
+        hint = "write real(t), or make the tensor complex" if tensor.dtype.kind == "complex" else hint
         raise CompileError(f"{what} cannot put {describe(tensor)} into a tensor of {dtype}", hint)
     return tensor if tensor.dtype is dtype else converted(tensor, dtype)
 
@@ -261,16 +281,21 @@ def as_language_int(value: Index) -> Index | int:
 
 
 def as_language_value(value: Value) -> Any:
-    """A result as the author sees it: a scalar is widened to int64, float64 or bool, and a constant is a number."""
+    """A result as the author sees it: a scalar is as wide as Python's, and a constant is a number.
+
+    No number holds every uint64, so that stays a 0-d tensor.
+    """
     if is_tensor(value) or is_double(value):
         return value
+    if value.dtype is UINT64:
+        return as_zero_dim(value)
     if value.op is CONSTANT:
         return value.attrs(ConstantAttrs).number
     if value.op is INDEX:
         return value.attrs(IndexAttrs).index
     if value.dtype.kind == "int":
         return opaque(converted(value, INT64))
-    return value if value.dtype is BOOL else converted(value, FP64)
+    return converted(value, SCALAR_TYPES[value.dtype.kind])
 
 
 def opaque(value: Value) -> Index:

@@ -11,7 +11,7 @@ from tilec import limits
 from tilec.diagnostics import CompileError
 from tilec.ir.attributes import ArrangeAttrs, ConstantAttrs, IndexAttrs, ReadAttrs, ViewAttrs
 from tilec.ir.builder import current
-from tilec.ir.dtypes import BF16, FP16, FP64, INT64, DType, Number
+from tilec.ir.dtypes import BF16, FP16, FP64, INT64, DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, minimum, product
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import INDEX, Op, Value
@@ -38,6 +38,11 @@ def convert(array: Array, dtype: DType) -> Array:
     if dtype in (FP16, BF16):
         return _rounded_to_odd(array.astype(np.float64)).astype(dtype.numpy).astype(np.float32)
     return array.astype(dtype.numpy)
+
+
+def in_double(array: Array) -> Array:
+    """In double precision, unless it holds integers."""
+    return array.astype(np.promote_types(array.dtype, np.float64)) if array.dtype.kind in "fc" else array
 
 
 def window_key(valid: Extents, offsets: Extents, axes: Extents, steps: Extents) -> Key:
@@ -90,7 +95,7 @@ VIEW = Op("view", "layout", _viewed, index_map=_view_source)
 REARRANGE = Op("arrange", "layout", _arranged, index_map=_arrange_source)
 
 
-def constant(number: Number, dtype: DType) -> Value:
+def constant(number: complex, dtype: DType) -> Value:
     with np.errstate(all="ignore"):
         exact = np.array(number, dtype.compute.numpy).item()
     return current().value(CONSTANT, (), dtype, (), (), ConstantAttrs(exact))
@@ -124,7 +129,7 @@ def compute(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
         with np.errstate(all="ignore"):
             folded = constant(np.asarray(op.reference((), dtype, *arrays)).item(), dtype)
         doubles = current().provenance.fp64_scalars
-        doubles.update([folded] if dtype is FP64 and not doubles.isdisjoint(operands) else [])
+        doubles.update([folded] if dtype.real is FP64 and not doubles.isdisjoint(operands) else [])
         return folded
     tensors = [operand for operand in operands if operand.rank]
     shape = tensors[0].shape if tensors else ()
@@ -161,6 +166,8 @@ def is_rounded(value: Value) -> bool:
 
 def converted(value: Value, dtype: DType) -> Value:
     """The value cast to `dtype`, and rounded to it."""
+    if value.dtype.kind == "complex" and dtype.kind not in ("complex", "bool"):
+        raise CompileError(f"a cast to {dtype} would drop the imaginary part", "take real(t) or abs(t) first")
     return value if value.dtype is dtype and is_rounded(value) else compute(CAST, [value], dtype)
 
 

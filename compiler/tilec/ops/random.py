@@ -84,4 +84,4 @@ def randn(shape: Any, seed: Any, dtype: Any = FP32, offset: Any = 0) -> Any:
 @RANDOM.entry
 def threefry(counter: Any, key: Any) -> Any:
     """The 64 random bits, as int64, that `rand` draws from at position `counter` for the seed `key`."""
-    return THREEFRY(*(ew.cast(t, INT64) if is_tensor(t) and t.dtype.kind != "float" else t for t in (counter, key)))
+    return THREEFRY(*(ew.cast(t, INT64) if is_tensor(t) and not t.dtype.is_inexact else t for t in (counter, key)))

@@ -11,29 +11,26 @@ import numpy as np
 from tilec.diagnostics import CompileError
 from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.builder import current
-from tilec.ir.dtypes import BOOL, FP32, FP64, INT32, INT64, DType
+from tilec.ir.dtypes import BOOL, FP32, FP64, INT32, INT64, UINT64, DType
 from tilec.ir.index import ONE, product
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise.choices import where
+from tilec.ops.elementwise.operands import NO_ORDER
 from tilec.ops.movement.indexing import Ranked
 from tilec.ops.operands import as_axis, as_flag, as_language_value, as_tensor
-from tilec.ops.primitives import Array, Extents, arrange, as_zero_dim, constant, converted, from_index, iota
+from tilec.ops.primitives import Array, Extents, arrange, as_zero_dim, constant, converted, from_index, in_double, iota
 from tilec.ops.sections import Section
 
 REDUCTIONS = Section("Reductions and scans")
 
 
-def _widened(array: Array) -> Array:
-    return array.astype(np.float64) if array.dtype.kind == "f" else array
-
-
 def _reduced(_: Extents, dtype: DType, array: Array, combine: str, axes: Extents) -> Any:
     match combine:
         case "add":
-            return _widened(array).sum(axes) + 0
+            return in_double(array).sum(axes) + 0
         case "mul":
-            return _widened(array).prod(axes)
+            return in_double(array).prod(axes)
         case "maximum":
             return array.max(axes, initial=dtype.lowest)
     return array.min(axes, initial=dtype.highest)
@@ -47,7 +44,7 @@ def _located(valid: Extents, _: DType, array: Array, combine: str, axes: Extents
 
 def _scanned(_: Extents, __: DType, array: Array, combine: str, axes: Extents) -> Any:
     operation = np.multiply if combine == "mul" else getattr(np, combine)
-    return operation.accumulate(_widened(array), axes[0])
+    return operation.accumulate(in_double(array), axes[0])
 
 
 POSITION = Op("position", "arg_reduce", _located)
@@ -57,7 +54,13 @@ SCAN = Op("scan", "scan", _scanned)
 Axes = tuple[int, ...]
 
 
+def _check_order(value: Value, combine: str) -> None:
+    if combine in ("maximum", "minimum") and value.dtype.kind == "complex":
+        raise CompileError(f"a tensor of {value.dtype} has no {combine}", NO_ORDER)
+
+
 def reduce(value: Value, combine: str, axes: Axes) -> Value:
+    _check_order(value, combine)
     if value.dtype is BOOL:
         return ew.GT.of([reduce(converted(value, INT32), combine, axes), constant(0, INT32)], INT32)
     if value.dtype.kind == "int" and value.dtype.lane is not value.dtype and combine in ("add", "mul"):
@@ -84,18 +87,19 @@ def _reduction(how: Callable[[Value, Axes], Value], t: Any, dim: Any, keepdim: A
     return _with_axes_kept(result, value, axes) if as_flag(keepdim, "keepdim") else as_language_value(result)
 
 
-def _summable(value: Value) -> Value:
-    return value if value.dtype.kind == "float" else converted(value, INT64)
+def summable(value: Value) -> Value:
+    return value if value.dtype.is_inexact or value.dtype is UINT64 else converted(value, INT64)
 
 
 def _mean(value: Value, axes: Axes) -> Value:
     count = from_index(product(value.valid[axis] for axis in axes))
-    if value.dtype.kind == "float":
+    if value.dtype.is_inexact:
         return ew.DIV.of([reduce(value, "add", axes), converted(count, value.dtype.compute)], value.dtype)
     return converted(_mean(converted(value, FP64), axes), FP32)
 
 
 def _position_of(combine: str, value: Value, axes: Axes) -> Value:
+    _check_order(value, combine)
     kept = [axis for axis in range(value.rank) if axis not in axes]
     shape, valid = tuple(value.shape[axis] for axis in kept), tuple(value.valid[axis] for axis in kept)
     terms = converted(value, INT32) if value.dtype is BOOL else value
@@ -105,13 +109,13 @@ def _position_of(combine: str, value: Value, axes: Axes) -> Value:
 @REDUCTIONS.entry
 def sum(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The sum over `dim`: an axis, a tuple of axes, or all. Integers and bools give int64."""
-    return _reduction(lambda value, axes: reduce(_summable(value), "add", axes), t, dim, keepdim)
+    return _reduction(lambda value, axes: reduce(summable(value), "add", axes), t, dim, keepdim)
 
 
 @REDUCTIONS.entry
 def prod(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The product over `dim`. Integers and bools give int64."""
-    return _reduction(lambda value, axes: reduce(_summable(value), "mul", axes), t, dim, keepdim)
+    return _reduction(lambda value, axes: reduce(summable(value), "mul", axes), t, dim, keepdim)
 
 
 @REDUCTIONS.entry
@@ -157,6 +161,7 @@ def all_(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
 
 
 def scan(value: Value, combine: str, dim: Any) -> Value:
+    _check_order(value, combine)
     axis = as_axis(dim, value.rank, allow_zero_dim=True)
     if not value.rank:
         return value
@@ -166,13 +171,13 @@ def scan(value: Value, combine: str, dim: Any) -> Value:
 @REDUCTIONS.entry
 def cumsum(t: Any, dim: int) -> Any:
     """Running sums along `dim`. Integers and bools give int64."""
-    return scan(_summable(as_tensor(t, "what is summed")), "add", dim)
+    return scan(summable(as_tensor(t, "what is summed")), "add", dim)
 
 
 @REDUCTIONS.entry
 def cumprod(t: Any, dim: int) -> Any:
     """Running products along `dim`. Integers and bools give int64."""
-    return scan(_summable(as_tensor(t, "what is multiplied")), "mul", dim)
+    return scan(summable(as_tensor(t, "what is multiplied")), "mul", dim)
 
 
 def _running_extreme(t: Any, combine: str, dim: Any) -> Ranked:

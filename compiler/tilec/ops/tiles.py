@@ -9,12 +9,14 @@ from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import FP32, FP64, INT64, DType
+from tilec.ir.dtypes import FP32, FP64, INT64, UINT64, DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, index, maximum, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Alloc, Op, Value, Write
 from tilec.ops.checks import NEGATIVE_OFFSET, check_at_most
 from tilec.ops.elementwise import ADD, MUL, cast, scalar_like
+from tilec.ops.elementwise.operands import default_float
+from tilec.ops.elementwise.parts import is_complex
 from tilec.ops.lengths import bounded, broadcast_exactly, length_of, with_lengths
 from tilec.ops.operands import (
     ZeroDimBuffer,
@@ -31,6 +33,7 @@ from tilec.ops.operands import (
     assignable,
     describe,
     is_tensor,
+    is_zero_dim,
     same_dtype,
     scalar_kind,
     valid_of,
@@ -92,12 +95,13 @@ def tensor(shape: Any, dtype: Any = None) -> Any:
 
 @TILES.entry
 def full(shape: Any, value: Any, dtype: Any = None) -> Any:
-    """A local tensor that can be written, filled with `value`. It is fp32 by default."""
+    """A local tensor that can be written, filled with `value`. By default it is fp32, or complex as `value` is."""
     lengths = as_integers([shape] if scalar_kind(shape) == "int" else shape, "the shape")
-    made, value = tensor(bounded(lengths), dtype), as_number(value)
+    value = value if is_zero_dim(value) and value.dtype is UINT64 else as_number(value)
+    made = tensor(bounded(lengths), dtype or (default_float([value]).complex if is_complex(value) else None))
     buffer = made.buffer if isinstance(made, ZeroDimBuffer) else made
     check_precision(buffer, value)
-    number = cast(value, buffer.dtype) if buffer.dtype.kind == "float" and not is_tensor(value) else value
+    number = cast(value, buffer.dtype) if buffer.dtype.is_inexact and not is_tensor(value) else value
     filled = broadcast(scalar_like(number, buffer.dtype), buffer.shape)
     if bounded(lengths) != lengths:  # Memory has no padding, so the like of a slice is a value.
         return with_lengths(converted(filled, buffer.dtype), lengths)

@@ -55,7 +55,7 @@ def broadcasts_in_this_call(extent: Index, available: Index) -> bool:
 def check_precision(target: Value | Buffer | ZeroDimBuffer, source: Any) -> None:
     """Refuses to write fp64 to a local tensor that is fp32 only by default, which would round it unasked."""
     buffer = target.buffer if isinstance(target, ZeroDimBuffer) else target
-    is_fp64 = source.dtype is FP64 if is_tensor(source) else is_double(source)
+    is_fp64 = source.dtype.real is FP64 if is_tensor(source) else is_double(source)
     if is_fp64 and buffer in current().provenance.default_dtype:
         name = f"`{buffer.name}`" if buffer.name else "a tensor"
         raise CompileError(

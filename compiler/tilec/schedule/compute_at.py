@@ -129,7 +129,7 @@ def _join(done: list[Statement], shared: set[Statement], nest: AnyNest | For, co
         if _is_pinned(earlier):
             return False
         held_back = needed.must_follow(earlier)
-        is_open = isinstance(earlier, Nest) or earlier in shared
+        is_open = isinstance(earlier, Nest) or earlier in shared or _is_over_lines(earlier)
         if is_open and not held_back and (merged := _merged(earlier, nest)) and context.is_profitable(True):
             done[at:] = before
             shared.add(merged)
@@ -151,6 +151,12 @@ def _join(done: list[Statement], shared: set[Statement], nest: AnyNest | For, co
 
 def _is_over_rows(loop: For) -> bool:
     return loop.step == ONE and any(isinstance(statement, Nest) for statement in loop.body)
+
+
+def _is_over_lines(statement: Statement) -> bool:
+    """Whether it is a loop of ours that hands blocks of lines to a routine, such as a Fourier transform's."""
+    is_ours = isinstance(statement, For) and not statement.keeps_structure
+    return is_ours and any(isinstance(inner, loops.Call) and inner.may_fail for inner in blocks_of(statement)[0])
 
 
 def _merged(earlier: Statement, nest: AnyNest | For) -> For | None:
@@ -194,6 +200,8 @@ def _joining_axes(loop: For, nest: AnyNest) -> Iterator[Axis]:
         is_small = not any(isinstance(statement, Nest) for statement in loop.body)
         first = (a for a in axes if a in batch)
         yield from (a for a in first if a is nest.axes[0] or (not is_small and may_go_first(nest, nest.axes, a)))
+    elif _is_over_lines(loop):
+        yield from (axis for axis in axes if not nest.in_routine)
     elif _suits_blocks(loop, nest):
         yield from (axis for axis in axes if not nest.in_routine or nest.groups[0] == (axis,) == nest.axes[:1])
 

@@ -172,7 +172,7 @@ class _Placer:
             return "it is put together from pieces"
         is_written = uses == 1 and len(users) == 1 and isinstance(users[0], Write)
         has_own_nest = kind in ("reduce", "arg_reduce", "scan", "product", "unpack")
-        if kind in ("sort", "quantise") or (has_own_nest and not is_written):
+        if kind in ("sort", "fourier", "quantise") or (has_own_nest and not is_written):
             return f"it is the result of a {value.op.name}"
         if kind != "layout" and not _is_widening(value) and (uses - 1) * recipe.cost > _COST_OF_STORED_USE * uses:
             return "it is used many times over" if uses == _MAX_USES else f"it is costly, and used {uses} times"

@@ -10,6 +10,7 @@ from tilec.ir.attributes import (
     ArrangeAttrs,
     AxisAttrs,
     ConstantAttrs,
+    FourierAttrs,
     GatherAttrs,
     IndexAttrs,
     MatmulAttrs,
@@ -204,7 +205,7 @@ class Expressions:
     def _reduce(self, value: Value) -> str:
         combine = value.attrs(ReduceAttrs).combine
         text = self._call(_REDUCTIONS[combine], self._operand(*value.operands), *_dims(value))
-        is_widened = combine in ("add", "mul") and value.dtype.kind == "int" and value.dtype is not INT64
+        is_widened = combine in ("add", "mul") and value.dtype.kind == "int" and value.dtype.size < INT64.size
         return self._cast(text, value.dtype) if is_widened else text
 
     def _position(self, value: Value) -> str:
@@ -220,6 +221,14 @@ class Expressions:
         if value.shape == value.operands[0].shape:
             return self._call("argsort", text, descending=descending)
         return self._call("topk", text, value.shape[-1], largest=descending) + ".indices"
+
+    def _dft(self, value: Value) -> str:
+        axis, form = value.attrs(FourierAttrs).axis, value.attrs(FourierAttrs).form
+        name = {"forward": "fft", "inverse": "ifft", "from_real": "rfft", "to_real": "irfft"}[form]
+        options = {"n": value.shape[axis]} if form == "to_real" and value.shape[axis] == value.valid[axis] else {}
+        return self._call(
+            name, self._operand(*value.operands), dim=axis, **options, **{"norm": "'forward'"} if name[0] == "i" else {}
+        )
 
     def _matmul(self, value: Value) -> str:
         narrow = [value.operands[0].dtype] * value.operands[0].dtype.is_half

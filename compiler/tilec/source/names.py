@@ -61,6 +61,8 @@ class Names:
                 return self.builtin(f"DT_{thing.name.upper()}")
             case list() | tuple():
                 return f"[{', '.join(map(self.text_of, thing))}]"
+            case complex():
+                return self.call("complex", thing.real, thing.imag)
             case float() if not math.isfinite(thing):
                 return f"({'-' * (thing < 0)}{self.builtin('math')}.{abs(thing)})"
         return thing if isinstance(thing, str) else f"({thing!r})"

@@ -45,7 +45,7 @@ def _without_implied_checks(block: tile.Block) -> tile.Block:
 
 
 def _is_literal(thing: Any) -> bool:
-    return thing is None or type(thing) in (bool, int, float, str)
+    return thing is None or type(thing) in (bool, int, float, complex, str)
 
 
 def _literal(thing: Any, names: Names) -> str:

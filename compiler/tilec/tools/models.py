@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilec.adapters import adapter_of, without_gradients
-from tilec.formats.arrays import Array, is_float
+from tilec.formats.arrays import Array, is_inexact, normal
 from tilec.graph.driver.calls import Call
 from tilec.graph.sizes import estimate, evaluate_all
 from tilec.ir.index import index
@@ -51,7 +51,7 @@ def inputs_for(model: Model, given: Mapping[str, Any]) -> list[Array]:
     random = np.random.default_rng(0)
     for port, shape in zip(module.inputs, shapes, strict=True):
         if port.name not in arrays:
-            drawn = random.standard_normal(shape) if port.dtype.kind == "float" else np.ones(shape)
+            drawn = normal(random, shape, port.dtype.numpy) if port.dtype.is_inexact else np.ones(shape)
             arrays[port.name] = np.array(drawn, port.dtype.numpy)
     return [arrays[name] for name in ports]
 
@@ -101,9 +101,9 @@ def check(
     total = Comparison()
     for port, result, wanted in zip(model.outputs, results, map(np.asarray, expected), strict=True):
         tolerance = Tolerance(rtol, atol)
-        if is_float(result.dtype) and atol is None:
-            share = max(_SHARE_OF_LARGEST[result.dtype.name], _SHARE_WHEN_QUANTISED[model.module.bits])
-            magnitudes = abs(wanted.astype(np.float64))
+        if is_inexact(result.dtype) and atol is None:
+            share = max(_SHARE_OF_LARGEST[result.real.dtype.name], _SHARE_WHEN_QUANTISED[model.module.bits])
+            magnitudes = abs(wanted).astype(np.float64)
             tolerance = Tolerance(rtol, share * float(magnitudes.max(where=np.isfinite(magnitudes), initial=0)))
         actual, reference = (Outcome((), {port.name: np.atleast_1d(array)}) for array in (result, wanted))
         total += compare(actual, reference, {}, tolerance)

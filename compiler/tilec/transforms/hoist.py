@@ -54,6 +54,6 @@ def _cannot_fail(value: Value, after_check: bool) -> bool:
         dropped = [axis for axis in range(window.buffer.rank) if axis not in window.axes]
         inside = all(at_most(window.offsets[axis] + 1, window.buffer.shape[axis]) for axis in dropped)
         return inside and all(at_most(0, offset) for offset in window.offsets)
-    if value.op.kind in ("layout", "pieces", "scan", "sort", "product", "quantise"):
+    if value.op.kind in ("layout", "pieces", "scan", "sort", "product", "fourier", "quantise"):
         return not after_check or (value.op is REARRANGE and value.rank > 0)
     return value.op.kind != "gather" and (value.op.kind != "unpack" or is_whole(value))

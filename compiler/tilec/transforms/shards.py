@@ -16,7 +16,7 @@ from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Loop, Statement, Value
 from tilec.transforms.copying import with_own_definitions
 
-COSTLY = ("product", "reduce", "scan", "sort")
+COSTLY = ("product", "reduce", "scan", "sort", "fourier")
 
 
 def sent_by_shards(

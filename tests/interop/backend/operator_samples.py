@@ -19,11 +19,12 @@ from tilec.graph.ir import External
 from tilec.interop.torch.backend import runner
 from tilec.interop.torch.backend.converters import CONVERTERS
 
-DTYPES = ("float32", "bfloat16", "int64", "bool", "float64", "uint8")
+DTYPES = ("float32", "bfloat16", "int64", "bool", "float64", "uint8", "complex64")
 _LEAD_TO_THE_TABLE = """__getitem__ __rpow__ adaptive_avg_pool2d adaptive_avg_pool3d alias_copy batch_norm contiguous
     conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d interpolate max_pool1d max_pool3d avg_pool1d
     cross_entropy group_norm hardswish index_add layer_norm linear log_softmax masked_fill matmul max_pool2d
-    reshape scaled_dot_product_attention softmax to tril"""
+    fft.fft fft.ifft fft.rfft fft.irfft fft.fft2 fft.rfftn fft.irfft2 fft.hfft linalg.solve linalg.inv linalg.cholesky
+    linalg.det linalg.slogdet linalg.qr conj_physical real imag reshape scaled_dot_product_attention softmax to tril"""
 _NAMES = {op.__name__.partition(".")[0] for op in CONVERTERS} | set(_LEAD_TO_THE_TABLE.split())
 OPERATORS = {
     ".".join(filter(None, (info.name, info.variant_test_name))): info
@@ -119,14 +120,14 @@ def _compare(info, call, results, expected):
             assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype), about
             continue
         bounds = {}
-        if isinstance(wanted, torch.Tensor) and wanted.is_floating_point() and wanted.numel():
-            share = {2: 2e-2, 4: 2e-5, 8: 1e-10}[min(x.itemsize for x in _floats([call, wanted]))]
-            bounds = {"rtol": share, "atol": share * max(1, float(wanted.detach().nan_to_num(0, 0, 0).abs().mean()))}
+        if isinstance(wanted, torch.Tensor) and _floats([wanted]) and wanted.numel():
+            share = {2: 2e-2, 4: 2e-5, 8: 1e-10}[min(x.dtype.to_real().itemsize for x in _floats([call, wanted]))]
+            bounds = {"rtol": share, "atol": share * max(1, float(wanted.detach().abs().nan_to_num(0, 0, 0).mean()))}
         torch.testing.assert_close(result, wanted, equal_nan=True, msg=lambda text: f"{about}: {text}", **bounds)
 
 
 def _floats(things):
-    return [x for x in tree_leaves(things) if isinstance(x, torch.Tensor) and x.is_floating_point()]
+    return [x for x in tree_leaves(things) if torch.is_tensor(x) and (x.is_floating_point() or x.is_complex())]
 
 
 def main():

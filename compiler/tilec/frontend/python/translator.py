@@ -93,6 +93,8 @@ class Translator:
             thing = thing.item()
         if isinstance(thing, str):
             return str.__str__(thing)
+        if isinstance(thing, complex):
+            return complex(thing)
         for plain in (bool, int, float):
             if isinstance(thing, plain):
                 return plain(thing)
@@ -136,7 +138,7 @@ class Translator:
             return _bound(self._for_globals._function(function), receiver)
         if inspect.isroutine(thing) or isinstance(thing, np.ufunc | type(np.sum)):
             raise CompileError(f"`{name}` cannot be called in a kernel", _what_to_call(getattr(thing, "__name__", "")))
-        if isinstance(thing, complex | bytes | set | frozenset):
+        if isinstance(thing, bytes | set | frozenset):
             raise CompileError(
                 f"`{name}` is of type {type(thing).__name__}", "use a number, string, list, tuple or dict"
             )

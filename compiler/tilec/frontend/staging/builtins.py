@@ -16,7 +16,7 @@ from tilec.diagnostics import CompileError
 from tilec.frontend.loops import loop
 from tilec.frontend.names import NAMES, OPS
 from tilec.frontend.objects import Function, Namespace
-from tilec.frontend.staging import messages
+from tilec.frontend.staging import iteration, messages
 from tilec.frontend.staging.operators import (
     all_of,
     any_of,
@@ -50,9 +50,8 @@ def jit(function: Any = None, *, backward: Any = None) -> Any:
 
 def _on_constants(function: Callable[..., Any], otherwise: Callable[..., Any] | None = None) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
-        arity = 2 if function.__name__ == "atan2" else 1
-        if otherwise and not keywords and len(arguments) == arity and any(map(is_run_time, arguments)):
-            return call_builtin(otherwise, *arguments)
+        if otherwise and any(map(is_run_time, [*arguments, *keywords.values()])):
+            return call_builtin(otherwise, *arguments, **keywords)
         constant([arguments, keywords], f"the argument of {function.__name__}()")
         listed = [elements(argument) if isinstance(argument, range) else argument for argument in arguments]
         with python_errors_reported():
@@ -130,11 +129,15 @@ def _round(t: Any, digits: Any = None) -> Any:
 
 
 def _zip(*sequences: Any, strict: Any = False) -> Any:
+    if any(map(iteration.is_iterated_at_run_time, sequences)):
+        return iteration.zipped(sequences, strict=constant(strict, "strict"))
     with python_errors_reported():
         return list(zip(*map(elements, sequences), strict=constant(strict, "strict")))
 
 
 def _enumerate(sequence: Any, start: Any = 0) -> Any:
+    if iteration.is_iterated_at_run_time(sequence):
+        return iteration.enumerated(sequence, start)
     with python_errors_reported():
         return list(enumerate(elements(sequence), start))
 
@@ -184,6 +187,7 @@ PYTHON: dict[str, Any] = {
     "all": _quantifier(reductions.all_, all_of),
     "any": _quantifier(reductions.any_, any_of),
     "bool": lambda thing=False: truth(thing),
+    "complex": OPS["complex"],
     "enumerate": _enumerate,
     "float": _on_constants(float, _converter(FP64)),
     "int": _on_constants(int, _converter(INT64)),

@@ -12,8 +12,10 @@ from typing import Any, Protocol
 from tilec.diagnostics import CompileError
 from tilec.frontend.loops import loop
 from tilec.frontend.objects import LoopRange, Unavailable
+from tilec.frontend.staging.iteration import as_loop_range
 from tilec.frontend.staging.operators import elements, truth
 from tilec.frontend.staging.ranges import Ranges
+from tilec.frontend.staging.returns import EarlyReturnError
 from tilec.frontend.staging.state import Exit, OpenLoop, State
 from tilec.frontend.staging.swaps import Binding, NotSwappedError, Swaps
 from tilec.frontend.staging.trip_counts import iterations
@@ -31,7 +33,7 @@ from tilec.ir import tile
 from tilec.ir.dtypes import BOOL
 from tilec.ir.index import Index, index
 from tilec.ir.memory import Buffer
-from tilec.ops.operands import ReboundError, ZeroDimBuffer, is_run_time
+from tilec.ops.operands import ReboundError, ZeroDimBuffer, is_run_time, is_tensor
 
 Body = Callable[[], Exit | None]
 _FallThrough = tuple[list[tile.Statement], dict[str, Any]]  # a side of a branch that runs to its end, and its names
@@ -143,7 +145,7 @@ class ControlFlow:
             elif isinstance(aval := _merged_aval(name, values), Unavailable):
                 self._names[name] = aval
             else:
-                variable = self._variable_for(name, out_of_scope(aval, inner_symbols))
+                variable = self._variable_for(name, out_of_scope(aval, inner_symbols.__contains__))
                 merged.append(variable)
                 for (block, _), value in zip(fall_throughs, values, strict=True):
                     with self._builder.inside(block):
@@ -164,7 +166,20 @@ class ControlFlow:
                 raise _NeedsRunTimeError(innermost)
             return Exit(kind)
         innermost.carry()
+        innermost.has_break |= kind == "break"
         self._builder.emit(tile.Jump("break" if kind == "break" else "continue", self._builder.span))
+        return _JUMPED
+
+    def run_return(self, value: Any) -> Exit:
+        frame = self._state.frame
+        if frame.returns is None:
+            if self._builder.depth > frame.depth:
+                raise EarlyReturnError
+            return Exit("return", value)
+        for opened in frame.loops:  # Unrolled, a `while` would not know when to end.
+            if isinstance(opened.node, ast.While) and opened.carry is None and self._builder.depth > opened.depth:
+                raise _NeedsRunTimeError(opened)
+        frame.returns.emit(value)
         return _JUMPED
 
     @contextlib.contextmanager
@@ -203,8 +218,8 @@ class ControlFlow:
 
     def run_for(self, node: ast.For) -> Exit | None:
         iterable = self._evaluator.evaluate(node.iter)
-        if isinstance(iterable, LoopRange):
-            self._stage_for(node, iterable)
+        if isinstance(iterable, LoopRange) or is_tensor(iterable):
+            self._stage_for(node, as_loop_range(iterable))
             return None
         if not isinstance(iterable, range):
             ending = self._unroll_for(node, elements(iterable))
@@ -239,13 +254,14 @@ class ControlFlow:
         ranges.accept(node, opened, tuple(block[start:]), self._names, len(self._builder.requirements) > required)
 
     def _stage_for(self, node: ast.For, bounds: LoopRange) -> OpenLoop:
-        if not isinstance(node.target, ast.Name):
+        if not (bounds.item or isinstance(node.target, ast.Name)):
             raise CompileError("a run-time loop has one index, which cannot be unpacked")
-        name, span = node.target.id, self._builder.span
+        name, span = "index" if bounds.item else getattr(node.target, "id", ""), self._builder.span
         variable, start, stop, step, position = iterations(name, bounds)
 
         def body() -> Exit | None:
-            self._names[name] = position if position.symbols else position.constant
+            place = position if position.symbols else position.constant
+            self._evaluator.assign(node.target, bounds.item(place) if bounds.item else place)
             return self._evaluator.run_block(node.body)
 
         self._builder.loop_ends[position] = (index(variable), start, stop, step)
@@ -254,9 +270,11 @@ class ControlFlow:
         opened = self._stage_loop(
             node, body, lambda block: tile.Loop(variable, start, stop, step, block, span, bounds.assumed_parallel)
         )
-        self._names[name] = Unavailable(
-            f"`{name}` is the index of a run-time loop, and ends with it", "carry it in another name"
-        )
+        for each in _names_in(node.target):
+            what = "item" if bounds.item else "index"
+            self._names[each] = Unavailable(
+                f"`{each}` is the {what} of a run-time loop, and ends with it", "carry it in another name"
+            )
         return opened
 
     def run_while(self, node: ast.While) -> Exit | None:
@@ -271,7 +289,13 @@ class ControlFlow:
                 self._branch(test, lambda: None, lambda: self.run_jump("break"))
             return self._evaluator.run_block(node.body) if is_run_time(test) or test else self.run_jump("break")
 
-        self._stage_loop(node, body, lambda block: tile.Forever(block, span))
+        opened, returns = (
+            self._stage_loop(node, body, lambda block: tile.Forever(block, span)),
+            self._state.frame.returns,
+        )
+        if returns and returns.count and not opened.has_break:  # Only a `return` ends it.
+            self._builder.emit(tile.Jump("break", span))
+            return _JUMPED
         return None
 
     def _stage_loop(
@@ -295,8 +319,8 @@ class ControlFlow:
         self, node: ast.For | ast.While, body: Body, close: Callable[[tile.Block], tile.Statement], swapped: set[str]
     ) -> OpenLoop:
         """Stages the body, and again whenever a carried name must be widened, until a fixed point."""
-        own = node.target.id if isinstance(node, ast.For) and isinstance(node.target, ast.Name) else None
-        initial = {name: self._bound(name) for name in self._rebound(node) if name != own}
+        own = set(_names_in(node.target)) if isinstance(node, ast.For) else set()
+        initial = {name: self._bound(name) for name in self._rebound(node) if name not in own}
         first = {
             name: abstract_value(v)
             for name, v in initial.items()
@@ -382,10 +406,14 @@ class ControlFlow:
                 carry()
 
         block: list[tile.Statement] = []
+        returns = self._state.frame.returns
+        returned = returns.count if returns else 0
         with self._builder.inside(block), self._open(opened):
             opened.swaps.each(iteration) if opened.swaps else iteration({})
         self._builder.span = span
         self._builder.emit(close(tuple(block)))
+        if returns and returns.count > returned:
+            returns.leave_if_returned()
         for name in self._names.keys() - before.keys():
             before[name] = Unavailable(
                 f"`{name}` is first bound in a run-time loop, and ends with it", "bind it before the loop"

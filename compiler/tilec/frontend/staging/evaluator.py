@@ -13,11 +13,12 @@ from tilec import limits
 from tilec.diagnostics import CompileError, Source, Span
 from tilec.frontend import library
 from tilec.frontend.objects import Function, Method, Namespace, Scope, Unavailable
-from tilec.frontend.staging import effects, functions, messages, operators
+from tilec.frontend.staging import effects, functions, masks, messages, operators
 from tilec.frontend.staging.builtins import BUILTINS, MODULES, call_builtin, in_our_spelling
 from tilec.frontend.staging.control import ControlFlow
 from tilec.frontend.staging.operators import elements, python_errors_reported, truth
 from tilec.frontend.staging.ranges import Ranges
+from tilec.frontend.staging.returns import EarlyReturnError, Returns
 from tilec.frontend.staging.state import Exit, Frame, State
 from tilec.frontend.staging.updates import Updates, check_number, note_call, note_view
 from tilec.frontend.staging.variables import give_name
@@ -97,11 +98,7 @@ class Evaluator:
             case ast.Return(value):
                 if self.state.frame.is_module:
                     raise CompileError("`return` is outside a function")
-                if self._builder.depth > self.state.frame.depth:
-                    raise CompileError(
-                        "cannot `return` under run-time control flow", "bind a name, and return it after"
-                    )
-                ending = Exit("return", self.evaluate(value) if value else None)
+                ending = self._control.run_return(self.evaluate(value) if value else None)
                 self.returned_at = self._builder.span
                 return ending
             case ast.Assert():
@@ -138,18 +135,22 @@ class Evaluator:
 
     def _set_item(self, container: Any, key: Any, value: Any) -> None:
         if not isinstance(container, list | dict):
-            slicing.set_item(container, key, value)
+            self._write(container, key, value)
             return
         self.state.before_change(container)
         with python_errors_reported():
             container[operators.checked_key(key)] = elements(value) if isinstance(key, slice) else value
         operators.bounded(container)
 
+    def _write(self, tensor: Any, key: Any, value: Any, operation: Callable[[Any, Any], Any] | None = None) -> None:
+        with self._library():
+            (masks.set_item if masks.has_mask(key) else slicing.set_item)(tensor, key, value, operation)
+
     def _update(self, node: ast.AugAssign) -> None:
         if isinstance(node.target, ast.Subscript):
             container, key = self.evaluate(node.target.value), self.evaluate(node.target.slice)
             if is_tensor(container):
-                slicing.set_item(container, key, self.evaluate(node.value), self._in_place(node.op))
+                self._write(container, key, self.evaluate(node.value), self._in_place(node.op))
             else:
                 old = operators.subscript(container, key)
                 if (new := self._updated(old, node)) is not old:
@@ -245,7 +246,7 @@ class Evaluator:
             case ast.Attribute(value, name):
                 owner = self.evaluate(value)
                 member = operators.attribute(owner, name)
-                return note_view(member, owner) if name in ("T", "mT") else member
+                return note_view(member, owner) if name in ("T", "mT", "mH", "real", "imag") else member
             case ast.Subscript(value, key):
                 item = self._subscript(value, key)
                 return fresh(item) if isinstance(key, ast.Slice) else item
@@ -279,6 +280,9 @@ class Evaluator:
         key = self.evaluate(key_node)
         if not is_tensor(container):
             return operators.subscript(container, key)
+        if masks.has_mask(key):
+            with self._library():
+                return slicing.get_item(container, masks.as_positions(container, key))
         parts = key if isinstance(key, tuple) else (key,)
         written = zip(key_node.elts if isinstance(key_node, ast.Tuple) else [key_node], parts, strict=False)
         literals = [part for each, part in written if isinstance(getattr(each, "lower", None), ast.Constant)]
@@ -432,10 +436,16 @@ class Evaluator:
         return self.state.fresh(result) if callee is BUILTINS["list"] else result
 
     def _call_builtin(self, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        with self._library():
+            result = call_builtin(callee, *arguments, **in_our_spelling(callee, keywords))
+        return note_call(callee, [*arguments, *keywords.values()], result)
+
+    @contextmanager
+    def _library(self) -> Iterator[None]:
+        """Lets what runs in here call the standard library."""
         token = library.inliner.set(self._inline)
         try:
-            result = call_builtin(callee, *arguments, **in_our_spelling(callee, keywords))
-            return note_call(callee, [*arguments, *keywords.values()], result)
+            yield
         finally:
             library.inliner.reset(token)
 
@@ -455,20 +465,32 @@ class Evaluator:
         if function.backward and self._builder.differentiating:
             message = f"{function.name}() has a backward of its own, so its gradient cannot be part of another"
             raise CompileError(message, "call it from Python, or say what the gradient should be with detach()")
-        caller = self.state.frame
-        scope = Scope(function.scope, own=functions.local_names(function.node))
-        self.state.frame = Frame(function.source, scope, self._builder.depth, caller=caller)
-        self.state.frame.names_read = functions.names_read(function.node)
-        self.state.frame.scope.names.update(arguments)
+        caller, roll_back = self.state.frame, self.state.checkpoint()
+        early: EarlyReturnError | None = None
         self._call_depth += 1
         try:
-            if isinstance(function.node, ast.Lambda):
-                return self.evaluate(function.node.body)
-            ending = self.run_block(function.node.body)
-            return ending.value if ending else None
+            while True:
+                scope = Scope(function.scope, own=functions.local_names(function.node))
+                self.state.frame = frame = Frame(function.source, scope, self._builder.depth, caller=caller)
+                frame.names_read = functions.names_read(function.node)
+                frame.returns = Returns(early.aval) if early else None
+                scope.names.update(arguments)
+                try:
+                    return self._run_body(function.node)
+                except EarlyReturnError as error:
+                    roll_back()
+                    early = error
         finally:
             self._call_depth -= 1
             self.state.frame = caller
+
+    def _run_body(self, node: ast.FunctionDef | ast.Lambda) -> Any:
+        if isinstance(node, ast.Lambda):
+            return self.evaluate(node.body)
+        if returns := self.state.frame.returns:
+            return returns.around(lambda: self.run_block(node.body) or self._control.run_return(None))
+        ending = self.run_block(node.body)
+        return ending.value if ending else None
 
 
 def definition_of(written: library.LibraryFunction) -> Function:

@@ -12,10 +12,11 @@ from tilec.diagnostics import CompileError
 from tilec.frontend.objects import Function, Scalar, Tensor, annotation_from
 from tilec.frontend.staging.state import Frame
 from tilec.ir.builder import current
-from tilec.ir.dtypes import FP64, DType
+from tilec.ir.dtypes import FP64, UINT64, DType
 from tilec.ir.index import Index, index
 from tilec.ops.elementwise import cast
 from tilec.ops.operands import as_double, as_number, as_scalar, as_value_or_buffer, describe
+from tilec.ops.primitives import converted
 
 Evaluate = Callable[[ast.expr], Any]
 
@@ -82,7 +83,7 @@ def bind(function: Function, arguments: list[Any], keywords: dict[str, Any]) -> 
     for name, value in bound.arguments.items():
         annotation, what = function.signature.parameters[name].annotation, f"`{name}` of {function.name}()"
         if isinstance(annotation, Scalar) and value is not None:
-            as_scalar(value := as_number(value), what)
+            as_scalar(value := value if annotation.dtype is UINT64 else as_number(value), what)
             bound.arguments[name] = as_declared(value, annotation.dtype)
         elif isinstance(annotation, Tensor) and value is not None:
             _check_tensor(value, annotation, named_sizes, what)
@@ -91,7 +92,9 @@ def bind(function: Function, arguments: list[Any], keywords: dict[str, Any]) -> 
 
 def as_declared(number: Any, dtype: DType | None) -> Any:
     """The argument for a `Scalar(dtype)`."""
-    return number if dtype is None else as_double(number) if dtype is FP64 else cast(number, dtype)
+    if dtype is None or dtype.real is not FP64:
+        return number if dtype is None else cast(number, dtype)
+    return as_double(converted(as_scalar(number, "it"), dtype))
 
 
 def _check_tensor(value: Any, annotation: Tensor, named_sizes: dict[str, Index], what: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tilec.diagnostics import CompileError, LimitError
-from tilec.frontend.objects import Function, ScalarKind, TensorKind
+from tilec.frontend.objects import Function, Scalar, ScalarKind, TensorKind
 from tilec.frontend.staging.evaluator import Evaluator
 from tilec.frontend.staging.functions import as_declared
 from tilec.frontend.staging.operators import with_tensors
@@ -15,13 +15,13 @@ from tilec.frontend.staging.ranges import Ranges, UnrollError
 from tilec.frontend.staging.state import Frame
 from tilec.frontend.syntax.tree import span_of
 from tilec.ir import tile
-from tilec.ir.builder import Builder
-from tilec.ir.dtypes import INT64, SCALAR_TYPES
+from tilec.ir.builder import Builder, current
+from tilec.ir.dtypes import INT64, SCALAR_TYPES, UINT64
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, index
 from tilec.ir.memory import Buffer, Window
 from tilec.ops.movement.packed_rows import matrix_in
 from tilec.ops.operands import ZeroDimBuffer, as_scalar, as_tensor, describe, is_tensor, is_zero_dim, scalar_kind
-from tilec.ops.primitives import from_index, read_whole
+from tilec.ops.primitives import from_index, read, read_whole
 from tilec.ops.tiles import write
 
 
@@ -197,16 +197,18 @@ def _run(
     with builder.active():
         bound = dict(arguments)
         for parameter in parameters:
+            annotation = getattr(function.signature.parameters.get(parameter.name), "annotation", None)
+            scalar = annotation if isinstance(annotation, Scalar) else None
             if parameter.axes and not arguments[parameter.name].axes:
-                bound[parameter.name] = ZeroDimBuffer(parameter.buffer)
+                single = ZeroDimBuffer(parameter.buffer)
+                bound[parameter.name] = as_declared(_number_in(parameter.buffer), scalar.dtype) if scalar else single
             elif parameter.axes and (packing := arguments[parameter.name].packing):
                 bound[parameter.name] = matrix_in(parameter.buffer, packing)
             elif parameter.symbol or parameter.buffer.rank:
-                bound[parameter.name] = index(parameter.symbol) if parameter.symbol else parameter.buffer
+                given = index(parameter.symbol) if parameter.symbol else parameter.buffer
+                bound[parameter.name] = as_declared(given, UINT64) if scalar and scalar.dtype is UINT64 else given
             else:
-                declared = function.signature.parameters.get(parameter.name)
-                dtype = getattr(declared and declared.annotation, "dtype", None)
-                bound[parameter.name] = as_declared(read_whole(parameter.buffer), dtype)
+                bound[parameter.name] = as_declared(read_whole(parameter.buffer), scalar.dtype if scalar else None)
         by_path = {parameter.name: bound[parameter.name] for parameter in parameters}
         builder.nested_tensors = {path: bound.pop(path) for path in list(bound) if not path.isidentifier()}
         try:
@@ -227,6 +229,13 @@ def _run(
         function.name, span, tuple(parameters), results, several, (), written, builder.rank_symbol
     )
     return tile.Function(signature, body)
+
+
+def _number_in(buffer: Buffer) -> tile.Value:
+    """A complex `Scalar` comes in a tensor of one element. Like a float, it does not count as fp64 by its origin."""
+    number = read(Window(buffer, (ZERO,), (), ()), (), ())
+    current().provenance.fp64_scalars.discard(number)
+    return number
 
 
 def _results(things: Any, builder: Builder) -> tuple[tile.Result, ...]:

@@ -14,7 +14,8 @@ from tilec.ir.builder import current
 from tilec.ir.dtypes import SCALAR_TYPES, DType
 from tilec.ir.tile import Message, Print, Value
 from tilec.ops.checks import escape_braces
-from tilec.ops.operands import as_constant, as_scalar, as_tensor, describe, is_run_time, is_tensor
+from tilec.ops.elementwise.parts import imag, real
+from tilec.ops.operands import as_constant, as_scalar, as_tensor, describe, is_run_time, is_tensor, scalar_kind
 
 _FLOAT_FORMAT = ".6g"
 
@@ -23,6 +24,9 @@ def field(thing: Any, spec: str = "") -> str | Message:
     """What `{thing:spec}` stands for. It is a plain string if it is known while compiling."""
     if any(int(digits[:8]) > 1000 for digits in re.findall(r"\d+", spec)):
         raise CompileError("a format's width and precision are at most 1000")
+    if is_run_time(thing) and scalar_kind(thing) == "complex":
+        sign = "" if spec.startswith("+") else "+"
+        return joined(["(", field(real(thing), spec), field(imag(thing), sign + spec), "j)"])
     if is_run_time(thing):
         value = as_tensor(thing, "it") if is_tensor(thing) else as_scalar(thing, "what is shown")
         with python_errors_reported():
@@ -32,7 +36,7 @@ def field(thing: Any, spec: str = "") -> str | Message:
         return thing
     if isinstance(thing, list | tuple) and any(map(is_run_time, leaves(thing))):
         return joined(["[", joined(map(field, thing), ", "), "]"])
-    if not all(leaf is None or isinstance(leaf, int | float | str | DType | range) for leaf in leaves(thing)):
+    if not all(leaf is None or isinstance(leaf, int | float | complex | str | DType | range) for leaf in leaves(thing)):
         return describe(thing)
     with python_errors_reported():
         return format(thing, spec)
@@ -70,7 +74,7 @@ def print_(*things: Any, sep: str = " ", end: str = "\n") -> None:
         if is_tensor(value := next(values)):
             _emit(template, numbers)
             template, numbers = "", []
-            LIBRARY_FUNCTIONS["_print_tensor"](value, spec or (_FLOAT_FORMAT if value.dtype.kind == "float" else ""))
+            LIBRARY_FUNCTIONS["_print_tensor"](value, spec or (_FLOAT_FORMAT if value.dtype.is_inexact else ""))
         else:
             template, numbers = template + (f"{{:{spec}}}" if spec else "{}"), [*numbers, value]
     _emit(template, numbers)

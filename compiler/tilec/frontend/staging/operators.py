@@ -16,13 +16,22 @@ from tilec.diagnostics import CompileError
 from tilec.frontend.names import NAMES, OPS
 from tilec.frontend.objects import LoopRange, Method, Namespace, Placeholder, Sizes
 from tilec.ir.builder import current
-from tilec.ir.dtypes import BOOL, DTYPES, DType
+from tilec.ir.dtypes import BOOL, DTYPES, UINT64, DType
 from tilec.ir.index import Index
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise import arithmetic, choices
 from tilec.ops.lengths import length_of
 from tilec.ops.movement.layout import permute, reshape, transpose
-from tilec.ops.operands import as_language_int, as_number, describe, is_run_time, is_tensor, scalar_kind, valid_of
+from tilec.ops.operands import (
+    as_language_int,
+    as_number,
+    describe,
+    is_run_time,
+    is_tensor,
+    is_zero_dim,
+    scalar_kind,
+    valid_of,
+)
 from tilec.ops.products.matrix import matmul
 from tilec.ops.products.packed import is_quantised
 
@@ -53,7 +62,7 @@ _TORCH_HABITS = {
     "max": "amax(t) or maximum(a, b)", "min": "amin(t) or minimum(a, b)", "clamp": "clip(t, low, high)",
     "size": "t.shape", "cat": "concat(ts, dim)", "empty": "tensor(shape, dtype)", "inf": "math.inf",
     "norm": "sqrt(sum(t * t, dim))", "masked_fill": "where(mask, value, t)", "numel": "math.prod(t.shape)",
-    **dict.fromkeys(("clone", "copy"), "y = zeros_like(t); y[:] = t for a copy that can be written"),
+    "copy": "clone(t)", "linalg": "solve(a, b), inv(a) and so on, with no prefix",
     **dict.fromkeys(("repeat", "tile"), "expand(t, shape), or concat([t] * n, dim)"),
     **dict.fromkeys(("np", "numpy", "torch", "F"), "the language's own ops, as in exp(t)"),
     **{name: f"DT_{dtype.name.upper()}" for dtype in DTYPES.values() for name in (dtype.name, dtype.numpy_name)},
@@ -107,8 +116,6 @@ def check_bits(bits: float) -> None:
 
 
 def bounded(result: Any) -> Any:
-    if isinstance(result, complex):
-        raise CompileError("the result is a complex number")
     if isinstance(result, int):
         check_bits(result.bit_length())
     elif isinstance(result, list | tuple | dict | str):
@@ -128,7 +135,7 @@ def elements(thing: Any) -> list[Any]:
 def binary(op: ast.operator, a: Any, b: Any) -> Any:
     symbol, on_constants, at_run_time = BINARY[type(op)]
     if is_run_time(a) or is_run_time(b):
-        if symbol in "&|^" and (floats := [x.dtype for x in (a, b) if is_tensor(x) and x.dtype.kind == "float"]):
+        if symbol in "&|^" and (floats := [x.dtype for x in (a, b) if is_tensor(x) and x.dtype.is_inexact]):
             hint = f"it binds tighter than a comparison, so write (a > 0) {symbol} (b < 1)"
             raise CompileError(f"`{symbol}` does not take {floats[0]}", f"{hint}; or cast(t, DT_INT32) first")
         return at_run_time(a, b)
@@ -158,7 +165,7 @@ def unary(op: ast.unaryop, a: Any) -> Any:
 
 def truth(thing: Any) -> Any:
     """A bool, constant or run-time."""
-    if is_tensor(thing := as_number(thing)):
+    if is_tensor(thing := as_number(choices.cast(thing, BOOL) if is_zero_dim(thing) else thing)):
         raise CompileError(
             f"{describe(thing)} is neither true nor false",
             "reduce it with any() or all(), combine masks with & | ~, or choose elements with where()",
@@ -254,7 +261,8 @@ _COLLECTION_METHODS: dict[tuple[type, str], tuple[Callable[..., Any], bool]] = {
 
 
 def _item(t: Any) -> Any:
-    return as_number(reshape(t, [])) if is_tensor(t) else t
+    single = reshape(t, []) if is_tensor(t) else t
+    return single if is_tensor(single) and single.dtype is UINT64 else as_number(single)
 
 
 def view_method(t: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -270,7 +278,7 @@ def view_method(t: Any, *arguments: Any, **keywords: Any) -> Any:
     return OPS["view"](t, *arguments, **keywords)
 
 
-_TENSOR_METHODS: dict[str, Callable[..., Any]] = {"item": _item, "view": view_method}
+_TENSOR_METHODS: dict[str, Callable[..., Any]] = {"item": _item, "view": view_method, "conjugate": OPS["conj"]}
 
 
 def with_tensors(thing: Any) -> Any:
@@ -311,6 +319,10 @@ def attribute(thing: Any, name: str) -> Any:
             return is_quantised(thing)
         if name in ("T", "mT"):
             return transpose(thing, -2, -1) if name == "mT" else permute(thing, list(reversed(range(thing.rank))))
+        if name == "mH":
+            return OPS["conj"](transpose(thing, -2, -1))
+    if (is_tensor(thing) or scalar_kind(thing)) and name in ("real", "imag"):
+        return OPS[name](thing)
     if (is_tensor(thing) or scalar_kind(thing)) and (method := _TENSOR_METHODS.get(name) or OPS.get(name)):
         return Method(method, thing)
     if (type(thing), name) in _COLLECTION_METHODS:

@@ -12,6 +12,7 @@ from typing import Any
 from tilec import limits
 from tilec.diagnostics import CompileError, LimitError, Source
 from tilec.frontend.objects import Function, Method, Scope
+from tilec.frontend.staging.returns import Returns
 from tilec.frontend.staging.swaps import Swaps
 from tilec.frontend.staging.variables import Variable
 from tilec.ir.builder import Builder
@@ -38,6 +39,7 @@ class OpenLoop:
     initial: list[Any] = field(default_factory=list)  # what its variables are given before it
     carried: list[Any] = field(default_factory=list)  # and at the end of an iteration
     varies_in_extent: bool = False
+    has_break: bool = False
 
 
 @dataclass(eq=False)
@@ -49,6 +51,7 @@ class Frame:
     caller: Frame | None = None
     names_read: frozenset[str] = frozenset()  # anywhere in the function
     loops: list[OpenLoop] = field(default_factory=list)
+    returns: Returns | None = None  # set if one stands under run-time control flow
     loop_variables: dict[str, Variable] = field(default_factory=dict)  # of the enclosing run-time loops
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from tilec.frontend.objects import Unavailable
 from tilec.frontend.staging.operators import leaves
 from tilec.ir.builder import current
-from tilec.ir.dtypes import BOOL, FP64, INT64, SCALAR_TYPES, DType
+from tilec.ir.dtypes import BOOL, COMPLEX128, FP64, INT64, SCALAR_TYPES, UINT64, DType
 from tilec.ir.index import Index, Shape, Symbol, index
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.provenance import Slice
@@ -64,12 +64,13 @@ class AbstractConstant:
 
 
 AbstractValue = AbstractScalar | AbstractTensor | AbstractSequence | AbstractConstant
-_WIDENING = (BOOL, INT64, FP64)
+_WIDENING = (BOOL, INT64, UINT64, FP64, COMPLEX128)
 
 
 def abstract_value(thing: Any) -> AbstractValue:
     if is_zero_dim(thing):  # so that it can take the place of a number, as in `total = 0.0; total += t`
-        return AbstractScalar(SCALAR_TYPES[thing.dtype.kind], thing.dtype is FP64)
+        dtype = UINT64 if thing.dtype is UINT64 else SCALAR_TYPES[thing.dtype.kind]
+        return AbstractScalar(dtype, thing.dtype.real is FP64)
     if is_tensor(thing):
         provenance = current().provenance
         aliases = frozenset() if thing in provenance.tiles else provenance.aliases_of(thing)
@@ -118,10 +119,10 @@ def _with_tensors(aval: AbstractValue, change: Callable[[AbstractTensor], Abstra
     return change(aval) if isinstance(aval, AbstractTensor) else aval
 
 
-def out_of_scope(aval: AbstractValue, inner_symbols: set[Symbol]) -> AbstractValue:
-    """The abstract value once `inner_symbols` are out of scope."""
+def out_of_scope(aval: AbstractValue, is_inner: Callable[[Symbol], bool]) -> AbstractValue:
+    """The abstract value once the inner symbols are out of scope."""
     return _with_tensors(
-        aval, lambda t: replace(t, valid=tuple(None if e and e.symbols & inner_symbols else e for e in t.valid))
+        aval, lambda t: replace(t, valid=tuple(None if e and any(map(is_inner, e.symbols)) else e for e in t.valid))
     )
 
 

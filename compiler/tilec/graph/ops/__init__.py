@@ -11,7 +11,6 @@ from tilec.graph.ops.elementwise import (
     Copy,
     Divide,
     Elu,
-    Fmod,
     LeakyRelu,
     Multiply,
     Power,
@@ -23,6 +22,7 @@ from tilec.graph.ops.indexing import Embedding, Gather, IndexSelect, MaskedFill,
 from tilec.graph.ops.movement import Arange, Concat, Flip, Full, Pad, Repeat, UpdateSlice
 from tilec.graph.ops.products import Attention, AttentionGradient, Matmul, Recurrent, SoftmaxProduct
 from tilec.graph.ops.reductions import AlongAxis, GroupNorm, LayerNorm, Reduce, Sort
+from tilec.graph.ops.transforms import Fourier, Linalg, MakeComplex, Pairs, RealValued
 from tilec.graph.ops.views import Expand, Permute, Reshape, Select, Slice, Unfold, View
 from tilec.graph.ops.weights import FoldedBias, FoldedFilter, Join, Pack, Relayout, WeightOp
 from tilec.graph.ops.windows import AdaptivePool, AveragePool, Convolution, Interpolate, MaxPool, TransposedConvolution
@@ -30,9 +30,9 @@ from tilec.graph.ops.windows import AdaptivePool, AveragePool, Convolution, Inte
 __all__ = [
     "AdaptivePool", "Add", "AlongAxis", "Apply", "Arange", "Attention", "AttentionGradient", "AveragePool", "BatchNorm",
     "Bitcast", "Clamp", "Compare", "Concat", "Convolution", "Copy", "Divide", "Elu", "Embedding", "Expand", "Flip",
-    "Fmod", "FoldedBias", "FoldedFilter", "Full", "Gather", "GroupNorm", "IndexSelect", "Interpolate", "Join",
-    "LayerNorm", "LeakyRelu", "MaskedFill", "Matmul", "MaxPool", "Multiply", "Pack", "Pad", "Permute", "Power",
-    "Predicate", "Put", "Recurrent", "Reduce", "Relayout", "Remainder", "Repeat", "Reshape", "Scatter", "Select",
-    "Slice", "SoftmaxProduct", "Sort", "Take", "TileOp", "TransposedConvolution", "Unfold", "Update", "UpdateSlice",
-    "View", "WeightOp", "Where",
+    "FoldedBias", "FoldedFilter", "Fourier", "Full", "Gather", "GroupNorm", "IndexSelect", "Interpolate", "Join",
+    "LayerNorm", "LeakyRelu", "Linalg", "MakeComplex", "MaskedFill", "Matmul", "MaxPool", "Multiply", "Pack", "Pad",
+    "Pairs", "Permute", "Power", "Predicate", "Put", "RealValued", "Recurrent", "Reduce", "Relayout", "Remainder",
+    "Repeat", "Reshape", "Scatter", "Select", "Slice", "SoftmaxProduct", "Sort", "Take", "TileOp",
+    "TransposedConvolution", "Unfold", "Update", "UpdateSlice", "View", "WeightOp", "Where",
 ]  # fmt: skip

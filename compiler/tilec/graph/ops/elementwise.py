@@ -11,21 +11,20 @@ from tilec.graph.writer import Writer, require
 from tilec.ir.dtypes import BOOL, FP32, UINT8, DType
 from tilec.ir.index import Shape
 
-BUILT_IN_FUNCTIONS = """abs acos asin atan ceil cos cosh erf erfc exp exp2 expm1 floor lgamma log log10 log1p log2 neg
-    reciprocal round rsqrt sigmoid silu sin sinh sqrt tan tanh trunc""".split()  # noqa: SIM905
+BUILT_IN_FUNCTIONS = """abs acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor lgamma log
+    log10 log1p log2 neg reciprocal round rsqrt sigmoid silu sin sinh sqrt tan tanh trunc""".split()  # noqa: SIM905
 FORMULAS = {
     **{name: f"{name}({{0}})" for name in BUILT_IN_FUNCTIONS},
-    "atan2": "atan2({0}, {1})",
+    **{name: f"{name}({{0}}, {{1}})" for name in ("atan2", "copysign", "fmod", "hypot", "maximum", "minimum")},
     "bitwise_and": "{0} & {1}",
     "bitwise_not": "~{0}",
     "bitwise_or": "{0} | {1}",
     "bitwise_xor": "{0} ^ {1}",
+    "conj": "conj({0})",
     "fmax": "where({0} != {0}, {1}, where({1} != {1}, {0}, maximum({0}, {1})))",
     "fmin": "where({0} != {0}, {1}, where({1} != {1}, {0}, minimum({0}, {1})))",
     "gelu": "gelu({0})",
     "gelu_tanh": 'gelu({0}, "tanh")',
-    "maximum": "maximum({0}, {1})",
-    "minimum": "minimum({0}, {1})",
     "mod": "{0} % {1}",
     "pow": "{0} ** {1}",
     "relu": "where({0} < 0, 0, {0})",  # which keeps the sign of a zero
@@ -180,20 +179,6 @@ class Remainder(Elementwise):
         return self.format(k, f"where({rest} == 0, {{0}} * 0, {rest})", self.a) if self.dtype.kind == "float" else rest
 
 
-class Fmod(Elementwise):
-    """What truncating division leaves. It has the sign of a."""
-
-    a: Operand
-    b: Operand
-
-    def write(self, k: Writer) -> str:
-        if self.dtype.kind != "float":
-            template = "where(({0} % {1} != 0) & (({0} < 0) != ({1} < 0)), {0} % {1} - {1}, {0} % {1})"
-            return self.format(k, template, self.a, self.b)
-        rest = k.let("rest", self.format(k, "abs({0}) % abs({1})", self.a, self.b))
-        return self.format(k, f"where({{0}} < 0, -{rest}, where({{0}} > 0, {rest}, {{0}} - {rest}))", self.a)
-
-
 class Power(Elementwise):
     """a to the power of b."""
 
@@ -202,7 +187,7 @@ class Power(Elementwise):
 
     def write(self, k: Writer) -> str:
         a, b = self.a, self.b
-        require(self.dtype.kind == "float" or (type(b) is int and b >= 0), "an integer to a power that may be negative")
+        require(self.dtype.is_inexact or (type(b) is int and b >= 0), "an integer to a power that may be negative")
         if (type(b) is int or type(b) is float) and b in range(-4, 5):
             return f"{k(a, self.dtype)} ** {k(int(b))}"
         roots: dict[Operand, str] = {0.5: "sqrt({0})", -0.5: "rsqrt({0})"}

@@ -45,7 +45,7 @@ class Reduce(TileOp):
             text = self._reduced(k, k(self.x))
             return k.cast(text) if self.dtype is UINT8 else text
         text = self._reduced(k, k(self.x, self.dtype))
-        return text if self.dtype.kind == "float" or self.function in ("amax", "amin") else k.cast(text)
+        return text if self.dtype.is_inexact or self.function in ("amax", "amin") else k.cast(text)
 
     def _reduced(self, k: Writer, operand: str) -> str:
         axes = k(self.axes[0] if len(self.axes) == 1 else self.axes)
@@ -73,7 +73,7 @@ class AlongAxis(TileOp):
 
     def write(self, k: Writer) -> str:
         text = f"{self.function}({k(self.x, self.dtype)}, {self.axis})"
-        return text if self.dtype.kind == "float" else k.cast(text)
+        return text if self.dtype.is_inexact else k.cast(text)
 
 
 class LayerNorm(TileOp):

@@ -34,7 +34,12 @@ class TorchAdapter(Adapter):
         if kind not in (torch.Tensor, torch.nn.Parameter):
             return None
         is_recording = torch.is_grad_enabled
-        return lambda t: (t.dtype, t.shape, t.stride(), t.is_cpu, t.is_neg(), t.requires_grad and is_recording())
+
+        def key(t: Any) -> Hashable:
+            is_lazy = t.is_neg() or ((dtype := t.dtype).is_complex and t.is_conj())
+            return is_lazy or dtype, t.shape, t.stride(), t.is_cpu, t.requires_grad and is_recording()
+
+        return key
 
     def refuse_symbolic(self, name: str, thing: object) -> None:
         if isinstance(thing, getattr(sys.modules.get("torch.fx"), "Proxy", ())):

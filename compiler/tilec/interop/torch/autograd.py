@@ -35,7 +35,7 @@ def _forward(call: CallSpec, outputs: OutputSpec, *tensors: Any) -> tuple[Any, .
 def _save_for_backward(context: Any, inputs: tuple[Any, ...], flat: tuple[Any, ...]) -> None:
     call, _, *tensors = inputs
     context.call = call.with_own_arrays()
-    context.are_float = [output.is_floating_point() for output in flat]
+    context.are_float = [output.is_floating_point() or output.is_complex() for output in flat]
     context.save_for_backward(*tensors)
 
 
@@ -46,13 +46,18 @@ def _backward(context: Any, *seeds: Any) -> tuple[Any, ...]:
         for path, x, is_wanted in zip(call.paths, tensors, context.needs_input_grad[2:], strict=True)
         if is_wanted
     }
-    values = for_gradient(call.filled(tensors), list(compress(seeds, context.are_float)))
+    values = for_gradient(call.filled(tensors), [_resolved(x) for x in compress(seeds, context.are_float)])
     gradients = dict(zip(wanted, call.run(call.kernel.derived(Derivation(tuple(wanted))), values), strict=True))
     return (
         None,
         None,
         *(as_tensor(gradients[path], wanted[path].dtype) if path in wanted else None for path in call.paths),
     )
+
+
+def _resolved(seed: Any) -> Any:
+    """PyTorch's own gradients of complex ops may be lazy views."""
+    return seed.resolve_conj().resolve_neg()
 
 
 def _refuse_forward_mode(*_: Any) -> None:

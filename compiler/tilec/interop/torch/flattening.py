@@ -140,7 +140,7 @@ def _example_seeds(signature: tile.Signature, sizes: dict[Symbol, int]) -> list[
     shapes = [(r.buffer.dtype, () if r.is_zero_dim else shape_of(r.buffer, sizes)) for r in signature.results]
     written = [p.buffer for p in signature.parameters if p.buffer in signature.written]
     shapes += [(buffer.dtype, shape_of(buffer, sizes)) for buffer in written]
-    return [np.broadcast_to(np.zeros((), dtype.numpy), shape) for dtype, shape in shapes if dtype.kind == "float"]
+    return [np.broadcast_to(np.zeros((), dtype.numpy), shape) for dtype, shape in shapes if dtype.is_inexact]
 
 
 def _example(number: Any) -> Any:
@@ -179,10 +179,11 @@ class OutputSpec:
 
 def number_dtype(tensors: Sequence[Any]) -> Any:
     """That of a float number which comes back as a tensor."""
-    return torch.float64 if any(tensor.dtype is torch.float64 for tensor in tensors) else torch.float32
+    return torch.float64 if any(tensor.dtype.to_real() is torch.float64 for tensor in tensors) else torch.float32
 
 
 def as_tensor(result: Any, dtype: Any) -> Any:
     if isinstance(result, torch.Tensor):
         return result.detach() if private.is_view(result) else result  # Autograd forbids changing a view of ours.
-    return torch.tensor(result, dtype=dtype if isinstance(result, float) else None, device="cpu")
+    wanted = dtype.to_complex() if isinstance(result, complex) else dtype if isinstance(result, float) else None
+    return torch.tensor(result, dtype=wanted, device="cpu")

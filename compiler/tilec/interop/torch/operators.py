@@ -117,8 +117,9 @@ class _Operator:
                 if result.valid
                 else [_evaluated(size, symbols) for size in buffer.shape]
             )
-            is_float_number = not buffer.rank and buffer.dtype.kind == "float"
-            dtype = self._outputs.number_dtype if is_float_number else getattr(torch, buffer.dtype.numpy_name)
+            dtype, floats = getattr(torch, buffer.dtype.numpy_name), self._outputs.number_dtype
+            if not buffer.rank and buffer.dtype.is_inexact:
+                dtype = floats.to_complex() if dtype.is_complex else floats
             return tensors[0].new_empty([] if result.is_zero_dim else shape, dtype=dtype)
 
         return _as_returned(list(map(empty, function.signature.results)))

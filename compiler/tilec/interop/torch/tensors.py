@@ -30,7 +30,7 @@ def is_tensor(thing: object) -> bool:
 
 @functools.cache
 def _dtypes() -> dict[Any, DType]:
-    """PyTorch has had uint16 and uint32 only since 2.3."""
+    """PyTorch has had uint16, uint32 and uint64 only since 2.3."""
     torch = _torch()
     return {getattr(torch, dtype.numpy_name): dtype for dtype in DTYPES.values() if hasattr(torch, dtype.numpy_name)}
 
@@ -73,6 +73,8 @@ def as_array(name: str, tensor: Any) -> NDArray[Any]:
     refuse_tangent(name, tensor)
     if tensor.is_neg():
         raise ArgumentError(f"`{name}` is a lazily negated view; pass {name}.resolve_neg()")
+    if tensor.is_conj():
+        raise ArgumentError(f"`{name}` is a lazily conjugated view; pass {name}.resolve_conj()")
     if tensor.numel() == 0:
         return np.empty(tuple(tensor.shape), dtype.numpy)
     if not _holds_its_elements(tensor):
@@ -80,7 +82,7 @@ def as_array(name: str, tensor: Any) -> NDArray[Any]:
     interface = {
         "version": 3,
         "data": (tensor.data_ptr(), False),
-        "typestr": f"=u{dtype.size}",
+        "typestr": f"|V{dtype.size}",
         "shape": tuple(tensor.shape),
         "strides": tuple(stride * dtype.size for stride in tensor.stride()),
     }
@@ -89,7 +91,8 @@ def as_array(name: str, tensor: Any) -> NDArray[Any]:
 
 def from_array(array: NDArray[Any]) -> Any:
     """A tensor on the same memory. It goes by way of integers, as `from_numpy` lacks bf16."""
-    return _torch().from_numpy(array.view(f"i{array.itemsize}")).view(getattr(_torch(), array.dtype.name))
+    bits = array if array.dtype.kind == "c" else array.view(f"i{array.itemsize}")
+    return _torch().from_numpy(bits).view(getattr(_torch(), array.dtype.name))
 
 
 def _holds_its_elements(tensor: Any) -> bool:

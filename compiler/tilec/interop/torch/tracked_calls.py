@@ -36,7 +36,7 @@ class Router:
                 call, outputs, tensors, is_transformed=is_transformed or private.is_any_transform_active()
             )
             for place, result in enumerate(outputs.signature.results):
-                if not (is_transformed or result.buffer.rank or result.buffer.dtype.kind == "float"):
+                if not (is_transformed or result.buffer.rank or result.buffer.dtype.is_inexact):
                     results[place] = results[place].item()
         return outputs.signature.as_returned(results if out is None else _copied_to(out, outputs, results))
 

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from tilec import limits
 from tilec.adapters import ADAPTERS, Adapter, adapter_of
 from tilec.frontend.objects import Axis, Placeholder, Scalar, ScalarKind, Tensor, TensorKind
-from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, DTYPES, FP64, INT64, UINT8, DType, Number
+from tilec.ir.dtypes import BOOL, BY_NUMPY_NAME, COMPLEX128, DTYPES, FP64, INT64, UINT8, DType, Number
+from tilec.ir.index import wrap
 from tilec.ir.memory import Buffer
 from tilec.ir.packing import Packing
 from tilec.ir.signature import LARGEST_AXIS, Signature
@@ -57,7 +58,9 @@ class Operand:
             raise ArgumentError(f"`{name}` has the dtype {view.dtype}; the dtypes are {', '.join(DTYPES)}")
         view, is_zero_dim = view if view.ndim else view[None], not view.ndim
         operand = Operand(name, given, view, view, dtype, is_zero_dim=is_zero_dim)
-        if not (view.dtype.isnative and (view.flags.aligned or operand.may_be_read_unaligned)):
+        # NumPy aligns a complex number as it does its parts, but strides here count whole elements.
+        is_in_steps = dtype.kind != "complex" or not any(stride % dtype.size for stride in view.strides)
+        if not (view.dtype.isnative and is_in_steps and (view.flags.aligned or operand.may_be_read_unaligned)):
             operand.use_copy()
         return operand
 
@@ -76,7 +79,7 @@ class Operand:
     @property
     def may_be_read_unaligned(self) -> bool:
         """Weights in a mapped safetensors file often are, and a framework's own kernels also read them in place."""
-        return self.adapter is not None and self.dtype.kind == "float"
+        return self.adapter is not None and self.dtype.is_inexact
 
     @property
     def is_foreign(self) -> bool:
@@ -98,6 +101,8 @@ class Arguments:
     keys: dict[str, Hashable] = field(default_factory=dict)
     routes: dict[str, tuple[str, Route]] = field(default_factory=dict)
     """For each tensor that came inside an argument: the parameter, and the way there."""
+    boxed: list[str] = field(default_factory=list)
+    """The complex Scalars, which are passed as tensors of rank 0."""
 
     def arrays_for(self, signature: Signature) -> dict[Buffer, Array]:
         return {p.buffer: self.tensors[p.name].array for p in signature.parameters if p.axes}
@@ -150,7 +155,12 @@ def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Argumen
         kind: TensorKind | ScalarKind
         if value is not None and isinstance(annotation, Scalar):
             kind = ScalarKind(annotation.dtype or _natural_dtype(_as_number(name, value)))
-            arguments.scalars[name] = convert_scalar(name, kind.dtype, value)
+            if kind.dtype.kind == "complex":  # cffi cannot pass one by value.
+                operand = arguments.tensors[name] = Operand.of(name, boxed(_as_number(name, value)))
+                kind = _tensor_kind(operand, _UNDECLARED, named_sizes)
+                arguments.boxed.append(name)
+            else:
+                arguments.scalars[name] = convert_scalar(name, kind.dtype, value)
         elif value is not None and (isinstance(annotation, Tensor) or _is_tensor(value)):
             operand = arguments.tensors[name] = Operand.of(name, value)
             kind = _tensor_kind(operand, annotation if isinstance(annotation, Tensor) else _UNDECLARED, named_sizes)
@@ -204,17 +214,23 @@ def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tu
     return TensorKind(dtype, axes, operand.has_unit_stride, max(shape, default=1) > LARGEST_AXIS)
 
 
-def _as_number(name: str, value: Any) -> Number:
+def boxed(number: complex) -> Array:
+    return np.array(number, np.complex128)
+
+
+def _as_number(name: str, value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     elif is_array(value) and (view := view_of(name, value)).ndim == 0:
         value = view.item()
-    if not isinstance(value, bool | int | float):
+    if not isinstance(value, bool | int | float | complex):
         raise ArgumentError(f"`{name}` must be a number, not {type(value).__name__}")
     return value
 
 
-def _natural_dtype(number: Number) -> DType:
+def _natural_dtype(number: complex) -> DType:
+    if isinstance(number, complex):
+        return COMPLEX128
     return BOOL if isinstance(number, bool) else INT64 if isinstance(number, int) else FP64
 
 
@@ -228,8 +244,8 @@ def convert_scalar(name: str, dtype: DType, value: Any) -> Number:
             return float(number)
         lowest, highest = _INTEGER_RANGES[dtype]
         if lowest <= (whole := math.trunc(number)) <= highest:
-            return int(whole)
-    except (OverflowError, ValueError):
+            return wrap(int(whole))  # A uint64 is passed as its bits.
+    except (OverflowError, TypeError, ValueError):
         pass
     shown = f"an integer of {number.bit_length()} bits" if isinstance(number, int) and abs(number) >> 128 else number
     raise ArgumentError(f"`{name}` is {shown}, which does not fit in {dtype}")

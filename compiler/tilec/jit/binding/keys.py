@@ -32,7 +32,7 @@ OWN_KEYS = frozenset({int, str, type(None), DType, Default})
 BY_IDENTITY = (
     type, enum.Enum, types.FunctionType, types.BuiltinFunctionType, types.EllipsisType, Function, Namespace, Inlinable,
 )  # fmt: skip
-_PLAIN = (float, int, str, range, np.generic, np.dtype)
+_PLAIN = (float, complex, int, str, range, np.generic, np.dtype)
 _float_bits = struct.Struct("d").pack
 
 
@@ -62,6 +62,7 @@ _functions: dict[type, Callable[[Any], Key]] = {
     **dict.fromkeys(OWN_KEYS, lambda thing: thing),
     bool: lambda truth: (bool, truth),
     float: lambda number: (float, _float_bits(number)),
+    complex: lambda number: (complex, _float_bits(number.real), _float_bits(number.imag)),
     Packed: operator.attrgetter("_key"),
     list: _sequence_key,
     tuple: _sequence_key,

@@ -9,10 +9,10 @@ import numpy as np
 from tilec.diagnostics import CompileError
 from tilec.ir import index as algebra
 from tilec.ir.builder import current
-from tilec.ir.dtypes import BOOL, FP64, INT32, INT64, DType
+from tilec.ir.dtypes import BOOL, FP64, INT32, INT64, UINT64, DType
 from tilec.ir.tile import INDEX, Op
 from tilec.ops import checks
-from tilec.ops.elementwise.operands import ANY, BITS, FLOATS, NUMBERS, aligned, as_float, default_float, kind_of, unify
+from tilec.ops.elementwise.operands import ANY, BITS, INEXACT, REALS, aligned, as_float, default_float, kind_of, unify
 from tilec.ops.elementwise.primitive import Elementwise, primitive, with_overflow_safe_operands
 from tilec.ops.operands import (
     as_double,
@@ -24,7 +24,7 @@ from tilec.ops.operands import (
     is_run_time,
     is_tensor,
 )
-from tilec.ops.primitives import compute, converted
+from tilec.ops.primitives import compute, constant, converted
 from tilec.ops.sections import Section
 
 CHOICES = Section("Tests and choices")
@@ -36,12 +36,16 @@ def cast(t: Any, dtype: Any) -> Any:
     target = as_dtype(dtype)
     if is_tensor(t):
         return converted(as_tensor(t, "cast"), target)
-    return as_double(t) if target is FP64 and is_run_time(t) else cast_number(t, target)
+    if target.real is FP64 and is_run_time(t):
+        return as_double(converted(as_scalar(t, "what is cast"), target))
+    return cast_number(t, target)
 
 
 def cast_number(t: Any, target: DType) -> Any:
     """Casts a number as Python's `float` and `int` do: the result does not keep a tensor from being fp32."""
-    value = as_scalar(as_float(t) if type(t) is int and abs(t) >> 63 and target.kind == "float" else t, "what is cast")
+    if type(t) is int and target is UINT64:
+        return as_language_value(constant(t % (1 << 64), target))
+    value = as_scalar(as_float(t) if type(t) is int and abs(t) >> 63 and target.is_inexact else t, "what is cast")
     return t if value.op is INDEX and target is INT64 else as_language_value(converted(value, target))
 
 
@@ -70,7 +74,7 @@ def ne(a: Any, b: Any) -> Any:
     return _compare(NE, a, b)
 
 
-LT = primitive("lt", np.less, NUMBERS, gives_bool=True)
+LT = primitive("lt", np.less, REALS, gives_bool=True)
 
 
 @CHOICES.entry
@@ -79,7 +83,7 @@ def lt(a: Any, b: Any) -> Any:
     return _compare(LT, a, b)
 
 
-LE = Elementwise(checks.LE, NUMBERS, gives_bool=True)
+LE = Elementwise(checks.LE, REALS, gives_bool=True)
 
 
 @CHOICES.entry
@@ -88,7 +92,7 @@ def le(a: Any, b: Any) -> Any:
     return _compare(LE, a, b)
 
 
-GT = primitive("gt", np.greater, NUMBERS, gives_bool=True)
+GT = primitive("gt", np.greater, REALS, gives_bool=True)
 
 
 @CHOICES.entry
@@ -97,7 +101,7 @@ def gt(a: Any, b: Any) -> Any:
     return _compare(GT, a, b)
 
 
-GE = primitive("ge", np.greater_equal, NUMBERS, gives_bool=True)
+GE = primitive("ge", np.greater_equal, REALS, gives_bool=True)
 
 
 @CHOICES.entry
@@ -106,22 +110,22 @@ def ge(a: Any, b: Any) -> Any:
     return _compare(GE, a, b)
 
 
-ISNAN = primitive("isnan", np.isnan, FLOATS, gives_bool=True)
+ISNAN = primitive("isnan", np.isnan, INEXACT, gives_bool=True)
 
 
 @CHOICES.entry
 def isnan(t: Any) -> Any:
     """Whether t is NaN."""
-    return ISNAN(t) if kind_of(t) in ("float", None) else ne(t, t)
+    return ISNAN(t) if kind_of(t) in (*INEXACT, None) else ne(t, t)
 
 
-ISFINITE = primitive("isfinite", np.isfinite, FLOATS, gives_bool=True)
+ISFINITE = primitive("isfinite", np.isfinite, INEXACT, gives_bool=True)
 
 
 @CHOICES.entry
 def isfinite(t: Any) -> Any:
     """Whether t is neither NaN nor infinite."""
-    return ISFINITE(t) if kind_of(t) in ("float", None) else eq(t, t)
+    return ISFINITE(t) if kind_of(t) in (*INEXACT, None) else eq(t, t)
 
 
 AND = primitive("and", np.bitwise_and, BITS)
@@ -161,8 +165,8 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     if test.dtype is not BOOL:
         raise CompileError(f"the condition must be bool, not {describe(condition)}", "compare it, as in t != 0")
     dtype, choices = unify("where", (a, b), ANY)
-    if is_tensor(test) and kind_of(a, b) is None and dtype.kind == "float":  # as in PyTorch
-        dtype = default_float((a, b))
+    if is_tensor(test) and kind_of(a, b) is None and dtype.is_inexact:  # as in PyTorch
+        dtype = default_float((a, b)).complex if dtype.kind == "complex" else default_float((a, b))
         choices = [converted(choice, dtype) for choice in choices]
     return as_language_value(WHERE.of(aligned("where", [test, *choices]), dtype))
 
@@ -177,7 +181,7 @@ def _to_the_smaller(g: Any, y: Any, a: Any, b: Any) -> Any:
 
 
 MAXIMUM = primitive(
-    "maximum", np.maximum, NUMBERS, on_indices=with_overflow_safe_operands(algebra.maximum), derivative=_to_the_larger
+    "maximum", np.maximum, REALS, on_indices=with_overflow_safe_operands(algebra.maximum), derivative=_to_the_larger
 )
 
 
@@ -188,7 +192,7 @@ def maximum(a: Any, b: Any) -> Any:
 
 
 MINIMUM = primitive(
-    "minimum", np.minimum, NUMBERS, on_indices=with_overflow_safe_operands(algebra.minimum), derivative=_to_the_smaller
+    "minimum", np.minimum, REALS, on_indices=with_overflow_safe_operands(algebra.minimum), derivative=_to_the_smaller
 )
 
 
@@ -218,6 +222,6 @@ DETACH = Op("detach", "elementwise", lambda _, __, array: array)
 def detach(t: Any) -> Any:
     """The same values, through which no gradient flows."""
     value = as_tensor(t, "what is detached") if is_tensor(t) else as_scalar(t, "what is detached")
-    if current().differentiating and value.dtype.kind == "float":
+    if current().differentiating and value.dtype.is_inexact:
         return as_language_value(compute(DETACH, [value], value.dtype))
     return value if is_tensor(t) else t

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import FP32, FP64, INT64, SCALAR_TYPES, DType, promoted
+from tilec.ir.dtypes import FP32, FP64, INT64, KINDS, SCALAR_TYPES, UINT64, DType, promoted
 from tilec.ir.index import ONE, Index, Shape
 from tilec.ir.tile import Value
 from tilec.ops import checks
@@ -16,8 +16,10 @@ from tilec.ops.lengths import check_all_paired, spread
 from tilec.ops.operands import as_index, as_scalar, as_tensor, describe, is_double, is_tensor, scalar_kind
 from tilec.ops.primitives import constant, converted
 
-FLOATS, INTEGERS, NUMBERS = ("float",), ("int",), ("int", "float")
-BITS, ANY = ("bool", "int"), ("bool", "int", "float")
+FLOATS, INTEGERS, REALS = ("float",), ("int",), ("int", "float")
+INEXACT, NUMBERS = ("float", "complex"), ("int", "float", "complex")
+BITS, ANY = ("bool", "int"), KINDS
+NO_ORDER = "complex numbers have no order; use real(t), imag(t) or abs(t)"
 
 
 def unify(name: str, arguments: Sequence[Any], takes: tuple[str, ...]) -> tuple[DType, list[Value]]:
@@ -28,7 +30,7 @@ def unify(name: str, arguments: Sequence[Any], takes: tuple[str, ...]) -> tuple[
     dtype = common_dtype(arguments, takes)
     if dtype.kind not in takes:
         hint = f"convert it first, as in cast(t, {'DT_FP32' if 'float' in takes else 'DT_INT32'})"
-        raise CompileError(f"`{name}` does not take {dtype}", hint)
+        raise CompileError(f"`{name}` does not take {dtype}", NO_ORDER if dtype.kind == "complex" else hint)
     return dtype, aligned(name, [_in_dtype(argument, dtype) for argument in arguments])
 
 
@@ -40,13 +42,15 @@ def common_dtype(arguments: Sequence[Any], takes: tuple[str, ...] = ANY) -> DTyp
         return SCALAR_TYPES[next((kind for kind in ANY[widest:] if kind in takes), ANY[widest])]
     dtype = reduce(promoted, (tensor.dtype for tensor in [t for t in tensors if t.rank] or tensors))
     others = [tensor.dtype for tensor in tensors if ANY.index(tensor.dtype.kind) > ANY.index(dtype.kind)]
-    dtype = reduce(promoted, others, dtype)
+    for other in others:
+        dtype = dtype.complex if dtype.is_inexact and other.kind == "complex" else promoted(dtype, other)
     for number in arguments:
         kind = scalar_kind(number)
         is_a_truth = kind == "int" and "bool" in takes and (isinstance(number, Index) or number in (0, 1))
         if kind and not is_a_truth and ANY.index(kind) > ANY.index(dtype.kind):
-            dtype = default_float(arguments) if kind == "float" else INT64
-    return FP32 if takes == FLOATS and dtype.kind != "float" else dtype
+            inexact = dtype if dtype.is_inexact else default_float(arguments)
+            dtype = INT64 if kind == "int" else inexact.complex if kind == "complex" else inexact
+    return FP32 if takes[0] == "float" and not dtype.is_inexact else dtype
 
 
 def default_float(numbers: Sequence[Any]) -> DType:
@@ -71,16 +75,20 @@ def as_float(number: int) -> float:
 def scalar_like(scalar: Any, dtype: DType) -> Value:
     """The scalar in the compute type of `dtype`. It is an error if its value would be lost on the way."""
     kind = scalar_kind(scalar)
-    if dtype.kind == "float" and type(scalar) is int:
+    if dtype.is_inexact and type(scalar) is int:
         return constant(as_float(scalar), dtype.compute)
-    if dtype.kind != "float" and kind == "float":
+    if dtype is UINT64 and type(scalar) is int and 0 <= scalar <= dtype.highest:
+        return constant(scalar, dtype)
+    if kind == "complex" and dtype.kind != kind:
+        raise CompileError(f"{describe(scalar)} does not go with {dtype}", "use real(z), or make the tensor complex")
+    if not dtype.is_inexact and kind == "float":
         raise CompileError(
             f"{describe(scalar)} is a float, which does not go with {dtype}",
             "cast the tensor to a float type, or the number with int(...)",
         )
-    if dtype.kind != "float" and kind == "int" and dtype is not INT64:
+    if not dtype.is_inexact and kind == "int" and dtype is not INT64:
         number = as_index(scalar, "the number")
-        for low, high in ((int(dtype.lowest), number), (number, int(dtype.highest))):
+        for low, high in ((int(dtype.lowest), number), (number, int(min(dtype.highest, INT64.highest)))):
             checks.check_at_most(low, high, f"{{}} is out of range for {dtype}", number, hint="cast() wraps it")
     return converted(as_scalar(scalar, "the value"), dtype.compute)
 

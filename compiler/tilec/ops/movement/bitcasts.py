@@ -13,7 +13,9 @@ from tilec.ir.tile import Value
 from tilec.ops import elementwise as ew
 from tilec.ops.checks import check_at_most
 from tilec.ops.elementwise.bits import AS_FLOAT, AS_HALF, TO_BITS, TO_HALF_BITS
-from tilec.ops.movement.layout import LAYOUT, flatten, unsqueeze
+from tilec.ops.elementwise.parts import complex_, imag, real
+from tilec.ops.movement.layout import LAYOUT, flatten, stack, unflatten, unsqueeze
+from tilec.ops.movement.slicing import get_item
 from tilec.ops.operands import as_dtype, as_tensor, describe
 from tilec.ops.primitives import compute, converted, take
 from tilec.ops.tiles import arange
@@ -63,6 +65,13 @@ def bitcast(t: Any, dtype: Any) -> Any:
     value, target = as_tensor(t, "what is reinterpreted"), as_dtype(dtype)
     if target is value.dtype:
         return converted(value, target)
+    if value.dtype.kind == "complex" and value.rank:
+        return bitcast(flatten(stack([real(value), imag(value)], -1), -2), target)
+    if target.kind == "complex" and value.rank:
+        pairs = unflatten(bitcast(value, target.real), -1, [-1, 2])
+        return complex_(get_item(pairs, (..., 0)), get_item(pairs, (..., 1)))
+    if "complex" in (value.dtype.kind, target.kind):
+        raise CompileError(f"{describe(value)} has no axis for the parts of complex numbers")
     if target.size == value.dtype.size:
         return _from_bits(_bits_of(value), target)
     if not value.rank:

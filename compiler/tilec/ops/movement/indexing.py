@@ -15,6 +15,7 @@ from tilec.ir.index import Shape, minimum, spliced
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Op, Scatter, Value
 from tilec.ops.elementwise import common_shape, scalar_like
+from tilec.ops.elementwise.operands import NO_ORDER
 from tilec.ops.lengths import check_all_paired, check_fits, check_paired
 from tilec.ops.movement import packed_rows
 from tilec.ops.movement.layout import swapped
@@ -87,8 +88,7 @@ def subscripted(source: Value, subscripts: Mapping[int, Any]) -> Value:
     positions = [as_tensor(subscript, "a subscript") for subscript in subscripts.values()]
     for value in positions:
         if value.dtype.kind != "int":
-            hint = "the size of the result would depend on data; use where()" if value.dtype.kind == "bool" else None
-            raise CompileError(f"a subscript must hold integers, but it is {describe(value)}", hint)
+            raise CompileError(f"a subscript must hold integers or bools, but it is {describe(value)}")
     if packed_rows.is_whole(source) and list(subscripts) == [0]:
         return packed_rows.rows_of(source, positions[0], from_end=True)
     common = common_shape("[]", [value.shape for value in positions])
@@ -176,6 +176,8 @@ def index_add_(t: Any, dim: int, index: Any, src: Any) -> Any:
 
 
 def _order(source: Value, axis: int, count: Shape, descending: bool) -> Value:
+    if source.dtype.kind == "complex":
+        raise CompileError(f"a tensor of {source.dtype} cannot be sorted", NO_ORDER)
     last = source.rank - 1
     rows = swapped(converted(source, INT32) if source.dtype.kind == "bool" else source, axis, last)
     shape, valid = spliced(rows.shape, last, *count), (*rows.valid[:last], minimum(rows.valid[last], *count))

@@ -299,7 +299,7 @@ def stack(ts: Any, dim: int = 0) -> Any:
     """Joins a list of tensors of one shape along a new axis."""
     if not isinstance(ts, list | tuple) or not ts:
         raise CompileError(f"stack takes a list of tensors that is not empty, not {describe(ts)}")
-    is_fp64 = any(is_tensor(t) and t.dtype is FP64 for t in ts)
+    is_fp64 = any(is_tensor(t) and t.dtype.real is FP64 for t in ts)
     floats = FP64 if is_fp64 else default_float(ts)
     parts = [_as_zero_dim(t, floats) if scalar_kind(t) else as_tensor(t, "each part") for t in ts]
     for before, part in pairwise(parts):
@@ -316,7 +316,7 @@ def stack(ts: Any, dim: int = 0) -> Any:
 def _as_zero_dim(number: Any, floats: DType) -> Value:
     """A number as a 0-d value. It has lost its dtype by becoming a number, so a float gets `floats`."""
     value = as_scalar(number, "each part")
-    return converted(value, floats) if value.dtype.kind == "float" else value
+    return converted(value, {"float": floats, "complex": floats.complex}.get(value.dtype.kind, value.dtype))
 
 
 def _triangle(t: Any, diagonal: Any, keeps: ew.Elementwise) -> Value:

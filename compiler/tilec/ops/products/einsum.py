@@ -10,7 +10,6 @@ from typing import Any
 
 from tilec.diagnostics import CompileError
 from tilec.ir.builder import current
-from tilec.ir.dtypes import INT64
 from tilec.ir.index import ONE, Index
 from tilec.ir.tile import Value
 from tilec.ops.elementwise.arithmetic import mul
@@ -19,7 +18,7 @@ from tilec.ops.movement.indexing import gathered
 from tilec.ops.operands import as_constant, as_language_value, as_scalar, as_tensor, describe, is_tensor, with_one_dtype
 from tilec.ops.primitives import arrange, converted
 from tilec.ops.products.matrix import MATRICES, dotted, multiplied, summed_in
-from tilec.ops.reductions import reduce
+from tilec.ops.reductions import reduce, summable
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 _Labels = Sequence[str]  # a letter for each axis, or for one under `...` a digit that counts from its end
@@ -131,8 +130,8 @@ def einsum(equation: str, *operands: Any) -> Any:
         check_paired("einsum", [(value, k) for value, k in axes if value.shape[k] == size])
     pairs = zip(with_one_dtype(values), terms, strict=True)
     result, *rest = (_with_own_axes(Labelled(value, term.labels), sizes) for value, term in pairs)
-    if not rest and result.value.dtype.kind != "float" and not set(result.labels) <= set(wanted):
-        result = Labelled(converted(result.value, INT64), result.labels)  # as `sum` widens
+    if not rest and not set(result.labels) <= set(wanted):
+        result = Labelled(summable(result.value), result.labels)
     while rest:
         # One that shares no letter would make an outer product, so it waits.
         following = next((term for term in rest if set(term.labels) & set(result.labels)), rest[0])

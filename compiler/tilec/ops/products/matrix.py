@@ -38,10 +38,10 @@ def as_matrices(valid: Extents, a: Array, b: Array, groups: Groups) -> tuple[Arr
 
 def _multiplied(valid: Extents, _: DType, a: Array, b: Array, groups: Groups) -> Array:
     # Products of int8 are exact in fp64, which NumPy multiplies far faster than integers.
-    wide = np.float64 if a.dtype.kind == "f" or a.itemsize == 1 else np.int64
+    wide = np.complex128 if a.dtype.kind == "c" else np.float64 if a.dtype.kind == "f" or a.itemsize == 1 else np.int64
     left, right = as_matrices(valid, a, b, groups)
     result: Array = (left.astype(wide) @ right.astype(wide)).reshape(valid)
-    return result if a.dtype.kind == "f" else result.astype(np.int64)
+    return result if a.dtype.kind in "fc" else result.astype(np.int64)
 
 
 MATMUL = Op("matmul", "product", _multiplied)

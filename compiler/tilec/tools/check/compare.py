@@ -6,7 +6,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tilec.formats.arrays import Array, describe, dtype_name, is_float, same_bits
+from tilec.formats.arrays import Array, describe, dtype_name, is_inexact, same_bits
+from tilec.ir.dtypes import DTYPES
 from tilec.tools.calls import Arguments, Outcome, tensors_of
 
 
@@ -74,7 +75,7 @@ def compare(actual: Outcome, expected: Outcome, arguments: Arguments, tolerance:
         label = name if name in expected.written else f"{name} (written only by the kernel)"
         pairs.append((label, actual_tensors[name], expected_tensors[name]))
 
-    floats = [array.dtype for array in tensors_of(arguments).values() if is_float(array.dtype)]
+    floats = [array.dtype for array in tensors_of(arguments).values() if is_inexact(array.dtype)]
     precision = max(floats, key=_epsilon, default=np.dtype(np.float32))
     total = Comparison()
     for name, got, wanted in pairs:
@@ -89,13 +90,16 @@ def _compare_values(name: str, got: Any, expected: Array, precision: np.dtype[An
     if actual.shape != expected.shape:
         return unlike
 
-    if is_float(actual.dtype) and is_float(expected.dtype):
+    if is_inexact(actual.dtype) and is_inexact(expected.dtype):
+        if (is_complex := actual.dtype.kind == "c") != (expected.dtype.kind == "c"):
+            return unlike
+        single, double = map(np.dtype, "FD" if is_complex else "fd")
         if actual.ndim == 0:
             # A scalar comes back as a Python float, whatever it was computed in.
-            held_in = np.dtype(np.float64 if precision == np.float64 else np.float32)
+            held_in = double if _epsilon(precision) == _epsilon(double) else single
             judged_as = max(held_in, expected.dtype, key=_epsilon)
             return _compare_floats(name, _round(actual, judged_as), _round(expected, judged_as), tolerance)
-        if expected.dtype == np.float64 and _epsilon(actual.dtype) <= _epsilon(precision):
+        if expected.dtype == double and _epsilon(actual.dtype) <= _epsilon(precision):
             expected = _round(expected, actual.dtype)
         return _compare_floats(name, actual, expected, tolerance) if actual.dtype == expected.dtype else unlike
 
@@ -108,7 +112,7 @@ def _compare_values(name: str, got: Any, expected: Array, precision: np.dtype[An
 
 def _compare_floats(name: str, actual: Array, expected: Array, tolerance: Tolerance) -> Comparison:
     with np.errstate(all="ignore"):
-        got, wanted = actual.astype(np.float64), expected.astype(np.float64)
+        got, wanted = (x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in (actual, expected))
         finite = np.isfinite(got) & np.isfinite(wanted)
         equal = same_bits(actual, expected) if tolerance.bitwise else got == wanted
         equal = equal | (np.isnan(got) & np.isnan(wanted))
@@ -121,7 +125,7 @@ def _compare_floats(name: str, actual: Array, expected: Array, tolerance: Tolera
 
 
 def _bounds(tolerance: Tolerance, dtype: np.dtype[Any], expected: Array) -> tuple[float, float]:
-    rtol, atol = _DEFAULT_RTOL_AND_ATOL[dtype_name(dtype)]
+    rtol, atol = _DEFAULT_RTOL_AND_ATOL[DTYPES[dtype_name(dtype)].real.name]
     # A fixed atol would accept all zeros for a result that is small throughout.
     largest = float(np.max(np.abs(expected), where=np.isfinite(expected), initial=0))
     atol *= min(largest, 1) or 1

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tilec.formats.arrays import Array, is_float
+from tilec.formats.arrays import Array, in_parts, is_inexact, normal
 from tilec.gradients.request import SEEDS, in_gradient
 from tilec.jit.kernel import Kernel, grad
 from tilec.tools.calls import Arguments, as_results, bind, call, tensors_of
@@ -77,23 +77,30 @@ def _total(number: Any) -> float:
 
 
 def _finite(array: Any) -> Array:
-    return np.nan_to_num(np.asarray(array, np.float64), posinf=0, neginf=0)
+    """In real numbers, so that a sum of products of two of them is an inner product."""
+    return np.nan_to_num(_real(array), posinf=0, neginf=0)
+
+
+def _real(array: Any) -> Array:
+    return in_parts(np.asarray(array)).astype(np.float64)
 
 
 class Differences:
     def __init__(self, kernel: Kernel, given: Arguments) -> None:
         arguments, self._random = bind(kernel, given), np.random.default_rng(group_of().rank)
-        self._inputs = {path: array for path, array in tensors_of(arguments).items() if is_float(array.dtype)}
+        self._inputs = {path: array for path, array in tensors_of(arguments).items() if is_inexact(array.dtype)}
         self._reference = Fp64Reference(kernel, arguments)
         self._outputs, self.epsilon = self._reference.outputs({}), self._reference.epsilon
         if not self._inputs or not self._outputs:
             raise NoGradientError(f"{kernel.name}() has no gradient: that needs a float tensor, and a float result")
         outcome = call(kernel, arguments)
-        models = [x for x in outcome.results if is_float(np.asarray(x).dtype)] + [
+        models = [x for x in outcome.results if is_inexact(np.asarray(x).dtype)] + [
             outcome.written[name] for name in self._reference.written
         ]
         self._weights = [
-            np.asarray(self._random.standard_normal(output.shape) * np.isfinite(output)).astype(np.asarray(model).dtype)
+            np.asarray(normal(self._random, output.shape, output.dtype) * np.isfinite(output)).astype(
+                np.asarray(model).dtype
+            )
             for output, model in zip(self._outputs, models, strict=True)
         ]
         self.kernel = grad(kernel, tuple(self._inputs))
@@ -114,10 +121,10 @@ class Differences:
         # An output that is not finite spoils the gradients of all that it depends on, whatever its weight.
         spoilt = _total(sum(not np.isfinite(output).all() for output in self._outputs)) > 0
         for (path, x), given in zip(self._inputs.items(), gradients, strict=True):
-            gradient = np.asarray(given, np.float64)
+            gradient = np.asarray(given, np.complex128 if x.dtype.kind == "c" else np.float64)
             moves = np.isfinite(x) & (np.isfinite(gradient) | (not spoilt))
             for _ in range(_DIRECTIONS):
-                direction, tried = self._random.standard_normal(x.shape) * moves, []
+                direction, tried = normal(self._random, x.shape, x.dtype) * moves, []
                 for step in _STEPS:
                     tried.append(self._slope(path, gradient, direction, step, epsilon))
                     if tried[-1].agrees and tried[-1].is_smooth:
@@ -137,7 +144,7 @@ class Differences:
         # What is left where a gradient cancels, and what the differences lose.
         rounding = 16 * epsilon * scale / magnitude + 8 * _NOISE * scale / step
         allowed = max(1e-5, 0.5 * epsilon**0.5) * norm + rounding
-        derived = _total(np.where(direction == 0, 0, gradient * direction).sum())
+        derived = _total(np.where(direction == 0, 0, gradient.conj() * direction).real.sum())
         return Slope(path, derived, (ahead + behind) / 2, abs(ahead - behind) / 2, allowed, rounding)
 
     def _change(self, path: str, by: Array) -> float:
@@ -150,5 +157,8 @@ class Differences:
         with np.errstate(all="ignore"):
             parts = zip(self._weights, moved, self._outputs, strict=True)
             return _total(
-                sum(np.where(weight == 0, 0, _finite(weight) * (new - old)).sum() for weight, new, old in parts)
+                sum(
+                    np.where(_real(weight) == 0, 0, _finite(weight) * _real(new - old)).sum()
+                    for weight, new, old in parts
+                )
             )

@@ -14,7 +14,7 @@ from tilec.formats.arrays import Array
 from tilec.gradients.replay import Replay
 from tilec.ir import tile
 from tilec.ir.builder import Builder, current
-from tilec.ir.dtypes import FP64
+from tilec.ir.dtypes import COMPLEX128, FP64
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Statement, Value
 from tilec.jit import collectives
@@ -23,9 +23,11 @@ from tilec.jit.kernel import Kernel
 from tilec.ops.elementwise.bits import TO_BITS, TO_HALF_BITS
 from tilec.tools.calls import Arguments, as_results
 
+_DOUBLE = {"float": FP64, "complex": COMPLEX128}
+
 
 def _wide(buffer: Buffer) -> Buffer:
-    return replace(buffer, dtype=FP64) if buffer.dtype.kind == "float" else buffer
+    return replace(buffer, dtype=_DOUBLE[buffer.dtype.kind]) if buffer.dtype.is_inexact else buffer
 
 
 class _Widening(Replay):
@@ -35,8 +37,8 @@ class _Widening(Replay):
             current().emit(tile.Alloc(new, old.span))
             return
         super().copy(old)
-        if isinstance(old, Value) and old.dtype.kind == "float":
-            self.values[old].dtype = FP64
+        if isinstance(old, Value) and old.dtype.is_inexact:
+            self.values[old].dtype = _DOUBLE[old.dtype.kind]
         elif isinstance(old, Value) and old.op in (TO_BITS, TO_HALF_BITS):  # They see the author's dtype.
             narrow = old.operands[0].dtype.compute.numpy
             self.values[old].op = replace(
@@ -56,12 +58,12 @@ class Fp64Reference:
             *own,
             *(statement for statement in tile.walk(function.body) if isinstance(statement, Value)),
         ]
-        floats = {thing.dtype for thing in typed if thing.dtype.kind == "float"}
+        floats = {thing.dtype for thing in typed if thing.dtype.is_inexact}
         self.epsilon = max((float(ml_dtypes.finfo(dtype.numpy).eps) for dtype in floats), default=0.0)
         replay, builder = _Widening(buffers={buffer: _wide(buffer) for buffer in own}), Builder(old.span, int)
         with builder.active():
             replay.run(function.body)
-        self.written = [p.name for p in old.parameters if p.buffer in old.written and p.buffer.dtype.kind == "float"]
+        self.written = [p.name for p in old.parameters if p.buffer in old.written and p.buffer.dtype.is_inexact]
         parameters = tuple(replace(each, buffer=replay.buffer(each.buffer)) for each in old.parameters)
         returned = tuple(replace(each, buffer=replay.buffer(each.buffer)) for each in old.results)
         self._function = tile.Function(replace(old, parameters=parameters, results=returned), tuple(builder.block))
@@ -81,7 +83,7 @@ class Fp64Reference:
         floats = [
             np.reshape(x, ()) if each.is_zero_dim else np.asarray(x)
             for each, x in returned
-            if each.buffer.dtype is FP64
+            if each.buffer.dtype.is_inexact
         ]
         return floats + [
             by_name[name].reshape(()) if given.tensors[name].is_zero_dim else by_name[name] for name in self.written

@@ -135,7 +135,7 @@ class Golden:
     def _numeric(self, value: Any) -> Any:
         with _running(self.path):
             array = np.asarray(value)
-        if array.dtype.kind not in "biu" and not is_float(array.dtype):
+        if array.dtype.kind not in "biuc" and not is_float(array.dtype):
             raise self._error(f"the golden of {self.kernel_name} must give arrays or numbers, not {array.dtype} data")
         return array
 

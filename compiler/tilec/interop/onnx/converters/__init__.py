@@ -10,6 +10,7 @@ from tilec.interop.onnx.converters import (  # noqa: F401
     recurrent,
     reductions,
     resampling,
+    transforms,
     windows,
 )  # fmt: skip
 from tilec.interop.onnx.converters.table import CONVERTERS as CONVERTERS

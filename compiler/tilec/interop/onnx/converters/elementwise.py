@@ -14,8 +14,8 @@ from tilec.interop.onnx.converters.table import converts
 from tilec.interop.onnx.reading import dtype_of
 from tilec.ir.dtypes import BOOL, FP64
 
-_SAME_NAMES = """Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Expm1 Floor Log1p Neg Reciprocal Relu Round Sigmoid Sin Sinh
-    Sqrt Tan Tanh"""
+_SAME_NAMES = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log1p Neg Reciprocal Relu Round
+    Sigmoid Sin Sinh Sqrt Tan Tanh"""
 _FUNCTIONS = {name: name.lower() for name in _SAME_NAMES.split()} | {
     f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Not", "Or", "Xor")
 }
@@ -82,13 +82,9 @@ def _power(g: GraphBuilder, x: Node, y: Node) -> Node:
 
 @converts("Mod")
 def _mod(g: GraphBuilder, a: Node, b: Node, *, fmod: int = 0) -> Node:
-    return (
-        g.binary(ops.Fmod, a, b)
-        if fmod
-        else g.apply("mod", a, b)
-        if a.dtype.kind == "float"
-        else g.binary(ops.Remainder, a, b)
-    )
+    if fmod or a.dtype.kind == "float":
+        return g.apply("fmod" if fmod else "mod", a, b)
+    return g.binary(ops.Remainder, a, b)
 
 
 @converts("BitShift")
@@ -105,30 +101,6 @@ def _is_infinite(g: GraphBuilder, x: Node, *, detect_negative: int = 1, detect_p
     if detect_negative and detect_positive:
         return g(ops.Predicate("isinf", (x,)))
     return g.compare("eq", x, math.inf if detect_positive else -math.inf if detect_negative else math.nan)
-
-
-@converts("Asinh")
-def _asinh(g: GraphBuilder, x: Node) -> Node:
-    size = g.apply("abs", wide := g.cast(x, FP64))
-    inverse = g.apply("reciprocal", size)
-    more = g.div(size, g.add(inverse, g.apply("sqrt", g.add(g.mul(inverse, inverse), 1))))
-    result = g.where(
-        g.compare("gt", size, 1e150), g.add(g.apply("log", size), math.log(2)), g.apply("log1p", g.add(size, more))
-    )
-    return g.cast(g.where(g.compare("lt", wide, 0), g.apply("neg", result), result), x.dtype)
-
-
-@converts("Acosh")
-def _acosh(g: GraphBuilder, x: Node) -> Node:
-    excess = g.sub(wide := g.cast(x, FP64), 1)
-    near = g.apply("log1p", g.add(excess, g.mul(g.apply("sqrt", excess), g.apply("sqrt", g.add(wide, 1)))))
-    return g.cast(g.where(g.compare("gt", wide, 1e150), g.add(g.apply("log", wide), math.log(2)), near), x.dtype)
-
-
-@converts("Atanh")
-def _atanh(g: GraphBuilder, x: Node) -> Node:
-    wide = g.cast(x, x.dtype.compute)
-    return g.cast(g.mul(g.sub(g.apply("log1p", wide), g.apply("log1p", g.apply("neg", wide))), 0.5), x.dtype)
 
 
 @converts("Clip")

@@ -14,8 +14,8 @@ from tilec.interop.torch.backend.aten import SYMBOLIC, aten, overload, overloads
 from tilec.interop.torch.backend.converters import CONVERTERS
 from tilec.interop.torch.backend.refusals import refusal
 
-_BEYOND_THE_CORE = """_native_batch_norm_legit_functional _native_batch_norm_legit.no_stats linalg_vector_norm acosh
-    asinh atanh hardsigmoid"""
+_BEYOND_THE_CORE = """_native_batch_norm_legit_functional _native_batch_norm_legit.no_stats linalg_vector_norm
+    hardsigmoid"""
 _MASK_OF_KEYS = 1
 
 

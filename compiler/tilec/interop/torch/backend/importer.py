@@ -33,6 +33,7 @@ from tilec.interop.torch import private
 from tilec.interop.torch import tensors as torch_tensors
 from tilec.interop.torch.backend.aten import STRIDED_VIEWS, aten, fills_its_storage, is_dense, overload, overloads
 from tilec.interop.torch.backend.converters import CONVERTERS, Result
+from tilec.interop.torch.backend.converters.transforms import takes_complex
 from tilec.interop.torch.backend.refusals import refusal
 from tilec.interop.torch.backend.symbols import Symbols
 
@@ -100,7 +101,7 @@ def _call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Externa
 
 def _set_type(node: Node, example: Any, symbols: Symbols) -> None:
     """Only a tensor that a kernel can take gets one."""
-    if not (is_dense(example) and example.device.type == "cpu" and not example.is_neg()):
+    if not (is_dense(example) and example.device.type == "cpu" and not (example.is_neg() or example.is_conj())):
         return
     is_sized = all(type(size) is int or symbols.can_express(size) for size in (*example.shape, *example.stride()))
     if is_sized and example.ndim <= limits.RANK and (dtype := torch_tensors.dtype_of(example.dtype)):
@@ -174,6 +175,8 @@ def _convert(call: External, node: Node, position: int) -> Any:
     """The op for one result of a call. It raises unless the op's shape rule agrees with the trace."""
     require(call.target in CONVERTERS, "it is not in the table")
     require(all(each.type for each in (node, *call.operands)), "a dtype, a device or a size that kernels lack")
+    has_complex = any(each.dtype.kind == "complex" for each in (node, *call.operands))
+    require(not has_complex or takes_complex(call.target), "complex numbers")
     result = Result(node.dtype, node.shape, node.strides, position)
     op = CONVERTERS[call.target](result, *private.schema_arguments(call.target, call.args, call.kwargs))
     verify_type(candidate := replace(node, op=op))

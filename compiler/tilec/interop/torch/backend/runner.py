@@ -30,8 +30,8 @@ from tilec_runtime.errors import ArgumentError, KernelError
 _PLAIN = (torch.Tensor, torch.nn.Parameter)  # A subclass can hide anything.
 
 
-class OutOfRangeError(KernelError, IndexError, RuntimeError):
-    """Eager mode raises one or the other of those."""
+class OutOfRangeError(KernelError, IndexError, torch.linalg.LinAlgError):  # type: ignore[misc]
+    """Eager mode raises one of those, or the RuntimeError that the last is."""
 
 
 class _PyTorch(Framework):

@@ -103,11 +103,44 @@ def _by_layers(cell: str, *arguments: Any, otherwise: Any = None, **keywords: An
     return x.transpose(0, 1) if batch_first else x, *(torch.stack([y[k] for y in lasts]) for k in range(len(states)))
 
 
+def _linalg_in_eager(function: str, a: Any, b: Any) -> Any:
+    """What `graph.ops.Linalg` computes."""
+    others = [] if b is None else [b.expand(*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:])]
+    return getattr(torch.linalg, function)(a, *others).contiguous()
+
+
+def _linalg_result(_: str, a: Any, b: Any) -> Any:
+    return a.new_empty(a.shape if b is None else (*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]))
+
+
+torch.library.custom_op(
+    "tilec::linalg", _linalg_in_eager, mutates_args=(), schema="(str function, Tensor a, Tensor? b) -> Tensor"
+).register_fake(_linalg_result)
+LINALG = torch.ops.tilec.linalg.default
+
+
+def _checked_linalg(function: str, *operands: Any, otherwise: Any = None, **options: Any) -> Any:
+    """PyTorch's trace would make it a factorisation that reports failure as a number, and a check of that."""
+    is_plain = len(operands) == 1 + (function == "solve") and not options and not torch.is_autocast_enabled("cpu")
+    is_plain = is_plain and all(x.is_cpu and x.dtype is operands[0].dtype for x in operands)
+    if not is_plain or _needs_gradients(*operands):
+        return (otherwise or getattr(torch.linalg, function))(*operands, **options)
+    a, b = operands[0], operands[1] if function == "solve" else None
+    is_vectors = b is not None and (b.ndim == 1 or b.shape == a.shape[:-1])
+    rows = b.shape[-2 + is_vectors] if b is not None and b.ndim else None
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2] or (b is not None and rows != a.shape[-1]):  # Eager says what is wrong.
+        return (otherwise or getattr(torch.linalg, function))(*operands)
+    result = LINALG(function, a, operands[1][..., None] if is_vectors else b)
+    return result[..., 0] if is_vectors else result.mT.contiguous().mT  # as LAPACK lays it out
+
+
+_CHECKED_LINALG = ("solve", "inv", "cholesky")
 REPLACEMENTS: dict[Any, tuple[Any, ...]] = {
     functional.one_hot: (_one_hot,),
     functional.interpolate: (_interpolate,),
     torch.lstm: (_by_layers, "lstm"),
     torch.gru: (_by_layers, "gru"),
+    **{getattr(torch.linalg, name): (_checked_linalg, name) for name in _CHECKED_LINALG},
 }
 """The function to call instead, and its first arguments."""
 
@@ -137,6 +170,10 @@ _UPSAMPLERS = {
 EXPORT_DECOMPOSITIONS: dict[Any, Any] = {
     overload("one_hot"): lambda x, classes=-1: NotImplemented if classes < 0 else _one_hot(x, classes),
     **{overload(f"{cell}.input"): partial(_in_layers, cell) for cell in ("lstm", "gru")},
+    **{
+        overload(f"linalg_{name}"): partial(_checked_linalg, name, otherwise=lambda *_, **__: NotImplemented)
+        for name in _CHECKED_LINALG
+    },
     **{overload(f"{name}.vec"): partial(_upsampled, mode) for name, mode in _UPSAMPLERS.items()},
 }
 """The same for `torch.export`, whose graph has these as ATen's ops."""

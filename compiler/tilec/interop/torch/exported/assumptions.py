@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
-from tilec.formats.arrays import is_float
+from tilec.formats.arrays import in_parts, is_float
 from tilec.graph.ir import Node
 from tilec.graph.sizes import Requirement, estimate
 from tilec.interop.torch import private
@@ -171,7 +171,7 @@ def _varied(example: Any) -> Any:
 
 
 def _agree(traced: Any, eager: Any) -> bool:
-    first, second = (np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in (traced, eager))
+    first, second = (np.nan_to_num(in_parts(each).astype(np.float64), posinf=0, neginf=0) for each in (traced, eager))
     return first.shape == second.shape and bool(
         (abs(first - second) <= _SHARE_OF_LARGEST[eager.itemsize >= 4] * abs(second).max(initial=0)).all()
     )

@@ -24,6 +24,7 @@ def decompositions() -> dict[Any, Any]:
     rules |= {op: rule for op, rule in of_backend.decompositions().items() if not private.is_composite(op)}
     known = private.pytorch_decompositions(further := overloads(_FURTHER))
     own = {"diagonal": _diagonal, "_cdist_forward": _distances, "_trilinear": _trilinear}
+    own |= {"_conj": torch.ops.aten._conj_physical.default}  # A kernel takes no lazy view.
     return (
         rules
         | {op: known[op] for op in further if op in known}

@@ -150,4 +150,4 @@ def run_program(program: Any, *arrays: Any) -> list[Any]:
 
 def as_arrays(returned: Any) -> list[Any]:
     results = (each for each in private.pytree().tree_leaves(returned) if each is not None)
-    return [torch_tensors.as_array("a result", torch.as_tensor(each).detach()) for each in results]
+    return [torch_tensors.as_array("a result", torch.as_tensor(each).detach().resolve_conj()) for each in results]

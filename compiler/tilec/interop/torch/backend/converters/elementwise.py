@@ -19,7 +19,8 @@ from tilec.ir.index import Index
 
 
 def _apply(function: str, out: Result, *args: Any) -> ops.TileOp:
-    return ops.Apply(out.dtype, function, args)
+    is_magnitude = function == "abs" and args[0].dtype.kind == "complex"
+    return ops.RealValued("abs", *args) if is_magnitude else ops.Apply(out.dtype, function, args)
 
 
 def _predicate(function: str, _: Result, *args: Any) -> ops.TileOp:
@@ -37,13 +38,25 @@ def _compare(relation: str, _: Result, a: Node, b: Any) -> ops.TileOp:
     return ops.Compare(INT32 if dtype is BOOL else dtype, relation, a, b)
 
 
-for _name in (*BUILT_IN_FUNCTIONS, "atan2", "bitwise_not", "fmax", "fmin", "maximum", "minimum", "relu", "sign"):
+for _name in (
+    *BUILT_IN_FUNCTIONS,
+    "atan2",
+    "bitwise_not",
+    "fmax",
+    "fmin",
+    "hypot",
+    "maximum",
+    "minimum",
+    "relu",
+    "sign",
+):
     converts(_name)(partial(_apply, _name))
-for _name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
+for _name in ("bitwise_and", "bitwise_or", "bitwise_xor", "copysign", "fmod"):
     converts(f"{_name}.Tensor {_name}.Scalar")(partial(_apply, _name))
 for _name, _operator in (("left", "l"), ("right", "r")):
     _overloads = f"__{_operator}shift__.Tensor __{_operator}shift__.Scalar bitwise_{_name}_shift.Tensor"
     converts(f"{_overloads} bitwise_{_name}_shift.Tensor_Scalar")(partial(_apply, f"shift_{_name}"))
+converts("_conj_physical")(partial(_apply, "conj"))
 for _name in PREDICATES:
     converts(_name)(partial(_predicate, _name))
 for _name in RELATIONS:
@@ -58,7 +71,6 @@ for _names, _op in {
     "add.Tensor add.Scalar": ops.Add,
     "sub.Tensor sub.Scalar": partial(ops.Add, subtracts=True),
     "remainder.Tensor remainder.Scalar": ops.Remainder,
-    "fmod.Tensor fmod.Scalar": ops.Fmod,
     "pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar": ops.Power,
     "clamp clamp.Tensor hardtanh": ops.Clamp,
     "leaky_relu": ops.LeakyRelu,

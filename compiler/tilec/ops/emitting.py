@@ -1,4 +1,4 @@
-"""Helpers that emit the statements of a gradient. They check nothing, as the forward code has done that."""
+"""Helpers that emit the statements of derived code, such as a gradient. They check nothing, as staging has."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tilec.ir.dtypes import DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, at_most, counter, index, minimum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Statement, Value
-from tilec.ops.primitives import REARRANGE, arrange, broadcast, constant, crop, read_whole
+from tilec.ops.primitives import REARRANGE, arrange, broadcast, constant, crop, read_whole, take
 from tilec.ops.tiles import allocate, overlay, write
 
 
@@ -65,6 +65,14 @@ def accumulate(window: Window, value: Value) -> None:
 
 def filled(number: float, dtype: DType, shape: Shape, valid: Shape | None = None) -> Value:
     return crop(broadcast(constant(number, dtype.compute), shape), shape, shape if valid is None else valid)
+
+
+def at(value: Value, places: dict[int, Index]) -> Value:
+    """The slice of a value at the given `places` on some of its axes."""
+    kept = tuple(axis for axis in range(value.rank) if axis not in places)
+    offsets = tuple(places.get(axis, ZERO) for axis in range(value.rank))
+    shape, valid = (tuple(sizes[axis] for axis in kept) for sizes in (value.shape, value.valid))
+    return take(value, offsets, kept, (1,) * len(kept), shape, valid)
 
 
 def within(value: Value, valid: Shape) -> Value:
