@@ -205,13 +205,13 @@ def test_an_exported_kernel_reports_a_failure_without_openmp(command):
 
 
 def test_a_failed_export_leaves_nothing(command, monkeypatch):
-    real = Path.write_text
+    real = Path.write_bytes
 
     def fill_the_disk(path, *arguments, **keywords):
         if path.name == "softmax.h":
             raise OSError(28, "No space left on device")
         return real(path, *arguments, **keywords)
 
-    monkeypatch.setattr(Path, "write_text", fill_the_disk)
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
     assert "No space left" in command("export", "softmax", "-o", "out", status=2)
     assert [path.name for path in Path().iterdir()] == ["bump.tile"]

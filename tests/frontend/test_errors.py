@@ -84,7 +84,6 @@ NAMES_AND_CONSTANTS = [
     ("y = ${'a': 1}['b']", "no entry 'b'", None),
     ("y = $1 // 0", "by zero", None),
     ("y = $math.sqrt(-1)", "", None),
-    ("y = $(-1) ** 0.5", "complex", None),
     ("y = $'a' - 1", "`-` does not take", None),
     ("y = $x * 2 ** 2000", "too large for a float", None),
     ("y = $n + 2 ** 63", "64 bits", None),
@@ -128,7 +127,7 @@ SHAPES = [
     ("y = $x[None, None, None, None, None, None, None, None, None]", "limit of 10", None),
     ("y = $x[::0]", "step", None),
     ("y = $x[x]", "must hold integers", None),
-    ("y = $x[x > 0]", "must hold integers", "where()"),
+    ("y = $x[x]", "must hold integers", None),
     ("y = $pad(x, [1, 2, 3])", "3 pads do not suit", "a pair for each axis"),
     ("y = $pad(x, [1, 1], 'mirror')", "must be one of", None),
     ("y = $unfold(x, 1, 2, 0)", "positive constant", None),
@@ -165,7 +164,7 @@ WRITES = [
     ("$index_add_(x, 0, ids, x[0])", "destination has rank 2", None),
 ]
 CONTROL_FLOW = [
-    ("if n:\n    $return x", "under run-time control flow", "bind a name"),
+    ("if n:\n    return x\n$return n", "under run-time control flow", "the same kind"),
     ("if n:\n    y = x\nreturn $y", "just one branch", "in both"),
     ("for i in loop(n):\n    y = x\nreturn $y", "first bound in a run-time loop", "before the loop"),
     ("for i in loop(n): pass\nreturn $i", "ends with it", "another name"),

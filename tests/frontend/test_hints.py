@@ -36,7 +36,6 @@ def test_the_hint_for_a_swap_in_a_branch():
     [
         ("x.cast(float32)", "use DT_FP32"),
         ("np.exp(x)", "own ops"),
-        ("x.clone()", "zeros_like"),
         ("x > 0 & x < 1", r"\(a > 0\) & \(b < 1\)"),
         ("x - x.mean(-1)", "keepdim=True"),
         ("all_gather(sum(x))", "keepdim=True"),

@@ -72,3 +72,8 @@ def test_the_gradient_of_a_long_range():
         "@jit\ndef k(x):\n    for i in range(50):\n        x = x * 1.5 if i % 25 == 0 else x + i\n    return sum(x)"
     )
     assert tilec.grad(k, "x")(X).tolist() == [2.25] * 50
+
+
+def test_a_constant_that_a_long_range_returns_is_still_one():
+    helper = "def first():\n    for i in range(99):\n        if i * i > 1300:\n            return i\n    return 0\n"
+    assert kernel(helper + "@jit\ndef k(x):\n    return x[[1, 2, 3][first() - 36]]")(X) == X[2]

@@ -18,7 +18,7 @@ SMOOTH = """
     exp2(x); expm1(x); log(x); log2(x); log10(x); log1p(x); sin(x); cos(x); tan(x); asin(x); acos(x); atan(x);
     atan2(x, y); sinh(x); cosh(x); tanh(x); erf(x); erfc(x); sigmoid(x); gelu(x); gelu(x, approximate="tanh"); silu(x);
     softmax(x * y, 0); log_softmax(x / y, -1); logsumexp(x * y, 1); var(x, 0); std(x * y);
-    layer_norm(x, [5], y[0], y[1]);
+    layer_norm(x, [5], y[0], y[1]); hypot(x, y); copysign(x, -y); asinh(x); acosh(x + 1); atanh(x);
     rms_norm(x, [5], y[2], 0.1); x.detach() * y; x * amax(x, -1, keepdim=True); exp(x - amax(x, -1, keepdim=True));
     exp(x - amax(x, 0)) / sum(exp(x - amax(x, 0)), -1, keepdim=True)
 """
@@ -77,7 +77,7 @@ def test_the_slope_of_rsqrt_does_not_underflow_before_it_is_scaled():
 
 def test_every_maths_function_is_among_the_cases():
     """An entry without a derivative counts as a step function, so a new one must not be forgotten."""
-    (section,) = (section for section in SECTIONS if section.title == "Floats only")
+    (section,) = (section for section in SECTIONS if section.title == "Functions")
     checked_by_differences = {"fma", "lgamma"}
     assert set(section.ops) - set(re.findall(r"\w+", SMOOTH)) == checked_by_differences
 

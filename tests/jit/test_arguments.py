@@ -200,7 +200,7 @@ def test_a_kernel_takes_by_name_even_what_stands_before_a_slash():
         (lambda: program.declared(np.ones((5, 3)), numbers(5)), "`x` must have the dtype fp32, not fp64"),
         (lambda: program.minus(numbers(5), numbers(6)), r"`a` has the shape \[5\] and `b` has the shape \[6\]"),
         (lambda: program.twice([1.0]), "`x` must be a NumPy array or a torch tensor, not list"),
-        (lambda: program.twice(np.ones(3, complex)), "`x` has the dtype complex128"),
+        (lambda: program.twice(np.ones(3, "m8[s]")), "`x` has the dtype timedelta64"),
         (lambda: program.twice(np.array(["a"], "T")), "`x` has the dtype StringDType"),
         (lambda: program.twice(np.ma.ones(3)), "`x` is a masked array"),
         (lambda: program.twice(ByArray(np.ma.ones(3))), "`x` is a masked array"),

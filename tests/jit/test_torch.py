@@ -59,7 +59,7 @@ LOOK_ALIKES = {
     "sparse": (lambda: torch.ones(4).to_sparse(), "sparse"),
     "mkldnn": (lambda: torch.ones(4).to_mkldnn(), "mkldnn"),
     "nested": (lambda: torch.nested.nested_tensor([torch.ones(4)]), "nested"),
-    "complex": (lambda: torch.ones(4, dtype=torch.complex64).conj(), "complex64"),
+    "conjugated": (lambda: torch.ones(4, dtype=torch.complex64).conj(), "lazily conjugated"),
     "masked": (lambda: torch.masked.masked_tensor(torch.ones(4), torch.ones(4) > 0), "no storage"),
     "functional": (lambda: torch._to_functional_tensor(torch.ones(8)[4:]), "no storage|torch.func"),
     "lazy zeros": (lambda: torch._efficientzerotensor(8)[4:], "no storage"),

@@ -57,6 +57,30 @@ def test_nothing_overflows_on_the_way(dtype, backend):
 
 
 @for_dtypes(COMPLEX, COMPLEX)
+def test_finite_results_at_the_extremes(dtype, backend):
+    info, names = np.finfo(dtype), ["asin", "acos", "atan", "asinh", "acosh", "atanh", "tanh", "exp"]
+    z = grid([0.0, float(info.smallest_normal) / 64, 1.0, float(info.max) * 0.9, np.inf], dtype)
+    for name, result in zip(names, kernel(returning("z", [f"{name}(z)" for name in names]), backend)(z), strict=True):
+        with np.errstate(all="ignore"):
+            expected = FUNCTIONS[name](z.astype(np.complex128))
+            finite = np.isfinite(expected.astype(dtype))
+        assert_near(result[finite], expected[finite], name)
+
+
+def test_the_gradient_of_acosh_on_both_sides_of_its_cut(backend):
+    k = kernel("@jit\ndef k(z):\n    return sum(acosh(z).real)", backend)
+    assert_allclose(tilec.grad(k, "z")(np.array([complex(-2, 0.0), complex(-2, -0.0)])), -(3**-0.5), atol=1e-15)
+
+
+def test_uint64_compares_exactly_and_its_elements_compute_in_fp64(backend):
+    u, i = np.array([2**53 + 1, 2**64 - 1, 0, 5], np.uint64), np.array([2**53, -1, -7, 5])
+    expressions = ["u == i", "i < u", "u <= i", "i != u[1]", "u[0] * 1e-9", "u[1] / 1000", "float(u[1])"]
+    expected = [u == i, i < u, u <= i, i != u[1], u[0] * 1e-9, u[1] / 1000, float(u[1])]
+    for result, wanted in zip(kernel(returning("u, i", expressions), backend)(u, i), expected, strict=True):
+        assert_array_equal(result, wanted)
+
+
+@for_dtypes(COMPLEX, COMPLEX)
 def test_arithmetic_sums_products_and_movement(dtype, backend):
     expressions = {
         "a * b + 2j - a / b * x": lambda a, b, x, i: a * b + 2j - a / b * x,

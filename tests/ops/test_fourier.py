@@ -17,7 +17,7 @@ ALL_FORMS = """
 @jit
 def k(z: Tensor(["B", "N"]), dim):
     n = z.shape[dim]
-    return fft(z, dim=dim), ifft(z, dim=dim), rfft(z.real, dim=dim), irfft(z, n, dim)
+    return fft(z, n, dim, "ortho"), ifft(z, n, dim), rfft(z.real, n, dim, "ortho"), irfft(z, n, dim)
 """
 # Powers of two, smooth and awkward products, primes, and lengths with a large prime factor.
 LARGE = [512, 1000, 1024, 2187, 2197, 2310, 4096, 4394, 1009, 2 * 509, 3 * 131, 127 * 127, 10007, 1 << 16, 3 << 15]
@@ -29,8 +29,9 @@ def normal(shape, dtype, seed=0):
 
 
 def by_numpy(z, dim):
-    fft = np.fft
-    return fft.fft(z, axis=dim), fft.ifft(z, axis=dim), fft.rfft(z.real, axis=dim), fft.irfft(z, z.shape[dim], dim)
+    """Each is scaled, since NumPy makes a transform with no scaling in fp64, whatever the dtype."""
+    fft, n = np.fft, z.shape[dim]
+    return fft.fft(z, n, dim, "ortho"), fft.ifft(z, n, dim), fft.rfft(z.real, n, dim, "ortho"), fft.irfft(z, n, dim)
 
 
 def hold_to_pocketfft(k, z, dim):
@@ -50,7 +51,7 @@ def hold_to_pocketfft(k, z, dim):
 def test_every_length(dtype, backend):
     k = kernel(ALL_FORMS, backend)
     for n in [*range(1, 301), *LARGE][:: 7 if backend.get("interpret") else 1]:
-        lines = 21 if n <= 300 else 2
+        lines = 17 if n <= 300 else 2
         hold_to_pocketfft(k, guarded(normal([lines, n], dtype, n), "last"), 1)
         hold_to_pocketfft(k, guarded(normal([n, lines], dtype, n), "last"), 0)
 

@@ -99,3 +99,13 @@ def test_a_ragged_tile_of_a_batch(backend):
     """
     a = system((11,), 3, torch.float64)["a"]
     torch.testing.assert_close(kernel(source, backend)(a), a.inverse())
+
+
+@pytest.mark.parametrize("n", [2, 40])
+def test_a_subnormal_pivot(n, backend):
+    a = torch.eye(n, dtype=torch.float64)
+    a[0, 0] = 1e-310
+    k = kernel("@jit\ndef k(a, b):\n    return det(a), solve(a, b)", backend)
+    determinant, x = k(a, a.sum(1))
+    assert determinant == 1e-310
+    torch.testing.assert_close(x, torch.ones_like(x))

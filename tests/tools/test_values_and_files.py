@@ -77,6 +77,10 @@ def test_every_dtype_round_trips_on_an_awkward_path(suffix):
     path = Path(f"run 1:2:3 [a]{suffix}")
     for name, dtype in DTYPES.items():
         array = parse_value(f"random:4x3:{name}").T
+        if (suffix, name) == (".safetensors", "complex128"):
+            with pytest.raises(ArgumentError, match="cannot hold complex128"):
+                data_files.write(path, {"x": array})
+            continue
         data_files.write(path, {"x": array})
         read = parse_value(f"{path}{SELECTORS[suffix].replace('fp32', name)}")
         assert (read.dtype, read.shape, read.tobytes()) == (dtype.numpy, (3, 4), array.tobytes())
@@ -148,8 +152,9 @@ def test_pickles_are_never_loaded():
 
 
 def test_a_dtype_outside_the_language_is_named():
-    safetensors.numpy.save_file({"x": np.zeros(2, np.uint64)}, "x.safetensors")
-    with pytest.raises(ArgumentError, match="holds U64 data"):
+    header = b'{"x": {"dtype": "F8_E5M2", "shape": [2], "data_offsets": [0, 2]}}'
+    Path("x.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(2))
+    with pytest.raises(ArgumentError, match="holds F8_E5M2 data"):
         parse_value("x.safetensors")
 
 

@@ -89,6 +89,8 @@ def write(path: Path, arrays: Mapping[str, Array]) -> None:
             f"{path} can hold one array, but there are {len(arrays)} ({', '.join(arrays)}); "
             f"use {' or '.join(_FORMATS_FOR_SEVERAL)}"
         )
+    if path.suffix == ".safetensors" and any(np.asarray(array).dtype == np.complex128 for array in arrays.values()):
+        raise ArgumentError(f"{path} cannot hold complex128, which that format lacks; use .npz")
     with whole_file(path) as stream:
         _encode(stream, path.suffix, {name: np.asarray(array, order="C") for name, array in arrays.items()})
 

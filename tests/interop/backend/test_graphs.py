@@ -169,7 +169,7 @@ def test_a_batch_norm_in_training_keeps_its_statistics():
 
 def test_what_we_lack_runs_in_pytorch_and_is_reported():
     def function(x):
-        return torch.fft.rfft(functional.dropout(x * 2)).abs() + torch.rand(5)
+        return torch.special.i0(functional.dropout(x * 2)).abs() + torch.rand(8)
 
     x, reports = torch.randn(8), []
     results = []
@@ -177,8 +177,8 @@ def test_what_we_lack_runs_in_pytorch_and_is_reported():
         torch.manual_seed(1)
         results.append(run(x))
     assert_close(*results)
-    assert "aten._fft_r2c.default: it is not in the table" in reports[0]
-    with pytest.raises(tilec.ArgumentError, match=r"(?s)strict=True.*_fft_r2c"):
+    assert "aten.i0.default: it is not in the table" in reports[0]
+    with pytest.raises(tilec.ArgumentError, match=r"(?s)strict=True.*aten.i0"):
         compiled(function)(x)
 
 

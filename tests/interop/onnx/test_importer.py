@@ -78,13 +78,13 @@ def test_a_dynamically_quantised_product_gives_the_same_integers(dtype, monkeypa
 
 def test_all_that_is_lacking_is_listed_at_once():
     text = """m (float[3, 3] x, int64[1] s) => (float a, float[?] b, float[3, 3] c) {
-        u = Unique(x) a = Det(u) b = Reshape(x, s) d = own.Mystery(x) e = Relu<fancy = 1>(x) c = Add(d, e)
+        u = Unique(x) a = RNN(u, x, x) b = Reshape(x, s) d = own.Mystery(x) e = Relu<fancy = 1>(x) c = Add(d, e)
         unused = NonZero(x) }"""
     with pytest.raises(tilec.ArgumentError) as caught:
         tilec.compile(save("m.onnx", text))
     assert str(caught.value).splitlines()[1:] == [
         "  Unique: tilec lacks it (in u)",
-        "  Det: tilec lacks it (in a)",
+        "  RNN: tilec lacks it (in a)",
         "  Reshape: tilec lacks it with shapes that only the data decide (in b)",
         "  own.Mystery: tilec lacks it (in d)",
         "  Relu: tilec lacks it with the attribute fancy (in e)",

@@ -29,10 +29,10 @@ from tilec.frontend.staging.operators import (
     truth,
 )
 from tilec.frontend.starred import STARRED
-from tilec.ir.dtypes import FP64, INT64, DType
+from tilec.ir.dtypes import FP64, INT64, UINT64, DType
 from tilec.ops import reductions
 from tilec.ops.elementwise import arithmetic, choices
-from tilec.ops.operands import as_language_int, as_number, describe, is_run_time, is_tensor, valid_of
+from tilec.ops.operands import as_language_int, as_number, describe, is_run_time, is_tensor, is_zero_dim, valid_of
 
 
 def jit(function: Any = None, *, backward: Any = None) -> Any:
@@ -63,6 +63,8 @@ def _on_constants(function: Callable[..., Any], otherwise: Callable[..., Any] | 
 
 def _converter(dtype: DType, first: Callable[[Any], Any] = lambda scalar: scalar) -> Callable[[Any], Any]:
     def convert(scalar: Any) -> Any:
+        if is_zero_dim(scalar) and scalar.dtype is UINT64 and dtype is FP64:
+            return choices.cast_number(scalar, dtype)
         if is_tensor(scalar := as_number(scalar)):
             raise CompileError(f"expected a number, not {describe(scalar)}", "cast(t, dtype) converts a tensor")
         return choices.cast_number(first(scalar), dtype)

@@ -317,6 +317,8 @@ def attribute(thing: Any, name: str) -> Any:
             return Sizes(map(as_language_int, found)) if isinstance(found, tuple) else found
         if name == "is_quantized":
             return is_quantised(thing)
+        if name in ("mT", "mH") and thing.rank < 2:
+            raise CompileError(f"`{name}` needs a tensor of rank 2 or more, not {describe(thing)}")
         if name in ("T", "mT"):
             return transpose(thing, -2, -1) if name == "mT" else permute(thing, list(reversed(range(thing.rank))))
         if name == "mH":

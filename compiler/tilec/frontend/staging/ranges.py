@@ -17,6 +17,7 @@ from tilec.analysis.liveness import Thing, reached
 from tilec.diagnostics import CompileError, LimitError
 from tilec.frontend.objects import Unavailable
 from tilec.frontend.staging.operators import leaves
+from tilec.frontend.staging.returns import EarlyReturnError
 from tilec.frontend.staging.state import OpenLoop
 from tilec.ir import tile
 from tilec.ir.attributes import IndexAttrs
@@ -65,6 +66,9 @@ class Ranges:
             yield
         except CompileError as error:
             self._blamed.setdefault(error, node)
+            raise
+        except EarlyReturnError:  # Unrolled, the `return` may be certain, and its value a constant.
+            self._suspects.append(node)
             raise
 
     def note_use(self, name: Unavailable, error: CompileError) -> None:

@@ -49,7 +49,18 @@ def cast_number(t: Any, target: DType) -> Any:
     return t if value.op is INDEX and target is INT64 else as_language_value(converted(value, target))
 
 
+def _both_unsigned(unsigned: Any, signed: Any) -> tuple[Any, Any]:
+    """Two tensors of uint64 in the same order as these, whose common dtype, fp64, would round them."""
+    is_negative = lt(signed, 0)
+    return where(is_negative, 1, unsigned), cast(where(is_negative, 0, signed), UINT64)
+
+
 def _compare(test: Elementwise, a: Any, b: Any) -> Any:
+    if is_tensor(a) and is_tensor(b) and kind_of(a) == kind_of(b) == "int" and min(a.dtype.lowest, b.dtype.lowest) < 0:
+        if a.dtype is UINT64:
+            a, b = _both_unsigned(a, b)
+        elif b.dtype is UINT64:
+            b, a = _both_unsigned(b, a)
     if kind_of(a, b) == "bool" and "bool" not in test.takes:
         _, operands = unify(test.op.name, (a, b), ANY)
         return test.of([converted(operand, INT32) for operand in operands], INT32)

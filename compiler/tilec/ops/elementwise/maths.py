@@ -243,7 +243,8 @@ def asinh(t: Any) -> Any:
     return np.arcsinh(t)
 
 
-@_function(cost=45, derivative=lambda g, y, x: g * (x - 1).rsqrt() * (x + 1).rsqrt())
+# Adding 1 would turn an imaginary part of -0 into +0, which is the other side of the cut.
+@_function(cost=45, derivative=lambda g, y, x: g * (x - 1).rsqrt() * (x - -1).rsqrt())
 def acosh(t: Any) -> Any:
     """The inverse hyperbolic cosine; NaN below 1."""
     return np.arccosh(t)

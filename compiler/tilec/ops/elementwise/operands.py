@@ -30,6 +30,8 @@ def unify(name: str, arguments: Sequence[Any], takes: tuple[str, ...]) -> tuple[
     dtype = common_dtype(arguments, takes)
     if dtype.kind not in takes:
         hint = f"convert it first, as in cast(t, {'DT_FP32' if 'float' in takes else 'DT_INT32'})"
+        if dtype.is_inexact and all(kind_of(each) != dtype.kind != scalar_kind(each) for each in arguments):
+            hint = "uint64 and a signed integer have no common integer dtype; cast one to the other's"
         raise CompileError(f"`{name}` does not take {dtype}", NO_ORDER if dtype.kind == "complex" else hint)
     return dtype, aligned(name, [_in_dtype(argument, dtype) for argument in arguments])
 
@@ -44,13 +46,15 @@ def common_dtype(arguments: Sequence[Any], takes: tuple[str, ...] = ANY) -> DTyp
     others = [tensor.dtype for tensor in tensors if ANY.index(tensor.dtype.kind) > ANY.index(dtype.kind)]
     for other in others:
         dtype = dtype.complex if dtype.is_inexact and other.kind == "complex" else promoted(dtype, other)
+    # An element of uint64 stands for a number, and those are computed in fp64.
+    floats = FP64 if dtype is UINT64 and not any(t.rank for t in tensors) else FP32
     for number in arguments:
         kind = scalar_kind(number)
         is_a_truth = kind == "int" and "bool" in takes and (isinstance(number, Index) or number in (0, 1))
         if kind and not is_a_truth and ANY.index(kind) > ANY.index(dtype.kind):
-            inexact = dtype if dtype.is_inexact else default_float(arguments)
+            inexact = dtype if dtype.is_inexact else promoted(floats, default_float(arguments))
             dtype = INT64 if kind == "int" else inexact.complex if kind == "complex" else inexact
-    return FP32 if takes[0] == "float" and not dtype.is_inexact else dtype
+    return floats if takes[0] == "float" and not dtype.is_inexact else dtype
 
 
 def default_float(numbers: Sequence[Any]) -> DType:

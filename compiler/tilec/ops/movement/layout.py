@@ -25,6 +25,7 @@ from tilec.ir.index import (
     product,
     spliced,
 )
+from tilec.ir.provenance import Slice
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.checks import check_at_most, check_position
@@ -61,6 +62,7 @@ LAYOUT = Section("Layout")
 
 _LONGEST_EXTENT = 24
 _FILL_FIRST = "call fillpad() first, so that the tile is fully valid"
+_WRITE_IN_TURN = "only the last part may have a length that data decide; write the parts to slices of one tensor"
 
 
 def _in_shape(valid: Extents, _: DType, array: Array, axis: int) -> Array:
@@ -284,10 +286,12 @@ def concat(ts: Any, dim: int = 0) -> Any:
             current().require(part.shape[k], "==", first.shape[k], reason)
     check_all_paired("concat", parts, (k for k in range(first.rank) if k != axis))
     size, extent = ZERO, ZERO
+    is_variable = any(current().provenance.slice_of(part, axis) is Slice.VARIABLE for part in parts)
+    hint = _WRITE_IN_TURN if is_variable else _FILL_FIRST
     for part in parts:
         if extent != size:
             problem = "concat follows parts with only {} of {} elements valid"
-            check_at_most(minimum(size - extent, part.valid[axis]), 0, problem, extent, size, hint=_FILL_FIRST)
+            check_at_most(minimum(size - extent, part.valid[axis]), 0, problem, extent, size, hint=hint)
         size, extent = size + part.shape[axis], extent + part.valid[axis]
     require_fit(size, "the joined shape")
     valid = tuple(extent if k == axis else common_extent(parts, k) for k in range(first.rank))

@@ -45,8 +45,13 @@ def _times(factor: Term, small: Term) -> Term:
     return small.eq(0).where(small * copysign(small.number(1), factor), factor * small)
 
 
+def _angle_unless(is_moot: Term, angle: Term) -> Term:
+    """Zero in place of an angle that has no sine, where the result does not depend on it."""
+    return (is_moot & ~angle.isfinite()).where(0, angle)
+
+
 def _exp(z: Pair) -> Pair:
-    x, y = z
+    x, y = z[0], _angle_unless(z[0].eq(-math.inf), z[1])
     is_large = x > 64  # exp(x) may overflow where the result does not
     first = is_large.where(x * 0.5, x).exp()
     second = is_large.where(first, 1)
@@ -102,7 +107,7 @@ def _cosh(z: Pair) -> Pair:
 
 
 def _tanh(z: Pair) -> Pair:
-    x, y = z
+    x, y = z[0], _angle_unless(z[0].abs().eq(math.inf), z[1])
     t, s, is_large = y.tan(), x.sinh(), x.abs() > (22 if x.dtype is FP64 else 11)
     secant = 1 + t * t
     divisor = 1 + secant * s * s
@@ -110,28 +115,37 @@ def _tanh(z: Pair) -> Pair:
     return real, is_large.where(t / secant * (x.abs() * -2).exp() * 4, t / divisor)
 
 
+def _asinh_of_dot(z: Pair, u: Pair, v: Pair) -> Term:
+    """The dot product of u and v is about as large as z, and so may overflow."""
+    is_large = z[0].abs().maximum(z[1].abs()) > 2.0**100
+    scale = is_large.where(0.25, 1)
+    return asinh((u[0] * scale * v[0] + u[1] * scale * v[1]).abs()) + is_large.where(math.log(4), 0)
+
+
 def _asin(z: Pair) -> Pair:
     (x, y), (a, b), (c, d) = z, _sqrt((1 - z[0], -z[1])), _sqrt((1 + z[0], z[1]))
-    return x.atan2(a * c - b * d), copysign(asinh(a * d - b * c), y)
+    return x.atan2(a * c - b * d), copysign(_asinh_of_dot(z, (a, -b), (d, c)), y)
 
 
 def _acos(z: Pair) -> Pair:
     (a, b), (c, d) = _sqrt((1 - z[0], -z[1])), _sqrt((1 + z[0], z[1]))
-    return a.atan2(c) * 2, copysign(asinh(c * b - d * a), -z[1])
+    return a.atan2(c) * 2, copysign(_asinh_of_dot(z, (c, -d), (b, a)), -z[1])
 
 
 def _acosh(z: Pair) -> Pair:
     (a, b), (c, d) = _sqrt((z[0] - 1, z[1])), _sqrt((z[0] + 1, z[1]))
-    return asinh(a * c + b * d), b.atan2(c) * 2
+    return _asinh_of_dot(z, (a, b), (c, d)), b.atan2(c) * 2
 
 
 def _atanh(z: Pair) -> Pair:
     x, y = z
     a = x.abs()
-    root = a.sqrt() * 2 / hypot(1 - a, y)
-    is_large = root > 2.0**40
-    real = is_large.where(root - 1, root * root).log1p() * is_large.where(0.5, 0.25)
-    return copysign(real, x), y.atan2(((1 - a) * (1 + a) - y * y) * 0.5) * 0.5
+    distance = hypot(1 - a, y)
+    is_near, is_far = distance < 2.0**-40, distance.eq(math.inf)
+    root = a.sqrt() * 2 / distance
+    real = is_near.where((math.log(2) - distance.log()) * 0.5, (root * root).log1p() * 0.25)
+    angle = y.atan2(((1 - a) * (1 + a) - y * y) * 0.5) * 0.5
+    return copysign(is_far.where(0, real), x), (is_far & ~y.isnan()).where(copysign(y.number(math.pi / 2), y), angle)
 
 
 def _mirrored(function: Callable[[Pair], Pair]) -> Callable[[Pair], Pair]:
