@@ -75,7 +75,7 @@ def view_of(array: Array, base: Strided, view: Strided) -> Array:
     """A view of the array that holds its base. If the array lacks the strides of the base, it is a view of a copy."""
     if not base.has_strides(tuple([step // array.itemsize for step in array.strides])):
         array = copy_as(base, array)
-    memory = as_strided(array.view(f"u{array.itemsize}"), (span_of(base.shape, base.strides),), (array.itemsize,))
+    memory = as_strided(array.view(f"V{array.itemsize}"), (span_of(base.shape, base.strides),), (array.itemsize,))
     return array_in(memory, view)
 
 

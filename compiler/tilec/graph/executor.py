@@ -35,6 +35,10 @@ class Framework:
         """A view of the value of its base, which should have the strides of `base`, but may not."""
         return view_of(value, base, view)
 
+    def readable(self, value: Any) -> Any:
+        """The value, as a tensor whose memory holds its elements."""
+        return value
+
     def from_array(self, array: Array) -> Any:
         """A tensor on the array's memory."""
         return array
@@ -180,7 +184,9 @@ class _Workspace:
             tensor, start = Strided.of(thing, self._plan, bindings), offset.evaluate(bindings)
             return lambda _: array_in(self._memory, tensor, start)
         read = self._reader(thing, bindings)
-        return (lambda _: read(self._constants)) if base in self._constants else read
+        if base in self._constants:
+            return lambda _: read(self._constants)
+        return read if base in self._folded else lambda values: self._framework.readable(read(values))
 
     def _belongs_to_run(self, base: Node) -> bool:
         return base not in self._plan.arena.offsets and base not in self._constants

@@ -271,3 +271,20 @@ def test_it_needs_no_import_and_no_cxx_compiler():
     code = "import torch; print(torch.compile(lambda x: x * 2, backend='tilec')(torch.ones(1)).item())"
     code = f"import os; os.environ['CXX'] = 'missing'; {code}"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "2.0\n"
+
+
+def test_complex128_between_kernels():
+    def function(x):
+        return torch.fft.hfft(x.T), torch.fft.fft(x)[:, 1:] * 2j, torch.linalg.inv(x[:, :3] + 1j)
+
+    for x in (torch.randn(3, 6, dtype=torch.float64), torch.randn(3, 9, dtype=torch.float64)):
+        assert_close(compiled(function, strict=False)(x), function(x))
+
+
+def test_a_gradient_that_comes_lazily_conjugated():
+    def function(x):
+        return torch.fft.ifft(x, dim=0), torch.fft.fft(x * 2)
+
+    run, x, g = compiled(function, strict=False), torch.randn(5, 6, requires_grad=True), torch.randn(5, 6) * (1 + 2j)
+    for given in (g, g, g.conj(), g):
+        assert_close(*(torch.autograd.grad(f(x), x, (given, given)) for f in (run, function)))

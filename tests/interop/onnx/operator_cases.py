@@ -56,7 +56,9 @@ def outcome(case):
             agrees = (result == wanted).all()
         else:  # A 16-bit float may be off by two of its steps.
             rtol = max(case.rtol, {"bfloat16": 2**-6, "float16": 2**-9}.get(wanted.dtype.name, 0))
-            agrees = np.allclose(result.astype(np.float64), wanted.astype(np.float64), rtol, case.atol, equal_nan=True)
+            # The zeros of a transform are differences of its largest terms, and the cases have them from fp64.
+            atol = np.finfo(wanted.dtype).eps * abs(wanted).max() if "dft" in case.name else case.atol
+            agrees = np.allclose(result.astype(np.float64), wanted.astype(np.float64), rtol, atol, equal_nan=True)
         if not agrees:
             return (
                 "wrong",

@@ -70,7 +70,7 @@ def stand_in(argument: Tensor | Index | FloatSymbol) -> Any:
         return Packed(argument.packing, as_strided(np.zeros(1, np.uint8), [argument.packing.size], [1]))
     shape = [max(2, estimate(size)) if is_dynamic(size) else estimate(size) for size in argument.shape]
     strides = [0] * (len(shape) - 1) + [argument.dtype.size * _has_unit_stride(argument)]
-    return as_strided(np.zeros(1, f"u{argument.dtype.size}"), shape, strides).view(argument.dtype.numpy)
+    return as_strided(np.zeros(1, f"V{argument.dtype.size}"), shape, strides).view(argument.dtype.numpy)
 
 
 def _has_unit_stride(tensor: Tensor) -> bool:

@@ -67,6 +67,11 @@ def forward_mode_error(what: str) -> ArgumentError:
     )
 
 
+def is_lazy(tensor: Any) -> bool:
+    """Whether it is a view that negates or conjugates what its memory holds."""
+    return bool(tensor.is_neg() or tensor.is_conj())
+
+
 def as_array(name: str, tensor: Any) -> NDArray[Any]:
     """A view of the tensor's memory. `Tensor.numpy` lacks bf16, and forbids resizing the tensor ever after."""
     dtype = checked_dtype(name, tensor)

@@ -73,7 +73,7 @@ def _has_own_memory(x: Any) -> bool:
 
 def _share_elements(first: Any, second: Any) -> bool:
     """Keys and values that are interleaved in one buffer do not."""
-    if not all(x.is_cpu and torch_tensors.dtype_of(x.dtype) and not x.is_neg() for x in (first, second)):
+    if not all(x.is_cpu and torch_tensors.dtype_of(x.dtype) and not torch_tensors.is_lazy(x) for x in (first, second)):
         return True
     a, b = (torch_tensors.as_array("an input", x.detach()) for x in (first, second))
     return bool(np.may_share_memory(a, b, max_work=_MOST_WORK))  # type: ignore[arg-type]

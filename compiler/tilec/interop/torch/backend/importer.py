@@ -101,7 +101,7 @@ def _call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Externa
 
 def _set_type(node: Node, example: Any, symbols: Symbols) -> None:
     """Only a tensor that a kernel can take gets one."""
-    if not (is_dense(example) and example.device.type == "cpu" and not (example.is_neg() or example.is_conj())):
+    if not (is_dense(example) and example.device.type == "cpu" and not torch_tensors.is_lazy(example)):
         return
     is_sized = all(type(size) is int or symbols.can_express(size) for size in (*example.shape, *example.stride()))
     if is_sized and example.ndim <= limits.RANK and (dtype := torch_tensors.dtype_of(example.dtype)):

@@ -45,6 +45,14 @@ class _PyTorch(Framework):
             value[base.distinct] = original[base.distinct]
         return value.as_strided(view.shape, view.strides, value.storage_offset() + view.offset).detach()
 
+    def readable(self, value: Any) -> Any:
+        """A gradient may come lazily conjugated where its trace was not."""
+        return (
+            value.resolve_conj().resolve_neg()
+            if isinstance(value, torch.Tensor) and torch_tensors.is_lazy(value)
+            else value
+        )
+
     def from_array(self, array: Array) -> Any:
         return torch_tensors.from_array(array)
 
@@ -57,7 +65,11 @@ class _PyTorch(Framework):
                 return 0
             storage, offset, strides = x.untyped_storage(), x.storage_offset() * size, x.stride()
             fits = (strides == tensor.strides or tensor.has_strides(strides)) and storage.nbytes() - offset >= extent
-            return storage.data_ptr() + offset if fits and x.is_cpu and not x.is_neg() and storage.data_ptr() else 0
+            return (
+                storage.data_ptr() + offset
+                if fits and x.is_cpu and not torch_tensors.is_lazy(x) and storage.data_ptr()
+                else 0
+            )
 
         return locate
 
