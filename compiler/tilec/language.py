@@ -41,9 +41,10 @@ from tilec.ops.movement.indexing import (
     argsort as argsort, gather as gather, index_add_ as index_add_, index_select as index_select, scatter_ as scatter_,
     scatter_add_ as scatter_add_, sort as sort, topk as topk,
 )  # fmt: skip
+from tilec.ops.movement.joining import concat as concat, stack as stack
 from tilec.ops.movement.layout import (
-    concat as concat, expand as expand, flatten as flatten, permute as permute, reshape as reshape, squeeze as squeeze,
-    stack as stack, transpose as transpose, tril as tril, triu as triu, unflatten as unflatten, unsqueeze as unsqueeze,
+    expand as expand, flatten as flatten, permute as permute, reshape as reshape, squeeze as squeeze,
+    transpose as transpose, tril as tril, triu as triu, unflatten as unflatten, unsqueeze as unsqueeze,
 )  # fmt: skip
 from tilec.ops.products.matrix import matmul as matmul
 from tilec.ops.reductions import (

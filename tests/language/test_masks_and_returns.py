@@ -20,6 +20,34 @@ def test_reading_by_masks(backend):
             assert_array_equal(result, wanted)
 
 
+SELECTIONS = """
+@jit
+def k(x):
+    v = x[0]
+    p, rows = v[v > 0], x[:, 0] > 0
+    parted = concat([v[v < 0], zeros(1, x.dtype), p, v[:2]])
+    ramp = p * linspace(1, 2, len(p)) + arange(len(p))
+    return parted, concat([x[rows], x[~rows]]), ramp, irfft(rfft(p), len(p)), len(parted)
+"""
+
+
+def test_selections_are_joined_and_have_lengths(backend):
+    k = kernel(SELECTIONS, backend)
+    for shape in ((5, 7), (2, 19), (3, 20)):
+        x = np.random.default_rng(shape).standard_normal(shape)
+        v, rows = x[0], x[:, 0] > 0
+        p = v[v > 0]
+        parted, ramp = np.concatenate([v[v < 0], [0], p, v[:2]]), p * np.linspace(1, 2, len(p)) + np.arange(len(p))
+        for result, wanted in zip(k(x), [parted, np.vstack([x[rows], x[~rows]]), ramp, p, len(parted)], strict=True):
+            assert np.shape(result) == np.shape(wanted)
+            np.testing.assert_allclose(result, wanted, 1e-6)
+
+
+def test_the_gradient_of_joined_selections():
+    k = kernel("@jit\ndef k(x):\n    return cumsum(concat([x[x < 0] * 2, x[x > 0] ** 2]), 0).sum()")
+    assert tilec.grad(k, "x")(np.array([1.0, -1, 3, -2])).tolist() == [4, 8, 6, 6]
+
+
 @pytest.mark.parametrize(
     "line",
     [

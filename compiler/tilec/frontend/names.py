@@ -14,7 +14,7 @@ from tilec.ops.elementwise.choices import CHOICES
 from tilec.ops.elementwise.maths import FUNCTIONS
 from tilec.ops.elementwise.parts import COMPLEX_NUMBERS
 from tilec.ops.fourier import FOURIER
-from tilec.ops.movement import bitcasts  # noqa: F401  # They add to the sections of others.
+from tilec.ops.movement import bitcasts, joining  # noqa: F401  # They add to the sections of others.
 from tilec.ops.movement.indexing import INDEXING, SORTING
 from tilec.ops.movement.layout import LAYOUT
 from tilec.ops.movement.windows import WINDOWS

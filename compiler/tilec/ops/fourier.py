@@ -12,12 +12,14 @@ from tilec.ir.attributes import FourierAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import FP32, FP64, DType
 from tilec.ir.index import ONE, ZERO, Index, maximum, minimum, spliced
+from tilec.ir.provenance import Slice
 from tilec.ir.tile import Op, Value
 from tilec.ops.checks import check_at_most
 from tilec.ops.elementwise.terms import Term
+from tilec.ops.lengths import bounded
 from tilec.ops.movement.windows import pad_axis, roll, slice_axis
-from tilec.ops.operands import as_axis, as_language_int, as_shape, as_tensor, describe
-from tilec.ops.primitives import Array, Extents, constant, converted, from_index, in_double
+from tilec.ops.operands import as_axis, as_integer, as_language_int, as_shape, as_tensor, describe
+from tilec.ops.primitives import Array, Extents, constant, converted, crop, from_index, in_double
 from tilec.ops.sections import Section
 
 FOURIER = Section("Fourier transforms")
@@ -57,14 +59,19 @@ def _resized(x: Value, axis: int, size: Index) -> Value:
 def _along(x: Value, axis: int, n: Any, form: Any) -> tuple[Value, Index]:
     """The transform along one axis, and the length of its signal."""
     if n is not None:
-        (size,) = as_shape([n], "the length")
-        x, extent = _resized(x, axis, size // 2 + 1 if form == "to_real" else size), size
+        (size,) = as_shape(bounded((extent := as_integer(n, "the length"),)), "the length")
+        room, terms = (each // 2 + 1 if form == "to_real" else each for each in (size, extent))
+        x = _resized(x, axis, room)
+        x = crop(x, x.shape, spliced(x.valid, axis, terms))
     else:
         size, extent = (2 * (box[axis] - 1) if form == "to_real" else box[axis] for box in (x.shape, x.valid))
     current().require(size, ">=", ONE, f"a Fourier transform needs one point or more, but has {size}")
     if extent != size:
         check_at_most(1, extent, "a Fourier transform needs one point or more, but has {}", extent)
-    return transformed(x, FourierAttrs(axis, form), (size, extent)), extent
+    result, provenance = transformed(x, FourierAttrs(axis, form), (size, extent)), current().provenance
+    if extent in provenance.bounds:
+        provenance.mark_slices(result, (provenance.slices.get(result, {}) | {axis: Slice.VARIABLE}).items())
+    return result, extent
 
 
 def _scaled(x: Value, count: Index, norm: Any, *, is_inverse: bool) -> Value:

@@ -148,7 +148,7 @@ def as_writable(thing: Any, what: str) -> Buffer:
             )
         raise CompileError(
             f"{what} is a view or a computed value, which cannot be written",
-            "write to a parameter or to a tensor made by tensor(), zeros(), ones() or full(); index it once: y[i, j]",
+            "write to a parameter or to a tensor made by clone(), tensor(), zeros() or full(); index it once: y[i, j]",
         )
     return tensor
 

@@ -29,9 +29,12 @@ from tilec.frontend.staging.operators import (
     truth,
 )
 from tilec.frontend.starred import STARRED
+from tilec.ir.builder import current
 from tilec.ir.dtypes import FP64, INT64, UINT64, DType
+from tilec.ir.provenance import Slice
 from tilec.ops import reductions
 from tilec.ops.elementwise import arithmetic, choices
+from tilec.ops.lengths import length_of
 from tilec.ops.operands import as_language_int, as_number, describe, is_run_time, is_tensor, is_zero_dim, valid_of
 
 
@@ -96,7 +99,10 @@ def _extreme(name: str, op: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 def _len(thing: Any) -> Any:
-    return as_language_int(valid_of(thing)[0]) if is_tensor(thing) and thing.rank else len(elements(thing))
+    if not (is_tensor(thing) and thing.rank):
+        return len(elements(thing))
+    is_variable = current().provenance.slice_of(thing, 0) is Slice.VARIABLE
+    return as_language_int(length_of(thing, 0) if is_variable else valid_of(thing)[0])
 
 
 def _range(*bounds: Any) -> Any:

@@ -14,7 +14,8 @@ from tilec.ops import elementwise as ew
 from tilec.ops.checks import check_at_most
 from tilec.ops.elementwise.bits import AS_FLOAT, AS_HALF, TO_BITS, TO_HALF_BITS
 from tilec.ops.elementwise.parts import complex_, imag, real
-from tilec.ops.movement.layout import LAYOUT, flatten, stack, unflatten, unsqueeze
+from tilec.ops.movement.joining import stack
+from tilec.ops.movement.layout import LAYOUT, flatten, unflatten, unsqueeze
 from tilec.ops.movement.slicing import get_item
 from tilec.ops.operands import as_dtype, as_tensor, describe
 from tilec.ops.primitives import compute, converted, take

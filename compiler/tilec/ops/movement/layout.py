@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from tilec.diagnostics import CompileError
 from tilec.ir.attributes import AxisAttrs
 from tilec.ir.builder import current
-from tilec.ir.dtypes import FP64, INT32, INT64, DType
+from tilec.ir.dtypes import INT32, INT64, DType
 from tilec.ir.index import (
     ONE,
     ZERO,
@@ -25,32 +24,24 @@ from tilec.ir.index import (
     product,
     spliced,
 )
-from tilec.ir.provenance import Slice
 from tilec.ir.tile import Op, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.checks import check_at_most, check_position
-from tilec.ops.elementwise.operands import default_float
-from tilec.ops.lengths import bounded, broadcast_exactly, check_all_paired, check_lengths, with_lengths
+from tilec.ops.lengths import bounded, broadcast_exactly, check_lengths, with_lengths
 from tilec.ops.operands import (
     as_axis,
     as_index,
     as_integers,
     as_language_value,
-    as_scalar,
     as_shape,
     as_tensor,
     describe,
-    is_tensor,
-    require_fit,
-    scalar_kind,
-    with_one_dtype,
 )
 from tilec.ops.primitives import (
     Array,
     Extents,
     arrange,
     as_zero_dim,
-    common_extent,
     constant,
     converted,
     from_index,
@@ -61,8 +52,7 @@ from tilec.ops.sections import Section, taking_loose_sizes
 LAYOUT = Section("Layout")
 
 _LONGEST_EXTENT = 24
-_FILL_FIRST = "call fillpad() first, so that the tile is fully valid"
-_WRITE_IN_TURN = "only the last part may have a length that data decide; write the parts to slices of one tensor"
+FILL_FIRST = "call fillpad() first, so that the tile is fully valid"
 
 
 def _in_shape(valid: Extents, _: DType, array: Array, axis: int) -> Array:
@@ -94,7 +84,7 @@ def _merge(value: Value, axis: int) -> Value:
     (outer, inner), (rows, columns) = value.shape[axis : axis + 2], value.valid[axis : axis + 2]
     if columns != inner:
         problem = "reshape merges an axis with only {} of {} elements valid"
-        check_at_most(minimum(rows - 1, inner - columns, columns), 0, problem, columns, inner, hint=_FILL_FIRST)
+        check_at_most(minimum(rows - 1, inner - columns, columns), 0, problem, columns, inner, hint=FILL_FIRST)
     shape = spliced(value.shape, axis, outer * inner, count=2)
     valid = spliced(value.valid, axis, rows * columns, count=2)
     return current().value(MERGE, (value,), value.dtype, shape, valid, AxisAttrs(axis))
@@ -105,7 +95,7 @@ def _split(value: Value, axis: int, outer: Index, inner: Index) -> Value:
     rows, columns = outer if extent == value.shape[axis] else extent.divide_exactly(inner), inner
     if rows is None:
         problem = "reshape splits {} valid elements into rows of {}"
-        check_at_most(minimum(extent % inner, extent - inner), 0, problem, extent, inner, hint=_FILL_FIRST)
+        check_at_most(minimum(extent % inner, extent - inner), 0, problem, extent, inner, hint=FILL_FIRST)
         rows = current().compact(minimum(outer, maximum(0, ceildiv(extent, inner))), outer, _LONGEST_EXTENT)
         columns = current().compact(minimum(extent, inner), inner, _LONGEST_EXTENT)
     shape, valid = spliced(value.shape, axis, outer, inner), spliced(value.valid, axis, rows, columns)
@@ -268,59 +258,6 @@ def expand(t: Any, shape: Any) -> Any:
     asked = enumerate(bounded(sizes))
     target = as_shape([value.shape[k - lead] if size == -1 and 0 <= lead <= k else size for k, size in asked])
     return with_lengths(check_lengths("expand", broadcast_exactly(value, target, "expand"), sizes), sizes)
-
-
-@LAYOUT.entry
-def concat(ts: Any, dim: int = 0) -> Any:
-    """Joins a list of tensors along `dim`. Only the last part that holds data may be partly valid along it."""
-    if not isinstance(ts, list | tuple) or not ts:
-        raise CompileError(f"concat takes a list of tensors that is not empty, not {describe(ts)}")
-    parts = with_one_dtype([as_tensor(t, "each part") for t in ts])
-    first, dtype = parts[0], parts[0].dtype
-    axis = as_axis(dim, first.rank)
-    for before, part in pairwise(parts):
-        reason = f"cannot concat {list(before.shape)} and {list(part.shape)} along axis {axis}"
-        if part.rank != first.rank:
-            raise CompileError(reason)
-        for k in set(range(first.rank)) - {axis}:
-            current().require(part.shape[k], "==", first.shape[k], reason)
-    check_all_paired("concat", parts, (k for k in range(first.rank) if k != axis))
-    size, extent = ZERO, ZERO
-    is_variable = any(current().provenance.slice_of(part, axis) is Slice.VARIABLE for part in parts)
-    hint = _WRITE_IN_TURN if is_variable else _FILL_FIRST
-    for part in parts:
-        if extent != size:
-            problem = "concat follows parts with only {} of {} elements valid"
-            check_at_most(minimum(size - extent, part.valid[axis]), 0, problem, extent, size, hint=hint)
-        size, extent = size + part.shape[axis], extent + part.valid[axis]
-    require_fit(size, "the joined shape")
-    valid = tuple(extent if k == axis else common_extent(parts, k) for k in range(first.rank))
-    return current().value(CONCAT, tuple(parts), dtype, spliced(first.shape, axis, size), valid, AxisAttrs(axis))
-
-
-@LAYOUT.entry
-def stack(ts: Any, dim: int = 0) -> Any:
-    """Joins a list of tensors of one shape along a new axis."""
-    if not isinstance(ts, list | tuple) or not ts:
-        raise CompileError(f"stack takes a list of tensors that is not empty, not {describe(ts)}")
-    is_fp64 = any(is_tensor(t) and t.dtype.real is FP64 for t in ts)
-    floats = FP64 if is_fp64 else default_float(ts)
-    parts = [_as_zero_dim(t, floats) if scalar_kind(t) else as_tensor(t, "each part") for t in ts]
-    for before, part in pairwise(parts):
-        reason = f"cannot stack {list(before.shape)} and {list(part.shape)}"
-        if part.rank != before.rank:
-            raise CompileError(reason)
-        for size, wanted in zip(part.shape, before.shape, strict=True):
-            current().require(size, "==", wanted, reason)
-    axis = as_axis(dim, parts[0].rank + 1)
-    places, shape = [k + (k >= axis) for k in range(parts[0].rank)], spliced(parts[0].shape, axis, ONE, count=0)
-    return concat([arrange(part, places, shape) for part in parts], axis)
-
-
-def _as_zero_dim(number: Any, floats: DType) -> Value:
-    """A number as a 0-d value. It has lost its dtype by becoming a number, so a float gets `floats`."""
-    value = as_scalar(number, "each part")
-    return converted(value, {"float": floats, "complex": floats.complex}.get(value.dtype.kind, value.dtype))
 
 
 def _triangle(t: Any, diagonal: Any, keeps: ew.Elementwise) -> Value:

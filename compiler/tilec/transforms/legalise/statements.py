@@ -15,7 +15,7 @@ from tilec.ir.builder import Builder, current
 from tilec.ir.index import ONE, ZERO, index
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
-from tilec.ops.movement.layout import stack
+from tilec.ops.movement.joining import stack
 from tilec.ops.primitives import arrange
 from tilec.transforms.legalise.values import Splitter, is_legal, part_count, part_dtype
 from tilec.transforms.simplify import simplify
