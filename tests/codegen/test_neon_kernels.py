@@ -93,6 +93,18 @@ def k(x, y, w):
     assert_agrees(kernel, given, tmp_path, [*FLAGS, f"-march={architecture}"])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.exhaustive)])
+def test_fourier_transforms_and_complex_functions(dtype, tmp_path):
+    kernel = tilec.loads("""
+@jit
+def k(x):
+    lines = [x[:, :n] for n in (30, 64, 131, 1000, 1009)]
+    results = [fft(exp(1j * line)) for line in lines] + [rfft(line) for line in lines] + [fft2(x[:, :48])]
+    return *[abs(z + 1j) for z in results], irfft(sqrt(x[:, :513] + 1j)), solve(x[:, :9] + 20 * eye(9), x[:, 9])
+""").k
+    assert_agrees(kernel, {"x": sample((9, 1009), dtype)}, tmp_path)
+
+
 def assert_agrees(kernel, given, tmp_path, flags=FLAGS):
     lowered = kernel.options(interpret=True).lower(**given)
     arguments, options = lowered.arguments, lowered.options

@@ -68,7 +68,8 @@ TC_OP void TYPED(even_butterfly)(int radix, Complex *x, Complex *y) {
         for (int64_t group = 0; group < groups; group++)                                                            \
             for (int64_t i = 0; i < span; i++) {                                                                    \
                 Complex x[MOST], y[MOST];                                                                           \
-                UNROLLED for (int j = 0; j < radix; j++) x[j] = TYPED(point)(in, i + span * (j + radix * group));   \
+                x[0] = TYPED(point)(in, i + span * radix * group);                                                  \
+                UNROLLED for (int j = 1; j < radix; j++) x[j] = TYPED(point)(in, i + span * (j + radix * group));   \
                 butterfly;                                                                                          \
                 if (i) UNROLLED for (int j = 1; j < radix; j++)                                                     \
                     y[j] = TYPED(times)(y[j], TYPED(entry)(roots, i * (radix - 1) + j, true));                      \
