@@ -477,7 +477,9 @@ class Expressions:
     def masked(self, t):
         t, axis = self.padded(t), self.axis_of(t)
         mask = self.padded(self.like(t.shape[axis : axis + 1], "BOOL"))
-        text = f"view({t.text}[{':, ' * axis}{mask.text}], {listed(t.shape)}, {[0] * t.rank})"
+        picked, others = (f"{t.text}[{':, ' * axis}{sign}({mask.text})]" for sign in ("", "~"))
+        picked = f"concat([{picked}, {others}], {axis})" if t.rank == 2 else picked
+        text = f"view({picked}, {listed(t.shape)}, {[0] * t.rank})"
         return replace(t, text=text, full=False)
 
     def by_packed(self, t):
