@@ -24,6 +24,11 @@ class Source:
     text: str = field(repr=False)
     first_line: int = 1
 
+    @property
+    def is_library(self) -> bool:
+        """Whether it is one of ours, whose lines mean nothing to an author."""
+        return self.name.startswith("<library>/")
+
     @cached_property
     def lines(self) -> list[str]:
         return self.text.split("\n")
@@ -56,6 +61,12 @@ class Span:
     def describe(self, message: str) -> str:
         return f"{self}: {message}\n{self.excerpt()}"
 
+    def failure(self, reason: str) -> KernelError:
+        """The error for a kernel that stopped here."""
+        error = KernelError(self.describe(reason))
+        error.reason = reason
+        return error
+
 
 def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text.expandtabs(4))
@@ -70,6 +81,7 @@ class CompileError(Error):
         self.hint = hint
         self.span = span
         self.callers: list[Span] = []
+        self.others: list[CompileError] = []  # the further errors of one function
         self.arguments: list[str] = []  # the tensors of the call that was being built
 
     def __str__(self) -> str:
@@ -77,6 +89,7 @@ class CompileError(Error):
         if self.hint:
             lines.append(f"hint: {self.hint}")
         lines += [f"called from {caller}: {caller.text.strip()}" for caller in list(dict.fromkeys(self.callers))[:5]]
+        lines += map(str, self.others)
         return "\n".join(lines + [f"when called with {', '.join(self.arguments)}"] * bool(self.arguments))
 
 

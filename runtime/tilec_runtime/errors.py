@@ -12,6 +12,9 @@ class ArgumentError(Error):
 class KernelError(Error):
     """A kernel stopped while running. What it had written is unspecified."""
 
+    reason = ""
+    """The message without its source line, if a check failed."""
+
 
 class ToolchainError(Error):
     """The C compiler or the cache directory is missing or does not work."""

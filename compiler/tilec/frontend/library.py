@@ -65,6 +65,7 @@ LIBRARY_INTRINSICS: dict[str, Any] = {
     "is_differentiated": lambda: current().differentiating > 0,
     "derivative_order": lambda: current().differentiating,
     "is_inexact": lambda t: t.dtype.is_inexact,
+    "is_signed": lambda t: t.dtype.lowest < 0,
     "is_complex": is_complex,
     "has_padding": lambda t: valid_of(t) != t.shape,
     "is_variable": lambda t: Slice.VARIABLE in current().provenance.slices.get(t, {}).values(),

@@ -102,6 +102,7 @@ class TensorKind:
 @dataclass(frozen=True)
 class ScalarKind:
     dtype: DType
+    magnitude: int | None = None  # a bound on an integer, which spares arithmetic on it any doubt of overflow
 
 
 class Sizes(tuple[Any, ...]):

@@ -58,7 +58,9 @@ class _Machine:
     def run(self, function: tile.Function) -> None:
         self._covered = covered_accesses(function.body)
         for result in function.signature.results:
-            if result.made_at:
+            if result.buffer.may_stay_unwritten:
+                self._arrays[result.buffer][...] = 0
+            elif result.made_at:
                 self._unwritten.allocate(result.buffer, result.made_at)
         self._block(function.body)
         for buffer in self._arrays:
@@ -172,7 +174,7 @@ class _Machine:
         array = box(self._values[positions], extents).astype(np.int64)
         outside = array[(array < -limit * from_end) | (array >= limit)]
         if outside.size:
-            raise KernelError(user.span.describe(OUT_OF_RANGE.format(outside[0], limit)))
+            raise user.span.failure(OUT_OF_RANGE.format(outside[0], limit))
         return array
 
     def _key(self, window: Window, extents: Extents, statement: tile.Statement) -> Key:
@@ -192,7 +194,8 @@ class _Machine:
     def _allocate(self, alloc: tile.Alloc) -> None:
         buffer = alloc.buffer
         self._arrays[buffer] = np.zeros(self._indices(buffer.shape), buffer.dtype.numpy)
-        self._unwritten.allocate(buffer, alloc.span if buffer.role == "local" else None)
+        is_reported = buffer.role == "local" and not buffer.may_stay_unwritten
+        self._unwritten.allocate(buffer, alloc.span if is_reported else None)
         for detector in self._detectors:
             detector.private.add(buffer)
 
@@ -240,7 +243,7 @@ class _Machine:
         holds = self._values[check.condition]
         if not holds.all():
             first = np.unravel_index(holds.argmin(), holds.shape)
-            raise KernelError(check.span.describe(self._text(check.message, first)))
+            raise check.span.failure(self._text(check.message, first))
 
     def _text(self, message: tile.Message, element: tuple[Any, ...]) -> str:
         fields = (self._values[value][element if value.rank else ()].item() for value in message.values)

@@ -52,11 +52,15 @@ class Builder:
         self.tiles = Tiles()
         self.block: list[Statement] = []
         self.requirements: list[Requirement] = []
-        self.depth = 0
+        self.outer_blocks: list[list[Statement]] = []  # those around `block`, which are still open
         self.loop_ends: dict[Index, tuple[Index, Index, Index, Index]] = {}  # by index: variable, start, stop, step
         self.tile_indices: dict[Symbol, bool] = {}  # of the loops over run-time bounds; whether it is a `loop()`
         self.emitted = 0
         self.differentiating = 0  # how many derivatives will be taken of what is emitted
+
+    @property
+    def depth(self) -> int:
+        return len(self.outer_blocks)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -71,13 +75,12 @@ class Builder:
         """Emits into the body of a run-time loop or branch."""
         if self.depth >= limits.RUN_TIME_NESTING:
             raise CompileError(f"run-time control flow nests deeper than the limit of {limits.RUN_TIME_NESTING}")
-        outer, self.block = self.block, block
-        self.depth += 1
+        self.outer_blocks.append(self.block)
+        self.block = block
         try:
             yield
         finally:
-            self.block = outer
-            self.depth -= 1
+            self.block = self.outer_blocks.pop()
 
     def rank(self) -> Symbol:
         self.rank_symbol = self.rank_symbol or Symbol("rank", 0, self.world_size() - 1, at_launch=True)

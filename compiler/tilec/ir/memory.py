@@ -26,6 +26,7 @@ class Buffer:
     given_strides: Shape | None = None
     vector: bool = False
     starts_at_zero: bool = False  # true of those that `tensor()` makes
+    may_stay_unwritten: bool = False  # so that the interpreter does not report its use
     stands_for: Buffer | None = None  # the argument with the same memory, whose dtype no lane holds
 
     def __repr__(self) -> str:

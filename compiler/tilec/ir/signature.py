@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from tilec.diagnostics import Span
 from tilec.ir.index import Index, Shape, Symbol
@@ -66,7 +66,7 @@ class Signature:
     """What a caller must know of a kernel. `derived` defines the symbols that stand for long sizes, in order.
 
     A call needs another build if an index in `assumed_no_overflow` exceeds SAFE_MAGNITUDE for its sizes, or one in
-    `specialised` has another value.
+    `specialised` has another value. `interface` says how a NumPy function's results and failures become Python's.
     """
 
     name: str
@@ -80,6 +80,7 @@ class Signature:
     derived: tuple[tuple[Symbol, Index], ...] = ()
     assumed_no_overflow: tuple[Index, ...] = ()
     specialised: tuple[tuple[Index, int], ...] = ()
+    interface: Any = None
 
     @property
     def result_buffers(self) -> list[Buffer]:

@@ -46,7 +46,7 @@ class CompiledKernel(NamedTuple):
         reason = launch.reason_for_stop()
         if not isinstance(reason, launch.FailureError):
             return reason
-        return KernelError((self.sites[reason.site] if reason.site >= 0 else self.span).describe(reason.message))
+        return (self.sites[reason.site] if reason.site >= 0 else self.span).failure(reason.message)
 
 
 def is_passed_by_value(buffer: Buffer) -> bool:

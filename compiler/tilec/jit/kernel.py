@@ -38,6 +38,9 @@ class Kernel(Inlinable):
     """
 
     __call__: Callable[..., Any]
+    pickled_as = "kernel of function"
+    specialiser_type = Specialiser
+    dispatcher_type: Callable[..., Any] = Dispatcher
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class Kernel(Inlinable):
         else:
             self.name, self.signature = definition.__name__, signature_of(definition)
             self.__doc__, self.__module__ = definition.__doc__, definition.__module__
-        self.settings, self.specialiser = settings or Options(), specialiser or Specialiser(self.name, definition)
+        self.settings, self.specialiser = settings or Options(), specialiser or self.specialiser_type(self.name, definition)
         for _ in self.specialiser.derivations:
             self.name, self.signature, self.is_derived = f"{self.name}_grad", _with_seeds(self.signature), True
         self.__name__, self.__signature__ = self.name, self.signature
@@ -64,14 +67,15 @@ class Kernel(Inlinable):
             adapter.hide_from_tracing(Kernel.options, inlinable=False)
         self._gradients: dict[Derivation, Kernel] = {}
         self._by_options: dict[tuple[Any, ...], Kernel] = {}
-        self.dispatcher = Dispatcher(self, self.name, self.signature, self.specialiser, self.settings)
+        self.dispatcher = type(self).dispatcher_type(self, self.name, self.signature, self.specialiser, self.settings)
         # With a class of its own, a call passes through no other method on its way, and a tracer can inline it.
         members: dict[str, Any] = {"__call__": self.dispatcher.function(), "__module__": __name__}
         # Only a method is a descriptor. Dynamo 2.9 fails on one that it finds among an instance's attributes.
         is_function = not isinstance(definition, TileFileFunction)
         if is_function and next(iter(self.signature.parameters), None) in ("self", "cls"):
             members["__get__"] = Kernel._bound
-        self.__class__ = type(type(self).__name__, (type(self),), members)
+        self._type = type(self)
+        self.__class__ = type(self._type.__name__, (self._type,), members)
 
     def __repr__(self) -> str:
         return f"<tilec kernel {self.name}({', '.join(self.signature.parameters)})>"
@@ -92,12 +96,12 @@ class Kernel(Inlinable):
 
         settings, function = self.settings.as_data(), self.definition
         if derivations := self.specialiser.derivations:
-            return reduced("gradient", Kernel(function, self.settings), [each.wrt for each in derivations])
+            return reduced("gradient", self._type(function, self.settings), [each.wrt for each in derivations])
         if isinstance(function, TileFileFunction):
             return reduced("kernel in file", function.file, function.name, settings)
-        if isinstance(pickled_functions.found_by_name(function), Kernel):
+        if isinstance(pickled_functions.found_by_name(function), self._type):
             return reduced("kernel by name", function.__module__, function.__qualname__, settings)
-        return reduced("kernel of function", pickled_functions.dumps(function), settings)
+        return reduced(self.pickled_as, pickled_functions.dumps(function), settings)
 
     def options(
         self,
@@ -122,12 +126,12 @@ class Kernel(Inlinable):
 
     def with_settings(self, **changes: Any) -> Kernel:
         """Like `options`, for tilec's own use: it takes any field of `Options`, and checks nothing."""
-        return Kernel(self.definition, dataclasses.replace(self.settings, **changes), self.specialiser)
+        return self._type(self.definition, dataclasses.replace(self.settings, **changes), self.specialiser)
 
     def derived(self, derivation: Derivation) -> Kernel:
         """What `grad` gives, once it has checked its arguments."""
         if derivation not in self._gradients:
-            self._gradients[derivation] = Kernel(self.definition, self.settings, self.specialiser.derived(derivation))
+            self._gradients[derivation] = self._type(self.definition, self.settings, self.specialiser.derived(derivation))
         return self._gradients[derivation]
 
     def bind(self, /, *arguments: Any, **keywords: Any) -> dict[str, Any]:
@@ -198,7 +202,7 @@ def _by_name(module: str, qualified_name: str, settings: dict[str, Any]) -> Kern
 
     kernel: Kernel = look_up(module, qualified_name)
     options = Options.from_data(settings)
-    return kernel if kernel.settings == options else Kernel(kernel.definition, options, kernel.specialiser)
+    return kernel if kernel.settings == options else kernel.with_settings(**{f.name: getattr(options, f.name) for f in dataclasses.fields(options)})
 
 
 @restores("kernel of function")

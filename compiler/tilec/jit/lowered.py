@@ -11,7 +11,7 @@ from tilec.frontend.files import compile_lock
 from tilec.ir.index import Symbol
 from tilec.ir.memory import Layout
 from tilec.ir.signature import Signature, Variant
-from tilec.jit.binding.arguments import classify, receiver_of
+from tilec.jit.binding.arguments import receiver_of
 from tilec.jit.binding.sizes import bind_sizes
 from tilec.jit.cache.specialisation import Specialisation
 from tilec.jit.cache.specialiser import Specialiser
@@ -32,9 +32,14 @@ class Lowered:
     def __init__(
         self, specialiser: Specialiser, options: Options, signature: inspect.Signature, values: Mapping[str, Any]
     ) -> None:
-        self.options, self.arguments = options, classify(signature, values)
+        self.options, self.arguments = options, specialiser.classify(signature, values)
         self._specialiser, self._signature = specialiser, signature
         self._receiver = values.get(receiver_of(signature) or "")
+
+    def with_plain_results(self) -> Lowered:
+        """Has a NumPy function give just its arrays and numbers. It must come before all else."""
+        self.arguments.wants_plain_results = True
+        return self
 
     @cached_property
     def _specialisation(self) -> Specialisation:
@@ -90,7 +95,7 @@ class Lowered:
         """The IR for arguments of these kinds, and of any sizes."""
         from tilec.transforms.specialise import specialise
 
-        function = _ir_of(self._specialiser.get(self.arguments, self.options, any_sizes=True))
+        function = _ir_of(self._specialiser.get(self.with_plain_results().arguments, self.options, any_sizes=True))
         bind_sizes(function.signature, self.arguments, self.options)
         return specialise(function, for_export(function, self.arguments.arrays_for(function.signature)))[0]
 

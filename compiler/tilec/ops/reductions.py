@@ -98,7 +98,7 @@ def _mean(value: Value, axes: Axes) -> Value:
     return converted(_mean(converted(value, FP64), axes), FP32)
 
 
-def _position_of(combine: str, value: Value, axes: Axes) -> Value:
+def position_of(combine: str, value: Value, axes: Axes) -> Value:
     _check_order(value, combine)
     kept = [axis for axis in range(value.rank) if axis not in axes]
     shape, valid = tuple(value.shape[axis] for axis in kept), tuple(value.valid[axis] for axis in kept)
@@ -139,13 +139,13 @@ def amin(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
 @REDUCTIONS.entry
 def argmax(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The first position of the largest element, as int64. Over several axes it counts valid elements row by row."""
-    return _reduction(lambda value, axes: _position_of("maximum", value, axes), t, dim, keepdim)
+    return _reduction(lambda value, axes: position_of("maximum", value, axes), t, dim, keepdim)
 
 
 @REDUCTIONS.entry
 def argmin(t: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The first position of the smallest element, as int64."""
-    return _reduction(lambda value, axes: _position_of("minimum", value, axes), t, dim, keepdim)
+    return _reduction(lambda value, axes: position_of("minimum", value, axes), t, dim, keepdim)
 
 
 @partial(REDUCTIONS.entry, name="any")

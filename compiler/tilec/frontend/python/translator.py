@@ -53,12 +53,36 @@ def _modules() -> dict[str, Namespace]:
 _known_code: weakref.WeakKeyDictionary[types.FunctionType, types.CodeType] = weakref.WeakKeyDictionary()
 
 
+class PythonFunction(Function):
+    """It is parsed at its first use, which a warm start never comes to."""
+
+    def __init__(self, source: Source, scope: Scope, signature: inspect.Signature) -> None:
+        self.source, self.scope, self.signature = source, scope, signature
+
+    def parse(self) -> ast.Module:
+        from tilec.frontend.syntax.parser import parse
+
+        return parse(self.source)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("name", "node"):
+            raise AttributeError(name)
+        statement = self.parse().body[0]
+        statement = statement.body[0] if isinstance(statement, ast.If) else statement
+        node = statement.value if isinstance(statement, ast.Expr) else statement
+        assert isinstance(node, ast.FunctionDef | ast.Lambda)
+        self.name, self.node = getattr(node, "name", "lambda"), node
+        return getattr(self, name)
+
+
 class Translator:
     """Serves one staging. It translates each object once, and copies lists and dicts, which a kernel may change.
 
     All that Python could change later goes through `read`. The translator of the arguments shares its `functions` with
     the one `for_globals`, which reads their globals. `recording` wraps each lazy look-up, in an object or in globals.
     """
+
+    function_type = PythonFunction
 
     def __init__(
         self,
@@ -113,6 +137,8 @@ class Translator:
         if isinstance(thing, TileFileFunction):
             return thing.function
         if isinstance(thing, Inlinable):
+            if hasattr(thing, "py_func"):
+                raise CompileError(f"`{name}` follows NumPy's rules, so a kernel cannot call it", "call it from Python")
             if thing.is_derived:
                 hint = 'call it from Python, or paste in its text, which emit(..., stage="source") gives'
                 raise CompileError(f"`{name}` is a derived gradient, which cannot be called in a kernel", hint)
@@ -186,7 +212,7 @@ class Translator:
         def outside(name: str) -> Any:
             return self._member(cells.get(name, names), name, name)
 
-        found = PythonFunction(source_of(function), Scope(outside=self._recording(outside)), signature)
+        found = self.function_type(source_of(function), Scope(outside=self._recording(outside)), signature)
         found.backward = self.value(known_backwards.get(function), "backward")
         return found
 
@@ -214,25 +240,6 @@ class _ArgumentObject(PythonObject):
     def is_same(self, other: Namespace) -> bool:
         """The keys of two arguments do not say whether they are one object, until their identities have been read."""
         return self.find("is") == other.find("is") if isinstance(other, _ArgumentObject) else super().is_same(other)
-
-
-class PythonFunction(Function):
-    """It is parsed at its first use, which a warm start never comes to."""
-
-    def __init__(self, source: Source, scope: Scope, signature: inspect.Signature) -> None:
-        self.source, self.scope, self.signature = source, scope, signature
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("name", "node"):
-            raise AttributeError(name)
-        from tilec.frontend.syntax.parser import parse
-
-        statement = parse(self.source).body[0]
-        statement = statement.body[0] if isinstance(statement, ast.If) else statement
-        node = statement.value if isinstance(statement, ast.Expr) else statement
-        assert isinstance(node, ast.FunctionDef | ast.Lambda)
-        self.name, self.node = getattr(node, "name", "lambda"), node
-        return getattr(self, name)
 
 
 def _what_to_call(name: str) -> str:

@@ -13,7 +13,7 @@ from tilec.diagnostics import CompileError
 from tilec.frontend.loops import loop
 from tilec.frontend.objects import LoopRange, Unavailable
 from tilec.frontend.staging.iteration import as_loop_range
-from tilec.frontend.staging.operators import elements, truth
+from tilec.frontend.staging.operators import elements
 from tilec.frontend.staging.ranges import Ranges
 from tilec.frontend.staging.returns import EarlyReturnError
 from tilec.frontend.staging.state import Exit, OpenLoop, State
@@ -36,14 +36,25 @@ from tilec.ir.memory import Buffer
 from tilec.ops.operands import ReboundError, ZeroDimBuffer, is_run_time, is_tensor
 
 Body = Callable[[], Exit | None]
-_FallThrough = tuple[list[tile.Statement], dict[str, Any]]  # a side of a branch that runs to its end, and its names
-_JUMPED = Exit("jump")
-_UNBOUND = object()
+FallThrough = tuple[list[tile.Statement], dict[str, Any]]  # a side of a branch that runs to its end, and its names
+JUMPED = Exit("jump")
+UNBOUND = object()
+
+
+class Rules(Protocol):
+    """What operators mean: the tile language's, which follow PyTorch, or NumPy's."""
+
+    def binary(self, op: ast.operator, a: Any, b: Any) -> Any: ...
+    def unary(self, op: ast.unaryop, a: Any) -> Any: ...
+    def compare(self, op: ast.cmpop, a: Any, b: Any) -> Any: ...
+    def truth(self, thing: Any) -> Any: ...
+    def elements(self, thing: Any) -> list[Any]: ...
 
 
 class Evaluating(Protocol):
     """What runs the tests and bodies of loops and branches."""
 
+    rules: Rules
     state: State
 
     def evaluate(self, node: ast.expr) -> Any: ...
@@ -86,10 +97,13 @@ class ControlFlow:
         try:
             return self._state.frame.scope[name]
         except KeyError:
-            return _UNBOUND
+            return UNBOUND
+
+    def _test(self, node: ast.expr) -> Any:
+        return self._evaluator.rules.truth(self._evaluator.evaluate(node))
 
     def run_if(self, node: ast.If) -> Exit | None:
-        test = truth(self._evaluator.evaluate(node.test))
+        test = self._test(node.test)
         if not is_run_time(test):
             return self._evaluator.run_block(node.body if test else node.orelse)
         return self._branch(
@@ -111,7 +125,7 @@ class ControlFlow:
     def _branch(self, test: tile.Value, *bodies: Body) -> Exit | None:
         span, before = self._builder.span, dict(self._names)
         blocks: list[list[tile.Statement]] = [[], []]
-        fall_throughs: list[_FallThrough] = []
+        fall_throughs: list[FallThrough] = []
         for body, block in zip(bodies, blocks, strict=True):
             self._state.frame.scope.names = dict(before)
             with self._builder.inside(block):
@@ -128,9 +142,9 @@ class ControlFlow:
         merged = self._merge(fall_throughs)
         self._builder.emit(tile.If(test, tuple(blocks[0]), tuple(blocks[1]), span))
         self._names.update({variable.name: variable.load() for variable in merged})
-        return None if fall_throughs else _JUMPED
+        return None if fall_throughs else JUMPED
 
-    def _merge(self, fall_throughs: list[_FallThrough]) -> list[Variable]:
+    def _merge(self, fall_throughs: list[FallThrough]) -> list[Variable]:
         """Makes both sides of a branch store what they rebound, and returns the variables."""
         inner_symbols = {
             s.symbol for block, _ in fall_throughs for s in tile.walk(tuple(block)) if isinstance(s, tile.Let)
@@ -138,7 +152,7 @@ class ControlFlow:
         merged = []
         for name in dict.fromkeys(name for _, names in fall_throughs for name in names):
             values = [names[name] if name in names else self._bound(name) for _, names in fall_throughs]
-            if all(_same(value, self._names.get(name, _UNBOUND)) for value in values):
+            if all(_same(value, self._names.get(name, UNBOUND)) for value in values):
                 continue
             if _same(*values) and _is_plain_constant(values[0]):
                 self._names[name] = values[0]
@@ -168,7 +182,7 @@ class ControlFlow:
         innermost.carry()
         innermost.has_break |= kind == "break"
         self._builder.emit(tile.Jump("break" if kind == "break" else "continue", self._builder.span))
-        return _JUMPED
+        return JUMPED
 
     def run_return(self, value: Any) -> Exit:
         frame = self._state.frame
@@ -180,7 +194,7 @@ class ControlFlow:
             if isinstance(opened.node, ast.While) and opened.carry is None and self._builder.depth > opened.depth:
                 raise _NeedsRunTimeError(opened)
         frame.returns.emit(value)
-        return _JUMPED
+        return JUMPED
 
     @contextlib.contextmanager
     def _open(self, opened: OpenLoop) -> Iterator[None]:
@@ -238,10 +252,10 @@ class ControlFlow:
         remaining = iter(items)
 
         def next_item() -> bool:
-            item = next(remaining, _UNBOUND)
-            if item is not _UNBOUND:
+            item = next(remaining, UNBOUND)
+            if item is not UNBOUND:
                 self._evaluator.assign(node.target, item)
-            return item is not _UNBOUND
+            return item is not UNBOUND
 
         return self._unroll(node, next_item)
 
@@ -278,13 +292,13 @@ class ControlFlow:
         return opened
 
     def run_while(self, node: ast.While) -> Exit | None:
-        ending = self._unroll(node, lambda: truth(self._evaluator.evaluate(node.test)))
+        ending = self._unroll(node, lambda: self._test(node.test))
         if not isinstance(ending, bool):
             return ending if ending and ending.kind != "break" else None
         span = self._builder.span
 
         def body() -> Exit | None:
-            test = truth(self._evaluator.evaluate(node.test))
+            test = self._test(node.test)
             if is_run_time(test):
                 self._branch(test, lambda: None, lambda: self.run_jump("break"))
             return self._evaluator.run_block(node.body) if is_run_time(test) or test else self.run_jump("break")
@@ -295,7 +309,7 @@ class ControlFlow:
         )
         if returns and returns.count and not opened.has_break:  # Only a `return` ends it.
             self._builder.emit(tile.Jump("break", span))
-            return _JUMPED
+            return JUMPED
         return None
 
     def _stage_loop(
@@ -324,7 +338,7 @@ class ControlFlow:
         first = {
             name: abstract_value(v)
             for name, v in initial.items()
-            if v is not _UNBOUND and not isinstance(v, Unavailable)
+            if v is not UNBOUND and not isinstance(v, Unavailable)
         }
         needed = self._widened_to.setdefault((self._state.place, node), {})
         for name in needed.keys() & first.keys():
@@ -430,7 +444,7 @@ class ControlFlow:
                 return None
             roll_back = self._state.checkpoint()
             try:
-                outcome = truth(self._evaluator.evaluate(test))
+                outcome = self._test(test)
             except CompileError:  # the body proper reports it, if it gets there
                 outcome = None
             roll_back()
@@ -479,7 +493,7 @@ def _is_plain_constant(thing: Any) -> bool:
 
 
 def _merged_aval(name: str, values: list[Any]) -> AbstractValue | Unavailable:
-    if any(value is _UNBOUND for value in values):
+    if any(value is UNBOUND for value in values):
         return Unavailable(
             f"`{name}` is bound in just one branch of a run-time `if`", "bind it before the `if`, or in both"
         )

@@ -15,7 +15,7 @@ from tilec.frontend import library
 from tilec.frontend.objects import Function, Method, Namespace, Scope, Unavailable
 from tilec.frontend.staging import effects, functions, masks, messages, operators
 from tilec.frontend.staging.builtins import BUILTINS, MODULES, call_builtin, in_our_spelling
-from tilec.frontend.staging.control import ControlFlow
+from tilec.frontend.staging.control import ControlFlow, Rules
 from tilec.frontend.staging.operators import elements, python_errors_reported, truth
 from tilec.frontend.staging.ranges import Ranges
 from tilec.frontend.staging.returns import EarlyReturnError, Returns
@@ -33,6 +33,8 @@ from tilec.ops.operands import as_number, as_scalar, describe, is_run_time, is_t
 
 
 class Evaluator:
+    rules: Rules = operators
+
     def __init__(
         self,
         builder: Builder,
@@ -53,7 +55,7 @@ class Evaluator:
     def _at(self, node: ast.AST) -> Iterator[None]:
         """What is emitted or goes wrong in here belongs to `node`, or in the library to the author's call."""
         outer, source = self._builder.span, self.state.frame.source
-        self._builder.span = here = outer if source in library.SOURCES else span_of(node, source)
+        self._builder.span = here = outer if source.is_library else span_of(node, source)
         try:
             self.state.spend()
             yield
@@ -124,7 +126,7 @@ class Evaluator:
                     self.assign(part.value if isinstance(part, ast.Starred) else part, item)
 
     def _unpacked(self, targets: list[ast.expr], value: Any) -> list[Any]:
-        items = self.state.fresh(elements(value))
+        items = self.state.fresh(self.rules.elements(value))
         stars = [k for k, part in enumerate(targets) if isinstance(part, ast.Starred)]
         if len(stars) == 1 and len(items) >= len(targets) - 1:
             rest = slice(stars[0], stars[0] + len(items) - len(targets) + 1)
@@ -143,7 +145,7 @@ class Evaluator:
         operators.bounded(container)
 
     def _write(self, tensor: Any, key: Any, value: Any, operation: Callable[[Any, Any], Any] | None = None) -> None:
-        with self._library():
+        with self.with_library():
             (masks.set_item if masks.has_mask(key) else slicing.set_item)(tensor, key, value, operation)
 
     def _update(self, node: ast.AugAssign) -> None:
@@ -233,14 +235,14 @@ class Evaluator:
             case ast.BinOp():
                 return self._chain(node)
             case ast.UnaryOp(op, operand):
-                return operators.unary(op, self.evaluate(operand))
+                return self.rules.unary(op, self.evaluate(operand))
             case ast.BoolOp(op, operands):
                 return self._short_circuit(isinstance(op, ast.Or), operands)
             case ast.Compare(left, ops, rights):
                 return self._compare(self._shown_operand(left), ops, rights)
             case ast.IfExp(test, then, otherwise):
                 sides = partial(self.evaluate, then), partial(self.evaluate, otherwise)
-                return self._control.choose(truth(self.evaluate(test)), *sides)
+                return self._control.choose(self.rules.truth(self.evaluate(test)), *sides)
             case ast.Call():
                 return self._call(node)
             case ast.Attribute(value, name):
@@ -281,7 +283,7 @@ class Evaluator:
         if not is_tensor(container):
             return operators.subscript(container, key)
         if masks.has_mask(key):
-            with self._library():
+            with self.with_library():
                 return slicing.get_item(container, masks.as_positions(container, key))
         parts = key if isinstance(key, tuple) else (key,)
         written = zip(key_node.elts if isinstance(key_node, ast.Tuple) else [key_node], parts, strict=False)
@@ -324,13 +326,13 @@ class Evaluator:
         result = self.evaluate(links[-1].left)
         for link in reversed(links):
             with self._at(link):
-                result = self.state.fresh(operators.binary(link.op, result, self.evaluate(link.right)))
+                result = self.state.fresh(self.rules.binary(link.op, result, self.evaluate(link.right)))
         return result
 
     def _short_circuit(self, stops_on: bool, operands: Sequence[ast.expr]) -> Any:
         for k, operand in enumerate(operands[:-1]):
             value = self.evaluate(operand)
-            if is_run_time(test := truth(value)):
+            if is_run_time(test := self.rules.truth(value)):
                 sides = [partial(lambda kept: kept, value), partial(self._short_circuit, stops_on, operands[k + 1 :])]
                 return self._control.choose(test, *(sides if stops_on else reversed(sides)))
             if test == stops_on:
@@ -340,10 +342,11 @@ class Evaluator:
     def _compare(self, left: Any, ops: Sequence[ast.cmpop], rights: Sequence[ast.expr]) -> Any:
         right = self._shown_operand(rights[0])
         self.state.spend(sum(len(side) // 4 for side in (left, right) if isinstance(side, list | tuple | dict | str)))
-        result = operators.compare(ops[0], left, right)
+        result = self.rules.compare(ops[0], left, right)
         if len(ops) == 1:
             return result
-        return self._control.choose(truth(result), lambda: self._compare(right, ops[1:], rights[1:]), lambda: False)
+        rest = partial(self._compare, right, ops[1:], rights[1:])
+        return self._control.choose(self.rules.truth(result), rest, lambda: False)
 
     def _shown_operand(self, node: ast.expr) -> Any:
         """Evaluates an operand whose value a failed `assert` should show."""
@@ -361,7 +364,7 @@ class Evaluator:
         items: list[Any] = []
         for node in nodes:
             items += (
-                elements(self.evaluate(node.value))
+                self.rules.elements(self.evaluate(node.value))
                 if isinstance(node, ast.Starred)
                 else [(evaluate or self.evaluate)(node)]
             )
@@ -436,12 +439,12 @@ class Evaluator:
         return self.state.fresh(result) if callee is BUILTINS["list"] else result
 
     def _call_builtin(self, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        with self._library():
+        with self.with_library():
             result = call_builtin(callee, *arguments, **in_our_spelling(callee, keywords))
         return note_call(callee, [*arguments, *keywords.values()], result)
 
     @contextmanager
-    def _library(self) -> Iterator[None]:
+    def with_library(self) -> Iterator[None]:
         """Lets what runs in here call the standard library."""
         token = library.inliner.set(self._inline)
         try:
@@ -473,7 +476,7 @@ class Evaluator:
                 scope = Scope(function.scope, own=functions.local_names(function.node))
                 self.state.frame = frame = Frame(function.source, scope, self._builder.depth, caller=caller)
                 frame.names_read = functions.names_read(function.node)
-                frame.returns = Returns(early.aval) if early else None
+                frame.returns = self._returns(early) if early else None
                 scope.names.update(arguments)
                 try:
                     return self._run_body(function.node)
@@ -483,6 +486,9 @@ class Evaluator:
         finally:
             self._call_depth -= 1
             self.state.frame = caller
+
+    def _returns(self, early: EarlyReturnError) -> Returns:
+        return Returns(early.aval)
 
     def _run_body(self, node: ast.FunctionDef | ast.Lambda) -> Any:
         if isinstance(node, ast.Lambda):

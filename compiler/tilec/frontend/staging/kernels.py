@@ -174,7 +174,8 @@ def _declare(arguments: Mapping[str, Any]) -> list[tile.Parameter]:
             parameters.append(tile.Parameter(name, buffer, shape))
         elif isinstance(kind, ScalarKind):
             buffer = Buffer(name, SCALAR_TYPES[kind.dtype.kind], (), "parameter")
-            symbol = Symbol(name, at_launch=True) if buffer.dtype is INT64 else None
+            bounds = (-kind.magnitude, kind.magnitude) if kind.magnitude else ()
+            symbol = Symbol(name, *bounds, at_launch=True) if buffer.dtype is INT64 else None
             parameters.append(tile.Parameter(name, buffer, (), symbol))
     return parameters
 

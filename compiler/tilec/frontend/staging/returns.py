@@ -79,9 +79,12 @@ class Returns:
         if joined != self._result.aval:
             raise EarlyReturnError(joined)
         self._result.store(value)
+        self.leave()
+
+    def leave(self) -> None:
         self._flag.store(True)
         self.count += 1
-        builder.emit(tile.Jump("break", builder.span))
+        current().emit(tile.Jump("break", current().span))
 
     def leave_if_returned(self) -> None:
         span = current().span

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tilec import limits
@@ -114,8 +115,11 @@ class State:
                 pending += thing.values() if isinstance(thing, dict) else thing
         return found
 
+    def may_change(self, container: list[Any] | dict[Any, Any]) -> bool:
+        return not self.builder.depth or self._made_in.get(id(container), (None, None))[1] is self.builder.block
+
     def before_change(self, container: list[Any] | dict[Any, Any], *, only_grows: bool = False) -> None:
-        if self.builder.depth and self._made_in.get(id(container), (None, None))[1] is not self.builder.block:
+        if not self.may_change(container):
             raise CompileError(
                 f"a {type(container).__name__} from outside cannot change under run-time control flow",
                 "lists and dicts exist only while compiling; write into a tensor instead",
@@ -128,6 +132,14 @@ class State:
             tail = slice(len(container) if only_grows else 0, None)
             items = self.fresh(container[tail])
             self._undo.append(lambda: container.__setitem__(tail, items))
+
+    def on_roll_back(self, undo: Callable[[], Any]) -> None:
+        self._undo.append(undo)
+
+    def set(self, owner: object, attribute: str, value: Any) -> None:
+        """Sets an attribute so that a roll-back restores it."""
+        self.on_roll_back(partial(setattr, owner, attribute, getattr(owner, attribute)))
+        setattr(owner, attribute, value)
 
     def undo_changes(self, keep: int = 0) -> None:
         while len(self._undo) > keep:

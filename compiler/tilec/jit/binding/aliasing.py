@@ -44,9 +44,9 @@ def separate(operands: Mapping[Buffer, Operand], written: Collection[Buffer], in
     for first, second in hazards(operands, written):
         other, output = operands[first], operands[second]
         if first in written:
-            if _overlap(other.view, output.view):
+            if overlap(other.view, output.view):
                 raise ArgumentError(f"`{other.name}` and `{output.name}` are both written, and share memory")
-        elif _overlap(other.array, output.array):
+        elif overlap(other.array, output.array):
             coincide = have_same_layout(other.array, output.array) and address(other.array) == address(output.array)
             if not (coincide and (first, second) in in_place):
                 other.use_copy()
@@ -60,7 +60,7 @@ def address(array: Array) -> int:
     return int(array.ctypes.data)
 
 
-def _overlap(a: Array, b: Array) -> bool:
+def overlap(a: Array, b: Array) -> bool:
     try:
         return np.shares_memory(a, b, max_work=_OVERLAP_STEPS)  # type: ignore[arg-type,unused-ignore]
     except np.exceptions.TooHardError:

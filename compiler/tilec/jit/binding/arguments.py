@@ -104,6 +104,9 @@ class Arguments:
     boxed: list[str] = field(default_factory=list)
     """The complex Scalars, which are passed as tensors of rank 0."""
 
+    wants_plain_results: bool = False
+    """Whether a NumPy function is to give just its arrays and numbers, as for an export."""
+
     def arrays_for(self, signature: Signature) -> dict[Buffer, Array]:
         return {p.buffer: self.tensors[p.name].array for p in signature.parameters if p.axes}
 
@@ -146,7 +149,7 @@ def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Argumen
             raise ArgumentError(f"two keys of `{name}` are both written as in {path}")
         _refuse_symbolic(path, tensor)
         operand = arguments.tensors[path] = Operand.of(path, tensor)
-        arguments.kinds[path], arguments.routes[path] = _tensor_kind(operand, _UNDECLARED, named_sizes), (name, route)
+        arguments.kinds[path], arguments.routes[path] = tensor_kind(operand), (name, route)
         return Placeholder(path)
 
     for name, value in values.items():
@@ -157,13 +160,13 @@ def classify(signature: inspect.Signature, values: Mapping[str, Any]) -> Argumen
             kind = ScalarKind(annotation.dtype or _natural_dtype(_as_number(name, value)))
             if kind.dtype.kind == "complex":  # cffi cannot pass one by value.
                 operand = arguments.tensors[name] = Operand.of(name, boxed(_as_number(name, value)))
-                kind = _tensor_kind(operand, _UNDECLARED, named_sizes)
+                kind = tensor_kind(operand)
                 arguments.boxed.append(name)
             else:
                 arguments.scalars[name] = convert_scalar(name, kind.dtype, value)
         elif value is not None and (isinstance(annotation, Tensor) or _is_tensor(value)):
             operand = arguments.tensors[name] = Operand.of(name, value)
-            kind = _tensor_kind(operand, annotation if isinstance(annotation, Tensor) else _UNDECLARED, named_sizes)
+            kind = tensor_kind(operand, annotation if isinstance(annotation, Tensor) else _UNDECLARED, named_sizes)
         else:
             arguments.keys[name] = None
             if name != receiver_of(signature):
@@ -180,7 +183,10 @@ def _refuse_symbolic(name: str, thing: object) -> None:
         adapter.refuse_symbolic(name, thing)
 
 
-def _tensor_kind(operand: Operand, annotation: Tensor, named_sizes: dict[str, tuple[str, int]]) -> TensorKind:
+def tensor_kind(
+    operand: Operand, annotation: Tensor = _UNDECLARED, named_sizes: dict[str, tuple[str, int]] | None = None
+) -> TensorKind:
+    named_sizes = {} if named_sizes is None else named_sizes
     name, shape = operand.name, () if operand.is_zero_dim else operand.array.shape
     packing, dtype = operand.packing, operand.dtype
     if packing:

@@ -85,7 +85,7 @@ def _function_for(thing: Any) -> Callable[[Any], Key] | None:
     if isinstance(thing, np.ndarray):
         return None if is_masked(thing) else lambda array: (array.dtype, array.shape, array.strides)
     if isinstance(thing, np.generic):
-        return lambda number: key(number.item())
+        return lambda number: (kind, key(number.item()))
     if isinstance(thing, float):
         return _functions[float]
     if isinstance(thing, BY_IDENTITY) or is_plain(thing):

@@ -35,7 +35,9 @@ class Constants:
         """A key that was made at an earlier generation may leave something out."""
         return len(self._outside), sum(map(len, tuple(self._attributes.values())))
 
-    def translators(self, guards: Guards, recording: Callable[[Find], Find]) -> tuple[Translator, Translator]:
+    def translators(
+        self, guards: Guards, recording: Callable[[Find], Find], kind: type[Translator]
+    ) -> tuple[Translator, Translator]:
         """The translators of one staging: for globals, whose reads go to `guards`, and for arguments."""
 
         def guarded(owner: Any, name: str | Part, label: str) -> Any:
@@ -44,8 +46,8 @@ class Constants:
             return guards.read(owner, name, label)
 
         functions: dict[types.FunctionType, Function] = {}
-        outside = Translator(guarded, functions, recording)
-        return outside, Translator(self._keyed, functions, recording, outside)
+        outside = kind(guarded, functions, recording)
+        return outside, kind(self._keyed, functions, recording, outside)
 
     def _keyed(self, owner: Any, name: str | Part, _label: str) -> Any:
         if isinstance(name, str) and name not in (names := self._attributes.get(type(owner), ())):

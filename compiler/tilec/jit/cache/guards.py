@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import types
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tilec.frontend.python.lookups import ABSENT, METHODS, PROTOCOLS, Part, look_up
@@ -22,6 +23,8 @@ class Guards:
 
     def __init__(self) -> None:
         self._guards: dict[tuple[int, str | Part], _Guard] = {}
+        self.arrays: dict[str, tuple[Any, Callable[[], Any]]] = {}
+        """Those among them that a NumPy function takes in each call: what staging knew of each, and its getter."""
 
     def read(self, owner: Any, name: str | Part, label: str) -> Any:
         """Looks a value up and guards it. A second read gives the same value."""

@@ -11,8 +11,12 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from tilec.frontend.files import TileFileFunction
-from tilec.frontend.objects import Axis, Function, Namespace, Placeholder, Scalar, ScalarKind, Scope, Tensor, TensorKind
+from tilec.frontend.objects import Axis, Function, Namespace, Placeholder, Scalar, ScalarKind, Scope, Tensor, TensorKind, Unavailable
+from tilec.frontend.numpy.interface import Captured
+from tilec.frontend.numpy.names import public_name
 from tilec.frontend.python.lookups import Find
 from tilec.frontend.python.translator import PythonFunction, counterparts
 from tilec.ir.dtypes import DType
@@ -72,6 +76,10 @@ class SerialisedGuards:
             return repr(thing)
         if kind in (int, float):
             return hex(thing) if kind is int else f"float {struct.pack('d', thing).hex()}"
+        if kind in (Captured, Unavailable, complex) or isinstance(thing, np.generic | np.dtype):
+            return f"{thing!r} {thing.tobytes().hex() if isinstance(thing, np.generic) else ''}"
+        if name := public_name(thing):
+            return name
         if kind in (Tensor, Scalar):
             return f"{kind.__name__}{vars(thing)}"
         if kind is TileFileFunction:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,8 +17,9 @@ from tilec.diagnostics import CompileError
 from tilec.frontend.files import TileFileFunction, compile_lock
 from tilec.frontend.objects import Function, TensorKind
 from tilec.frontend.python.signatures import known_backwards
+from tilec.frontend.python.translator import Translator
 from tilec.gradients.request import Derivation
-from tilec.jit.binding.arguments import Arguments
+from tilec.jit.binding.arguments import Arguments, classify
 from tilec.jit.binding.sizes import may_wrap, specialised_counts
 from tilec.jit.cache import disk, eviction
 from tilec.jit.cache.call_signature import CallSignature
@@ -79,6 +80,8 @@ def _lookup_records(definition: Any, root_key: list[str], lookups: Sequence[Look
 class Specialiser:
     """Holds the specialisations of one definition, or of one of its gradients. Kernels of all options share it."""
 
+    translator = Translator
+
     def __init__(self, name: str, definition: Any, derivations: tuple[Derivation, ...] = ()) -> None:
         self._name, self.definition, self.derivations = name, definition, derivations
         self.constants = Constants()
@@ -101,10 +104,13 @@ class Specialiser:
     def derived(self, derivation: Derivation) -> Specialiser:
         """That of a gradient."""
         if derivation not in self._derived:
-            gradient = Specialiser(f"{self._name}_grad", self.definition, (*self.derivations, derivation))
+            gradient = type(self)(f"{self._name}_grad", self.definition, (*self.derivations, derivation))
             gradient.constants = self.constants
             self._derived[derivation] = gradient
         return self._derived[derivation]
+
+    def classify(self, signature: inspect.Signature, values: Mapping[str, Any]) -> Arguments:
+        return classify(signature, values)
 
     def clear(self) -> None:
         """The next calls compile again, and so see a tuning record that is new."""
@@ -143,7 +149,7 @@ class Specialiser:
     ) -> Specialisation:
         def key() -> tuple[Hashable, ...]:
             ranks = options.group.size if self._reads_world_size else None
-            return (*self.argument_keys(arguments), ranks, *facts)
+            return (*self.argument_keys(arguments), ranks, arguments.wants_plain_results, *facts)
 
         def in_memory() -> Specialisation | None:
             candidates = self._known.get(key(), ())
@@ -179,7 +185,8 @@ class Specialiser:
 
         serialised, guards = SerialisedGuards(), Guards()
         recorded_world_size = partial(serialised.recording(world_size), "world_size")
-        for_globals, for_arguments = self.constants.translators(guards, serialised.recording)
+        for_globals, for_arguments = self.constants.translators(guards, serialised.recording, self.translator)
+        guards.arrays = getattr(for_globals, "arrays", {})
         kinds = dict(arguments.kinds)
         for name, value in arguments.constants.items():
             try:
@@ -188,7 +195,7 @@ class Specialiser:
                 raise error if error.span else ArgumentError(f"{error.message}; {error.hint}") from None
         is_from_file = isinstance(self.definition, TileFileFunction)
         definition = self.definition if is_from_file else for_globals.kernel(self.definition)
-        settings = self._name, self.derivations, facts
+        settings = self._name, self.derivations, facts, self.translator.__module__, arguments.wants_plain_results
         return _Inputs(serialised, guards, definition, kinds, recorded_world_size, settings)
 
     def _from_disk(self, arguments: Arguments, options: Options, facts: _SizeFacts) -> Specialisation | None:
@@ -211,27 +218,31 @@ class Specialiser:
         return Specialisation(CallSignature.of(function), inputs.guards, key, function, lookup_records)
 
     def _stage(self, inputs: _Inputs, arguments: Arguments, *, any_sizes: bool) -> tile.Function:
-        from tilec.frontend.staging.kernels import stage  # A warm start imports none of the compiler.
-        from tilec.gradients.derivation import differentiated, with_dynamic_seeds
+        from tilec.gradients.derivation import differentiated, with_dynamic_seeds  # A warm start does without.
 
         kinds = with_dynamic_seeds(inputs.kinds) if self.derivations else inputs.kinds
         given = {name: operand.array.shape for name, operand in arguments.tensors.items()} | arguments.scalars
         function = inputs.definition.function if isinstance(inputs.definition, TileFileFunction) else inputs.definition
         try:
             emit = partial(differentiated, self.derivations)
-            staged = stage(function, kinds, inputs.world_size, any_sizes=any_sizes, given=given, emit=emit)
+            staged = self._stager(arguments)(function, kinds, inputs.world_size, any_sizes=any_sizes, given=given, emit=emit)
         except CompileError as error:  # Its message knows dynamic sizes only by name.
             error.arguments = [
                 f"{name}: packed {[t.packing.rows, t.packing.columns]}"
                 if t.packing
-                else f"{name}: {kinds[name].dtype} {[] if t.is_zero_dim else list(t.array.shape)}"
+                else f"{name}: {t.dtype} {[] if t.is_zero_dim else list(t.array.shape)}"
                 for name, t in arguments.tensors.items()
             ]
             raise
         return replace(staged, signature=replace(staged.signature, name=self._name))
 
+    def _stager(self, arguments: Arguments) -> Callable[..., tile.Function]:
+        from tilec.frontend.staging.kernels import stage
+
+        return stage
+
     def _warn_of_many(self, arguments: Arguments, outdated: list[Specialisation]) -> None:
-        counts = {name: len({key[place] for key in self._known}) for place, name in enumerate(arguments.keys)}
+        counts = {name.strip("()"): len({key[place] for key in self._known if len(key) > place}) for place, name in enumerate(arguments.keys)}
         if outdated and (changed := outdated[0].guards.changed()):
             counts[changed] = len(outdated) + 1
         for name, count in counts.items():

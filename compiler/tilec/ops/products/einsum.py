@@ -45,7 +45,7 @@ def _labels(text: str, rank: int | None, most_unnamed: int = 0) -> list[str] | N
     return labels if rank in (None, len(labels)) else None
 
 
-def _parsed(equation: str, values: list[Value]) -> tuple[list[Labelled], list[str]]:
+def parsed(equation: str, values: list[Value]) -> tuple[list[Labelled], list[str]]:
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     texts, terms = inputs.split(","), []
     if len(texts) != len(values):
@@ -123,7 +123,7 @@ def einsum(equation: str, *operands: Any) -> Any:
     """Multiplies the operands, from left to right, and sums over the letters that the result lacks."""
     given = operands[0] if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
     values = [as_tensor(operand, "each operand") for operand in given]
-    terms, wanted = _parsed(as_constant(equation, str, "the equation"), values)
+    terms, wanted = parsed(as_constant(equation, str, "the equation"), values)
     sizes = _sizes(terms)
     for label, size in sizes.items():
         axes = [(term.value, k) for term in terms for k, each in enumerate(term.labels) if each == label]

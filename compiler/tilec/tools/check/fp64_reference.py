@@ -50,7 +50,7 @@ class Fp64Reference:
     """The kernel in fp64, for arguments like the given ones. `epsilon` is that of its narrowest float."""
 
     def __init__(self, kernel: Kernel, given: Arguments) -> None:
-        lowered = kernel.lower(**given)
+        lowered = kernel.lower(**given).with_plain_results()
         function, old = lowered.function, lowered.function.signature
         self._symbols, self._options, self._arguments = lowered.sizes, lowered.options, lowered.arguments
         own = [*(parameter.buffer for parameter in old.parameters), *old.result_buffers]

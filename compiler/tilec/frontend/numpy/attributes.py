@@ -1,0 +1,177 @@
+"""The attributes and methods of arrays, numbers and collections. Most methods are in the library."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tilec.diagnostics import CompileError
+from tilec.frontend.numpy import conversion, iteration, library, numbers, reductions, shapes
+from tilec.frontend.numpy.arrays import Array
+from tilec.frontend.numpy.builtins import as_pythons
+from tilec.frontend.numpy.conversion import as_array, describe, unboxed
+from tilec.frontend.numpy.errors import as_at_run_time, fail
+from tilec.frontend.numpy.indexing import ufunc_at
+from tilec.frontend.numpy.iteration import Flat, as_key
+from tilec.frontend.numpy.lists import RunTimeList
+from tilec.frontend.numpy.names import public_name
+from tilec.frontend.numpy.numbers import Number, integer, is_number
+from tilec.frontend.numpy.operators import is_constant
+from tilec.frontend.numpy.staging import staging
+from tilec.frontend.objects import Method, Namespace
+from tilec.ir.index import product
+
+_PLAIN = (types.NoneType, bool, int, float, complex, str, tuple, np.dtype, np.generic)
+
+
+@dataclass(frozen=True)
+class Flags:
+    array: Array
+
+
+PROPERTIES: dict[str, Callable[[Array], Any]] = {
+    "shape": lambda a: tuple(map(integer, a.shape)),
+    "ndim": lambda a: a.rank,
+    "size": lambda a: integer(product(a.shape)),
+    "dtype": lambda a: a.dtype.numpy,
+    "itemsize": lambda a: a.dtype.size,
+    "nbytes": lambda a: integer(product(a.shape) * a.dtype.size),
+    "T": shapes.transpose,
+    "mT": lambda a: staging().evaluator.call(np.matrix_transpose, [a], {}),
+    "real": lambda a: shapes.part(a, "real"),
+    "imag": lambda a: shapes.part(a, "imag"),
+    "flat": lambda a: Flat(shapes.flat(a)),
+    "flags": Flags,
+}
+_FLAGS: dict[str, Callable[[Array], bool]] = {
+    "c_contiguous": lambda a: shapes.is_contiguous(a, "C"),
+    "f_contiguous": lambda a: shapes.is_contiguous(a, "F"),
+    "writeable": lambda a: a.is_writeable,
+}
+_UFUNC_METHODS: dict[str, Callable[..., Any]] = {
+    "reduce": reductions.reduce,
+    "accumulate": reductions.accumulate,
+    "at": ufunc_at,
+    "outer": lambda *arguments: staging().evaluator.call_library("_outer", *arguments),
+    "reduceat": lambda *arguments, **named: staging().evaluator.call_library("_reduceat", *arguments, **named),
+}
+
+
+def _changing(change: Callable[..., Any]) -> Callable[..., Any]:
+    def call(container: Any, *arguments: Any) -> Any:
+        staging().evaluator.before_change(container)
+        with as_at_run_time():
+            return change(container, *arguments)
+
+    return call
+
+
+def _extend(items: Any, more: Any) -> None:
+    if isinstance(items, list) and not iteration.is_run_time(more):
+        _changing(list.extend)(items, iteration.elements(more))
+        return
+    if isinstance(items, list):
+        staging().evaluator.make_run_time(items)
+    staging().evaluator.call_library("_append_each", items, more)
+
+
+_COLLECTION_METHODS: dict[tuple[type, str], Callable[..., Any]] = {
+    (list, "append"): _changing(list.append),
+    (list, "insert"): _changing(lambda items, at, item: items.insert(as_key(at), item)),
+    (list, "pop"): _changing(lambda items, at=-1: items.pop(as_key(at))),
+    (list, "reverse"): _changing(list.reverse),
+    (list, "extend"): _extend,
+    (list, "copy"): list,
+    (dict, "get"): lambda entries, key, default=None: entries.get(as_key(key), default),
+    (dict, "copy"): dict,
+    (dict, "keys"): list,
+    (dict, "values"): lambda entries: list(entries.values()),
+    (dict, "items"): lambda entries: list(entries.items()),
+    (RunTimeList, "append"): lambda items, item: items.append(item),
+    (RunTimeList, "pop"): lambda items, at=-1: items.pop(at),
+    (RunTimeList, "extend"): _extend,
+    (RunTimeList, "copy"): iteration.listed,
+}
+
+
+def is_known(name: str) -> bool:
+    """Whether anything has an attribute of this name here."""
+    tables = PROPERTIES, _FLAGS, _UFUNC_METHODS, {method for _, method in _COLLECTION_METHODS}
+    return any(name in table for table in tables) or library.method(name) is not None
+
+
+def _of_array(array: Array, name: str) -> Any:
+    if name in PROPERTIES:
+        return PROPERTIES[name](array)
+    if (method := library.method(name)) is None:
+        raise CompileError(f"`{name}` of an array is not supported")
+    return Method(method, array)
+
+
+def _of_number(thing: Any, name: str) -> Any:
+    if not all(hasattr(kind, name) for kind in numbers.types_of(thing)):
+        if numbers.is_mixed(thing):
+            raise numbers.NeedsSplitError(thing)
+        raise fail(AttributeError, f"'{numbers.types_of(thing)[0].__name__}' object has no attribute '{name}'")
+    if name in ("real", "imag"):
+
+        def part(one: Any) -> Any:
+            made = unboxed(shapes.part(as_array(one), name))
+            return as_pythons(made) if numbers.is_pythons(one) else made
+
+        return numbers.for_each_type(part, thing)
+    if name in ("bit_length", "conjugate", "is_integer"):
+        return Method(library.function(f"_{name}"), thing)
+    found = _of_array(as_array(thing), name)
+    if isinstance(found, Method):
+        return Method(lambda array, *given, **named: unboxed(staging().evaluator.call(found, list(given), named)), thing)
+    return unboxed(found)
+
+
+def _on_constants(function: Callable[..., Any], _: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if not is_constant([arguments, keywords]):
+        raise CompileError(f"{function.__name__}() takes only constants")
+    with as_at_run_time():
+        return function(*arguments, **keywords)
+
+
+def _of_module(module: types.ModuleType, name: str) -> Any:
+    member = getattr(module, name, None) if not name.startswith("_") else None
+    if (member is None and name != "newaxis") or not (isinstance(member, _PLAIN) or public_name(member)):
+        hint = "draw the numbers outside, and pass them in" if name == "random" else None
+        raise CompileError(f"{module.__name__}.{name} is not supported", hint)
+    return member
+
+
+def attribute(thing: Any, name: str) -> Any:
+    kind = RunTimeList if isinstance(thing, RunTimeList) else type(thing)
+    if isinstance(thing, Array):
+        return _of_array(thing, name)
+    if isinstance(thing, types.ModuleType):
+        return _of_module(thing, name)
+    if isinstance(thing, Number) or (is_number(thing) and callable(getattr(thing, name, None))):
+        return _of_number(thing, name)
+    if isinstance(thing, Namespace):
+        try:
+            return thing.find(name)
+        except KeyError:
+            raise CompileError(f"{thing.name} has no `{name}`") from None
+    if isinstance(thing, np.ufunc) and name in _UFUNC_METHODS:
+        return Method(_UFUNC_METHODS[name], thing)
+    if isinstance(thing, Flags) and name in _FLAGS:
+        return _FLAGS[name](thing.array)
+    if (kind, name) in _COLLECTION_METHODS:
+        return Method(_COLLECTION_METHODS[kind, name], thing, mutates=name == "append")
+    if name in getattr(thing, "_fields", ()) or (isinstance(thing, slice) and name in ("start", "stop", "step")):
+        return getattr(thing, name)
+    is_constant_data = isinstance(thing, (*_PLAIN, range, np.finfo, np.iinfo, np.ufunc)) and is_constant(thing)
+    if not is_constant_data or name.startswith("_") or (isinstance(thing, np.generic) and name in ("flat", "flags", "data")):
+        raise CompileError(f"`{name}` of {describe(thing)} is not supported")
+    with as_at_run_time():
+        member = getattr(thing, name)
+    return Method(partial(_on_constants, member), thing) if callable(member) and not isinstance(member, type) else member

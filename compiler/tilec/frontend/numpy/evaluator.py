@@ -1,0 +1,455 @@
+"""The staging evaluator, under NumPy's and Python's rules."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import importlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tilec.diagnostics import CompileError, LimitError
+from tilec.frontend import library as standard
+from tilec.frontend.numpy import attributes, calls, iteration, library, messages, operators, sizes, syntax
+from tilec.frontend.numpy.arrays import Array
+from tilec.frontend.numpy.builtins import enumerate_
+from tilec.frontend.numpy.control import ControlFlow, Returns
+from tilec.frontend.numpy.conversion import as_index
+from tilec.frontend.numpy.errors import NeedsConstantError, UnreachableError, check, fail, negated, wish_for_constants
+from tilec.frontend.numpy.interface import Captured
+from tilec.frontend.numpy.lists import FROM_OUTSIDE, RunTimeList
+from tilec.frontend.numpy.liveness import live_names
+from tilec.frontend.numpy.names import MODULES, public_name
+from tilec.frontend.numpy.numbers import Choice, NeedsSplitError, Number, is_mixed
+from tilec.frontend.numpy.refusals import REFUSED, AlreadyRefusedError
+from tilec.frontend.numpy.staging import Staging
+from tilec.frontend.objects import Function, Method, Placeholder, Scope
+from tilec.frontend.staging import evaluator
+from tilec.frontend.staging.builtins import call_builtin
+from tilec.frontend.staging.control import JUMPED, UNBOUND
+from tilec.frontend.staging.messages import as_message, joined
+from tilec.frontend.staging.returns import EarlyReturnError
+from tilec.frontend.staging.state import Exit, Frame
+from tilec.frontend.staging.variables import give_name
+from tilec.ir.builder import Builder
+from tilec.ir.tile import Value
+
+_LONGEST_LISTED = 32
+_MAKE_COLLECTIONS = (ast.List, ast.ListComp, ast.Dict, ast.DictComp, ast.BinOp, ast.Call)
+
+
+@dataclass
+class Lessons:
+    """What earlier attempts to stage the function have shown."""
+
+    run_time_lists: set[ast.expr] = field(default_factory=set)
+    lists_shrink: bool = False
+    captured: dict[str, Captured] = field(default_factory=dict)
+
+
+class StartOverError(Exception):
+    """The `Lessons` have changed."""
+
+
+def _parts(thing: Any) -> Sequence[Any]:
+    if isinstance(thing, slice):
+        return thing.start, thing.stop, thing.step
+    return list(thing.values()) if isinstance(thing, dict) else thing if isinstance(thing, list | tuple) else ()
+
+
+def _has(thing: Any, matches: Callable[[Any], bool]) -> bool:
+    return matches(thing) or any(_has(part, matches) for part in _parts(thing))
+
+
+def _replaced(thing: Any, old: Any, new: Any) -> Any:
+    if thing is old or not _has(thing, lambda each: each is old):
+        return new if thing is old else thing
+    parts = [_replaced(part, old, new) for part in _parts(thing)]
+    if isinstance(thing, dict):
+        return dict(zip(thing, parts, strict=True))
+    return slice(*parts) if isinstance(thing, slice) else getattr(thing, "_make", type(thing))(parts)
+
+
+class Evaluator(evaluator.Evaluator):
+    rules = operators
+    _control: ControlFlow
+
+    def __init__(self, builder: Builder, frame: Frame, lessons: Lessons) -> None:
+        super().__init__(builder, frame)
+        self.staging, self._lessons = Staging(self), lessons
+        self.given: dict[str, Any] = {}
+        """The arrays and numbers of the call, by their paths."""
+        self.refusals: list[CompileError] = []
+        self._control = ControlFlow(self, lambda statement: live_names(self._open[-1][0].node)[statement])
+        self._open: list[tuple[Function, int]] = []  # the calls, each with the depth of run-time control flow
+        self._makers: dict[int, tuple[Any, ast.expr | None]] = {}  # by id, each list and dict, and what made it
+        self._of_tiles = evaluator.Evaluator(builder, frame)
+        self._errors = 0
+
+    # Statements
+
+    def run_block(self, body: Sequence[ast.stmt]) -> Exit | None:
+        """A statement that is refused is left out, so that the rest can be looked at."""
+        for statement in body:
+            try:
+                if ending := super().run_block([statement]):
+                    return ending
+            except UnreachableError:
+                return JUMPED
+            except CompileError as error:
+                is_retried = isinstance(error, NeedsConstantError) and self.staging.unrollable
+                if is_retried or self.state.frame.source.is_library or isinstance(error, LimitError):
+                    raise
+                self._errors += 1
+                self.refusals += [] if isinstance(error, AlreadyRefusedError) or not error.message else [error]
+                self.state.frame.scope.names |= dict.fromkeys(syntax.names_in(statement, ast.Store), REFUSED)
+        return None
+
+    def _run(self, node: ast.stmt) -> Exit | None:
+        _check_supported(node)
+        match node:
+            case ast.Expr(value):
+                self.evaluate(value)
+            case ast.Raise(exception) if exception:
+                self._raise(self.evaluate(exception))
+            case ast.If(test, [ast.Raise(exception)], []) if exception and _cannot_fail(exception):
+                if (failing := operators.truth(self.evaluate(test))) is not False:
+                    self._raise(self.evaluate(exception), failing is not True and negated(failing))
+            case ast.With(items, body):
+                self._enter(items)
+                return self.run_block(body)
+            case ast.Delete(targets):
+                self.state.frame.scope.names |= {getattr(target, "id", ""): UNBOUND for target in targets}
+            case _:
+                return super()._run(node)
+        return None
+
+    def _raise(self, exception: Any, unless: Value | bool = False) -> None:
+        exception = self.call(exception, [], {}) if isinstance(exception, type) else exception
+        if not isinstance(exception, messages.Raisable):
+            raise CompileError("only an exception that the function makes can be raised")
+        message = as_message(exception.text)
+        check(unless, exception.kind, message.template, *message.values)
+
+    def _assert(self, node: ast.Assert) -> None:
+        def raises() -> None:
+            self._raise(messages.raisable(AssertionError, *map(self.evaluate, filter(None, [node.msg]))))
+
+        if not __debug__ or (test := operators.truth(self.evaluate(node.test))) is True:
+            return
+        if node.msg is None or isinstance(node.msg, ast.Constant):
+            self._raise(messages.raisable(AssertionError, *map(self.evaluate, filter(None, [node.msg]))), test)
+        else:
+            self._control.choose(test, lambda: None, raises)
+
+    def _enter(self, items: Sequence[ast.withitem]) -> None:
+        for item in items:
+            call = item.context_expr
+            if not isinstance(call, ast.Call) or self.evaluate(call.func) is not np.errstate or item.optional_vars:
+                raise CompileError("`with` takes only np.errstate")
+            if any(self.evaluate(keyword.value) not in ("ignore", "warn") for keyword in call.keywords):
+                raise CompileError("np.errstate may only ignore errors, or warn of them")
+
+    def _import(self, node: ast.Import | ast.ImportFrom) -> None:
+        for alias in node.names:
+            module = alias.name if isinstance(node, ast.Import) else node.module or ""
+            if module not in MODULES:
+                raise CompileError(f"cannot import `{module}` inside the function", "import it at the top of the file")
+            found = importlib.import_module(module)
+            if isinstance(node, ast.ImportFrom):
+                found = attributes.attribute(found, alias.name)
+            name = alias.asname or alias.name.partition(".")[0]
+            self.state.frame.scope.names[name] = importlib.import_module(name) if "." in alias.name and not alias.asname else found
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        _check_supported(target)
+        if isinstance(target, ast.Name) and not self.state.frame.source.is_library:
+            _give_name(value, target.id)
+        super().assign(target, value)
+
+    def _unpacked(self, targets: list[ast.expr], value: Any) -> list[Any]:
+        if any(isinstance(target, ast.Starred) for target in targets):
+            return super()._unpacked(targets, value)
+        return list(self.distributed(lambda thing: tuple(iteration.unpacked(thing, len(targets))), value))
+
+    def _set_item(self, container: Any, key: Any, value: Any) -> None:
+        if isinstance(container, list | dict | RunTimeList):
+            self.distributed(lambda at: operators.set_item(container, at, value), key)
+        else:
+            self.distributed(operators.set_item, container, key, value)
+
+    def _update(self, node: ast.AugAssign) -> None:
+        _check_supported(node.target)
+        if not isinstance(node.target, ast.Subscript):
+            self.assign(node.target, self._updated(self.evaluate(node.target), node))
+            return
+        container, key = self.evaluate(node.target.value), self.evaluate(node.target.slice)
+        old = self.distributed(operators.get_item, container, key)
+        new = self._updated(old, node)
+        if new is not old or not isinstance(container, list | dict | RunTimeList):
+            self._set_item(container, key, new)
+
+    def _updated(self, old: Any, node: ast.AugAssign) -> Any:
+        operand = self.evaluate(node.value)
+        if isinstance(old, list | RunTimeList) and not isinstance(operand, Array):
+            if not isinstance(node.op, ast.Add):
+                raise CompileError("of the updates in place, a list takes only `+=`")
+            self.call(attributes.attribute(old, "extend"), [operand], {})
+            return old
+        return self.distributed(partial(operators.updated, node.op), old, operand)
+
+    # Expressions
+
+    def _evaluate(self, node: ast.expr) -> Any:
+        _check_supported(node)
+        made = self._resolved(self._expression(node))
+        if isinstance(made, list | dict) and id(made) not in self._makers and not self.state.frame.source.is_library:
+            is_new = isinstance(node, _MAKE_COLLECTIONS) or isinstance(getattr(node, "slice", None), ast.Slice)
+            if is_new and node in self._lessons.run_time_lists:
+                return RunTimeList(list(made), may_shrink=self._lessons.lists_shrink)
+            self._makers[id(made)] = self.state.fresh(made) if is_new else made, node if is_new else None
+        return made
+
+    def _expression(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Attribute(value, name):
+                return self.distributed(attributes.attribute, self.evaluate(value), name)
+            case ast.Subscript(value, key):
+                return self.distributed(operators.get_item, self.evaluate(value), self.evaluate(key))
+            case ast.NamedExpr(target, value):
+                self.assign(target, made := self.evaluate(value))
+                return made
+            case ast.ListComp() | ast.GeneratorExp():
+                return self._comprehension(node)
+            case ast.JoinedStr(parts):
+                return joined(map(self._text, parts))
+            case ast.Dict(keys, values):
+                given = [(self.evaluate(k), self.evaluate(v)) if k else self.evaluate(v) for k, v in zip(keys, values, strict=True)]
+                return self._dict([pair for each in given for pair in (each.items() if isinstance(each, dict) else [each])])
+        return super()._evaluate(node)
+
+    def _resolved(self, thing: Any) -> Any:
+        """With the arrays and numbers that the translator's stand-ins are for."""
+        if isinstance(thing, Captured) and thing.path not in self.given:
+            self._lessons.captured[thing.path] = thing
+            raise StartOverError
+        if isinstance(thing, Placeholder | Captured):
+            return self.given[thing.path]
+        if isinstance(thing, list | tuple | dict) and id(thing) not in self._makers:
+            parts = [self._resolved(part) for part in _parts(thing)]
+            if any(new is not old for new, old in zip(parts, _parts(thing), strict=True)):
+                return dict(zip(thing, parts, strict=True)) if isinstance(thing, dict) else getattr(thing, "_make", type(thing))(parts)
+        return self.usable(thing)
+
+    def usable(self, thing: Any) -> Any:
+        if thing is REFUSED:
+            raise AlreadyRefusedError
+        return super().usable(thing)
+
+    def _look_up(self, name: str) -> Any:
+        scope = self.state.frame.scope
+        try:
+            thing = scope[name]
+        except KeyError:
+            if not scope.hides(name) and not hasattr(builtins, name):
+                raise CompileError(f"`{name}` is not defined") from None
+            thing = UNBOUND if scope.hides(name) else getattr(builtins, name)
+        problem = f"cannot access local variable '{name}' where it is not associated with a value"
+        if thing is UNBOUND:
+            raise fail(UnboundLocalError, problem)
+        if not isinstance(thing, Choice) or all(each is not UNBOUND for _, each in thing.cases):
+            return thing
+        check(negated(next(test for test, each in thing.cases if each is UNBOUND)), UnboundLocalError, problem)
+        cases = [case for case in thing.cases if case[1] is not UNBOUND]
+        return cases[0][1] if len(cases) == 1 else Choice(cases)
+
+    def _text(self, part: Any) -> Any:
+        if not isinstance(part, ast.FormattedValue):
+            return part.value
+        thing, spec = self.evaluate(part.value), self.evaluate(part.format_spec) if part.format_spec else ""
+        if not isinstance(spec, str) or (part.conversion != -1 and not operators.is_constant(thing)):
+            raise CompileError("an f-string takes a run-time value only as {x}, or with a constant format")
+        thing = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(part.conversion, lambda same: same)(thing)
+        return self.distributed(messages.field, thing, spec)
+
+    def _compare(self, left: Any, ops: Sequence[ast.cmpop], rights: Sequence[ast.expr]) -> Any:
+        result = operators.compare(ops[0], left, right := self.evaluate(rights[0]))
+        if len(ops) == 1:
+            return result
+        return self._control.choose(operators.truth(result), partial(self._compare, right, ops[1:], rights[1:]), lambda: result)
+
+    def _dict(self, pairs: list[tuple[Any, Any]]) -> Any:
+        return {iteration.as_key(key): value for key, value in pairs}
+
+    def _comprehend(self, clauses: Sequence[ast.comprehension], element: Callable[[], Any], *, is_short: bool = False) -> list[Any]:
+        if not clauses:
+            return [element()]
+        iterable = self.evaluate(clauses[0].iter)
+        if is_short and (iteration.is_run_time(iterable) or isinstance(iterable, range)):
+            count = iteration.counted(iterable)[0].constant
+            if count is None or count > _LONGEST_LISTED:
+                raise _TooLongError
+        items, frame, outer = iteration.elements(iterable), self.state.frame, self.state.frame.scope
+        frame.scope, results = Scope(outer), []
+        try:
+            for position, item in enumerate(items):
+                self.assign(clauses[0].target, item)
+                with self.state.within(position):
+                    if all(self._passes(test, is_short=is_short) for test in clauses[0].ifs):
+                        results += self._comprehend(clauses[1:], element, is_short=is_short)
+            return results
+        finally:
+            frame.scope = outer
+
+    def _passes(self, test: ast.expr, *, is_short: bool) -> bool:
+        if isinstance(passes := operators.truth(self.evaluate(test)), Value):
+            raise _TooLongError if is_short else NeedsConstantError("this filter must not depend on a loop or on data")
+        return bool(passes)
+
+    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
+        """It is unrolled if it is short, or if its element needs constants. Otherwise it is a loop that fills a list."""
+        roll_back, element = self.state.checkpoint(), partial(self.evaluate, node.elt)
+        try:
+            return self._comprehend(node.generators, element, is_short=not self.state.frame.source.is_library)
+        except _TooLongError:
+            roll_back()
+        try:
+            with self.staging.having("unrollable", (*self.staging.unrollable, None)):
+                return self._filled_by_loop(node)
+        except NeedsConstantError:
+            roll_back()
+        return self._comprehend(node.generators, element)
+
+    def _filled_by_loop(self, node: ast.ListComp | ast.GeneratorExp) -> RunTimeList:
+        items = iteration.as_loop(enumerate_(self.evaluate(node.generators[0].iter)))
+        is_counted = len(node.generators) == 1 and not node.generators[0].ifs and node not in self._lessons.run_time_lists
+        made = RunTimeList(count=sizes.as_length(items.stop) if is_counted else None)
+
+        def add(_: Any, position: Any, item: Any) -> None:
+            made.store(as_index(position), item) if is_counted else made.append(item)
+
+        loops = Function("a comprehension", syntax.as_function(node), *self._surroundings(), inspect.Signature())
+        self.run_function(loops, {syntax.ITEMS: items, syntax.ADD: Method(add, None, mutates=True)})
+        return made
+
+    def _surroundings(self) -> tuple[Any, Scope]:
+        return self.state.frame.source, self.state.frame.scope
+
+    # Lists and dicts
+
+    def before_change(self, container: Any) -> None:
+        if not self.state.frame.source.is_library and self._makers.get(id(container), (None, None))[1] is None:
+            raise CompileError(FROM_OUTSIDE)
+        if not self.state.may_change(container):
+            self.make_run_time(container)
+        self.state.before_change(container)
+
+    def make_run_time(self, container: Any) -> None:
+        wish_for_constants(_LONGEST_LISTED // 2)
+        if isinstance(container, dict):
+            raise NeedsConstantError("a dict cannot change in a run-time loop or branch")
+        if (maker := self._makers.get(id(container), (None, None))[1]) is None:
+            raise CompileError(FROM_OUTSIDE)
+        self._lessons.run_time_lists.add(maker)
+        raise StartOverError
+
+    # Calls
+
+    def distributed(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        """Calls a function that cannot take a Choice. It is staged once for each case, in a branch."""
+        given = [*arguments, *keywords.values()]
+        shallow = [part for thing in given for part in ([*_parts(thing)] if isinstance(thing, slice) else [thing])]
+        subject: Any = next((thing for thing in shallow if isinstance(thing, Choice)), None)
+        if subject is None:
+            may_split = _has(given, lambda thing: is_mixed(thing) or isinstance(thing, Choice))
+            roll_back = self.state.checkpoint() if may_split else None
+            try:
+                return function(*arguments, **keywords)
+            except NeedsSplitError as need:
+                if not (roll_back and _has(given, lambda thing: thing is need.thing)):  # noqa: F821
+                    raise CompileError("the type of this depends on the path taken", "give it one type") from None
+                roll_back()
+                subject = need.thing
+
+        def in_case(position: int) -> Any:
+            test, case = subject.cases[position]
+            own = partial(self.distributed, function, *_replaced(arguments, subject, case), **_replaced(keywords, subject, case))
+            return own() if position == len(subject.cases) - 1 else self._control.choose(test, own, partial(in_case, position + 1))
+
+        return in_case(0)
+
+    def call(self, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        if isinstance(callee, Choice):
+            return self.distributed(lambda one: self.call(one, arguments, dict(keywords)), callee)
+        if isinstance(callee, Function):
+            return super().call(callee, arguments, keywords)
+        if isinstance(callee, Method):
+            if isinstance(callee.function, Function) or public_name(callee.function):
+                return self.call(callee.function, [callee.receiver, *arguments], keywords)
+            if callee.mutates:  # It takes a Choice as it is.
+                return call_builtin(callee.function, callee.receiver, *arguments, **keywords)
+            if (out := keywords.pop("out", None)) is not None:
+                return self.call_library("_into", out, self.call(callee, arguments, keywords))
+            return self.distributed(call_builtin, callee.function, callee.receiver, *arguments, **keywords)
+        if callee in library.INTRINSICS.values():
+            return self.distributed(callee, *arguments, **keywords)
+        return calls.call(callee, arguments, keywords)
+
+    def call_library(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+        return self.call(library.function(name), list(arguments), keywords)
+
+    def call_tile(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        """Calls an op, or a function of the tile language."""
+        with self._of_tiles.with_library():
+            return function(*arguments, **keywords)
+
+    def run_function(self, function: Function, arguments: dict[str, Any]) -> Any:
+        depth, errors = self._builder.depth, self._errors
+        if any(other.node is function.node and outer < depth for other, outer in self._open) and not function.source.is_library:
+            raise NeedsConstantError(f"{function.name}() calls itself, and how often depends on run-time values")
+        self._open.append((function, depth))
+        try:
+            returned = super().run_function(function, {name: self._resolved(x) for name, x in arguments.items()})
+        finally:
+            self._open.pop()
+        if self._errors > errors:
+            raise AlreadyRefusedError
+        return returned
+
+    def _returns(self, early: EarlyReturnError) -> Returns:
+        return Returns()
+
+    def _run_body(self, node: ast.FunctionDef | ast.Lambda) -> Any:
+        if isinstance(node, ast.Lambda) or self.state.frame.returns:
+            return super()._run_body(node)
+        if (ending := self.run_block(node.body)) is JUMPED:
+            raise UnreachableError
+        return ending and ending.value
+
+
+class _TooLongError(Exception):
+    """A comprehension is better as a run-time loop."""
+
+
+def _check_supported(node: ast.AST) -> None:
+    if why := syntax.why_unsupported(node) or syntax.why_unsupported(getattr(node, "args", node)):
+        raise CompileError(f"{why} is not supported")
+
+
+def _cannot_fail(exception: ast.expr) -> bool:
+    """Whether it can be made ahead of its condition."""
+    parts = exception.args if isinstance(exception, ast.Call) else []
+    return all(isinstance(part, ast.Constant) for part in parts)
+
+
+def _give_name(thing: Any, name: str) -> None:
+    if isinstance(thing, Number):
+        give_name(thing.held, name)
+    elif isinstance(thing, Array) and (storage := next(thing.storages)).path is None:
+        for named in (storage.buffer, storage.known(thing.view)):
+            give_name(named, name)

@@ -1,0 +1,114 @@
+"""Parses a NumPy function. It is Python, so Python's parser does that; the rest is rewritten to what the evaluator has."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from tilec.diagnostics import Source
+
+ITEMS, ADD, POSITION = "(items)", "(add)", "(position)"
+_UNSUPPORTED = {
+    ast.Try: "`try`", ast.TryStar: "`try`", ast.ClassDef: "a class", ast.Nonlocal: "`nonlocal`", ast.Match: "`match`",
+    ast.Yield: "`yield`", ast.YieldFrom: "`yield`", ast.Await: "`await`", ast.Set: "a set", ast.SetComp: "a set",
+    ast.AsyncFunctionDef: "`async`",
+}  # fmt: skip
+_LAZY = ("zip", "enumerate", "map", "reversed", "filter", "iter")
+
+
+def parse(source: Source) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):  # Python gave them at the import.
+        module = ast.parse(source.text)
+    for node in ast.walk(module) if not source.text.isascii() else ():  # Python counts columns in bytes.
+        for line, column in (("lineno", "col_offset"), ("end_lineno", "end_col_offset")) * hasattr(node, "lineno"):
+            text = source.lines[getattr(node, line) - 1].encode()
+            setattr(node, column, len(text[: getattr(node, column)].decode(errors="ignore")))
+    rewritten: ast.Module = ast.fix_missing_locations(_Rewriter().visit(module))
+    return rewritten
+
+
+def why_unsupported(node: ast.AST) -> str | None:
+    match node:
+        case ast.Attribute(ctx=ast.Store()):
+            return "assignment to an attribute"
+        case ast.Delete(targets) if not all(isinstance(target, ast.Name) for target in targets):
+            return "`del` of an item"
+        case ast.Raise(None):
+            return "a bare `raise`"
+        case ast.Name(ctx=ast.Store()) if getattr(node, "is_global", False):
+            return "assignment to a global"
+        case ast.Assign([ast.Name()], ast.GeneratorExp()):  # It would be consumed later, and only once.
+            return "a generator that gets a name"
+        case ast.Assign([ast.Name()], ast.Call(ast.Name(name))) if name in _LAZY:
+            return "an iterator that gets a name"
+        case ast.arguments(kwarg=ast.arg()):
+            return "`**` in a nested function's parameters"
+    return _UNSUPPORTED.get(type(node))  # type: ignore[arg-type]
+
+
+def _assignment(name: str, value: bool, place: ast.AST) -> ast.stmt:
+    return ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], ast.Constant(value)), place)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self) -> None:
+        self._flags: list[str | None] = []
+        self._numbers = itertools.count()
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        node.annotation = None
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        return self.visit(ast.copy_location(ast.Assign([node.target], node.value) if node.value else ast.Pass(), node))  # type: ignore[no-any-return]
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        declared = {name for each in ast.walk(node) if isinstance(each, ast.Global) for name in each.names}
+        for each in ast.walk(node):
+            if isinstance(each, ast.Name) and each.id in declared:
+                each.is_global = True  # type: ignore[attr-defined]
+        node.returns = None
+        return self.generic_visit(node)
+
+    def visit_Break(self, node: ast.Break) -> Any:
+        return [_assignment(flag, False, node), node] if (flag := self._flags[-1]) else node
+
+    def visit_For(self, node: ast.For | ast.While) -> Any:
+        """A loop's `else` becomes an `if`, on a flag that each `break` clears."""
+        otherwise, node.orelse = node.orelse, []
+        self._flags.append(flag := f"(completed {next(self._numbers)})" if otherwise else None)
+        self.generic_visit(node)
+        self._flags.pop()
+        if not flag:
+            return node
+        after = ast.copy_location(ast.If(ast.Name(flag, ast.Load()), otherwise, []), otherwise[0])
+        return [_assignment(flag, True, node), node, self.generic_visit(after)]
+
+    visit_While = visit_For  # noqa: N815
+
+
+@lru_cache(maxsize=256)
+def as_function(node: ast.ListComp | ast.GeneratorExp) -> ast.FunctionDef:
+    """A comprehension as loops. It takes the first clause's items, enumerated, and a function to call with each result."""
+
+    def name(text: str, context: type[ast.expr_context] = ast.Load) -> ast.Name:
+        return ast.Name(text, context())
+
+    body: ast.stmt = ast.Expr(ast.Call(name(ADD), [name(POSITION), node.elt], []))
+    for clause in reversed(node.generators):
+        for test in reversed(clause.ifs):
+            body = ast.If(test, [body], [])
+        if clause is node.generators[0]:
+            body = ast.For(ast.Tuple([name(POSITION, ast.Store), clause.target], ast.Store()), name(ITEMS), [body], [])
+        else:
+            body = ast.For(clause.target, clause.iter, [body], [])
+    function = ast.FunctionDef("a comprehension", ast.arguments([], [], None, [], [], None, []), [body], [], None)
+    return ast.fix_missing_locations(ast.copy_location(function, node))
+
+
+def names_in(node: ast.AST, context: type[ast.expr_context]) -> Iterator[str]:
+    return (each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context))

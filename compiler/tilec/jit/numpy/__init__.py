@@ -1,0 +1,1 @@
+"""`njit`: calling a NumPy function as a kernel."""
