@@ -17,6 +17,7 @@ import data_dependent
 import everyday_rows
 import language_model
 import numba
+import numpy_functions
 import overheads
 import products
 import rowwise
@@ -32,7 +33,7 @@ from tilec_runtime.targets import resolve_target
 BUNDLED = [*rowwise.ROWS, *products.ROWS, *data_dependent.ROWS, *windows.ROWS, *language_model.ROWS]
 ACROSS_RANKS = Row("matmul_reduce_scatter", None, 1.0)
 ROWS = [*BUNDLED, ACROSS_RANKS, *everyday_rows.ROWS, *backward.ROWS, *products.SIZE_ROWS, *windows.LAYER_ROWS]
-ROWS += transforms.ROWS
+ROWS += [*transforms.ROWS, *numpy_functions.ROWS]
 COSTS = [*rowwise.COSTS, *products.COSTS, *data_dependent.COSTS, *language_model.COSTS, *overheads.COSTS]
 GROUPS = [*dict.fromkeys(group for row in ROWS for group in row.groups), "costs"]
 DOCS = Path(__file__).parents[2] / "docs"
@@ -111,7 +112,8 @@ def summarise(results, machine):
         (everyday_rows.MEAN_MUST, everyday_rows.MEAN_AIM),
         (transforms.FOURIER_MEAN_MUST, transforms.FOURIER_MEAN_AIM),
     )
-    for group, targets in {"core": usual, "everyday": usual, "fourier": fourier}.items():
+    njit = dict.fromkeys(["numpy-first", "numpy-more"], (numpy_functions.MEAN_MUST, numpy_functions.MEAN_AIM))
+    for group, targets in {"core": usual, "everyday": usual, "fourier": fourier, **njit}.items():
         if ratios := [result.ratio for result in whole_group(group, results).values()]:
             notes = f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)} rows lose"
             mean = statistics.geometric_mean(ratios)
@@ -182,6 +184,8 @@ def main():
             if options.json:  # after each row, so that an interrupted run keeps what it had
                 options.json.write_text(json.dumps(results, default=vars, indent=1) + "\n")
     summarise(results, machine)
+    if numpy_functions.FIRST_CALLS:
+        numpy_functions.report_first_calls()
     if costs := [entry for entry in COSTS if wanted(entry[0], ["costs"])]:
         print("\nCosts, relative to the ordinary case")
     for entry in costs:

@@ -1,11 +1,17 @@
 """Compares a call of an `njit` kernel with Python's own run of its function."""
 
+import cmath
 import copy
+import itertools
+import linecache
+import math
 import warnings
 
 import numpy as np
 
 import tilec
+
+_numbers = itertools.count()
 
 
 def copied(thing, memo=None):
@@ -51,7 +57,7 @@ def assert_same(ours, theirs, what, slack=1.0, layouts=True):
     a, b = np.asarray(ours), np.asarray(theirs)
     assert (a.dtype, a.shape) == (b.dtype, b.shape), f"{what}: {a.dtype} {a.shape}, not {b.dtype} {b.shape}"
     if b.dtype.kind in "fc":
-        tolerance = slack * {2: 2e-2, 4: 2e-5, 8: 1e-11}[b.real.itemsize]
+        tolerance = (slack.get(b.real.dtype, 10) if isinstance(slack, dict) else slack) * {2: 2e-2, 4: 2e-5, 8: 1e-11}[b.real.itemsize]
         scale = np.abs(b[np.isfinite(b)]).max(initial=1e-3)
         if b.dtype.kind == "c":  # Which part is NaN is not promised.
             a, b = (np.where(np.isfinite(x), x, np.nan) for x in (a, b))
@@ -64,15 +70,23 @@ def assert_same(ours, theirs, what, slack=1.0, layouts=True):
             assert getattr(ours.flags, flag) or not getattr(theirs.flags, flag), f"{what} is not {flag}"
 
 
+class UndefinedError(Exception):
+    """NumPy has cast a float that a wide unsigned integer cannot hold, which its loops do in different ways."""
+
+
 def outcome(function, arguments, keywords):
     arguments, keywords = copied((arguments, keywords))
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return function(*arguments, **keywords), None, (arguments, keywords)
+        with warnings.catch_warnings(action="always", record=True) as caught:
+            returned = function(*arguments, **keywords)
     except tilec.Error:
         raise
     except Exception as error:
         return None, error, None
+    is_cast_badly = any("encountered in cast" in str(warning.message) for warning in caught)
+    if is_cast_badly and any(array.dtype in (np.uint32, np.uint64) for array in arrays_in((returned, arguments, keywords))):
+        return None, UndefinedError(), None
+    return returned, None, (arguments, keywords)
 
 
 def _sharing(returned, given):
@@ -83,6 +97,8 @@ def _sharing(returned, given):
 def agrees(kernel, *arguments, slack=1.0, layouts=True, **keywords):
     """Asserts that results, writes, shared memory and exceptions are the same. Returns Python's exception, if any."""
     theirs, expected, written = outcome(kernel.py_func, arguments, keywords)
+    if isinstance(expected, UndefinedError):
+        return expected
     ours, raised, our_written = outcome(kernel, arguments, keywords)
     if expected or raised:
         if raised and not getattr(raised, "__notes__", None):  # a bug of ours, and not the function's
@@ -93,3 +109,12 @@ def agrees(kernel, *arguments, slack=1.0, layouts=True, **keywords):
     assert_same(arrays_in(our_written), arrays_in(written), "the arguments", slack, layouts=False)
     assert _sharing(ours, our_written) == _sharing(theirs, written), "the results share memory differently"
     return None
+
+
+def from_text(text, name="f", **names):
+    """A kernel of a function that is given as text. Its lines go where IPython keeps a cell's."""
+    path = f"<njit test {next(_numbers)}>"
+    linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path
+    scope = {"np": np, "math": math, "cmath": cmath, "__name__": "cell", **names}
+    exec(compile(text, path, "exec"), scope)
+    return tilec.njit(scope[name])

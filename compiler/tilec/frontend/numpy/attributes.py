@@ -26,6 +26,7 @@ from tilec.frontend.numpy.staging import staging
 from tilec.frontend.objects import Method, Namespace
 from tilec.ir.index import product
 
+_OF_NUMBERS = ("bit_length", "conjugate", "is_integer")
 _PLAIN = (types.NoneType, bool, int, float, complex, str, tuple, np.dtype, np.generic)
 
 
@@ -101,8 +102,11 @@ _COLLECTION_METHODS: dict[tuple[type, str], Callable[..., Any]] = {
 
 def is_known(name: str) -> bool:
     """Whether anything has an attribute of this name here."""
-    tables = PROPERTIES, _FLAGS, _UFUNC_METHODS, {method for _, method in _COLLECTION_METHODS}
-    return any(name in table for table in tables) or library.method(name) is not None
+    return name in PROPERTIES or name in _FLAGS or is_method(name)
+
+
+def is_method(name: str) -> bool:
+    return name in (*library.METHODS, *_OF_NUMBERS, *_UFUNC_METHODS, *(method for _, method in _COLLECTION_METHODS))
 
 
 def _of_array(array: Array, name: str) -> Any:
@@ -125,7 +129,7 @@ def _of_number(thing: Any, name: str) -> Any:
             return as_pythons(made) if numbers.is_pythons(one) else made
 
         return numbers.for_each_type(part, thing)
-    if name in ("bit_length", "conjugate", "is_integer"):
+    if name in _OF_NUMBERS:
         return Method(library.function(f"_{name}"), thing)
     found = _of_array(as_array(thing), name)
     if isinstance(found, Method):

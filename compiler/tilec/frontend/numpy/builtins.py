@@ -102,6 +102,7 @@ def _abs(thing: Any) -> Any:
 
 
 def _round(thing: Any, digits: Any = None) -> Any:
+    check(np.dtype(types_of(thing)[0]).kind != "c", TypeError, "a complex number cannot be rounded")
     if digits is None:
         is_whole = np.dtype(types_of(thing)[0]).kind in "biu"
         return _int(thing if is_whole else ufuncs.apply(np.rint, number(_real(thing), float)))
@@ -195,6 +196,8 @@ def _product(*things: Any, repeat: Any = 1) -> Any:
 def type_of(thing: Any) -> type:
     if isinstance(thing, Number):
         return numbers.for_any_types(lambda kind: kind, [thing.types], [thing])  # type: ignore[no-any-return]
+    if isinstance(thing, LoopRange) and not thing.item:
+        return range
     if isinstance(thing, LoopRange | Function) or type(thing).__module__.startswith("tilec.frontend.python"):
         raise CompileError(f"the type of {describe(thing)} is not known while compiling")
     return np.ndarray if isinstance(thing, Array) else list if isinstance(thing, RunTimeList) else type(thing)
@@ -203,6 +206,8 @@ def type_of(thing: Any) -> type:
 def _isinstance(thing: Any, kinds: Any) -> Any:
     if not all(isinstance(kind, type) for kind in (kinds if isinstance(kinds, tuple) else [kinds])):
         raise CompileError("isinstance() takes only Python's and NumPy's types")
+    if isinstance(thing, Function) or (isinstance(thing, LoopRange) and thing.item):
+        return object in (kinds if isinstance(kinds, tuple) else [kinds])
     return for_each_type(lambda one: issubclass(type_of(one), kinds), thing)
 
 

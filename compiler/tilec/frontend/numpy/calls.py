@@ -15,7 +15,7 @@ from tilec.frontend.numpy.conversion import describe
 from tilec.frontend.numpy.errors import as_at_run_time
 from tilec.frontend.numpy.formulas import FORMULAS
 from tilec.frontend.numpy.names import public_name
-from tilec.frontend.numpy.numbers import is_number
+from tilec.frontend.numpy.numbers import Choice, is_number
 from tilec.frontend.numpy.operators import is_constant
 from tilec.frontend.numpy.staging import staging
 from tilec.frontend.objects import Function
@@ -23,6 +23,7 @@ from tilec.frontend.staging.builtins import call_builtin
 from tilec.frontend.staging.operators import bounded, check_bits
 
 _FOLDED_IF_CONSTANT = ("abs", "complex", "divmod", "float", "int", "pow", "round", "sorted")
+_TAKE_CHOICES = ("builtins.enumerate", "builtins.map", "builtins.reversed", "builtins.zip")
 _GROWING = ("math.comb", "math.factorial", "math.perm")
 
 
@@ -36,6 +37,10 @@ def _folds(name: str, arguments: list[Any], keywords: dict[str, Any]) -> bool:
 
 def call(callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     evaluator, name = staging().evaluator, public_name(callee) or ""
+    if name in _TAKE_CHOICES:
+        return call_builtin(library.PRIMITIVES[name], *arguments, **keywords)
+    if any(isinstance(thing, Choice) for thing in [*arguments, *keywords.values()]):
+        return evaluator.distributed(lambda *given, **named: call(callee, list(given), named), *arguments, **keywords)
     if name in library.FOLDED and name.startswith("numpy."):
         arguments = [thing.dtype.numpy if isinstance(thing, Array) else thing for thing in arguments]
     if _folds(name, arguments, keywords):

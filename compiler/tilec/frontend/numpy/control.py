@@ -174,8 +174,8 @@ class ControlFlow(control.ControlFlow):
     def run_for(self, node: ast.For) -> Exit | None:
         iterable, ending = self._evaluator.evaluate(node.iter), False
         if not (iteration.is_run_time(iterable) or isinstance(iterable, range)):
-            items = iteration.elements(iterable) if not isinstance(iterable, Choice) else None
-            if items is not None and (len(items) <= _LONG_LIST or len(set(map(type, items))) > 1 or not isinstance(items[0], int | float)):
+            items = iteration.elements(iterable)
+            if len(items) <= _LONG_LIST or len(set(map(type, items))) > 1 or not isinstance(items[0], int | float):
                 ending = self._unroll_for(node, items)
             if ending is False:
                 self._stage_for(node, iteration.as_loop(iterable))

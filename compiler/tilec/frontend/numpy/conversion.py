@@ -22,7 +22,7 @@ from tilec.ir.index import ONE, ZERO, Index, Shape, index
 from tilec.ir.tile import Value
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise.choices import ISFINITE
-from tilec.ops.primitives import constant
+from tilec.ops.primitives import constant, converted
 
 _MOST_LISTED = 4096
 
@@ -103,14 +103,14 @@ def _leaves(thing: Any) -> Iterator[Any]:
         yield thing
 
 
-def _with_arrays(thing: Any) -> Any:
+def _with_arrays(thing: Any, dtype: DType | None) -> Any:
     """Nested lists of numbers and arrays."""
     if isinstance(thing, list | tuple):
-        return [_with_arrays(item) for item in thing]
+        return [_with_arrays(item, dtype) for item in thing]
     if isinstance(thing, range | RunTimeList) or (isinstance(thing, LoopRange) and not thing.item):
-        made = staging().evaluator.call_library("_array_of_items", thing)
-        if isinstance(made, Choice):
-            raise CompileError("this list may be empty, which would change its dtype or rank", "pass np.array() of it")
+        made = staging().evaluator.call_library("_array_of_items", thing, dtype and dtype.numpy)
+        if isinstance(made, Choice):  # It may be empty, and so a vector of floats.
+            raise NeedsSplitError(thing)
         return made
     if isinstance(thing, Choice):
         raise NeedsSplitError(thing)
@@ -145,7 +145,7 @@ def common_dtype(things: list[Any]) -> DType:
 
 def as_array(thing: Any, dtype: DType | None = None) -> Array:
     """The thing itself if it is an array, of any dtype. Otherwise a new one."""
-    if isinstance(nested := _with_arrays(thing), Array):
+    if isinstance(nested := _with_arrays(thing, dtype), Array):
         return nested
     if len(leaves := list(_leaves(nested))) > _MOST_LISTED:
         raise CompileError(f"a list of over {_MOST_LISTED} numbers is too long to compile in", "pass an array")
@@ -184,7 +184,7 @@ def truncated(value: Value) -> Any:
     check(ew.EQ.of([value, value], FP64), ValueError, "cannot convert float NaN to integer")
     check(ISFINITE.of([value], FP64), OverflowError, "cannot convert float infinity to integer")
     numbers.check_magnitude(value)
-    return numbers.integer(numbers.cast(value, INT64))
+    return numbers.integer(converted(value, INT64))
 
 
 def _stored(thing: Any, dtype: DType) -> Any:

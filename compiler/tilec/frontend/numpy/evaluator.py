@@ -28,7 +28,7 @@ from tilec.frontend.numpy.names import MODULES, public_name
 from tilec.frontend.numpy.numbers import Choice, NeedsSplitError, Number, is_mixed
 from tilec.frontend.numpy.refusals import REFUSED, AlreadyRefusedError
 from tilec.frontend.numpy.staging import Staging
-from tilec.frontend.objects import Function, Method, Placeholder, Scope
+from tilec.frontend.objects import Function, LoopRange, Method, Placeholder, Scope
 from tilec.frontend.staging import evaluator
 from tilec.frontend.staging.builtins import call_builtin
 from tilec.frontend.staging.control import JUMPED, UNBOUND
@@ -218,7 +218,10 @@ class Evaluator(evaluator.Evaluator):
     def _expression(self, node: ast.expr) -> Any:
         match node:
             case ast.Attribute(value, name):
-                return self.distributed(attributes.attribute, self.evaluate(value), name)
+                owner = self.evaluate(value)
+                if (isinstance(owner, Choice) or is_mixed(owner)) and attributes.is_method(name):
+                    return Method(lambda one, *given, **named: self.call(attributes.attribute(one, name), list(given), named), owner)
+                return self.distributed(attributes.attribute, owner, name)
             case ast.Subscript(value, key):
                 return self.distributed(operators.get_item, self.evaluate(value), self.evaluate(key))
             case ast.NamedExpr(target, value):
@@ -366,7 +369,7 @@ class Evaluator(evaluator.Evaluator):
         shallow = [part for thing in given for part in ([*_parts(thing)] if isinstance(thing, slice) else [thing])]
         subject: Any = next((thing for thing in shallow if isinstance(thing, Choice)), None)
         if subject is None:
-            may_split = _has(given, lambda thing: is_mixed(thing) or isinstance(thing, Choice))
+            may_split = _has(given, lambda thing: is_mixed(thing) or isinstance(thing, Choice | RunTimeList | LoopRange))
             roll_back = self.state.checkpoint() if may_split else None
             try:
                 return function(*arguments, **keywords)
@@ -375,6 +378,9 @@ class Evaluator(evaluator.Evaluator):
                     raise CompileError("the type of this depends on the path taken", "give it one type") from None
                 roll_back()
                 subject = need.thing
+            if isinstance(subject, RunTimeList | LoopRange):
+                array = self.call_library("_array_of_items", subject, None)
+                return self.distributed(function, *_replaced(arguments, subject, array), **_replaced(keywords, subject, array))
 
         def in_case(position: int) -> Any:
             test, case = subject.cases[position]

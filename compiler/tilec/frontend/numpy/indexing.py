@@ -98,7 +98,8 @@ def get_item(array: Array, key: Any) -> Any:
     whole = source.read()
     value = picked(whole, list(map(places.get, range(source.rank))), positions, shape, from_end=bool(advanced.unchecked))
     for axis in advanced.unchecked:
-        check_positions(advanced.positions[axis], source.shape[axis], value)
+        is_never_empty = all(sizes.holds(source.shape[k] - 1) for k in advanced.others)
+        check_positions(advanced.positions[axis], source.shape[axis], value if is_never_empty else None)
     if not shape:
         return scalar(value)
     integers = [each.layout for each in found.indices.values() if each.dtype is not BOOL]

@@ -43,22 +43,20 @@ def counted_by(count: Index, item: Item) -> LoopRange:
 
 
 def is_run_time(thing: Any) -> bool:
-    return isinstance(thing, Array | Flat | RunTimeList | LoopRange)
+    return isinstance(thing, Array | Flat | RunTimeList | LoopRange | Choice)
 
 
-def _without_none(thing: Any) -> Any:
-    if not isinstance(thing, Choice):
-        return thing
-    for condition, _ in (case for case in thing.cases if case[1] is None):
-        check(negated(condition), TypeError, "None is not iterable")
-    if len(others := [each for _, each in thing.cases if each is not None]) > 1:
-        raise CompileError("what this goes through has another type, rank or length, depending on the path taken")
-    return others[0]
+def _of_choice(choice: Choice) -> LoopRange:
+    each_case = staging().evaluator.distributed
+    count = each_case(lambda thing: integer(counted(thing)[0]), choice)
+    return counted_by(sizes.as_length(as_index(count)), lambda i: each_case(lambda thing: counted(thing)[1](i), choice))
 
 
 def as_loop(thing: Any) -> LoopRange:
     """Any iterable as a run-time loop."""
-    match thing := _without_none(thing):
+    match thing:
+        case Choice():
+            return _of_choice(thing)
         case LoopRange():
             return thing
         case range():
@@ -93,7 +91,7 @@ def counted(thing: Any) -> tuple[Index, Item]:
 
 def elements(thing: Any) -> list[Any]:
     """The number of a run-time iterable's items is compiled in."""
-    if isinstance(thing := _without_none(thing), list | tuple | dict | str | range):
+    if isinstance(thing, list | tuple | dict | str | range):
         check_length(len(thing[: limits.COLLECTION_LENGTH + 1] if isinstance(thing, range) else thing))
         return list(thing)
     if not is_run_time(thing):
@@ -107,7 +105,7 @@ def elements(thing: Any) -> list[Any]:
 
 
 def unpacked(thing: Any, names: int) -> list[Any]:
-    if is_run_time(thing := _without_none(thing)):
+    if is_run_time(thing):
         count, item = counted(thing)
         sizes.check_equal(count, index(names), ValueError, "cannot unpack {} values into {} names")
         return [item(index(k)) for k in range(names)]
@@ -200,7 +198,7 @@ def _slice_of(container: Any, key: slice) -> Any:
 
 def listed(thing: Any) -> Any:
     """`list(thing)`."""
-    if not is_run_time(thing := _without_none(thing)):
+    if not is_run_time(thing):
         return elements(thing)
     count, item = counted(thing)
     if count.constant is not None and count.constant <= _LONGEST_CHAIN:

@@ -95,17 +95,14 @@ def _are_equal(a: Index, b: Index) -> bool | None:
 
 def _all_follow(shape: Shape, strides: Strides, innermost: Index | None = None) -> bool | None:
     """Whether each axis follows the next with no gap. None if that depends on a loop or on data."""
-    expected, is_certain = innermost, True
+    expected = innermost
     for length, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if length == ONE:
+        if length == ONE or (expected not in (None, stride.exact) and equal(length, 1)):  # Its stride does not count.
             continue
-        if expected is not None and expected != stride.exact:
-            if equal(length, 1):  # Its stride does not count.
-                continue
-            follows = _are_equal(stride.exact, expected)
-            if not follows:
-                is_certain &= follows is False and all(holds(each - 2) for each in shape if each.constant != 1)
-                return equal(product(shape), 0) or (False if is_certain or product(shape).at_launch else None)
+        if expected is not None and not (follows := _are_equal(stride.exact, expected)):
+            if equal(product(shape), 0):
+                return True
+            return follows if all(each.at_launch or holds(each - 2) for each in shape) else None
         expected = stride.exact * length
     return True
 

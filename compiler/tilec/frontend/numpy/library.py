@@ -85,8 +85,6 @@ def _stacked(items: RunTimeList) -> Any:
 
 def _kind_of_items(items: RunTimeList) -> tuple[Any, int]:
     """The dtype that holds any of a list's items, and their rank."""
-    if isinstance(items, GivenList):
-        return items.array.dtype.numpy, 0
     dtypes, ranks = items.kinds()
     if len(ranks) > 1:
         raise CompileError("the items of this list differ in rank")

@@ -9,14 +9,15 @@ from tilec.diagnostics import CompileError
 from tilec.frontend.numpy import sizes
 from tilec.frontend.numpy.arrays import Array
 from tilec.frontend.numpy.numbers import number
-from tilec.frontend.numpy.staging import Place, now
+from tilec.frontend.numpy.staging import Place, now, staging
 from tilec.frontend.numpy.errors import fail
 from tilec.frontend.numpy.regions import Cell, Region, Transfer
 from tilec.frontend.numpy.variables import Variable
 from tilec.frontend.staging.control import UNBOUND
+from tilec.ir.builder import current
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import Index, Symbol, index
-from tilec.ops.emitting import let
+from tilec.ops.emitting import counting, let
 from tilec.ops.primitives import from_index
 
 FROM_OUTSIDE = "only a list or a dict that the function has made itself can be changed"
@@ -26,13 +27,17 @@ class RunTimeList:
     """Its items are one variable, with a slot for each. With a `count`, it has that length for good."""
 
     gone_through_in: Place | None = None
+    owner: Region | None = None
 
-    def __init__(self, items: Sequence[Any] = (), count: Index | None = None, *, may_shrink: bool = True) -> None:
+    def __init__(self, items: Sequence[Any] = (), count: Index | None = None, *, may_shrink: bool = True, owner: Region | None = None) -> None:
+        """With an `owner`, it is part of one of that region's variables."""
         self._count, self._capacity = count, sizes.new_capacity() if count is None else sizes.bound(count)
-        self._length = Cell(Region("branch"), "length", INT64)
-        region = Region("list", self._capacity)
+        self._length, self.owner = Cell(Region("branch", None, owner), "length", INT64), owner
+        region = Region("list", self._capacity, owner)
         self.birth, self._items = region.birth, Variable("item", region)
         self._least = 0 if may_shrink else len(items)
+        if owner:
+            return
         self._length.store(from_index(index(len(items))))
         sizes.check_capacity(index(len(items)), self._capacity)
         for position, item in enumerate(items):
@@ -46,7 +51,7 @@ class RunTimeList:
 
     @property
     def may_have_items(self) -> bool:
-        return bool(self._items.alternatives)
+        return bool(self.kinds()[1] or self._items.alternatives)
 
     def kinds(self) -> tuple[list[Any], set[int]]:
         return self._items.as_arrays()
@@ -59,6 +64,23 @@ class RunTimeList:
     def store(self, position: Index, item: Any) -> None:
         self._items.store(item, transfer := Transfer(), position)
         transfer.emit()
+
+    @staticmethod
+    def owned_by(region: Region) -> RunTimeList:
+        return RunTimeList(owner=region)
+
+    def make_room_for(self, other: RunTimeList) -> None:
+        """Has its items hold whatever those of the other may."""
+        with current().inside([]):
+            roll_back = staging().state.checkpoint()
+            self.copy_from(other)
+            roll_back()
+
+    def copy_from(self, other: RunTimeList) -> None:
+        sizes.check_capacity(length := other.length, self._capacity)
+        with counting("item", length) as position, staging().having("loop", object()):
+            self.store(position, other.load(position)) if other.may_have_items else None
+        self._length.store(from_index(length))
 
     def replace(self, position: Index, item: Any) -> None:
         self.store(position, item)
@@ -104,6 +126,13 @@ class GivenList(RunTimeList):
     def load(self, position: Index) -> Any:
         value = self.array.viewed(self.array.whole.at(0, position)).read()
         return number(value, type(value.dtype.numpy.type().item()))
+
+    @property
+    def may_have_items(self) -> bool:
+        return True
+
+    def kinds(self) -> tuple[list[Any], set[int]]:
+        return [self.array.dtype.numpy], {0}
 
     def store(self, position: Index, item: Any) -> None:
         raise CompileError(FROM_OUTSIDE)

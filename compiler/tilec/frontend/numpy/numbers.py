@@ -60,9 +60,12 @@ class Choice:
 
 @dataclass
 class NeedsSplitError(Exception):
-    """What an operation does depends on which of its cases this is, so it must be staged once for each."""
+    """What an operation does depends on which case applies to this, so it must be staged once for each.
 
-    thing: Number | Choice
+    The cases of a list or a range are those of its array.
+    """
+
+    thing: Any
 
 
 def is_number(thing: Any) -> bool:
@@ -122,8 +125,17 @@ def cast(value: Value, dtype: DType) -> Value:
         is_negative = ew.LT.of([value, constant(0, value.dtype)], value.dtype)
         return where(is_negative, converted(converted(value, INT64), dtype), converted(value, dtype))
     if value.dtype.kind == "float" and dtype.kind == "int":
-        value = converted(value, INT32 if dtype.lane is INT32 else INT64)
+        value = _whole(value, INT32 if dtype.lane is INT32 else INT64)
     return converted(value, dtype)
+
+
+def _whole(value: Value, dtype: DType) -> Value:
+    """What does not fit is left to the CPU by NumPy. x86 gives the lowest integer, where the tile language saturates."""
+    with np.errstate(invalid="ignore"):
+        if np.array([np.nan]).astype(dtype.numpy)[0] != dtype.lowest:
+            return converted(value, dtype)
+    fits = ew.LT.of([value, constant(-float(dtype.lowest), value.dtype.compute)], value.dtype)
+    return where(fits, converted(value, dtype), constant(dtype.lowest, dtype))
 
 
 def where(condition: Value, a: Value, b: Value) -> Value:

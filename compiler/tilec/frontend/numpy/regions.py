@@ -27,8 +27,13 @@ Slot = Index | None
 class Region:
     """Its buffers are declared where it begins, though they are found to be needed only later."""
 
-    def __init__(self, kind: Literal["loop", "branch", "function", "list"], slots: Index | None = None) -> None:
-        self.kind, self.slots, self.birth = kind, slots, now()
+    def __init__(self, kind: Literal["loop", "branch", "function", "list"], slots: Index | None = None, within: Region | None = None) -> None:
+        """One that is `within` another begins where that does."""
+        self.kind, self.slots = kind, slots
+        if within:
+            self.birth, self._declarations = within.birth, within._declarations
+            return
+        self.birth: int = now()
         self._declarations: list[tile.Statement] = []
         allocate("", BOOL, ())
         staging().replacements[current().block[-1]] = self._declarations
@@ -193,6 +198,7 @@ class Transfer:
 
     writes: list[Callable[[], None]] = field(default_factory=list)
     copies: dict[Storage, list[Storage]] = field(default_factory=dict)
+    lists: dict[object, object] = field(default_factory=dict)  # the copy of each that has one
 
     def note_copy(self, source: Storage, copy: Storage) -> None:
         self.copies.setdefault(source, []).append(copy)

@@ -15,6 +15,8 @@ from tilec.frontend.numpy.numbers import is_number, types_of
 from tilec.frontend.numpy.sizes import highest, holds, larger, lowest, smaller
 from tilec.frontend.numpy.staging import staging
 from tilec.frontend.numpy.views import Axis, View
+from tilec.frontend.numpy.lists import RunTimeList
+from tilec.frontend.objects import LoopRange
 from tilec.ir.dtypes import BOOL, INT64
 from tilec.ir.index import ONE, ZERO, Index, Symbol, index, maximum, minimum, spliced
 from tilec.ops import elementwise as ew
@@ -100,7 +102,10 @@ def _as_item(item: Any) -> Any:
         if {bool, np.bool_} & set(types_of(item)):
             raise CompileError("a bool is not supported as a subscript", "convert it with int()")
         return item
-    array = as_array(item, INT64 if isinstance(item, list | tuple) and not item else None)
+    # An empty list counts as one of integers.
+    is_whole = all(dtype.kind in "iu" for dtype in item.kinds()[0]) if isinstance(item, RunTimeList) else False
+    is_empty = isinstance(item, list | tuple) and not item
+    array = as_array(item, INT64 if is_whole or is_empty or isinstance(item, range | LoopRange) else None)
     check(array.dtype.kind in ("int", "bool"), IndexError, "arrays used as indices must hold integers or bools")
     if array.dtype is BOOL and not array.rank:
         raise CompileError("a bool is not supported as a subscript", "convert it with int()")

@@ -63,7 +63,14 @@ class _Own:
     group: Group
 
 
-_Alternative = _Constant | _Numeric | _Items | _Own | KeptView
+@dataclass(eq=False)
+class _OwnList:
+    """A copy of a list of run-time length that was made within the region."""
+
+    value: Any
+
+
+_Alternative = _OwnList | _Constant | _Numeric | _Items | _Own | KeptView
 
 
 def _entries(thing: Any) -> dict[Any, Any]:
@@ -132,13 +139,14 @@ class Variable:
         return [(condition, thing)]
 
     def absorb(self, thing: Any) -> None:
-        for _, leaf in self._leaves(thing):
-            self._position_of(leaf)
+        self.position(thing)
 
     def position(self, thing: Any) -> int | None:
         """That of the alternative for it, if that is known while compiling."""
-        (_, leaf), *others = self._leaves(thing)
-        return None if others or is_mixed(leaf) else self._position_of(leaf)
+        with current().inside([]):  # What it refers to need not be in scope here.
+            leaves = [leaf for _, leaf in self._leaves(thing)]
+            first, *others = map(self._position_of, leaves)
+        return None if others or is_mixed(leaves[0]) else first
 
     def _widen(self, has_widened: bool = True) -> None:
         if has_widened and self._is_loaded:
@@ -171,14 +179,25 @@ class Variable:
             return position
         if isinstance(leaf, Unavailable):
             raise CompileError(leaf.reason, leaf.hint)
-        if not (leaf is UNBOUND or isinstance(leaf, _TIMELESS) or 0 < getattr(leaf, "birth", 0) < self._region.birth):
-            kind = "a list that grows" if hasattr(leaf, "birth") else "an iterator, a slice or a method"
-            raise CompileError(f"`{self.name}` cannot carry {kind} out of a run-time loop or branch")
+        if (birth := getattr(leaf, "birth", None)) and birth >= self._region.birth:
+            return self._absorb_list(leaf)
+        if not (leaf is UNBOUND or isinstance(leaf, _TIMELESS) or birth):
+            raise CompileError("an iterator, a slice or a method cannot outlast the run-time loop or branch that made it")
         is_text = isinstance(leaf, str)
         return self._find(
             lambda each: isinstance(each, _Constant) and (each.value is leaf or (is_text and each.value == leaf)),
             lambda: _Constant(leaf),
         )
+
+    def _absorb_list(self, items: Any) -> int:
+        if self._region.kind == "list":
+            raise CompileError("a list that grows cannot hold others of run-time length", "use an array")
+        position = self._find(lambda each: isinstance(each, _OwnList), lambda: _OwnList(items.owned_by(self._region)))
+        own = self.alternatives[position]
+        assert isinstance(own, _OwnList)
+        if own.value is not items:
+            own.value.make_room_for(items)
+        return position
 
     def _items_at(self, position: int) -> list[Variable]:
         alternative = self.alternatives[position]
@@ -215,7 +234,8 @@ class Variable:
             lambda each: isinstance(each, KeptView) and each.group is group and each.matches(array),
             partial(KeptView, region, self.name, group, array),
         )
-        assert isinstance(kept := self.alternatives[position], KeptView)
+        kept = self.alternatives[position]
+        assert isinstance(kept, KeptView)
         self._widen(kept.absorb(array))
         return position
 
@@ -230,7 +250,7 @@ class Variable:
         mirror = base.mirror.viewed(thing.view) if isinstance(base, Selected) and base.mirror else None
         writes = []
         for (test, leaf), position in zip(leaves, positions, strict=True):
-            inner, within = Transfer(copies=transfer.copies), both(condition, test) if test else condition
+            inner, within = Transfer([], transfer.copies, transfer.lists), both(condition, test) if test else condition
             self._prepare(leaf, position, inner, slot, within, mirror)
             inner.writes.append(partial(self._store_tag, leaf, position, slot, is_first=is_first))
             writes.append((test or constant(True, BOOL), inner.writes))
@@ -243,6 +263,10 @@ class Variable:
         match alternative := self.alternatives[position]:
             case _Numeric():
                 transfer.writes.append(partial(self._store_number, leaf, slot))
+            case _OwnList(own):
+                if transfer.lists.setdefault(leaf, own) is not own or (leaf.owner is self._region and leaf is not own):
+                    raise CompileError("a list that grows cannot pass between two names in a run-time loop or branch")
+                transfer.writes += [] if leaf is own else [partial(own.copy_from, leaf)]
             case _Items(variables=variables):
                 for variable, item in zip(variables, _entries(leaf).values(), strict=True):
                     variable.store(item, transfer, slot, condition)
@@ -319,7 +343,7 @@ class Variable:
             if arrays := [(test, each) for test, each in present if getattr(each, "group", None) is group]:
                 cases.append((_any(arrays), _load_array(group, arrays, slot, use_mirrors and group.is_mirrored)))
         for test, each in present:
-            if isinstance(each, _Constant):
+            if isinstance(each, _Constant | _OwnList):
                 cases.append((test, each.value))
             elif isinstance(each, _Items):
                 items = [variable.load(slot, use_mirrors=use_mirrors) for variable in each.variables]
