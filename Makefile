@@ -33,6 +33,7 @@ fuzz: $(VENV)/.tilec-dev $(VENV)/.tilec-torch
 	$(BIN)/python tests/fuzz/differential.py 5000 --quick-cc clang
 	$(BIN)/python tests/fuzz/differential.py 2000 --grad --quick-cc clang
 	$(BIN)/python tests/fuzz/differential.py 1000 --networks --quick-cc clang
+	$(BIN)/python tests/fuzz/numpy_functions.py 3000
 	$(BIN)/python tests/fuzz/against_eager.py 1000
 	$(BIN)/python tests/fuzz/onnx_graphs.py 2000
 	$(BIN)/python tests/fuzz/mutate.py 100000
@@ -43,7 +44,7 @@ lint: $(VENV)/.tilec-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# The tables of docs/ops.md, from the ops' entries.
+# The tables of docs/ops.md and docs/numpy.md, from the ops' entries and the library.
 docs: $(VENV)/.tilec
 	$(BIN)/python tests/reference.py
 

@@ -35,6 +35,12 @@ def test_the_reference_has_each_op_with_its_signature_and_docstring():
     assert page == reference.with_fresh_tables(page), "run `make docs`"
 
 
+def test_the_manual_lists_what_a_numpy_function_may_call():
+    page = reference.NUMPY_PAGE.read_text()
+    assert "`cumsum`" in page
+    assert page == reference.with_fresh_list(page), "run `make docs`"
+
+
 def test_the_manual_states_the_limits():
     stated = re.findall(r"\| ([\d,]+) \|", (ROOT / "docs/limits.md").read_text())
     assert [int(number.replace(",", "")) for number in stated] == [

@@ -40,6 +40,7 @@ def check(
 ) -> None:
     """Raises KernelError unless the kernel agrees with `golden`, else its golden file, else the interpreter.
 
+    A NumPy function is its own golden.
     A model is compared with `golden`, else its source, else the interpreter.
     """
     if _is_model(kernel):

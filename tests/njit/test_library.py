@@ -91,7 +91,7 @@ def test_ufunc_agrees_with_numpy(name, is_compiled, pytestconfig):
 def test_every_function_is_among_the_calls():
     names = {*library.WRITTEN, *library.PRIMITIVES} - {"builtins.print"}
     spelt = {name: re.sub(r"^(builtins\.|ndarray)", "", name).replace("numpy.", "np.") for name in names if name[0] != "_"}
-    assert not sorted(name for name, text in spelt.items() if f"{text}(" not in TEXT)
+    assert not sorted(name for name, text in spelt.items() if not re.search(rf"{re.escape(text)}[(,]", TEXT))
 
 
 @pytest.mark.parametrize("name", sorted(name for name in library.WRITTEN if name.startswith("numpy.")))

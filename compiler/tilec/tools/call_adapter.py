@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from tilec.adapters import Adapter, adapter_of, without_gradients
 from tilec.frontend.files import TileFileFunction
 from tilec.jit.binding.arguments import receiver_of, view_of
 from tilec.jit.kernel import BoundKernel, Kernel
-from tilec.tools.calls import Arguments, tensors_of, with_arrays
+from tilec.jit.numpy.kernel import NumPyKernel
+from tilec.tools.calls import Arguments, flattened, tensors_of, with_arrays
 from tilec.tools.check.golden import Golden
 from tilec.tools.check.kernel_under_test import KernelUnderTest
 from tilec_runtime.errors import ArgumentError
@@ -46,14 +48,18 @@ class _GoldenFunction(Golden):
         return ArgumentError(message)
 
 
+def _flattening(function: Callable[..., Any], /, *positional: Any, **named: Any) -> tuple[Any, ...]:
+    return flattened(function(*positional, **named))
+
+
 def adapt_call(
     kernel: Any, positional: tuple[Any, ...], named: Mapping[str, Any], golden: Callable[..., Any] | None = None
 ) -> tuple[KernelUnderTest, Arguments]:
-    """Without a `golden`, a kernel from a file has the one that lies beside it."""
+    """Without a `golden`, a kernel from a file has the one that lies beside it, and a NumPy function has itself."""
     if isinstance(kernel, BoundKernel):
         kernel, positional = kernel.__func__, (kernel.__self__, *positional)
     if not isinstance(kernel, Kernel):
-        raise ArgumentError(f"expected a kernel, made by @tilec.jit or found in a program, not {type(kernel).__name__}")
+        raise ArgumentError(f"expected a kernel, made by @tilec.jit or @tilec.njit, or found in a program, not {type(kernel).__name__}")
     if not (golden is None or callable(golden)):
         raise ArgumentError(f"golden must be a function of the kernel's arguments, not {type(golden).__name__}")
     values = kernel.bind(*positional, **named)
@@ -64,6 +70,8 @@ def adapt_call(
         else None
     )
     tested = KernelUnderTest(kernel, path if path and path.is_file() else None)
+    if isinstance(kernel, NumPyKernel) and not kernel.is_derived:
+        golden = partial(_flattening, golden or partial(kernel.py_func, *receiver.values()))
     if golden:
         names = tuple(kernel.signature.parameters)[len(receiver) : len(positional)]
         adapters = {path: adapter for path, x in tensors_of(values).items() if (adapter := adapter_of(x))}

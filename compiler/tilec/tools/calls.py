@@ -13,6 +13,7 @@ from tilec.formats.arrays import Array, copy_with_strides, describe, same_bits
 from tilec.ir.dtypes import DType
 from tilec.jit.binding.arguments import is_array
 from tilec.jit.binding.containers import mapped
+from tilec.jit.numpy.kernel import NumPyKernel
 from tilec_runtime.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -102,10 +103,17 @@ def as_results(returned: Any) -> tuple[Any, ...]:
     return tuple(returned) if isinstance(returned, tuple) else (returned,)
 
 
+def flattened(returned: Any) -> tuple[Any, ...]:
+    """The arrays and numbers in what a NumPy function returns."""
+    if isinstance(returned, list | tuple | dict):
+        return tuple(leaf for item in (returned.values() if isinstance(returned, dict) else returned) for leaf in flattened(item))
+    return (returned,) if isinstance(returned, np.ndarray | np.number | np.bool_ | complex | float | int) else ()
+
+
 def call(kernel: Kernel, arguments: Arguments) -> Outcome:
     """Runs the kernel on a copy of `arguments`."""
     own = fresh_copy(arguments)
-    results = as_results(kernel(**own))
+    results = (flattened if isinstance(kernel, NumPyKernel) else as_results)(kernel(**own))
     declared = kernel.written_parameters(**own)
     tensors, before = tensors_of(own), tensors_of(arguments)
     # A stray write is a bug of ours, so the compiler's word alone is not enough.

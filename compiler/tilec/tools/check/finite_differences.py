@@ -89,11 +89,11 @@ class Differences:
     def __init__(self, kernel: Kernel, given: Arguments) -> None:
         arguments, self._random = bind(kernel, given), np.random.default_rng(group_of().rank)
         self._inputs = {path: array for path, array in tensors_of(arguments).items() if is_inexact(array.dtype)}
+        outcome = call(kernel, arguments)  # It comes first, as it finds how much memory a NumPy function needs.
         self._reference = Fp64Reference(kernel, arguments)
         self._outputs, self.epsilon = self._reference.outputs({}), self._reference.epsilon
         if not self._inputs or not self._outputs:
             raise NoGradientError(f"{kernel.name}() has no gradient: that needs a float tensor, and a float result")
-        outcome = call(kernel, arguments)
         models = [x for x in outcome.results if is_inexact(np.asarray(x).dtype)] + [
             outcome.written[name] for name in self._reference.written
         ]

@@ -89,7 +89,9 @@ def _interpret(tested: KernelUnderTest, arguments: Arguments) -> Outcome:
 
 def _unwritten(tested: KernelUnderTest, arguments: Arguments, executor: Executor) -> Comparison:
     """Zeros that were never written may agree with a golden. Only the interpreter can tell them from others."""
-    if executor.interpret or group_of().size > 1 or not unwritten(tested.kernel.lower(**arguments).function):
+    if executor.interpret or group_of().size > 1:
+        return Comparison()
+    if all(buffer.may_stay_unwritten for buffer in unwritten(tested.kernel.lower(**arguments).function)):
         return Comparison()
     try:
         _interpret(tested, arguments)
