@@ -16,12 +16,14 @@ NUMPY_PAGE = PAGE.with_name("numpy.md")
 SECTIONS_OF_NUMPY = {
     "creation": "Making arrays", "shapes": "Shapes and joining", "stride_tricks": "`np.lib.stride_tricks`",
     "indexing": "Indexing", "arithmetic": "Sums, differences and polynomials", "logic": "Tests", "ufuncs": "Ufuncs",
-    "sorting": "Sorting, searching and sets", "statistics": "Statistics", "products": "Products", "linalg": "`np.linalg`",
-    "fft": "`np.fft`", "ndarray": "Arrays", "builtins": "Python", "math": "`math`", "cmath": "`cmath`",
+    "sorting": "Sorting, searching and sets", "statistics": "Statistics", "products": "Products",
+    "linalg": "`np.linalg`", "fft": "`np.fft`", "ndarray": "Arrays", "builtins": "Python", "math": "`math`",
+    "cmath": "`cmath`",
 }  # fmt: skip
 FILES_OF_PRIMITIVES = {
-    "argmax": "sorting", "argmin": "sorting", "array": "creation", "broadcast_shapes": "shapes", "broadcast_to": "shapes",
-    "einsum": "products", "matmul": "products", "nonzero": "indexing", "result_type": "logic", "transpose": "shapes",
+    "argmax": "sorting", "argmin": "sorting", "array": "creation", "broadcast_shapes": "shapes",
+    "broadcast_to": "shapes", "einsum": "products", "matmul": "products", "nonzero": "indexing", "result_type": "logic",
+    "transpose": "shapes",
 }  # fmt: skip
 
 
@@ -58,7 +60,11 @@ def with_fresh_list(page):
     names = {section: [] for section in SECTIONS_OF_NUMPY}
     for name in [*library.WRITTEN, *library.PRIMITIVES, *library.FOLDED]:
         module, _, short = name.rpartition(".")
-        file = Path(library.WRITTEN[name].name).stem if name in library.WRITTEN else FILES_OF_PRIMITIVES.get(short, "logic")
+        file = (
+            Path(library.WRITTEN[name].name).stem
+            if name in library.WRITTEN
+            else FILES_OF_PRIMITIVES.get(short, "logic")
+        )
         if module in ("functools", "itertools", "operator"):
             names["builtins"].append(name)
         elif module:
@@ -66,7 +72,10 @@ def with_fresh_list(page):
     names["creation"] += ["c_", "mgrid", "ogrid", "r_"]
     names["ufuncs"] += FORMULAS
     names["ndarray"] += [*library.METHODS, *attributes.PROPERTIES]
-    rows = (f"| {title} | {' '.join(f'`{name}`' for name in sorted(set(names[section])))} |\n" for section, title in SECTIONS_OF_NUMPY.items())
+    rows = (
+        f"| {title} | {' '.join(f'`{name}`' for name in sorted(set(names[section])))} |\n"
+        for section, title in SECTIONS_OF_NUMPY.items()
+    )
     return re.sub(r"(?<=\| Functions \|\n\|---\|---\|\n)(\|.*\n)*", "".join(rows), page)
 
 

@@ -87,4 +87,6 @@ def _groups(function):
     return "numpy", "numpy-first" if function.__module__.endswith("first") else "numpy-more"
 
 
-ROWS = [Row(f"njit {name}", partial(_race, name), 1.0, None, _groups(function)) for name, (function, _) in PROGRAMS.items()]
+ROWS = [
+    Row(f"njit {name}", partial(_race, name), 1.0, None, _groups(function)) for name, (function, _) in PROGRAMS.items()
+]

@@ -31,7 +31,9 @@ def arguments(seed):
         return options[random.integers(len(options))]
 
     def shape(rank):
-        return tuple(int(random.choice([0, 1, 2, 3, 4, 5], p=[0.04, 0.12, 0.21, 0.21, 0.21, 0.21])) for _ in range(rank))
+        return tuple(
+            int(random.choice([0, 1, 2, 3, 4, 5], p=[0.04, 0.12, 0.21, 0.21, 0.21, 0.21])) for _ in range(rank)
+        )
 
     common, vector, side = shape(random.integers(1, 4)), shape(1), int(random.integers(2, 5))
     square = array(random, (side, side), pick([*FLOATS, np.complex128]), is_finite=True)

@@ -57,7 +57,9 @@ def assert_same(ours, theirs, what, slack=1.0, layouts=True):
     a, b = np.asarray(ours), np.asarray(theirs)
     assert (a.dtype, a.shape) == (b.dtype, b.shape), f"{what}: {a.dtype} {a.shape}, not {b.dtype} {b.shape}"
     if b.dtype.kind in "fc":
-        tolerance = (slack.get(b.real.dtype, 10) if isinstance(slack, dict) else slack) * {2: 2e-2, 4: 2e-5, 8: 1e-11}[b.real.itemsize]
+        tolerance = (slack.get(b.real.dtype, 10) if isinstance(slack, dict) else slack) * {2: 2e-2, 4: 2e-5, 8: 1e-11}[
+            b.real.itemsize
+        ]
         scale = np.abs(b[np.isfinite(b)]).max(initial=1e-3)
         if b.dtype.kind == "c":  # Which part is NaN is not promised.
             a, b = (np.where(np.isfinite(x), x, np.nan) for x in (a, b))
@@ -84,7 +86,9 @@ def outcome(function, arguments, keywords):
     except Exception as error:
         return None, error, None
     is_cast_badly = any("encountered in cast" in str(warning.message) for warning in caught)
-    if is_cast_badly and any(array.dtype in (np.uint32, np.uint64) for array in arrays_in((returned, arguments, keywords))):
+    if is_cast_badly and any(
+        array.dtype in (np.uint32, np.uint64) for array in arrays_in((returned, arguments, keywords))
+    ):
         return None, UndefinedError(), None
     return returned, None, (arguments, keywords)
 

@@ -81,14 +81,41 @@ def test_arrays_and_numbers_come_in_containers(builds):
     agrees(weigh, Settings(3.0, X, "less"), {"by": (4, 1j)}, [1, 2], np.max)
 
 
-@pytest.mark.parametrize("number", [True, 3, -(2**40), 2**70, 0.1, 1j, np.float32(0.1), np.uint64(2**63), np.int8(-3), np.complex64(1j), np.array(2.0)])
+@pytest.mark.parametrize(
+    "number",
+    [
+        True,
+        3,
+        -(2**40),
+        2**70,
+        0.1,
+        1j,
+        np.float32(0.1),
+        np.uint64(2**63),
+        np.int8(-3),
+        np.complex64(1j),
+        np.array(2.0),
+    ],
+)
 def test_each_kind_of_number_keeps_its_type(number):
-    assert agrees(from_text("def f(x, n):\n    return n, -n, n / 2, x * n").options(interpret=True), X.astype(np.float32), number) is None
+    assert (
+        agrees(
+            from_text("def f(x, n):\n    return n, -n, n / 2, x * n").options(interpret=True),
+            X.astype(np.float32),
+            number,
+        )
+        is None
+    )
 
 
 def test_arrays_in_globals_are_read_and_written_as_they_are_now():
     tables = {"gain": np.ones(4)}
-    kernel = from_text("def f(x):\n    COUNTS[0] += 1\n    return x[:4] * TABLE * TABLES['gain']", TABLE=TABLE.copy(), TABLES=tables, COUNTS=np.zeros(1))
+    kernel = from_text(
+        "def f(x):\n    COUNTS[0] += 1\n    return x[:4] * TABLE * TABLES['gain']",
+        TABLE=TABLE.copy(),
+        TABLES=tables,
+        COUNTS=np.zeros(1),
+    )
     names = kernel.py_func.__globals__
     changes = [
         lambda: None,
@@ -185,7 +212,9 @@ def test_an_export_runs_without_python(tmp_path):
     flags = (tmp_path / "f.h").read_text().split("cc ")[1].split(" -c ")[0].split()
     subprocess.run(["cc", *flags, "-shared", "-fPIC", "f.c", "-o", "f.so", "-lm"], cwd=tmp_path, check=True)
     x, total = np.arange(9.0), ctypes.c_double()
-    status = ctypes.CDLL(str(tmp_path / "f.so")).tilec_f(ctypes.c_void_p(x.ctypes.data), ctypes.c_int64(9), ctypes.c_int64(8), ctypes.byref(total), 1)
+    status = ctypes.CDLL(str(tmp_path / "f.so")).tilec_f(
+        ctypes.c_void_p(x.ctypes.data), ctypes.c_int64(9), ctypes.c_int64(8), ctypes.byref(total), 1
+    )
     assert (status, total.value, x[8]) == (0, 25, 0)
 
 
@@ -196,9 +225,13 @@ def test_a_new_process_compiles_nothing(tmp_path):
         "@tilec.njit\n"
         "def f(x):\n"
         "    return (x * SCALE)[::-1], np.linalg.norm(x)\n"
-        "print(f(np.ones(3))[0].tolist(), 'tilec.pipeline' in sys.modules or 'tilec.frontend.numpy.evaluator' in sys.modules)\n"
+        "print(f(np.ones(3))[0].tolist(), 'tilec.pipeline' in sys.modules or "
+        "'tilec.frontend.numpy.evaluator' in sys.modules)\n"
     )
-    said = [subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True).stdout for _ in range(2)]
+    said = [
+        subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True).stdout
+        for _ in range(2)
+    ]
     assert said == ["[2.0, 1.0, 0.0] True\n", "[2.0, 1.0, 0.0] False\n"]
 
 
@@ -217,6 +250,11 @@ def test_a_cell_that_is_run_again_takes_effect(tmp_path):
         "@tilec.njit\ndef f(x):\n    return -helper(x)",
         "print(f(np.ones(1)))",
     ]
-    script = f"from IPython import InteractiveShell\nfor cell in {cells!r}: InteractiveShell.instance().run_cell(cell, True).raise_error()"
-    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=os.environ | {"IPYTHONDIR": str(tmp_path)})
+    script = (
+        "from IPython import InteractiveShell\n"
+        f"for cell in {cells!r}: InteractiveShell.instance().run_cell(cell, True).raise_error()"
+    )
+    ran = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, env=os.environ | {"IPYTHONDIR": str(tmp_path)}
+    )
     assert ran.stdout.split() == ["[4.]", "[6.]", "[30.]", "[-3.]"], ran.stderr

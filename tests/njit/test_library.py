@@ -22,7 +22,9 @@ TEXT = Path(__file__).with_name("calls.txt").read_text(encoding="utf-8")
 CALLS = [line for line in TEXT.splitlines() if line and not line.startswith("#")]
 MODULES = {"functools": functools, "itertools": itertools, "operator": operator}
 # What the manual lists as refused, and these arguments run into.
-REFUSALS = re.compile("complex numbers have no order|no one order|take real numbers|not supported|takes real numbers|does not take|needs two")
+REFUSALS = re.compile(
+    "complex numbers have no order|no one order|takes? real numbers|not supported|does not take|needs two"
+)
 
 
 def kernel_of(line):
@@ -90,7 +92,9 @@ def test_ufunc_agrees_with_numpy(name, is_compiled, pytestconfig):
 
 def test_every_function_is_among_the_calls():
     names = {*library.WRITTEN, *library.PRIMITIVES} - {"builtins.print"}
-    spelt = {name: re.sub(r"^(builtins\.|ndarray)", "", name).replace("numpy.", "np.") for name in names if name[0] != "_"}
+    spelt = {
+        name: re.sub(r"^(builtins\.|ndarray)", "", name).replace("numpy.", "np.") for name in names if name[0] != "_"
+    }
     assert not sorted(name for name, text in spelt.items() if not re.search(rf"{re.escape(text)}[(,]", TEXT))
 
 
@@ -106,6 +110,8 @@ def test_parameters_are_numpys_and_none_is_ignored(name):
     except (ValueError, AttributeError):
         return  # This NumPy has no signature for it.
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in theirs.values()) and np.__version__ >= "2.4":
-        positional = [parameter.name for parameter in ours.values() if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
+        positional = [
+            parameter.name for parameter in ours.values() if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        ]
         assert positional == list(theirs)[: len(positional)]
         assert ours.keys() <= theirs.keys() | {"start"}

@@ -10,11 +10,15 @@ from njit.samples import PROGRAMS, Inputs
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_sample_is_interpreted_rightly(name):
     function, make_arguments = PROGRAMS[name]
-    assert agrees(tilec.njit(function).options(interpret=True), *make_arguments(Inputs(is_small=True)), slack=100) is None
+    assert (
+        agrees(tilec.njit(function).options(interpret=True), *make_arguments(Inputs(is_small=True)), slack=100) is None
+    )
 
 
 @pytest.mark.one_target
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.exhaustive] * (k % 3 > 0)) for k, name in enumerate(PROGRAMS)])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.exhaustive] * (k % 3 > 0)) for k, name in enumerate(PROGRAMS)]
+)
 def test_sample_is_compiled_rightly_and_serves_other_sizes(name, target):
     function, make_arguments = PROGRAMS[name]
     kernel = tilec.njit(function).options(target=target.name)

@@ -100,7 +100,9 @@ CASES = {
         for i in range(1, len(ways)):
             ways[i] = ways[i - 1] + ways[i - 2]
         return ways, x[[i for i in range(5) if x[i] > k]]""",
-    "a size from data, after a write": "x += 1; return np.zeros(int(x[2]) * 300 * abs(k)), np.bincount(abs(y).astype(int) * 99)",
+    "a size from data, after a write": """
+        x += 1
+        return np.zeros(int(x[2]) * 300 * abs(k)), np.bincount(abs(y).astype(int) * 99)""",
     "division by zero": "return 1 / k, x[0] / k, np.int64(1) // k",
     "a narrow integer": "n = np.uint8(250); return n + 10, n * x.astype(np.int8), n + k",
     "an unsafe update": "n = x.astype(int); n += k / 2",
@@ -118,7 +120,9 @@ CASES = {
             out += scaled(x[1])
         return out""",
     "an assignment expression": "return (n := k * 2) + n if (m := x[k % 5]) > 0 else m",
-    "layouts": "a = np.asfortranarray(np.outer(x, y)); return a + 1, a.T * 2, a.ravel(), a.T.ravel(), np.zeros_like(a), a.copy()",
+    "layouts": """
+        a = np.asfortranarray(np.outer(x, y))
+        return a + 1, a.T * 2, a.ravel(), a.T.ravel(), np.zeros_like(a), a.copy()""",
     "containers": "return {'x': x, 'parts': [x[:k], (k, 'k', None)]}",
 }
 
@@ -148,13 +152,19 @@ def test_an_exception_has_its_message_and_names_its_line():
 
 REFUSED = {
     "outgrown 64 bits": "n = 1\nfor i in range(k * 30):\n    n *= 3\nreturn n",
-    "may or may not have another name": "best = y\nfor _ in range(k):\n    x = x + 1\n    best = x\nx[0] = 0\nreturn best",
+    "may or may not have another name": "b = y\nfor _ in range(k):\n    x = x + 1\n    b = x\nx[0] = 0\nreturn b",
     "may or may not share memory": "kept = []\nfor _ in range(k):\n    x = x + 1\n    kept.append(x)\nreturn x, kept",
     "complex in Python": "return float(x[1]) ** 0.5",
     "does not support `casting`": "return np.add(x, y, casting='no')",
     "does not support `order`": "return np.sort(x, order='a')",
     "calls itself": "return 1 if k < 2 else f(x, y, k - 1)",
-    "change its length in a `for`": "todo = [1]\nfor i in range(k):\n    todo.append(i)\nfor n in todo:\n    if n > 5:\n        todo.append(n)",
+    "change its length in a `for`": """
+        todo = [1]
+        for i in range(k):
+            todo.append(i)
+        for n in todo:
+            if n > 5:
+                todo.append(n)""",
 }
 
 

@@ -192,7 +192,7 @@ class Namespace:
 
 @dataclass(frozen=True, eq=False)
 class Method:
-    function: Callable[..., Any]
+    function: Any
     receiver: Any
     mutates: bool = False
 

@@ -17,7 +17,6 @@ from tilec.ir.index import Index, Shape, Symbol, wrap
 from tilec.ir.memory import Buffer, Window
 from tilec.ops.checks import OUT_OF_RANGE
 from tilec.ops.primitives import Array, Extents, Key, window_key
-from tilec_runtime.errors import KernelError
 
 Exchange = Callable[[tile.Collective, Array, Array], None]
 _COMBINES: dict[str, np.ufunc] = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum}

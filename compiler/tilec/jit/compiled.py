@@ -10,7 +10,6 @@ from tilec.ir.memory import Buffer
 from tilec.ir.signature import Variant
 from tilec_runtime import launch
 from tilec_runtime.build import sanitizers
-from tilec_runtime.errors import KernelError
 
 if TYPE_CHECKING:
     from tilec.context import TileChoice

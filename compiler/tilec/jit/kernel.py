@@ -39,7 +39,7 @@ class Kernel(Inlinable):
 
     __call__: Callable[..., Any]
     pickled_as = "kernel of function"
-    specialiser_type = Specialiser
+    specialiser_type: type[Specialiser] = Specialiser
     dispatcher_type: Callable[..., Any] = Dispatcher
 
     def __init__(
@@ -54,7 +54,10 @@ class Kernel(Inlinable):
         else:
             self.name, self.signature = definition.__name__, signature_of(definition)
             self.__doc__, self.__module__ = definition.__doc__, definition.__module__
-        self.settings, self.specialiser = settings or Options(), specialiser or self.specialiser_type(self.name, definition)
+        self.settings, self.specialiser = (
+            settings or Options(),
+            specialiser or self.specialiser_type(self.name, definition),
+        )
         for _ in self.specialiser.derivations:
             self.name, self.signature, self.is_derived = f"{self.name}_grad", _with_seeds(self.signature), True
         self.__name__, self.__signature__ = self.name, self.signature
@@ -131,7 +134,9 @@ class Kernel(Inlinable):
     def derived(self, derivation: Derivation) -> Kernel:
         """What `grad` gives, once it has checked its arguments."""
         if derivation not in self._gradients:
-            self._gradients[derivation] = self._type(self.definition, self.settings, self.specialiser.derived(derivation))
+            self._gradients[derivation] = self._type(
+                self.definition, self.settings, self.specialiser.derived(derivation)
+            )
         return self._gradients[derivation]
 
     def bind(self, /, *arguments: Any, **keywords: Any) -> dict[str, Any]:
@@ -202,7 +207,11 @@ def _by_name(module: str, qualified_name: str, settings: dict[str, Any]) -> Kern
 
     kernel: Kernel = look_up(module, qualified_name)
     options = Options.from_data(settings)
-    return kernel if kernel.settings == options else kernel.with_settings(**{f.name: getattr(options, f.name) for f in dataclasses.fields(options)})
+    return (
+        kernel
+        if kernel.settings == options
+        else kernel.with_settings(**{f.name: getattr(options, f.name) for f in dataclasses.fields(options)})
+    )
 
 
 @restores("kernel of function")

@@ -1,7 +1,7 @@
 """Pickles the Python function behind a kernel.
 
 `pickle` saves a function as its name, which here is usually the kernel's, and a lambda or a local function has none.
-Such a function is never run, so its text, its signature and the values that it names are enough.
+Such a function is saved as its text, its signature and the values that it names.
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ _NAMES = {id(getattr(language, name)): name for name in NAMES}
 _SET_GLOBALS = functools.partial(unpickle, VERSION, "globals")
 
 restores("inlined kernel")(Inlinable)
+restores("NumPy function")(lambda function: function)
 restores("Tensor")(Tensor)
 restores("Scalar")(Scalar)
 restores("name")(functools.partial(getattr, language))
@@ -46,6 +47,8 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, types.ModuleType):
             return importlib.import_module, (thing.__name__,)
+        if isinstance(thing, Inlinable) and hasattr(thing, "py_func"):
+            return reduced("NumPy function", thing.definition)
         if isinstance(thing, Inlinable) and isinstance(thing.definition, types.FunctionType):
             return reduced("inlined kernel", thing.definition)  # It may name itself.
         if isinstance(thing, Tensor):
@@ -88,7 +91,7 @@ def _definition(module: str, qualified_name: str) -> Any:
 
 def _named_values(function: types.FunctionType) -> dict[str, Any]:
     outside = function.__globals__
-    names = outside if function.__code__ is _never_run.__code__ else _global_names(function.__code__)
+    names = _global_names(function.__code__)
     return {name: outside[name] for name in names if name in outside} | closure_of(function)
 
 
@@ -99,15 +102,17 @@ def _global_names(code: types.CodeType) -> Iterator[str]:
             yield from _global_names(constant)
 
 
-def _never_run() -> None:
-    raise NotImplementedError
-
-
 @restores("function")
-def _stand_in(
+def _from_text(
     name: str, doc: str | None, source: tuple[str, str, int], signature: inspect.Signature, backward: Any
 ) -> types.FunctionType:
-    function = types.FunctionType(_never_run.__code__, {}, name)
+    # Any lambdas of its decorators and defaults come before it. What was its closure is now among its globals.
+    *_, code = (each for each in compile(source[1], source[0], "exec").co_consts if isinstance(each, types.CodeType))
+    defaults = [parameter for parameter in signature.parameters.values() if parameter.default is not parameter.empty]
+    function = types.FunctionType(
+        code, {}, name, tuple(p.default for p in defaults if p.kind is not p.KEYWORD_ONLY) or None
+    )
+    function.__kwdefaults__ = {p.name: p.default for p in defaults if p.kind is p.KEYWORD_ONLY} or None
     function.__doc__, function.__qualname__ = doc, name
     known_sources[function], known_signatures[function] = Source(*source), signature
     known_backwards[function] = backward

@@ -59,7 +59,9 @@ def adapt_call(
     if isinstance(kernel, BoundKernel):
         kernel, positional = kernel.__func__, (kernel.__self__, *positional)
     if not isinstance(kernel, Kernel):
-        raise ArgumentError(f"expected a kernel, made by @tilec.jit or @tilec.njit, or found in a program, not {type(kernel).__name__}")
+        raise ArgumentError(
+            f"expected a kernel, made by @tilec.jit or @tilec.njit, or found in a program, not {type(kernel).__name__}"
+        )
     if not (golden is None or callable(golden)):
         raise ArgumentError(f"golden must be a function of the kernel's arguments, not {type(golden).__name__}")
     values = kernel.bind(*positional, **named)

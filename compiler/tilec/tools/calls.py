@@ -106,7 +106,9 @@ def as_results(returned: Any) -> tuple[Any, ...]:
 def flattened(returned: Any) -> tuple[Any, ...]:
     """The arrays and numbers in what a NumPy function returns."""
     if isinstance(returned, list | tuple | dict):
-        return tuple(leaf for item in (returned.values() if isinstance(returned, dict) else returned) for leaf in flattened(item))
+        return tuple(
+            leaf for item in (returned.values() if isinstance(returned, dict) else returned) for leaf in flattened(item)
+        )
     return (returned,) if isinstance(returned, np.ndarray | np.number | np.bool_ | complex | float | int) else ()
 
 

@@ -33,8 +33,8 @@ def lu_in_place(a):
         p = k + np.argmax(np.abs(a[k:, k]))
         if p != k:
             a[[k, p]] = a[[p, k]]
-        a[k + 1:, k] /= a[k, k]
-        a[k + 1:, k + 1:] -= np.outer(a[k + 1:, k], a[k, k + 1:])
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
 
 
 @takes(lambda n: (n.positive_definite(600), n.normal(600)))

@@ -64,7 +64,9 @@ def poisson(source, h, tolerance):
     change, sweeps = 1.0, 0
     while change > tolerance and sweeps < 500:
         old = p.copy()
-        p[1:-1, 1:-1] = (old[1:-1, 2:] + old[1:-1, :-2] + old[2:, 1:-1] + old[:-2, 1:-1] - h**2 * source[1:-1, 1:-1]) / 4
+        p[1:-1, 1:-1] = (
+            old[1:-1, 2:] + old[1:-1, :-2] + old[2:, 1:-1] + old[:-2, 1:-1] - h**2 * source[1:-1, 1:-1]
+        ) / 4
         p[:, -1] = p[:, -2]
         p[0, :] = p[1, :]
         change = np.abs(p - old).sum() / np.abs(p).sum()

@@ -9,10 +9,10 @@ from functools import partial, reduce
 from typing import Any
 
 from tilec.frontend.numpy import numbers, sizes
-from tilec.frontend.numpy.errors import as_at_run_time, both, check, either, fail, negated
+from tilec.frontend.numpy.errors import as_at_run_time, both, check, either, negated
 from tilec.frontend.numpy.formulas import FORMULAS, computed
 from tilec.frontend.numpy.numbers import PYTHON_TYPES, Number, as_value, integer, number, raw_index, types_of
-from tilec.frontend.numpy.staging import staging
+from tilec.frontend.numpy.staging import Cases, staging
 from tilec.frontend.staging.operators import BINARY, check_bits
 from tilec.ir.dtypes import BOOL, FP64, INT64
 from tilec.ir.index import Index, at_most, nonnegative
@@ -49,7 +49,9 @@ def on_constants(op: type[ast.AST], *operands: Any) -> Any:
 
 def _formula(op: type[ast.AST], kind: type, *operands: Any) -> Value:
     dtype = PYTHON_TYPES[kind]
-    return computed(FORMULAS[UFUNC_NAMES[op]], BOOL if issubclass(op, ast.cmpop) else dtype, *(as_value(x, dtype) for x in operands))
+    return computed(
+        FORMULAS[UFUNC_NAMES[op]], BOOL if issubclass(op, ast.cmpop) else dtype, *(as_value(x, dtype) for x in operands)
+    )
 
 
 def _widest(*operands: Any) -> type:
@@ -111,7 +113,7 @@ def _exact(op: type[ast.AST], made: Index, a: Any, b: Any) -> Any:
 
 def _on_integers(op: type[ast.AST], a: Any, b: Any = None) -> Any:
     if b is None:
-        return integer({ast.USub: -raw_index(a), ast.UAdd: raw_index(a), ast.Invert: -1 - raw_index(a)}[op])
+        return integer(raw_index(a) if op is ast.UAdd else -raw_index(a) - (op is ast.Invert))
     x, y = raw_index(a), raw_index(b)
     if op in (ast.Add, ast.Sub, ast.Mult):
         return _exact(op, ON_CONSTANTS[op](x, y), a, b)
@@ -141,7 +143,8 @@ def _integer_power(a: Any, b: Any) -> Any:
     if sizes.holds(exponent) or sizes.holds(-exponent - 1):
         return whole() if sizes.holds(exponent) else fraction()
     is_negative = sizes.compared(ew.LT, exponent, 0)
-    return numbers.in_cases([(negated(is_negative), whole), (is_negative, fraction)], operator.call)
+    cases: Cases[Callable[[], Any]] = [(negated(is_negative), whole), (is_negative, fraction)]
+    return numbers.in_cases(cases, lambda power: power())
 
 
 def _power(kind: type, a: Any, b: Any) -> Any:
@@ -151,7 +154,11 @@ def _power(kind: type, a: Any, b: Any) -> Any:
     if kind is complex:
         is_natural = both(is_natural, _formula(ast.Eq, complex, b, Number(as_value(b, FP64), (float,))))
     problem = "zero to a negative or complex power"
-    check(True if _is_true(is_natural) else either(is_natural, _formula(ast.NotEq, kind, a, 0)), ZeroDivisionError, problem)
+    check(
+        True if _is_true(is_natural) else either(is_natural, _formula(ast.NotEq, kind, a, 0)),
+        ZeroDivisionError,
+        problem,
+    )
     made = _formula(ast.Pow, kind, a, b)
     is_unusual = negated(both(ISFINITE.of([x], dtype), ISFINITE.of([n], dtype)))
     if kind is float and _widest(b) is float and not (isinstance(b, float) and b.is_integer()):

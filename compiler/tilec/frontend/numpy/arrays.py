@@ -1,7 +1,7 @@
 """Arrays. Each is a view of a base: memory, a reshape or a part of another array, or one of several arrays.
 
 Every array that a function makes gets a buffer, so all can be written. Where staging knows what a buffer holds, a read
-gives that value. A temporary's buffer is then never read, and is dead code, so expressions fuse as in the tile language.
+gives that value. A temporary's buffer is then never read, and is dead code, so expressions fuse as they do in a kernel.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from tilec.frontend.numpy.views import Axis, View, counting_along, picked, sprea
 from tilec.ir import tile
 from tilec.ir.builder import current
 from tilec.ir.dtypes import INT64, DType
-from tilec.ir.index import ONE, ZERO, Shape, product
+from tilec.ir.index import ONE, ZERO, Shape
 from tilec.ir.memory import Buffer, Window, dense_strides
 from tilec.ir.tile import Value
 from tilec.ops import elementwise as ew

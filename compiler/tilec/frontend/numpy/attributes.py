@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import CompileError
-from tilec.frontend.numpy import conversion, iteration, library, numbers, reductions, shapes
+from tilec.frontend.numpy import iteration, library, numbers, reductions, shapes
 from tilec.frontend.numpy.arrays import Array
 from tilec.frontend.numpy.builtins import as_pythons
 from tilec.frontend.numpy.conversion import as_array, describe, unboxed
@@ -133,7 +133,9 @@ def _of_number(thing: Any, name: str) -> Any:
         return Method(library.function(f"_{name}"), thing)
     found = _of_array(as_array(thing), name)
     if isinstance(found, Method):
-        return Method(lambda array, *given, **named: unboxed(staging().evaluator.call(found, list(given), named)), thing)
+        return Method(
+            lambda array, *given, **named: unboxed(staging().evaluator.call(found, list(given), named)), thing
+        )
     return unboxed(found)
 
 
@@ -174,8 +176,14 @@ def attribute(thing: Any, name: str) -> Any:
     if name in getattr(thing, "_fields", ()) or (isinstance(thing, slice) and name in ("start", "stop", "step")):
         return getattr(thing, name)
     is_constant_data = isinstance(thing, (*_PLAIN, range, np.finfo, np.iinfo, np.ufunc)) and is_constant(thing)
-    if not is_constant_data or name.startswith("_") or (isinstance(thing, np.generic) and name in ("flat", "flags", "data")):
+    if (
+        not is_constant_data
+        or name.startswith("_")
+        or (isinstance(thing, np.generic) and name in ("flat", "flags", "data"))
+    ):
         raise CompileError(f"`{name}` of {describe(thing)} is not supported")
     with as_at_run_time():
         member = getattr(thing, name)
-    return Method(partial(_on_constants, member), thing) if callable(member) and not isinstance(member, type) else member
+    return (
+        Method(partial(_on_constants, member), thing) if callable(member) and not isinstance(member, type) else member
+    )

@@ -27,9 +27,9 @@ from tilec.ir.index import ONE, ZERO, Index, index, maximum, minimum
 from tilec.ir.tile import Value
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise import parts
+from tilec.ops.elementwise.choices import ISFINITE
 from tilec.ops.operands import as_language_int
 from tilec.ops.overflow import cannot_overflow
-from tilec.ops.elementwise.choices import ISFINITE
 
 
 def _of_one_type(function: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -56,7 +56,11 @@ def _int(thing: Any) -> Any:
     if dtype.is_inexact:
         return conversion.truncated(_real(thing))
     held = getattr(thing, "held", None)
-    if not numbers.is_pythons(thing) and dtype in (INT64, UINT64) and not (isinstance(held, Index) and cannot_overflow(held)):
+    if (
+        not numbers.is_pythons(thing)
+        and dtype in (INT64, UINT64)
+        and not (isinstance(held, Index) and cannot_overflow(held))
+    ):
         numbers.check_magnitude(as_value(thing, FP64))
     return integer(numbers.raw_index(thing))
 
@@ -86,7 +90,9 @@ def as_numpys(kind: type, thing: Any = 0) -> Any:
         return unboxed(array if array.dtype is dtype else ufuncs.cast(array, dtype, array.order))
 
     def convert(one: Any) -> Any:
-        return conversion.scalar(conversion.assigned(one, dtype, ()) if numbers.is_pythons(one) else as_value(one, dtype))
+        return conversion.scalar(
+            conversion.assigned(one, dtype, ()) if numbers.is_pythons(one) else as_value(one, dtype)
+        )
 
     return for_each_type(convert, thing)
 
@@ -107,7 +113,9 @@ def _round(thing: Any, digits: Any = None) -> Any:
         is_whole = np.dtype(types_of(thing)[0]).kind in "biu"
         return _int(thing if is_whole else ufuncs.apply(np.rint, number(_real(thing), float)))
     if numbers.is_pythons(thing):
-        raise CompileError("round() to digits takes NumPy's numbers, as Python's are rounded in decimal", "use np.round")
+        raise CompileError(
+            "round() to digits takes NumPy's numbers, as Python's are rounded in decimal", "use np.round"
+        )
     return staging().evaluator.call(np.round, [thing, digits], {})
 
 
@@ -225,7 +233,11 @@ def _mathematical(name: str, *things: Any) -> Any:
         check(either(is_given_nan, ew.EQ.of([made, made], FP64)), ValueError, "math domain error")
     if kind := _ON_INFINITY.get(name):
         is_ordinary = reduce(both, (ISFINITE.of([x], FP64) for x in operands))
-        check(either(negated(is_ordinary), ISFINITE.of([made], FP64)), kind, f"math {'range' if kind is OverflowError else 'domain'} error")
+        check(
+            either(negated(is_ordinary), ISFINITE.of([made], FP64)),
+            kind,
+            f"math {'range' if kind is OverflowError else 'domain'} error",
+        )
     return number(made, float)
 
 

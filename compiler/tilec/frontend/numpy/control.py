@@ -11,7 +11,7 @@ from tilec.frontend.numpy import iteration, sizes
 from tilec.frontend.numpy.errors import NeedsConstantError, UnreachableError, both
 from tilec.frontend.numpy.iteration import LONGEST_UNROLLED
 from tilec.frontend.numpy.lists import RunTimeList
-from tilec.frontend.numpy.numbers import Choice, integer, is_number
+from tilec.frontend.numpy.numbers import integer, is_number
 from tilec.frontend.numpy.regions import Group, Region, Transfer
 from tilec.frontend.numpy.staging import staging
 from tilec.frontend.numpy.syntax import names_in
@@ -22,7 +22,6 @@ from tilec.frontend.staging.control import JUMPED, UNBOUND, Body, Evaluating, Fa
 from tilec.frontend.staging.state import Exit, OpenLoop
 from tilec.frontend.staging.trip_counts import iterations
 from tilec.ir import tile
-from tilec.ir.builder import current
 from tilec.ir.index import index
 from tilec.ops.overflow import overflow_safe
 
@@ -154,9 +153,9 @@ class ControlFlow(control.ControlFlow):
                 self._names[name] = first if first is second else UNBOUND
                 continue
             # Sharing the loop's variable keeps a guarded `+=` an accumulation.
-            outer: Any = self._state.frame.loop_variables.get(name)
-            is_shared = outer and outer.is_numeric and all(map(is_number, things))
-            merged[variable := outer if is_shared else Variable(name, region)] = things
+            outer = self._state.frame.loop_variables.get(name)
+            is_shared = outer is not None and outer.is_numeric and all(map(is_number, things))
+            merged[variable := outer if outer and is_shared else Variable(name, region)] = things
             for thing in things:
                 variable.absorb(thing)
         shared = [variable for variable in merged if variable in self._state.frame.loop_variables.values()]
@@ -172,7 +171,8 @@ class ControlFlow(control.ControlFlow):
         return False if isinstance(node, ast.While) else super()._unroll(node, next_iteration)
 
     def run_for(self, node: ast.For) -> Exit | None:
-        iterable, ending = self._evaluator.evaluate(node.iter), False
+        iterable = self._evaluator.evaluate(node.iter)
+        ending: Exit | bool | None = False
         if not (iteration.is_run_time(iterable) or isinstance(iterable, range)):
             items = iteration.elements(iterable)
             if len(items) <= _LONG_LIST or len(set(map(type, items))) > 1 or not isinstance(items[0], int | float):
@@ -222,7 +222,7 @@ class ControlFlow(control.ControlFlow):
 
     def _stage_for(self, node: ast.For, bounds: LoopRange) -> OpenLoop:
         region, span = Region("loop"), self._builder.span
-        exact = LoopRange(*map(overflow_safe, (bounds.start, bounds.stop, bounds.step)))
+        exact = LoopRange(overflow_safe(bounds.start), overflow_safe(bounds.stop), overflow_safe(bounds.step))
         variable, start, stop, step, position = iterations(getattr(node.target, "id", "index"), exact)
 
         def body() -> Exit | None:
@@ -248,7 +248,7 @@ class ControlFlow(control.ControlFlow):
         carried = _Carried(region, initial, set(names_in(node, ast.Load)))
         before, outer = self._names | dict.fromkeys(rebound, UNBOUND), frame.loop_variables
         returned, roll_back = frame.returns.count if frame.returns else 0, self._state.checkpoint()
-        frame.loop_variables = carried.variables  # type: ignore[assignment]
+        frame.loop_variables = carried.variables
         try:
             while True:
                 widened, opened = len(staging().widened), OpenLoop(node, self._builder.depth)
@@ -294,7 +294,9 @@ class ControlFlow(control.ControlFlow):
             return bodies[0] if bodies else ()
         with self._builder.inside(tests := list[tile.Statement]()):
             conditions = [
-                reduce(both, (each.holds(position or 0) for each, position in zip(carried.switched, state, strict=True)))
+                reduce(
+                    both, (each.holds(position or 0) for each, position in zip(carried.switched, state, strict=True))
+                )
                 for state in carried.states[:-1]
             ]
         block = bodies[-1]

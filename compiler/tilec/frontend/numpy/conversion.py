@@ -192,7 +192,9 @@ def _stored(thing: Any, dtype: DType) -> Any:
     if not isinstance(thing, Number):
         with as_at_run_time():
             holder = np.zeros(1, dtype.numpy)
-            holder[0] = thing.real if isinstance(thing, np.complexfloating) and dtype.kind in ("int", "float") else thing
+            holder[0] = (
+                thing.real if isinstance(thing, np.complexfloating) and dtype.kind in ("int", "float") else thing
+            )
         return holder[0]
     (kind,), own = thing.types, supported(thing.types[0])
     if kind is complex and dtype.kind in ("int", "float"):

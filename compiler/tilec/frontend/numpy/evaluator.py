@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import importlib
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,24 +13,31 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import CompileError, LimitError
-from tilec.frontend import library as standard
-from tilec.frontend.numpy import attributes, calls, iteration, library, messages, operators, sizes, syntax
+from tilec.frontend.numpy import (
+    attributes,
+    calls,
+    comprehensions,
+    distribution,
+    iteration,
+    library,
+    messages,
+    operators,
+    syntax,
+)
 from tilec.frontend.numpy.arrays import Array
-from tilec.frontend.numpy.builtins import enumerate_
 from tilec.frontend.numpy.control import ControlFlow, Returns
-from tilec.frontend.numpy.conversion import as_index
 from tilec.frontend.numpy.errors import NeedsConstantError, UnreachableError, check, fail, negated, wish_for_constants
 from tilec.frontend.numpy.interface import Captured
 from tilec.frontend.numpy.lists import FROM_OUTSIDE, RunTimeList
 from tilec.frontend.numpy.liveness import live_names
 from tilec.frontend.numpy.names import MODULES, public_name
-from tilec.frontend.numpy.numbers import Choice, NeedsSplitError, Number, is_mixed
+from tilec.frontend.numpy.numbers import Choice, Number, is_mixed
 from tilec.frontend.numpy.refusals import REFUSED, AlreadyRefusedError
 from tilec.frontend.numpy.staging import Staging
-from tilec.frontend.objects import Function, LoopRange, Method, Placeholder, Scope
+from tilec.frontend.objects import Function, Method, Placeholder
 from tilec.frontend.staging import evaluator
 from tilec.frontend.staging.builtins import call_builtin
-from tilec.frontend.staging.control import JUMPED, UNBOUND
+from tilec.frontend.staging.control import JUMPED, UNBOUND, Rules
 from tilec.frontend.staging.messages import as_message, joined
 from tilec.frontend.staging.returns import EarlyReturnError
 from tilec.frontend.staging.state import Exit, Frame
@@ -39,7 +45,7 @@ from tilec.frontend.staging.variables import give_name
 from tilec.ir.builder import Builder
 from tilec.ir.tile import Value
 
-_LONGEST_LISTED = 32
+_LONGEST_UNROLLED_FOR_A_LIST = 16
 _MAKE_COLLECTIONS = (ast.List, ast.ListComp, ast.Dict, ast.DictComp, ast.BinOp, ast.Call)
 
 
@@ -56,27 +62,8 @@ class StartOverError(Exception):
     """The `Lessons` have changed."""
 
 
-def _parts(thing: Any) -> Sequence[Any]:
-    if isinstance(thing, slice):
-        return thing.start, thing.stop, thing.step
-    return list(thing.values()) if isinstance(thing, dict) else thing if isinstance(thing, list | tuple) else ()
-
-
-def _has(thing: Any, matches: Callable[[Any], bool]) -> bool:
-    return matches(thing) or any(_has(part, matches) for part in _parts(thing))
-
-
-def _replaced(thing: Any, old: Any, new: Any) -> Any:
-    if thing is old or not _has(thing, lambda each: each is old):
-        return new if thing is old else thing
-    parts = [_replaced(part, old, new) for part in _parts(thing)]
-    if isinstance(thing, dict):
-        return dict(zip(thing, parts, strict=True))
-    return slice(*parts) if isinstance(thing, slice) else getattr(thing, "_make", type(thing))(parts)
-
-
 class Evaluator(evaluator.Evaluator):
-    rules = operators
+    rules: Rules = operators
     _control: ControlFlow
 
     def __init__(self, builder: Builder, frame: Frame, lessons: Lessons) -> None:
@@ -164,7 +151,9 @@ class Evaluator(evaluator.Evaluator):
             if isinstance(node, ast.ImportFrom):
                 found = attributes.attribute(found, alias.name)
             name = alias.asname or alias.name.partition(".")[0]
-            self.state.frame.scope.names[name] = importlib.import_module(name) if "." in alias.name and not alias.asname else found
+            self.state.frame.scope.names[name] = (
+                importlib.import_module(name) if "." in alias.name and not alias.asname else found
+            )
 
     def assign(self, target: ast.expr, value: Any) -> None:
         _check_supported(target)
@@ -220,7 +209,10 @@ class Evaluator(evaluator.Evaluator):
             case ast.Attribute(value, name):
                 owner = self.evaluate(value)
                 if (isinstance(owner, Choice) or is_mixed(owner)) and attributes.is_method(name):
-                    return Method(lambda one, *given, **named: self.call(attributes.attribute(one, name), list(given), named), owner)
+                    return Method(
+                        lambda one, *given, **named: self.call(attributes.attribute(one, name), list(given), named),
+                        owner,
+                    )
                 return self.distributed(attributes.attribute, owner, name)
             case ast.Subscript(value, key):
                 return self.distributed(operators.get_item, self.evaluate(value), self.evaluate(key))
@@ -228,12 +220,17 @@ class Evaluator(evaluator.Evaluator):
                 self.assign(target, made := self.evaluate(value))
                 return made
             case ast.ListComp() | ast.GeneratorExp():
-                return self._comprehension(node)
+                return comprehensions.evaluated(node, may_grow=node in self._lessons.run_time_lists)
             case ast.JoinedStr(parts):
                 return joined(map(self._text, parts))
             case ast.Dict(keys, values):
-                given = [(self.evaluate(k), self.evaluate(v)) if k else self.evaluate(v) for k, v in zip(keys, values, strict=True)]
-                return self._dict([pair for each in given for pair in (each.items() if isinstance(each, dict) else [each])])
+                given = [
+                    (self.evaluate(k), self.evaluate(v)) if k else self.evaluate(v)
+                    for k, v in zip(keys, values, strict=True)
+                ]
+                return self._dict(
+                    [pair for each in given for pair in (each.items() if isinstance(each, dict) else [each])]
+                )
         return super()._evaluate(node)
 
     def _resolved(self, thing: Any) -> Any:
@@ -244,9 +241,7 @@ class Evaluator(evaluator.Evaluator):
         if isinstance(thing, Placeholder | Captured):
             return self.given[thing.path]
         if isinstance(thing, list | tuple | dict) and id(thing) not in self._makers:
-            parts = [self._resolved(part) for part in _parts(thing)]
-            if any(new is not old for new, old in zip(parts, _parts(thing), strict=True)):
-                return dict(zip(thing, parts, strict=True)) if isinstance(thing, dict) else getattr(thing, "_make", type(thing))(parts)
+            return distribution.with_parts(thing, self._resolved)
         return self.usable(thing)
 
     def usable(self, thing: Any) -> Any:
@@ -284,64 +279,15 @@ class Evaluator(evaluator.Evaluator):
         result = operators.compare(ops[0], left, right := self.evaluate(rights[0]))
         if len(ops) == 1:
             return result
-        return self._control.choose(operators.truth(result), partial(self._compare, right, ops[1:], rights[1:]), lambda: result)
+        return self._control.choose(
+            operators.truth(result), partial(self._compare, right, ops[1:], rights[1:]), lambda: result
+        )
 
     def _dict(self, pairs: list[tuple[Any, Any]]) -> Any:
         return {iteration.as_key(key): value for key, value in pairs}
 
-    def _comprehend(self, clauses: Sequence[ast.comprehension], element: Callable[[], Any], *, is_short: bool = False) -> list[Any]:
-        if not clauses:
-            return [element()]
-        iterable = self.evaluate(clauses[0].iter)
-        if is_short and (iteration.is_run_time(iterable) or isinstance(iterable, range)):
-            count = iteration.counted(iterable)[0].constant
-            if count is None or count > _LONGEST_LISTED:
-                raise _TooLongError
-        items, frame, outer = iteration.elements(iterable), self.state.frame, self.state.frame.scope
-        frame.scope, results = Scope(outer), []
-        try:
-            for position, item in enumerate(items):
-                self.assign(clauses[0].target, item)
-                with self.state.within(position):
-                    if all(self._passes(test, is_short=is_short) for test in clauses[0].ifs):
-                        results += self._comprehend(clauses[1:], element, is_short=is_short)
-            return results
-        finally:
-            frame.scope = outer
-
-    def _passes(self, test: ast.expr, *, is_short: bool) -> bool:
-        if isinstance(passes := operators.truth(self.evaluate(test)), Value):
-            raise _TooLongError if is_short else NeedsConstantError("this filter must not depend on a loop or on data")
-        return bool(passes)
-
-    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
-        """It is unrolled if it is short, or if its element needs constants. Otherwise it is a loop that fills a list."""
-        roll_back, element = self.state.checkpoint(), partial(self.evaluate, node.elt)
-        try:
-            return self._comprehend(node.generators, element, is_short=not self.state.frame.source.is_library)
-        except _TooLongError:
-            roll_back()
-        try:
-            with self.staging.having("unrollable", (*self.staging.unrollable, None)):
-                return self._filled_by_loop(node)
-        except NeedsConstantError:
-            roll_back()
-        return self._comprehend(node.generators, element)
-
-    def _filled_by_loop(self, node: ast.ListComp | ast.GeneratorExp) -> RunTimeList:
-        items = iteration.as_loop(enumerate_(self.evaluate(node.generators[0].iter)))
-        is_counted = len(node.generators) == 1 and not node.generators[0].ifs and node not in self._lessons.run_time_lists
-        made = RunTimeList(count=sizes.as_length(items.stop) if is_counted else None)
-
-        def add(_: Any, position: Any, item: Any) -> None:
-            made.store(as_index(position), item) if is_counted else made.append(item)
-
-        loops = Function("a comprehension", syntax.as_function(node), *self._surroundings(), inspect.Signature())
-        self.run_function(loops, {syntax.ITEMS: items, syntax.ADD: Method(add, None, mutates=True)})
-        return made
-
-    def _surroundings(self) -> tuple[Any, Scope]:
-        return self.state.frame.source, self.state.frame.scope
+    def _comprehend(self, clauses: Sequence[ast.comprehension], element: Callable[[], Any]) -> list[Any]:
+        return comprehensions.unrolled(clauses, element)
 
     # Lists and dicts
 
@@ -353,7 +299,7 @@ class Evaluator(evaluator.Evaluator):
         self.state.before_change(container)
 
     def make_run_time(self, container: Any) -> None:
-        wish_for_constants(_LONGEST_LISTED // 2)
+        wish_for_constants(_LONGEST_UNROLLED_FOR_A_LIST)
         if isinstance(container, dict):
             raise NeedsConstantError("a dict cannot change in a run-time loop or branch")
         if (maker := self._makers.get(id(container), (None, None))[1]) is None:
@@ -365,29 +311,10 @@ class Evaluator(evaluator.Evaluator):
 
     def distributed(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         """Calls a function that cannot take a Choice. It is staged once for each case, in a branch."""
-        given = [*arguments, *keywords.values()]
-        shallow = [part for thing in given for part in ([*_parts(thing)] if isinstance(thing, slice) else [thing])]
-        subject: Any = next((thing for thing in shallow if isinstance(thing, Choice)), None)
-        if subject is None:
-            may_split = _has(given, lambda thing: is_mixed(thing) or isinstance(thing, Choice | RunTimeList | LoopRange))
-            roll_back = self.state.checkpoint() if may_split else None
-            try:
-                return function(*arguments, **keywords)
-            except NeedsSplitError as need:
-                if not (roll_back and _has(given, lambda thing: thing is need.thing)):  # noqa: F821
-                    raise CompileError("the type of this depends on the path taken", "give it one type") from None
-                roll_back()
-                subject = need.thing
-            if isinstance(subject, RunTimeList | LoopRange):
-                array = self.call_library("_array_of_items", subject, None)
-                return self.distributed(function, *_replaced(arguments, subject, array), **_replaced(keywords, subject, array))
+        return distribution.distributed(function, arguments, keywords)
 
-        def in_case(position: int) -> Any:
-            test, case = subject.cases[position]
-            own = partial(self.distributed, function, *_replaced(arguments, subject, case), **_replaced(keywords, subject, case))
-            return own() if position == len(subject.cases) - 1 else self._control.choose(test, own, partial(in_case, position + 1))
-
-        return in_case(0)
+    def choose(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        return self._control.choose(test, then, otherwise)
 
     def call(self, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if isinstance(callee, Choice):
@@ -416,7 +343,10 @@ class Evaluator(evaluator.Evaluator):
 
     def run_function(self, function: Function, arguments: dict[str, Any]) -> Any:
         depth, errors = self._builder.depth, self._errors
-        if any(other.node is function.node and outer < depth for other, outer in self._open) and not function.source.is_library:
+        if (
+            any(other.node is function.node and outer < depth for other, outer in self._open)
+            and not function.source.is_library
+        ):
             raise NeedsConstantError(f"{function.name}() calls itself, and how often depends on run-time values")
         self._open.append((function, depth))
         try:
@@ -436,10 +366,6 @@ class Evaluator(evaluator.Evaluator):
         if (ending := self.run_block(node.body)) is JUMPED:
             raise UnreachableError
         return ending and ending.value
-
-
-class _TooLongError(Exception):
-    """A comprehension is better as a run-time loop."""
 
 
 def _check_supported(node: ast.AST) -> None:

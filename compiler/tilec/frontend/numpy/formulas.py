@@ -45,7 +45,11 @@ def _real_origin(value: Value) -> Value | None:
     source = value.operands[0] if value.op is REARRANGE else value
     is_real = source.op is CAST and source.operands[0].dtype.kind != "complex"
     if value.dtype.kind == "complex" and (is_real or (value.op is CONSTANT and not _constant_in(value).imag)):
-        return converted(source.operands[0], value.dtype.real) if is_real and source is value else Term(value, value.dtype).real.value
+        return (
+            converted(source.operands[0], value.dtype.real)
+            if is_real and source is value
+            else Term(value, value.dtype).real.value
+        )
     return None
 
 

@@ -22,7 +22,7 @@ from tilec.frontend.numpy.views import picked, spread
 from tilec.ir import tile
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, INT64
-from tilec.ir.index import ONE, ZERO, Index, Shape, product
+from tilec.ir.index import ONE, Index, Shape, product
 from tilec.ir.tile import Value
 from tilec.ops import elementwise as ew
 from tilec.ops.emitting import at, counting
@@ -39,7 +39,7 @@ def nonzero(thing: Any) -> tuple[Array, ...]:
     array = as_array(thing)
     check(array.rank > 0, ValueError, "nonzero() needs an array with an axis")
     picks = picks_of(numbers.cast(array.read(), BOOL), array.shape)
-    return tuple(arrays.holding(positions, (picks.count,)) for positions in picks.positions)
+    return tuple(arrays.holding(positions, (picks.length,)) for positions in picks.positions)
 
 
 class _Advanced(NamedTuple):
@@ -67,7 +67,7 @@ def _advanced(found: Subscripted) -> _Advanced:
     for axis, indices in found.indices.items():
         if indices.dtype is BOOL:
             picks = _picks(array, axis, indices)
-            given |= {axis + k: (positions, (picks.count,)) for k, positions in enumerate(picks.positions)}
+            given |= {axis + k: (positions, (picks.length,)) for k, positions in enumerate(picks.positions)}
         else:
             given[axis] = indices.read(), indices.shape
             unchecked.append(axis)
@@ -78,7 +78,11 @@ def _advanced(found: Subscripted) -> _Advanced:
 
 def check_positions(positions: Value, length: Index, gather: Value | None = None) -> None:
     """A gather checks only the elements that are used, while NumPy checks all."""
-    if positions.dtype.lowest >= 0 and positions.dtype.size < 4 and sizes.holds(length - int(positions.dtype.highest) - 1):
+    if (
+        positions.dtype.lowest >= 0
+        and positions.dtype.size < 4
+        and sizes.holds(length - int(positions.dtype.highest) - 1)
+    ):
         return
     wide = converted(positions, INT64)
     inside = both(ew.GE.of([wide, from_index(-length)], INT64), ew.LT.of([wide, from_index(length)], INT64))
@@ -96,7 +100,9 @@ def get_item(array: Array, key: Any) -> Any:
     places = {axis: k + count * (k >= advanced.place) for k, axis in enumerate(advanced.others)}
     positions = [spread(value, advanced.places, shape) for value in advanced.positions.values()]
     whole = source.read()
-    value = picked(whole, list(map(places.get, range(source.rank))), positions, shape, from_end=bool(advanced.unchecked))
+    value = picked(
+        whole, list(map(places.get, range(source.rank))), positions, shape, from_end=bool(advanced.unchecked)
+    )
     for axis in advanced.unchecked:
         is_never_empty = all(sizes.holds(source.shape[k] - 1) for k in advanced.others)
         check_positions(advanced.positions[axis], source.shape[axis], value if is_never_empty else None)
@@ -135,7 +141,9 @@ def set_item(array: Array, key: Any, thing: Any) -> None:
 
 def _boxed(thing: Any) -> Any:
     """Through arrays of indices, one of NumPy's scalars is cast as an array is."""
-    return as_array(thing) if is_number(thing) and not set(numbers.types_of(thing)) & set(numbers.PYTHON_TYPES) else thing
+    return (
+        as_array(thing) if is_number(thing) and not set(numbers.types_of(thing)) & set(numbers.PYTHON_TYPES) else thing
+    )
 
 
 def _set_by_select(found: Subscripted, thing: Any) -> bool:

@@ -42,7 +42,7 @@ class Argument(NamedTuple):
 
 @dataclass(frozen=True)
 class Captured:
-    """An array that the function finds outside its arguments. It is passed to each call, and its shape is compiled in."""
+    """An array that the function finds outside its arguments. Each call passes it. Its shape is compiled in."""
 
     path: str
     dtype: str
@@ -114,7 +114,7 @@ class Collection(Node):
         items = [built(item, outputs) for item in self.items]
         if self.type is dict:
             return dict(zip(self.fields, items, strict=True))
-        kind = namedtuple("Result", self.fields) if self.fields else self.type  # type: ignore[misc]
+        kind = namedtuple("Result", self.fields) if self.fields else self.type
         return getattr(kind, "_make", kind)(items)
 
 

@@ -12,7 +12,7 @@ from tilec.diagnostics import CompileError
 from tilec.frontend.numpy import conversion, numbers, sizes
 from tilec.frontend.numpy.arrays import Array
 from tilec.frontend.numpy.conversion import as_index, describe, unboxed
-from tilec.frontend.numpy.errors import as_at_run_time, check, fail, negated, wish_for_constants
+from tilec.frontend.numpy.errors import as_at_run_time, check, fail, wish_for_constants
 from tilec.frontend.numpy.lists import GivenList, RunTimeList
 from tilec.frontend.numpy.numbers import Choice, Number, integer, is_number
 from tilec.frontend.numpy.regions import Region, Transfer
@@ -140,7 +140,9 @@ def item_at(items: Sequence[Any], at: Index) -> Any:
 def _table(items: Sequence[Any]) -> GivenList:
     """It is filled once, before any loop."""
     if len(kinds := set(map(type, items))) > 1 or not kinds <= numbers.PYTHON_TYPES.keys():
-        raise CompileError(f"a run-time index takes a list of over {_LONGEST_CHAIN} items only if they are constants of one type")
+        raise CompileError(
+            f"a run-time index takes a list of over {_LONGEST_CHAIN} items only if they are constants of one type"
+        )
     builder = current()
     inner, builder.block = builder.block, (builder.outer_blocks or [builder.block])[0]
     try:

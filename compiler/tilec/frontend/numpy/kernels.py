@@ -51,7 +51,12 @@ def stage_function(
         shapes = {path: array.shape or (1,) for path, array in captured}
         try:
             staged = stage(
-                function, {**kinds, **arrays}, world_size, any_sizes=any_sizes, given={**given, **shapes}, emit=run.around(emit)
+                function,
+                {**kinds, **arrays},
+                world_size,
+                any_sizes=any_sizes,
+                given={**given, **shapes},
+                emit=run.around(emit),
             )
         except StartOverError:
             continue
@@ -87,12 +92,20 @@ class _Run:
             kind = _TYPES.get(facts.type) or np.dtype(facts.type).type
             if isinstance(thing, Index) and numbers.supported(kind) is INT64:
                 return numbers.number(thing, kind)
-            value = thing.read() if isinstance(thing, ZeroDimBuffer) else from_index(thing) if isinstance(thing, Index) else thing
+            value = (
+                thing.read()
+                if isinstance(thing, ZeroDimBuffer)
+                else from_index(thing)
+                if isinstance(thing, Index)
+                else thing
+            )
             return numbers.number(numbers.cast(value, numbers.supported(kind)), kind)
         numbers.supported(thing.dtype.numpy)
         if isinstance(thing, ZeroDimBuffer):
             return Array(Storage(thing.buffer, thing.buffer.shape, path), ELEMENT, (), facts.is_writeable)
-        array = Array.of(Storage(thing, thing.shape, path), layouts.of_argument(thing.shape, facts.axes), facts.is_writeable)
+        array = Array.of(
+            Storage(thing, thing.shape, path), layouts.of_argument(thing.shape, facts.axes), facts.is_writeable
+        )
         return GivenList(array) if facts.type == "list" else array
 
     def _run(self, function: Function, _: dict[str, Any]) -> Any:
@@ -113,7 +126,9 @@ class _Run:
 
     def _outputs(self, evaluator: Evaluator, function: Function) -> Any:
         try:
-            returned = evaluator.run_function(function, {p: self._kinds[f"({p})"] for p in function.signature.parameters})
+            returned = evaluator.run_function(
+                function, {p: self._kinds[f"({p})"] for p in function.signature.parameters}
+            )
         except UnreachableError:
             returned = None
         if evaluator.refusals:
@@ -143,7 +158,13 @@ class _Run:
 
 
 def _shape_of(statement: Statement) -> tuple[Index, ...]:
-    return statement.shape if isinstance(statement, Value) else statement.buffer.shape if isinstance(statement, tile.Alloc) else ()
+    return (
+        statement.shape
+        if isinstance(statement, Value)
+        else statement.buffer.shape
+        if isinstance(statement, tile.Alloc)
+        else ()
+    )
 
 
 def _replaced(block: Block, replace: Callable[[Statement], Any]) -> Block:
@@ -159,7 +180,9 @@ def _finished(body: Block, staging: Staging, outputs: Any) -> Block:
     body = _replaced(body, staging.replacements.get)
     if not staging.gather_checks:
         return body
-    returned = [thing for thing in (outputs if isinstance(outputs, list | tuple) else [outputs]) if isinstance(thing, Buffer)]
+    returned = [
+        thing for thing in (outputs if isinstance(outputs, list | tuple) else [outputs]) if isinstance(thing, Buffer)
+    ]
     roles = [(buffer, buffer.role) for buffer in returned]
     for buffer in returned:
         buffer.role = "result"

@@ -38,7 +38,7 @@ class Stride:
 Strides = tuple[Stride, ...]
 
 
-def dense(shape: Shape, order: Order | None = None, innermost: Stride = Stride(ONE, 1)) -> Strides:  # noqa: B008
+def dense(shape: Shape, order: Order | None = None, innermost: Stride = Stride(ONE, 1)) -> Strides:
     strides, stride = [innermost] * len(shape), innermost
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis], stride = stride, stride.across(shape[axis])

@@ -23,16 +23,15 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import CompileError, Source
-from tilec.frontend.names import OPS
 from tilec.frontend.numpy import conversion, indexing, iteration, numbers, products, reductions, shapes, sizes, ufuncs
-from tilec.frontend.numpy.builtins import FUNCTIONS, MATH, as_pythons, extreme
 from tilec.frontend.numpy.arrays import Array
+from tilec.frontend.numpy.builtins import FUNCTIONS, MATH, as_pythons, extreme
 from tilec.frontend.numpy.errors import NeedsConstantError, check
-from tilec.frontend.numpy.operators import any_of, truth
 from tilec.frontend.numpy.formulas import FORMULAS
 from tilec.frontend.numpy.lists import GivenList, RunTimeList
 from tilec.frontend.numpy.names import MODULES, public_name
 from tilec.frontend.numpy.numbers import integer, raw_index
+from tilec.frontend.numpy.operators import any_of, truth
 from tilec.frontend.numpy.staging import staging
 from tilec.frontend.numpy.syntax import parse
 from tilec.frontend.objects import Function, Scope
@@ -49,11 +48,13 @@ WRITTEN = {
 }
 """The file of each function, by its full name."""
 _SAME_AS_METHOD = (
-    "all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "cumprod", "cumsum", "diagonal", "dot",
-    "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum",
-    "swapaxes", "take", "trace", "var",
+    "all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "cumprod", "cumsum", "diagonal",
+    "dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat", "round", "searchsorted", "squeeze", "std",
+    "sum", "swapaxes", "take", "trace", "var",
 )  # fmt: skip
-METHODS = sorted({*_SAME_AS_METHOD, *(name.removeprefix("ndarray.") for name in WRITTEN if name.startswith("ndarray."))})
+METHODS = sorted(
+    {*_SAME_AS_METHOD, *(name.removeprefix("ndarray.") for name in WRITTEN if name.startswith("ndarray."))}
+)
 _SYNONYMS = {
     "amax": "max", "amin": "min", "around": "round", "asanyarray": "asarray", "linalg.matmul": "matmul",
     "linalg.outer": "outer", "linalg.matrix_transpose": "matrix_transpose",
@@ -127,7 +128,7 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "_indices": lambda thing: tuple(map(numbers.integer, conversion.as_indices(thing))),
     "_is_number": numbers.is_number,
     "_is_static": _is_static,
-    "_named": lambda **fields: namedtuple("Result", fields)(**fields),  # type: ignore[misc]
+    "_named": lambda **fields: namedtuple("Result", fields)(**fields),
     "_as_pythons": lambda thing: numbers.for_each_type(as_pythons, conversion.unboxed(thing)),
     "_extreme": extreme,
     "_log": MATH["log"],

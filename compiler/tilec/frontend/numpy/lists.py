@@ -8,10 +8,10 @@ from typing import Any
 from tilec.diagnostics import CompileError
 from tilec.frontend.numpy import sizes
 from tilec.frontend.numpy.arrays import Array
-from tilec.frontend.numpy.numbers import number
-from tilec.frontend.numpy.staging import Place, now, staging
 from tilec.frontend.numpy.errors import fail
+from tilec.frontend.numpy.numbers import number
 from tilec.frontend.numpy.regions import Cell, Region, Transfer
+from tilec.frontend.numpy.staging import Place, now, staging
 from tilec.frontend.numpy.variables import Variable
 from tilec.frontend.staging.control import UNBOUND
 from tilec.ir.builder import current
@@ -29,7 +29,14 @@ class RunTimeList:
     gone_through_in: Place | None = None
     owner: Region | None = None
 
-    def __init__(self, items: Sequence[Any] = (), count: Index | None = None, *, may_shrink: bool = True, owner: Region | None = None) -> None:
+    def __init__(
+        self,
+        items: Sequence[Any] = (),
+        count: Index | None = None,
+        *,
+        may_shrink: bool = True,
+        owner: Region | None = None,
+    ) -> None:
         """With an `owner`, it is part of one of that region's variables."""
         self._count, self._capacity = count, sizes.new_capacity() if count is None else sizes.bound(count)
         self._length, self.owner = Cell(Region("branch", None, owner), "length", INT64), owner

@@ -25,7 +25,7 @@ class Picks(NamedTuple):
     """Each part is dead code unless something needs it."""
 
     mask: Value
-    count: Index
+    length: Index
     positions: list[Value]
     """A vector for each axis of the mask."""
     place: Place

@@ -38,7 +38,9 @@ def field(thing: Any, spec: str = "") -> str | Message:
         return joined(["(", joined(map(field, thing), ", "), ",)" if len(thing) == 1 else ")"])
     if isinstance(thing, Number):
         dtype = numbers.for_any_types(numbers.supported, [thing.types], [thing])
-        is_shown_as_pythons = dtype is not UINT64 and (dtype is FP64 or not dtype.is_inexact or (spec and dtype.kind == "float"))
+        is_shown_as_pythons = dtype is not UINT64 and (
+            dtype is FP64 or not dtype.is_inexact or (spec and dtype.kind == "float")
+        )
         if is_shown_as_pythons:
             field(np.ones((), dtype.numpy)[()], spec)
             return Message(f"{{:{spec}}}", (numbers.as_value(thing, SCALAR_TYPES[dtype.kind]),))
@@ -46,7 +48,9 @@ def field(thing: Any, spec: str = "") -> str | Message:
 
 
 def raisable(kind: type[BaseException], *arguments: Any) -> Raisable:
-    if len(arguments) > 1 or (kind.__module__ != "builtins" and "__init__" in vars(kind) and kind is not np.exceptions.AxisError):
+    if len(arguments) > 1 or (
+        kind.__module__ != "builtins" and "__init__" in vars(kind) and kind is not np.exceptions.AxisError
+    ):
         raise CompileError("an exception takes one message, and nothing else")
     return Raisable(kind, *map(field, arguments))
 

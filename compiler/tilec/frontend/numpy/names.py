@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 MODULES = (
-    "builtins", "numpy", "numpy.linalg", "numpy.fft", "numpy.lib", "numpy.lib.stride_tricks", "numpy.exceptions", "math",
-    "cmath", "operator", "itertools", "functools",
+    "builtins", "numpy", "numpy.linalg", "numpy.fft", "numpy.lib", "numpy.lib.stride_tricks", "numpy.exceptions",
+    "math", "cmath", "operator", "itertools", "functools",
 )  # fmt: skip
 _UNNAMED = {id(getattr(np, name)): f"numpy.{name}" for name in ("mgrid", "ogrid", "r_", "c_", "s_", "index_exp")}
 

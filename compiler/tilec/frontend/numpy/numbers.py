@@ -130,7 +130,7 @@ def cast(value: Value, dtype: DType) -> Value:
 
 
 def _whole(value: Value, dtype: DType) -> Value:
-    """What does not fit is left to the CPU by NumPy. x86 gives the lowest integer, where the tile language saturates."""
+    """NumPy leaves what does not fit to the CPU. x86 gives the lowest integer, where the tile language saturates."""
     with np.errstate(invalid="ignore"):
         if np.array([np.nan]).astype(dtype.numpy)[0] != dtype.lowest:
             return converted(value, dtype)
@@ -171,7 +171,7 @@ def _held_dtype(thing: Any) -> DType:
 def raw_index(thing: Any) -> Index:
     """An integer as an index, which has wrapped if NumPy's arithmetic did. It is good only for sums and products."""
     if not isinstance(thing, Number):
-        return index(as_value(int(thing), INT64).attrs(ConstantAttrs).number)  # type: ignore[arg-type]
+        return index(as_value(int(thing), INT64).attrs(ConstantAttrs).number)
     return thing.held if isinstance(thing.held, Index) else _index_of(thing.held)
 
 

@@ -19,8 +19,8 @@ from tilec.frontend.numpy.iteration import elements as elements
 from tilec.frontend.numpy.lists import RunTimeList
 from tilec.frontend.numpy.numbers import Choice, Number, is_number, is_pythons
 from tilec.frontend.numpy.staging import staging
-from tilec.frontend.numpy.views import View
 from tilec.frontend.numpy.subscripts import position
+from tilec.frontend.numpy.views import View
 from tilec.frontend.objects import LoopRange, Namespace
 from tilec.frontend.staging.operators import bounded, check_length, leaves
 from tilec.ir.dtypes import BOOL
@@ -63,8 +63,7 @@ def _on_others(op: type[ast.AST], a: Any, b: Any = None) -> Any:
         if not is_pythons(other) and op is not ast.Mult:
             return _applied(op, *(conversion.as_array(x) if x is items else x for x in (a, b)))
     if op is ast.Add and isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        with as_at_run_time():
-            return bounded(a + b)
+        return bounded(arithmetic.on_constants(op, a, b))
     if is_constant([a, b]):
         return bounded(arithmetic.on_constants(op, *([a] if issubclass(op, ast.unaryop) else [a, b])))
     if (a is None or (b is None and not issubclass(op, ast.unaryop))) and op not in (ast.Eq, ast.NotEq):
@@ -142,7 +141,9 @@ def any_of(tests: Iterable[Any]) -> Any:
 def _is(a: Any, b: Any) -> Any:
     for choice, other in ((a, b), (b, a)):
         if isinstance(choice, Choice):
-            return _combined((_combined([as_bool(test), _is(x, other)], decisive=False) for test, x in choice.cases), decisive=True)
+            return _combined(
+                (_combined([as_bool(test), _is(x, other)], decisive=False) for test, x in choice.cases), decisive=True
+            )
     if isinstance(a, Array) and isinstance(b, Array):
         if a is b or set(a.storages).isdisjoint(b.storages):
             return a is b
@@ -163,7 +164,9 @@ def _equal(a: Any, b: Any) -> Any:
         return arithmetic.on_constants(ast.Eq, a, b)
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
         is_alike = isinstance(a, list) == isinstance(b, list) and len(a) == len(b)
-        return is_alike and _combined((x is y or compare(ast.Eq(), x, y) for x, y in zip(a, b, strict=True)), decisive=False)
+        return is_alike and _combined(
+            (x is y or compare(ast.Eq(), x, y) for x, y in zip(a, b, strict=True)), decisive=False
+        )
     if any(isinstance(x, str | None) for x in (a, b)):
         return False
     return _on_others(ast.Eq, a, b)
@@ -192,7 +195,7 @@ def compare(op: ast.cmpop, a: Any, b: Any) -> Any:
         case ast.IsNot() | ast.NotIn():
             return unary(ast.Not(), compare(ast.Is() if isinstance(op, ast.IsNot) else ast.In(), a, b))
     special = {ast.Eq: _equal, ast.NotEq: _unequal, ast.In: _contains}
-    return staging().evaluator.distributed(special.get(type(op)) or partial(_applied, type(op)), a, b)  # type: ignore[arg-type]
+    return staging().evaluator.distributed(special.get(type(op)) or partial(_applied, type(op)), a, b)
 
 
 def get_item(container: Any, key: Any) -> Any:
@@ -203,7 +206,9 @@ def get_item(container: Any, key: Any) -> Any:
         return indexing.get_item(container, key)
     if is_number(container) and not is_pythons(container):
         return indexing.get_item(conversion.as_array(container), key)
-    if isinstance(container, list | tuple | dict | str | range | RunTimeList) or (isinstance(container, LoopRange) and not container.item):
+    if isinstance(container, list | tuple | dict | str | range | RunTimeList) or (
+        isinstance(container, LoopRange) and not container.item
+    ):
         return iteration.get_item(container, key)
     if container is None or is_number(container):
         raise fail(TypeError, f"{describe(container)} is not subscriptable")

@@ -45,7 +45,10 @@ def matmul(x1: Any, x2: Any, /) -> Any:
     own = (*a.shape[:-2], *rows, depth), (*b.shape[:-2], depth, *columns)
     left, right = (sizes.fitted(_factor(x, dtype), shape) for x, shape in zip((a, b), own, strict=True))
     if rows and columns:
-        left, right = stretched(left, own[0], (*batch, *rows, depth)), stretched(right, own[1], (*batch, depth, *columns))
+        left, right = (
+            stretched(left, own[0], (*batch, *rows, depth)),
+            stretched(right, own[1], (*batch, depth, *columns)),
+        )
         value = multiplied(left, right, (1, 1, 1))
     elif columns:
         value = dotted(spread(left, [b.rank - 2], own[1]), right, (b.rank - 2,))

@@ -19,8 +19,8 @@ from tilec.ops import reductions
 from tilec.ops.emitting import let
 from tilec.ops.primitives import constant, converted
 
-_COMBINES = {np.add: "add", np.multiply: "mul", np.maximum: "maximum", np.minimum: "minimum"}
-_OF_BOOLS = {
+_COMBINES: dict[Any, str] = {np.add: "add", np.multiply: "mul", np.maximum: "maximum", np.minimum: "minimum"}
+_OF_BOOLS: dict[Any, str] = {
     **dict.fromkeys([np.add, np.maximum, np.logical_or, np.bitwise_or], "maximum"),
     **dict.fromkeys([np.multiply, np.minimum, np.logical_and, np.bitwise_and], "minimum"),
 }
@@ -87,7 +87,10 @@ def reduce(
 def accumulate(ufunc: np.ufunc, array: Any, /, axis: Any = 0, dtype: Any = None) -> Any:
     array = as_array(array)
     check(array.rank > 0, TypeError, "cannot accumulate on a scalar")
-    along, own = as_axis(0 if axis is None and array.rank == 1 else axis, array.rank), _dtype(ufunc.accumulate, array, dtype)
+    along, own = (
+        as_axis(0 if axis is None and array.rank == 1 else axis, array.rank),
+        _dtype(ufunc.accumulate, array, dtype),
+    )
     if not (combine := _combine(ufunc, own)):
         return staging().evaluator.call_library("_accumulate_in_order", ufunc, array, along, own.numpy)
     value = converted(numbers.cast(array.read(), own), INT32 if own is BOOL else own.lane)

@@ -58,7 +58,9 @@ def refusal(function: Function, found: list[CompileError]) -> CompileError:
     for error in [*found, *_in_text(function, set())]:
         span = error.span
         errors.setdefault((span.source.name, span.line, error.message) if span else error, error)
-    first, *others = sorted(errors.values(), key=lambda e: (e.span.source.name, e.span.line, e.span.column) if e.span else ())
+    first, *others = sorted(
+        errors.values(), key=lambda e: (e.span.source.name, e.span.line, e.span.column) if e.span else ()
+    )
     first.others = others
     return first
 
@@ -87,7 +89,12 @@ def _in_text(function: Function, seen: set[ast.AST]) -> Iterator[CompileError]:
                     return _UNKNOWN
                 if isinstance(owner, types.ModuleType | Namespace):
                     return attributes.attribute(owner, name)
-                if owner is _UNKNOWN and hasattr(np.ndarray, name) and not attributes.is_known(name) and not isinstance(value, ast.Attribute):
+                if (
+                    owner is _UNKNOWN
+                    and hasattr(np.ndarray, name)
+                    and not attributes.is_known(name)
+                    and not isinstance(value, ast.Attribute)
+                ):
                     raise CompileError(f"`{name}` of an array is not supported")
         return _UNKNOWN
 
@@ -115,7 +122,9 @@ def _in_call(call: ast.Call, resolved: Any, function: Function) -> Iterator[Comp
         return
     errors = [] if library.is_supported(callee) or name.startswith(("math.", "cmath.")) else [unsupported(callee)]
     if (known := keywords_of(callee)) is not None and not errors:
-        errors += [unsupported_keyword(callee, each.arg) for each in call.keywords if each.arg and each.arg not in known]
+        errors += [
+            unsupported_keyword(callee, each.arg) for each in call.keywords if each.arg and each.arg not in known
+        ]
     for error in errors:
         error.span = span_of(call, function.source)
         yield error

@@ -27,16 +27,19 @@ Slot = Index | None
 class Region:
     """Its buffers are declared where it begins, though they are found to be needed only later."""
 
-    def __init__(self, kind: Literal["loop", "branch", "function", "list"], slots: Index | None = None, within: Region | None = None) -> None:
+    def __init__(
+        self,
+        kind: Literal["loop", "branch", "function", "list"],
+        slots: Index | None = None,
+        within: Region | None = None,
+    ) -> None:
         """One that is `within` another begins where that does."""
         self.kind, self.slots = kind, slots
-        if within:
-            self.birth, self._declarations = within.birth, within._declarations
-            return
-        self.birth: int = now()
-        self._declarations: list[tile.Statement] = []
-        allocate("", BOOL, ())
-        staging().replacements[current().block[-1]] = self._declarations
+        self.birth: int = within.birth if within else now()
+        self._declarations: list[tile.Statement] = within._declarations if within else []
+        if not within:
+            allocate("", BOOL, ())
+            staging().replacements[current().block[-1]] = self._declarations
 
     def buffer(self, name: str, dtype: DType, shape: Shape = ()) -> Buffer:
         shape = shape if self.slots is None else (self.slots, *shape)

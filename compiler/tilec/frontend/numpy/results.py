@@ -111,15 +111,23 @@ class Describer:
     def _viewed(self, array: Array) -> Any:
         base, view = array.base, array.view
         if isinstance(base, Selected):
-            return self._one_of([(test, each.viewed(view, is_writeable=array.is_writeable)) for test, each in base.cases])
+            return self._one_of(
+                [(test, each.viewed(view, is_writeable=array.is_writeable)) for test, each in base.cases]
+            )
         shape = base.buffer.shape if isinstance(base, Storage) else base.shape
         given = staging().evaluator.given.get(getattr(base, "path", None) or "")
-        if (given.view == view and given.is_writeable == array.is_writeable) if given else (view == View.whole(shape) and array.is_writeable):
+        if (
+            (given.view == view and given.is_writeable == array.is_writeable)
+            if given
+            else (view == View.whole(shape) and array.is_writeable)
+        ):
             return self._base(base)
         offsets, lengths = ([self._size(size) for size in each] for each in (view.offsets, view.shape))
         steps = [[self._size(step) for step in axis.steps] for axis in view.axes]
         node = interface.Viewed(self._base(base), offsets, lengths, steps, array.is_writeable)
-        has_gaps = not all(length.at_launch for length in view.shape[1:]) or (array.rank > 1 and array.order[0] and not view.shape[0].at_launch)
+        has_gaps = not all(length.at_launch for length in view.shape[1:]) or (
+            array.rank > 1 and array.order[0] and not view.shape[0].at_launch
+        )
         is_alone = isinstance(base, Storage) and base.path is None and self._storages[base] <= 1 and array.is_writeable
         return interface.Derived("copy", node) if has_gaps and is_alone else node
 
@@ -158,15 +166,27 @@ def plain(returned: Any) -> Any:
         if isinstance(thing, Array):
             base = thing.base
             is_whole = isinstance(base, Storage) and not base.path and thing.view == View.whole(base.buffer.shape)
-            in_place = isinstance(base, Storage) and is_whole and not base.known(thing.view) and base.buffer not in results
+            in_place = (
+                isinstance(base, Storage) and is_whole and not base.known(thing.view) and base.buffer not in results
+            )
             results.append(base.buffer if in_place else as_zero_dim(thing.read()))  # type: ignore[attr-defined]
         elif is_number(thing):
             dtype = numbers.supported(np.result_type(*(kind(0) for kind in numbers.types_of(thing))))
             results.append(_as_scalar(numbers.as_value(thing, dtype)))
         else:
-            raise CompileError("for a gradient or an export, the function must always return the same kinds of arrays and numbers")
+            raise CompileError(
+                "for a gradient or an export, the function must always return the same kinds of arrays and numbers"
+            )
     return tuple(results) if isinstance(returned, list | tuple | dict) else results[0]
 
 
 def _leaves_of_one_shape(thing: Any) -> Iterator[Any]:
-    return iter([thing]) if not isinstance(thing, list | tuple | dict) else (leaf for item in (thing.values() if isinstance(thing, dict) else thing) for leaf in _leaves_of_one_shape(item))
+    return (
+        iter([thing])
+        if not isinstance(thing, list | tuple | dict)
+        else (
+            leaf
+            for item in (thing.values() if isinstance(thing, dict) else thing)
+            for leaf in _leaves_of_one_shape(item)
+        )
+    )

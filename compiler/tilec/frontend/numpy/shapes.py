@@ -57,7 +57,9 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
     if isinstance(object, RunTimeList):
         return staging().evaluator.call_library("_array_of_list", object, dtype, order, ndmin)
     given = as_array(object, wanted)
-    is_laid_out = order not in ("C", "F") or layouts.is_contiguous(*given.permuted(as_order(order, None, given.rank)).layout)
+    is_laid_out = order not in ("C", "F") or layouts.is_contiguous(
+        *given.permuted(as_order(order, None, given.rank)).layout
+    )
     must_copy = wanted not in (None, given.dtype) or not is_laid_out
     check(copy is not False or not (must_copy or given is not object), ValueError, "a copy cannot be avoided")
     made = given
@@ -133,8 +135,16 @@ def broadcast_to(array: Any, shape: Any) -> Array:
     origin, lead = source.whole.offsets, len(target) - source.rank
     axes = [Axis(length, origin) for length in target]
     for k, axis in enumerate(source.whole.axes):
-        is_one = axis.length != target[lead + k] and not sizes.equal(axis.length, target[lead + k]) and sizes.equal(axis.length, 1)
-        step = numbers.raw_index(numbers.number(sizes.compared(ew.NE, axis.length, 1), bool)) if is_one is None else index(int(not is_one))
+        is_one = (
+            axis.length != target[lead + k]
+            and not sizes.equal(axis.length, target[lead + k])
+            and sizes.equal(axis.length, 1)
+        )
+        step = (
+            numbers.raw_index(numbers.number(sizes.compared(ew.NE, axis.length, 1), bool))
+            if is_one is None
+            else index(int(not is_one))
+        )
         axes[lead + k] = Axis(target[lead + k], spliced(origin, k, step))
     return source.viewed(View(origin, tuple(axes)), is_writeable=False)
 
@@ -189,7 +199,9 @@ def concatenate(parts: Any, axis: Any, dtype: Any) -> Array:
     for other in given:
         check(other.rank == first.rank, ValueError, "all the input arrays must have the same number of dimensions")
         for k in set(range(first.rank)) - {along}:
-            sizes.check_equal(first.shape[k], other.shape[k], ValueError, "cannot join an axis of {} elements with one of {}")
+            sizes.check_equal(
+                first.shape[k], other.shape[k], ValueError, "cannot join an axis of {} elements with one of {}"
+            )
     wanted = conversion.common_dtype(given) if dtype is None else as_dtype(dtype)
     is_safe = all(np.can_cast(each.dtype.numpy, wanted.numpy, "same_kind") for each in given)
     check(is_safe, TypeError, f"cannot cast the arrays to {wanted.numpy} according to the rule 'same_kind'")
@@ -215,7 +227,9 @@ def roll(source: Array, shift: Any, axis: int) -> Array:
     amount = as_index(shift) % sizes.larger(length, ONE)
     before = current().compact(maximum(0, minimum(amount, length)), length, 1)
     value = source.read()
-    rolled = current().value(windows.PAD_BY_MODE, (value,), value.dtype, value.shape, value.valid, PadAttrs(axis, before, "circular"))
+    rolled = current().value(
+        windows.PAD_BY_MODE, (value,), value.dtype, value.shape, value.valid, PadAttrs(axis, before, "circular")
+    )
     return arrays.holding(rolled, source.shape, source.order)
 
 

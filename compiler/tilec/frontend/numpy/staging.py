@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from tilec.frontend.objects import Function
 from tilec.frontend.staging.state import State
 from tilec.ir import tile
 from tilec.ir.builder import current
@@ -19,11 +21,15 @@ Cases = Sequence[tuple[Value, _T]]
 
 
 class Evaluating(Protocol):
-    """What the functions that are written in Python need of the evaluator."""
+    """What the rules need of the evaluator."""
 
     state: State
     given: dict[str, Any]
 
+    def evaluate(self, node: ast.expr) -> Any: ...
+    def assign(self, target: ast.expr, value: Any) -> None: ...
+    def choose(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any: ...
+    def run_function(self, function: Function, arguments: dict[str, Any]) -> Any: ...
     def call(self, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any: ...
     def call_library(self, name: str, /, *arguments: Any, **keywords: Any) -> Any: ...
     def call_tile(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any: ...

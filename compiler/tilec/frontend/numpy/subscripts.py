@@ -11,11 +11,11 @@ from tilec.frontend.numpy import numbers, sizes
 from tilec.frontend.numpy.arrays import Array
 from tilec.frontend.numpy.conversion import as_array, unboxed
 from tilec.frontend.numpy.errors import check, fail
+from tilec.frontend.numpy.lists import RunTimeList
 from tilec.frontend.numpy.numbers import is_number, types_of
 from tilec.frontend.numpy.sizes import highest, holds, larger, lowest, smaller
 from tilec.frontend.numpy.staging import staging
 from tilec.frontend.numpy.views import Axis, View
-from tilec.frontend.numpy.lists import RunTimeList
 from tilec.frontend.objects import LoopRange
 from tilec.ir.dtypes import BOOL, INT64
 from tilec.ir.index import ONE, ZERO, Index, Symbol, index, maximum, minimum, spliced
@@ -70,7 +70,9 @@ def sliced(item: slice, length: Index) -> tuple[Index, Index, Index]:
 
     start, stop = end(item.start, last if is_backwards else first), end(item.stop, first if is_backwards else last)
     distance, stride = larger(start - stop if is_backwards else stop - start, ZERO), -step if is_backwards else step
-    count = distance if stride == ONE else (distance + stride - 1) // stride if highest(stride) else -(-distance // stride)
+    count = (
+        distance if stride == ONE else (distance + stride - 1) // stride if highest(stride) else -(-distance // stride)
+    )
     return start, step, sizes.named(count, sizes.bound(length))
 
 

@@ -1,4 +1,4 @@
-"""Parses a NumPy function. It is Python, so Python's parser does that; the rest is rewritten to what the evaluator has."""
+"""Parses a NumPy function, with Python's own parser, and rewrites it into the forms that the evaluator has."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def why_unsupported(node: ast.AST) -> str | None:
             return "an iterator that gets a name"
         case ast.arguments(kwarg=ast.arg()):
             return "`**` in a nested function's parameters"
-    return _UNSUPPORTED.get(type(node))  # type: ignore[arg-type]
+    return _UNSUPPORTED.get(type(node))
 
 
 def _assignment(name: str, value: bool, place: ast.AST) -> ast.stmt:
@@ -93,7 +93,7 @@ class _Rewriter(ast.NodeTransformer):
 
 @lru_cache(maxsize=256)
 def as_function(node: ast.ListComp | ast.GeneratorExp) -> ast.FunctionDef:
-    """A comprehension as loops. It takes the first clause's items, enumerated, and a function to call with each result."""
+    """A comprehension as loops, over the first clause's enumerated items. It calls a function with each result."""
 
     def name(text: str, context: type[ast.expr_context] = ast.Load) -> ast.Name:
         return ast.Name(text, context())

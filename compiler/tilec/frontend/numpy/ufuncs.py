@@ -19,7 +19,6 @@ from tilec.frontend.numpy.formulas import FORMULAS, computed
 from tilec.frontend.numpy.numbers import Number, is_number, supported, types_of
 from tilec.frontend.numpy.staging import staging
 from tilec.frontend.numpy.views import spread
-from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, INT64, UINT64, DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, maximum, minimum
 from tilec.ir.tile import Value

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -182,7 +181,9 @@ class Variable:
         if (birth := getattr(leaf, "birth", None)) and birth >= self._region.birth:
             return self._absorb_list(leaf)
         if not (leaf is UNBOUND or isinstance(leaf, _TIMELESS) or birth):
-            raise CompileError("an iterator, a slice or a method cannot outlast the run-time loop or branch that made it")
+            raise CompileError(
+                "an iterator, a slice or a method cannot outlast the run-time loop or branch that made it"
+            )
         is_text = isinstance(leaf, str)
         return self._find(
             lambda each: isinstance(each, _Constant) and (each.value is leaf or (is_text and each.value == leaf)),
@@ -242,7 +243,13 @@ class Variable:
     # Storing
 
     def store(
-        self, thing: Any, transfer: Transfer, slot: Slot = None, condition: Value | None = None, *, is_first: bool = True
+        self,
+        thing: Any,
+        transfer: Transfer,
+        slot: Slot = None,
+        condition: Value | None = None,
+        *,
+        is_first: bool = True,
     ) -> None:
         leaves = self._leaves(thing)
         positions = [self._position_of(leaf) for _, leaf in leaves]
@@ -263,10 +270,11 @@ class Variable:
         match alternative := self.alternatives[position]:
             case _Numeric():
                 transfer.writes.append(partial(self._store_number, leaf, slot))
-            case _OwnList(own):
+            case _OwnList():
+                own, copy = alternative.value, partial(alternative.value.copy_from, leaf)
                 if transfer.lists.setdefault(leaf, own) is not own or (leaf.owner is self._region and leaf is not own):
                     raise CompileError("a list that grows cannot pass between two names in a run-time loop or branch")
-                transfer.writes += [] if leaf is own else [partial(own.copy_from, leaf)]
+                transfer.writes += [] if leaf is own else [copy]
             case _Items(variables=variables):
                 for variable, item in zip(variables, _entries(leaf).values(), strict=True):
                     variable.store(item, transfer, slot, condition)
@@ -363,7 +371,7 @@ class Variable:
             symbol = Symbol(self.name, 0 if self._is_natural else None)
             helds[dtype] = let(symbol, value) if dtype is INT64 else value
         if len(helds) == 1 < len(cases):
-            return Number(*helds.values(), tuple(dtypes), tuple(test for test, _ in cases))
+            return Number(next(iter(helds.values())), tuple(dtypes), tuple(test for test, _ in cases))
         return numbers.selected([(test, Number(helds[dtypes[kind]], (kind,))) for test, kind in cases])
 
 

@@ -88,7 +88,9 @@ def counting_along(axis: int, lengths: Shape) -> Value:
     return spread(iota(bound(lengths[axis]), lengths[axis]), [axis], lengths)
 
 
-def picked(source: Value, axes: Sequence[int | None], positions: Sequence[Value], lengths: Shape, *, from_end: bool = False) -> Value:
+def picked(
+    source: Value, axes: Sequence[int | None], positions: Sequence[Value], lengths: Shape, *, from_end: bool = False
+) -> Value:
     """A gather. Each axis of the source follows one of the result, or where it has None, the next of `positions`."""
     return fitted(gathered(source, tuple(axes), positions, bounds(lengths), from_end=from_end), lengths)
 
@@ -149,7 +151,10 @@ def _uncovered(value: Value, axis: int, moves: list[tuple[Index, Index]]) -> Val
     for width, dilation in windows:
         count = length if step.constant else named(value.valid[axis] - (width - 1) * dilation, value.shape[axis])
         steps = (*spliced((1,) * value.rank, axis, step.constant or 1), dilation.constant or 1)
-        shape, valid = (*spliced(value.shape, axis, bound(count)), bound(width)), (*spliced(value.valid, axis, count), width)
+        shape, valid = (
+            (*spliced(value.shape, axis, bound(count)), bound(width)),
+            (*spliced(value.valid, axis, count), width),
+        )
         value = take(value, (ZERO,) * value.rank, (*range(value.rank), axis), steps, shape, valid)
     if step.constant:
         return value

@@ -15,7 +15,6 @@ from tilec.diagnostics import CompileError, LimitError, Source
 from tilec.frontend.objects import Function, Method, Scope
 from tilec.frontend.staging.returns import Returns
 from tilec.frontend.staging.swaps import Swaps
-from tilec.frontend.staging.variables import Variable
 from tilec.ir.builder import Builder
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Value
@@ -53,7 +52,7 @@ class Frame:
     names_read: frozenset[str] = frozenset()  # anywhere in the function
     loops: list[OpenLoop] = field(default_factory=list)
     returns: Returns | None = None  # set if one stands under run-time control flow
-    loop_variables: dict[str, Variable] = field(default_factory=dict)  # of the enclosing run-time loops
+    loop_variables: dict[str, Any] = field(default_factory=dict)  # of the enclosing run-time loops
 
 
 class State:

@@ -14,9 +14,20 @@ from typing import Any
 import numpy as np
 
 from tilec.frontend.files import TileFileFunction
-from tilec.frontend.objects import Axis, Function, Namespace, Placeholder, Scalar, ScalarKind, Scope, Tensor, TensorKind, Unavailable
 from tilec.frontend.numpy.interface import Captured
 from tilec.frontend.numpy.names import public_name
+from tilec.frontend.objects import (
+    Axis,
+    Function,
+    Namespace,
+    Placeholder,
+    Scalar,
+    ScalarKind,
+    Scope,
+    Tensor,
+    TensorKind,
+    Unavailable,
+)
 from tilec.frontend.python.lookups import Find
 from tilec.frontend.python.translator import PythonFunction, counterparts
 from tilec.ir.dtypes import DType

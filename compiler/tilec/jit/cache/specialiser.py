@@ -80,7 +80,7 @@ def _lookup_records(definition: Any, root_key: list[str], lookups: Sequence[Look
 class Specialiser:
     """Holds the specialisations of one definition, or of one of its gradients. Kernels of all options share it."""
 
-    translator = Translator
+    translator: type[Translator] = Translator
 
     def __init__(self, name: str, definition: Any, derivations: tuple[Derivation, ...] = ()) -> None:
         self._name, self.definition, self.derivations = name, definition, derivations
@@ -225,7 +225,9 @@ class Specialiser:
         function = inputs.definition.function if isinstance(inputs.definition, TileFileFunction) else inputs.definition
         try:
             emit = partial(differentiated, self.derivations)
-            staged = self._stager(arguments)(function, kinds, inputs.world_size, any_sizes=any_sizes, given=given, emit=emit)
+            staged = self._stager(arguments)(
+                function, kinds, inputs.world_size, any_sizes=any_sizes, given=given, emit=emit
+            )
         except CompileError as error:  # Its message knows dynamic sizes only by name.
             error.arguments = [
                 f"{name}: packed {[t.packing.rows, t.packing.columns]}"
@@ -242,7 +244,10 @@ class Specialiser:
         return stage
 
     def _warn_of_many(self, arguments: Arguments, outdated: list[Specialisation]) -> None:
-        counts = {name.strip("()"): len({key[place] for key in self._known if len(key) > place}) for place, name in enumerate(arguments.keys)}
+        counts = {
+            name.strip("()"): len({key[place] for key in self._known if len(key) > place})
+            for place, name in enumerate(arguments.keys)
+        }
         if outdated and (changed := outdated[0].guards.changed()):
             counts[changed] = len(outdated) + 1
         for name, count in counts.items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,9 @@ class ListedArray(np.ndarray[Any, Any]):
 def _is_leaf(thing: Any) -> bool:
     kind = type(thing)
     if kind is list and len(thing) > _LONGEST_LISTED:
-        return len(kinds := set(map(type, thing))) == 1 and (kinds <= {float, complex} or (kinds == {int} and max(map(abs, thing)) < _LARGE))
+        return len(kinds := set(map(type, thing))) == 1 and (
+            kinds <= {float, complex} or (kinds == {int} and max(map(abs, thing)) < _LARGE)
+        )
     return kind in _ARRAYS or kind in _NUMBERS or (kind is int and -_LARGE < thing < _LARGE) or binding.is_array(thing)
 
 
@@ -46,7 +48,11 @@ class Flattened:
         self._paths: dict[int, str] | None = {} if merges else None
         for name, value in values.items():
             kind = type(value)
-            if kind is float or (kind is np.ndarray and self._is_new(value, name)) or (kind is int and -_LARGE < value < _LARGE):
+            if (
+                kind is float
+                or (kind is np.ndarray and self._is_new(value, name))
+                or (kind is int and -_LARGE < value < _LARGE)
+            ):
                 self.leaves[name] = value
                 continue
             try:
@@ -63,11 +69,13 @@ class Flattened:
         elif type(leaf) in _ARRAYS and not self._is_new(leaf, path):
             return Placeholder((self._paths or {})[id(leaf)])
         elif binding.is_array(leaf) and type(leaf) not in _ARRAYS:
-            raise ArgumentError(f"`{path}` is of type {type(leaf).__name__}, which has rules of its own; pass np.asarray() of it")
+            raise ArgumentError(
+                f"`{path}` is of type {type(leaf).__name__}, which has rules of its own; pass np.asarray() of it"
+            )
         self.leaves[path] = leaf
         return Placeholder(path)
 
-    def key(self, by_value: Collection[str]) -> list[Hashable]:
+    def key(self, by_value: Collection[str]) -> list[Any]:
         """That of the leaves, for a fast path."""
         return [
             (path, leaf.dtype, leaf.shape, leaf.strides, leaf.flags.writeable, type(leaf))
@@ -86,7 +94,7 @@ def facts_of(array: Array) -> Argument:
         axes = tuple((axis, 1, True) for axis in reversed(range(array.ndim)))
     else:
         axes, following = (), array.itemsize
-        for axis in sorted(reversed(range(array.ndim)), key=lambda axis: abs(array.strides[axis])):
+        for axis in sorted(range(array.ndim), key=lambda axis: (abs(array.strides[axis]), -axis)):
             size, stride = array.shape[axis], array.strides[axis]
             axes += ((axis, 1 if size == 1 else int(np.sign(stride)), size == 1 or abs(stride) == following),)
             following = abs(stride) * size if stride and size > 1 else following
@@ -99,7 +107,9 @@ def split_seeds(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, An
     return {name: value for name, value in values.items() if name not in seeds}, seeds
 
 
-def classify(signature: inspect.Signature, flat: Flattened, seeds: Mapping[str, Any], capacities: Mapping[str, int]) -> Arguments:
+def classify(
+    signature: inspect.Signature, flat: Flattened, seeds: Mapping[str, Any], capacities: Mapping[str, int]
+) -> Arguments:
     arguments, facts = Arguments(scalars=defaultdict(lambda: FIRST_CAPACITY, capacities)), {}
     for path, leaf in flat.leaves.items():
         kind: TensorKind | ScalarKind
@@ -111,10 +121,18 @@ def classify(signature: inspect.Signature, flat: Flattened, seeds: Mapping[str, 
                 raise ArgumentError(f"`{path}` has the dtype {leaf.dtype}, which is not supported")
         if isinstance(leaf, np.ndarray | complex | np.complexfloating):
             arguments.boxed += [] if isinstance(leaf, np.ndarray) else [path]
-            operand = arguments.tensors[path] = Operand.of(path, binding.boxed(leaf) if path in arguments.boxed else leaf)
+            operand = arguments.tensors[path] = Operand.of(
+                path, binding.boxed(complex(leaf)) if path in arguments.boxed else leaf
+            )
             kind = binding.tensor_kind(operand)
         else:
-            dtype = BY_NUMPY_NAME[leaf.dtype.name] if isinstance(leaf, np.integer) else INT64 if isinstance(leaf, int) else FP64
+            dtype = (
+                BY_NUMPY_NAME[leaf.dtype.name]
+                if isinstance(leaf, np.integer)
+                else INT64
+                if isinstance(leaf, int)
+                else FP64
+            )
             kind = ScalarKind(dtype, _SMALL if _is_small(leaf) else None)
             arguments.scalars[path] = binding.convert_scalar(path, dtype, leaf)
         arguments.kinds[path], arguments.keys[path] = kind, (kind, facts[path])

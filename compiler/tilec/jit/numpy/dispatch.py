@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from tilec.adapters import ADAPTERS
 from tilec.diagnostics import USERS_ERRORS, drop_own_frames
 from tilec.frontend.numpy.interface import CAPACITY, Interface, Outputs, built, outgrown
+from tilec.frontend.objects import ScalarKind
 from tilec.frontend.python.signatures import defaults_of
 from tilec.ir.dtypes import INT64
 from tilec.ir.signature import Signature
-from tilec.frontend.objects import ScalarKind
 from tilec.jit.binding import aliasing, keys, sizes
 from tilec.jit.cache import eviction
 from tilec.jit.fast_path import make_fast_path
@@ -74,7 +74,9 @@ class Dispatcher:
             if len(given) != len(arguments) + len(keywords) or not given.keys() <= parameters.keys():
                 self._declared.bind(*arguments, **keywords)  # for Python's own TypeError
             defaults = defaults_of(self._specialiser.definition) if len(given) < len(parameters) else {}
-            values = {name: given[name] if name in given else defaults.get(name, p.default) for name, p in parameters.items()}
+            values = {
+                name: given[name] if name in given else defaults.get(name, p.default) for name, p in parameters.items()
+            }
             if any(value is inspect.Parameter.empty for value in values.values()):
                 self._declared.bind(*arguments, **keywords)
         return values
@@ -126,7 +128,9 @@ class Dispatcher:
             eviction.insert(self._fast_paths, self._key(flat, seeds), path, eviction.FAST_PATHS)
         return self._run(call.run, call.signature, leaves, capacities)
 
-    def _run(self, run: Callable[[], Any], signature: Signature, leaves: dict[str, Any], capacities: Mapping[str, int]) -> Any:
+    def _run(
+        self, run: Callable[[], Any], signature: Signature, leaves: dict[str, Any], capacities: Mapping[str, int]
+    ) -> Any:
         interface: Interface = signature.interface
         written = [leaves[p.name] for p in signature.parameters if p.buffer in signature.written] if capacities else []
         copies = [array.copy("K") for array in written]
@@ -136,7 +140,10 @@ class Dispatcher:
             if not (need := outgrown(error)):
                 raise _RaisedError(interface.exception_for(error)) from None
             name, size = need
-            self._specialiser.capacities = {**capacities, name: max(size, min(capacities[name] * _GROWTH, size * _GROWTH))}
+            self._specialiser.capacities = {
+                **capacities,
+                name: max(size, min(capacities[name] * _GROWTH, size * _GROWTH)),
+            }
             for array, copy in zip(written, copies, strict=True):
                 array[...] = copy
             return _AGAIN

@@ -52,12 +52,19 @@ class Translator(translator.Translator):
     def _member(self, owner: Any, member: str, name: str) -> Any:
         if isinstance(thing := self._read(owner, member, name), np.ndarray | list | tuple | dict):
             self._routes = {}
-            mapped(thing, name, lambda part: isinstance(part, np.ndarray), lambda array, path, route: (self._routes.update({path: (owner, member, route)}), array)[1])
+            mapped(
+                thing,
+                name,
+                lambda part: isinstance(part, np.ndarray),
+                lambda array, path, route: (self._routes.update({path: (owner, member, route)}), array)[1],
+            )
         return super()._member(owner, member, name)
 
     def _array(self, array: Any, name: str) -> Any:
         if self._for_globals is not self:
-            return Unavailable(f"`{name}` is an array in an object that is an argument", "pass it by itself, or in a dataclass")
+            return Unavailable(
+                f"`{name}` is an array in an object that is an argument", "pass it by itself, or in a dataclass"
+            )
         place = self._routes.pop(name, None)
         key = (id(place[0]), place[1], name.rpartition(place[1])[2]) if place else id(array)
         path = self._paths.setdefault(key, f"{name} {len(self._paths)}")
@@ -76,12 +83,17 @@ class Translator(translator.Translator):
             return self._object(thing, name)
         if isinstance(thing, Inlinable) and not (hasattr(thing, "py_func") and not thing.is_derived):
             return Unavailable(f"`{name}` is a kernel that a NumPy function cannot call", "call it from Python")
-        if isinstance(function := getattr(type(thing), "__call__", None) and getattr(thing, "py_func", None), types.FunctionType):  # noqa: B004
+        if callable(thing) and isinstance(function := getattr(thing, "py_func", None), types.FunctionType):
             return self.value(function, name)
         package = str(getattr(thing, "__module__", "")).partition(".")[0]
         if package == "numba" and getattr(thing, "__name__", "") == "prange":
             return range
         is_foreign = callable(thing) and (package in _LIBRARIES or package in sys.stdlib_module_names)
-        if is_foreign or isinstance(thing, np.ufunc | bytes | set | frozenset) or type(thing).__module__.startswith("numpy.random") or hasattr(thing, "__array__"):
+        if (
+            is_foreign
+            or isinstance(thing, np.ufunc | bytes | set | frozenset)
+            or type(thing).__module__.startswith("numpy.random")
+            or hasattr(thing, "__array__")
+        ):
             return Unavailable(f"`{name}` is not supported", _HINT)
         return super()._translate(thing, name)
