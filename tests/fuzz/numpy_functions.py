@@ -44,7 +44,8 @@ EXPRESSIONS = {
     "": [
         *_OPERATORS, "{i}", "0.5", "2", "-1.0", "{n}[{in}]", "{nm}[{in}, {im}]", "{?}.sum() % 8", "{nm}.max()",
         "{?}[{i}]", "max({}, {})", "min({}, {})", "({} if {test} else {})", "float({})", "{n} @ {n} % 8",
-        "np.float32({})", "first_over({?}, {})", "sum(e for e in {?} if e > 0) % 8", "{} % {}", "{nm}.ravel()[{in}]",
+        "np.float32({})", "first_over({?}, {})", "next((e for e in {?} if e > {}), 0)",
+        "sum(e for e in {?} if e > 0) % 8", "{} % {}", "{nm}.ravel()[{in}]",
     ],
     "i": [
         "0", "1", "-1", "2", "{i} + 1", "{i} - {i}", "{i} % 3", "int({})", "len({?})", "np.argmax({n})", "-{i}",
@@ -65,7 +66,9 @@ EXPRESSIONS = {
         "{n}", "{m}", "{?}[{i}:]", "{?}[:{i}]", "{n}[{i}:{i}]", "{?}[::2]", "{?}[{i}::-1]", "{n}[{n} > {}]",
         "{nm}[{nm} < {}]", "{?} + {}", "{?}[:1] * {n} % 8", "np.append({?}, {})[:9]", "np.diff({?})",
         "np.zeros(abs({i}) % 5)", "{nm}.ravel()", "np.diagonal({nm})", "np.nonzero({?})[0]", "np.array([{}, {}])",
-        "np.array([e % 3 for e in {?}], float)", "{?}[:2] - {?}[-2:]", "{n}[[{in}, {in}]]", "({?} if {test} else {?})",
+        "np.array([e % 3 for e in {?}], float)", "{?}[:2] - {?}[-2:]", "{n}[[{in}, {in}]]",
+        "np.array([[e + g for e in {n}] for g in {m}], float)[{im}]",
+        "({?} if {test} else {?})",
         "np.unique({?})", "{?}[:: abs({i}) + 1]",
     ],
     "test": [
@@ -81,6 +84,7 @@ WRITES = [
     "np.add.at({n!}, [{in}, {in}], 1)", "{nm!}.T[{im}] = {n}", "{nm!}.reshape(-1)[{in}] = {}", "{?!} %= 4",
     "np.minimum({nm}, 2, out={nm!})", "bump({?!})", "{n!}, {n!} = {n}, {n!}", "x, y = y, x", "a, b = b, a",
     "found.append({})", "rows.append({n}.copy())", "{n!}[::-1][{in}] = {}", "{?!}[:] = {?}", "{m!}.sort()",
+    "found.insert({i}, {})", "found and found.pop({i})", "found.reverse()",
 ]  # fmt: skip
 HELPERS = """
 def helper(v, k):

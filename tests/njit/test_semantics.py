@@ -123,6 +123,42 @@ CASES = {
     "layouts": """
         a = np.asfortranarray(np.outer(x, y))
         return a + 1, a.T * 2, a.ravel(), a.T.ravel(), np.zeros_like(a), a.copy()""",
+    "a list that starts with an int": """
+        times = [0]
+        for _ in range(k + 9):
+            times.append(times[-1] + 0.1)
+        return times""",
+    "any, all and next stop early": """
+        first = next((i for i, e in enumerate(x) if e > k), None)
+        return first, all(x[i] > 0 for i in range(10**12)), any(1 / e > 0 for e in range(k, -3, -1))""",
+    "a product in order": "return np.prod(np.arange(400.0 + k)), np.cumprod(np.tile([100, 0.01], 900))[-1]",
+    "an int against a float": "n = 2**53 + k; return n > float(2**53), n == 2.0**53 + k, k < k + 0.5",
+    "a list's methods": """
+        items = [0] + [e for e in x if e > -3] + list(y)
+        items.insert(k, 0.5)
+        items.remove(7)
+        del items[1]
+        items.reverse()
+        first, copy = items.pop(k), items.copy()
+        items.sort(key=abs, reverse=True)
+        return first, copy, items, items.index(4), items.count(2)""",
+    "lists of lists": """
+        table, neighbours = [[0.0] * len(x) for _ in y], [[] for _ in y]
+        for i, j in zip(*np.nonzero(x[:, None] > y + k)):
+            table[i][j] += x[i]
+            neighbours[i].append(j)
+        return np.array(table), neighbours, np.array([[a * b for a in x] for b in y])""",
+    "one row many times": "table = [[0] * 2] * 3; table[int(x[3])][k % 2] = 5; return table",
+    "a list of new arrays can be written": """
+        rows = [np.zeros(2) for _ in x]
+        for i, row in enumerate(rows):
+            row += i * k
+        return rows""",
+    "None until the first item": """
+        kept = None
+        for e in x[:k]:
+            kept = np.array([e]) if kept is None else np.append(kept, e)
+        return kept""",
     "containers": "return {'x': x, 'parts': [x[:k], (k, 'k', None)]}",
 }
 
@@ -143,6 +179,14 @@ def test_an_array_that_is_passed_twice_is_one():
     assert agrees(kernel_of("x += 1; y *= 2; return x is y, x + y"), X, X, 0) is None
 
 
+def test_text_is_formatted_as_in_python(capfd):
+    kernel = kernel_of("print('%5.2f%% of %d, %s' % (x[0], k, 'a'), '{1:.1e} {0}'.format(k, x[1]), 'k=' + str(k))")
+    kernel.py_func(X, Y, 3)
+    wanted = capfd.readouterr().out
+    kernel(X, Y, 3)
+    assert capfd.readouterr().out == wanted
+
+
 def test_an_exception_has_its_message_and_names_its_line():
     with pytest.raises(ValueError, match="k is -1") as raised:
         kernel_of(CASES["an exception of its own"])(X, Y, -1)
@@ -154,6 +198,10 @@ REFUSED = {
     "outgrown 64 bits": "n = 1\nfor i in range(k * 30):\n    n *= 3\nreturn n",
     "may or may not have another name": "b = y\nfor _ in range(k):\n    x = x + 1\n    b = x\nx[0] = 0\nreturn b",
     "may or may not share memory": "kept = []\nfor _ in range(k):\n    x = x + 1\n    kept.append(x)\nreturn x, kept",
+    "also an item of a list": "h = []\nfor e in x:\n    p = [0, 0]\n    h.append(p)\n    p[0] = e\nreturn h",
+    "also an item": "h, p = [], [0]\nfor e in x:\n    h.append(p)\nh[k][0] = 1\nreturn h",
+    "once a list holds it": "h = []\nfor e in x:\n    d = {'v': 0}\n    h.append(d)\n    d['v'] = e\nreturn h",
+    "not consumed at once": "for e in (x[i] for i in range(4)):\n    x += e",
     "complex in Python": "return float(x[1]) ** 0.5",
     "does not support `casting`": "return np.add(x, y, casting='no')",
     "does not support `order`": "return np.sort(x, order='a')",

@@ -22,7 +22,7 @@ from tilec.ops.elementwise import arithmetic
 from tilec.ops.elementwise.choices import ISFINITE
 from tilec.ops.operands import as_language_int
 from tilec.ops.overflow import cannot_overflow
-from tilec.ops.primitives import constant
+from tilec.ops.primitives import constant, converted
 
 UFUNC_NAMES: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.FloorDiv: "floor_divide",
@@ -81,7 +81,16 @@ def _check_divisor(thing: Any) -> None:
         check(_formula(ast.NotEq, _widest(thing), thing, 0), ZeroDivisionError, "division by zero")
 
 
+def _may_be_huge(thing: Any) -> bool:
+    return isinstance(thing, Number) or 1 << 53 <= abs(thing) < 1 << 63
+
+
 def _compare(op: type[ast.AST], kind: type, a: Any, b: Any) -> Any:
+    if kind is float and int in (*types_of(a), *types_of(b)) and all(map(_may_be_huge, (a, b))):
+        # Python compares an int with a float exactly. The conversion can only have made them seem equal.
+        x, y = (converted(numbers.exact_value(thing), INT64) for thing in (a, b))
+        as_integers = computed(FORMULAS[UFUNC_NAMES[op]], BOOL, x, y)
+        return number(numbers.where(_formula(ast.Eq, kind, a, b), as_integers, _formula(op, kind, a, b)), bool)
     if kind is not int:
         return number(_formula(op, kind, a, b), bool)
     if any(isinstance(x, int) and not INT64.lowest <= x <= INT64.highest for x in (a, b)):

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import CompileError
-from tilec.frontend.numpy import iteration, library, numbers, reductions, shapes
+from tilec.frontend.numpy import iteration, library, messages, numbers, reductions, shapes
 from tilec.frontend.numpy.arrays import Array
 from tilec.frontend.numpy.builtins import as_pythons
-from tilec.frontend.numpy.conversion import as_array, describe, unboxed
+from tilec.frontend.numpy.conversion import as_array, as_index, describe, unboxed
 from tilec.frontend.numpy.errors import as_at_run_time, fail
 from tilec.frontend.numpy.indexing import ufunc_at
 from tilec.frontend.numpy.iteration import Flat, as_key
@@ -72,6 +72,12 @@ def _changing(change: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _position(items: list[Any], at: Any) -> Any:
+    if not as_index(at).at_launch:
+        staging().evaluator.make_run_time(items)
+    return as_key(at)
+
+
 def _extend(items: Any, more: Any) -> None:
     if isinstance(items, list) and not iteration.is_run_time(more):
         _changing(list.extend)(items, iteration.elements(more))
@@ -81,10 +87,19 @@ def _extend(items: Any, more: Any) -> None:
     staging().evaluator.call_library("_append_each", items, more)
 
 
+def _of_list(name: str, items: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    evaluator = staging().evaluator
+    if isinstance(items, list) and name not in ("count", "index"):
+        evaluator.before_change(items)
+        evaluator.make_run_time(items) if name == "remove" and not is_constant([items, arguments]) else None
+    return evaluator.call_library(f"_list_{name}", items, *arguments, **keywords)
+
+
+_WRITTEN_FOR_LISTS = ("count", "index", "remove", "sort")
 _COLLECTION_METHODS: dict[tuple[type, str], Callable[..., Any]] = {
     (list, "append"): _changing(list.append),
-    (list, "insert"): _changing(lambda items, at, item: items.insert(as_key(at), item)),
-    (list, "pop"): _changing(lambda items, at=-1: items.pop(as_key(at))),
+    (list, "insert"): _changing(lambda items, at, item: items.insert(_position(items, at), item)),
+    (list, "pop"): _changing(lambda items, at=-1: items.pop(_position(items, at))),
     (list, "reverse"): _changing(list.reverse),
     (list, "extend"): _extend,
     (list, "copy"): list,
@@ -94,7 +109,11 @@ _COLLECTION_METHODS: dict[tuple[type, str], Callable[..., Any]] = {
     (dict, "values"): lambda entries: list(entries.values()),
     (dict, "items"): lambda entries: list(entries.items()),
     (RunTimeList, "append"): lambda items, item: items.append(item),
-    (RunTimeList, "pop"): lambda items, at=-1: items.pop(at),
+    (dict, "pop"): _changing(lambda entries, key, *default: entries.pop(as_key(key), *default)),
+    (RunTimeList, "pop"): partial(_of_list, "pop"),
+    (RunTimeList, "insert"): partial(_of_list, "insert"),
+    (RunTimeList, "reverse"): partial(_of_list, "reverse"),
+    **{(kind, name): partial(_of_list, name) for kind in (list, RunTimeList) for name in _WRITTEN_FOR_LISTS},
     (RunTimeList, "extend"): _extend,
     (RunTimeList, "copy"): iteration.listed,
 }
@@ -106,14 +125,21 @@ def is_known(name: str) -> bool:
 
 
 def is_method(name: str) -> bool:
-    return name in (*library.METHODS, *_OF_NUMBERS, *_UFUNC_METHODS, *(method for _, method in _COLLECTION_METHODS))
+    return name in (
+        *library.METHODS,
+        *_OF_NUMBERS,
+        "format",
+        *_UFUNC_METHODS,
+        *(method for _, method in _COLLECTION_METHODS),
+    )
 
 
 def _of_array(array: Array, name: str) -> Any:
     if name in PROPERTIES:
         return PROPERTIES[name](array)
     if (method := library.method(name)) is None:
-        raise CompileError(f"`{name}` of an array is not supported")
+        verdict = "is not supported" if hasattr(np.ndarray, name) else "does not exist"
+        raise CompileError(f"`{name}` of an array {verdict}")
     return Method(method, array)
 
 
@@ -150,7 +176,8 @@ def _of_module(module: types.ModuleType, name: str) -> Any:
     member = getattr(module, name, None) if not name.startswith("_") else None
     if (member is None and name != "newaxis") or not (isinstance(member, _PLAIN) or public_name(member)):
         hint = "draw the numbers outside, and pass them in" if name == "random" else None
-        raise CompileError(f"{module.__name__}.{name} is not supported", hint)
+        verdict = "is not supported" if hasattr(module, name) else "does not exist"
+        raise CompileError(f"{module.__name__}.{name} {verdict}", hint)
     return member
 
 
@@ -173,6 +200,8 @@ def attribute(thing: Any, name: str) -> Any:
         return _FLAGS[name](thing.array)
     if (kind, name) in _COLLECTION_METHODS:
         return Method(_COLLECTION_METHODS[kind, name], thing, mutates=name == "append")
+    if isinstance(thing, str) and name == "format":
+        return Method(messages.formatted, thing)
     if name in getattr(thing, "_fields", ()) or (isinstance(thing, slice) and name in ("start", "stop", "step")):
         return getattr(thing, name)
     is_constant_data = isinstance(thing, (*_PLAIN, range, np.finfo, np.iinfo, np.ufunc)) and is_constant(thing)

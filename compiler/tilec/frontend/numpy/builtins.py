@@ -113,9 +113,7 @@ def _round(thing: Any, digits: Any = None) -> Any:
         is_whole = np.dtype(types_of(thing)[0]).kind in "biu"
         return _int(thing if is_whole else ufuncs.apply(np.rint, number(_real(thing), float)))
     if numbers.is_pythons(thing):
-        raise CompileError(
-            "round() to digits takes NumPy's numbers, as Python's are rounded in decimal", "use np.round"
-        )
+        return staging().evaluator.call_library("_round_in_decimal", thing, integer(as_index(digits)))
     return staging().evaluator.call(np.round, [thing, digits], {})
 
 

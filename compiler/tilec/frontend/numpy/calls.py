@@ -47,6 +47,8 @@ def call(callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         check_bits(max((n for n in arguments if isinstance(n, int)), default=0) if name in _GROWING else 0)
         with as_at_run_time():
             return bounded(callee(*arguments, **keywords))
+    if name in ("builtins.str", "builtins.format") and not keywords:
+        return evaluator.distributed(call_builtin, messages.field, *arguments)
     known = refusals.keywords_of(callee)
     if unknown := [keyword for keyword in keywords if known is not None and keyword not in known]:
         raise refusals.unsupported_keyword(callee, unknown[0])

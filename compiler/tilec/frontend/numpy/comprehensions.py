@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -75,12 +76,21 @@ def _filled_by_loop(node: _Comprehension, may_grow: bool) -> RunTimeList:
     made = RunTimeList(count=sizes.as_length(items.stop) if is_counted else None)
 
     def add(_: Any, position: Any, item: Any) -> None:
-        if is_counted:
-            made.store(as_index(position), item)
-        else:
-            made.append(item)
+        with staging().having("short_lived_since", math.inf if others else made.birth):
+            if is_counted:
+                made.store(as_index(position), item)
+            else:
+                made.append(item)
 
     frame = evaluator.state.frame
     loops = Function("a comprehension", syntax.as_function(node), frame.source, frame.scope, inspect.Signature())
     evaluator.run_function(loops, {syntax.ITEMS: items, syntax.ADD: Method(add, None, mutates=True)})
     return made
+
+
+def searched(name: str, node: ast.GeneratorExp, default: Callable[[], Any]) -> Any:
+    """`any`, `all` or `next` of a generator, which runs no further than they need."""
+    evaluator = staging().evaluator
+    frame, items = evaluator.state.frame, evaluator.evaluate(node.generators[0].iter)
+    loops = Function("a generator", syntax.as_search(node, name), frame.source, frame.scope, inspect.Signature())
+    return evaluator.run_function(loops, {syntax.ITEMS: items, syntax.OTHERWISE: Method(lambda _: default(), None)})

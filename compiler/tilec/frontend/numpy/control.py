@@ -23,6 +23,7 @@ from tilec.frontend.staging.state import Exit, OpenLoop
 from tilec.frontend.staging.trip_counts import iterations
 from tilec.ir import tile
 from tilec.ir.index import index
+from tilec.ops import elementwise as ew
 from tilec.ops.overflow import overflow_safe
 
 _SHORT_LOOP, _LONG_LIST = 8, 32
@@ -139,8 +140,15 @@ class ControlFlow(control.ControlFlow):
     def _branch(self, test: tile.Value, *bodies: Body) -> Exit | None:
         self._merges.append((Region("branch"), self._live_after))
         self._live_after = None
+        is_negated = test.op is ew.NOT.op
+
+        def given(holds: bool, body: Body) -> Exit | None:
+            fact = {test.operands[0] if is_negated else test: holds != is_negated}
+            with staging().having("known", staging().known | fact):
+                return body()
+
         try:
-            return super()._branch(test, *bodies)
+            return super()._branch(test, *map(partial, (given, given), (True, False), bodies))
         finally:
             self._merges.pop()
 

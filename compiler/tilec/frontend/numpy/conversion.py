@@ -16,7 +16,7 @@ from tilec.frontend.numpy.lists import RunTimeList
 from tilec.frontend.numpy.numbers import Choice, NeedsSplitError, Number, is_number, supported, types_of
 from tilec.frontend.numpy.staging import staging
 from tilec.frontend.numpy.views import spread
-from tilec.frontend.objects import LoopRange
+from tilec.frontend.objects import LoopRange, Namespace
 from tilec.ir.dtypes import FP64, INT64, DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, index
 from tilec.ir.tile import Value
@@ -30,6 +30,8 @@ _MOST_LISTED = 4096
 def describe(thing: Any) -> str:
     if isinstance(thing, Array | Number | RunTimeList | LoopRange):
         return {Array: "an array", Number: "a number", RunTimeList: "a list"}.get(type(thing), "an iterator")
+    if isinstance(thing, Namespace):
+        return thing.name
     return "None" if thing is None else getattr(thing, "__name__", None) or f"a {type(thing).__name__}"
 
 

@@ -27,11 +27,12 @@ from tilec.frontend.numpy import (
 from tilec.frontend.numpy.arrays import Array
 from tilec.frontend.numpy.control import ControlFlow, Returns
 from tilec.frontend.numpy.errors import NeedsConstantError, UnreachableError, check, fail, negated, wish_for_constants
+from tilec.frontend.numpy.identities import FROM_OUTSIDE, identity_of
 from tilec.frontend.numpy.interface import Captured
-from tilec.frontend.numpy.lists import FROM_OUTSIDE, RunTimeList
+from tilec.frontend.numpy.lists import GivenList, RunTimeList
 from tilec.frontend.numpy.liveness import live_names
 from tilec.frontend.numpy.names import MODULES, public_name
-from tilec.frontend.numpy.numbers import Choice, Number, is_mixed
+from tilec.frontend.numpy.numbers import Choice, Number, is_mixed, narrowed
 from tilec.frontend.numpy.refusals import REFUSED, AlreadyRefusedError
 from tilec.frontend.numpy.staging import Staging
 from tilec.frontend.objects import Function, Method, Placeholder
@@ -74,9 +75,13 @@ class Evaluator(evaluator.Evaluator):
         self.refusals: list[CompileError] = []
         self._control = ControlFlow(self, lambda statement: live_names(self._open[-1][0].node)[statement])
         self._open: list[tuple[Function, int]] = []  # the calls, each with the depth of run-time control flow
-        self._makers: dict[int, tuple[Any, ast.expr | None]] = {}  # by id, each list and dict, and what made it
+        self._seen: dict[int, Any] = {}  # by id, each list and dict that an expression has given
         self._of_tiles = evaluator.Evaluator(builder, frame)
         self._errors = 0
+
+    @property
+    def _is_users(self) -> bool:
+        return not self.state.frame.source.is_library
 
     # Statements
 
@@ -111,10 +116,20 @@ class Evaluator(evaluator.Evaluator):
                 self._enter(items)
                 return self.run_block(body)
             case ast.Delete(targets):
-                self.state.frame.scope.names |= {getattr(target, "id", ""): UNBOUND for target in targets}
+                for target in targets:
+                    self._delete(target)
             case _:
                 return super()._run(node)
         return None
+
+    def _delete(self, target: ast.expr) -> None:
+        if not isinstance(target, ast.Subscript):
+            self.state.frame.scope.names[getattr(target, "id", "")] = UNBOUND
+            return
+        container, key = self.evaluate(target.value), self.evaluate(target.slice)
+        if isinstance(key, slice) or not isinstance(container, list | dict | RunTimeList):
+            raise CompileError("`del` takes only a name, or one item of a list or a dict")
+        self.call(attributes.attribute(container, "pop"), [key], {})
 
     def _raise(self, exception: Any, unless: Value | bool = False) -> None:
         exception = self.call(exception, [], {}) if isinstance(exception, type) else exception
@@ -157,7 +172,7 @@ class Evaluator(evaluator.Evaluator):
 
     def assign(self, target: ast.expr, value: Any) -> None:
         _check_supported(target)
-        if isinstance(target, ast.Name) and not self.state.frame.source.is_library:
+        if isinstance(target, ast.Name) and self._is_users:
             _give_name(value, target.id)
         super().assign(target, value)
 
@@ -197,11 +212,19 @@ class Evaluator(evaluator.Evaluator):
     def _evaluate(self, node: ast.expr) -> Any:
         _check_supported(node)
         made = self._resolved(self._expression(node))
-        if isinstance(made, list | dict) and id(made) not in self._makers and not self.state.frame.source.is_library:
-            is_new = isinstance(node, _MAKE_COLLECTIONS) or isinstance(getattr(node, "slice", None), ast.Slice)
-            if is_new and node in self._lessons.run_time_lists:
-                return RunTimeList(list(made), may_shrink=self._lessons.lists_shrink)
-            self._makers[id(made)] = self.state.fresh(made) if is_new else made, node if is_new else None
+        if not (self._is_users and isinstance(made, list | dict | RunTimeList)) or id(made) in self._seen:
+            return made
+        self._seen[id(made)] = made
+        is_new = isinstance(node, _MAKE_COLLECTIONS) or isinstance(getattr(node, "slice", None), ast.Slice)
+        if not is_new or identity_of(made).makers or identity_of(made).is_shared or isinstance(made, GivenList):
+            return made
+        if node in self._lessons.run_time_lists and isinstance(made, list):
+            made = RunTimeList(made, may_shrink=self._lessons.lists_shrink)
+        elif node in self._lessons.run_time_lists and isinstance(made, RunTimeList) and made.count is not None:
+            counted, made = made, RunTimeList()
+            made.copy_from(counted)
+        identity_of(made).makers.add(node)
+        self._seen[id(made)] = self.state.fresh(made)
         return made
 
     def _expression(self, node: ast.expr) -> Any:
@@ -221,6 +244,12 @@ class Evaluator(evaluator.Evaluator):
                 return made
             case ast.ListComp() | ast.GeneratorExp():
                 return comprehensions.evaluated(node, may_grow=node in self._lessons.run_time_lists)
+            case ast.Call(function, [ast.GeneratorExp() as generator, *others]) if self._is_users:
+                callee = self.evaluate(function)
+                if isinstance(callee, Function | Choice):
+                    raise CompileError("a generator cannot be passed to a helper", "pass a list")
+                if (callee in (any, all) and not others) or (callee is next and len(others) < 2):
+                    return self._search(callee, generator, [self.evaluate(other) for other in others])
             case ast.JoinedStr(parts):
                 return joined(map(self._text, parts))
             case ast.Dict(keys, values):
@@ -233,6 +262,14 @@ class Evaluator(evaluator.Evaluator):
                 )
         return super()._evaluate(node)
 
+    def _search(self, function: Any, generator: ast.GeneratorExp, default: list[Any]) -> Any:
+        def otherwise() -> Any:
+            if function is next and not default:
+                raise fail(StopIteration, "")
+            return default[0] if default else function is all
+
+        return comprehensions.searched(function.__name__, generator, otherwise)
+
     def _resolved(self, thing: Any) -> Any:
         """With the arrays and numbers that the translator's stand-ins are for."""
         if isinstance(thing, Captured) and thing.path not in self.given:
@@ -240,7 +277,7 @@ class Evaluator(evaluator.Evaluator):
             raise StartOverError
         if isinstance(thing, Placeholder | Captured):
             return self.given[thing.path]
-        if isinstance(thing, list | tuple | dict) and id(thing) not in self._makers:
+        if isinstance(thing, list | tuple | dict) and id(thing) not in self._seen:
             return distribution.with_parts(thing, self._resolved)
         return self.usable(thing)
 
@@ -258,6 +295,7 @@ class Evaluator(evaluator.Evaluator):
                 raise CompileError(f"`{name}` is not defined") from None
             thing = UNBOUND if scope.hides(name) else getattr(builtins, name)
         problem = f"cannot access local variable '{name}' where it is not associated with a value"
+        thing = narrowed(thing)
         if thing is UNBOUND:
             raise fail(UnboundLocalError, problem)
         if not isinstance(thing, Choice) or all(each is not UNBOUND for _, each in thing.cases):
@@ -292,19 +330,21 @@ class Evaluator(evaluator.Evaluator):
     # Lists and dicts
 
     def before_change(self, container: Any) -> None:
-        if not self.state.frame.source.is_library and self._makers.get(id(container), (None, None))[1] is None:
+        identity = identity_of(container)
+        if self._is_users and not identity.makers:
             raise CompileError(FROM_OUTSIDE)
-        if not self.state.may_change(container):
+        if identity.is_shared or not self.state.may_change(container):
             self.make_run_time(container)
         self.state.before_change(container)
 
     def make_run_time(self, container: Any) -> None:
+        """Has it made as a list that can change anywhere, in its length too."""
         wish_for_constants(_LONGEST_UNROLLED_FOR_A_LIST)
         if isinstance(container, dict):
-            raise NeedsConstantError("a dict cannot change in a run-time loop or branch")
-        if (maker := self._makers.get(id(container), (None, None))[1]) is None:
+            raise NeedsConstantError("a dict cannot change in a run-time loop or branch, nor once a list holds it")
+        if (makers := identity_of(container).makers) <= self._lessons.run_time_lists:
             raise CompileError(FROM_OUTSIDE)
-        self._lessons.run_time_lists.add(maker)
+        self._lessons.run_time_lists |= makers
         raise StartOverError
 
     # Calls

@@ -20,9 +20,10 @@ from tilec.frontend.numpy.staging import in_each_case, staging
 from tilec.frontend.numpy.subscripts import position, sliced
 from tilec.frontend.numpy.variables import Variable
 from tilec.frontend.objects import LoopRange
-from tilec.frontend.staging.operators import check_length
+from tilec.frontend.staging.operators import check_length, leaves
 from tilec.ir.builder import current
 from tilec.ir.index import ONE, ZERO, Index, index, maximum
+from tilec.ir.tile import Message
 from tilec.ops import elementwise as ew
 from tilec.ops.emitting import counting
 
@@ -44,6 +45,10 @@ def counted_by(count: Index, item: Item) -> LoopRange:
 
 def is_run_time(thing: Any) -> bool:
     return isinstance(thing, Array | Flat | RunTimeList | LoopRange | Choice)
+
+
+def is_constant(thing: Any) -> bool:
+    return not any(is_run_time(leaf) or isinstance(leaf, Number | Message) for leaf in leaves(thing))
 
 
 def _of_choice(choice: Choice) -> LoopRange:
@@ -71,7 +76,7 @@ def as_loop(thing: Any) -> LoopRange:
 
 
 def _in_a_loop(items: RunTimeList, at: Index) -> Any:
-    items.gone_through_in = staging().place
+    items.identity.gone_through_in.append(staging().place)
     return items.load(at)
 
 
@@ -208,4 +213,18 @@ def listed(thing: Any) -> Any:
     made = RunTimeList(count=(count := sizes.as_length(count)))
     with counting("item", count) as at, staging().having("loop", object()):
         made.store(at, item(at))
+    return made
+
+
+def concatenated(*lists: Any) -> RunTimeList:
+    parts = [(index(len(each)), None) if isinstance(each, list) else counted(each) for each in lists]
+    made, start = RunTimeList(count=sizes.as_length(sum((count for count, _ in parts), ZERO))), ZERO
+    for each, (count, item) in zip(lists, parts, strict=True):
+        if item is None:
+            for k, thing in enumerate(each):
+                made.store(position(start + k, made.length), thing)
+        elif each.may_have_items:
+            with counting("item", count) as at, staging().having("loop", object()):
+                made.store(position(start + at, made.length), item(at))
+        start += count
     return made

@@ -95,6 +95,9 @@ def _kind_of_items(items: RunTimeList) -> tuple[Any, int]:
 def _has_dtype(item: Any, dtype: Any) -> Any:
     if isinstance(item, list | tuple):
         return any_of(_has_dtype(part, dtype) for part in item)
+    if isinstance(item, RunTimeList):
+        is_certain = set(item.kinds()[0]) <= {dtype} and (dtype == np.float64 or sizes.holds(item.length - 1))
+        return is_certain or staging().evaluator.call_library("_some_have_dtype", item, dtype)
     if isinstance(item, Array):
         return item.dtype.numpy == dtype
     return numbers.for_each_type(lambda one: np.dtype(numbers.types_of(one)[0]) == dtype, item)
@@ -141,6 +144,7 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "_has_dtype": _has_dtype,
     "_decided": _decided,
     "_as_in_numpy": lambda function, count: integer(raw_index(count)) if type(function([1])) is int else count,
+    "_pop_last": lambda items: items.pop(),
     "_flat": shapes.flat,
     "_zeros": shapes.zeros,
     "_iota": shapes.iota,

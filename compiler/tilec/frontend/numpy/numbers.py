@@ -68,6 +68,16 @@ class NeedsSplitError(Exception):
     thing: Any
 
 
+def narrowed(thing: Any) -> Any:
+    """Without the cases that the enclosing branches rule out, as `if x is None` does."""
+    if not isinstance(thing, Choice):
+        return thing
+    known = staging().known
+    certain = [case for case in thing.cases if known.get(case[0])]
+    cases = certain or [case for case in thing.cases if case[0] not in known]
+    return cases[0][1] if len(cases) == 1 else thing if len(cases) in (0, len(thing.cases)) else Choice(cases)
+
+
 def is_number(thing: Any) -> bool:
     return type(thing) in PYTHON_TYPES or isinstance(thing, Number | np.number | np.bool_)
 
@@ -220,6 +230,12 @@ def held_in(thing: Any, dtype: DType) -> Value:
     return as_value(thing, dtype)
 
 
+def _held_if(condition: Value, thing: Any, dtype: DType) -> Value:
+    """Where the condition fails, the number may be anything."""
+    with staging().having("assumption", both(staging().assumption, condition)):
+        return held_in(thing, dtype)
+
+
 def check_magnitude(
     estimate: Value, limit: int = LARGEST_INTEGER, problem: str = "a Python integer has outgrown 64 bits"
 ) -> None:
@@ -252,9 +268,9 @@ def selected(cases: Cases[Any]) -> Any:
             conditions[kind] = either(conditions[kind], condition) if kind in conditions else condition
     helds = {thing.held if isinstance(thing, Number) else None for _, thing in cases}
     if len(helds) > 1 or (held := helds.pop()) is None:
-        held = held_in(cases[-1][1], dtype)
+        held = _held_if(*cases[-1], dtype)
         for condition, thing in cases[-2::-1]:
-            value = held_in(thing, dtype)
+            value = _held_if(condition, thing, dtype)
             held = held if is_same_value(value, held) else where(condition, value, held)
     if len(conditions) == 1:
         return number(held, *conditions)

@@ -10,28 +10,24 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import CompileError
-from tilec.frontend.numpy import arithmetic, conversion, indexing, iteration, numbers, products, sizes, ufuncs
+from tilec.frontend.numpy import arithmetic, conversion, indexing, iteration, messages, numbers, products, sizes, ufuncs
 from tilec.frontend.numpy.arrays import Array
 from tilec.frontend.numpy.conversion import describe
 from tilec.frontend.numpy.errors import as_at_run_time, both, either, fail, negated
 from tilec.frontend.numpy.iteration import Flat
 from tilec.frontend.numpy.iteration import elements as elements
+from tilec.frontend.numpy.iteration import is_constant as is_constant
 from tilec.frontend.numpy.lists import RunTimeList
 from tilec.frontend.numpy.numbers import Choice, Number, is_number, is_pythons
 from tilec.frontend.numpy.staging import staging
 from tilec.frontend.numpy.subscripts import position
 from tilec.frontend.numpy.views import View
 from tilec.frontend.objects import LoopRange, Namespace
-from tilec.frontend.staging.operators import bounded, check_length, leaves
+from tilec.frontend.staging.messages import joined
+from tilec.frontend.staging.operators import bounded, check_length
 from tilec.ir.dtypes import BOOL
 from tilec.ir.index import ONE, ZERO, product
-from tilec.ir.tile import Value
-
-_RUN_TIME = (Array, Number, Choice, RunTimeList, LoopRange, Flat)
-
-
-def is_constant(thing: Any) -> bool:
-    return not any(isinstance(leaf, _RUN_TIME) for leaf in leaves(thing))
+from tilec.ir.tile import Message, Value
 
 
 def _ufunc(op: type[ast.AST]) -> np.ufunc:
@@ -64,6 +60,12 @@ def _on_others(op: type[ast.AST], a: Any, b: Any = None) -> Any:
             return _applied(op, *(conversion.as_array(x) if x is items else x for x in (a, b)))
     if op is ast.Add and isinstance(a, list | tuple) and isinstance(b, list | tuple):
         return bounded(arithmetic.on_constants(op, a, b))
+    if op is ast.Add and isinstance(a, list | RunTimeList) and isinstance(b, list | RunTimeList):
+        return iteration.concatenated(a, b)
+    if op is ast.Mod and isinstance(a, str) and not is_constant(b):
+        return messages.interpolated(a, b)
+    if op is ast.Add and isinstance(a, str | Message) and isinstance(b, str | Message) and Message in map(type, (a, b)):
+        return joined([a, b])
     if is_constant([a, b]):
         return bounded(arithmetic.on_constants(op, *([a] if issubclass(op, ast.unaryop) else [a, b])))
     if (a is None or (b is None and not issubclass(op, ast.unaryop))) and op not in (ast.Eq, ast.NotEq):

@@ -34,6 +34,8 @@ def _dtype(method: Any, array: Array, dtype: Any) -> DType:
 
 
 def _combine(ufunc: np.ufunc, dtype: DType) -> str | None:
+    if ufunc is np.multiply and dtype.is_inexact:  # In another order, its parts could be an infinity and a zero.
+        return None
     return (_OF_BOOLS if dtype is BOOL else _COMBINES).get(ufunc)
 
 

@@ -20,8 +20,8 @@ from tilec.ops.emitting import let
 from tilec.ops.primitives import from_index, read
 from tilec.ops.tiles import allocate
 
-Slot = Index | None
-"""The position of an item, in the variables of a list."""
+Slot = tuple[Index, ...]
+"""The position of an item, in the variables of a list. It has an index for each list that the item is in."""
 
 
 class Region:
@@ -30,7 +30,7 @@ class Region:
     def __init__(
         self,
         kind: Literal["loop", "branch", "function", "list"],
-        slots: Index | None = None,
+        slots: Shape = (),
         within: Region | None = None,
     ) -> None:
         """One that is `within` another begins where that does."""
@@ -42,7 +42,7 @@ class Region:
             staging().replacements[current().block[-1]] = self._declarations
 
     def buffer(self, name: str, dtype: DType, shape: Shape = ()) -> Buffer:
-        shape = shape if self.slots is None else (self.slots, *shape)
+        shape = (*self.slots, *shape)
         buffer = Buffer(name, dtype, shape, "local" if shape else "variable", may_stay_unwritten=True)
         self._declarations.append(tile.Alloc(buffer, current().span))
         return buffer
@@ -62,14 +62,14 @@ class Cell:
         self._buffer, self._dtype = region.buffer(name, dtype.compute), dtype
 
     def _window(self, slot: Slot) -> Window:
-        return Window(self._buffer, () if slot is None else (slot,), (), ())
+        return Window(self._buffer, slot, (), ())
 
-    def load(self, slot: Slot = None) -> Value:
+    def load(self, slot: Slot = ()) -> Value:
         value = read(self._window(slot), (), ())
         value.dtype = self._dtype
         return value
 
-    def store(self, value: Value, slot: Slot = None, combine: str | None = None) -> None:
+    def store(self, value: Value, slot: Slot = (), combine: str | None = None) -> None:
         builder = current()
         builder.emit(tile.Write(self._window(slot), value, (), builder.span, builder.tiles, combine))
 
@@ -142,11 +142,10 @@ class Group:
         self._strides = self._strides if self._strides == array.strides else None
         self._is_dense = self._is_dense and bool(layouts.is_contiguous(*array.permuted(self._order).layout))
         shape = tuple(self._lengths[axis].most or ZERO for axis in self._order)
-        slots = () if self._region.slots is None else (self._region.slots,)
         if is_own and not self.own:
             self.own = Storage(self._region.buffer(self._name, array.dtype, (ONE,)), (), owner=self._region)
         if self.own:
-            self.own.shape = self.own.buffer.shape = (*slots, *shape) or (ONE,)
+            self.own.shape = self.own.buffer.shape = (*self._region.slots, *shape) or (ONE,)
         return any(changes) or (before != (self._strides, self._is_dense) and not (before[1] and self._is_dense))
 
     def store_lengths(self, array: Array, slot: Slot) -> None:
@@ -157,10 +156,12 @@ class Group:
         return tuple(size.load(slot) for size in self._lengths)
 
     def own_view(self, lengths: Shape, slot: Slot) -> View:
-        if slot is None and not lengths:
+        if not slot and not lengths:
             return ELEMENT
-        view = View.whole((*[ONE] * (slot is not None), *(lengths[axis] for axis in self._order)))
-        return (view if slot is None else view.at(0, slot)).permuted(map(self._order.index, range(len(lengths))))
+        view = View.whole((*[ONE] * len(slot), *(lengths[axis] for axis in self._order)))
+        for position in slot:
+            view = view.at(0, position)
+        return view.permuted(map(self._order.index, range(len(lengths))))
 
     def array(self, base: Base, view: View) -> Array:
         dense = self._is_dense and layouts.dense(view.shape, self._order)

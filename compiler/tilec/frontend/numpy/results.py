@@ -14,7 +14,7 @@ from tilec.frontend.numpy.arrays import Array, Base, Part, Reshaped, Selected, S
 from tilec.frontend.numpy.conversion import describe
 from tilec.frontend.numpy.lists import GivenList, RunTimeList
 from tilec.frontend.numpy.numbers import Choice, Number, is_mixed, is_number
-from tilec.frontend.numpy.regions import Region
+from tilec.frontend.numpy.regions import Region, Slot
 from tilec.frontend.numpy.staging import Cases, staging
 from tilec.frontend.numpy.views import View
 from tilec.ir.builder import current
@@ -41,7 +41,7 @@ class Describer:
         self.results: list[Any] = []
         self._nodes: dict[Any, Any] = {}
         self._storages = Counter[Storage]()
-        self._slot: tuple[Region, Index] | None = None  # inside a list: where an item's numbers go
+        self._slot: tuple[Region, Slot] | None = None  # inside a list: where an item's numbers go
         self._columns: list[int] = []
 
     def describe(self, returned: Any) -> Any:
@@ -58,7 +58,7 @@ class Describer:
         if self._slot:
             region, position = self._slot
             column = region.buffer("items", value.dtype)
-            write(Window(column, (position,), (), ()), value)
+            write(Window(column, position, (), ()), value)
             self._columns.append(len(self.results))
         self.results.append(column if self._slot else _as_scalar(value))
         return interface.Computed(len(self.results) - 1, kind)
@@ -92,15 +92,18 @@ class Describer:
         return thing
 
     def _list(self, items: RunTimeList) -> interface.Node:
-        if self._slot or isinstance(items, GivenList):
+        if isinstance(items, GivenList):
             raise CompileError("the function cannot return this list", "return np.array() of it")
-        length = items.length
-        region, self._columns = Region("list", sizes.bound(length)), []
+        length, outer, outer_columns = items.length, self._slot, self._columns
+        self._columns = columns = list[int]()
+        around, slot = outer or (None, ())
+        region = Region("list", (*(around.slots if around else ()), sizes.bound(length)), around)
         with counting("item", length) as position, staging().having("loop", object()):
-            self._slot = region, position
+            self._slot = region, (*slot, position)
             item = self._node(items.load(position)) if items.may_have_items else None
-            self._slot = None
-        return interface.Listed(self._size(length), item, self._columns)
+        self._slot, self._columns = outer, outer_columns
+        outer_columns += columns
+        return interface.Listed(self._size(length), item, columns)
 
     def _array(self, array: Array) -> Any:
         key = array.base, array.view, array.is_writeable, self._slot and self._slot[1]

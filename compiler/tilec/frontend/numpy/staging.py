@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -74,6 +75,11 @@ class Staging:
         self.unrollable: tuple[int | None, ...] = ()
         """For each open run-time loop that could be unrolled, its trip count if that is a constant."""
         self.has_huge_integers = False
+        self.identities: dict[int, tuple[Any, Any]] = {}
+        self.short_lived_since = math.inf
+        """What was made after this time ends with the store that is being staged, so a copy can take its place."""
+        self.known: dict[Value, bool] = {}
+        """The conditions of the branches that are being staged."""
         self._remembered: dict[Hashable, Any] = {}
 
     @property

@@ -11,13 +11,13 @@ from typing import Any
 
 from tilec.diagnostics import Source
 
-ITEMS, ADD, POSITION = "(items)", "(add)", "(position)"
+ITEMS, ADD, POSITION, OTHERWISE = "(items)", "(add)", "(position)", "(otherwise)"
 _UNSUPPORTED = {
     ast.Try: "`try`", ast.TryStar: "`try`", ast.ClassDef: "a class", ast.Nonlocal: "`nonlocal`", ast.Match: "`match`",
     ast.Yield: "`yield`", ast.YieldFrom: "`yield`", ast.Await: "`await`", ast.Set: "a set", ast.SetComp: "a set",
     ast.AsyncFunctionDef: "`async`",
 }  # fmt: skip
-_LAZY = ("zip", "enumerate", "map", "reversed", "filter", "iter")
+LAZY = ("zip", "enumerate", "map", "reversed", "filter", "iter")
 
 
 def parse(source: Source) -> ast.Module:
@@ -35,15 +35,15 @@ def why_unsupported(node: ast.AST) -> str | None:
     match node:
         case ast.Attribute(ctx=ast.Store()):
             return "assignment to an attribute"
-        case ast.Delete(targets) if not all(isinstance(target, ast.Name) for target in targets):
-            return "`del` of an item"
+        case ast.Delete(targets) if not all(isinstance(target, ast.Name | ast.Subscript) for target in targets):
+            return "this `del`"
         case ast.Raise(None):
             return "a bare `raise`"
         case ast.Name(ctx=ast.Store()) if getattr(node, "is_global", False):
             return "assignment to a global"
-        case ast.Assign([ast.Name()], ast.GeneratorExp()):  # It would be consumed later, and only once.
-            return "a generator that gets a name"
-        case ast.Assign([ast.Name()], ast.Call(ast.Name(name))) if name in _LAZY:
+        case ast.GeneratorExp() if not hasattr(node, "is_consumed"):  # It would run later, and only once.
+            return "a generator that is not consumed at once"
+        case ast.Assign([ast.Name()], ast.Call(ast.Name(name))) if name in LAZY:
             return "an iterator that gets a name"
         case ast.arguments(kwarg=ast.arg()):
             return "`**` in a nested function's parameters"
@@ -58,6 +58,16 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self) -> None:
         self._flags: list[str | None] = []
         self._numbers = itertools.count()
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        match node:
+            case ast.Call(ast.Name(name)) if name in LAZY:
+                pass
+            case ast.Call(args=[first, *_]) | ast.Starred(first) | ast.Assign([ast.Tuple()], first):
+                first.is_consumed = True  # type: ignore[attr-defined]
+            case ast.comprehension(iter=first):
+                first.is_consumed = True  # type: ignore[attr-defined]
+        return super().generic_visit(node)
 
     def visit_arg(self, node: ast.arg) -> ast.AST:
         node.annotation = None
@@ -91,23 +101,36 @@ class _Rewriter(ast.NodeTransformer):
     visit_While = visit_For  # noqa: N815
 
 
-@lru_cache(maxsize=256)
-def as_function(node: ast.ListComp | ast.GeneratorExp) -> ast.FunctionDef:
-    """A comprehension as loops, over the first clause's enumerated items. It calls a function with each result."""
+def _name(text: str, context: type[ast.expr_context] = ast.Load) -> ast.Name:
+    return ast.Name(text, context())
 
-    def name(text: str, context: type[ast.expr_context] = ast.Load) -> ast.Name:
-        return ast.Name(text, context())
 
-    body: ast.stmt = ast.Expr(ast.Call(name(ADD), [name(POSITION), node.elt], []))
+def _as_loops(
+    node: ast.ListComp | ast.GeneratorExp, first: ast.expr, body: ast.stmt, *after: ast.stmt
+) -> ast.FunctionDef:
     for clause in reversed(node.generators):
         for test in reversed(clause.ifs):
             body = ast.If(test, [body], [])
-        if clause is node.generators[0]:
-            body = ast.For(ast.Tuple([name(POSITION, ast.Store), clause.target], ast.Store()), name(ITEMS), [body], [])
-        else:
-            body = ast.For(clause.target, clause.iter, [body], [])
-    function = ast.FunctionDef("a comprehension", ast.arguments([], [], None, [], [], None, []), [body], [], None)
+        target, items = (first, _name(ITEMS)) if clause is node.generators[0] else (clause.target, clause.iter)
+        body = ast.For(target, items, [body], [])
+    parameters = ast.arguments([], [], None, [], [], None, [])
+    function = ast.FunctionDef("a comprehension", parameters, [body, *after], [], None)
     return ast.fix_missing_locations(ast.copy_location(function, node))
+
+
+@lru_cache(maxsize=256)
+def as_function(node: ast.ListComp | ast.GeneratorExp) -> ast.FunctionDef:
+    """A comprehension as loops, over the first clause's enumerated items. It calls a function with each result."""
+    first = ast.Tuple([_name(POSITION, ast.Store), node.generators[0].target], ast.Store())
+    return _as_loops(node, first, ast.Expr(ast.Call(_name(ADD), [_name(POSITION), node.elt], [])))
+
+
+@lru_cache(maxsize=256)
+def as_search(node: ast.GeneratorExp, name: str) -> ast.FunctionDef:
+    """`any`, `all` or `next` of a generator, as loops that return early. If they end, it calls a function."""
+    decides = node.elt if name == "any" else ast.UnaryOp(ast.Not(), node.elt)
+    body = ast.Return(node.elt) if name == "next" else ast.If(decides, [ast.Return(ast.Constant(name == "any"))], [])
+    return _as_loops(node, node.generators[0].target, body, ast.Return(ast.Call(_name(OTHERWISE), [], [])))
 
 
 def names_in(node: ast.AST, context: type[ast.expr_context]) -> Iterator[str]:

@@ -6,9 +6,10 @@ it holds. The list grows as things are stored. A loop is staged again if it has 
 
 from __future__ import annotations
 
+import ast
 import types
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
 
@@ -18,6 +19,7 @@ from tilec.diagnostics import CompileError
 from tilec.frontend.numpy import numbers
 from tilec.frontend.numpy.arrays import Array, Selected, Storage, empty, make_twins
 from tilec.frontend.numpy.errors import both, either
+from tilec.frontend.numpy.identities import identity_of
 from tilec.frontend.numpy.numbers import Choice, Number, is_mixed, is_number, types_of
 from tilec.frontend.numpy.regions import Cell, Group, KeptView, Region, Slot, Transfer
 from tilec.frontend.numpy.sizes import fitted
@@ -55,6 +57,7 @@ class _Items:
     kind: Any
     keys: tuple[Any, ...]
     variables: list[Variable]
+    makers: set[ast.expr] = field(default_factory=set)
 
 
 @dataclass(eq=False)
@@ -102,6 +105,11 @@ class Variable:
         return len({g if g and g.is_mirrored else _Numeric if isinstance(a, _Numeric) else a for g, a in groups}) > 1
 
     @property
+    def has_own_memory(self) -> bool:
+        """Whether a load may give a view of it."""
+        return any(isinstance(each, _Own | _OwnList) for each in self.alternatives)
+
+    @property
     def parts(self) -> Iterator[Variable]:
         """Itself, and the variables of any items."""
         yield self
@@ -122,7 +130,11 @@ class Variable:
         for each in self.alternatives:
             if isinstance(each, _Numeric):
                 dtypes, ranks = [*dtypes, np.dtype(each.type)], ranks | {0}
-            for inner, deeper in (item.as_arrays() for item in each.variables) if isinstance(each, _Items) else ():
+            nested = [item.as_arrays() for item in each.variables] if isinstance(each, _Items) else []
+            if hasattr(getattr(each, "value", None), "kinds"):
+                inner, deeper = each.value.kinds()  # type: ignore[union-attr]
+                nested = [(inner, deeper or {0})]
+            for inner, deeper in nested:
                 dtypes, ranks = dtypes + inner, ranks | {rank + 1 for rank in deeper}
         return dtypes, ranks
 
@@ -173,7 +185,12 @@ class Variable:
             )
             if len(self.alternatives) > 16:
                 raise CompileError(f"`{self.name}` gets another length in each iteration", "append to a list in place")
-            for variable, item in zip(self._items_at(position), entries.values(), strict=True):
+            items = self.alternatives[position]
+            assert isinstance(items, _Items)
+            if not isinstance(leaf, tuple):
+                items.makers |= identity_of(leaf).makers
+                identity_of(leaf).share(counts_past_changes=False)
+            for variable, item in zip(items.variables, entries.values(), strict=True):
                 variable.absorb(item)
             return position
         if isinstance(leaf, Unavailable):
@@ -191,19 +208,23 @@ class Variable:
         )
 
     def _absorb_list(self, items: Any) -> int:
-        if self._region.kind == "list":
-            raise CompileError("a list that grows cannot hold others of run-time length", "use an array")
-        position = self._find(lambda each: isinstance(each, _OwnList), lambda: _OwnList(items.owned_by(self._region)))
+        region = self._region
+        is_inner = region.kind == "list"
+        count = items.count if is_inner and items.count is not None and is_older(items.count, region.birth) else None
+        position = self._find(
+            lambda each: isinstance(each, _OwnList) and each.value.count == count,
+            lambda: _OwnList(items.owned_by(region, count)),
+        )
         own = self.alternatives[position]
         assert isinstance(own, _OwnList)
         if own.value is not items:
             own.value.make_room_for(items)
+        own.value.identity.makers |= items.identity.makers
+        # At the end of a loop or a branch, the list that was made there is gone. Elsewhere it lives on.
+        if items.is_inner or items.identity.is_shared or (is_inner and items.birth < staging().short_lived_since):
+            items.identity.share(counts_past_changes=items.owner is not None)
+            own.value.identity.share(counts_past_changes=True)
         return position
-
-    def _items_at(self, position: int) -> list[Variable]:
-        alternative = self.alternatives[position]
-        assert isinstance(alternative, _Items)
-        return alternative.variables
 
     def _position_of_type(self, kind: type) -> int:
         return self._find(lambda each: isinstance(each, _Numeric) and each.type is kind, lambda: _Numeric(kind))
@@ -246,7 +267,7 @@ class Variable:
         self,
         thing: Any,
         transfer: Transfer,
-        slot: Slot = None,
+        slot: Slot = (),
         condition: Value | None = None,
         *,
         is_first: bool = True,
@@ -271,7 +292,7 @@ class Variable:
             case _Numeric():
                 transfer.writes.append(partial(self._store_number, leaf, slot))
             case _OwnList():
-                own, copy = alternative.value, partial(alternative.value.copy_from, leaf)
+                own, copy = alternative.value, partial(alternative.value.at(slot).copy_from, leaf)
                 if transfer.lists.setdefault(leaf, own) is not own or (leaf.owner is self._region and leaf is not own):
                     raise CompileError("a list that grows cannot pass between two names in a run-time loop or branch")
                 transfer.writes += [] if leaf is own else [copy]
@@ -291,7 +312,8 @@ class Variable:
         assert group.own
         for source in array.storages:
             source.join_originals()
-            if self._region.kind == "list" or source.birth < self._region.birth:  # The source lives on.
+            is_gone = source.birth > staging().short_lived_since and not source.copies
+            if source.birth < self._region.birth or (self._region.kind == "list" and not is_gone):
                 make_twins(source, group.own)
             transfer.note_copy(source, group.own)
 
@@ -340,7 +362,7 @@ class Variable:
         self._tags[condition] = tag, position
         return condition
 
-    def load(self, slot: Slot = None, only: int | None = None, *, use_mirrors: bool = False) -> Any:
+    def load(self, slot: Slot = (), only: int | None = None, *, use_mirrors: bool = False) -> Any:
         """With `only`, the alternative is known. UNBOUND if nothing has been stored."""
         self._is_loaded, tag = True, self._tag.load(slot)
         present = [(self.holds(k, tag), each) for k, each in enumerate(self.alternatives) if only in (None, k)]
@@ -352,11 +374,13 @@ class Variable:
                 cases.append((_any(arrays), _load_array(group, arrays, slot, use_mirrors and group.is_mirrored)))
         for test, each in present:
             if isinstance(each, _Constant | _OwnList):
-                cases.append((test, each.value))
+                cases.append((test, each.value.at(slot) if isinstance(each, _OwnList) else each.value))
             elif isinstance(each, _Items):
                 items = [variable.load(slot, use_mirrors=use_mirrors) for variable in each.variables]
                 make = getattr(each.kind, "_make", each.kind)
-                cases.append((test, make(zip(each.keys, items, strict=True) if each.kind is dict else items)))
+                cases.append((test, made := make(zip(each.keys, items, strict=True) if each.kind is dict else items)))
+                if not isinstance(made, tuple):
+                    identity_of(made).makers, identity_of(made).is_shared = each.makers, True
         self._content = Choice(cases) if len(cases) > 1 else cases[0][1] if cases else UNBOUND
         return self._content
 

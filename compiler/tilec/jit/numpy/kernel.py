@@ -55,6 +55,7 @@ def njit(
     if isinstance(function, staticmethod | classmethod):
         return type(function)(njit(function.__func__))
     if not inspect.isfunction(function := getattr(function, "py_func", function)):
-        raise CompileError(f"@njit decorates a function, not a value of type {type(function).__name__}")
+        hint = "leave out the signature, as each call's own types are used" if isinstance(function, str) else None
+        raise CompileError(f"@njit decorates a function, not a value of type {type(function).__name__}", hint)
     source_of(function)
     return NumPyKernel(function)

@@ -95,5 +95,5 @@ class Translator(translator.Translator):
             or type(thing).__module__.startswith("numpy.random")
             or hasattr(thing, "__array__")
         ):
-            return Unavailable(f"`{name}` is not supported", _HINT)
+            return Unavailable(f"`{name.strip('()')}`, of type {type(thing).__name__}, is not supported", _HINT)
         return super()._translate(thing, name)
