@@ -110,7 +110,7 @@ def _extend(value: Value, g: Value, adjoints: Adjoints) -> None:
     (source,), axis, before = value.operands, value.attrs(PadAttrs).axis, value.attrs(PadAttrs).before
     extent = source.valid[axis]
     if value.attrs(PadAttrs).mode == "circular" and (value.shape, value.valid) == (source.shape, source.valid):
-        back = replace(value.attrs(PadAttrs), before=extent - before)
+        back = replace(value.attrs(PadAttrs), before=-before)
         adjoints[source].add(
             current().value(PAD_BY_MODE, (widened(g, value.valid),), g.dtype, g.shape, value.valid, back)
         )

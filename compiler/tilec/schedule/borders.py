@@ -21,6 +21,7 @@ from tilec.ir.loop_traversal import cloned, indices_used, map_blocks, symbols_de
 from tilec.ir.loops import Block, For, If, Statement
 
 _SHORT = 32  # a loop with a longer one inside is not vectorised
+_MOST_ROUNDS = 3
 
 
 def split_borders(block: Block, context: Context, *, splits: bool = True) -> Block:
@@ -28,7 +29,7 @@ def split_borders(block: Block, context: Context, *, splits: bool = True) -> Blo
     return tuple(new for statement in block for new in _statement(statement, context, splits))
 
 
-def _statement(statement: Statement, context: Context, splits: bool) -> Block:
+def _statement(statement: Statement, context: Context, splits: bool, rounds: int = _MOST_ROUNDS) -> Block:
     if isinstance(statement, If) and statement.margin is not None:
         if at_most(0, statement.margin):
             return split_borders(statement.body, context, splits=splits)
@@ -36,9 +37,24 @@ def _statement(statement: Statement, context: Context, splits: bool) -> Block:
             return ()
     if splits and isinstance(statement, For) and (ranges := _ranges(statement)) and context.is_profitable(True):
         context.note(statement.span, "tiled", f"the borders of {statement.variable.name} are split from its interior")
-        parts = zip((_part(statement, *ends) for ends in ranges), (False, True, False), strict=True)
-        return tuple(replace(p, body=split_borders(p.body, context, splits=again)) for p, again in parts if p)
+        before, interior, after = (_part(statement, *ends) for ends in ranges)
+        again = rounds > 1 and _has_nested_margins(statement)
+        return (
+            *_inside(before, context, splits=False),
+            *(_statement(interior, context, True, rounds - 1) if interior and again else _inside(interior, context)),
+            *_inside(after, context, splits=False),
+        )
     return (map_blocks(statement, lambda inner: split_borders(inner, context, splits=splits)),)
+
+
+def _inside(loop: For | None, context: Context, *, splits: bool = True) -> Block:
+    return (replace(loop, body=split_borders(loop.body, context, splits=splits)),) if loop else ()
+
+
+def _has_nested_margins(loop: For) -> bool:
+    """Whether a margin has another in it, as under two pads. It becomes linear only in the other's interior."""
+    margins = (margin for statement in walk(loop.body) for margin in _margins(statement))
+    return any(loop.variable in inner.symbols for margin in margins for inner in _clamped(margin))
 
 
 def _part(loop: For, start: Index, stop: Index) -> For | None:

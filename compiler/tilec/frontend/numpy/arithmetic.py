@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from tilec.frontend.numpy import numbers, sizes
+from tilec.frontend.numpy import numbers, sizes, subscripts
 from tilec.frontend.numpy.errors import as_at_run_time, both, check, either, negated
 from tilec.frontend.numpy.formulas import FORMULAS, computed
 from tilec.frontend.numpy.numbers import PYTHON_TYPES, Number, as_value, integer, number, raw_index, types_of
@@ -126,6 +126,8 @@ def _on_integers(op: type[ast.AST], a: Any, b: Any = None) -> Any:
     x, y = raw_index(a), raw_index(b)
     if op in (ast.Add, ast.Sub, ast.Mult):
         return _exact(op, ON_CONSTANTS[op](x, y), a, b)
+    if op is ast.Mod and (near := subscripts.wrapped(x, y)) is not None:
+        return integer(near)
     if op in (ast.FloorDiv, ast.Mod):
         return integer(as_language_int(ON_CONSTANTS[op](x, y)))
     if op is ast.Pow:

@@ -18,7 +18,7 @@ from tilec.frontend.numpy.staging import staging
 from tilec.frontend.numpy.views import Axis, View, counting_along
 from tilec.ir.attributes import PadAttrs
 from tilec.ir.builder import current
-from tilec.ir.index import ONE, ZERO, Index, Shape, index, maximum, minimum, product, spliced
+from tilec.ir.index import ONE, ZERO, Index, Shape, index, product, spliced
 from tilec.ops import elementwise as ew
 from tilec.ops.movement import bitcasts, windows
 from tilec.ops.primitives import as_zero_dim
@@ -223,13 +223,7 @@ def _joined_stand_ins(parts: Any, axis: int) -> Any:
 
 
 def roll(source: Array, shift: Any, axis: int) -> Array:
-    length = source.shape[axis]
-    amount = as_index(shift) % sizes.larger(length, ONE)
-    before = current().compact(maximum(0, minimum(amount, length)), length, 1)
-    value = source.read()
-    rolled = current().value(
-        windows.PAD_BY_MODE, (value,), value.dtype, value.shape, value.valid, PadAttrs(axis, before, "circular")
-    )
+    rolled = windows.rolled(source.read(), axis, as_index(shift), sizes.larger(source.shape[axis], ONE))
     return arrays.holding(rolled, source.shape, source.order)
 
 

@@ -37,6 +37,15 @@ def _from_start(at: Index, length: Index) -> Index:
     return let(Symbol("position"), counted)
 
 
+def wrapped(at: Index, length: Index) -> Index | None:
+    """`at % length`, if that is a step round a periodic border. It needs no division, and a loop can be split there."""
+    is_near = (holds(at + 1) or holds(at + length)) and (holds(length - at) or holds(2 * length - 1 - at))
+    if not (is_near and holds(length)) or at.at_launch or length.constant is not None:
+        return None
+    inside = at + length * (minimum(1, maximum(0, -at)) - minimum(1, maximum(0, at - length + 1)))
+    return staging().remembered(("position", inside, length), lambda: inside)
+
+
 def position(at: Index, length: Index) -> Index:
     """The checked position of an element."""
 

@@ -11,7 +11,7 @@ from tilec.diagnostics import CompileError
 from tilec.ir.attributes import PadAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import DType
-from tilec.ir.index import ZERO, Index, Shape, ceildiv, index, maximum, minimum, spliced
+from tilec.ir.index import ZERO, Index, Shape, at_most, ceildiv, index, maximum, minimum, spliced
 from tilec.ir.tile import Op, Value
 from tilec.ops.checks import check_at_most, escape_braces
 from tilec.ops.elementwise import cast
@@ -171,11 +171,16 @@ def roll(t: Any, shifts: Any, dims: Any = None) -> Any:
     if len(axes) != len(amounts):
         raise CompileError(f"`roll` got {len(amounts)} shifts for {len(axes)} dims")
     for axis, amount in zip(axes, amounts, strict=True):
-        extent = value.valid[axis]
-        before = maximum(0, minimum(as_index(amount, "a shift") % extent, extent))  # tells the prover its range
-        attributes = PadAttrs(axis, current().compact(before, extent, 1), "circular")
-        value = current().value(PAD_BY_MODE, (value,), value.dtype, value.shape, value.valid, attributes)
+        value = rolled(value, axis, as_index(amount, "a shift"), value.valid[axis])
     return value
+
+
+def rolled(value: Value, axis: int, shift: Index, modulus: Index) -> Value:
+    # A shift backwards stays one, so that a short one has a short border.
+    extent, sign = value.valid[axis], -1 if at_most(shift, -1) else 1
+    distance = maximum(0, minimum(shift * sign % modulus, extent))  # tells the prover its range
+    attributes = PadAttrs(axis, current().compact(distance, extent, 1) * sign, "circular")
+    return current().value(PAD_BY_MODE, (value,), value.dtype, value.shape, value.valid, attributes)
 
 
 def _parts(value: Value, axis: int, sizes: Shape) -> tuple[Value, ...]:
