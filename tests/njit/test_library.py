@@ -90,6 +90,22 @@ def test_ufunc_agrees_with_numpy(name, is_compiled, pytestconfig):
     assert compared
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "np.median(a), np.nanmedian(a), np.nanpercentile(a, [0, 3, 50, 100])",
+        "np.unique(a, return_counts=True)",
+        "np.searchsorted(np.sort(a), a), np.searchsorted(np.sort(a), np.sort(a), 'right')",
+    ],
+)
+def test_the_methods_for_long_vectors_agree_with_numpy(call):
+    kernel, random, count = from_text(f"def f(a):\n    return {call}\n"), np.random.default_rng(0), 40_960
+    noise, integers = random.normal(size=count), random.integers(-90, 90, count)
+    misleading, with_gaps = np.where(np.arange(count) % 10, noise, 99), np.where(noise > 1, np.nan, noise)
+    for a in (noise, misleading, with_gaps, noise * np.nan, noise.round(), integers, integers << 40, integers + 2**62):
+        assert agrees(kernel, a) is None
+
+
 def test_every_function_is_among_the_calls():
     names = {*library.WRITTEN, *library.PRIMITIVES} - {"builtins.print"}
     spelt = {

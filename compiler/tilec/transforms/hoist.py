@@ -32,7 +32,10 @@ def _invariant_values(loop: tile.Loop | tile.Forever) -> dict[Value, None]:
         changing.add(loop.variable)
     invariant: dict[Value, None] = {}
     checked = False
+    runs_once = isinstance(loop, tile.Loop) and (loop.stop - loop.start).constant == 1
     for statement in loop.body:
+        if runs_once and tile.jumps_out_of((statement,)):  # What follows an early return may not be needed at all.
+            break
         match statement:
             case tile.Let():
                 changing.add(statement.symbol)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _WORTH_A_BUILD = 2048  # elements; below that a call's own cost hides the kernel's
 _TINY, _SMALL = 4, 32
 _CHANNELS_LAST = {4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}  # by rank
-_FEW_PARTS = 16
+_FEW_PARTS = _MANY_POINTS = 16
 _WAITING_KEPT = 4096
 LONGEST_AXIS = 2**31 - 1
 _SHORT, _LONG = Size(128), Size(LONGEST_AXIS)
@@ -101,6 +101,10 @@ class VariantPolicy:
             widths = {
                 s: Size(sizes[s], is_exact=True) for s in call.window_sizes or () if 0 < sizes.get(s, 0) <= _SMALL
             }
+            if call.signature.interface:  # A NumPy function often does much with a few points, as with all their pairs.
+                points = (b.shape for b, array in arrays.items() if max(array.shape, default=0) >= _MANY_POINTS)
+                tiny = (s for shape in points for size in shape if (s := size.atom) in axes and isinstance(s, Symbol))
+                widths |= {s: Size(sizes[s], is_exact=True) for s in tiny if 0 < sizes[s] <= _TINY}
             return replace(plain, sizes=tuple((s, widths.get(s, _LONG)) for s in symbols)), plain
         inner = {symbol for buffer, layout in layouts.items() for symbol in _innermost(buffer, layout, sizes)}
         divisors = call.divisors
