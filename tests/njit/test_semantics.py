@@ -201,6 +201,7 @@ REFUSED = {
     "also an item of a list": "h = []\nfor e in x:\n    p = [0, 0]\n    h.append(p)\n    p[0] = e\nreturn h",
     "also an item": "h, p = [], [0]\nfor e in x:\n    h.append(p)\nh[k][0] = 1\nreturn h",
     "once a list holds it": "h = []\nfor e in x:\n    d = {'v': 0}\n    h.append(d)\n    d['v'] = e\nreturn h",
+    "an iterator that gets a name": "pairs = np.ndenumerate(x)\nreturn list(pairs), list(pairs)",
     "not consumed at once": "for e in (x[i] for i in range(4)):\n    x += e",
     "complex in Python": "return float(x[1]) ** 0.5",
     "does not support `casting`": "return np.add(x, y, casting='no')",

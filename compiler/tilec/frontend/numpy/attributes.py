@@ -15,8 +15,8 @@ from tilec.frontend.numpy import iteration, library, messages, numbers, reductio
 from tilec.frontend.numpy.arrays import Array
 from tilec.frontend.numpy.builtins import as_pythons
 from tilec.frontend.numpy.conversion import as_array, as_index, describe, unboxed
-from tilec.frontend.numpy.errors import as_at_run_time, fail
-from tilec.frontend.numpy.indexing import ufunc_at
+from tilec.frontend.numpy.errors import as_at_run_time, check, fail
+from tilec.frontend.numpy.indexing import set_item, ufunc_at
 from tilec.frontend.numpy.iteration import Flat, as_key
 from tilec.frontend.numpy.lists import RunTimeList
 from tilec.frontend.numpy.names import public_name
@@ -179,6 +179,14 @@ def _of_module(module: types.ModuleType, name: str) -> Any:
         verdict = "is not supported" if hasattr(module, name) else "does not exist"
         raise CompileError(f"{module.__name__}.{name} {verdict}", hint)
     return member
+
+
+def set_part(thing: Any, name: str, value: Any) -> None:
+    """`thing.real = value`, or `imag`."""
+    if not isinstance(thing, Array):
+        raise CompileError("assignment to an attribute is not supported")
+    check(name == "real" or thing.dtype.kind == "complex", TypeError, "array does not have imaginary part to set")
+    set_item(shapes.part(thing, name), ..., value)
 
 
 def attribute(thing: Any, name: str) -> Any:

@@ -35,7 +35,7 @@ from tilec.frontend.numpy.names import MODULES, public_name
 from tilec.frontend.numpy.numbers import Choice, Number, is_mixed, narrowed
 from tilec.frontend.numpy.refusals import REFUSED, AlreadyRefusedError
 from tilec.frontend.numpy.staging import Staging
-from tilec.frontend.objects import Function, Method, Placeholder
+from tilec.frontend.objects import Function, LoopRange, Method, Placeholder
 from tilec.frontend.staging import evaluator
 from tilec.frontend.staging.builtins import call_builtin
 from tilec.frontend.staging.control import JUMPED, UNBOUND, Rules
@@ -172,7 +172,12 @@ class Evaluator(evaluator.Evaluator):
 
     def assign(self, target: ast.expr, value: Any) -> None:
         _check_supported(target)
+        if isinstance(target, ast.Attribute):
+            self.distributed(attributes.set_part, self.evaluate(target.value), target.attr, value)
+            return
         if isinstance(target, ast.Name) and self._is_users:
+            if isinstance(value, LoopRange) and value.item:
+                raise CompileError("an iterator that gets a name is not supported", "make a list of it")
             _give_name(value, target.id)
         super().assign(target, value)
 

@@ -33,7 +33,7 @@ def parse(source: Source) -> ast.Module:
 
 def why_unsupported(node: ast.AST) -> str | None:
     match node:
-        case ast.Attribute(ctx=ast.Store()):
+        case ast.Attribute(attr=name, ctx=ast.Store()) if name not in ("real", "imag"):
             return "assignment to an attribute"
         case ast.Delete(targets) if not all(isinstance(target, ast.Name | ast.Subscript) for target in targets):
             return "this `del`"
