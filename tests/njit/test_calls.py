@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import os
 import pickle
+import re
 import subprocess
 import sys
 import typing
@@ -258,3 +259,34 @@ def test_a_cell_that_is_run_again_takes_effect(tmp_path):
         [sys.executable, "-c", script], capture_output=True, text=True, env=os.environ | {"IPYTHONDIR": str(tmp_path)}
     )
     assert ran.stdout.split() == ["[4.]", "[6.]", "[30.]", "[-3.]"], ran.stderr
+
+
+def test_the_interior_of_a_periodic_or_clamped_loop_loads_neighbours_directly():
+    kernel = from_text(
+        "def f(x, y):\n"
+        "    for i in range(len(x)):\n"
+        "        y[i] = x[(i + 1) % len(x)] + x[max(i - 2, 0)] + x[min(i + 3, len(x) - 1)]\n"
+    )
+    for count in (5000, 4, 2, 1, 0):
+        agrees(kernel, np.arange(count) ** 2.0, np.zeros(count))
+    loops = kernel.emit(np.ones(5000), np.ones(5000), stage="fuse")
+    assert all(re.search(rf"x\[i\.?\d* {step}\]", loops) for step in (r"\+ 1", "- 2", r"\+ 3"))
+
+
+def test_work_after_an_early_return_stays_after_it():
+    kernel = from_text("def f(x):\n    if x[0] > 0:\n        return x[0]\n    return np.sort(x)[1]\n")
+    loops = kernel.emit(np.ones(9), stage="nests")
+    assert loops.index("break") < loops.index("tc_order")
+
+
+def test_the_first_of_two_errors_is_raised_though_loops_are_fused_round_them():
+    kernel = from_text(
+        "def f(x, k):\n"
+        "    copy = x.copy()\n"
+        "    for _ in x:\n"
+        "        raise ValueError\n"
+        "    if k:\n"
+        "        raise KeyError\n"
+        "    return np.array([copy])\n"
+    )
+    assert isinstance(agrees(kernel, np.ones(5), 1), ValueError)

@@ -24,15 +24,22 @@ MODULES = {"functools": functools, "itertools": itertools, "operator": operator}
 # What the manual lists as refused, and these arguments run into.
 REFUSALS = re.compile(
     "complex numbers have no order|no one order|takes? real numbers|not supported|does not take|needs two"
+    "|may or may not share memory"
 )
 
 
-def kernel_of(line):
+def kernel_of(line, *, in_a_loop=False):
     tree = ast.parse(line)
     bound = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
     names = sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} & set(NAMES) - bound)
     body = f"return {line}" if len(tree.body) == 1 and isinstance(tree.body[0], ast.Expr) else line
-    return from_text(f"def f({', '.join(names)}):\n    {body}\n", **MODULES), names
+    text = f"def f({', '.join(names)}):\n    {body}\n"
+    if in_a_loop:
+        text = text.replace("def f", "def g", 1) + (
+            f"def f({', '.join([*names, 'once=np.int64(1)'])}):\n"
+            f"    while True:\n        if once:\n            return g({', '.join(names)})\n"
+        )
+    return from_text(text, **MODULES), names
 
 
 def compare(kernel, values):
@@ -46,8 +53,8 @@ def compare(kernel, values):
         return False
 
 
-def sweep(line, seeds, **options):
-    kernel, names = kernel_of(line)
+def sweep(line, seeds, *, in_a_loop=False, **options):
+    kernel, names = kernel_of(line, in_a_loop=in_a_loop)
     kernel, compared = kernel.options(**options), 0
     for seed in seeds:
         values = {name: value for name, value in arguments([zlib.crc32(line.encode()), seed]).items() if name in names}
@@ -63,6 +70,11 @@ def sweep(line, seeds, **options):
 @pytest.mark.parametrize("line", CALLS)
 def test_call_agrees_with_numpy(line, pytestconfig):
     sweep(line, range(40 if pytestconfig.getoption("exhaustive") else 4), interpret=True)
+
+
+@pytest.mark.parametrize("line", CALLS)
+def test_call_agrees_with_numpy_in_a_run_time_loop(line):
+    sweep(line, [50], in_a_loop=True, interpret=True)
 
 
 @pytest.mark.parametrize(

@@ -159,6 +159,24 @@ CASES = {
         for e in x[:k]:
             kept = np.array([e]) if kept is None else np.append(kept, e)
         return kept""",
+    "a loop sees changes to its list": """
+        sums, left, rates = [1, 2, 3, k], [1, 1, 2, 3], {'a': x[0], 'b': x[1]}
+        for i, e in enumerate(sums):
+            if i < 3:
+                sums[i + 1] += e
+        for e in left:
+            left.remove(e)
+        for name, rate in rates.items():
+            rates['b'] += rate
+        return sums, left, rates""",
+    "a dict that grows in its loop": "d = {'a': k}\nfor name in d:\n    d['b'] = 1",
+    "tuples have an order": "return max((e % 2, i) for i, e in enumerate(x)), (k, 1) < (2, 1, 0)",
+    "map is lazy": "return any(map(lambda n: 1 / n > 0, [k, 1, 0]))",
+    "periodic and clamped subscripts": """
+        n = len(x)
+        for i in range(n):
+            y[i] = x[(i + 1) % n] - 2 * x[(i - 1) % n] + 3 * x[min(i + 1, n - 1)] + 5 * x[min(max(i - k, 0), n - 1)]""",
+    "small eigenvalues": "return np.log(np.linalg.eigvalsh(np.diag([1e-9, 1, 1e9 + k])))",
     "containers": "return {'x': x, 'parts': [x[:k], (k, 'k', None)]}",
 }
 
@@ -202,6 +220,10 @@ REFUSED = {
     "also an item": "h, p = [], [0]\nfor e in x:\n    h.append(p)\nh[k][0] = 1\nreturn h",
     "once a list holds it": "h = []\nfor e in x:\n    d = {'v': 0}\n    h.append(d)\n    d['v'] = e\nreturn h",
     "an iterator that gets a name": "pairs = np.ndenumerate(x)\nreturn list(pairs), list(pairs)",
+    "may not have another": "out = []\nr = x * 2\nfor e in x:\n    r += e\n    out.append(r)\nreturn np.array(out)",
+    "is changed, but": "out = []\nr = []\nfor e in x:\n    r.append(e)\n    out.append(r)\nreturn out",
+    "held as a copy": "g = [[e] * len(x) for e in x]\nreturn g[0] is g[0]",
+    "also used outside it": "any((k := e) > 3 for e in x)\nreturn k",
     "not consumed at once": "for e in (x[i] for i in range(4)):\n    x += e",
     "complex in Python": "return float(x[1]) ** 0.5",
     "does not support `casting`": "return np.add(x, y, casting='no')",

@@ -300,7 +300,7 @@ class For:
     span: Span
     schedule: LoopSchedule = field(default_factory=LoopSchedule)
     assumed_parallel: bool = False
-    keeps_structure: bool = False  # it is never split, collapsed, tiled, merged or moved outwards
+    keeps_structure: bool = False  # it is never collapsed, tiled, merged or moved outwards
     is_interruptible: bool = False  # it polls for Ctrl-C, if it may run long
     is_explained: bool = False  # `explain` gives the reason whenever it is not threaded or not vectorised
     may_prefetch: bool = True

@@ -6,6 +6,7 @@
             y[j] = x[j - 1]
 
 A margin is an index that is not negative in the interior: that of a guard, or -m for a `max(0, m)` in a position.
+An author's loop over single elements is split too, where a subscript wraps or is clamped.
 Only the bounds of the loops are chosen here. The prover then finds what each part can do without.
 """
 
@@ -16,9 +17,9 @@ from dataclasses import replace
 
 from tilec.analysis.dependence import jumps_out_of
 from tilec.context import Context
-from tilec.ir.index import ONE, ZERO, Index, at_most, ceildiv, counter, index, maximum, minimum
-from tilec.ir.loop_traversal import cloned, indices_used, map_blocks, symbols_defined, walk
-from tilec.ir.loops import Block, For, If, Statement
+from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceildiv, counter, index, maximum, minimum
+from tilec.ir.loop_traversal import cloned, indices_used, map_blocks, places_of, symbols_defined, walk
+from tilec.ir.loops import Alloc, Block, Check, For, If, Let, Statement, Store
 
 _SHORT = 32  # a loop with a longer one inside is not vectorised
 _MOST_ROUNDS = 3
@@ -37,7 +38,8 @@ def _statement(statement: Statement, context: Context, splits: bool, rounds: int
             return ()
     if splits and isinstance(statement, For) and (ranges := _ranges(statement)) and context.is_profitable(True):
         context.note(statement.span, "tiled", f"the borders of {statement.variable.name} are split from its interior")
-        before, interior, after = (_part(statement, *ends) for ends in ranges)
+        border = replace(statement, is_explained=False)
+        before, interior, after = map(_part, (border, statement, border), *zip(*ranges, strict=True))
         again = rounds > 1 and _has_nested_margins(statement)
         return (
             *_inside(before, context, splits=False),
@@ -53,8 +55,7 @@ def _inside(loop: For | None, context: Context, *, splits: bool = True) -> Block
 
 def _has_nested_margins(loop: For) -> bool:
     """Whether a margin has another in it, as under two pads. It becomes linear only in the other's interior."""
-    margins = (margin for statement in walk(loop.body) for margin in _margins(statement))
-    return any(loop.variable in inner.symbols for margin in margins for inner in _clamped(margin))
+    return any(loop.variable in inner.symbols for margin in _margins(loop) for inner in _clamped(margin))
 
 
 def _part(loop: For, start: Index, stop: Index) -> For | None:
@@ -67,13 +68,13 @@ def _part(loop: For, start: Index, stop: Index) -> For | None:
 
 def _ranges(loop: For) -> list[tuple[Index, Index]]:
     """The ranges before, of and after a loop's interior. Empty if it has no borders, or is better left whole."""
-    if loop.keeps_structure or loop.step != ONE:
+    if loop.step != ONE or (loop.keeps_structure and not all(map(_is_scalar, walk(loop.body)))):
         return []
     inner = [statement for statement in walk(loop.body) if isinstance(statement, For)]
     if not all(map(_is_short, inner)):
         return []
     firsts, ends = [], []
-    for margin in dict.fromkeys(m for statement in walk(loop.body) for m in _margins(statement)):
+    for margin in dict.fromkeys(_margins(loop)):
         least = _least(margin, inner) if loop.variable in margin.symbols else None
         slope = least and least.slope(loop.variable)
         if least and slope and slope.constant and least.symbols.isdisjoint(symbols_defined(loop.body)):
@@ -96,11 +97,32 @@ def _is_short(loop: For) -> bool:
     return loop.trips.constant is not None and loop.trips.constant <= _SHORT
 
 
-def _margins(statement: Statement) -> Iterator[Index]:
-    if isinstance(statement, If) and statement.margin is not None:
-        yield statement.margin
-    if not isinstance(statement, For):
-        yield from (margin for at in indices_used(statement) for margin in _clamped(at))
+def _is_scalar(statement: Statement) -> bool:
+    return (
+        not statement.buffer.rank if isinstance(statement, Alloc) else isinstance(statement, Check | If | Let | Store)
+    )
+
+
+def _margins(loop: For) -> Iterator[Index]:
+    for statement in walk(loop.body):
+        if isinstance(statement, If) and statement.margin is not None:
+            yield statement.margin
+        if loop.keeps_structure:
+            subscripts = (at for place in places_of(statement) for at in place.position)
+            yield from (margin for at in subscripts for margin in _of_subscript(at, loop.variable))
+        elif not isinstance(statement, For):
+            yield from (margin for at in indices_used(statement) for margin in _clamped(at))
+
+
+def _of_subscript(at: Index, variable: Symbol) -> Iterator[Index]:
+    """In the interior of `min(j + 1, n - 1)` or `max(j - 1, 0)`, the operand that moves is the one chosen."""
+    atom = next((each for each in at.compounds if each == at.atom and each.kind != "div"), None)
+    moving = [operand for operand in atom.args if variable in operand.symbols] if atom else []
+    if not atom or len(moving) != 1:
+        yield from _clamped(at)
+        return
+    yield from ((moving[0] - other) * (1 if atom.kind == "max" else -1) for other in atom.args if other != moving[0])
+    yield from _of_subscript(moving[0], variable)
 
 
 def _clamped(at: Index) -> Iterator[Index]:

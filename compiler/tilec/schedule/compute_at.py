@@ -67,17 +67,20 @@ class _Followers:
     def __init__(self) -> None:
         self._reads: set[Buffer | Symbol] = set()
         self._writes: set[Buffer | Symbol] = set()
-        self._only_allocate = True
+        self._only_allocate, self._check = True, False
 
     def add(self, statement: Statement) -> None:
         self._reads |= _effects(statement).reads
         self._writes |= _effects(statement).writes
         self._only_allocate &= isinstance(statement, loops.Alloc)
+        self._check |= _effects(statement).checks and not isinstance(statement, Nest)
 
     def must_follow(self, earlier: Statement) -> bool:
         effects = _effects(earlier)
         # What follows a check may be safe only because that has passed.
         if effects.checks and not isinstance(earlier, Nest | For) and not self._only_allocate:
+            return True
+        if effects.checks and self._check and not isinstance(earlier, Nest):  # The author's first error is reported.
             return True
         is_apart = effects.writes.isdisjoint(self._reads) and effects.reads.isdisjoint(self._writes)
         return not (is_apart and effects.writes.isdisjoint(self._writes))

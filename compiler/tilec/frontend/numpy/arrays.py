@@ -80,7 +80,7 @@ class Storage(Base):
         self.buffer, self.dtype, self.shape, self.path, self.owner = buffer, buffer.dtype, shape, path, owner
         self.birth, self._home = now(), current().block if path is None and owner is None else None
         self.contents = _Contents()
-        self.writes = 0
+        self.writes = self.written_at = 0
         self.twins = {self}
         """The storages that may stand for one and the same array of NumPy's. A write would tell them apart."""
         self.copies: list[Storage] = []
@@ -134,7 +134,7 @@ class Storage(Base):
         self.join_originals()
         if len(self.twins) > 1:
             raise _twin_written()
-        self.writes += 1
+        self.writes, self.written_at = self.writes + 1, now()
 
     def write(self, view: View, value: Value, combine: str | None) -> None:
         self.note_write()
@@ -172,7 +172,7 @@ def make_twins(*storages: Storage) -> None:
             twins.add(storage)
             pending += [*storage.twins, *storage.copies]
     for storage in twins:
-        if storage.owner and storage.writes:  # Those writes come again in the next iteration.
+        if (storage.owner and storage.writes) or staging().recurs(storage.written_at, storage.birth):
             raise _twin_written()
         storage.twins = twins
 

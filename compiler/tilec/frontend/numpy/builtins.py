@@ -15,9 +15,9 @@ from tilec.frontend.names import OPS
 from tilec.frontend.numpy import conversion, iteration, messages, numbers, operators, sizes, ufuncs
 from tilec.frontend.numpy.arrays import Array
 from tilec.frontend.numpy.conversion import as_index, describe, unboxed
-from tilec.frontend.numpy.errors import as_at_run_time, both, check, either, fail, negated
+from tilec.frontend.numpy.errors import both, check, either, fail, negated
 from tilec.frontend.numpy.formulas import computed
-from tilec.frontend.numpy.iteration import counted, counted_by, elements, is_run_time
+from tilec.frontend.numpy.iteration import counted, counted_by, elements, is_run_time, lazily, live
 from tilec.frontend.numpy.lists import RunTimeList
 from tilec.frontend.numpy.numbers import Number, as_value, for_each_type, integer, is_number, number, types_of
 from tilec.frontend.numpy.staging import staging
@@ -124,7 +124,7 @@ def extreme(is_largest: bool, a: Any, b: Any) -> Any:
         return b if beats else a
     if not (is_number(a) and is_number(b)):
         return iteration.item_at([a, b], numbers.raw_index(operators.as_bool(beats)))
-    chosen = numbers.selected([(negated(beats), a), (beats, b)])
+    chosen = numbers.selected([(beats, b), (negated(beats), a)])
     if not isinstance(chosen, Number) or (dtype := numbers.holding([a, b])) is None or dtype.kind != "int":
         return chosen
     if dtype is INT64:  # In this form the prover follows it, and a loop can reduce it.
@@ -158,8 +158,7 @@ def _is_listed(thing: Any) -> bool:
 
 def _zip(*things: Any, strict: Any = False) -> Any:
     if all(map(_is_listed, things)):
-        with as_at_run_time():
-            return list(zip(*map(elements, things), strict=bool(strict)))
+        return lazily(lambda: zip(*map(live, things), strict=bool(strict)))
     counts, items = zip(*map(counted, things), strict=True)
     for count in counts[1:] if strict else ():
         sizes.check_equal(counts[0], count, ValueError, "zip() pairs {} items with {}")
@@ -169,12 +168,14 @@ def _zip(*things: Any, strict: Any = False) -> Any:
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
     first = as_index(start)
     if _is_listed(iterable):
-        return [(integer(first + k), item) for k, item in enumerate(elements(iterable))]
+        return lazily(lambda: ((integer(first + k), item) for k, item in enumerate(live(iterable))))
     count, item = counted(iterable)
     return counted_by(count, lambda i: (integer(first + i), item(i)))
 
 
 def _reversed(thing: Any) -> Any:
+    if type(thing) is list:
+        return lazily(partial(reversed, thing))
     if not is_run_time(thing):
         return (thing if isinstance(thing, range) else elements(thing))[::-1]
     count, item = counted(thing)
@@ -183,6 +184,10 @@ def _reversed(thing: Any) -> Any:
 
 def _map(function: Any, *things: Any) -> Any:
     zipped = _zip(*things)
+    # A function of the user's may raise or write, so it is called no sooner than Python would.
+    is_users = isinstance(function, Function) and not function.source.is_library
+    if isinstance(zipped, list) and is_users and 0 < len(zipped) <= iteration.LONGEST_CHAIN:
+        zipped = iteration.as_loop(zipped)
     if isinstance(zipped, list):
         return [staging().evaluator.call(function, list(items), {}) for items in zipped]
     return counted_by(zipped.stop, lambda i: staging().evaluator.call(function, list(zipped.item(i)), {}))
@@ -264,7 +269,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "builtins.print": messages.print_,
     "builtins.range": _range,
     "builtins.reversed": _reversed,
-    "builtins.round": _of_one_type(_round, "round"),
+    "builtins.round": lambda number, ndigits=None: _of_one_type(_round, "round")(
+        number, *[ndigits] * (ndigits is not None)
+    ),
     "builtins.slice": slice,
     "builtins.tuple": lambda items=(): tuple(elements(items)),
     "builtins.type": type_of,

@@ -50,7 +50,7 @@ def unrolled(clauses: Sequence[ast.comprehension], element: Callable[[], Any], *
         count = iteration.counted(iterable)[0].constant
         if count is None or count > _LONGEST_UNROLLED:
             raise _TooLongError
-    items, frame, outer = iteration.elements(iterable), evaluator.state.frame, evaluator.state.frame.scope
+    items, frame, outer = iteration.live(iterable), evaluator.state.frame, evaluator.state.frame.scope
     frame.scope, results = Scope(outer), []
     try:
         for position, item in enumerate(items):

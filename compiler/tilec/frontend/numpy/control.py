@@ -184,7 +184,7 @@ class ControlFlow(control.ControlFlow):
         if not (iteration.is_run_time(iterable) or isinstance(iterable, range)):
             items = iteration.elements(iterable)
             if len(items) <= _LONG_LIST or len(set(map(type, items))) > 1 or not isinstance(items[0], int | float):
-                ending = self._unroll_for(node, items)
+                ending = self._unroll_for(node, iteration.live(iterable))
             if ending is False:
                 self._stage_for(node, iteration.as_loop(iterable))
         else:
@@ -260,7 +260,8 @@ class ControlFlow(control.ControlFlow):
         try:
             while True:
                 widened, opened = len(staging().widened), OpenLoop(node, self._builder.depth)
-                block = self._attempt(opened, carried, before, body)
+                with staging().having("loop_births", (*staging().loop_births, region.birth)):
+                    block = self._attempt(opened, carried, before, body)
                 if carried.attempt_holds() and all(birth > region.birth for birth in staging().widened[widened:]):
                     break
                 roll_back()

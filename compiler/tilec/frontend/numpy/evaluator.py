@@ -248,7 +248,7 @@ class Evaluator(evaluator.Evaluator):
                 self.assign(target, made := self.evaluate(value))
                 return made
             case ast.ListComp() | ast.GeneratorExp():
-                return comprehensions.evaluated(node, may_grow=node in self._lessons.run_time_lists)
+                return self.state.fresh(comprehensions.evaluated(node, may_grow=node in self._lessons.run_time_lists))
             case ast.Call(function, [ast.GeneratorExp() as generator, *others]) if self._is_users:
                 callee = self.evaluate(function)
                 if isinstance(callee, Function | Choice):

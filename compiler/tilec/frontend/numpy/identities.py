@@ -10,7 +10,7 @@ import ast
 from typing import Any
 
 from tilec.diagnostics import CompileError
-from tilec.frontend.numpy.staging import Place, staging
+from tilec.frontend.numpy.staging import Place, now, staging
 
 FROM_OUTSIDE = "only a list or a dict that the function has made itself can be changed"
 
@@ -22,16 +22,17 @@ class Identity:
         self.makers: set[ast.expr] = set()
         """The expressions that may have made it."""
         self.gone_through_in: list[Place] = []
-        self.is_shared = self.is_changed = False
+        self.is_shared = False
+        self._birth, self._changed_at = now(), 0
 
     def note_change(self) -> None:
         if self.is_shared:
             raise _copy_shows()
-        staging().state.set(self, "is_changed", True)
+        staging().state.set(self, "_changed_at", now())
 
     def share(self, *, counts_past_changes: bool) -> None:
         """From here on it has a copy. Past changes to a variable's list may come again, in the next iteration."""
-        if counts_past_changes and self.is_changed:
+        if self._changed_at and (counts_past_changes or staging().recurs(self._changed_at, self._birth)):
             raise _copy_shows()
         staging().state.set(self, "is_shared", True)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -28,7 +28,7 @@ from tilec.ops import elementwise as ew
 from tilec.ops.emitting import counting
 
 LONGEST_UNROLLED = 256
-_LONGEST_CHAIN = 32
+LONGEST_CHAIN = 32
 Item = Callable[[Index], Any]
 
 
@@ -37,6 +37,31 @@ class Flat:
     """`a.flat`, as a vector."""
 
     array: Array
+
+
+class Lazy(list[Any]):
+    """The items that an iterator such as `zip` has now. A loop that changes what it goes through needs `restart`."""
+
+    restart: Callable[[], Iterable[Any]] | None = None
+
+
+def lazily(restart: Callable[[], Iterable[Any]]) -> Lazy:
+    with as_at_run_time():
+        items = Lazy(restart())
+    items.restart = restart
+    return items
+
+
+def live(thing: Any) -> Iterator[Any]:
+    """The items, each as it is when its turn comes."""
+    if isinstance(thing, Lazy) and thing.restart:
+        thing = thing.restart()
+    elif not isinstance(thing, list | dict):
+        thing = elements(thing)
+    try:
+        yield from thing
+    except RuntimeError as error:  # A dict has changed its size.
+        raise fail(RuntimeError, str(error)) from None
 
 
 def counted_by(count: Index, item: Item) -> LoopRange:
@@ -123,7 +148,7 @@ def item_at(items: Sequence[Any], at: Index) -> Any:
     """For a position that is in range."""
     if at.constant is not None or len(items) == 1:
         return items[at.constant or 0]
-    if len(items) > _LONGEST_CHAIN:
+    if len(items) > LONGEST_CHAIN:
         return _table(items).load(at)
     cases = [(sizes.compared(ew.EQ, at, k), item) for k, item in enumerate(items)]
     if not cases:
@@ -146,7 +171,7 @@ def _table(items: Sequence[Any]) -> GivenList:
     """It is filled once, before any loop."""
     if len(kinds := set(map(type, items))) > 1 or not kinds <= numbers.PYTHON_TYPES.keys():
         raise CompileError(
-            f"a run-time index takes a list of over {_LONGEST_CHAIN} items only if they are constants of one type"
+            f"a run-time index takes a list of over {LONGEST_CHAIN} items only if they are constants of one type"
         )
     builder = current()
     inner, builder.block = builder.block, (builder.outer_blocks or [builder.block])[0]
@@ -208,7 +233,7 @@ def listed(thing: Any) -> Any:
     if not is_run_time(thing):
         return elements(thing)
     count, item = counted(thing)
-    if count.constant is not None and count.constant <= _LONGEST_CHAIN:
+    if count.constant is not None and count.constant <= LONGEST_CHAIN:
         return elements(thing)
     made = RunTimeList(count=(count := sizes.as_length(count)))
     with counting("item", count) as at, staging().having("loop", object()):

@@ -14,6 +14,7 @@ from tilec.frontend.numpy import arithmetic, conversion, indexing, iteration, me
 from tilec.frontend.numpy.arrays import Array
 from tilec.frontend.numpy.conversion import describe
 from tilec.frontend.numpy.errors import as_at_run_time, both, either, fail, negated
+from tilec.frontend.numpy.identities import identity_of
 from tilec.frontend.numpy.iteration import Flat
 from tilec.frontend.numpy.iteration import elements as elements
 from tilec.frontend.numpy.iteration import is_constant as is_constant
@@ -62,6 +63,8 @@ def _on_others(op: type[ast.AST], a: Any, b: Any = None) -> Any:
         return bounded(arithmetic.on_constants(op, a, b))
     if op is ast.Add and isinstance(a, list | RunTimeList) and isinstance(b, list | RunTimeList):
         return iteration.concatenated(a, b)
+    if op in (ast.Lt, ast.LtE, ast.Gt, ast.GtE) and isinstance(a, tuple) and isinstance(b, tuple):
+        return _in_order(op, a, b)
     if op is ast.Mod and isinstance(a, str) and not is_constant(b):
         return messages.interpolated(a, b)
     if op is ast.Add and isinstance(a, str | Message) and isinstance(b, str | Message) and Message in map(type, (a, b)):
@@ -71,6 +74,16 @@ def _on_others(op: type[ast.AST], a: Any, b: Any = None) -> Any:
     if (a is None or (b is None and not issubclass(op, ast.unaryop))) and op not in (ast.Eq, ast.NotEq):
         raise fail(TypeError, "unsupported operand: None")
     raise CompileError(f"this operator is not supported for {describe(a)} and {describe(b)}")
+
+
+def _in_order(op: Any, a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:
+    """The first items that differ decide."""
+    if not (a and b):
+        return arithmetic.on_constants(op, len(a), len(b))
+    is_equal = a[0] is b[0] or truth(compare(ast.Eq(), a[0], b[0]))
+    return staging().evaluator.choose(
+        is_equal, partial(_in_order, op, a[1:], b[1:]), partial(compare, op(), a[0], b[0])
+    )
 
 
 def _repeated(items: Any, count: Any) -> Any:
@@ -140,6 +153,10 @@ def any_of(tests: Iterable[Any]) -> Any:
     return _combined(tests, decisive=True)
 
 
+def _may_be_a_copy(collection: Any) -> bool:
+    return isinstance(collection, tuple) or getattr(collection, "is_inner", False) or identity_of(collection).is_shared
+
+
 def _is(a: Any, b: Any) -> Any:
     for choice, other in ((a, b), (b, a)):
         if isinstance(choice, Choice):
@@ -147,9 +164,13 @@ def _is(a: Any, b: Any) -> Any:
                 (_combined([as_bool(test), _is(x, other)], decisive=False) for test, x in choice.cases), decisive=True
             )
     if isinstance(a, Array) and isinstance(b, Array):
-        if a is b or set(a.storages).isdisjoint(b.storages):
+        kin = [{each for s in x.storages for each in (*s.twins, *s.copies)} for x in (a, b)]
+        if a is b or kin[0].isdisjoint(kin[1]):
             return a is b
         raise CompileError("`is` cannot tell two views of one array apart")
+    are_two = a is not b and all(isinstance(x, list | tuple | dict | RunTimeList) for x in (a, b))
+    if are_two and any(map(_may_be_a_copy, (a, b))):
+        raise CompileError("`is` cannot tell these apart, as one of them may be held as a copy", "compare positions")
     if isinstance(a, Namespace) and isinstance(b, Namespace):
         return a.is_same(b)
     if is_number(a) and is_number(b) and not any(isinstance(x, bool) for x in (a, b)):

@@ -12,6 +12,7 @@ from tilec.diagnostics import CompileError
 from tilec.frontend.numpy import interface, numbers, sizes
 from tilec.frontend.numpy.arrays import Array, Base, Part, Reshaped, Selected, Storage
 from tilec.frontend.numpy.conversion import describe
+from tilec.frontend.numpy.iteration import Lazy
 from tilec.frontend.numpy.lists import GivenList, RunTimeList
 from tilec.frontend.numpy.numbers import Choice, Number, is_mixed, is_number
 from tilec.frontend.numpy.regions import Region, Slot
@@ -83,6 +84,8 @@ class Describer:
             return self._list(thing)
         if isinstance(thing, dict):
             return interface.Collection(dict, [self._node(item) for item in thing.values()], list(thing))
+        if isinstance(thing, Lazy):
+            raise CompileError("the function cannot return an iterator", "return list() of it")
         if isinstance(thing, list | tuple):
             is_ours = type(thing).__module__.startswith("tilec.")
             kind, fields = (tuple, getattr(thing, "_fields", ())) if is_ours else (type(thing), ())

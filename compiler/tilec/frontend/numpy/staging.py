@@ -60,6 +60,7 @@ class Staging:
     def __init__(self, evaluator: Evaluating) -> None:
         self.evaluator, self.state = evaluator, evaluator.state
         self.loop: object = None
+        self.loop_births: tuple[int, ...] = ()
         self.assumption: Value | None = None
         """Checks apply only where this holds."""
         self.capacities: list[Symbol] = []
@@ -85,6 +86,10 @@ class Staging:
     @property
     def place(self) -> Place:
         return Place(current().block, self.loop)
+
+    def recurs(self, event: int, birth: int) -> bool:
+        """Whether an open loop's next iteration can repeat a past event, on the thing that was made at `birth`."""
+        return any(birth < loop < event for loop in self.loop_births)
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -17,7 +18,8 @@ _UNSUPPORTED = {
     ast.Yield: "`yield`", ast.YieldFrom: "`yield`", ast.Await: "`await`", ast.Set: "a set", ast.SetComp: "a set",
     ast.AsyncFunctionDef: "`async`",
 }  # fmt: skip
-LAZY = ("zip", "enumerate", "map", "reversed", "filter", "iter")
+_COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.GeneratorExp)
+_LAZY = ("zip", "enumerate", "map", "reversed", "filter", "iter")
 
 
 def parse(source: Source) -> ast.Module:
@@ -37,13 +39,15 @@ def why_unsupported(node: ast.AST) -> str | None:
             return "assignment to an attribute"
         case ast.Delete(targets) if not all(isinstance(target, ast.Name | ast.Subscript) for target in targets):
             return "this `del`"
+        case ast.NamedExpr() if hasattr(node, "leaks"):
+            return "`:=` in a comprehension, for a name that is also used outside it,"
         case ast.Raise(None):
             return "a bare `raise`"
         case ast.Name(ctx=ast.Store()) if getattr(node, "is_global", False):
             return "assignment to a global"
         case ast.GeneratorExp() if not hasattr(node, "is_consumed"):  # It would run later, and only once.
             return "a generator that is not consumed at once"
-        case ast.Assign([ast.Name()], ast.Call(ast.Name(name))) if name in LAZY:
+        case ast.Assign([ast.Name()], ast.Call(ast.Name(name))) if name in _LAZY:
             return "an iterator that gets a name"
         case ast.arguments(kwarg=ast.arg()):
             return "`**` in a nested function's parameters"
@@ -54,6 +58,10 @@ def _assignment(name: str, value: bool, place: ast.AST) -> ast.stmt:
     return ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], ast.Constant(value)), place)
 
 
+def _uses(node: ast.AST) -> Counter[str]:
+    return Counter(getattr(each, "id", None) or getattr(each, "arg", "") for each in ast.walk(node))
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(self) -> None:
         self._flags: list[str | None] = []
@@ -61,7 +69,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         match node:
-            case ast.Call(ast.Name(name)) if name in LAZY:
+            case ast.Call(ast.Name(name)) if name in _LAZY:
                 pass
             case ast.Call(args=[first, *_]) | ast.Starred(first) | ast.Assign([ast.Tuple()], first):
                 first.is_consumed = True  # type: ignore[attr-defined]
@@ -81,7 +89,11 @@ class _Rewriter(ast.NodeTransformer):
         for each in ast.walk(node):
             if isinstance(each, ast.Name) and each.id in declared:
                 each.is_global = True  # type: ignore[attr-defined]
-        node.returns = None
+        node.returns, uses = None, _uses(node)
+        for inner in (each for each in ast.walk(node) if isinstance(each, _COMPREHENSIONS)):
+            for each in ast.walk(inner):
+                if isinstance(each, ast.NamedExpr) and _uses(inner)[each.target.id] < uses[each.target.id]:
+                    each.leaks = True  # type: ignore[attr-defined]
         return self.generic_visit(node)
 
     def visit_Break(self, node: ast.Break) -> Any:
