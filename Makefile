@@ -8,7 +8,8 @@ LOWEST := $(VENV)/lowest
 INSTALL_LOWEST := $(BIN)/python -m pip --python $(LOWEST)/bin/python install --quiet -c $(LOWEST)/pins.txt
 # Between them these use every dependency, and build little C.
 CORE_TESTS := tests/frontend tests/interpreter tests/tools tests/cli/test_commands.py tests/jit/test_arguments.py \
-	tests/runtime/test_build_cache.py tests/ranks/test_jobs.py::test_a_golden_sees_every_ranks_arguments
+	tests/njit/test_semantics.py tests/runtime/test_build_cache.py \
+	tests/ranks/test_jobs.py::test_a_golden_sees_every_ranks_arguments
 
 .PHONY: run test test-all test-lowest fuzz lint docs bench torch gpt2 llama
 
