@@ -122,13 +122,22 @@ def explain(kernel: Any, /, *arguments: Any, html: _Path | None = None, **keywor
 
 @without_own_frames
 def tune(kernel: Any, /, *arguments: Any, golden: _Golden = None, seconds: float = 30, **keywords: Any) -> None:
-    """Searches for the fastest tile shapes, and remembers them for later calls on this CPU."""
+    """Searches for the fastest schedule, and remembers it for later calls of this kind on this CPU."""
+    if _is_model(kernel):
+        from tilec.cli import model_reports
+        from tilec.tools import models
+
+        if golden is not None:
+            raise ArgumentError("golden is for a kernel; a model's candidates are checked against the model itself")
+        model_reports.tune(kernel, models.adapt_call(kernel, arguments, keywords)[0], _amount("seconds", seconds))
+        kernel.rebuild()
+        return
     from tilec.cli import reports
     from tilec.tools.call_adapter import adapt_call
 
     tested, values = adapt_call(kernel, arguments, keywords, golden)
     if (executor := _executor(tested.kernel)).interpret:
-        raise ArgumentError("tile shapes mean nothing to the interpreter, so there is nothing to tune")
+        raise ArgumentError("a schedule means nothing to the interpreter, so there is nothing to tune")
     _agreed(reports.tune(tested, values, executor, _amount("seconds", seconds)))
     tested.kernel.specialiser.clear()
 

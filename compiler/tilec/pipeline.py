@@ -12,12 +12,17 @@ from tilec.ir.loop_printer import print_loops
 from tilec.ir.loop_verifier import verify_loops
 from tilec.ir.printer import print_function
 from tilec.ir.verifier import verify
+from tilec.loops.canonical import canonicalize
 from tilec.loops.clean_up import clean_up
 from tilec.loops.hoist import hoist
 from tilec.loops.memory import plan_memory
+from tilec.loops.partial_lanes import with_partial_lanes
 from tilec.loops.prefetch import prefetch
+from tilec.loops.scalar_loops import tune_scalar_loops
 from tilec.loops.scalar_replacement import replace_scalars
 from tilec.loops.threads import parallelize
+from tilec.loops.time_tiles import with_time_tiles
+from tilec.loops.wavefronts import with_wavefronts
 from tilec.lower.axes import in_given_order
 from tilec.lower.blocked_sums import block_long_sums
 from tilec.lower.nests import to_nests
@@ -41,12 +46,21 @@ def _fuse(function: loops.Function, context: Context) -> loops.Function:
     return replace(shifted, body=replace_scalars(shifted.body, context))
 
 
+def _skew(function: loops.Function, context: Context) -> loops.Function:
+    tiled = with_time_tiles(function, context)
+    return replace(tiled, body=with_wavefronts(tiled.body, context))
+
+
 _LOOP_STAGES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {
     "fuse": _fuse,
+    "canonicalize": canonicalize,
     "schedule": schedule_loops,  # on fused loops, as lanes and register tiles span nests
+    "distribute": with_partial_lanes,  # once it is known which loops have no lanes
     "runs": block_long_sums,  # once it is known which sums are vectorised
+    "skew": _skew,
     "parallelize": parallelize,  # while each loop is still one loop
     "registers": tile_registers,
+    "scalars": tune_scalar_loops,
     "prefetch": prefetch,
     "vectorize": vectorize,  # late, so that the others see only scalar code
     "memory": plan_memory,  # once it is known what is per thread, and what is per lane
@@ -61,7 +75,7 @@ def run_stages(function: tile.Function, context: Context) -> Iterator[tuple[str,
     verify(function)
     yield "simplify", function
     function = overlap_exchanges(function, context)
-    nests = to_nests(function, place(function.body), context)
+    nests = to_nests(function, place(function.body, context), context)
     lowered = replace(nests, body=hoist(clean_up(nests.body)))
     for name, run in {"nests": lambda function, _: function, **_LOOP_STAGES}.items():
         lowered = run(lowered, context)

@@ -10,7 +10,7 @@ from harness import Race, Row
 sys.path.append(str(Path(__file__).parents[1]))
 from everyday.cases import CORE, FIELDS
 
-AIM, MEAN_MUST, MEAN_AIM = 1.5, 1.8, 3
+AIM, MEAN_MUST, MEAN_AIM = 1.5, 2.3, 4
 AT_THE_SPEED_OF_A_COPY = ["channels last in place", "u8 saturating add", "complex multiply", "blend permuted volumes"]
 AT_THE_SPEED_OF_FMA = ["256 cubed", "1024 cubed", "conv 3x3 NHWC"]
 MUSTS = {"attention as two products": 1.3} | dict.fromkeys(AT_THE_SPEED_OF_A_COPY + AT_THE_SPEED_OF_FMA, 0.95)

@@ -1,6 +1,7 @@
 """NumPy functions, unchanged, beside NumPy itself and Numba with and without `parallel`."""
 
 import inspect
+import re
 import secrets
 import sys
 import time
@@ -20,6 +21,8 @@ from njit.oracle import arrays_in, assert_same, copied
 from njit.samples import PROGRAMS, Inputs
 
 MEAN_MUST, MEAN_AIM = 3.0, 6.0
+LOOPS_MEAN_MUST, LOOPS_MEAN_AIM = 1.8, 3.0
+MUSTS = {"many_sweeps": 1.8}
 FIRST_CALL_SECONDS = 3.0
 FIRST_CALLS = {}
 """By the function's name, the seconds that each compiler's first call took."""
@@ -31,6 +34,13 @@ def _by_numba(function, **options):
     helpers = [name for name in function.__code__.co_names if inspect.isfunction(names.get(name))]
     scope = names | {name: _by_numba(names[name], **options) for name in helpers}
     return numba.njit(types.FunctionType(function.__code__, scope, argdefs=function.__defaults__), **options)
+
+
+def _with_prange(function):
+    """With `prange` on each line that is marked `# threads`."""
+    _, text = inspect.getsource(function).split("\n", 1)
+    exec(re.sub(r"range(\(.*# threads)", r"numba.prange\1", text), scope := function.__globals__ | {"numba": numba})
+    return scope[function.__name__]
 
 
 def _renamed(function):
@@ -47,15 +57,17 @@ def _first_call(function, arguments):
 def _race(name):
     function, make_arguments = PROGRAMS[name]
     arguments = make_arguments(Inputs())
-    expected, _ = _first_call(function, arguments)
+    is_loop = "loops" in _groups(function)  # Python would take minutes, so Numba stands for it.
+    expected, _ = _first_call(numba.njit(function) if is_loop else function, arguments)
     ours = tilec.njit(_renamed(function))
     outcome, seconds = _first_call(ours, arguments)
     assert_same(outcome, expected, name, slack=100, layouts=False)
-    FIRST_CALLS[name], contenders = {"tilec": seconds}, {"NumPy": function}
+    FIRST_CALLS[name], contenders = {"tilec": seconds}, {} if is_loop else {"NumPy": function}
     for label, options in {"Numba": {}, "Numba parallel": {"parallel": True}}.items():
+        source = _with_prange(function) if is_loop and options else function
         try:
             with warnings.catch_warnings(action="ignore"):
-                outcome, seconds = _first_call(peer := _by_numba(function, **options), arguments)
+                outcome, seconds = _first_call(peer := _by_numba(source, **options), arguments)
             for theirs, wanted in zip(arrays_in(outcome), arrays_in(expected), strict=True):
                 np.testing.assert_allclose(theirs, wanted, rtol=1e-3, atol=1e-5)
         except Exception:  # It cannot compile the function, or gives something else.
@@ -84,9 +96,12 @@ def report_first_calls():
 
 
 def _groups(function):
+    if function.__module__.endswith("loops"):
+        return "loops", "loops-more" if function.__module__.endswith("more_loops") else "loops-first"
     return "numpy", "numpy-first" if function.__module__.endswith("first") else "numpy-more"
 
 
 ROWS = [
-    Row(f"njit {name}", partial(_race, name), 1.0, None, _groups(function)) for name, (function, _) in PROGRAMS.items()
+    Row(f"njit {name}", partial(_race, name), MUSTS.get(name, 1.0), None, _groups(function))
+    for name, (function, _) in PROGRAMS.items()
 ]

@@ -113,6 +113,7 @@ def summarise(results, machine):
         (transforms.FOURIER_MEAN_MUST, transforms.FOURIER_MEAN_AIM),
     )
     njit = dict.fromkeys(["numpy-first", "numpy-more"], (numpy_functions.MEAN_MUST, numpy_functions.MEAN_AIM))
+    njit |= dict.fromkeys(["loops-first", "loops"], (numpy_functions.LOOPS_MEAN_MUST, numpy_functions.LOOPS_MEAN_AIM))
     for group, targets in {"core": usual, "everyday": usual, "fourier": fourier, **njit}.items():
         if ratios := [result.ratio for result in whole_group(group, results).values()]:
             notes = f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)} rows lose"

@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 
 import tilec
+from tilec.ir.schedule import Schedule
+from tilec.ir.signature import Variant
 from tilec.ir.tile import Tiles
 from tilec.jit import tuning
 from tilec.tools import calls
 from tilec.tools.check.kernel_under_test import find_kernel
-from tilec.tools.tune import Search
+from tilec.tools.tune import kernels as tune_kernels
 from tilec_runtime.build import cache
 from tilec_runtime.targets import TARGETS, resolve_target
 
@@ -61,7 +63,8 @@ def record_path():
 
 def test_tuning_works_on_copies_and_later_calls_use_its_record(command, monkeypatch):
     """The clock is replaced, so the outcome is certain. The kernel asserts that it gets fresh zeros."""
-    monkeypatch.setattr(Search, "_speedup", lambda self, challenger, holder: 2.0)
+    for name in ("speedups", "confirmed_speedups"):
+        monkeypatch.setattr(tune_kernels, name, lambda *_: [2.0])
     assert "column_block += 8)" in tilec.load("bump.tile").bump.emit(X)
     command("tune", "bump.tile", "x=zeros:30x50:fp32", "--seconds", "0")
     kernel, x = tilec.load("bump.tile").bump, X.copy()
@@ -73,14 +76,14 @@ def test_tuning_works_on_copies_and_later_calls_use_its_record(command, monkeypa
 
 
 def test_a_search_leaves_its_arguments_and_rejects_a_wrong_candidate(command, monkeypatch):
-    search = Search(find_kernel("bump.tile").kernel, {"x": X.copy()})
-    search.run(0, lambda _: None)
-    assert (search.tried, search.rejected, search.arguments["x"].any()) == (1, [], False)
+    kernel, arguments = find_kernel("bump.tile").kernel, {"x": X.copy()}
+    tuned = tune_kernels.tune_kernel(kernel, arguments, 0)
+    assert (tuned.search.proposed, tuned.rejected, arguments["x"].any()) == (1, [], False)
 
     results = iter([calls.Outcome((), {"x": X + 1}), calls.Outcome((), {"x": X + 2})])
     monkeypatch.setattr(calls, "call", lambda *_: next(results))
-    search = Search(search.kernel, search.arguments)
-    assert (search.run(0, lambda _: None).tiles, search.rejected) == (None, [Tiles()])
+    tuned = tune_kernels.tune_kernel(kernel, arguments, 0)
+    assert (tuned.record.schedule, tuned.rejected) == (Schedule(), [Schedule(Tiles())])
 
 
 def test_a_failed_or_interrupted_tuning_leaves_the_old_record(command, monkeypatch):
@@ -91,7 +94,7 @@ def test_a_failed_or_interrupted_tuning_leaves_the_old_record(command, monkeypat
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Search, "_speedup", interrupt)
+    monkeypatch.setattr(tune_kernels, "confirmed_speedups", interrupt)
     command("tune", "bump.tile", "x=zeros:30x50:fp32", status=130)
     assert [path.read_text() for path in record_path().parent.iterdir()] == ["old"]
 
@@ -116,9 +119,9 @@ def test_each_arm_model_has_its_own_record_and_reads_the_one_that_all_shared(com
     shared.parent.mkdir(parents=True)
     shared.write_text('{"version": 1, "tiles": null, "speedup": 1}')
     on("0xd0c").write_text('{"version": 1, "tiles": null, "speedup": 2}')
-    assert tuning.find(signature, TARGETS["neon"]).speedup == 2
+    assert tuning.find(signature, Variant(), TARGETS["neon"]).speedup == 2
     assert len({on("0xd0c"), on("0xd05", "0xd0b"), on("0xd05"), on("0xd40")}) == 4
-    assert tuning.find(signature, TARGETS["neon"]).speedup == 1
+    assert tuning.find(signature, Variant(), TARGETS["neon"]).speedup == 1
 
 
 @pytest.mark.parametrize(

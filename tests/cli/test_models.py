@@ -53,7 +53,6 @@ def test_export_writes_a_project(tilec):
         (["compile", "softmax"], "is not a model"),
         (["compile", "encoder.onnx", "-o", "encoder.onnx"], "so it is not replaced"),
         (["emit", "encoder.onnx"], "is a model"),
-        (["tune", "encoder.onnx"], "is a model"),
     ],
 )
 def test_mistakes_are_named(tilec, arguments, message):

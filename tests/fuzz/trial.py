@@ -72,7 +72,7 @@ _LOW_THRESHOLDS = {
     "schedule.products.blocks._SPLIT_K_DEPTH": 7,
     "analysis.work._FILTER_TRANSFORM": 0,
     "analysis.work._TILES_TO_HIDE_MEMORY": 1,
-    "schedule.bands._BAND_BYTES": 8 << 10,
+    "schedule.caches.tile_bytes": lambda: 32 << 10,
     "jit.cache.variants._WORTH_A_BUILD": 0,
     "limits.VARIANTS": 1,
 }
@@ -85,7 +85,7 @@ static inline bool take_mirrored(tc_team *team, int worker, int64_t *task, int64
     return true;
 }
 #define tc_take take_mirrored
-#define tc_parallel(tc, tasks, work, ...) tc_parallel(tc, tasks, TC_WORK_FOR_THREADS, __VA_ARGS__)
+#define tc_spread(tc, tasks, work, ...) tc_parallel(tc, tasks, TC_WORK_FOR_THREADS, __VA_ARGS__)
 """
 
 # Iterations that share memory go wrong only if they really overlap. So workers start together, and yield to each other.

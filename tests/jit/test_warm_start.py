@@ -18,6 +18,7 @@ import tilec_runtime
 from tilec import pipeline
 from tilec.frontend.staging import kernels
 from tilec.frontend.syntax import parser
+from tilec.ir.schedule import Schedule
 from tilec.ir.signature import Tiles
 from tilec.jit import tuning
 from tilec.jit.cache import disk
@@ -107,7 +108,7 @@ def test_another_kind_of_call_is_a_new_build_and_is_then_found(folder, work, cal
 
 
 def test_a_tuning_record_is_a_new_build(folder, work, monkeypatch):
-    monkeypatch.setattr(tuning, "find", lambda *_: tuning.Record(Tiles((1, 4)), 2.0))
+    monkeypatch.setattr(tuning, "find", lambda *_: tuning.Record(Schedule(Tiles((1, 4))), 2.0))
     fresh(folder)(X)
     assert "generate" in work
 

@@ -77,7 +77,7 @@ def test_bench_explain_tune_and_export(tmp_path, capsys):
     tilec.explain(k, *given)
     tilec.export(k, *given, output=tmp_path, name="mine")
     printed = capsys.readouterr().out
-    assert all(words in printed for words in ("a dict of 2 tensors", "times as long", "tile shapes: tuned", "lanes"))
+    assert all(words in printed for words in ("a dict of 2 tensors", "times as long", "schedule: tuned", "lanes"))
     assert "tilec_mine(" in (tmp_path / "mine.h").read_text()
 
 

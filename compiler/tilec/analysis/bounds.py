@@ -2,13 +2,50 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tilec.ir.index import Compound, Index, Shape, Symbol, at_most, maximum, minimum, wrapped
-from tilec.ir.loops import Apply, Check, Const, Expression, For, IndexValue
+from tilec.ir.loop_traversal import buffers_declared, walk
+from tilec.ir.loops import Apply, Block, Check, Const, Expression, For, IndexValue, Load, Store
 from tilec.ir.memory import Buffer
+
+_LONGEST_PROVEN = 24  # in atoms; proofs about longer indices seldom succeed
 
 
 def is_in_bounds(buffer: Buffer, position: Shape) -> bool:
     return all(at_most(0, at) and at_most(at + 1, size) for at, size in zip(position, buffer.shape, strict=True))
+
+
+def fits(at: Index) -> bool:
+    """Whether the index is short, and proven so far from the ends of int64 that sums of a few cannot wrap."""
+    return at.size <= _LONGEST_PROVEN and at_most(at, 1 << 58) and at_most(-1 << 58, at)
+
+
+def is_covered(place: Load | Store, others: Iterable[Load | Store]) -> bool:
+    """Whether the access is in bounds, given that the others are."""
+    known = [other.position for other in others if other.buffer is place.buffer]
+    return all(
+        (at_most(0, at) or any(at_most(each[axis], at) for each in known))
+        and (at_most(at + 1, size) or any(at_most(at, each[axis]) for each in known))
+        for axis, (at, size) in enumerate(zip(place.position, place.buffer.shape, strict=True))
+    )
+
+
+def may_guard_memory(check: Check, body: Block) -> bool:
+    """Whether an access in the body may rely on the check. None does on one of floats alone, such as `sqrt`'s."""
+    stores = [statement for statement in walk(body) if isinstance(statement, Store)]
+    own, seen = buffers_declared(body), set[Buffer]()
+
+    def is_on_floats(test: Expression) -> bool:
+        if isinstance(test, Apply):
+            return test.on.kind == "float" or (test.on.kind == "bool" and all(map(is_on_floats, test.operands)))
+        if not isinstance(test, Load) or test.buffer in seen:
+            return True
+        seen.add(test.buffer)
+        values = [store.value for store in stores if store.buffer is test.buffer]
+        return test.buffer in own and len(values) == 1 and is_on_floats(values[0])
+
+    return not is_on_floats(check.condition)
 
 
 def worst_iterations(check: Check, loop: For) -> list[Index]:
@@ -19,7 +56,7 @@ def worst_iterations(check: Check, loop: For) -> list[Index]:
     """
     if not (isinstance(check.condition, Apply) and check.condition.op == "le"):
         return []
-    low, high = map(_as_index, check.condition.operands)
+    low, high = map(as_index, check.condition.operands)
     if low is None or high is None:
         return []
     slopes = tuple(slope and slope.constant for slope in (low.slope(loop.variable), high.slope(loop.variable)))
@@ -54,7 +91,7 @@ def _stays_false(low: Index, high: Index, variable: Symbol) -> bool:
     return False
 
 
-def _as_index(side: Expression) -> Index | None:
+def as_index(side: Expression) -> Index | None:
     if isinstance(side, Const) and side.dtype.kind == "int":
         return Index({(): int(side.number)})
     return side.index if isinstance(side, IndexValue) else None

@@ -66,6 +66,10 @@ def _own_accesses(statement: loops.Statement) -> Iterator[Access]:
             at, mode = statement.position, statement.combine or "write"
             for buffer in (statement.buffer, *([statement.arg_index.buffer] if statement.arg_index else [])):
                 yield from (Access(buffer, at, at, how) for how in (("read", "write") if statement.running else [mode]))
+        case loops.Append():
+            for buffer in (statement.count, *statement.queues):
+                first, last = (ZERO,) * buffer.rank, tuple(size - 1 for size in buffer.shape)
+                yield from (Access(buffer, first, last, mode) for mode in ("read", "write"))
         case loops.Call():
             for region in regions_of(statement):
                 yield Access(region.buffer, region.corner, region.last, region.mode)
@@ -165,7 +169,7 @@ def analyse(loop: loops.For, ignoring: frozenset[Buffer] = frozenset()) -> Verdi
     private = buffers_declared(loop.body) | ignoring
     by_buffer: dict[Buffer, list[Access]] = defaultdict(list)
     for access in accesses(loop):
-        if access.buffer not in private:
+        if access.buffer not in private and not (access.buffer.rank and loop.independent_work is not None):
             by_buffer[access.buffer].append(access)
     iterations, accumulators = Iterations.of(loop), {}
     for buffer, uses in by_buffer.items():
@@ -187,9 +191,25 @@ def read_ahead(loop: loops.For) -> frozenset[Buffer]:
 
     Their iterations are not independent, but any run of them may do all its reads before its writes, as lanes do.
     """
+    iterations, shifted = Iterations.of(loop), _shifted_updates(loop)
+    return frozenset(write.buffer for write, uses in shifted if iterations.no_later_access(write, uses))
+
+
+def read_distances(loop: loops.For) -> dict[Buffer, list[Index]]:
+    """For each tensor that the loop updates from itself, by how many iterations each read lies ahead of the write."""
+    found = {}
+    for write, uses in _shifted_updates(loop):
+        written = write.buffer.address(write.first)
+        direction = written.slope(loop.variable) or ZERO
+        found[write.buffer] = [(write.buffer.address(use.first) - written) * direction for use in uses]
+    return found
+
+
+def _shifted_updates(loop: loops.For) -> Iterator[tuple[Access, list[Access]]]:
+    """Each write that is its tensor's last access, with all of those, if they move together by one element."""
     if any(map(blocks_of, loop.body)):
-        return frozenset()
-    iterations, inner, found = Iterations.of(loop), set(symbols_defined(loop.body)), set()
+        return
+    iterations, inner = Iterations.of(loop), set(symbols_defined(loop.body))
     for place, store in enumerate(loop.body):
         if not isinstance(store, loops.Store) or not store.position or store.arg_index or store.running:
             continue
@@ -199,12 +219,10 @@ def read_ahead(loop: loops.For) -> frozenset[Buffer]:
         )
         uses = [*before, *own, write]
         addresses = [store.buffer.address(access.first) for access in uses]
-        is_in_order = all(at.slope(loop.variable) == 1 and inner.isdisjoint(at.symbols) for at in addresses)
+        slopes = {at.slope(loop.variable) if inner.isdisjoint(at.symbols) else None for at in addresses}
         is_last = not after and all(access.mode == "read" for access in uses[:-1])
-        is_shifted = is_in_order and is_last and not iterations.never_overlap([write], uses)
-        if is_shifted and iterations.no_later_access(write, uses):
-            found.add(store.buffer)
-    return frozenset(found)
+        if slopes in ({index(1)}, {index(-1)}) and is_last and not iterations.never_overlap([write], uses):
+            yield write, uses
 
 
 def _is_assumed_parallel(loop: loops.For, buffer: Buffer) -> bool:

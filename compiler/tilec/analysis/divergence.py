@@ -67,6 +67,8 @@ class Divergence:
         """Whether the statement itself differs between lanes, not counting its body."""
         if isinstance(statement, loops.Alloc | loops.Store):
             return statement.buffer in self.buffers or statement.buffer not in self.private
+        if isinstance(statement, loops.Append):
+            return True
         return self.mentions(indices_used(statement)) or any(map(self.of, expressions_of(statement)))
 
     def stride(self, buffer: Buffer, position: Shape) -> Index | None:

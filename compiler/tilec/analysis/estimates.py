@@ -8,6 +8,7 @@ from tilec.ir.index import Index, Symbol
 
 LONG = 1024
 _FROM_DATA = 12
+_ARGUMENT = 128  # an integer argument, which is as often a window or a count of steps as a size
 
 
 @lru_cache(maxsize=4096)
@@ -33,5 +34,5 @@ def _typical_symbol(symbol: Symbol) -> int:
     if symbol.typical is not None:
         return typical(symbol.typical)
     if symbol.upper is None:
-        return LONG
+        return _ARGUMENT if symbol.lower is None and symbol.at_launch else LONG
     return min(LONG, typical(symbol.upper) // (2 if symbol.at_launch else 1))

@@ -31,6 +31,8 @@ def work_of(block: loops.Block) -> Index:
     total = index(cost_of(block))
     for statement in reversed(block):
         match statement:
+            case loops.For(independent_work=Index() as work):
+                total += work
             case loops.For():
                 total += _over_all_trips(statement)
             case loops.If():

@@ -13,11 +13,13 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
-from tilec.cli.output import counted, duration, say, say_rows
+from tilec.cli.output import counted, duration, say, say_rows, time_bar
 from tilec.cli.values import parse_assignments
 from tilec.formats.arrays import Array, describe, shape_text
 from tilec.formats.whole_files import write_into
 from tilec.interop.sources import model_from
+from tilec.ir.schedule import Schedule
+from tilec.jit import tuning
 from tilec.jit.options import Options, checked_options
 from tilec.models import model as saved
 from tilec.models import recognition
@@ -114,6 +116,25 @@ def _shortened(layers: Sequence[str]) -> str:
     shared = os.path.commonprefix([first, *others[-1:]])  # noqa: RUF071  # These are names, not paths.
     cut = max(shared.rfind("."), shared.rfind("/")) + 1
     return first[:_LONGEST_LABEL] + "".join(f" to {last[cut:][:_LONGEST_LABEL]}" for last in others[-1:])
+
+
+def tune(model: Model, inputs: Sequence[Array], seconds: float) -> None:
+    from tilec.tools.tune.models import tune_model
+
+    if model.settings.interprets:
+        raise ArgumentError("a schedule means nothing to the interpreter, so there is nothing to tune")
+    heading(model, inputs)
+    with time_bar("Tuning", seconds) as progress:
+        records, speedup = tune_model(model, inputs, seconds, progress)
+    for search, record in records.items():
+        folder = tuning.save(search.signature, search.variant, model.settings.runnable_target, record).parent
+        if record.schedule != Schedule():
+            name = search.signature.name.removeprefix("fused_")
+            say((f"{record.speedup:5.2f}x", "bold"), f"  {name}: {tuning.describe(record.schedule)}")
+    candidates = counted(sum(search.proposed for search in records), "candidate")
+    say(("best", "bold green"), f" of {candidates}: the model is {speedup:.2f} times as fast as by default")
+    if records:
+        say(f"recorded in {folder}; a saved model must be compiled again to gain")
 
 
 def export(model: Model, output: Path, name: str | None) -> None:

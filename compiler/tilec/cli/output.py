@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Console
@@ -98,3 +98,14 @@ def duration(seconds: float) -> str:
     if seconds >= 1:
         return f"{seconds:.2f} s"
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+
+
+@contextlib.contextmanager
+def time_bar(title: str, seconds: float) -> Iterator[Callable[[float], None]]:
+    """A progress bar on a terminal. It yields a function that takes the seconds gone."""
+    from rich.progress import Progress  # Most commands do without it.
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=seconds)
+        yield lambda elapsed: bar.update(task, completed=elapsed)

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import Progress
-
-from tilec.cli.output import Status, counted, duration, report_verdict, say, say_rows, warn
+from tilec.cli.output import Status, counted, duration, report_verdict, say, say_rows, time_bar, warn
 from tilec.codegen.standalone import standalone
 from tilec.context import Context
 from tilec.formats.whole_files import whole_file, write_into
+from tilec.ir.schedule import Schedule
 from tilec.jit import tuning
 from tilec.jit.options import Options
 from tilec.pipeline import lower_fully
 from tilec.tools import calls
 from tilec.tools.calls import Arguments, describe_arguments
+from tilec.tools.check.compare import DEFAULT
 from tilec.tools.check.kernel_under_test import KernelUnderTest
 from tilec.tools.check.verdicts import judge
 from tilec.tools.executor import Executor
 from tilec.tools.explain import remarks as explaining
 from tilec.tools.export import check_conflicts, runtime_files
 from tilec.tools.timing import Timing, bytes_moved, measure
-from tilec.tools.tune import Search
+from tilec.tools.tune.kernels import tune_kernel
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import group_of
 from tilec_runtime.targets import resolve_target
@@ -76,36 +75,33 @@ def tune(tested: KernelUnderTest, arguments: Arguments, executor: Executor, seco
     """The record, or None if the kernel disagrees with its golden."""
     if group_of().size > 1:
         raise ArgumentError("tune runs in a single process")
-    search = Search(executor.apply(tested.kernel), arguments)
-    say((tested.name, "bold"), f"({describe_arguments(search.arguments)}) on {executor}")
+    kernel, tolerance = executor.apply(tested.kernel), DEFAULT
+    say((tested.name, "bold"), f"({describe_arguments(arguments)}) on {executor}")
     if tested.golden and tested.golden.has_function:
-        search.tolerance = tested.golden.tolerance(search.arguments)
-        outcome = calls.call(search.kernel.with_settings(tuned=False), search.arguments)
-        if report_verdict(judge(tested, search.arguments, outcome, executor)) != Status.FINE:
+        tolerance, outcome = tested.golden.tolerance(arguments), calls.call(kernel.with_schedule(Schedule()), arguments)
+        if report_verdict(judge(tested, arguments, outcome, executor)) != Status.FINE:
             return None
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Tuning", total=seconds)
-        record = search.run(seconds, lambda elapsed: bar.update(task, completed=elapsed))
-    if search.caveat and not (tested.golden and tested.golden.has_function):  # The verdict has said so.
-        warn(search.caveat)
-    for tiles in search.rejected:
-        say(("rejected", "yellow"), f"  {tuning.describe(tiles)}, as the results differ")
-
-    signature, chosen = search.kernel.lower(**search.arguments).function.signature, resolve_target(executor.target)
-    path = tuning.path_of(signature, chosen)
-    with whole_file(path, parents=True) as stream:
-        stream.write(tuning.encode(signature, chosen, record).encode())
-    gain = f", {record.speedup:.2f} times as fast as the author's" if record.tiles else ""
-    say(("best", "bold green"), f" of {counted(search.tried + 1, 'candidate')}: {tuning.describe(record.tiles)}{gain}")
+    with time_bar("Tuning", seconds) as progress:
+        tuned = tune_kernel(kernel, arguments, seconds, tolerance, progress)
+    if tuned.caveat and not (tested.golden and tested.golden.has_function):  # The verdict has said so.
+        warn(tuned.caveat)
+    for schedule in tuned.rejected:
+        say(("rejected", "yellow"), f"  {tuning.describe(schedule)}, as the results differ")
+    search, record = tuned.search, tuned.record
+    path = tuning.save(search.signature, search.variant, resolve_target(executor.target), record)
+    gain = f", {record.speedup:.2f} times as fast as the default" if record.schedule != Schedule() else ""
+    candidates = counted(search.proposed + 1, "candidate")
+    say(("best", "bold green"), f" of {candidates}: {tuning.describe(record.schedule)}{gain}")
     say(f"recorded in {path}")
     return path
 
 
 def export(tested: KernelUnderTest, arguments: Arguments, target: str | None, output: Path, name: str | None) -> None:
-    chosen, function = resolve_target(target, runnable=False), tested.kernel.lower(**arguments).for_export()
-    lowered = lower_fully(function, Context(chosen, Options().tiles_for(function.signature, chosen)))
+    chosen, call = resolve_target(target, runnable=False), tested.kernel.lower(**arguments)
+    function = call.for_export()
+    lowered = lower_fully(
+        function, Context(chosen, Options().schedule_for(call.function.signature, call.variant, chosen))
+    )
     exported = standalone(lowered, chosen, name)
     cautions = check_conflicts(output, exported)
     write_into(output, runtime_files() | {f"{exported.name}.c": exported.source, f"{exported.name}.h": exported.header})

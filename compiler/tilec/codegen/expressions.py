@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -91,7 +91,8 @@ class Expressions:
             case loops.Load():
                 return self._load(expression)
         arguments = ", ".join(map(self.expression, expression.operands))
-        return f"{'v' * expression.vector}{expression.on.short}_{expression.op}({arguments})"
+        op = "select" if isinstance(expression, loops.Select) and not expression.vector else expression.op
+        return f"{'v' * expression.vector}{expression.on.short}_{op}({arguments})"
 
     def condition(self, expression: loops.Expression) -> str:
         """The C for a test. Comparisons of indices are operators, which read better."""
@@ -133,6 +134,17 @@ class Expressions:
             elif lanes.count:
                 name, arguments = f"{name}_n", [*arguments, count]
         return f"{name}({', '.join(arguments)})"
+
+    def append(self, append: loops.Append) -> Iterator[str]:
+        count, mask = self._names[append.count], self.expression(append.mask)
+        values = zip(append.queues, map(self.expression, append.values), strict=True)
+        places = [(queue.dtype.short, f"{self._names[queue]} + {count}", value) for queue, value in values]
+        if not append.vector:
+            yield from (*(f"store_{dtype}({end}, {value});" for dtype, end, value in places), f"{count} += {mask};")
+            return
+        yield f"if (vbool_may_append({mask}, {count})) {{"
+        yield from (f"    vappend_{dtype}({end}, {mask}, {value});" for dtype, end, value in places)
+        yield from (f"    {count} += vbool_count({mask});", "}")
 
     def transpose(self, transpose: loops.Transpose) -> str:
         assert transpose.lanes is not None

@@ -12,7 +12,15 @@ from tilec.codegen.text import Names, comment, identifier, string
 from tilec.diagnostics import Source, Span
 from tilec.ir import loops
 from tilec.ir.index import ONE, Index, Symbol, product
-from tilec.ir.loop_traversal import buffers_declared, buffers_used, indices_used, is_innermost, symbols_defined, walk
+from tilec.ir.loop_traversal import (
+    buffers_declared,
+    buffers_used,
+    indices_used,
+    is_innermost,
+    places_of,
+    symbols_defined,
+    walk,
+)
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Jump, arguments_of
 
@@ -140,6 +148,8 @@ class Functions:
                 yield f"{self.declaration(buffer)} = {chosen};"
             case loops.Store():
                 yield f"{c.store(statement)};"
+            case loops.Append():
+                yield from c.append(statement)
             case loops.Transpose():
                 yield f"{c.transpose(statement)};"
             case loops.Prefetch():
@@ -220,7 +230,7 @@ class Functions:
         with self.names.scope():
             name = self.names.declare(loop.variable, loop.variable.name)
             advance = f"{name}++" if loop.step == ONE else f"{name} += {step}"
-            is_long = loop.may_be_endless or not is_innermost(loop)
+            is_long = not is_innermost(loop) or (loop.may_be_endless and not _runs_along_memory(loop))
             polls = _calls_routines(loop) or (loop.is_interruptible and is_long)
             body = self._braced(loop.body, *["TC_POLL(tc);"] * (polls and not loop.schedule.narrow))
         head = f"for (int64_t {name} = {start}; {name} < {stop}; {advance}) {{"
@@ -284,6 +294,13 @@ def _initializes(store: loops.Statement | None, alloc: loops.Alloc) -> bool:
 
 def _element_bytes(buffer: Buffer) -> str:
     return f"sizeof({element_type(buffer)})" if buffer.vector else str(buffer.dtype.size)
+
+
+def _runs_along_memory(loop: loops.For) -> bool:
+    """Whether each iteration touches another element, so that there are no more than a tensor has."""
+    places = (place for statement in loop.body for place in places_of(statement))
+    slopes = (place.buffer.address(place.position).slope(loop.variable) for place in places)
+    return any(slope is not None and slope.constant for slope in slopes)
 
 
 def _calls_routines(loop: loops.For) -> bool:

@@ -88,6 +88,8 @@ class _Printer:
                 arg = statement.arg_index
                 tracking = arg and f", with the arg index {show(arg.value)} in {show(arg.buffer)}"
                 yield f"{show(statement)} {how}= {show(statement.value)}{tracking or ''}"
+            case loops.Append(count, mask, queues, values):
+                yield f"append {show(values)} to {show(queues)} at {show(count)} if {show(mask)}"
             case loops.Transpose(columns, count=count, stores=stores):
                 yield f"transpose {show(columns)}[:{show(count)}] {'into' if stores else 'from'} {show(statement)}"
             case Nest(axes, body, _, rule):

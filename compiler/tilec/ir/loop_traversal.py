@@ -55,6 +55,8 @@ def expressions_of(statement: Statement) -> tuple[Expression, ...]:
             return (statement.value,)
         case loops.Check():
             return (statement.condition, *statement.values)
+        case loops.Append():
+            return (statement.mask, *statement.values)
         case loops.Print():
             return statement.values
         case loops.If():
@@ -74,6 +76,8 @@ def map_expressions(statement: Statement, change: Callable[[Expression], Express
         case loops.Check():
             condition, *values = map(change, expressions_of(statement))
             return replace(statement, condition=condition, values=tuple(values))
+        case loops.Append():
+            return replace(statement, mask=change(statement.mask), values=tuple(map(change, statement.values)))
         case loops.Print():
             return replace(statement, values=tuple(map(change, statement.values)))
         case loops.If():
@@ -81,6 +85,19 @@ def map_expressions(statement: Statement, change: Callable[[Expression], Express
         case loops.Call(captured=captured) if captured:
             return replace(statement, captured=tuple(c if isinstance(c, loops.Region) else change(c) for c in captured))
     return statement
+
+
+def map_nodes(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    """Applies `change` to each subexpression, from the leaves up."""
+    if isinstance(expression, loops.Apply):
+        expression = expression.of(tuple(map_nodes(operand, change) for operand in expression.operands))
+    return change(expression)
+
+
+def map_loops(block: Block, change: Callable[[loops.For], Iterable[Statement]]) -> Block:
+    """Replaces each counted loop, from the inside out."""
+    rebuilt = (map_blocks(statement, lambda inner: map_loops(inner, change)) for statement in block)
+    return tuple(new for each in rebuilt for new in (change(each) if isinstance(each, loops.For) else [each]))
 
 
 def places_of(statement: Statement) -> list[loops.Load | loops.Store]:
@@ -122,6 +139,8 @@ def buffers_used(statement: Statement) -> Iterator[Buffer]:
             yield from (statement.buffer, buffer)
         case loops.Store() | loops.Prefetch():
             yield statement.buffer
+        case loops.Append():
+            yield from (statement.count, *statement.queues)
         case loops.Alias():
             yield from (statement.first.buffer, statement.rest.buffer)
         case loops.Call():
@@ -153,7 +172,7 @@ def indices_used(statement: Statement) -> Iterator[Index]:
             case loops.Alloc() if node.offset:
                 yield index(node.offset)
             case loops.For():
-                yield from (node.start, node.stop, node.step)
+                yield from (node.start, node.stop, node.step, node.independent_work or node.step)
             case Nest():
                 yield from (at for axis in node.axes for at in (axis.start, axis.stop, axis.block_size or axis.stop))
             case loops.Parallel():
@@ -284,6 +303,9 @@ class Rewriter:
                     changes["arg_index"] = replace(arg_index, buffer=moved)
             case loops.Alloc(buffer) if buffer in self._moves:
                 changes["buffer"], _ = self._place(buffer, buffer.shape)
+            case loops.Append():
+                changes["count"], _ = self._place(statement.count, ())
+                changes["queues"] = tuple(self._place(queue, queue.shape)[0] for queue in statement.queues)
             case loops.Let():
                 changes["symbol"] = self._defined(statement.symbol)
             case loops.Call():
@@ -294,6 +316,8 @@ class Rewriter:
                 bounds = statement.start, statement.stop, statement.step
                 changes["start"], changes["stop"], changes["step"] = self._all(bounds)
                 changes["variable"] = self._defined(statement.variable)
+                if statement.independent_work is not None:
+                    changes["independent_work"] = statement.independent_work.substitute(self._values)
             case Nest():
                 changes["axes"] = tuple(map(self._axis, statement.axes))
         return map_blocks(replace(statement, **changes) if changes else statement, self.block)

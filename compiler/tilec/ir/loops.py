@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tilec.diagnostics import Span
-from tilec.ir.dtypes import BOOL, INT64, DType, Number
-from tilec.ir.index import ONE, Index, Shape, Symbol, ceildiv, maximum
+from tilec.ir.dtypes import BOOL, INT64, DType, Number, identity
+from tilec.ir.index import ONE, Index, Shape, Symbol, at_most, ceildiv, maximum
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.nests import LoopSchedule, Nest
+from tilec.ir.signature import LARGEST_AXIS
 from tilec.ir.tile import Jump, Signature
 
 
@@ -81,6 +82,11 @@ class Narrow(Apply):
     to: DType = BOOL
 
 
+@dataclass(frozen=True, eq=False)
+class Select(Apply):
+    """A `where` that stands for a branch on data. In scalar code too it must not become a jump."""
+
+
 Expression = Const | IndexValue | Load | Apply
 
 
@@ -96,8 +102,19 @@ def combined(store: Store, total: Expression, *, vector: bool = False) -> Apply:
     return apply(store.combine or "", total, store.value, vector=vector)
 
 
+def harmless(store: Store) -> Expression:
+    """The value with which the store would change nothing."""
+    if store.combine:
+        return Const(identity(store.combine, store.buffer.dtype), store.buffer.dtype.lane)
+    return Load(store.buffer, store.position)
+
+
 def compare(op: str, a: Expression, b: Expression) -> Apply:
     return Apply(op, (a, b), BOOL, a.dtype)
+
+
+def negation(test: Expression) -> Expression:
+    return test.operands[0] if isinstance(test, Apply) and test.op == "not" else apply("not", test)
 
 
 def less(a: Index, b: Index) -> Apply:
@@ -176,6 +193,21 @@ class Transpose:
     stores: bool
     span: Span
     lanes: Lanes | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Append:
+    """If `mask` holds, stores each value at `count` in its queue, and adds 1 to that variable.
+
+    It may overwrite a vector's worth of what follows in the queues.
+    """
+
+    count: Buffer
+    mask: Expression
+    queues: tuple[Buffer, ...]
+    values: tuple[Expression, ...]
+    span: Span
+    vector: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -304,12 +336,17 @@ class For:
     is_interruptible: bool = False  # it polls for Ctrl-C, if it may run long
     is_explained: bool = False  # `explain` gives the reason whenever it is not threaded or not vectorised
     may_prefetch: bool = True
+    is_cold: bool = False  # it does little of the work, so short code matters more than fast code
+    is_fallback: bool = False  # it runs only if a test for its faster copy fails, and is left as it is
+    has_safe_distances: bool = False  # a test before it shows that the lanes never read what one of them writes
+    independent_work: Index | None = None  # if set, its iterations are proven to share no tensor's element
 
     @property
     def may_be_endless(self) -> bool:
         """Whether the trip count may be far larger than any tensor's size."""
         is_unbounded = any(symbol.lower is None for symbol in self.stop.symbols | self.start.symbols)
-        return is_unbounded or any(factor >> 32 > 0 for factor in self.stop.terms.values())
+        is_huge = is_unbounded or any(factor >> 32 > 0 for factor in self.stop.terms.values())
+        return is_huge and not at_most(self.stop - self.start, 2 * LARGEST_AXIS)
 
     @property
     def trips(self) -> Index:
@@ -358,7 +395,7 @@ class Forever:
 
 
 AnyNest = Nest["Block"]
-Simple = Alloc | Alias | Store | Transpose | Prefetch | Let | Check | Print | Call | Collective | Jump
+Simple = Alloc | Alias | Store | Append | Transpose | Prefetch | Let | Check | Print | Call | Collective | Jump
 Statement = Simple | For | Parallel | If | Forever | AnyNest
 Block = tuple[Statement, ...]
 

@@ -131,3 +131,4 @@ class LoopSchedule:
     vectors: int = 0  # if any, each step is this many vectors of iterations
     narrow: bool = False  # the lanes are as narrow as the integers in them
     jam: int = 1  # the unroll-and-jam factor
+    skips_from: int = 24  # the least work of a branch that is skipped when no lane takes it

@@ -67,6 +67,7 @@ class Signature:
 
     A call needs another build if an index in `assumed_no_overflow` exceeds SAFE_MAGNITUDE for its sizes, or one in
     `specialised` has another value. `interface` says how a NumPy function's results and failures become Python's.
+    `constants` has the simple ones among the arguments that were compiled in, as text.
     """
 
     name: str
@@ -81,6 +82,7 @@ class Signature:
     assumed_no_overflow: tuple[Index, ...] = ()
     specialised: tuple[tuple[Index, int], ...] = ()
     interface: Any = None
+    constants: tuple[str, ...] = ()
 
     @property
     def result_buffers(self) -> list[Buffer]:

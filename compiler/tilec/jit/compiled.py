@@ -12,8 +12,8 @@ from tilec_runtime import launch
 from tilec_runtime.build import sanitizers
 
 if TYPE_CHECKING:
-    from tilec.context import TileChoice
     from tilec.ir import tile
+    from tilec.ir.schedule import Schedule
     from tilec_runtime.targets import Target
 
 
@@ -53,7 +53,7 @@ def is_passed_by_value(buffer: Buffer) -> bool:
 
 
 def compile_variant(
-    function: tile.Function, variant: Variant, target: Target, tiles: TileChoice, *, overlaps_collectives: bool
+    function: tile.Function, variant: Variant, target: Target, schedule: Schedule, *, overlaps_collectives: bool
 ) -> CompiledKernel:
     """Runs every pass. The C compiler runs only when the result is loaded."""
     # Neither a warm start nor the interpreter needs these.
@@ -63,7 +63,7 @@ def compile_variant(
     from tilec.transforms.specialise import specialise
 
     specialised, originals = specialise(function, variant)
-    emitted = generate(specialised, Context(target, tiles, overlaps_collectives), fenced=sanitizers.are_on())
+    emitted = generate(specialised, Context(target, schedule, overlaps_collectives), fenced=sanitizers.are_on())
     integers = {index(p.symbol): p.buffer for p in function.signature.parameters if p.symbol}
 
     def original(thing: Buffer | Symbol) -> Any:

@@ -19,6 +19,7 @@ from tilec.frontend.python.lookups import BoundInlinable, Inlinable
 from tilec.frontend.python.signatures import defaults_of, known_backwards, known_signatures, signature_of
 from tilec.frontend.python.sources import known_sources, source_of
 from tilec.gradients.request import SEEDS, Derivation, in_gradient
+from tilec.ir.schedule import Schedule
 from tilec.ir.signature import Tiles
 from tilec.jit.binding.arguments import receiver_of
 from tilec.jit.cache import eviction
@@ -126,6 +127,10 @@ class Kernel(Inlinable):
         key = tuple((name, id(value) if name == "comm" else value) for name, value in changes.items())
         known = self._by_options.get(key)
         return known or eviction.insert(self._by_options, key, self.with_settings(**changes), eviction.OPTION_SETS)
+
+    def with_schedule(self, schedule: Schedule) -> Kernel:
+        """For tilec's own use. No tuning record applies to it."""
+        return self.with_settings(tiles=schedule.tiles, trace=schedule.trace, tuned=False)
 
     def with_settings(self, **changes: Any) -> Kernel:
         """Like `options`, for tilec's own use: it takes any field of `Options`, and checks nothing."""

@@ -88,8 +88,9 @@ class Lowered:
             target, function = resolve_target(self.options.target, runnable=False), self.function
             if stage == "source":
                 return write_program(function, self._signature, self.arguments.kinds)
-            context = Context(target, self.options.tiles_for(function.signature, target))
-            return text_after(function if stage == "tile" else specialise(function, self.variant)[0], stage, context)
+            variant = Variant() if stage == "tile" else self.variant
+            context = Context(target, self.options.schedule_for(function.signature, variant, target))
+            return text_after(function if stage == "tile" else specialise(function, variant)[0], stage, context)
 
     def for_export(self) -> tile.Function:
         """The IR for arguments of these kinds, and of any sizes."""
@@ -109,12 +110,12 @@ class Lowered:
         if name is not None:
             function, target = self.function, resolve_target(self.options.target, runnable=False)
             function = replace(function, signature=replace(function.signature, name=name))
-            variant, tiles = (
-                for_any_sizes(function.signature, layouts),
-                self.options.tiles_for(self.function.signature, target),
-            )
+            variant = for_any_sizes(function.signature, layouts)
+            schedule = self.options.schedule_for(self.function.signature, variant, target)
             with compile_lock:
-                return function.signature, compile_variant(function, variant, target, tiles, overlaps_collectives=False)
+                return function.signature, compile_variant(
+                    function, variant, target, schedule, overlaps_collectives=False
+                )
         found = self._specialiser.get(self.arguments, self.options, with_ir=False)
         while not (compiled := found.compiled(self.options, for_any_sizes(found.signature, layouts))):
             found = self._specialisation  # The disk cache lacks this variant.

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import astuple, dataclass, fields, replace
 from typing import Any, Literal
 
-from tilec.ir.signature import Signature, Tiles
+from tilec.ir.schedule import Schedule, Trace
+from tilec.ir.signature import Signature, Tiles, Variant
 from tilec.jit import tuning
 from tilec_runtime.caching import cached_property
 from tilec_runtime.errors import ArgumentError
@@ -27,7 +28,8 @@ class Options:
     tiles: Tiles | Literal["auto"] | None = None
     comm: Any = None
     tuned: bool = True
-    """Whether a tuning record may replace the author's tile shapes."""
+    """Whether a tuning record may replace the default schedule."""
+    trace: Trace = ()
     stop_at_nan: bool = False
     any_sizes: bool = False
     """Whether one variant serves all sizes of a layout, so that no new size ever waits for the compiler."""
@@ -42,10 +44,10 @@ class Options:
         options = Options(**data)
         return replace(options, tiles=Tiles(*data["tiles"])) if isinstance(data["tiles"], tuple) else options
 
-    def tiles_for(self, signature: Signature, target: Target) -> Tiles | Literal["auto"] | None:
-        """Those asked for, else those that `tilec tune` found best."""
-        record = tuning.find(signature, target) if self.tiles is None and self.tuned else None
-        return record.tiles if record else self.tiles
+    def schedule_for(self, signature: Signature, variant: Variant, target: Target) -> Schedule:
+        """The one asked for, else the one that `tilec tune` found best."""
+        record = tuning.find(signature, variant, target) if self.tiles is None and self.tuned else None
+        return record.schedule if record else Schedule(self.tiles, self.trace)
 
     @property
     def group(self) -> Group:

@@ -7,46 +7,35 @@ out[i] = y; other[i] = z                                    out[i] = y; other[i]
 from __future__ import annotations
 
 import itertools
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
+from tilec.analysis.definitions import definitions
 from tilec.analysis.dependence import accesses
 from tilec.diagnostics import Span
 from tilec.ir import loops
-from tilec.ir.dtypes import BOOL, FP32, FP64, INT32, INT64
+from tilec.ir.dtypes import BOOL, INT64
 from tilec.ir.index import Symbol
 from tilec.ir.loop_traversal import blocks_of, buffers_used, map_blocks, map_expressions, symbols_mentioned, walk
 from tilec.ir.loops import Alloc, Apply, Block, Const, Convert, Expression, IndexValue, Load, Narrow, Statement, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Nest
-
-_EXACT_WIDENINGS = {(FP32, FP64), (INT32, INT64)}
+from tilec.loops.folding import Folder
 
 
 def clean_up(body: Block) -> Block:
     return without_unused(_ValueNumbering(body).block(body))
 
 
-def definitions(body: Block) -> set[Buffer]:
-    """The variables that are set just once, in the block that declares them."""
-    counts: Counter[Buffer] = Counter()
-    beside: set[Buffer] = set()
-    for block in [body, *(inner for statement in walk(body) for inner in blocks_of(statement))]:
-        declared = {s.buffer for s in block if isinstance(s, Alloc) and not s.buffer.rank}
-        for store in (statement for statement in block if isinstance(statement, Store)):
-            counts.update([store.buffer, *([store.arg_index.buffer] if store.arg_index else [])])
-            beside.update([store.buffer] * (store.buffer in declared and not store.combine))
-    return {buffer for buffer in beside if counts[buffer] == 1}
-
-
 class _ValueNumbering:
     def __init__(self, body: Block) -> None:
-        self._defined = definitions(body)
+        self._defined = set(definitions(body))
         self._replacements: dict[Buffer, Expression] = {}  # of the variables that have gone
         self._known: ChainMap[Hashable, Load] = ChainMap()
         self._versions: dict[Buffer, int] = {}
         self._clock = itertools.count(1)
+        self._folder = Folder(lambda a, b: self._key(a) == self._key(b))
         self._terms = {s.body[-1] for s in walk(body) if isinstance(s, Nest) and s.accumulation}
 
     def block(self, block: Block) -> Block:
@@ -70,6 +59,9 @@ class _ValueNumbering:
             case Store(buffer, _, Narrow(operands=(exact,), to=to)) if to is buffer.dtype and to.kind == "float":
                 self._overwrite(statement)
                 yield statement if is_term else replace(statement, value=exact)  # the store rounds
+            case loops.Let(symbol, value):
+                self._folder.note(symbol, value)
+                yield statement
             case loops.Check(Const(True)):
                 pass
             case loops.If(Const(holds), then, _, otherwise):
@@ -96,6 +88,7 @@ class _ValueNumbering:
             self._replacements[variable] = replace(value, operands=(self._replacements.get(inner, Load(inner)),))
         else:
             self._known[self._key(value)] = Load(variable)
+            self._folder.note(variable, value)
             yield from loops.defined(variable, value, span)
 
     def _is_free_to_inline(self, value: Expression) -> bool:
@@ -130,22 +123,9 @@ class _ValueNumbering:
         if isinstance(expression, IndexValue) and (number := expression.index.modulo_64_bits().constant) is not None:
             return Const(number, INT64)
         if isinstance(expression, Apply):
-            expression = _simplified(replace(expression, operands=tuple(map(self._expression, expression.operands))))
+            expression = self._folder.simplified(expression.of(tuple(map(self._expression, expression.operands))))
         is_numbered = isinstance(expression, Apply | Load)
         return self._known.get(self._key(expression), expression) if is_numbered else expression
-
-
-def _simplified(applied: Apply) -> Expression:
-    match applied:
-        case Convert(operands=(Convert(operands=(narrow,)) as wide,)) if narrow.dtype is applied.dtype:
-            return narrow if (narrow.dtype, wide.dtype) in _EXACT_WIDENINGS else applied
-        case Narrow(operands=(Narrow() as inner,)) if inner.to is applied.to:
-            return inner
-        case Narrow(operands=(Load() as load,)) if load.buffer.dtype is applied.to:
-            return load
-        case Apply("le", (Const(low), Const(high))):
-            return Const(low <= high, BOOL)
-    return applied
 
 
 def without_unused(body: Block) -> Block:

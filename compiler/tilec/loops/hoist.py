@@ -12,6 +12,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilec.analysis.bounds import worst_iterations
+from tilec.analysis.definitions import definitions
 from tilec.analysis.dependence import buffers_changed
 from tilec.ir import loops
 from tilec.ir.index import Symbol, at_most
@@ -27,11 +28,10 @@ from tilec.ir.loop_traversal import (
 from tilec.ir.loops import Alloc, Block, Check, For, Let, Statement, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.tile import Jump
-from tilec.loops.clean_up import definitions
 
 
 def hoist(body: Block) -> Block:
-    return _hoisted(body, definitions(body))
+    return _hoisted(body, set(definitions(body)))
 
 
 def _hoisted(block: Block, defined: set[Buffer]) -> Block:

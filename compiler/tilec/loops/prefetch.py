@@ -34,7 +34,7 @@ class _Rows(NamedTuple):
 
 
 def prefetch(function: loops.Function, context: Context) -> loops.Function:
-    if context.target.lanes == 1:
+    if context.target.lanes == 1 or not context.decide(function.signature.span, "prefetch", True):
         return function
     # Only these outlive a tile, and so may have left the cache.
     far = {access.buffer for s in function.body for access in accesses(s) if access.buffer.is_argument}

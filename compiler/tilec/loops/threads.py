@@ -76,6 +76,10 @@ class _Threading:
         elif rounding := [buffer for buffer in verdict.accumulators if buffer.dtype.is_half]:
             obstacle = f"`{rounding[0].name}` is rounded to {rounding[0].dtype} after each update"
             self._note(loop, f"not over {name}: {obstacle}", "accumulate in fp32, and cast at the end")
+        elif (self.may_chunk or not verdict.accumulators) and not self.context.decide(
+            loop.span, f"threads {name}", True
+        ):
+            return None
         elif not verdict.accumulators:
             variables, counts, body = _collapse(loop, set(symbols_defined([loop])), self.aliased)
             grid = in_order_of_reuse(loops.Parallel(variables, counts, work, body, loop.span))
@@ -88,7 +92,7 @@ class _Threading:
         return None
 
     def _chunked(self, loop: For, accumulators: dict[Buffer, str], work: Index) -> Block:
-        within = _Threading(Context(self.context.target), self.aliased, may_chunk=False)
+        within = _Threading(replace(self.context, notes=[]), self.aliased, may_chunk=False)
         count, chunks, combining = in_chunks(loop, accumulators, work)
         chunks += within.block(combining)
         # An accumulator that is large beside the work leaves one chunk. The threads then go inside the loop.
@@ -104,9 +108,11 @@ def _collapse(loop: For, inner_symbols: set[Symbol], aliased: set[Buffer]) -> tu
     """The grid of this loop and the independent ones nested in it, and the body for one point."""
     variables: tuple[Symbol, ...] = ()
     counts: Shape = ()
-    if loop.step == ONE and (is_innermost(loop) or loop.schedule != LoopSchedule()):
+    if loop.independent_work is not None:
+        body: Block = loop.body
+    elif loop.step == ONE and (is_innermost(loop) or loop.schedule != LoopSchedule()):
         loop, within = strip_mine(loop, _iterations_per_task(loop))
-        body: Block = (within,)
+        body = (within,)
     else:
         variables, counts, body = _collapse_inner(loop, inner_symbols, aliased)
     count = _bound(loop.trips, inner_symbols) or loop.trips

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tilec.ir import loops
 from tilec.ir.dtypes import FP32, FP64, INT32, INT64, DType
 from tilec.ir.index import ONE, ZERO, Index, at_most, constant_bound, counter, index, minimum, product
-from tilec.ir.loop_traversal import Rewriter, last_store, map_blocks
+from tilec.ir.loop_traversal import Rewriter, cloned, last_store, map_blocks
 from tilec.ir.loops import AnyNest, ArgIndex, Block, Const, For, IndexValue, Load, Statement, Store, change_lane
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, LoopSchedule, Nest
@@ -112,3 +112,12 @@ def strip_mine(loop: For, size: int) -> tuple[For, For]:
     schedule = replace(loop.schedule, tile=None)
     within = replace(loop, variable=variable, start=index(first), stop=stop, body=body, schedule=schedule)
     return For(first, loop.start, loop.stop, index(size), (), loop.span), within
+
+
+def part_of(loop: For, start: Index, stop: Index) -> For | None:
+    """A copy of the loop for a part of its range. None if that is known to be empty."""
+    if at_most(stop, start):
+        return None
+    variable = counter(loop.variable.name, stop, start)
+    body = cloned(loop.body, {loop.variable: index(variable)})
+    return replace(loop, variable=variable, start=start, stop=stop, body=body)

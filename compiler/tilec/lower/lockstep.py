@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tilec.analysis.bounds import is_in_bounds
-from tilec.analysis.dependence import analyse, jumps_out_of, read_ahead
+from tilec.analysis.dependence import analyse, jumps_out_of, read_ahead, read_distances
 from tilec.analysis.divergence import Divergence
 from tilec.ir import loops
 from tilec.ir.index import ONE, at_most
@@ -85,7 +85,9 @@ def dependence(loop: For, divergence: Divergence) -> Refusal | None:
     scans = [s.buffer for s in loop.body if isinstance(s, Store) and s.running and not s.position]
     if any(isinstance(s, Store) and s.buffer in scans and s.combine == "mul" for s in loop.body):
         return Refusal("a running product could overflow in another order", "scan along an axis that is not the last")
-    verdict = analyse(replace(loop, assumed_parallel=False), ignoring=read_ahead(loop).union(scans))
+    in_order = [buffer for s in loop.body if isinstance(s, loops.Append) for buffer in (s.count, *s.queues)]
+    in_order += read_distances(loop) if loop.has_safe_distances else read_ahead(loop)
+    verdict = analyse(replace(loop, assumed_parallel=False), ignoring=frozenset([*scans, *in_order]))
     if verdict.obstacle:
         return Refusal(verdict.obstacle, "only +=, maximum and minimum carry across lanes")
     reductions = [s for s in walk(loop.body) if isinstance(s, Store) and s.buffer in verdict.accumulators]

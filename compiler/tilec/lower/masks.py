@@ -6,8 +6,9 @@
         ...                             live &= not d; if no lane is live: break
                                         ... under live
 
-A store under a mask writes back what was there, or reduces with the identity. No check is ever dropped because of a
-branch's condition, so what runs under a mask is safe once its checks are known to pass in every iteration.
+A costly side is skipped when no lane takes it. A store under a mask writes back what was there, or reduces with the
+identity. No check is ever dropped because of a branch's condition, so what runs under a mask is safe once its checks
+are known to pass in every iteration.
 """
 
 from __future__ import annotations
@@ -15,11 +16,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tilec.analysis.bounds import is_in_bounds, worst_iterations
+from tilec.analysis.bounds import is_in_bounds, may_guard_memory, worst_iterations
 from tilec.analysis.dependence import accesses, jumps_out_of
 from tilec.analysis.divergence import Divergence
+from tilec.analysis.work import cost_of
 from tilec.ir import loops
-from tilec.ir.dtypes import BOOL, identity
+from tilec.ir.dtypes import BOOL
 from tilec.ir.loop_traversal import Rewriter, expressions_of, indices_used, map_blocks, nodes, symbols_defined, walk
 from tilec.ir.loops import Alloc, Block, Check, Const, Expression, For, Forever, If, Load, Statement, Store, apply
 from tilec.ir.memory import Buffer
@@ -102,8 +104,8 @@ class _Masking:
                 taken, not_taken = Buffer("taken", BOOL, ()), Buffer("not_taken", BOOL, ())
                 yield from loops.defined(taken, _both(mask, condition), span)
                 yield from loops.defined(not_taken, _both(mask, apply("not", Load(taken))), span) if otherwise else ()
-                yield from self._block(then, Load(taken), set(), lanes)
-                yield from self._block(otherwise, Load(not_taken), set(), lanes)
+                yield from self._side(then, Load(taken), lanes)
+                yield from self._side(otherwise, Load(not_taken), lanes)
             case If(_, then, _, otherwise):
                 sides = (tuple(self._block(side, mask, own, lanes)) for side in (then, otherwise))
                 yield replace(statement, body=next(sides), otherwise=next(sides))
@@ -125,13 +127,21 @@ class _Masking:
             case Store() if mask and statement.buffer not in own:
                 self.writes_back |= statement.buffer.rank > 0 and statement.buffer not in self.divergence.private
                 self.is_stuck |= bool(statement.arg_index or statement.running)
-                yield replace(statement, value=apply("where", mask, statement.value, _harmless(statement)), fused=False)
+                yield replace(
+                    statement, value=apply("where", mask, statement.value, loops.harmless(statement)), fused=False
+                )
             case Check() if mask:
                 yield from self._check(statement, mask)
             case loops.Let(symbol) if mask and (symbol.lower is not None or symbol.upper is not None):
                 self.is_stuck = True
             case _:
                 yield statement
+
+    def _side(self, side: Block, mask: Expression, lanes: _Lanes | None) -> Block:
+        converted = tuple(self._block(side, mask, set(), lanes))
+        if not side or cost_of(walk(side)) < self._loop.schedule.skips_from:
+            return converted
+        return (If(mask, converted, side[0].span, in_any_lane=True),)
 
     def _inner_loop(self, loop: For | Forever, mask: Expression | None, own: set[Buffer]) -> Iterator[Statement]:
         live = Buffer("live", BOOL, ()) if self.divergence.diverges(loop.body) else None
@@ -146,15 +156,9 @@ class _Masking:
         if is_steady and (worst := worst_iterations(check, loop)):
             self.tests += [Rewriter({loop.variable: at}).expression(check.condition) for at in worst]
         else:
-            self.keeps_checks = True
+            self.keeps_checks |= may_guard_memory(check, loop.body)
             yield replace(check, condition=apply("or", apply("not", mask), check.condition))
 
 
 def _both(mask: Expression | None, condition: Expression) -> Expression:
     return apply("and", mask, condition) if mask else condition
-
-
-def _harmless(store: Store) -> Expression:
-    if store.combine:
-        return Const(identity(store.combine, store.buffer.dtype), store.buffer.dtype.lane)
-    return Load(store.buffer, store.position)

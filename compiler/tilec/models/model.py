@@ -44,12 +44,14 @@ class _Sized(NamedTuple):
     allocators: list[Callable[[], Array]]
     run: Callable[..., int] | None
     """None for the interpreter."""
+    driver: Driver | None = None
+    """It keeps the code loaded for a call that is running when the model is rebuilt."""
 
 
 class Model:
     """What `tilec.compile` gives. Call it with NumPy arrays or torch tensors, in order or by name.
 
-    It never changes, and threads may share it.
+    Threads may share it.
     """
 
     def __init__(
@@ -140,6 +142,17 @@ class Model:
         assert self._native is not None
         return self._native
 
+    def rebuild(self) -> None:
+        """For tilec's own use. Later calls run code that is built with the tuning records as they are now."""
+        from tilec.graph.building import kernel_of
+        from tilec.models.native import build
+
+        with compile_lock:
+            for call in self.module.calls:
+                kernel_of(call).specialiser.clear()
+            native = build(self.module, self.settings.runnable_target)
+            self._native, self._driver, self._by_shapes = native, Driver(native.binaries), {}
+
     def _arena(self, size: int) -> Bytes:
         """One that no other call is using."""
         try:
@@ -186,10 +199,11 @@ class Model:
 
             self._interpreter = self._interpreter or Interpreter(module)
             return _Sized(sizes, arena_bytes, allocators, None)
-        assert self._driver is not None
+        driver = self._driver
+        assert driver is not None
         operands = [launch.Operand(is_ndarray=True)] * (2 + len(shapes) + len(results))
-        run = self._driver.bind(0, [sizes[each] for each in module.sizes], operands, self.settings.thread_count)
-        return _Sized(sizes, arena_bytes, allocators, run)
+        run = driver.bind(0, [sizes[each] for each in module.sizes], operands, self.settings.thread_count)
+        return _Sized(sizes, arena_bytes, allocators, run, driver)
 
 
 def load(path: Path, settings: Options | None = None) -> Model:

@@ -16,18 +16,17 @@ from tilec.ir.loop_traversal import Relocation, Rewriter, last_store, needs_an_a
 from tilec.ir.loops import AnyNest, Block, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Nest
+from tilec.schedule import caches
 from tilec.schedule.products.operand_order import arranged
 
 _LONG_RUN_BYTES = 512  # long enough for the hardware to fetch ahead
-_STREAMS_IN_CACHE = 64
 _SMALL = 32
 
 
 def ordered(nest: AnyNest, context: Context) -> AnyNest:
     axes = in_memory_order(nest.axes, nest.body) if len(nest.axes) > 1 else list(nest.axes)
     axes = _with_parallel_axes_outside(nest, _with_small_axes_inside(nest, axes))
-    if context.rng and context.is_profitable(False):
-        context.rng.shuffle(axes)
+    axes = context.choose(nest.span, "order", _orders(axes))
     if nest.accumulation and nest.accumulation.stores == "position":  # positions count along the axes as they stand
         reduced = (axis for axis in nest.axes if axis.kind != "parallel")
         axes = [axis if axis.kind == "parallel" else next(reduced) for axis in axes]
@@ -35,6 +34,16 @@ def ordered(nest: AnyNest, context: Context) -> AnyNest:
         names = ", ".join(axis.variable.name for axis in axes)
         context.note(nest.span, "ordered", f"{names}, from the outside in, which suits how its tensors lie in memory")
     return replace(nest, axes=tuple(axes), product=None)
+
+
+def _orders(best: list[Axis]) -> dict[str, list[Axis]]:
+    """The order that the model finds best, and those in which one axis has gone to either end."""
+    moved = [[*(a for a in best if a is not axis), axis] for axis in reversed(best)]
+    moved += [[axis, *(a for a in best if a is not axis)] for axis in best]
+    labels = {axis: axis.variable.name or "axis" for axis in best}
+    if len(set(labels.values())) < len(best):
+        labels = {axis: f"{labels[axis]}{k}" for k, axis in enumerate(best)}
+    return {", ".join(map(labels.__getitem__, order)): order for order in (best, *moved)}
 
 
 def _with_small_axes_inside(nest: AnyNest, axes: list[Axis]) -> list[Axis]:
@@ -60,7 +69,7 @@ def _with_parallel_axes_outside(nest: AnyNest, axes: list[Axis]) -> list[Axis]:
 def may_go_first(nest: AnyNest, axes: Sequence[Axis], axis: Axis) -> bool:
     """Whether, with `axis` outermost, accesses are still long contiguous runs, or else few enough streams."""
     passed = axes[: axes.index(axis)]
-    are_few = math.prod(typical(other.extent) for other in passed) <= _STREAMS_IN_CACHE
+    are_few = math.prod(typical(other.extent) for other in passed) <= caches.streams()
     if are_few and all(other.kind != "parallel" for other in passed):
         return True
     streams = streams_of(nest.body, [other.variable for other in axes])

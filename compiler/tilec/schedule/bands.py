@@ -25,9 +25,9 @@ from tilec.ir.loop_traversal import Relocation, Rewriter, last_store, walk
 from tilec.ir.loops import AnyNest, Block, For, Statement, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Nest, size_of
+from tilec.schedule import caches
 from tilec.schedule.products.blocks import Sizes
 
-_BAND_BYTES = 192 << 10  # of the largest temporary
 _FEWEST_BANDS = 8
 _ROWS_PER_EXTRA_ROW = 4
 _LARGEST_WINDOW, _CHANNELS = 128, 32
@@ -88,7 +88,8 @@ def _in_blocks_of_channels(band: Block, count: int, context: Context) -> Block:
     lanes = [axis for axis in in_memory_order(consumer.axes, consumer.body) if axis.kind == "parallel"][-1]
     chain = _chain(band, _Layer(consumer, (lanes,), (_Range(),)))
     is_channels = len(chain) == count and all(layer.ranges == (_Range(),) for layer in chain)
-    if not is_channels or not context.is_profitable(typical(lanes.size) > 2 * _CHANNELS):
+    is_wide = typical(lanes.size) > 2 * _CHANNELS
+    if not is_channels or not context.decide(consumer.span, "blocks of channels", is_wide):
         return band
     return _replaced(band, chain, index(_CHANNELS), context)
 
@@ -119,7 +120,7 @@ def _choices_of_axes(nest: AnyNest) -> Iterator[tuple[Axis, ...]]:
 
 def _suits_first_axis(chain: list[_Layer]) -> bool:
     largest = max(typical(layer.row_bytes) for layer in chain[1:])
-    return largest <= _BAND_BYTES or any(layer.ranges[-1] != _Range() for layer in chain)
+    return largest <= caches.band_bytes() or any(layer.ranges[-1] != _Range() for layer in chain)
 
 
 def _chain(block: Block, consumer: _Layer) -> list[_Layer]:
@@ -200,7 +201,7 @@ def _worthwhile_part(chain: list[_Layer], context: Context) -> list[_Layer]:
         )
         is_padding &= source.ranges[-1].low < source.ranges[-1].high and not any(each.nest.in_routine for each in part)
         feeds_a_layer = source.nest.in_routine and any(layer.nest.accumulation for layer in readers)
-        if (is_padding or feeds_a_layer) and context.is_profitable(is_padding or _pays(part)):
+        if (is_padding or feeds_a_layer) and context.decide(source.nest.span, "bands", is_padding or _pays(part)):
             return part
     return []
 
@@ -214,7 +215,7 @@ def _pays(chain: list[_Layer]) -> bool:
     with_halos = (layer for layer in products if layer.ranges[-1].size(ONE) != layer.ranges[-1].scale)
     is_cheap_twice = all(typical(size_of(layer.nest.groups[2])) <= _SHALLOW for layer in with_halos)
     has_rows = typical(size_of(consumer.axes)) >= _FEWEST_BANDS * _fewest_rows(chain) // 2
-    return whole >= 4 * _BAND_BYTES and weights <= 2 * _BAND_BYTES and is_cheap_twice and has_rows
+    return whole >= 4 * caches.band_bytes() and weights <= 2 * caches.band_bytes() and is_cheap_twice and has_rows
 
 
 def _fewest_rows(chain: list[_Layer]) -> int:
@@ -229,12 +230,12 @@ def _band_rows(chain: list[_Layer], sizes: Sizes, context: Context) -> Index:
     consumer, *producers = chain
     *outer, banded = consumer.axes
     row_bytes = maximum(1, *(layer.row_bytes * layer.ranges[-1].scale for layer in producers))
-    fitting = sizes.at_launch("fitting_rows", maximum(_fewest_rows(chain), index(_BAND_BYTES) // row_bytes))
+    budget = context.size(consumer.nest.span, "bytes of a band", caches.band_bytes())
+    fitting = sizes.at_launch("fitting_rows", maximum(_fewest_rows(chain), index(budget) // row_bytes))
     for_threads = minimum(banded.size // _fewest_rows(chain), ceildiv(_FEWEST_BANDS, maximum(1, size_of(tuple(outer)))))
     count = sizes.at_launch("bands", maximum(ceildiv(banded.size, fitting), for_threads))
-    if context.rng:
-        return index(context.rng.randint(1, 5))
-    return sizes.at_launch("band_rows", ceildiv(banded.size, count))
+    heights = {"even": ceildiv(banded.size, count)} | {str(rows): index(rows) for rows in (4, 2, 1)}
+    return sizes.at_launch("band_rows", context.choose(consumer.nest.span, "rows of a band", heights))
 
 
 def _banded(chain: list[_Layer], rows: Index, context: Context) -> For:

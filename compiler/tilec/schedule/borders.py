@@ -6,7 +6,7 @@
             y[j] = x[j - 1]
 
 A margin is an index that is not negative in the interior: that of a guard, or -m for a `max(0, m)` in a position.
-An author's loop over single elements is split too, where a subscript wraps or is clamped.
+An author's loop over single elements is split too, where a subscript wraps or is clamped, or a branch tests for an end.
 Only the bounds of the loops are chosen here. The prover then finds what each part can do without.
 """
 
@@ -15,14 +15,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tilec.analysis.bounds import as_index, fits
 from tilec.analysis.dependence import jumps_out_of
 from tilec.context import Context
-from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceildiv, counter, index, maximum, minimum
-from tilec.ir.loop_traversal import cloned, indices_used, map_blocks, places_of, symbols_defined, walk
-from tilec.ir.loops import Alloc, Block, Check, For, If, Let, Statement, Store
+from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceildiv, maximum, minimum
+from tilec.ir.loop_traversal import (
+    expressions_of,
+    indices_used,
+    is_innermost,
+    map_blocks,
+    nodes,
+    places_of,
+    symbols_defined,
+    walk,
+)
+from tilec.ir.loops import Alloc, Apply, Block, Check, For, If, Let, Statement, Store
+from tilec.lower.axes import part_of
 
 _SHORT = 32  # a loop with a longer one inside is not vectorised
-_MOST_ROUNDS = 3
+_MOST_ROUNDS, _FEW = 3, 4
 
 
 def split_borders(block: Block, context: Context, *, splits: bool = True) -> Block:
@@ -36,17 +47,22 @@ def _statement(statement: Statement, context: Context, splits: bool, rounds: int
             return split_borders(statement.body, context, splits=splits)
         if at_most(statement.margin, -1):
             return ()
-    if splits and isinstance(statement, For) and (ranges := _ranges(statement)) and context.is_profitable(True):
-        context.note(statement.span, "tiled", f"the borders of {statement.variable.name} are split from its interior")
-        border = replace(statement, is_explained=False)
-        before, interior, after = map(_part, (border, statement, border), *zip(*ranges, strict=True))
-        again = rounds > 1 and _has_nested_margins(statement)
-        return (
-            *_inside(before, context, splits=False),
-            *(_statement(interior, context, True, rounds - 1) if interior and again else _inside(interior, context)),
-            *_inside(after, context, splits=False),
-        )
+    ranges = _ranges(statement) if splits and isinstance(statement, For) else []
+    if isinstance(statement, For) and ranges and context.decide(statement.span, "split borders", True):
+        return _in_three_parts(statement, ranges, context, rounds)
     return (map_blocks(statement, lambda inner: split_borders(inner, context, splits=splits)),)
+
+
+def _in_three_parts(loop: For, ranges: list[tuple[Index, Index]], context: Context, rounds: int) -> Block:
+    context.note(loop.span, "tiled", f"the borders of {loop.variable.name} are split from its interior")
+    border = replace(loop, is_explained=False, is_cold=True)
+    before, interior, after = map(part_of, (border, loop, border), *zip(*ranges, strict=True))
+    again = rounds > 1 and _has_nested_margins(loop)
+    return (
+        *_inside(before, context, splits=False),
+        *(_statement(interior, context, True, rounds - 1) if interior and again else _inside(interior, context)),
+        *_inside(after, context, splits=False),
+    )
 
 
 def _inside(loop: For | None, context: Context, *, splits: bool = True) -> Block:
@@ -58,20 +74,10 @@ def _has_nested_margins(loop: For) -> bool:
     return any(loop.variable in inner.symbols for margin in _margins(loop) for inner in _clamped(margin))
 
 
-def _part(loop: For, start: Index, stop: Index) -> For | None:
-    if at_most(stop, start):
-        return None
-    variable = counter(loop.variable.name, stop, start)
-    body = cloned(loop.body, {loop.variable: index(variable)})
-    return replace(loop, variable=variable, start=start, stop=stop, body=body)
-
-
 def _ranges(loop: For) -> list[tuple[Index, Index]]:
     """The ranges before, of and after a loop's interior. Empty if it has no borders, or is better left whole."""
-    if loop.step != ONE or (loop.keeps_structure and not all(map(_is_scalar, walk(loop.body)))):
-        return []
     inner = [statement for statement in walk(loop.body) if isinstance(statement, For)]
-    if not all(map(_is_short, inner)):
+    if loop.step != ONE or not all(map(_is_scalar, walk(loop.body)) if loop.keeps_structure else map(_is_short, inner)):
         return []
     firsts, ends = [], []
     for margin in dict.fromkeys(_margins(loop)):
@@ -98,6 +104,8 @@ def _is_short(loop: For) -> bool:
 
 
 def _is_scalar(statement: Statement) -> bool:
+    if isinstance(statement, For):
+        return statement.keeps_structure and is_innermost(statement)
     return (
         not statement.buffer.rank if isinstance(statement, Alloc) else isinstance(statement, Check | If | Let | Store)
     )
@@ -108,10 +116,34 @@ def _margins(loop: For) -> Iterator[Index]:
         if isinstance(statement, If) and statement.margin is not None:
             yield statement.margin
         if loop.keeps_structure:
-            subscripts = (at for place in places_of(statement) for at in place.position)
+            # Around another loop, a subscript that wraps costs next to nothing.
+            subscripts = (at for place in places_of(statement) for at in place.position if is_innermost(loop))
             yield from (margin for at in subscripts for margin in _of_subscript(at, loop.variable))
+            if not isinstance(statement, Check):
+                tests = (node for node in nodes(expressions_of(statement)) if isinstance(node, Apply))
+                yield from (margin for test in tests for margin in _of_comparison(test, loop))
         elif not isinstance(statement, For):
             yield from (margin for at in indices_used(statement) for margin in _clamped(at))
+
+
+def _of_comparison(test: Apply, loop: For) -> Iterator[Index]:
+    """A test such as `j > 0` or `j == n - 1` has one outcome in all but a few iterations at an end."""
+    if test.op not in ("lt", "le", "gt", "ge", "eq", "ne"):
+        return
+    left, right = map(as_index, test.operands)
+    if left is None or right is None or not (fits(left) and fits(right)):
+        return
+    if (slope := (left - right).slope(loop.variable)) is not None and slope.constant in (1, -1):
+        past = (left - right) * slope  # how far the counter is past where the sides are equal
+        is_strict = test.op in (("lt", "ge") if slope == ONE else ("gt", "le"))  # so it flips at 0, and not at 1
+        if -_FEW <= _or(past.substitute({loop.variable: loop.start}).constant, 1) <= 0:
+            yield past - (not is_strict)
+        elif 0 <= _or(past.substitute({loop.variable: loop.stop - 1}).constant, -1) <= _FEW:
+            yield -past - (is_strict or test.op in ("eq", "ne"))
+
+
+def _or(number: int | None, default: int) -> int:
+    return default if number is None else number
 
 
 def _of_subscript(at: Index, variable: Symbol) -> Iterator[Index]:

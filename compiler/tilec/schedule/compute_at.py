@@ -133,7 +133,8 @@ def _join(done: list[Statement], shared: set[Statement], nest: AnyNest | For, co
             return False
         held_back = needed.must_follow(earlier)
         is_open = isinstance(earlier, Nest) or earlier in shared or _is_over_lines(earlier)
-        if is_open and not held_back and (merged := _merged(earlier, nest)) and context.is_profitable(True):
+        merged = _merged(earlier, nest) if is_open and not held_back else None
+        if merged and context.decide(nest.span, f"share {merged.variable.name}", True):
             done[at:] = before
             shared.add(merged)
             # The nest may be the first thing that two loops have in common.

@@ -13,6 +13,7 @@ from tilec.ir.loop_traversal import buffers_declared, expressions_of, nodes, wal
 from tilec.ir.loops import Block, Expression, For, Forever, Load, Store
 from tilec.ir.memory import Buffer
 from tilec.lower.blocked_sums import widened_term
+from tilec.schedule import caches
 
 LOOP_STEP = 2.5
 TRIPS_OF_A_WHILE = 16
@@ -21,8 +22,8 @@ _LONGEST_CHAIN = 6
 _MISPREDICTION = 8
 _ACROSS_LANES = 8
 _SHUFFLED, _TRANSPOSED = 3, 5  # for each column: from whole vectors, and from a row for each lane
+_GATHERED = 2  # for each lane: a load of its offset, and one of its element
 _MISS = 16
-_LINES_IN_CACHE = 128
 _FAR_BYTES = 256
 _PER_LANE = {"floor_div", "remainder"}
 
@@ -105,12 +106,12 @@ class CostModel:
             return self.vectors if self.divergence and buffer in self.divergence.buffers else 1
         stride, address = self.divergence.stride(buffer, position), buffer.address(position)
         if stride is None:
-            return self.vectors * self.lanes * 1.25 + self._index(address)
+            return self.vectors * self.lanes * _GATHERED + self._index(address)
         if stride == 0:
             return 1
         if stride != 1:
             return self.vectors * (_SHUFFLED + 1 if -1 <= (stride.constant or 5) <= 4 else self.lanes * 1.5)
-        is_long = inner_loop and typical(inner_loop.trips) > _LINES_IN_CACHE
+        is_long = inner_loop and typical(inner_loop.trips) > caches.lines()
         down = address.slope(inner_loop.variable) if inner_loop and is_long else None
         misses = down is not None and abs(typical(down)) * buffer.dtype.size >= _FAR_BYTES
         return self.vectors * _registers(buffer) + _MISS * misses

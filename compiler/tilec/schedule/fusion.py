@@ -91,11 +91,14 @@ class _Preparation:
         """Where the sizes of a call decide between two algorithms, the kernel has both."""
         assert nest.product is not None
         grouped = with_groups_side_by_side(nest, self._context.target.lanes)
-        if grouped and self._context.is_profitable(True):
+        if grouped and self._context.decide(nest.span, "groups side by side", True):
             return [*grouped[0], *blocks.in_blocks(grouped[1], self.sizes, self._context, in_loop=False)]
         choice = winograd_choice(nest)
-        if choice is not None and self._context.rng:
-            choice = minimum(int(self._context.rng.random() < 0.7), size_of(nest.groups[2]))
+        if choice is not None:
+            always = minimum(1, size_of(nest.groups[2]))
+            choice = self._context.choose(
+                nest.span, "algorithm", {"by cost": choice, "Winograd": always, "direct": ZERO}
+            )
         if choice is None or choice == ZERO:
             return self._direct_product(nest, around)
         choice = self.sizes.at_launch("takes_winograd", choice, 0, 1)

@@ -41,7 +41,7 @@ def with_halos(block: list[Statement], context: Context) -> list[Statement]:
     for consumer in reversed(block):
         if isinstance(consumer, Nest) and _can_be_cut(consumer) and consumer in block:
             halos = _halos(block[: block.index(consumer) + 1], users)
-            if any(low < high for low, high in halos.values()) and context.is_profitable(True):
+            if any(low < high for low, high in halos.values()) and context.decide(consumer.span, "halos", True):
                 tiled = _tiled(consumer, halos, context)
                 block = [tiled if s is consumer else s for s in block if s is consumer or s not in halos]
     return block
@@ -94,7 +94,7 @@ def _tiled(consumer: AnyNest, halos: dict[AnyNest, _Halo], context: Context) -> 
     axis, *inner = consumer.axes
     extra, row = max(high - low for low, high in halos.values()), math.prod(typical(other.extent) for other in inner)
     size = max(_FEWEST_ROWS, _ROWS_PER_EXTRA_ROW * extra, _FEWEST_ELEMENTS // max(row, 1))
-    size = context.rng.randint(1, 9) if context.rng else size
+    size = context.size(consumer.span, "rows of a tile", size)
     first = counter(f"first_{axis.variable.name}", axis.stop)
     end = minimum(axis.stop, index(first) + size)
     body = tuple(

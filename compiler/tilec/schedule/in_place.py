@@ -34,7 +34,8 @@ def update_in_place(function: loops.Function, context: Context) -> loops.Functio
             match done[-2:]:
                 case [For() as first, For() as second] if merged := _merged(first, second):
                     has_threads = any(not analyse(outer).obstacle for outer in around)
-                    if context.is_profitable(has_threads or at_most(first.trips, _TOO_SHORT_FOR_THREADS)):
+                    is_serial = has_threads or at_most(first.trips, _TOO_SHORT_FOR_THREADS)
+                    if context.decide(second.span, "in place", is_serial):
                         context.note(second.span, "fused", "it updates in place, as it reads only what lies ahead")
                         read_later.update(access.buffer for access in accesses(first))
                         done[-2:] = [merged]

@@ -52,7 +52,7 @@ def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Sta
         return steps
     swapped = replace(rows, body=(replace(steps, body=prelude + rows.body),))
     verdict = analyse(swapped)
-    if verdict.obstacle or verdict.accumulators or not context.is_profitable(True):
+    if verdict.obstacle or verdict.accumulators or not context.decide(steps.span, "rows outside time", True):
         return steps
     streams = streams_of(rows.body, [rows.variable])
     neighbours = [stream.element_bytes for stream in streams if stream.strides[rows.variable] == stream.element_bytes]
@@ -60,7 +60,7 @@ def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Sta
     if is_innermost(rows) and 2 * len(neighbours) > len(streams) and typical(rows.trips) > size // 8:
         if at_most(rows.trips, size):
             return steps
-        blocks, within = strip_mine(rows, size)
+        blocks, within = strip_mine(rows, context.size(rows.span, "rows of a block", size))
         swapped = replace(blocks, body=(replace(steps, body=(*prelude, within)),))
     read_again.update(access.buffer for statement in prelude for access in accesses(statement))
     text = f"{rows.variable.name} goes outside {steps.variable.name}, as it is independent"

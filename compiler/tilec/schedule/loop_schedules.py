@@ -40,6 +40,7 @@ _COSTLIEST_COPY = 32  # beyond this the arithmetic hides the loads and stores
 _JAM_FACTOR = 4
 _FOR_MORE_CODE = 1.1
 _FOR_OUTER_LANES = 1.15
+_SKIPS = {"every branch": 0, "no branch": 1 << 30}  # when no lane takes it
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,17 @@ class _Candidate:
     cost: float
     wastes_lanes: bool
     notes: tuple[Note, ...] = ()
+    label: str = "scalar"
 
 
 def schedule_loops(function: loops.Function, context: Context) -> loops.Function:
-    candidate = _Scheduler(context).block(function.body, assumed_parallel=False)
+    return replace(function, body=scheduled(function.body, context))
+
+
+def scheduled(block: Block, context: Context, *, assumed_parallel: bool = False) -> Block:
+    candidate = _Scheduler(context).block(block, assumed_parallel)
     context.notes += candidate.notes
-    return replace(function, body=candidate.block)
+    return candidate.block
 
 
 class _Scheduler:
@@ -91,14 +97,20 @@ class _Scheduler:
         cost = max(typical(loop.trips), 0) * max(inside.cost + LOOP_STEP, latency(loop.body))
         serial = _Candidate((replace(loop, body=inside.block),), cost, inside.wastes_lanes or is_last, inside.notes)
         candidates = [serial, *self._unroll_and_jam(serial)]
-        if self._lanes > 1 and (is_last or self._context.is_profitable(inside.wastes_lanes)):
+        name = loop.variable.name
+        if loop.is_fallback:
+            return replace(serial, cost=0, wastes_lanes=False)
+        if self._lanes > 1 and (
+            is_last or self._context.decide(loop.span, f"try lanes of {name}", inside.wastes_lanes)
+        ):
             if not isinstance(lockstep := self._lockstep(loop, assumed_parallel), Refusal):
                 candidates[:0] = self._vectorised(loop, lockstep, cost)
             elif is_last and loop.step.constant is not None and (loop.is_explained or loop.step == ONE):
-                text = f"not over {loop.variable.name}: {lockstep.reason}"
+                text = f"not over {name}: {lockstep.reason}"
                 note = Note(loop.span, "vectorised", text, lockstep.advice)
                 candidates[0] = replace(serial, notes=(*serial.notes, note))
-        return candidates[self._context.cheapest({k: candidate.cost for k, candidate in enumerate(candidates)})]
+        by_cost = sorted(candidates, key=lambda candidate: candidate.cost)
+        return self._context.choose(loop.span, f"loop {name}", {candidate.label: candidate for candidate in by_cost})
 
     def _lockstep(self, loop: For, assumed_parallel: bool) -> Lockstep | Refusal:
         if cost_of(walk(loop.body)) > _LARGEST_OUTER_LOOP and not is_innermost(loop):
@@ -120,10 +132,11 @@ class _Scheduler:
         strided = next(_strided(lockstep), None)
         transposes = any(isinstance(s, loops.Transpose) for s in lockstep.loop.body)
         wastes_lanes = strided is not None or typical(loop.trips) < _LONG_ENOUGH or transposes
-        if is_last and has_narrow_lanes(lockstep) and self._context.is_profitable(typical(loop.trips) >= _LONG_ENOUGH):
+        if is_last and has_narrow_lanes(lockstep):
             note = Note(loop.span, "vectorised", f"over {name}, in lanes of 8 or 16 bits")
-            cost = CostModel(lockstep.divergence, self._lanes).loop(lockstep.loop) / 2
-            yield _Candidate((replace(loop, schedule=LoopSchedule(narrow=True)),), cost, False, (note,))
+            cost = CostModel(lockstep.divergence, self._lanes).loop(lockstep.loop)
+            cost *= 0.5 if typical(loop.trips) >= _LONG_ENOUGH else 2
+            yield _Candidate((replace(loop, schedule=LoopSchedule(narrow=True)),), cost, False, (note,), "narrow lanes")
         # An inner loop's sums wait for each other, unless there are enough of them.
         for doublings, vectors in enumerate((1, 2, 4) if is_last else (1, 2, 4, 8)):
             spills = _carried(lockstep) * vectors > self._context.target.registers // 2
@@ -139,7 +152,11 @@ class _Scheduler:
             text += f", but `{strided}` is not contiguous there" * bool(strided)
             note = Note(loop.span, "vectorised", text, advice)
             cost *= _FOR_MORE_CODE**doublings * (0.9 if is_last else _FOR_OUTER_LANES)
-            yield _Candidate((replace(loop, schedule=LoopSchedule(vectors=vectors)),), cost, wastes_lanes, (note,))
+            vectorised = replace(loop, schedule=LoopSchedule(vectors=vectors))
+            yield _Candidate((vectorised,), cost, wastes_lanes, (note,), f"{vectors} x lanes")
+            for label, work in _SKIPS.items() if lockstep.is_masked and is_last and not doublings else ():
+                other = replace(loop, schedule=LoopSchedule(vectors=1, skips_from=work))
+                yield _Candidate((other,), cost * _FOR_MORE_CODE, wastes_lanes, (note,), f"lanes that skip {label}")
 
     def _unroll_and_jam(self, serial: _Candidate) -> Iterator[_Candidate]:
         """The loop unrolled and jammed, if that is legal, and its iterations have loads or accumulators in common."""
@@ -160,7 +177,7 @@ class _Scheduler:
         if (jammed and not is_square) or at_most(loop.trips, factor - 1):
             return
         saved = max(_invariant_fraction(loop), overlap) * (1 - 1 / factor)
-        if cost_of(inside) > _COSTLIEST_COPY * (3 if overlap else 1) or not (saved or self._context.rng):
+        if cost_of(inside) > _COSTLIEST_COPY * (3 if overlap else 1):
             return
         verdict = analyse(replace(loop, assumed_parallel=False))
         reductions = [s for s in inside if isinstance(s, Store) and s.buffer in verdict.accumulators]
@@ -173,7 +190,7 @@ class _Scheduler:
             body = (*body[:-1], replace(jammed[0], body=_narrower(jammed[0].body, 1), schedule=LoopSchedule(jam=2)))
         tiled = replace(loop, body=body, schedule=LoopSchedule(jam=factor))
         cost = serial.cost * (1 - saved) * _FOR_MORE_CODE
-        yield _Candidate((tiled,), cost, serial.wastes_lanes, (*notes, _jam_note(loop, factor)))
+        yield _Candidate((tiled,), cost, serial.wastes_lanes, (*notes, _jam_note(loop, factor)), "unroll and jam")
 
 
 def _jam_note(loop: For, factor: int) -> Note:
@@ -208,6 +225,8 @@ def _overlap_fraction(loop: For) -> float:
 def _remarks(loop: For, lockstep: Lockstep) -> Iterator[str]:
     if lockstep.is_masked:
         yield "where lanes disagree, both sides of a branch run, and a loop runs until all have left it"
+    if any(isinstance(s, loops.If) and s.in_any_lane and s.body for s in walk(lockstep.loop.body)):
+        yield "a costly branch is skipped when no lane takes it"
     transposes = (s for s in walk(lockstep.loop.body) if isinstance(s, loops.Transpose))
     if transposed := dict.fromkeys(f"`{transpose.buffer.name}`" for transpose in transposes):
         yield f"neighbouring elements of {' and '.join(transposed)} move together, by shuffles"

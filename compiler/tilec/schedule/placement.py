@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tilec.analysis.dependence import Access
 from tilec.analysis.estimates import typical
+from tilec.context import Context
 from tilec.ir import tile
 from tilec.ir.attributes import ArrangeAttrs, AxisAttrs, PadAttrs, ReadAttrs, ViewAttrs
 from tilec.ir.index import at_most, product
@@ -45,9 +46,9 @@ class _Recipe:
     bordered: bool = False  # whether it is padded along the axis that would be vectorised
 
 
-def place(body: tile.Block) -> Placement:
+def place(body: tile.Block, context: Context) -> Placement:
     """Decides which of the body's values are stored."""
-    placer = _Placer(body)
+    placer = _Placer(body, context)
     shared = frozenset(value for value, users in placer.users.items() if len(users) > 1)
     writes = (statement for statement in tile.walk(body) if isinstance(statement, Write))
     reshaped = {write: source for write in writes if (source := placer.reshaped_result(write))}
@@ -55,7 +56,8 @@ def place(body: tile.Block) -> Placement:
 
 
 class _Placer:
-    def __init__(self, body: tile.Block) -> None:
+    def __init__(self, body: tile.Block, context: Context) -> None:
+        self._context = context
         self.stored: dict[Value, str] = {}
         self.users: dict[Value, list[Statement]] = defaultdict(list)
         self.loops_around: dict[Statement, tuple[Statement, ...]] = {}
@@ -174,7 +176,7 @@ class _Placer:
         has_own_nest = kind in ("reduce", "arg_reduce", "scan", "product", "unpack")
         if kind in ("sort", "fourier", "quantise") or (has_own_nest and not is_written):
             return f"it is the result of a {value.op.name}"
-        if kind != "layout" and not _is_widening(value) and (uses - 1) * recipe.cost > _COST_OF_STORED_USE * uses:
+        if kind != "layout" and not _is_widening(value) and self._is_cheaper_stored(value, recipe, uses):
             return "it is used many times over" if uses == _MAX_USES else f"it is costly, and used {uses} times"
         is_deep = max(recipe.depth, len(recipe.reads)) > _DEEPEST_EXPRESSION
         is_nested = recipe.merges > _MOST_MERGES + recipe.dense * 2 or max(recipe.borders, default=0) > _MOST_BORDERS
@@ -183,6 +185,15 @@ class _Placer:
         if any(self._is_overwritten(read, here, value, user) for read, here in recipe.reads for user in users):
             return "what it reads is overwritten before its last use"
         return None
+
+    def _is_cheaper_stored(self, value: Value, recipe: _Recipe, uses: int) -> bool:
+        is_cheaper = (uses - 1) * recipe.cost > _COST_OF_STORED_USE * uses
+        is_open = 1 < uses < _MAX_USES and value.op.kind == "elementwise"
+        return (
+            self._context.decide(value.span, f"store {value.name or value.op.name}", is_cheaper)
+            if is_open
+            else is_cheaper
+        )
 
     def _is_overwritten(self, read: Value, at_same_index: bool, value: Value, user: Statement) -> bool:
         window = read.attrs(ReadAttrs).window

@@ -42,7 +42,8 @@ def with_repacked_operands(nest: AnyNest, context: Context) -> list[Statement]:
             continue
         followed = sorted((axis for axis in nest.axes if axis not in others), key=lambda axis: axis is lanes)
         is_small = all(axis is lanes or axis.kind != "parallel" for axis in followed)
-        if is_small and context.is_profitable(math.prod(typical(axis.extent) for axis in others) >= _FEWEST_USES):
+        uses = math.prod(typical(axis.extent) for axis in others)
+        if is_small and context.decide(nest.span, f"repack {load.buffer.name}", uses >= _FEWEST_USES):
             copy = copies[load] = block_for(f"{load.buffer.name}_along", load.buffer.dtype, [(a,) for a in followed])
             axes = tuple(replace(axis, kind="parallel", tile=None) for axis in followed)
             filling = cloned((Nest(axes, (Store(copy.buffer, copy.position, load, nest.span),), nest.span),))

@@ -30,7 +30,7 @@ def _collapse_all(block: Block, context: Context, *, in_loop: bool) -> Block:
         match outer:
             case For(body=(For() as inner,)) if _can_collapse(outer, inner):
                 # Inside an author's loop, a longer row makes its iterations harder to tell apart.
-                if context.is_profitable(not in_loop or typical(inner.trips) < _LONG_ENOUGH):
+                if context.decide(inner.span, "collapse", not in_loop or typical(inner.trips) < _LONG_ENOUGH):
                     return _collapsed(outer, inner, context)
         return outer
 
@@ -85,7 +85,8 @@ def _cut_band(loop: For, context: Context) -> Statement:
     if crossing and free == band:
         # The lanes then go along most of the tensors, and squares of the others are transposed.
         free = [*(other for other in band[:-1] if other is not crossing), band[-1], crossing]
-        sizes |= {band[-1].variable: _ALONG, crossing.variable: _ACROSS}
+        for other, side in ((band[-1], _ALONG), (crossing, _ACROSS)):
+            sizes[other.variable] = context.size(loop.span, f"tile of {other.variable.name}", side)
     cuts = [size if (size := sizes[other.variable]) and not at_most(other.trips, size) else None for other in free]
     _note(free, cuts, context)
     blocks, within = [], []

@@ -107,6 +107,8 @@ class _Vector:
                 yield replace(statement, position=self._at(position), lanes=None if spread.stride == ONE else spread)
             case loops.Check():
                 yield from self._check(statement)
+            case loops.Append(mask=mask, values=values):
+                yield replace(statement, mask=self.live(self.of(mask)), values=tuple(map(self.of, values)), vector=True)
             case loops.Transpose(columns, buffer, position):
                 lanes = self._spread(buffer, position)
                 yield replace(statement, columns=self._vectors[columns], position=self._at(position), lanes=lanes)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from typing import NamedTuple
 
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.platform import openmp, system
@@ -16,6 +17,20 @@ model_name, reported_name = system.model_name, system.reported_name
 def features() -> frozenset[str]:
     """The instruction set extensions, as Linux names them: `avx512f`, `fma`, `asimd`."""
     return system.features()
+
+
+class CacheSizes(NamedTuple):
+    """A core's first-level data cache and its second-level one, in bytes."""
+
+    first: int
+    second: int
+
+
+@functools.cache
+def cache_sizes() -> CacheSizes:
+    """They are clamped to the range that suits the cost model, which also serves a system that does not say."""
+    first, second = system.cache_sizes()
+    return CacheSizes(min(max(first, 32 << 10), 64 << 10), min(max(second, 512 << 10), 2 << 20))
 
 
 def vendor() -> str:

@@ -18,6 +18,7 @@ GCC_SANITIZER = "libasan.so"
 _libc = ctypes.CDLL(None)
 _images_opened = itertools.count()
 _CPUINFO = Path("/proc/cpuinfo")
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_STAT = Path("/proc/self/stat")
@@ -56,6 +57,15 @@ def reported_name() -> str:
 
 def vendor_family_and_model() -> tuple[str, str, str]:
     return _cpuinfo("vendor_id"), _cpuinfo("cpu family"), _cpuinfo("model")
+
+
+def cache_sizes() -> tuple[int, int]:
+    """Those of the first two levels for data, or 0. The kernel writes them as `48K`."""
+    sizes = {}
+    for cache in _CACHES.glob("index*"):
+        if _read(cache / "type").strip() != "Instruction":
+            sizes[_read(cache / "level").strip()] = int(_read(cache / "size").strip().removesuffix("K") or 0) << 10
+    return sizes.get("1", 0), sizes.get("2", 0)
 
 
 def own_cpus() -> set[int]:

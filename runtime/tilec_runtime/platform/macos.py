@@ -49,6 +49,10 @@ def vendor_family_and_model() -> tuple[str, str, str]:
     return _text("machdep.cpu.vendor"), str(_number("machdep.cpu.family")), str(_number("machdep.cpu.model"))
 
 
+def cache_sizes() -> tuple[int, int]:
+    return _number("hw.l1dcachesize"), _number("hw.l2cachesize")
+
+
 def own_cpus() -> set[int]:
     return set(range(os.cpu_count() or 1))
 

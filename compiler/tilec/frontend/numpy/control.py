@@ -35,6 +35,10 @@ class _NotScalarError(Exception):
     """A short loop has more than numbers in it, so unrolling would only lengthen the build."""
 
 
+class _NotNumberError(Exception):
+    """A name that shares its variable with an outer loop has been given something other than a number."""
+
+
 def _store_all(variables: Iterable[Variable], things: Iterable[Any], *, is_first: bool) -> None:
     transfer = Transfer()
     for variable, thing in zip(variables, things, strict=True):
@@ -65,8 +69,10 @@ class _Carried:
     buffers, the body is staged once for each *state*: the alternatives that such variables hold at its start.
     """
 
-    def __init__(self, region: Region, initial: dict[str, Any], read: set[str]) -> None:
-        self.variables = {name: Variable(name, region, keeps_constants=False) for name in initial}
+    def __init__(self, region: Region, initial: dict[str, Any], read: set[str], outer: dict[str, Variable]) -> None:
+        """Numbers use the variables of the `outer` loop, so that a sum in this one is a reduction in both."""
+        self._shared = {k: outer[k] for k, x in initial.items() if k in outer and outer[k].is_numeric and is_number(x)}
+        self.variables = {k: self._shared.get(k) or Variable(k, region, keeps_constants=False) for k in initial}
         self._initial, self._read = initial, read
         self._unmirrored: set[Group] = set()
         self._may_switch = True
@@ -101,7 +107,12 @@ class _Carried:
         return {name: each.load(only=known.get(each), use_mirrors=True) for name, each in self.variables.items()}
 
     def store(self, names: dict[str, Any], *, is_first: bool = False) -> None:
-        _store_all(self.variables.values(), [names[name] for name in self.variables], is_first=is_first)
+        if not all(is_number(names[name]) for name in self._shared):
+            raise _NotNumberError(self)
+        transfer = Transfer()
+        for name, variable in self.variables.items():
+            variable.store(names[name], transfer, is_first=is_first and name not in self._shared)
+        transfer.emit()
 
 
 class ControlFlow(control.ControlFlow):
@@ -253,17 +264,24 @@ class ControlFlow(control.ControlFlow):
         region, span, frame = region or Region("loop"), self._builder.span, self._state.frame
         rebound = self._rebound(node)
         initial = {name: self._names.get(name, UNBOUND) for name in rebound if name in self._live(node)}
-        carried = _Carried(region, initial, set(names_in(node, ast.Load)))
         before, outer = self._names | dict.fromkeys(rebound, UNBOUND), frame.loop_variables
+        read = set(names_in(node, ast.Load))
+        carried = _Carried(region, initial, read, outer)
         returned, roll_back = frame.returns.count if frame.returns else 0, self._state.checkpoint()
-        frame.loop_variables = carried.variables
         try:
             while True:
                 widened, opened = len(staging().widened), OpenLoop(node, self._builder.depth)
-                with staging().having("loop_births", (*staging().loop_births, region.birth)):
-                    block = self._attempt(opened, carried, before, body)
-                if carried.attempt_holds() and all(birth > region.birth for birth in staging().widened[widened:]):
-                    break
+                frame.loop_variables = carried.variables
+                try:
+                    with staging().having("loop_births", (*staging().loop_births, region.birth)):
+                        block = self._attempt(opened, carried, before, body)
+                except _NotNumberError as error:
+                    if error.args[0] is not carried:
+                        raise
+                    carried = _Carried(region, initial, read, {})
+                else:
+                    if carried.attempt_holds() and all(birth > region.birth for birth in staging().widened[widened:]):
+                        break
                 roll_back()
         finally:
             frame.loop_variables = outer

@@ -24,6 +24,7 @@ from tilec.frontend.numpy.numbers import Choice, Number, is_mixed, is_number, ty
 from tilec.frontend.numpy.regions import Cell, Group, KeptView, Region, Slot, Transfer
 from tilec.frontend.numpy.sizes import fitted
 from tilec.frontend.numpy.staging import Cases, in_each_case, is_older, staging
+from tilec.frontend.numpy.tags import tag_for
 from tilec.frontend.objects import Function, Namespace, Unavailable
 from tilec.frontend.staging.control import UNBOUND
 from tilec.ir.builder import current
@@ -339,20 +340,14 @@ class Variable:
         return self._cells[dtype]
 
     def _store_tag(self, leaf: Any, position: int, slot: Slot, *, is_first: bool) -> None:
-        tag = constant(position, INT64)
         if not is_mixed(leaf):
             # As a running maximum, it does not keep a loop that sums from its threads and lanes.
             is_last = not is_first and 0 < position == len(self.alternatives) - 1
-            self._tag.store(tag, slot, "maximum" if is_last else None)
+            self._tag.store(constant(position, INT64), slot, "maximum" if is_last else None)
             return
         positions = [self._position_of_type(kind) for kind in leaf.types]
-        tested = [self._tags.get(condition, (None, -1)) for condition in leaf.conditions]
-        if (old := tested[0][0]) and tested == [(old, each) for each in positions]:
-            tag = old
-        else:
-            for condition, each in zip(leaf.conditions[:-1], positions, strict=False):
-                tag = numbers.where(condition, constant(each, INT64), tag)
-        self._tag.store(tag, slot)
+        cases = dict(zip(positions, leaf.conditions, strict=True))
+        self._tag.store(tag_for(cases, self._tags, len(self.alternatives)), slot)
 
     # Loading
 

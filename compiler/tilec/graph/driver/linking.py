@@ -17,6 +17,7 @@ from tilec.jit.binding.packed import Packed
 from tilec.jit.cache.variants import LONGEST_AXIS
 from tilec.jit.compiled import CompiledKernel
 from tilec.jit.kernel import Kernel
+from tilec.jit.lowered import Lowered
 
 _TOO_LARGE = "the sizes are too large"
 
@@ -55,11 +56,19 @@ class Linker:
         return self._linked[key]
 
     def _compile(self, kernel: Kernel, call: Call) -> tuple[Signature, CompiledKernel]:
-        lowered, layouts = kernel.lower(*map(stand_in, call.arguments)), [_layout(each) for each in call.tensors]
+        lowered, layouts = lowered_for(kernel, call)
         if (key := (call.text, lowered.key, *layouts)) not in self._compiled:
             name = f"{call.name[:40]}_{len(self._compiled)}" if self._for_export else None
             self._compiled[key] = lowered.for_layouts(layouts, name)
         return self._compiled[key]
+
+
+def lowered_for(kernel: Kernel, call: Call) -> tuple[Lowered, list[Layout | None]]:
+    return kernel.lower(*map(stand_in, call.arguments)), layouts_of(call)
+
+
+def layouts_of(call: Call) -> list[Layout | None]:
+    return [_layout(each) for each in call.tensors]
 
 
 def stand_in(argument: Tensor | Index | FloatSymbol) -> Any:

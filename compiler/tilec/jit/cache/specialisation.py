@@ -17,6 +17,7 @@ from tilec.jit.compiled import CompiledKernel, compile_variant
 from tilec.jit.options import Options
 from tilec_runtime import launch
 from tilec_runtime.build import progress, sanitizers
+from tilec_runtime.platform import cpu
 
 if TYPE_CHECKING:
     from tilec.ir import tile
@@ -55,7 +56,8 @@ class Specialisation:
 
     def compiled(self, options: Options, variant: Variant) -> CompiledKernel | None:
         """None if it is not on disk and there is no IR to compile it from."""
-        key = options.runnable_target.name, options.tiles, options.tuned, self._overlaps_collectives(options), variant
+        asked = options.tiles, options.trace, options.tuned
+        key = options.runnable_target.name, asked, self._overlaps_collectives(options), variant
         if key not in self._compiled:
             with compile_lock, while_compiling(self.signature.name):
                 if key not in self._compiled:
@@ -75,13 +77,13 @@ class Specialisation:
 
     def _load_or_compile(self, options: Options, variant: Variant) -> CompiledKernel | None:
         target, external_objects = options.runnable_target, self.call_signature.external_objects
-        tiles, overlaps = options.tiles_for(self.signature, target), self._overlaps_collectives(options)
-        settings = repr((target.name, tiles, overlaps, sanitizers.are_on()))
+        schedule, overlaps = options.schedule_for(self.signature, variant, target), self._overlaps_collectives(options)
+        settings = repr((target.name, cpu.cache_sizes(), schedule, overlaps, sanitizers.are_on()))
         key = [*(self._disk_key or ()), self.call_signature.variant_key(variant), settings]
         compiled: CompiledKernel | None = disk.load("compiled", key, external_objects) if self._disk_key else None
         if self.function is None:
             return compiled
-        compiled = compiled or compile_variant(self.function, variant, target, tiles, overlaps_collectives=overlaps)
+        compiled = compiled or compile_variant(self.function, variant, target, schedule, overlaps_collectives=overlaps)
         if self._disk_key:
             signature = disk.record("signature", self._disk_key, self.call_signature)
             disk.store([disk.record("compiled", key, compiled, external_objects), signature, *self._lookup_records()])

@@ -236,7 +236,8 @@ class Specialiser:
                 for name, t in arguments.tensors.items()
             ]
             raise
-        return replace(staged, signature=replace(staged.signature, name=self._name))
+        simple = (f"{k}={x!r}" for k, x in arguments.constants.items() if type(x) in (bool, int, float, str))
+        return replace(staged, signature=replace(staged.signature, name=self._name, constants=tuple(simple)))
 
     def _stager(self, arguments: Arguments) -> Callable[..., tile.Function]:
         from tilec.frontend.staging.kernels import stage

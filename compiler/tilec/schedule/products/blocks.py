@@ -53,7 +53,7 @@ def suits_the_routine(nest: AnyNest, context: Context) -> bool:
         nest.has_groups and at_most(columns, _FEW_ROWS) and not with_groups_side_by_side(nest, context.target.lanes)
     )
     is_worthwhile = context.target.lanes == 1 or not (is_small or is_thin)
-    return nest.product.cube is not None or context.is_profitable(is_worthwhile)
+    return nest.product.cube is not None or context.decide(nest.span, "routine", is_worthwhile)
 
 
 def _is_shallow(nest: AnyNest) -> bool:
@@ -101,7 +101,7 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
     elif interleaved:
         height, width = index(_TALLEST_INTERLEAVED), wide
     elif nest.product.matrix or (nest.product.packed and not in_loop):
-        height, width = _block_sizes_for_packed(nest, sizes)
+        height, width = _block_sizes_for_packed(nest, sizes, context)
     elif in_loop and at_most(tall, _TALLEST_BLOCK) and at_most(wide, 2 * _WIDEST_BLOCK):
         height, width = tall, wide
     elif at_most(tall, _SHORT) and at_most(wide, _SHORT) and not at_most(deep, _SHORT):
@@ -170,7 +170,7 @@ def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, 
     assert nest.product is not None
     (rows, columns, _), (_, right) = map(size_of if nest.has_groups else extent_of, nest.groups), product_operands(nest)
     panels = sizes.named("panels", ceildiv(columns, PANEL), None, nest)
-    tallest = _SHORTEST_BLOCK if _is_shallow(nest) else _TALLEST_BLOCK
+    tallest = context.size(nest.span, "rows of a block", _SHORTEST_BLOCK if _is_shallow(nest) else _TALLEST_BLOCK)
     batch = maximum(1, size_of(tuple(axis for axis in nest.axes if not axis.role and nest.has_groups)))
     for_tasks = minimum((rows + _SHORTEST_BLOCK // 2) // _SHORTEST_BLOCK, index(_TASKS_WANTED) // (batch * panels))
     row_blocks = sizes.named("row_blocks", maximum(ceildiv(rows, tallest), for_tasks), None, nest)
@@ -183,10 +183,11 @@ def _block_sizes(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, 
         widest = PANEL  # what is computed for a block should stay in the cache
     elif at_most(size_of(nest.groups[0]), _FEW_ROWS) and not right.is_transposed:
         widest, tasks = 16 * PANEL, _TASKS_WANTED // 2  # long pieces of each row stream best
-    return height, sizes.named("block_panels", batch * panels * row_blocks // tasks, widest // PANEL, nest) * PANEL
+    most, tasks = context.size(nest.span, "panels of a block", widest // PANEL), context.size(nest.span, "tasks", tasks)
+    return height, sizes.named("block_panels", batch * panels * row_blocks // tasks, most, nest) * PANEL
 
 
-def _block_sizes_for_packed(nest: AnyNest, sizes: Sizes) -> tuple[Index, Index]:
+def _block_sizes_for_packed(nest: AnyNest, sizes: Sizes, context: Context) -> tuple[Index, Index]:
     """The block sizes for a packed matrix. Little is copied for a block, so blocks can be narrow, and tasks many.
 
     With few rows only the columns are divided, as each task then reads its own weights.
@@ -196,10 +197,11 @@ def _block_sizes_for_packed(nest: AnyNest, sizes: Sizes) -> tuple[Index, Index]:
     # Blocks of rows come in pairs where they can, so that a thread's rows stay its own from one layer to the next.
     for_tasks = minimum(rows // (2 * _SHORTEST_FOR_PACKED), ceildiv(_TASKS_WANTED // 2, panels)) * 2
     for_tasks = minimum(for_tasks, maximum(rows // (2 * _SHORTEST_FOR_PACKED), 2 * (_TASKS_WANTED - panels)))
-    row_blocks = sizes.named("row_blocks", maximum(ceildiv(rows, _TALLEST_FOR_PACKED), for_tasks), None, nest)
-    tasks = 2 * _TASKS_WANTED if left.loaded else _TASKS_WANTED
+    tallest = context.size(nest.span, "rows of a block", _TALLEST_FOR_PACKED)
+    row_blocks = sizes.named("row_blocks", maximum(ceildiv(rows, tallest), for_tasks), None, nest)
+    tasks = context.size(nest.span, "tasks", 2 * _TASKS_WANTED if left.loaded else _TASKS_WANTED)
     width = sizes.named("block_panels", panels * row_blocks // tasks, _WIDEST_BLOCK // PANEL, nest) * PANEL
-    return sizes.named("block_rows", ceildiv(rows, row_blocks), _TALLEST_FOR_PACKED, nest), width
+    return sizes.named("block_rows", ceildiv(rows, row_blocks), tallest, nest), width
 
 
 def _block_sizes_for_winograd(nest: AnyNest, sizes: Sizes) -> tuple[Index, Index]:
@@ -232,7 +234,8 @@ def packs_for_all_blocks(nest: AnyNest, context: Context) -> bool:
         return False
     _, right = product_operands(nest)
     is_safe = right.loaded is not None and is_in_bounds(right.loaded.buffer, right.loaded.position)
-    return is_safe and context.is_profitable(_is_shallow(nest) or typical(size_of(rows)) >= _MANY_ROWS)
+    is_reused = _is_shallow(nest) or typical(size_of(rows)) >= _MANY_ROWS
+    return is_safe and context.decide(nest.span, "pack once", is_reused)
 
 
 def loop_that_reuses(nest: AnyNest, around: Sequence[loops.For | loops.Forever]) -> Statement | None:

@@ -40,7 +40,7 @@ def with_epilogues(block: Block, context: Context) -> Block:
         passed, reads = block[at + 1 : block.index(reader) + 1], {access.buffer for access in accesses(product)}
         is_clear = not jumps_out_of(passed) and all(reads.isdisjoint(buffers_changed(s)) for s in passed)
         is_clear &= not any(isinstance(s, loops.Alias | loops.Print | loops.Collective) for s in walk(passed))
-        if is_clear and (epilogue := _as_epilogue(product, reader)) and context.is_profitable(True):
+        if is_clear and (epilogue := _as_epilogue(product, reader)) and context.decide(reader.span, "epilogue", True):
             changes |= {product: None, reader: replace(product, epilogue=epilogue)}
             context.note(reader.span, "fused", f"is the epilogue of the product on line {product.span.line}")
     return tuple(filter(None, (changes.get(statement, statement) for statement in block)))

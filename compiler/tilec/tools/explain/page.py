@@ -21,7 +21,7 @@ def page(heading: str, explanation: Explanation, roof: Roofline, lanes: int) -> 
         f"of {roof.peak / 1e9:.3g}, and {roof.moved / roof.seconds / 1e9:.3g} GB/s of {roof.bandwidth / 1e9:.3g}. "
         "Data that fits in the caches can lie above the slope."
     )
-    texts = {"name": explanation.function.signature.name, "heading": heading, "tiles": explanation.tiles}
+    texts = {"name": explanation.function.signature.name, "heading": heading, "tuning": explanation.tuning}
     return Template(resources.files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
         {key: escape(text) for key, text in (texts | {"caption": caption, "speed": speed}).items()},
         grid=grid,

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import get_args
 
 from tilec.codegen.module import emit
-from tilec.context import Context, Note, Topic
+from tilec.context import Choice, Context, Note, Topic
 from tilec.diagnostics import Source
 from tilec.ir import tile
 from tilec.ir.index import Index, Symbol
@@ -48,14 +48,14 @@ class Line:
 class Explanation:
     function: tile.Function
     sizes: dict[Symbol, int]
-    tiles: str
+    tuning: str
     lines: tuple[Line, ...]
     """Every line of each file that the kernel has code in."""
     c: str
 
     def report(self) -> Iterator[list[tuple[str, str]]]:
         """Lines to print, each as pairs of a text and its style."""
-        yield [(f"tile shapes: {self.tiles}", "")]
+        yield [(f"schedule: {self.tuning}", "")]
         for line in self.lines:
             if line.remarks:
                 yield [(f"\n{line.place}", "bold"), (f"  {line.text.strip()}", "")]
@@ -68,8 +68,9 @@ class Explanation:
 def explain(kernel: Kernel, arguments: Arguments, target: Target) -> Explanation:
     call = kernel.lower(**arguments)
     function, sizes = call.function, dict(call.sizes)
-    record = tuning.find(function.signature, target)
-    variant, context = call.variant, Context(target, record.tiles if record else None)
+    variant = call.variant
+    record = tuning.find(function.signature, variant, target)
+    context = Context(target, record.schedule) if record else Context(target)
     if known := "; ".join(describe(variant)):
         context.note(function.signature.span, "specialised", known)
     specialised, originals = specialise(function, variant)
@@ -80,7 +81,9 @@ def explain(kernel: Kernel, arguments: Arguments, target: Target) -> Explanation
         sizes[symbol] = size.evaluate(sizes)
     emitted = emit(lowered, context, fenced=False, quotes_again=True)
     remarks: dict[tuple[Source, int], dict[Remark, None]] = defaultdict(dict)
-    for note in sorted(emitted.notes, key=lambda note: get_args(Topic).index(note.topic)):
+    for note in sorted(
+        [*emitted.notes, *_notes_of(context.choices)], key=lambda note: get_args(Topic).index(note.topic)
+    ):
         remarks[note.span.source, note.span.line][_remark(note, sizes)] = None
     sources = dict.fromkeys([function.signature.span.source, *(source for source, _ in remarks)])
     lines = tuple(
@@ -88,11 +91,22 @@ def explain(kernel: Kernel, arguments: Arguments, target: Target) -> Explanation
         for source in sources
         for number in range(source.first_line, source.first_line + len(source.text.rstrip().split("\n")))
     )
-    tiles = "not tuned"
+    tuned = "not tuned"
     if record:
-        tiles = f"tuned to {tuning.describe(record.tiles)} ({record.speedup:.2f} times as fast), "
-        tiles += f"in {tuning.path_of(function.signature, target)}"
-    return Explanation(function, sizes, tiles, lines, emitted.text)
+        tuned = f"tuned to {tuning.describe(record.schedule)} ({record.speedup:.2f} times as fast), "
+        tuned += f"in {tuning.path_of(function.signature, target)}"
+    return Explanation(function, sizes, tuned, lines, emitted.text)
+
+
+def _notes_of(choices: list[Choice]) -> Iterator[Note]:
+    """One for each line, with the option taken at each of its choices."""
+    by_line: dict[tuple[Source, int], list[Choice]] = defaultdict(list)
+    for choice in choices:
+        by_line[choice.span.source, choice.span.line].append(choice)
+    for group in by_line.values():
+        yield Note(
+            group[0].span, "choices", "; ".join(dict.fromkeys(f"{each.subject}: {each.taken}" for each in group))
+        )
 
 
 def _remark(note: Note, sizes: dict[Symbol, int]) -> Remark:

@@ -70,10 +70,6 @@ int tc_parallel(tc_context *tc, int64_t tasks, double work, tc_worker *function,
 }
 
 bool tc_claim(tc_team *team, int worker, int64_t *task, int64_t *end) {
-    if (!team->largest_claim) {
-        *task = team->ranges->next, *end = team->ranges->next = team->ranges->end;
-        return *task < *end;
-    }
     if (worker == 0 ? tc_check(team->tc) : tc_status(team->tc)) return false;
     for (int step = 0; step < team->size; step++) {
         tc_task_range *range = &team->ranges[(worker + step) % team->size];

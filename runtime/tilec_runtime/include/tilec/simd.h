@@ -28,6 +28,7 @@
 #include "simd/derived.h"
 #include "simd/memory.h"
 #include "simd/bits.h"
+#include "simd/compress.h"
 #include "simd/running.h"
 #include "simd/transposed.h"
 

@@ -48,6 +48,10 @@ TC_LINKAGE bool tc_claim(tc_team *team, int worker, int64_t *task, int64_t *end)
 
 /* Claims the tasks [*task, *end). False once none is left, or the kernel has to stop. */
 static inline bool tc_take(tc_team *team, int worker, int64_t *task, int64_t *end) {
+    if (!team->largest_claim) {
+        *task = team->ranges->next, *end = team->ranges->next = team->ranges->end;
+        return *task < *end;
+    }
     /* The caller's counters stay in registers only if their addresses go no further. */
     int64_t first, last;
     if (!tc_claim(team, worker, &first, &last)) return false;
@@ -55,11 +59,20 @@ static inline bool tc_take(tc_team *team, int worker, int64_t *task, int64_t *en
     return true;
 }
 
+/* As `tc_parallel`, but a short job costs only a call, as it may be in an inner loop. */
+static inline int tc_spread(tc_context *tc, int64_t tasks, double work, tc_worker *function, const void *captured) {
+    if (work >= TC_WORK_FOR_THREADS) return tc_parallel(tc, tasks, work, function, captured);
+    tc_task_range range = {0, tasks};
+    tc_team team;
+    team.ranges = &range, team.largest_claim = 0;
+    return function(tc, &team, 0, captured);
+}
+
 /* The further arguments fill the struct that has the function's name. It returns from a kernel that has to stop. */
 #define TC_PARALLEL(tc, tasks, work, function, ...)                                                  \
     do {                                                                                             \
         const struct function tc_captured = {__VA_ARGS__};                                           \
-        if (TC_UNLIKELY(tc_parallel(tc, tasks, work, function, &tc_captured))) return tc_status(tc); \
+        if (TC_UNLIKELY(tc_spread(tc, tasks, work, function, &tc_captured))) return tc_status(tc);   \
     } while (0)
 
 #endif

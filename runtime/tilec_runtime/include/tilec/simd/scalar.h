@@ -18,6 +18,23 @@
     TC_OP C T##_from_bool(bool a) { return a; }               \
     TC_OP bool bool_from_##T(C a) { return a != 0; }
 
+/* `a < b ? a : b` and `a > b ? a : b`, which is just what x86's instructions do. */
+#ifdef __SSE2__
+#ifdef __AVX__
+#define TC_SCALAR_EXTREME(name, C, op, instruction) \
+    TC_OP C name(C a, C b) { __asm__("v" instruction " %2, %1, %0" : "=x"(a) : "x"(a), "x"(b)); return a; }
+#else
+#define TC_SCALAR_EXTREME(name, C, op, instruction) \
+    TC_OP C name(C a, C b) { __asm__(instruction " %1, %0" : "+x"(a) : "x"(b)); return a; }
+#endif
+#else
+#define TC_SCALAR_EXTREME(name, C, op, instruction) TC_OP C name(C a, C b) { return a op b ? a : b; }
+#endif
+TC_SCALAR_EXTREME(f32_lesser, float, <, "minss")
+TC_SCALAR_EXTREME(f32_greater, float, >, "maxss")
+TC_SCALAR_EXTREME(f64_lesser, double, <, "minsd")
+TC_SCALAR_EXTREME(f64_greater, double, >, "maxsd")
+
 /* `f` is the suffix of libm's names. Division follows Python: the remainder is exact and has the divisor's sign, and
  * the quotient is the whole number nearest to (a - remainder) / b. */
 #define TC_SCALAR_FLOAT(T, C, f)                                            \
@@ -30,8 +47,8 @@
     TC_OP C T##_neg(C a) { return -a; }                                     \
     TC_OP C T##_abs(C a) { return fabs##f(a); }                             \
     TC_OP C T##_sign(C a) { return a != a ? a : (C)((a > 0) - (a < 0)); }   \
-    TC_OP C T##_maximum(C a, C b) { return a != a ? a : a > b ? a : b; }    \
-    TC_OP C T##_minimum(C a, C b) { return a != a ? a : a < b ? a : b; }    \
+    TC_OP C T##_maximum(C a, C b) { return a != a ? a : T##_greater(a, b); } \
+    TC_OP C T##_minimum(C a, C b) { return a != a ? a : T##_lesser(a, b); }  \
     TC_OP C T##_floor(C a) { return floor##f(a); }                          \
     TC_OP C T##_ceil(C a) { return ceil##f(a); }                            \
     TC_OP C T##_trunc(C a) { return trunc##f(a); }                          \
@@ -129,6 +146,26 @@ TC_OP float f32_from_i64(int64_t a) {
 #endif
     return (float)a;
 }
+
+/* `select` is a `where` that never jumps. Compilers turn `?:` into a jump that data mispredicts, unless it is hidden. */
+
+TC_OP int64_t i64_select(bool m, int64_t a, int64_t b) {
+#ifdef __x86_64__
+    __asm__("test %1, %1\n\tcmovne %2, %0" : "+r"(b) : "q"(m), "r"(a) : "cc");
+    return b;
+#else
+    return m ? a : b;
+#endif
+}
+TC_OP int32_t i32_select(bool m, int32_t a, int32_t b) { return (int32_t)i64_select(m, a, b); }
+TC_OP bool bool_select(bool m, bool a, bool b) { return (m & a) | (!m & b); }
+TC_OP float f32_select(bool m, float a, float b) { return f32_from_bits(i32_select(m, f32_to_bits(a), f32_to_bits(b))); }
+TC_OP double f64_select(bool m, double a, double b) {
+    return f64_from_bits(i64_select(m, f64_to_bits(a), f64_to_bits(b)));
+}
+
+/* Whether a position is outside [0, size), by one comparison. It seldom is. */
+TC_OP bool i64_is_outside(int64_t at, int64_t size) { return __builtin_expect((uint64_t)at >= (uint64_t)size, 0); }
 
 /* Narrowing in place. */
 
