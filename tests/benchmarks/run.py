@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import across_ranks
@@ -157,15 +158,17 @@ def parse_options():
     return options
 
 
+def is_wanted(words, name, groups=()):
+    return not words or any(word in (groups if word in GROUPS else name) for word in words)
+
+
 def main():
     options = parse_options()
     if HANDICAPS & os.environ.keys() and not options.held_to_avx2:
         # OpenBLAS read them when it was loaded, so only a new process is rid of them.
         os.execve(sys.executable, sys.orig_argv, {name: os.environ[name] for name in os.environ.keys() - HANDICAPS})
 
-    def wanted(name, groups=()):
-        return not options.words or any(word in (groups if word in GROUPS else name) for word in options.words)
-
+    wanted = partial(is_wanted, options.words)
     numba.set_num_threads(min(default_threads(), numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(default_threads())
     torch.set_grad_enabled(False)

@@ -8,6 +8,7 @@ from snippets import INTERPRET, assert_same, kernel, sample
 from stages import after, with_lanes
 
 VECTORISED = {
+    "an assertion": "if x[j] > 99: assert w[j] > 99",
     "one side": "if x[j] < 0: y[j] = 0",
     "two sides, with bounds checks": "if x[j] > 0: y[j] = w[j]\nelse: y[j] = 2 * x[j]",
     "nested": "if x[j] > 0 and w[j] < 1:\n    y[j] += 1\nelif x[j] < -1:\n    y[j] = -y[j]",
@@ -19,7 +20,6 @@ VECTORISED = {
 SCALAR = {
     "a guarded gather": "at = cast(x[j] * 100, DT_INT64)\nif 0 <= at < w.shape[0]: y[j] = w[at]",
     "a guarded division": "n = cast(x[j], DT_INT64)\nif n != 0: y[j] = 7 // n",
-    "an assertion": "if x[j] > 99: assert w[j] > 99",
     "a carried value": "if x[j] > top: top = x[j] + w[j]",
     "break": "if j > 20 and x[j] > 0: break\ny[j] = 1",
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 
-from tilec.ir.loop_traversal import blocks_of, walk
+from tilec.ir.loop_traversal import blocks_of, buffers_used, walk
 from tilec.ir.loops import Alloc, Append, Apply, Block, Const, Expression, Load, Store
 from tilec.ir.memory import Buffer
 
@@ -19,7 +19,7 @@ def definitions(body: Block) -> dict[Buffer, Store]:
         counts.update(statement.count for statement in block if isinstance(statement, Append))
         for store in (statement for statement in block if isinstance(statement, Store)):
             counts.update([store.buffer, *([store.arg_index.buffer] if store.arg_index else [])])
-            if store.buffer in declared and not store.combine:
+            if store.buffer in declared and not store.combine and list(buffers_used(store)).count(store.buffer) == 1:
                 beside[store.buffer] = store
     return {buffer: store for buffer, store in beside.items() if counts[buffer] == 1}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from tilec.ir.index import Index, Symbol
+from tilec.ir.index import ZERO, Compound, Index, Symbol
 
 LONG = 1024
 _FROM_DATA = 12
@@ -23,7 +23,17 @@ def typical(size: Index) -> int:
     # An author's tiles are whole where a loop starts, while a triangle grows as it goes on.
     moving = {s: typical(s.lower) for s in values if s.lower is not None and s.typical is None and not s.at_launch}
     halfway = {symbol: (start + values[symbol]) // 2 for symbol, start in moving.items()}
+    # Of two sizes, the one that is taken from the other is a window's.
+    values |= {symbol: min(values[symbol], _ARGUMENT) for symbol in _subtracted(size) if symbol.typical is None}
     return max(size.evaluate(values | moving), size.evaluate(values | halfway))
+
+
+def _subtracted(size: Index) -> list[Symbol]:
+    atom = size.atom
+    if isinstance(atom, Compound):
+        return [symbol for operand in atom.args for symbol in _subtracted(operand)] if atom.kind == "max" else []
+    slopes = {symbol: (size.slope(symbol) or ZERO).constant or 0 for symbol in size.symbols if symbol.at_launch}
+    return [symbol for symbol, slope in slopes.items() if slope < 0] if max(slopes.values(), default=0) > 0 else []
 
 
 def _is_data(symbol: Symbol) -> bool:
@@ -33,6 +43,8 @@ def _is_data(symbol: Symbol) -> bool:
 def _typical_symbol(symbol: Symbol) -> int:
     if symbol.typical is not None:
         return typical(symbol.typical)
+    if symbol.at_launch and (symbol.lower is None or (symbol.lower.constant or 0) < 0):
+        return _ARGUMENT
     if symbol.upper is None:
-        return _ARGUMENT if symbol.lower is None and symbol.at_launch else LONG
+        return LONG
     return min(LONG, typical(symbol.upper) // (2 if symbol.at_launch else 1))

@@ -33,6 +33,11 @@ def _is_plain(buffer: Buffer, lanes: loops.Lanes | None) -> bool:
     return buffer.vector or (lanes is None and buffer.dtype not in (FP16, BF16, BOOL))
 
 
+def _is_near(stride: Index) -> bool:
+    """Whether elements so far apart can be moved as whole vectors, and shuffled."""
+    return stride.constant in range(-1, 5)
+
+
 def element_type(buffer: Buffer) -> str:
     return variable_type(buffer) if buffer.vector else buffer.dtype.c_type
 
@@ -130,7 +135,8 @@ class Expressions:
             if lanes.offsets:
                 name, arguments = f"vgather_{buffer.dtype.short}", [*arguments, self.expression(lanes.offsets), count]
             elif lanes.stride != ONE:
-                name, arguments = f"{name}_strided", [arguments[0], self.index(lanes.stride), *value, count]
+                form = "strided" if _is_near(lanes.stride) else "far"
+                name, arguments = f"{name}_{form}", [arguments[0], self.index(lanes.stride), *value, count]
             elif lanes.count:
                 name, arguments = f"{name}_n", [*arguments, count]
         return f"{name}({', '.join(arguments)})"
@@ -153,7 +159,9 @@ class Expressions:
         counts = [self.index(transpose.count), self.index(lanes.count) if lanes.count else "TC_LANES"]
         arguments = [*memory, *columns, *counts] if transpose.stores else [*columns, *memory, *counts]
         verb = "store" if transpose.stores else "load"
-        return f"v{verb}_{transpose.buffer.dtype.short}_transposed({', '.join(arguments)})"
+        may_shuffle = transpose.count.constant is not None and (not lanes.count or _is_near(lanes.stride))
+        form = "transposed" if may_shuffle else "rolled"
+        return f"v{verb}_{transpose.buffer.dtype.short}_{form}({', '.join(arguments)})"
 
     def prefetch(self, hint: loops.Prefetch) -> str:
         name, pointer = f"tc_prefetch{'_write' * hint.for_writing}", self.pointer(hint.buffer, hint.position)

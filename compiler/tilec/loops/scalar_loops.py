@@ -9,15 +9,31 @@ from tilec.analysis.definitions import definitions, resolved, structure
 from tilec.analysis.subscripts import wrapping_position
 from tilec.context import Context
 from tilec.ir import loops
-from tilec.ir.dtypes import BOOL, INT64
+from tilec.ir.dtypes import BOOL, INT64, identity
 from tilec.ir.index import ZERO, Index, at_most, index
 from tilec.ir.loop_traversal import cloned, map_blocks, map_expressions, map_nodes, walk
-from tilec.ir.loops import Apply, Block, Check, Expression, For, Forever, If, IndexValue, Let, Load, Statement, Store
+from tilec.ir.loops import (
+    Apply,
+    Block,
+    Check,
+    Const,
+    Expression,
+    For,
+    Forever,
+    If,
+    IndexValue,
+    Let,
+    Load,
+    Statement,
+    Store,
+)
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import LoopSchedule
 from tilec.loops.clean_up import clean_up
 from tilec.loops.forwarding import forwarded
 from tilec.loops.selects import with_scalar_selects
+
+_EXTREMES = {"greater": "maximum", "lesser": "minimum"}
 
 
 def tune_scalar_loops(function: loops.Function, context: Context) -> loops.Function:
@@ -72,6 +88,11 @@ def _with_extremes(block: Block, defined: dict[Buffer, Store]) -> Block:
 
     def visit(statement: Statement) -> Statement:
         statement = map_expressions(statement, lambda each: map_nodes(each, simplified))
+        match statement:
+            case Store(total, (), Apply("greater" | "lesser" as op, (term, Const(number))), combine=str(combine)):
+                # That only kept a NaN out of the total, as comparing with the total itself does.
+                if combine == _EXTREMES[op] and number == identity(combine, total.dtype) and not statement.arg_index:
+                    return Store(total, (), loops.apply(op, term, Load(total)), statement.span)
         return map_blocks(statement, lambda inner: tuple(map(visit, inner)))
 
     return tuple(map(visit, block))

@@ -17,6 +17,7 @@ from dataclasses import replace
 
 from tilec.analysis.bounds import as_index, fits
 from tilec.analysis.dependence import jumps_out_of
+from tilec.analysis.estimates import typical
 from tilec.context import Context
 from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceildiv, maximum, minimum
 from tilec.ir.loop_traversal import (
@@ -55,7 +56,7 @@ def _statement(statement: Statement, context: Context, splits: bool, rounds: int
 
 def _in_three_parts(loop: For, ranges: list[tuple[Index, Index]], context: Context, rounds: int) -> Block:
     context.note(loop.span, "tiled", f"the borders of {loop.variable.name} are split from its interior")
-    border = replace(loop, is_explained=False, is_cold=True)
+    border = replace(loop, is_explained=False, is_cold=loop.keeps_structure or _is_thin(ranges))
     before, interior, after = map(part_of, (border, loop, border), *zip(*ranges, strict=True))
     again = rounds > 1 and _has_nested_margins(loop)
     return (
@@ -63,6 +64,11 @@ def _in_three_parts(loop: For, ranges: list[tuple[Index, Index]], context: Conte
         *(_statement(interior, context, True, rounds - 1) if interior and again else _inside(interior, context)),
         *_inside(after, context, splits=False),
     )
+
+
+def _is_thin(ranges: list[tuple[Index, Index]]) -> bool:
+    before, interior, after = (typical(stop - start) for start, stop in ranges)
+    return max(before, after) <= _SHORT < interior
 
 
 def _inside(loop: For | None, context: Context, *, splits: bool = True) -> Block:

@@ -9,7 +9,7 @@ from tilec.analysis.divergence import Divergence
 from tilec.analysis.estimates import typical
 from tilec.ir import loops
 from tilec.ir.index import Index, Shape
-from tilec.ir.loop_traversal import buffers_declared, expressions_of, nodes, walk
+from tilec.ir.loop_traversal import buffers_declared, expressions_of, nodes, places_of, walk
 from tilec.ir.loops import Block, Expression, For, Forever, Load, Store
 from tilec.ir.memory import Buffer
 from tilec.lower.blocked_sums import widened_term
@@ -23,6 +23,7 @@ _MISPREDICTION = 8
 _ACROSS_LANES = 8
 _SHUFFLED, _TRANSPOSED = 3, 5  # for each column: from whole vectors, and from a row for each lane
 _GATHERED = 2  # for each lane: a load of its offset, and one of its element
+_GATHER_STALL = 128  # before the first one arrives
 _MISS = 16
 _FAR_BYTES = 256
 _PER_LANE = {"floor_div", "remainder"}
@@ -43,6 +44,8 @@ class CostModel:
         step = max(self.block(loop.body) + LOOP_STEP, latency(loop.body))
         reductions = [s for s in walk(loop.body) if isinstance(s, Store) and self.divergence.is_reduction(s)]
         ending = sum((_ACROSS_LANES + self.vectors) * (2 if store.arg_index else 1) for store in reductions)
+        places = (place for statement in loop.body for place in places_of(statement))
+        ending += _GATHER_STALL * any(self.divergence.stride(each.buffer, each.position) is None for each in places)
         single = step / self.vectors + 2 * LOOP_STEP
         rest = math.ceil(trips % width / self.lanes) if loop.trips.constant is not None else (self.vectors + 1) / 4
         return (trips // width if loop.trips.constant is not None else trips / width) * step + rest * single + ending

@@ -141,7 +141,7 @@ class _Scheduler:
         for doublings, vectors in enumerate((1, 2, 4) if is_last else (1, 2, 4, 8)):
             spills = _carried(lockstep) * vectors > self._context.target.registers // 2
             is_too_much = size * vectors > _LARGEST_STEP or spills
-            if doublings and (is_too_much or at_most(loop.trips, self._lanes * vectors - 1)):
+            if doublings and (loop.is_cold or is_too_much or at_most(loop.trips, self._lanes * vectors - 1)):
                 break
             cost = CostModel(lockstep.divergence, self._lanes, vectors).loop(lockstep.loop)
             text = f"over {name}, {self._lanes} lanes" + f" by {vectors}" * (vectors > 1)
@@ -164,7 +164,7 @@ class _Scheduler:
         assert isinstance(loop, For)
         inside = list(walk(loop.body))
         inner = [statement for statement in inside if isinstance(statement, For)]
-        if loop.step != ONE or at_most(loop.trips, 1) or not any(s.schedule.vectors for s in inner):
+        if loop.step != ONE or loop.is_cold or at_most(loop.trips, 1) or not any(s.schedule.vectors for s in inner):
             return
         if not all(map(_is_simple, inside)) or any(other.schedule.narrow for other in inner):  # Those might overlap.
             return

@@ -92,7 +92,7 @@ class _VectorLoop:
         # A long body is written out only twice: the masked one then takes all that the widest steps leave.
         narrower = 2 if self._vectors > _MOST_UNDER_A_MASK else self._vectors
         narrower = 1 if self._is_cheap_to_copy or self._has_transposes else narrower
-        widths = dict.fromkeys([self._vectors, narrower])
+        widths = dict.fromkeys([] if loop.is_cold and not self._has_transposes else [self._vectors, narrower])
         for vectors in widths:
             width = vectors * lanes
             if at_most(end - start, width - 1):

@@ -40,22 +40,23 @@ TC_ENCODED_MEMORY(bool, uint8_t, vbool, u8, uint8_t, vbool_from_i32(a), vi32_fro
 
 /* Plain loads beat the gather instructions on AMD, and on Intel since the Downfall microcode. Unused lanes repeat the
  * first, so that no load needs a branch. The positions go through memory, as that is quicker than extracting each. */
-#define TC_AT_4(l) p[at[l]], p[at[l + 1]], p[at[l + 2]], p[at[l + 3]]
+#define TC_4_LANES(at, l) at(l), at(l + 1), at(l + 2), at(l + 3)
 #if TC_LANES == 16
-#define TC_AT_EACH_LANE TC_AT_4(0), TC_AT_4(4), TC_AT_4(8), TC_AT_4(12)
+#define TC_EACH_LANE(at) TC_4_LANES(at, 0), TC_4_LANES(at, 4), TC_4_LANES(at, 8), TC_4_LANES(at, 12)
 #elif TC_LANES == 8
-#define TC_AT_EACH_LANE TC_AT_4(0), TC_AT_4(4)
+#define TC_EACH_LANE(at) TC_4_LANES(at, 0), TC_4_LANES(at, 4)
 #elif TC_LANES == 4
-#define TC_AT_EACH_LANE TC_AT_4(0)
+#define TC_EACH_LANE(at) TC_4_LANES(at, 0)
 #else
-#define TC_AT_EACH_LANE p[at[0]]
+#define TC_EACH_LANE(at) at(0)
 #endif
+#define TC_AT(l) p[at[l]]
 #define TC_GATHER_BY_LANES(S, Element, V)                                                           \
     TC_OP V vgather_##S(const Element *p, vi64 offsets, int64_t n) {                                \
         int64_t at[TC_LANES];                                                                       \
         vstore_i64(at, vi64_where(vbool_first(n), offsets, vi64_splat(vi64_lane(offsets, 0))));     \
         __asm__("" : "+m"(at));                                                                     \
-        Element lanes __attribute__((vector_size(TC_LANES * sizeof(Element)))) = {TC_AT_EACH_LANE}; \
+        Element lanes __attribute__((vector_size(TC_LANES * sizeof(Element)))) = {TC_EACH_LANE(TC_AT)}; \
         return V##_where(vbool_first(n), vload_##S((const Element *)&lanes), V##_splat(0));         \
     }
 

@@ -22,7 +22,7 @@
 #ifdef __SSE2__
 #ifdef __AVX__
 #define TC_SCALAR_EXTREME(name, C, op, instruction) \
-    TC_OP C name(C a, C b) { __asm__("v" instruction " %2, %1, %0" : "=x"(a) : "x"(a), "x"(b)); return a; }
+    TC_OP C name(C a, C b) { __asm__("v" instruction " %0, %1, %0" : "+x"(b) : "x"(a)); return b; }
 #else
 #define TC_SCALAR_EXTREME(name, C, op, instruction) \
     TC_OP C name(C a, C b) { __asm__(instruction " %1, %0" : "+x"(a) : "x"(b)); return a; }

@@ -2,7 +2,8 @@
  *
  * vload_S_transposed and vstore_S_transposed move `count` neighbouring elements for each lane: lane l of columns[c] is
  * p[l * stride + c]. A few are fast if count is a constant, and n is TC_LANES or the stride a constant up to 4. The
- * _strided forms move one column.
+ * _strided forms move one column. Those take long to compile, so where no shuffles can apply there are plain forms with
+ * the same meaning: _rolled for _transposed, and _far for _strided.
  *
  * A store writes only its elements, and in lane order if there is one column, so at stride 0 the last lane wins. A load
  * with a small constant stride may also read the gaps between its elements. */
@@ -102,6 +103,8 @@ TC_STAGING(64, tc_aliasing_i64)
         }                                                                                                          \
     }
 
+#define TC_STRIDED(l) p[(l) * stride]
+
 /* `decode` makes a V of the registers lo[c] and, for 64 bits, hi[c]. `encode` sets them from the V `a`. */
 #define TC_TRANSPOSED(S, Element, V, bits, decode, encode)                                                          \
     TC_OP void tc_load_whole##S(V *columns, const Element *p, int64_t stride, int count) {                          \
@@ -115,6 +118,24 @@ TC_STAGING(64, tc_aliasing_i64)
                        if (size == 8) tc_store_columns((char *)p + TC_LANES / 2 * pitch, pitch, hi, count, 8));     \
     }                                                                                                               \
     TC_SQUARES(S, Element, V)                                                                                       \
+    TC_OP void vload##S##_rolled(V *columns, const Element *p, int64_t stride, int64_t count, int64_t n) {          \
+        if (TC_HAS_SQUARES(V)) {                                                                                    \
+            tc_load_squares##S(columns, p, stride, count, n);                                                       \
+        } else {                                                                                                    \
+            Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                              \
+            tc_stage_##bits(lanes, p, stride, count, n);                                                            \
+            TC_EACH_COLUMN(columns[c] = vload##S(lanes + c * TC_LANES))                                             \
+        }                                                                                                           \
+    }                                                                                                               \
+    TC_OP void vstore##S##_rolled(Element *p, int64_t stride, const V *columns, int64_t count, int64_t n) {         \
+        if (TC_HAS_SQUARES(V)) {                                                                                    \
+            tc_store_squares##S(p, stride, columns, count, n);                                                      \
+        } else {                                                                                                    \
+            Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                              \
+            TC_EACH_COLUMN(vstore##S(lanes + c * TC_LANES, columns[c]))                                             \
+            tc_unstage_##bits(p, stride, lanes, count, n);                                                          \
+        }                                                                                                           \
+    }                                                                                                               \
     TC_OP void vload##S##_transposed(V *columns, const Element *p, int64_t stride, int64_t count, int64_t n) {      \
         if (TC_IS_INLINE) {                                                                                         \
             tc_load_whole##S(columns, p, stride, (int)count);                                                       \
@@ -123,12 +144,8 @@ TC_STAGING(64, tc_aliasing_i64)
                            if (size == 8) tc_load_first_rows(hi, (const char *)p + TC_LANES / 2 * pitch, pitch,     \
                                                              (int)count, 8, n - TC_LANES / 2);                      \
                            TC_UNROLLED for (int c = 0; c < count; c++) columns[c] = decode);                        \
-        } else if (TC_HAS_SQUARES(V)) {                                                                             \
-            tc_load_squares##S(columns, p, stride, count, n);                                                       \
         } else {                                                                                                    \
-            Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                              \
-            tc_stage_##bits(lanes, p, stride, count, n);                                                            \
-            TC_EACH_COLUMN(columns[c] = vload##S(lanes + c * TC_LANES))                                             \
+            vload##S##_rolled(columns, p, stride, count, n);                                                        \
         }                                                                                                           \
     }                                                                                                               \
     TC_OP void vstore##S##_transposed(Element *p, int64_t stride, const V *columns, int64_t count, int64_t n) {     \
@@ -139,13 +156,34 @@ TC_STAGING(64, tc_aliasing_i64)
                            tc_store_first_rows((char *)p, lo, (int)count, size, n);                                 \
                            if (size == 8) tc_store_first_rows((char *)p + TC_LANES / 2 * pitch, hi, (int)count, 8,  \
                                                               n - TC_LANES / 2));                                   \
-        } else if (TC_HAS_SQUARES(V)) {                                                                             \
-            tc_store_squares##S(p, stride, columns, count, n);                                                      \
         } else {                                                                                                    \
-            Element lanes[TC_MOST_COLUMNS * TC_LANES];                                                              \
-            TC_EACH_COLUMN(vstore##S(lanes + c * TC_LANES, columns[c]))                                             \
-            tc_unstage_##bits(p, stride, lanes, count, n);                                                          \
+            vstore##S##_rolled(p, stride, columns, count, n);                                                       \
         }                                                                                                           \
+    }                                                                                                               \
+    TC_OUTLINED V tc_load_far##S(const Element *p, int64_t stride, int64_t n) {                                     \
+        Element lanes[TC_LANES] = {0};                                                                              \
+        for (int l = 0; l < n; l++) lanes[l] = p[l * stride];                                                       \
+        return vload##S(lanes);                                                                                     \
+    }                                                                                                               \
+    TC_OUTLINED void tc_store_far##S(Element *p, int64_t stride, V v, int64_t n) {                                  \
+        Element lanes[TC_LANES];                                                                                    \
+        vstore##S(lanes, v);                                                                                        \
+        for (int l = 0; l < n; l++) p[l * stride] = lanes[l];                                                       \
+    }                                                                                                               \
+    TC_OP V vload##S##_far(const Element *p, int64_t stride, int64_t n) {                                           \
+        if (!(__builtin_constant_p(n) && n == TC_LANES)) return tc_load_far##S(p, stride, n);                       \
+        Element lanes __attribute__((vector_size(TC_LANES * sizeof(Element)))) = {TC_EACH_LANE(TC_STRIDED)};        \
+        return vload##S((const Element *)&lanes);                                                                   \
+    }                                                                                                               \
+    TC_OP void vstore##S##_far(Element *p, int64_t stride, V v, int64_t n) {                                        \
+        if (!(__builtin_constant_p(n) && n == TC_LANES)) {                                                          \
+            tc_store_far##S(p, stride, v, n);                                                                       \
+            return;                                                                                                 \
+        }                                                                                                           \
+        Element lanes[TC_LANES];                                                                                    \
+        vstore##S(lanes, v);                                                                                        \
+        __asm__("" : "+m"(lanes));                                                                                  \
+        TC_UNROLLED for (int l = 0; l < TC_LANES; l++) p[l * stride] = lanes[l];                                    \
     }                                                                                                               \
     TC_OP V vload##S##_strided(const Element *p, int64_t stride, int64_t n) {                                       \
         V v;                                                                                                        \
