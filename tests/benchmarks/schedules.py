@@ -22,21 +22,23 @@ from tilec.tools.tune.kernels import tune_kernel
 LONGEST_BUILD, LARGEST_MEAN_GAIN = 3.0, 1.15
 
 
+CALLS, _MISS = [], Dispatcher._miss
+
+
+def _noting_miss(dispatcher, key, values, out):
+    named = zip(dispatcher._signature.parameters, values, strict=True)
+    CALLS.append((dispatcher._kernel, {name: x for name, x in named if type(x).__name__ != "Default"}))
+    return _MISS(dispatcher, key, values, out)
+
+
 def calls_of(row):
     """The kernels that a row calls, each with its arguments by name."""
-    found, miss = [], Dispatcher._miss
-
-    def noting(dispatcher, key, values, out):
-        named = zip(dispatcher._signature.parameters, values, strict=True)
-        found.append((dispatcher._kernel, {name: x for name, x in named if type(x).__name__ != "Default"}))
-        return miss(dispatcher, key, values, out)
-
     if (name := row.name.removeprefix("njit ")) != row.name:  # Its peers would take long to build.
         function, make_arguments = numpy_functions.PROGRAMS[name]
         return [adapt_call(tilec.njit(function), tuple(make_arguments(numpy_functions.Inputs())), {})]
-    with mock.patch.object(Dispatcher, "_miss", noting):
-        row.build().ours()
-    return [adapt_call(kernel, (), named) for kernel, named in found]
+    CALLS.clear()
+    row.build().ours()
+    return [adapt_call(kernel, (), named) for kernel, named in list(CALLS)]
 
 
 def build_seconds(kernel, arguments):
@@ -60,6 +62,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=10, help="for each search; 0 times only the builds")
     options, builds, gains = parser.parse_args(), {}, {}
     torch.set_grad_enabled(False)
+    Dispatcher._miss = _noting_miss
     for row in run.ROWS:
         if row is run.ACROSS_RANKS or not run.is_wanted(options.words, row.name, row.groups):
             continue

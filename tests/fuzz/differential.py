@@ -1,6 +1,6 @@
 """Compares generated programs, compiled, with the interpreter.
 
-    python tests/fuzz/differential.py COUNT [FIRST] [--grad] [--networks]
+    python tests/fuzz/differential.py COUNT [FIRST] [--grad] [--networks | --loops]
 
 A program and its build depend on its number alone, so `differential.py 1 NUMBER` tries that one again.
 """
@@ -26,6 +26,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from fuzz.generator import generate
 from fuzz.gradients import check_gradient, generate_differentiable
 from fuzz.networks import check_network, generate_network
+from fuzz.plain_loops import check_loops, generate_loops
 from fuzz.trial import Build, check
 from tilec_runtime.build import sanitizers
 from tilec_runtime.platform import cpu
@@ -49,6 +50,8 @@ def _kind_of(number):
 
 
 def _program(number, options):
+    if options.loops:
+        return generate_loops(random.Random(number))
     if options.networks:
         return generate_network(random.Random(number), options.grad)
     return (generate_differentiable if options.grad else generate)(random.Random(number), packed=number % 7 == 0)
@@ -58,6 +61,7 @@ def _work(numbers, options):
     """Prints a line for each program, so that a crash can be traced to the one that is missing."""
     gc.set_threshold(500_000)
     checker = partial(check_network, grad=options.grad) if options.networks else [check, check_gradient][options.grad]
+    checker = check_loops if options.loops else checker
     for number in numbers:
         faulthandler.dump_traceback_later(_PATIENCE_SECONDS, exit=True)
         try:
@@ -77,7 +81,7 @@ def _supervise(numbers, options):
     counts.update(f"{kind} builds for {build_for(number).target}" for number in numbers)
     while numbers:
         command = [sys.executable, __file__, str(len(numbers)), str(numbers[0]), "--worker"]
-        command += ["--grad"] * options.grad + ["--networks"] * options.networks
+        command += ["--grad"] * options.grad + ["--networks"] * options.networks + ["--loops"] * options.loops
         lines = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True).stdout.splitlines()
         for line in lines:
             counts.update(json.loads(line))
@@ -97,6 +101,7 @@ def main():
     parser.add_argument("--quick-cc", help="the compiler for unoptimised builds; clang makes them three times as fast")
     parser.add_argument("--grad", action="store_true", help="compare their gradients with finite differences too")
     parser.add_argument("--networks", action="store_true", help="generate chains of convolutions and other layers")
+    parser.add_argument("--loops", action="store_true", help="generate plain loops, for njit")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     numbers = range(options.first, options.first + options.count)

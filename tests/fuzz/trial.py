@@ -57,6 +57,19 @@ _MECHANISMS = {
     "held elements": "held in a variable",
     "layouts compiled in": "with its axes in the order",
     "even divisions": "is a multiple of",
+    "skipped branches": "skipped when no lane",
+    "selects": "with no jump",
+    "induction variables": "is worked out from",
+    "bounds tested once": "positions are in bounds",
+    "distances tested": "each other's results",
+    "pivots": "what it keeps reading",
+    "extremes": "keeps an extreme",
+    "compaction": "are packed together",
+    "distribution": "the rest of its body follows",
+    "speculation": "lanes look ahead",
+    "wavefronts": "as a wavefront",
+    "wavefronts of tiles": "anti-diagonal",
+    "time tiles": "several steps of",
 }
 # With these, small inputs are threaded, chunked, blocked and summed in blocks as large ones are.
 _LOW_THRESHOLDS = {
@@ -75,6 +88,13 @@ _LOW_THRESHOLDS = {
     "schedule.caches.tile_bytes": lambda: 32 << 10,
     "jit.cache.variants._WORTH_A_BUILD": 0,
     "limits.VARIANTS": 1,
+    "loops.distribution.STRIP": 40,
+    "loops.wavefronts._TILE_ROWS": 5,
+    "loops.wavefronts._TILE_COLUMNS": 7,
+    "loops.wavefronts._WORTH_TILES": 0,
+    "loops.time_tiles._FEWEST_ROWS": 0,
+    "loops.time_tiles._FEWEST_TILES": 2,
+    "schedule.caches.front_bytes": lambda: 200,
 }
 # On a short job one thread would do every task, in order, before the others woke. So five start from the far end.
 _EAGER_THREADS = """

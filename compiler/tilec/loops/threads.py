@@ -32,6 +32,7 @@ from tilec.ir.nests import LoopSchedule
 from tilec.loops.chunks import in_chunks
 from tilec.loops.grids import in_order_of_reuse
 from tilec.lower.axes import strip_mine
+from tilec_runtime.targets import CACHE_LINE
 
 _WORTH_THREADS = 100_000
 _ELEMENTS_PER_TASK = 4096
@@ -49,6 +50,8 @@ class _Threading:
     aliased: set[Buffer]
     """Arguments that may be the very array that is written, and so change as a loop runs."""
     may_chunk: bool = True
+    depth: int = 0
+    """How many serial loops of any length are around."""
 
     def block(self, block: Iterable[Statement]) -> Block:
         return tuple(new for statement in block for new in self._statement(statement))
@@ -64,7 +67,19 @@ class _Threading:
                 return threaded
         # A loop that is vectorised or jammed cannot hold a parallel one.
         is_scheduled = isinstance(statement, For) and statement.schedule != LoopSchedule()
-        return (statement if is_scheduled else map_blocks(statement, self.block),)
+        is_long = isinstance(statement, For) and statement.trips.constant is None
+        return (statement if is_scheduled else map_blocks(statement, replace(self, depth=self.depth + is_long).block),)
+
+    def _is_chosen(self, loop: For) -> bool:
+        return self.context.decide(loop.span, f"threads {loop.variable.name}", self._pays(loop))
+
+    def _pays(self, loop: For) -> bool:
+        """A row that is two loops deep is seldom long enough. Threads on a few elements would share cache lines."""
+        if is_innermost(loop):
+            return self.depth < 2
+        stores = (s for s in walk(loop.body) if isinstance(s, loops.Store) and s.position and loop.schedule.vectors)
+        along = [s.buffer.dtype.size for s in stores if s.buffer.address(s.position).slope(loop.variable) == ONE]
+        return not any(at_most(loop.trips * size, 2 * CACHE_LINE) for size in along)
 
     def _note(self, loop: For, text: str, advice: str | None = None) -> None:
         self.context.note(loop.span, "threaded", text, advice)
@@ -76,10 +91,8 @@ class _Threading:
         elif rounding := [buffer for buffer in verdict.accumulators if buffer.dtype.is_half]:
             obstacle = f"`{rounding[0].name}` is rounded to {rounding[0].dtype} after each update"
             self._note(loop, f"not over {name}: {obstacle}", "accumulate in fp32, and cast at the end")
-        elif (self.may_chunk or not verdict.accumulators) and not self.context.decide(
-            loop.span, f"threads {name}", True
-        ):
-            return None
+        elif (self.may_chunk or not verdict.accumulators) and not self._is_chosen(loop):
+            self._note(loop, f"not over {name}: they would cost more than they gain")
         elif not verdict.accumulators:
             variables, counts, body = _collapse(loop, set(symbols_defined([loop])), self.aliased)
             grid = in_order_of_reuse(loops.Parallel(variables, counts, work, body, loop.span))

@@ -10,7 +10,7 @@ from tilec.analysis.dependence import analyse, jumps_out_of, read_ahead, read_di
 from tilec.analysis.divergence import Divergence
 from tilec.ir import loops
 from tilec.ir.index import ONE, at_most
-from tilec.ir.loop_traversal import blocks_of, places_of, symbols_defined, walk
+from tilec.ir.loop_traversal import blocks_of, is_innermost, places_of, symbols_defined, walk
 from tilec.ir.loops import Expression, For, Store
 from tilec.lower.masks import masked
 from tilec.lower.transposes import with_transposes
@@ -100,3 +100,8 @@ def dependence(loop: For, divergence: Divergence) -> Refusal | None:
         if store.buffer.dtype.is_half:
             return Refusal(f"`{store.buffer.name}` is rounded after each update", "accumulate in fp32")
     return None
+
+
+def is_one_step(loop: For, vectors: int, lanes: int) -> bool:
+    """Whether an outer loop has so few iterations that its vectors, the last under a mask, should run together."""
+    return not is_innermost(loop) and vectors * lanes // 2 < ((loop.stop - loop.start).constant or 0) < vectors * lanes

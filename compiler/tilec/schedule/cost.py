@@ -13,6 +13,7 @@ from tilec.ir.loop_traversal import buffers_declared, expressions_of, nodes, pla
 from tilec.ir.loops import Block, Expression, For, Forever, Load, Store
 from tilec.ir.memory import Buffer
 from tilec.lower.blocked_sums import widened_term
+from tilec.lower.lockstep import is_one_step
 from tilec.schedule import caches
 
 LOOP_STEP = 2.5
@@ -24,6 +25,8 @@ _ACROSS_LANES = 8
 _SHUFFLED, _TRANSPOSED = 3, 5  # for each column: from whole vectors, and from a row for each lane
 _GATHERED = 2  # for each lane: a load of its offset, and one of its element
 _GATHER_STALL = 128  # before the first one arrives
+_MASKED_EXIT = 88  # the latency from one test of whether any lane goes on to the next
+_CROWDED = 2.5  # for more rows than the cache can follow
 _MISS = 16
 _FAR_BYTES = 256
 _PER_LANE = {"floor_div", "remainder"}
@@ -46,6 +49,8 @@ class CostModel:
         ending = sum((_ACROSS_LANES + self.vectors) * (2 if store.arg_index else 1) for store in reductions)
         places = (place for statement in loop.body for place in places_of(statement))
         ending += _GATHER_STALL * any(self.divergence.stride(each.buffer, each.position) is None for each in places)
+        if self.vectors > 1 and is_one_step(loop, self.vectors, self.lanes):
+            return step + ending
         single = step / self.vectors + 2 * LOOP_STEP
         rest = math.ceil(trips % width / self.lanes) if loop.trips.constant is not None else (self.vectors + 1) / 4
         return (trips // width if loop.trips.constant is not None else trips / width) * step + rest * single + ending
@@ -70,7 +75,8 @@ class CostModel:
                 count = typical(columns.size)
                 is_dense = stride is not None and 0 < (stride.constant or 0) <= 4
                 each = _SHUFFLED * count if is_dense else _TRANSPOSED * max(count, 4)
-                total += each * self.vectors * _registers(columns)
+                crowds_cache = not is_dense and 2 * self.vectors * self.lanes > caches.streams() // 2
+                total += each * self.vectors * _registers(columns) * (_CROWDED if crowds_cache else 1)
             case loops.Check():
                 total += self.vectors
             case loops.If(condition, then, _, otherwise):
@@ -79,7 +85,8 @@ class CostModel:
             case For() | Forever():
                 trips = max(typical(statement.trips), 0) if isinstance(statement, For) else TRIPS_OF_A_WHILE
                 body = self.block(statement.body, statement if isinstance(statement, For) else None)
-                total += trips * max(body + LOOP_STEP, latency(statement.body))
+                is_masked = self.divergence is not None and isinstance(statement, Forever)
+                total += trips * max(body + LOOP_STEP, latency(statement.body), _MASKED_EXIT * is_masked)
             case loops.Call():
                 total += typical(statement.work) / 4
         return total

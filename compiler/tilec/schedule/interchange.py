@@ -24,6 +24,7 @@ from tilec.lower.axes import strip_mine
 
 _BLOCK_BYTES = 2048
 _FEW_STEPS = 2
+_SHORT_ROWS, _ROWS_IN_FLIGHT = range(40, 256), 16
 
 
 def interchange(function: loops.Function, context: Context) -> loops.Function:
@@ -61,6 +62,10 @@ def _swapped(steps: Statement, read_again: set[Buffer], context: Context) -> Sta
         if at_most(rows.trips, size):
             return steps
         blocks, within = strip_mine(rows, context.size(rows.span, "rows of a block", size))
+        swapped = replace(blocks, body=(replace(steps, body=(*prelude, within)),))
+    elif any(isinstance(row, For) and typical(row.trips) in _SHORT_ROWS and is_innermost(row) for row in rows.body):
+        # A step would load what the last has only just stored, and wait. Other rows give the stores time to land.
+        blocks, within = strip_mine(rows, context.size(rows.span, "rows of a block", _ROWS_IN_FLIGHT))
         swapped = replace(blocks, body=(replace(steps, body=(*prelude, within)),))
     read_again.update(access.buffer for statement in prelude for access in accesses(statement))
     text = f"{rows.variable.name} goes outside {steps.variable.name}, as it is independent"

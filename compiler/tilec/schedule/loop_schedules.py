@@ -27,7 +27,7 @@ from tilec.ir.loop_traversal import (
 )
 from tilec.ir.loops import Block, For, Load, Statement, Store
 from tilec.ir.nests import LoopSchedule
-from tilec.lower.lockstep import Lockstep, Refusal, dependence, in_lockstep
+from tilec.lower.lockstep import Lockstep, Refusal, dependence, in_lockstep, is_one_step
 from tilec.lower.registers import unrolled_inside
 from tilec.schedule.cost import LOOP_STEP, TRIPS_OF_A_WHILE, CostModel, latency
 from tilec.schedule.narrow_lanes import has_narrow_lanes
@@ -141,7 +141,9 @@ class _Scheduler:
         for doublings, vectors in enumerate((1, 2, 4) if is_last else (1, 2, 4, 8)):
             spills = _carried(lockstep) * vectors > self._context.target.registers // 2
             is_too_much = size * vectors > _LARGEST_STEP or spills
-            if doublings and (loop.is_cold or is_too_much or at_most(loop.trips, self._lanes * vectors - 1)):
+            is_whole = is_one_step(lockstep.loop, vectors, self._lanes)
+            is_too_wide = not is_whole and at_most(loop.trips, self._lanes * vectors - 1)
+            if doublings and (loop.is_cold or is_too_much or is_too_wide):
                 break
             cost = CostModel(lockstep.divergence, self._lanes, vectors).loop(lockstep.loop)
             text = f"over {name}, {self._lanes} lanes" + f" by {vectors}" * (vectors > 1)

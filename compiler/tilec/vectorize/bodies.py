@@ -21,7 +21,7 @@ _apply = partial(loops.apply, vector=True)
 
 
 class VectorBody:
-    """Vectorises for the vectors that start at `firsts`. With a `count` there is one, masked to that many lanes."""
+    """Vectorises for the vectors that start at `firsts`. With a `count`, the last is masked to that many lanes."""
 
     def __init__(
         self,
@@ -33,7 +33,10 @@ class VectorBody:
         splats: dict[Expression, Buffer] | None,
     ) -> None:
         self._divergence, self._lanes = divergence, lanes
-        self._vectors = [_Vector(divergence, first, count, k, totals, splats) for k, first in enumerate(firsts)]
+        self._vectors = [
+            _Vector(divergence, first, count if k == len(firsts) - 1 else None, k, totals, splats)
+            for k, first in enumerate(firsts)
+        ]
 
     def block(self, block: Block, *, interleaved: bool = True) -> Block:
         """The vector statements. Unless `interleaved`, one vector follows the other, which needs fewer registers."""

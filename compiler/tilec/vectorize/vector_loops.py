@@ -13,7 +13,7 @@ from tilec.ir.loop_traversal import blocks_of, cloned, map_blocks, walk
 from tilec.ir.loops import Block, For, Statement, Store, apply
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import LoopSchedule
-from tilec.lower.lockstep import Lockstep, in_lockstep
+from tilec.lower.lockstep import Lockstep, in_lockstep, is_one_step
 from tilec.vectorize.bodies import VectorBody
 from tilec.vectorize.epilogues import vectorized_epilogue
 from tilec.vectorize.reductions import LaneAccumulators, expand_arg_index
@@ -59,7 +59,9 @@ class _VectorLoop:
     def __init__(self, lockstep: Lockstep, vectors: int, lanes: int, in_large_kernel: bool) -> None:
         loop, divergence = lockstep.loop, lockstep.divergence
         self._loop, self._divergence, self._lanes = loop, divergence, lanes
-        self._vectors = 1 if at_most(loop.stop - loop.start, vectors * lanes - 1) else vectors
+        self._is_one_step = vectors > 1 and is_one_step(loop, vectors, lanes)
+        is_short = not self._is_one_step and at_most(loop.stop - loop.start, vectors * lanes - 1)
+        self._vectors = 1 if is_short else vectors
         self._is_straight = not any(map(blocks_of, loop.body))
         self._is_cheap_to_copy = self._is_straight and not in_large_kernel
         self._has_transposes = any(
@@ -85,6 +87,10 @@ class _VectorLoop:
     def _steps(self) -> Iterator[Statement]:
         loop, lanes, plain = self._loop, self._lanes, replace(self._loop, schedule=LoopSchedule())
         span, name, start, end = loop.span, loop.variable.name, loop.start, loop.stop
+        if self._is_one_step:
+            firsts = range(0, (end - start).constant or 0, lanes)
+            yield from self._step([start + first for first in firsts], end - start - firsts[-1])
+            return
         if end.size > _LONGEST_INLINE_BOUND:
             named = Symbol(f"{name}_stop", start, end)
             yield loops.Let(named, loops.IndexValue(end), span)

@@ -7,15 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 
-from tilec.formats.arrays import Array
+from tilec.formats.arrays import Array, is_inexact
 from tilec.ir.schedule import Schedule
 from tilec.jit.kernel import Kernel
 from tilec.jit.tuning import Record
 from tilec.tools import calls
 from tilec.tools.check.compare import DEFAULT, Tolerance, compare
 from tilec.tools.tune.search import WORTHWHILE, Search, confirmed_speedups, speedups
+
+_ULPS = 64
 
 
 @dataclass
@@ -39,7 +42,7 @@ def tune_kernel(
     start, default, lowered = time.monotonic(), kernel.with_schedule(Schedule()), kernel.lower(**arguments)
     expected, timer = calls.call(default, arguments), _Timer(kernel, arguments)
     search, rejected = Search(lowered.function, lowered.variant, kernel.settings.runnable_target), []
-    fastest = default
+    fastest, tolerance = default, _for_other_orders(expected) if tolerance is DEFAULT else tolerance
     while schedule := search.propose():
         candidate = kernel.with_schedule(schedule)
         if not compare(calls.call(candidate, arguments), expected, arguments, tolerance).agrees:
@@ -53,6 +56,14 @@ def tune_kernel(
     gain = 1.0 if fastest is default else float(speedups(partial(timer, fastest), partial(timer, default))[0])
     record = Record(search.best, gain) if gain > 1 else Record(Schedule(), 1.0)
     return Tuned(search, record, rejected, compare(expected, expected, arguments).caveat)
+
+
+def _for_other_orders(expected: calls.Outcome) -> Tolerance:
+    """A sum that cancels moves, in another order, by a share of its terms. The largest result stands for those."""
+    floats = [x for x in map(np.asarray, expected.by_name().values()) if is_inexact(x.dtype)]
+    sizes = [(abs(x).astype(np.float64), float(ml_dtypes.finfo(x.real.dtype).eps)) for x in floats]
+    shares = [min(_ULPS * eps, 1e-2) * float(size.max(where=np.isfinite(size), initial=0)) for size, eps in sizes]
+    return Tolerance(None, min(shares)) if any(shares) else DEFAULT
 
 
 class _Timer:

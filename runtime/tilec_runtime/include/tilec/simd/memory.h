@@ -51,19 +51,40 @@ TC_ENCODED_MEMORY(bool, uint8_t, vbool, u8, uint8_t, vbool_from_i32(a), vi32_fro
 #define TC_EACH_LANE(at) at(0)
 #endif
 #define TC_AT(l) p[at[l]]
-#define TC_GATHER_BY_LANES(S, Element, V)                                                           \
-    TC_OP V vgather_##S(const Element *p, vi64 offsets, int64_t n) {                                \
-        int64_t at[TC_LANES];                                                                       \
-        vstore_i64(at, vi64_where(vbool_first(n), offsets, vi64_splat(vi64_lane(offsets, 0))));     \
-        __asm__("" : "+m"(at));                                                                     \
+#define TC_GATHER_AS(name, S, Element, V)                                                               \
+    TC_OP V name(const Element *p, vi64 offsets, int64_t n) {                                           \
+        int64_t at[TC_LANES];                                                                           \
+        vstore_i64(at, vi64_where(vbool_first(n), offsets, vi64_splat(vi64_lane(offsets, 0))));         \
+        __asm__("" : "+m"(at));                                                                         \
         Element lanes __attribute__((vector_size(TC_LANES * sizeof(Element)))) = {TC_EACH_LANE(TC_AT)}; \
-        return V##_where(vbool_first(n), vload_##S((const Element *)&lanes), V##_splat(0));         \
+        return V##_where(vbool_first(n), vload_##S((const Element *)&lanes), V##_splat(0));             \
     }
+#define TC_GATHER_BY_LANES(S, Element, V) TC_GATHER_AS(vgather_##S, S, Element, V)
 
-#ifndef TC_HAS_GATHER
+#ifdef TC_TARGET_AVX512
+/* Offsets often rise slowly, as in resampling. If all lie between the first and a last that is within two registers of
+ * it, those are loaded and permuted. */
+#define TC_GATHER_NEARBY(S, Element, V, s)                                                                      \
+    TC_GATHER_AS(tc_gather_apart_##S, S, Element, V)                                                            \
+    TC_OP V vgather_##S(const Element *p, vi64 offsets, int64_t n) {                                            \
+        const int64_t first = vi64_lane(offsets, 0);                                                            \
+        const uint64_t span = (uint64_t)vi64_lane(offsets, TC_LANES - 1) - (uint64_t)first;                     \
+        if (n != TC_LANES || span >= 2 * TC_LANES) return tc_gather_apart_##S(p, offsets, n);                   \
+        const vi64 from = vi64_sub(offsets, vi64_splat(first));                                                 \
+        if (_mm512_cmpgt_epu64_mask(_mm512_max_epu64(from.lo, from.hi), _mm512_set1_epi64(span)))               \
+            return tc_gather_apart_##S(p, offsets, n);                                                          \
+        const uint32_t used = _bzhi_u32(~0u, (unsigned)span + 1);                                               \
+        return _mm512_permutex2var_##s(_mm512_maskz_loadu_##s((vbool)used, p + first), vi32_from_i64(from),     \
+                                       _mm512_maskz_loadu_##s((vbool)(used >> 16), p + first + 16));            \
+    }
+TC_GATHER_NEARBY(f32, float, vf32, ps)
+TC_GATHER_NEARBY(i32, int32_t, vi32, epi32)
+#elif !defined(TC_HAS_GATHER)
 TC_GATHER_BY_LANES(f32, float, vf32)
-TC_GATHER_BY_LANES(f64, double, vf64)
 TC_GATHER_BY_LANES(i32, int32_t, vi32)
+#endif
+#ifndef TC_HAS_GATHER
+TC_GATHER_BY_LANES(f64, double, vf64)
 TC_GATHER_BY_LANES(i64, int64_t, vi64)
 #endif
 TC_GATHER_BY_LANES(f16, uint16_t, vf32)

@@ -18,23 +18,6 @@
     TC_OP C T##_from_bool(bool a) { return a; }               \
     TC_OP bool bool_from_##T(C a) { return a != 0; }
 
-/* `a < b ? a : b` and `a > b ? a : b`, which is just what x86's instructions do. */
-#ifdef __SSE2__
-#ifdef __AVX__
-#define TC_SCALAR_EXTREME(name, C, op, instruction) \
-    TC_OP C name(C a, C b) { __asm__("v" instruction " %0, %1, %0" : "+x"(b) : "x"(a)); return b; }
-#else
-#define TC_SCALAR_EXTREME(name, C, op, instruction) \
-    TC_OP C name(C a, C b) { __asm__(instruction " %1, %0" : "+x"(a) : "x"(b)); return a; }
-#endif
-#else
-#define TC_SCALAR_EXTREME(name, C, op, instruction) TC_OP C name(C a, C b) { return a op b ? a : b; }
-#endif
-TC_SCALAR_EXTREME(f32_lesser, float, <, "minss")
-TC_SCALAR_EXTREME(f32_greater, float, >, "maxss")
-TC_SCALAR_EXTREME(f64_lesser, double, <, "minsd")
-TC_SCALAR_EXTREME(f64_greater, double, >, "maxsd")
-
 /* `f` is the suffix of libm's names. Division follows Python: the remainder is exact and has the divisor's sign, and
  * the quotient is the whole number nearest to (a - remainder) / b. */
 #define TC_SCALAR_FLOAT(T, C, f)                                            \
@@ -47,6 +30,8 @@ TC_SCALAR_EXTREME(f64_greater, double, >, "maxsd")
     TC_OP C T##_neg(C a) { return -a; }                                     \
     TC_OP C T##_abs(C a) { return fabs##f(a); }                             \
     TC_OP C T##_sign(C a) { return a != a ? a : (C)((a > 0) - (a < 0)); }   \
+    TC_OP C T##_greater(C a, C b) { return a > b ? a : b; }                 \
+    TC_OP C T##_lesser(C a, C b) { return a < b ? a : b; }                  \
     TC_OP C T##_maximum(C a, C b) { return a != a ? a : T##_greater(a, b); } \
     TC_OP C T##_minimum(C a, C b) { return a != a ? a : T##_lesser(a, b); }  \
     TC_OP C T##_floor(C a) { return floor##f(a); }                          \
