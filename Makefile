@@ -34,6 +34,7 @@ fuzz: $(VENV)/.tilec-dev $(VENV)/.tilec-torch
 	$(BIN)/python tests/fuzz/differential.py 5000 --quick-cc clang
 	$(BIN)/python tests/fuzz/differential.py 2000 --grad --quick-cc clang
 	$(BIN)/python tests/fuzz/differential.py 1000 --networks --quick-cc clang
+	$(BIN)/python tests/fuzz/differential.py 3000 --loops --quick-cc clang
 	$(BIN)/python tests/fuzz/numpy_functions.py 3000
 	$(BIN)/python tests/fuzz/against_eager.py 1000
 	$(BIN)/python tests/fuzz/onnx_graphs.py 2000

@@ -35,6 +35,10 @@ def test_bench_and_explain_time_it(tilec):
     assert "matmul_softmax_product" in tilec("explain", "encoder.onnx", "mask=zeros:2x9:fp32")
 
 
+def test_tune_searches_its_kernels(tilec):
+    assert "times as fast as by default" in tilec("tune", "encoder.onnx", "length=5", "--seconds", "0")
+
+
 def test_export_writes_a_project(tilec):
     tilec("export", "encoder.onnx", "-o", "out", "--target", "neon", "--bits", "8")
     assert {"Makefile", "encoder.c", "encoder.h", "encoder.weights", "example.c"} <= {

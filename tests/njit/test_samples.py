@@ -26,8 +26,9 @@ def test_sample_is_compiled_rightly_and_serves_other_sizes(name, target):
         assert agrees(kernel, *make_arguments(Inputs(is_small=True, seed=seed)), slack=100) is None
 
 
+# Python would take minutes over the plain loops. The benchmark compares those with Numba.
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [name for name, (f, _) in PROGRAMS.items() if not f.__module__.endswith("loops")])
 def test_sample_agrees_at_the_benchmarks_size(name):
     function, make_arguments = PROGRAMS[name]
     assert agrees(tilec.njit(function), *make_arguments(Inputs()), slack=100) is None

@@ -27,9 +27,12 @@ from tilec.ir.loop_traversal import (
     Relocation,
     Rewriter,
     blocks_of,
+    buffers_declared,
+    buffers_used,
     cloned,
     map_blocks,
     symbols_defined,
+    symbols_mentioned,
     walk,
 )
 from tilec.ir.loops import Alloc, Block, Check, For, If, IndexValue, Let, Load, Statement, Store
@@ -98,12 +101,13 @@ class _Stencil:
 
     def __init__(self, steps: For) -> None:
         self.declarations = tuple(s for s in _outside_loops(steps.body) if isinstance(s, Alloc) and s.buffer.rank)
-        self.steps = steps = replace(steps, body=_without(steps.body, set(self.declarations)))
-        self._inner = set(symbols_defined([steps]))
+        steps = replace(steps, body=_without(steps.body, set(self.declarations)))
         kinds = Alloc | Check | For | If | Let | Store
         if not all(isinstance(statement, kinds) for statement in walk(steps.body)) or not analyse(steps).obstacle:
             raise _NotStencilError
         self._written = {buffer for buffer in buffers_changed(steps) if buffer.rank}
+        self.steps = steps = replace(steps, body=self._grouped(steps.body))
+        self._inner = set(symbols_defined([steps]))
         self.carried = [b for b in dict.fromkeys(a.buffer for a in accesses(steps) if a.mode != "read") if not b.rank]
         parts = [s for s in _outside_loops(steps.body) if isinstance(s, For) or self._touches_grid(s)]
         self._axes: dict[Buffer, int] = {}
@@ -119,6 +123,25 @@ class _Stencil:
     def _touches_grid(self, statement: Statement) -> bool:
         return any(access.buffer in self._written for access in accesses(map_blocks(statement, lambda _: ())))
 
+    def _grouped(self, block: Block) -> Block:
+        """The scalar statements from a load of the grid to the next store to it become one, as a loop of one trip."""
+        statements: list[Statement] = []
+        start: int | None = None
+        for place, statement in enumerate(block):
+            statements.append(map_blocks(statement, self._grouped) if isinstance(statement, If) else statement)
+            if blocks_of(statement) or not self._touches_grid(statement):
+                continue
+            is_defined = len(statements) > 1 and isinstance(statements[-2], Alloc)
+            start = len(statements) - 1 - is_defined if start is None else start
+            if isinstance(statement, Store) and statement.position:
+                group, start = tuple(statements[start:]), None
+                made = {*buffers_declared(group), *symbols_defined(group)}
+                later = (thing for s in walk(block[place + 1 :]) for thing in (*buffers_used(s), *symbols_mentioned(s)))
+                if not made.isdisjoint(later):
+                    raise _NotStencilError
+                statements[-len(group) :] = [For(counter("once", ONE), ZERO, ONE, ONE, group, statement.span)]
+        return tuple(statements)
+
     def _note_axes(self, loop: For) -> None:
         """The rows of a tensor are along the axis that the longest loop to use it moves on."""
         for access in (access for access in accesses(loop) if access.buffer in self._written):
@@ -132,11 +155,10 @@ class _Stencil:
 
     def _sweep(self, statement: Statement) -> _Sweep:
         rows = [at for _, at, _ in self._rows(statement)]
-        is_loop = isinstance(statement, For)
-        if not rows or not (is_loop or isinstance(statement, Store)) or not buffers_changed(statement) <= self._written:
+        if not rows or not isinstance(statement, For) or not buffers_changed(statement) <= self._written:
             raise _NotStencilError
         sweep = _Sweep(statement, rows[-1], rows[-1], rows[-1] + 1)
-        if isinstance(statement, For) and statement.variable in rows[-1].symbols:
+        if statement.variable in rows[-1].symbols:
             verdict = analyse(replace(statement, assumed_parallel=False))
             if statement.step != ONE or verdict.obstacle or verdict.accumulators:
                 raise _NotStencilError

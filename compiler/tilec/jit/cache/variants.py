@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 _WORTH_A_BUILD = 2048  # elements; below that a call's own cost hides the kernel's
 _TINY, _SMALL = 4, 32
 _CHANNELS_LAST = {4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}  # by rank
-_FEW_PARTS = _MANY_POINTS = 16
+_FEW_PARTS = 16
+_MANY_POINTS = 16
 _WAITING_KEPT = 4096
 LONGEST_AXIS = 2**31 - 1
 _SHORT, _LONG = Size(128), Size(LONGEST_AXIS)
