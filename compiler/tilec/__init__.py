@@ -26,7 +26,8 @@ from tilec.adapters import ADAPTERS as _ADAPTERS
 from tilec.interop.torch.adapter import TorchAdapter as _TorchAdapter
 from tilec.jit import migration as _migration
 from tilec.jit.binding.packed import Packed as Packed
-from tilec.jit.kernel import Kernel as Kernel, grad as grad, jit as jit
+from tilec.jit.kernel import Kernel as Kernel, grad as grad, jit as jit, value_and_grad as value_and_grad
+from tilec.jit.jacobians import jacobian as jacobian
 from tilec.jit.numpy.kernel import njit as njit
 from tilec.jit.program import Program as Program, loads as loads
 from tilec.pickles import unpickle as unpickle

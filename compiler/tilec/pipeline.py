@@ -47,8 +47,7 @@ def _fuse(function: loops.Function, context: Context) -> loops.Function:
 
 
 def _skew(function: loops.Function, context: Context) -> loops.Function:
-    tiled = with_time_tiles(function, context)
-    return replace(tiled, body=with_wavefronts(tiled.body, context))
+    return with_wavefronts(with_time_tiles(function, context), context)
 
 
 _LOOP_STAGES: dict[str, Callable[[loops.Function, Context], loops.Function]] = {

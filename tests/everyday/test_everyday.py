@@ -4,8 +4,8 @@ import pytest
 
 from everyday.cases import CASES
 from snippets import assert_same, guarded, is_float
+from tilec.ir.signature import ungrouped
 from tilec.jit.cache import variants
-from tilec.tools.calls import as_results
 
 # Builds are slow, so the usual run takes one kernel of each family.
 USUAL = [
@@ -30,7 +30,7 @@ def small_inputs_get_the_builds_of_large_ones(monkeypatch):
 def outcome(case, **options):
     """The results, and the arguments as the kernel left them."""
     inputs = case.inputs(small=True)
-    return [*as_results(case.load().options(**options)(*inputs)), *inputs]
+    return [*ungrouped(case.load().options(**options)(*inputs)), *inputs]
 
 
 @pytest.mark.one_target
@@ -57,7 +57,7 @@ def test_no_access_strays_onto_a_guard_page(name, target):
         inputs = [guarded(array, side) for array in case.inputs(small=True)]
         out = tuple(guarded(np.zeros_like(r), side) for r in expected[: -len(inputs)] if isinstance(r, np.ndarray))
         results = case.load().options(target=target.name)(*inputs, **{"out": out} if out else {})
-        for actual, wanted in zip([*as_results(results), *inputs], expected, strict=True):
+        for actual, wanted in zip([*ungrouped(results), *inputs], expected, strict=True):
             assert_same(actual, wanted)
 
 

@@ -153,7 +153,7 @@ class _Writer:
                 [
                     f"if v {more} {extreme}:",
                     f"    {extreme} = v",
-                    *self.maybe(0.6, self.pick("    at = i", "    clock = 1", "    at = count")),
+                    *self.maybe(0.6, self.pick("    at = i", "    clock = 1", "    clock += 1", "    at = count")),
                 ],
                 [f"{extreme} = {self.pick('max', 'min')}({extreme}, v)", *self.maybe(0.4, f"z[i] = {extreme}")],
                 [f"y[i] = {self.mixed(['y[i - 1]', 'v', *self.maybe(0.3, 'y[i - 2]')])}"],

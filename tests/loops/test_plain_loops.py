@@ -8,6 +8,9 @@ import pytest
 from fuzz.plain_loops import check_loops, generate_loops
 from fuzz.trial import Build, building, mechanisms_in
 from njit.oracle import agrees, from_text
+from snippets import kernel
+from stages import after, found
+from tilec.ir import loops
 from tilec_runtime.targets import available_targets
 
 _TABLE = "for i in range(1, len(A) - 1):\n    for j in range(1, A.shape[1] - 1):\n        A[i, j] = ({}) % 9"
@@ -47,6 +50,7 @@ APPLIES = [
     ("borders split", _EACH + "y[i] = x[i] if i == 0 else x[i] - x[i - 1]"),
 ]
 MUST_NOT_APPLY = [
+    ("extremes", _EACH + "if x[i] > top:\n        top = x[i]\n        n += 1"),
     ("wavefronts", _TABLE.format("A[i - 1, A.shape[1] - j] + A[i, j - 1]")),
     ("wavefronts of tiles", _TABLE.format("A[i - 1, j + 1] + A[i, j - 1]")),
     ("time tiles", _STEPS.format("x[(i + 1) % len(x)] + x[len(x) - i]", "pass")),
@@ -97,3 +101,48 @@ def test_an_extreme_by_comparison_ignores_nans_and_keeps_the_first(start):
 def test_generated_loops_agree_with_python(number):
     build = Build(available_targets()[0].name, optimise=False, schedule_seed=number % 2 * number or None)
     assert "programs refused" not in check_loops(generate_loops(random.Random(number)), build)
+
+
+def test_only_the_tensors_that_were_tested_are_trusted():
+    source = """def f(a, b, x, d, w, n):
+    e = w[0]
+    for i in range(2, n):
+        a[i + d] = a[i] + 1
+        b[0] += x[i - e]
+        b[i] = b[i - 1] + 1"""
+    assert agrees(from_text(source), np.zeros(1100), np.zeros(1000), np.ones(1000), 70, np.array([1]), 900) is None
+
+
+def test_tiles_of_a_wavefront_do_not_read_what_was_written_in_place():
+    table = kernel("""
+@jit
+def k(x: Tensor(["M", "N"]), y: Tensor(["M", "N"])):
+    for i in loop(1, x.shape[0]):
+        first = x[i, 1]
+        for j in loop(1, x.shape[1]):
+            y[i, j] = 0.25 * (y[i - 1, j] + y[i, j - 1]) + first
+""")
+    both = np.random.default_rng(0).random((300, 600))
+    table(both.copy(), apart := both.copy())
+    table(both, both)
+    np.testing.assert_array_equal(both, apart)
+
+
+def test_a_parallel_loop_stores_nothing_that_its_branches_leave_alone():
+    source = """
+@jit
+def k(x, own, z):
+    for i in loop(x.shape[0], parallel=True):
+        p, mine = minimum(i, 1), own[i] > 0
+        for j in loop(x.shape[1]):
+            v, old = exp(x[i, j]) * sin(x[i, j]), 0.0
+            if mine:
+                old = z[p]
+            if v > 0.5:
+                if mine:
+                    z[p] = old * 0.999 + v
+"""
+    (grid,) = found(loops.Parallel, after("memory", kernel(source), np.ones((64, 2000)), np.ones(64, int), np.ones(2)))
+    guarded = [store for branch in found(loops.If, grid) for store in found(loops.Store, branch)]
+    stores = [store for store in found(loops.Store, grid) if store.buffer.name == "z"]
+    assert stores and all(store in guarded for store in stores)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from snippets import assert_same, guarded, kernel, sample
+from tilec.ir.signature import ungrouped
 from tilec.jit.binding.arguments import classify
-from tilec.tools.calls import as_results, bind, fresh_copy, tensors_of
+from tilec.tools.calls import bind, fresh_copy, tensors_of
 from tilec.tools.check.kernel_under_test import bundled_programs, kernels_in
 
 
@@ -36,12 +37,12 @@ def test_a_bundled_kernel_stays_inside_its_arguments(subject, target, pytestconf
         if build != first_build and not pytestconfig.getoption("exhaustive"):
             continue
         plain = fresh_copy(arguments)
-        expected = as_results(run(**plain))
+        expected = ungrouped(run(**plain))
         tensors = [result for result in expected if isinstance(result, np.ndarray)]
         for side in ("first", "last"):
             placed = {name: guarded(array, side) for name, array in tensors_of(arguments).items()}
             out = {"out": tuple(guarded(np.zeros_like(tensor), side) for tensor in tensors)} if tensors else {}
-            results = as_results(run(**arguments | placed, **out))
+            results = ungrouped(run(**arguments | placed, **out))
             for actual, wanted in zip([*results, *placed.values()], [*expected, *map(plain.get, placed)], strict=True):
                 if np.asarray(actual).tobytes() != np.asarray(wanted).tobytes():
                     assert_same(actual, wanted, case.name)

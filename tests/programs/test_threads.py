@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilec
-from tilec.tools.calls import as_results
+from tilec.ir.signature import ungrouped
 
 
 def normal(rng, *shape):
@@ -37,6 +37,6 @@ def test_the_same_bits_on_one_two_and_five_threads(call, target):
     assert "TC_PARALLEL" in kernel.emit(*arguments)
 
     def bits(threads):
-        return [np.asarray(result).tobytes() for result in as_results(kernel.options(threads=threads)(*arguments))]
+        return [np.asarray(result).tobytes() for result in ungrouped(kernel.options(threads=threads)(*arguments))]
 
     assert len({tuple(bits(threads)) for threads in (1, 2, 5)}) == 1

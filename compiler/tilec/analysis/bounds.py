@@ -40,7 +40,7 @@ def may_guard_memory(check: Check, body: Block) -> bool:
         if isinstance(test, Apply):
             return test.on.kind == "float" or (test.on.kind == "bool" and all(map(is_on_floats, test.operands)))
         if not isinstance(test, Load) or test.buffer in seen:
-            return True
+            return isinstance(test, Load)
         seen.add(test.buffer)
         values = [store.value for store in stores if store.buffer is test.buffer]
         return test.buffer in own and len(values) == 1 and is_on_floats(values[0])

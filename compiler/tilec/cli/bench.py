@@ -5,7 +5,19 @@ from typing import Annotated
 import typer
 
 from tilec.cli.output import Status
-from tilec.cli.parameters import Bits, Grad, Interpret, Program, Ranks, Target, Threads, Values, is_model
+from tilec.cli.parameters import (
+    Bits,
+    Grad,
+    Interpret,
+    Program,
+    Ranks,
+    Target,
+    Threads,
+    Values,
+    Wrt,
+    gradient_for,
+    is_model,
+)
 from tilec.cli.ranks import spread
 
 Seconds = Annotated[float, typer.Option(min=0, help="How long to spend timing the kernel, and then its golden.")]
@@ -21,10 +33,11 @@ def bench(
     interpret: Interpret = False,
     ranks: Ranks = None,
     grad: Grad = False,
+    wrt: Wrt = None,
     bits: Bits = None,
 ) -> None:
     """Time a model, or a kernel beside its golden, once they are seen to agree."""
-    if is_model(program, bits, ranks=ranks, grad=grad):
+    if is_model(program, bits, ranks=ranks, grad=grad, wrt=wrt):
         from tilec.cli import model_reports
         from tilec.tools.models import inputs_for
 
@@ -38,6 +51,6 @@ def bench(
     from tilec.tools.executor import Executor
 
     executor = Executor(target, threads, interpret)
-    tested, arguments = kernel_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
+    tested, arguments = kernel_and_arguments(program, parse_assignments(values or []), gradient_for(grad, wrt))
     if not reports.bench(tested, arguments, executor, seconds):
         raise typer.Exit(Status.FAILED)

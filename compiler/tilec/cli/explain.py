@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tilec.cli.parameters import Bits, Grad, Program, Target, Threads, Values, is_model
+from tilec.cli.parameters import Bits, Grad, Program, Target, Threads, Values, Wrt, gradient_for, is_model
 
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also time the kernel, and write a page about it.")]
 
@@ -17,13 +17,14 @@ def explain(
     target: Target = None,
     threads: Threads = None,
     grad: Grad = False,
+    wrt: Wrt = None,
     bits: Bits = None,
 ) -> None:
     """Show, line by line, what was fused, tiled, vectorised and threaded, and what to change where it was not.
 
     For a model, show where the time goes, layer by layer.
     """
-    if is_model(program, bits, html=html, grad=grad):
+    if is_model(program, bits, html=html, grad=grad, wrt=wrt):
         from tilec.cli import model_reports
         from tilec.tools.models import inputs_for
 
@@ -34,5 +35,5 @@ def explain(
     from tilec.cli.values import parse_assignments
     from tilec.tools.check.kernel_under_test import kernel_and_arguments
 
-    tested, arguments = kernel_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
+    tested, arguments = kernel_and_arguments(program, parse_assignments(values or []), gradient_for(grad, wrt))
     reports.explain(tested, arguments, target, threads, html)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tilec.cli.parameters import Bits, Grad, Program, Target, Values, is_model
+from tilec.cli.parameters import Bits, Grad, Program, Target, Values, Wrt, gradient_for, is_model
 from tilec_runtime.errors import ArgumentError
 
 Folder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write, or to add to.")]
@@ -22,13 +22,14 @@ def export(
     name: Name = None,
     target: Target = None,
     grad: Grad = False,
+    wrt: Wrt = None,
     bits: Bits = None,
 ) -> None:
     """Write a kernel or a model as C that needs no Python. Sizes stay dynamic.
 
     The values give a kernel's dtypes, ranks and constants.
     """
-    if is_model(program, bits, grad=grad):
+    if is_model(program, bits, grad=grad, wrt=wrt):
         from tilec.cli import model_reports
 
         if values:
@@ -39,5 +40,5 @@ def export(
     from tilec.cli.values import parse_assignments
     from tilec.tools.check.kernel_under_test import kernel_and_arguments
 
-    tested, arguments = kernel_and_arguments(program, parse_assignments(values or []), of_gradient=grad)
+    tested, arguments = kernel_and_arguments(program, parse_assignments(values or []), gradient_for(grad, wrt))
     reports.export(tested, arguments, target, output, name)

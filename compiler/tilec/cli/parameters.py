@@ -37,7 +37,15 @@ Interpret = Annotated[
 Grad = Annotated[
     bool, typer.Option("--grad", help="Take the kernel's gradient for all its float tensors, in the kernel's place.")
 ]
+Wrt = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Like --grad, for this tensor alone. Repeat it, or use commas.")
+]
 Bits = Annotated[int | None, typer.Option(help="For a model: quantise the weights of its products to 8 or 4 bits.")]
+
+
+def gradient_for(grad: bool, wrt: list[str] | None) -> tuple[str, ...] | None:
+    """The names to take the gradient for, where none means all. None if the command is for the kernel itself."""
+    return tuple(name.strip() for names in wrt or () for name in names.split(",")) if grad or wrt else None
 
 
 def is_model(program: str, bits: int | None, **only_for_kernels: object) -> bool:

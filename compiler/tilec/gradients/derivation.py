@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from tilec.analysis.liveness import live_in
 from tilec.diagnostics import CompileError
 from tilec.frontend.objects import Function, TensorKind
 from tilec.frontend.staging.functions import bind
-from tilec.frontend.staging.kernels import Invocation
+from tilec.frontend.staging.kernels import Grouped, Invocation, flat_results
 from tilec.gradients.adjoints import Adjoint
-from tilec.gradients.replay import Replay
-from tilec.gradients.request import INNER, SEEDS, Derivation, in_gradient
+from tilec.gradients.replay import Replay, Tape
+from tilec.gradients.request import INNER, RESIDUAL, SEEDS, Derivation, in_gradient
+from tilec.gradients.residuals import candidates_in, recording
 from tilec.gradients.sweep import Seed, reverse
 from tilec.gradients.zero_elision import without_initial_zeros
 from tilec.ir import tile
 from tilec.ir.builder import current
-from tilec.ir.index import ONE, Index
+from tilec.ir.index import ONE, Index, Shape
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.checks import check_at_most, escape_braces
@@ -31,10 +33,11 @@ from tilec.ops.operands import (
     as_tensor,
     describe,
     is_tensor,
+    is_zero_dim,
     scalar_kind,
     valid_of,
 )
-from tilec.ops.primitives import arrange, as_zero_dim, converted
+from tilec.ops.primitives import arrange, as_zero_dim, converted, read_whole
 from tilec.ops.tiles import write
 from tilec.transforms.simplify import simplified
 
@@ -75,14 +78,40 @@ def differentiated(derivations: Sequence[Derivation], call: Invocation) -> Any:
     *inner, derivation = derivations
     forward = replace(call, arguments=_in_forward(call.arguments), by_path=_in_forward(call.by_path))
     paths, given = _inputs(derivation, forward.by_path), call.arguments[SEEDS]
+    builder, primals, has_value = (
+        current(),
+        [forward.by_path[path] for path in paths],
+        derivation.part == "value and gradient",
+    )
     if call.function.backward and not inner:
+        returned = _without_writes(call.run(call.function, forward.arguments)) if has_value else None
         gradients = _supplied(call.function.backward, forward, paths, given)
     else:
-        inputs = [_buffer_of(path, forward.by_path[path]) for path in paths]
-        adjoints = _derived(lambda: differentiated(inner, forward), inputs, given, is_first=not inner)
-        gradients = [_delivered(adjoint, forward.by_path[path]) for path, adjoint in zip(paths, adjoints, strict=True)]
-        current().block = list(without_initial_zeros(tuple(current().block)))
-    return gradients[0] if paths == [derivation.wrt] else tuple(gradients)
+        span, builder.differentiating = builder.span, builder.differentiating + 1
+        returned = differentiated(inner, forward)
+        builder.span, builder.differentiating = span, builder.differentiating - 1
+        derived = _Derived(returned, list(map(_buffer_of, paths, primals)), primals, is_first=not inner)
+        if derivation.part == "forward":
+            return derived.with_residuals(derivation.saved)
+        given, saved = _split_residuals(given, derivation.saved or ()) if derivation.part == "backward" else (given, {})
+        returned, gradients = derived.reversed(given, saved, has_value=has_value)
+    gradient = gradients[0] if paths == [derivation.wrt] else tuple(gradients)
+    return Grouped((returned, gradient)) if has_value else gradient
+
+
+def _without_writes(returned: Any) -> Any:
+    if any(buffer in tile.buffers_written(tuple(current().block)) for buffer in current().parameters):
+        raise CompileError("value_and_grad cannot run a kernel that has its own backward and writes a parameter")
+    return returned
+
+
+def _split_residuals(given: Any, numbers: tuple[int, ...]) -> tuple[Any, dict[Value, Tape]]:
+    candidates, count, tapes = candidates_in(tuple(current().block)), len(given) - len(numbers), {}
+    for number, residual in zip(numbers, given[count:], strict=True):
+        for size, wanted in zip(residual.shape, candidates[number].shape, strict=True):
+            current().require(size, "==", wanted, "a residual is not that of this call")
+        tapes[candidates[number].value] = Tape(residual, candidates[number].iterations)
+    return given[:count], tapes
 
 
 def _is_float(thing: Any) -> bool:
@@ -129,27 +158,71 @@ def _require_equal(extent: Index, size: Index, reason: str) -> None:
             check_at_most(low, high, escape_braces(reason) + "; an axis has {} and {} elements", size, extent)
 
 
-def _derived(forward: Callable[[], Any], inputs: list[Buffer], given: Any, *, is_first: bool) -> list[Adjoint]:
-    """Replaces what `forward` emits with its reverse. Its float results are outputs, and so is what it writes."""
-    builder, span = current(), current().span
-    builder.differentiating += 1
-    returned = forward()
-    builder.differentiating -= 1
-    changed = tile.buffers_written(tuple(builder.block))
-    written = [buffer for buffer in builder.parameters if buffer in changed]
-    results = list(filter(_is_float, returned if isinstance(returned, tuple | list) else [returned]))
-    seeds = _seeds(results, list(filter(_is_float, written)), given)
+class _Derived:
+    """The kernel that has just been emitted. Its float results are outputs, and so is what it writes."""
 
-    body, builder.block, builder.emitted, builder.span = tuple(builder.block), [], 0, span
-    replay = Replay(buffers={buffer: copy_of(buffer) for buffer in written})
-    replay.run(_with_tensors_zeroed(body) if is_first else body)
-    outputs = {replay.buffer(buffer): seed for buffer, seed in seeds.items()}
-    for buffer in outputs:
-        buffer.role = "result"
-    body, builder.block, builder.emitted = simplified(tuple(builder.block), for_gradient=True), [], 0
-    adjoints = reverse(body, inputs, outputs)
-    builder.span, builder.tiles = span, tile.Tiles()
-    return adjoints
+    def __init__(self, returned: Any, inputs: list[Buffer], primals: list[Any], *, is_first: bool) -> None:
+        self._returned, self._inputs, self._primals, self._is_first = returned, inputs, primals, is_first
+        self._results = flat_results(returned)
+
+    def reversed(self, given: Any, saved: dict[Value, Tape], *, has_value: bool = False) -> tuple[Any, list[Any]]:
+        """Replaces the kernel with its reverse. It gives what that returns, if it `has_value`, and the gradients."""
+        builder, span = current(), current().span
+        changed = tile.buffers_written(tuple(builder.block))
+        written = [buffer for buffer in builder.parameters if buffer in changed]
+        seeds = _seeds(list(filter(_is_float, self._results)), list(filter(_is_float, written)), given)
+        kept = [x if isinstance(x, Buffer) and x.role == "local" else _stored(x) for x in self._results if has_value]
+
+        body, builder.block, builder.emitted = tuple(builder.block), [], 0
+        first = Replay(buffers={buffer: copy_of(buffer) for buffer in written}, saved=saved)
+        first.run(_with_tensors_zeroed(body) if self._is_first else body)
+        outputs, kept = {first.buffer(buffer): seed for buffer, seed in seeds.items()}, list(map(first.buffer, kept))
+        for buffer in (*outputs, *kept):
+            buffer.role = "result"
+        body, builder.block, builder.emitted = simplified(tuple(builder.block), for_gradient=True), [], 0
+        adjoints, second = reverse(body, self._inputs, outputs, kept)
+        builder.span, builder.tiles = span, tile.Tiles()
+        values = [
+            _read_back(
+                result, second.buffer(buffer), second.shape(first.shape(valid_of(result))) if buffer.rank else ()
+            )
+            for result, buffer in zip(self._results, kept, strict=False)
+        ]
+        gradients = list(map(_delivered, adjoints, self._primals))
+        builder.block = list(without_initial_zeros(tuple(builder.block)))
+        return tuple(values) if isinstance(self._returned, tuple | list) else next(iter(values), None), gradients
+
+    def with_residuals(self, allowed: tuple[int, ...] | None) -> tuple[Any, ...]:
+        """The kernel's results, and then each allowed residual that its reverse would read."""
+        builder, body = current(), tuple(current().block)
+        numbered = {k: each for k, each in enumerate(candidates_in(body)) if allowed is None or k in allowed}
+        tapes = {
+            each.value: Tape(Buffer(f"{RESIDUAL}{k}", each.value.dtype, each.shape, "parameter"), each.iterations)
+            for k, each in numbered.items()
+        }
+        floats = list(filter(_is_float, self._results))
+        has_no_padding = all(valid_of(result) == result.shape for result in floats if getattr(result, "rank", 0))
+        read = self._read_by_reverse(floats, tapes) if tapes and has_no_padding else set()
+        tapes = {value: tape for value, tape in tapes.items() if tape.buffer in read}
+        for tape in tapes.values():
+            tape.buffer.role, tape.buffer.may_stay_unwritten = "local", True
+        builder.block = [*(tile.Alloc(tape.buffer, builder.span) for tape in tapes.values()), *recording(body, tapes)]
+        return (*self._results, *(tape.buffer for tape in tapes.values()))
+
+    def _read_by_reverse(self, floats: list[Any], tapes: dict[Value, Tape]) -> set[Any]:
+        seeds = [Buffer(SEEDS, x.dtype, x.shape, "parameter") if getattr(x, "rank", 0) else 1.0 for x in floats]
+        for gradient in self.reversed(seeds, tapes)[1]:
+            _stored(gradient).role = "result"
+        return set(live_in(simplified(tuple(current().block))))
+
+
+def _read_back(result: Any, buffer: Buffer, valid: Shape) -> Any:
+    """A result of the kernel, from the buffer that its replay has left it in."""
+    if buffer.rank and buffer.dtype is result.dtype and valid == buffer.shape:
+        return buffer
+    value = read_whole(buffer, valid=valid)
+    value = converted(value, result.dtype) if is_tensor(result) else value
+    return as_zero_dim(value) if is_zero_dim(result) else as_language_value(value)
 
 
 def _seeds(results: list[Any], written: list[Buffer], given: Any) -> dict[Buffer, Seed]:

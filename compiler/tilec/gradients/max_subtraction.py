@@ -91,7 +91,7 @@ def _change_of(value: Value, changes: list[_Change | None]) -> _Change | None:
 def _elementwise(value: Value, changes: list[_Change | None]) -> _Change | None:
     name, change = value.op.name, next(filter(None, changes))
     match name, change.is_factor, changes:
-        case ("cast", _, _) | ("neg", True, _) if value.dtype.kind == "float":
+        case ("cast" | "saved", _, _) | ("neg", True, _) if value.dtype.kind == "float":
             return change
         case ("neg", False, _) | ("reciprocal", True, _):
             return -change

@@ -7,13 +7,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilec.ir import tile
-from tilec.ir.attributes import ReadAttrs
+from tilec.ir.attributes import NO_ATTRS, ReadAttrs
 from tilec.ir.builder import current
 from tilec.ir.index import ZERO, Index, Shape, Symbol, index
 from tilec.ir.loop_traversal import renamed
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
 from tilec.ops.primitives import READ
+
+SAVED = tile.Op("saved", "elementwise", lambda _, __, computed, read: read, derivative=lambda g, *_: (g, None))
+"""It has the value of its second operand, a residual. Its gradient goes to the first, which computes the same."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,12 @@ class Replay:
     played: dict[Value, Tape] = field(default_factory=dict)
     """The reads and products that come from a tape."""
     recorded: dict[Value, Tape] = field(default_factory=dict)
+    saved: dict[Value, Tape] = field(default_factory=dict)
+    """The values that a forward pass has saved. Each becomes a `SAVED`, which a later replay reads."""
 
     def child(self) -> Replay:
-        return Replay(self.values.new_child(), {**self.symbols}, {**self.buffers}, {**self.played}, {**self.recorded})
+        tapes = {**self.played}, {**self.recorded}, self.saved
+        return Replay(self.values.new_child(), {**self.symbols}, {**self.buffers}, *tapes)
 
     def index(self, old: Index) -> Index:
         return old.substitute(self.symbols)
@@ -116,7 +122,12 @@ class Replay:
             attributes = ReadAttrs(self.place_on(tape))
             new = replace(old, op=READ, operands=(), attributes=attributes, valid=self.shape(old.valid))
         else:
-            new = self.computed(old)
+            new = replace(self.values[old.operands[1]]) if old.op is SAVED else self.computed(old)
+        if tape := self.saved.get(old):
+            read = replace(new, op=READ, operands=(), attributes=ReadAttrs(self.place_on(tape)))
+            current().emit(new)
+            current().emit(read)
+            new = replace(new, op=SAVED, operands=(new, read), attributes=NO_ATTRS)
         self.values[old] = new
         current().emit(new)
         if tape := self.recorded.get(old):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +11,7 @@ from tilec.gradients.activity import active_in
 from tilec.gradients.adjoints import Adjoint, Adjoints
 from tilec.gradients.dependence import Dependences, Loop
 from tilec.gradients.jumps import without_jumps
-from tilec.gradients.replay import Replay
+from tilec.gradients.replay import SAVED, Replay
 from tilec.ir import tile
 from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.builder import current
@@ -31,17 +31,25 @@ Seed = Callable[[], Value] | Buffer
 """The gradient of an output: in memory, or as what emits it."""
 
 
-def reverse(body: Block, inputs: list[Buffer], seeds: Mapping[Buffer, Seed]) -> list[Adjoint]:
-    """Emits what computes the gradients of parameters, which the body only reads, from those of its own buffers."""
-    sweep = _Sweep(body, inputs, seeds)
-    sweep.block(body, Replay())
-    return [sweep.adjoints[buffer] for buffer in inputs]
+def reverse(
+    body: Block, inputs: list[Buffer], seeds: Mapping[Buffer, Seed], kept: Collection[Buffer] = ()
+) -> tuple[list[Adjoint], Replay]:
+    """Emits what computes the gradients of parameters, which the body only reads, from those of its own buffers.
+
+    The replay has a copy of each buffer that is `kept`, with its final contents.
+    """
+    sweep, replay = _Sweep(body, inputs, seeds, kept), Replay()
+    sweep.block(body, replay)
+    return [sweep.adjoints[buffer] for buffer in inputs], replay
 
 
 class _Sweep:
-    def __init__(self, body: Block, inputs: list[Buffer], seeds: Mapping[Buffer, Seed]) -> None:
+    def __init__(
+        self, body: Block, inputs: list[Buffer], seeds: Mapping[Buffer, Seed], kept: Collection[Buffer]
+    ) -> None:
         self._active, self._seeds = active_in(body, inputs, seeds), seeds
         self._read = {window.buffer for statement in tile.walk(body) if (window := tile.window_read(statement))}
+        self._read.update(kept)
         self._dependences = Dependences(body, self._active)
         self._has_branches = any(
             isinstance(statement, tile.If) and (self._has_active(statement) or tile.jumps_out_of((statement,)))
@@ -134,6 +142,8 @@ class _Sweep:
                 adjoint.add(g)
             else:
                 adjoint.add_later(partial(layout_rules.add_to_window, g, offsets, window.axes, window.steps))
+        elif old.op is SAVED:
+            self.adjoints[replay.values[old.operands[0]]].add(g)
         elif old.op.kind == "elementwise":
             self._elementwise(value, g)
         else:

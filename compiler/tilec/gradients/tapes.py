@@ -4,8 +4,11 @@ For a buffer that the loop both reads and writes, the tape holds either what eac
 start of each iteration, whichever is smaller. A recurrence also keeps its products, which cost more to compute than
 to read. The tapes that no gradient reads are dropped as dead code.
 
-Memory is sized before the launch. So a loop whose length is not known by then gets a ring of its latest iterations,
-and runs again from its start whenever the reverse sweep has used the ring up.
+A tape that could be far larger than all that the loop reads is a *ring*, which holds one lap of iterations. The state
+at the start of each lap is a checkpoint, from which that lap runs again when the reverse sweep reaches it. Laps of
+about the square root of the length take least memory, and one more forward pass.
+
+Memory is sized before the launch. So a loop whose length is not known by then has one checkpoint, at its start.
 """
 
 from __future__ import annotations
@@ -31,6 +34,8 @@ from tilec.ops.tiles import write
 
 _RING_ELEMENTS = 1 << 25
 _RING_ITERATIONS = 1 << 16
+_WHOLE_TAPE_ELEMENTS = 1 << 23  # A tape up to this size needs no checkpoints.
+_SHORT_LOOP = 16
 _PRODUCTS_PER_CARRIED = 8  # in elements, so that a tape stays in proportion to the loop's state
 _MOST_TRIPS = 1 << 30  # a bound past this comes from the width of an integer, and not from the loop
 
@@ -61,13 +66,16 @@ class Recording:
         self._of_buffers: dict[Buffer, Tape] = {}
         self._ring: Index | None = None
         self._first: dict[Buffer, Buffer] = {}
+        self._checkpoints: dict[Buffer, Buffer] = {}
         if carried:
             self._make_tapes(carried)
-        if self._ring:
+        if self._ring and not self._checkpoints:
             self._first = {buffer: copy_of(replay.buffer(buffer)) for buffer in carried}
-        if isinstance(loop, tile.Loop) and not self._ring and "break" not in tile.jumps_out_of(loop.body):
+        if isinstance(loop, tile.Loop) and not self._first and "break" not in tile.jumps_out_of(loop.body):
             self._count = replay.index(_trips(loop))
-            if is_needed:
+            if self._checkpoints:
+                self._each_in_order(loop, replay, self._record_last_lap)
+            elif is_needed:
                 is_parallel = loop.assumed_parallel and not self._of_buffers
                 self._each_in_order(loop, replay, self._record, assumed_parallel=is_parallel)
         else:
@@ -75,13 +83,20 @@ class Recording:
 
     def _make_tapes(self, carried: _Reads) -> None:
         shapes = {buffer: _shapes_of_reads(reads, buffer) for buffer, reads in carried.items()}
-        length = _most_trips(self._loop)
+        length = most_trips(self._loop)
         sizes = [size for buffer, own in shapes.items() for size in map(product, own.values() or [buffer.shape])]
         products = _products(self._loop, _PRODUCTS_PER_CARRIED * sum(map(typical, sizes))) if self._has_order else []
+        each = maximum(1, sum([*sizes, *(product(value.shape) for value in products)], ZERO))
         if length is None:
-            sizes += (product(value.shape) for value in products)
-            fitting = index(_RING_ELEMENTS) // maximum(1, sum(sizes, ZERO))
-            length = self._ring = current().compact(maximum(1, minimum(_RING_ITERATIONS, fitting)))
+            length = self._ring = current().compact(
+                maximum(1, minimum(_RING_ITERATIONS, index(_RING_ELEMENTS) // each))
+            )
+        elif self._has_order and self._needs_checkpoints(length, each, carried):
+            lap = maximum(index(_WHOLE_TAPE_ELEMENTS) // each, _about_square_root(length))
+            self._ring = _named("lap", minimum(length, lap))
+            laps = _named("checkpoints", ceildiv(length, self._ring) - 1, least=0)
+            self._checkpoints = {b: memory(f"{b.name}_checkpoints", b.dtype, (laps, *b.shape)) for b in carried}
+            length = self._ring
         own = (index(self._iteration),)
         for value in products:
             self._of_values[value] = Tape(memory("product_tape", value.dtype, (length, *value.shape)), own)
@@ -93,6 +108,25 @@ class Recording:
                 inner = ((index(s.variable) - s.start) // s.step for s in loops if isinstance(s, tile.Loop))
                 tape = memory(name, buffer.dtype, (length, *shapes[buffer][value]))
                 self._of_values[value] = Tape(tape, (*own, *inner))
+
+    def _needs_checkpoints(self, length: Index, each: Index, carried: _Reads) -> bool:
+        """Whether each iteration tapes about all of the state, and the tape may far outgrow what the loop is given."""
+        state = sum(typical(buffer.size) for buffer in carried)
+        given = max((typical(buffer.size) for buffer in current().parameters), default=0)
+        is_long = not at_most(length, _SHORT_LOOP) and not at_most(length * each, _WHOLE_TAPE_ELEMENTS)
+        fits_rank = all(buffer.rank < limits.RANK for buffer in carried)
+        return is_long and fits_rank and 2 * typical(each) >= state and typical(length * each) > _SHORT_LOOP * given
+
+    def _record_last_lap(self, replay: Replay) -> None:
+        """Earlier laps leave a checkpoint, and write all their iterations to one slot, which stays in the cache."""
+        assert self._ring is not None
+        iteration, ring = replay.symbols[self._iteration], self._ring
+        last_lap = (self._count - 1) // ring * ring
+        with only_if(_less(maximum(iteration % ring, iteration - last_lap + 1), ONE)):
+            for buffer, checkpoints in self._checkpoints.items():
+                write(_checkpoint(checkpoints, iteration // ring), read_whole(replay.buffer(buffer)))
+        self._bind_iteration(replay, maximum(0, iteration - last_lap))
+        self._record(replay)
 
     def _record(self, replay: Replay) -> None:
         replay.recorded |= self._of_values
@@ -156,10 +190,18 @@ class Recording:
                 restored(self._at(self._past, end - 1 - back))
 
         loop, ring = self._loop, self._ring
-        if ring:
+        if ring and self._checkpoints:
+            laps = ceildiv(self._count, ring)
+            with counting("lap", laps) as back:
+                lap = let(Symbol("lap", 0), from_index(laps - 1 - back))
+                with only_if(_less(ZERO, back)):
+                    self._run_lap(lap, ring)
+                end = let(Symbol("end", 1), from_index(minimum(self._count, (lap + 1) * ring)))
+                backwards(end, minimum(ring, end - lap * ring))
+        elif ring:
             with counting("lap", ceildiv(self._count, ring)) as lap:
                 end = let(Symbol("end", 1), from_index(self._count - lap * ring))
-                with only_if(ew.GT.of([from_index(lap), constant(0, INT64)], INT64)):
+                with only_if(_less(ZERO, lap)):
                     self._run_again(end)
                 backwards(end, minimum(end, ring))
         elif not self._has_order and isinstance(loop, tile.Loop) and "break" not in tile.jumps_out_of(loop.body):
@@ -167,11 +209,41 @@ class Recording:
         else:
             backwards(self._count, self._count)
 
+    def _run_lap(self, lap: Index, ring: Index) -> None:
+        replay = self._past.child()
+        for buffer, checkpoints in self._checkpoints.items():
+            replay.buffers[buffer] = copy = memory(buffer.name, buffer.dtype, buffer.shape)
+            write(Window.at(copy), read(_checkpoint(checkpoints, lap), buffer.shape, buffer.shape))
+        with counting("iteration", ring) as iteration:
+            self._record(self._at(replay, lap * ring + iteration))
+
     def _run_again(self, count: Index) -> None:
         replay = self._past.child()
         replay.buffers |= {buffer: copy_of(first) for buffer, first in self._first.items()}
         with counting("iteration", count) as iteration:
             self._record(self._at(replay, iteration))
+
+
+def _less(a: Index, b: Index) -> Value:
+    return ew.LT.of([from_index(a), from_index(b)], INT64)
+
+
+def _checkpoint(checkpoints: Buffer, lap: Index) -> Window:
+    return Replay().place_on(Tape(checkpoints, (let(Symbol("lap", 0, checkpoints.shape[0] - 1), from_index(lap)),)))
+
+
+def _about_square_root(length: Index) -> Index:
+    """One step of Newton's method from the best of a few guesses. It is at most a quarter too large."""
+    return minimum(*((length // guess + guess) // 2 for guess in (4, 16, 64, 256, 1024, 4096)))
+
+
+def _named(name: str, size: Index, least: int = 1) -> Index:
+    """A symbol for a size that is known at launch. Proofs about it stay short."""
+    size = maximum(least, size)
+    known = next((symbol for symbol, value in current().derived.items() if value == size), None)
+    symbol = known or Symbol(name, least, at_launch=True, typical=typical(size))
+    current().derived[symbol] = size
+    return index(symbol)
 
 
 def _own_buffers(statement: Statement) -> set[Buffer]:
@@ -204,7 +276,7 @@ def _shapes_of_reads(reads: list[tuple[Value, tuple[Loop, ...]]], buffer: Buffer
     """The shape that each read needs on a tape for one iteration. Empty if the whole buffer needs less."""
     shapes = {}
     for value, loops in reads:
-        lengths = [length for loop in loops if (length := _most_trips(loop))]
+        lengths = [length for loop in loops if (length := most_trips(loop))]
         if len(lengths) < len(loops) or len(loops) + value.rank >= limits.RANK:
             return {}
         shapes[value] = (*lengths, *value.shape)
@@ -228,7 +300,7 @@ def _trips(loop: tile.Loop) -> Index:
     return maximum(0, ceildiv(loop.stop - loop.start, loop.step))
 
 
-def _most_trips(loop: Loop) -> Index | None:
+def most_trips(loop: Loop) -> Index | None:
     """A bound on the trip count that is known at launch. None for a loop that may break, whose bound is often huge."""
     if isinstance(loop, tile.Forever) or "break" in tile.jumps_out_of(loop.body):
         return None

@@ -338,7 +338,7 @@ class For:
     may_prefetch: bool = True
     is_cold: bool = False  # it does little of the work, so short code matters more than fast code
     is_fallback: bool = False  # it runs only if a test for its faster copy fails, and is left as it is
-    has_safe_distances: bool = False  # a test before it shows that the lanes never read what one of them writes
+    tested_updates: frozenset[Buffer] = frozenset()  # a test before it shows that no lane reads what another writes
     independent_work: Index | None = None  # if set, its iterations are proven to share no tensor's element
 
     @property

@@ -83,6 +83,8 @@ class Signature:
     specialised: tuple[tuple[Index, int], ...] = ()
     interface: Any = None
     constants: tuple[str, ...] = ()
+    groups: tuple[tuple[int, bool], ...] = ()
+    """If the results come in groups, as a value and its gradients do: how many each has, and whether it is a tuple."""
 
     @property
     def result_buffers(self) -> list[Buffer]:
@@ -90,7 +92,20 @@ class Signature:
         return [buffer for result in self.results for buffer in (result.buffer, *(result.valid or ()))]
 
     def as_returned(self, results: Sequence[object]) -> object:
-        return tuple(results) if self.returns_tuple else results[0] if results else None
+        rest = iter(results)
+        groups = [_packed([next(rest) for _ in range(count)], is_tuple) for count, is_tuple in self.groups]
+        return _packed(groups or results, self.returns_tuple)
+
+
+def _packed(results: Sequence[object], is_tuple: bool) -> object:
+    return tuple(results) if is_tuple else results[0] if results else None
+
+
+def ungrouped(returned: Any) -> tuple[Any, ...]:
+    """The results in what a kernel has returned."""
+    if isinstance(returned, tuple):
+        return tuple(result for group in returned for result in ungrouped(group))
+    return () if returned is None else (returned,)
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ def _is_sequence(out: Any) -> bool:
 
 def _returned(call: Call, variables: dict[Buffer, str], closure: dict[str, Any]) -> str:
     signature = call.signature
-    if any(result.valid for result in signature.results):
+    if signature.groups or any(result.valid for result in signature.results):
         buffers = signature.result_buffers
         pack = partial(results.as_returned, signature, fresh=not call.outputs)
         closure["pack"] = lambda *things: pack(dict(zip(buffers, things, strict=True)))

@@ -100,7 +100,7 @@ class Kernel(Inlinable):
 
         settings, function = self.settings.as_data(), self.definition
         if derivations := self.specialiser.derivations:
-            return reduced("gradient", self._type(function, self.settings), [each.wrt for each in derivations])
+            return reduced("derived", self._type(function, self.settings), list(map(dataclasses.astuple, derivations)))
         if isinstance(function, TileFileFunction):
             return reduced("kernel in file", function.file, function.name, settings)
         if isinstance(pickled_functions.found_by_name(function), self._type):
@@ -196,9 +196,9 @@ class BoundKernel(BoundInlinable):
 restores("method")(BoundKernel)
 
 
-@restores("gradient")
-def _gradient(kernel: Kernel, wrts: list[Any]) -> Kernel:
-    return functools.reduce(Kernel.derived, map(Derivation, wrts), kernel)
+@restores("derived")
+def _derived(kernel: Kernel, derivations: list[Any]) -> Kernel:
+    return functools.reduce(Kernel.derived, (Derivation(*fields) for fields in derivations), kernel)
 
 
 @restores("kernel in file")
@@ -248,17 +248,33 @@ def grad(kernel: Kernel | BoundKernel, wrt: str | Sequence[str] | None = None) -
 
     They come as a tuple, unless `wrt` is a single name. By default it names all float tensors.
     """
+    return _differentiated("grad", kernel, wrt)
+
+
+@overload
+def value_and_grad(kernel: Kernel, wrt: str | Sequence[str] | None = None) -> Kernel: ...
+@overload
+def value_and_grad(kernel: BoundKernel, wrt: str | Sequence[str] | None = None) -> BoundKernel: ...
+def value_and_grad(kernel: Kernel | BoundKernel, wrt: str | Sequence[str] | None = None) -> Kernel | BoundKernel:
+    """Like `grad`, but the new kernel returns a pair from one pass: what the kernel returns, and what `grad` does."""
+    return _differentiated("value_and_grad", kernel, wrt)
+
+
+def _differentiated(
+    function: str, kernel: Kernel | BoundKernel, wrt: str | Sequence[str] | None
+) -> Kernel | BoundKernel:
     if isinstance(kernel, BoundKernel):
-        return BoundKernel(grad(kernel.__func__, wrt), kernel.__self__)
+        return BoundKernel(_differentiated(function, kernel.__func__, wrt), kernel.__self__)
     if not isinstance(kernel, Kernel):
-        raise ArgumentError(f"grad() takes a kernel, not a value of type {type(kernel).__name__}")
+        raise ArgumentError(f"{function}() takes a kernel, not a value of type {type(kernel).__name__}")
     names = list(wrt) if isinstance(wrt, list | tuple) else [] if wrt is None else [wrt]
     if (wrt is not None and not names) or not all(isinstance(name, str) for name in names):
         raise ArgumentError(f"wrt must be the name of a parameter, or several, not {wrt!r}")
     for name in map(str, names):
         if re.split(r"[.\[]", name)[0] not in kernel.signature.parameters:
             raise ArgumentError(f"{kernel.name}({', '.join(kernel.signature.parameters)}) has no parameter `{name}`")
-    return kernel.derived(Derivation(wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)))
+    paths = wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)
+    return kernel.derived(Derivation(paths, "gradient" if function == "grad" else "value and gradient"))
 
 
 @overload

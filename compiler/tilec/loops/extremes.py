@@ -79,10 +79,9 @@ class _Body:
                     yield value.operands[0], _Update(replace(statement, value=value.operands[1]), statement, choice)
 
     def _sets_a_variable(self, statement: Statement) -> bool:
-        is_plain = isinstance(statement, Store) and not (statement.arg_index or statement.running)
-        return (
-            is_plain and isinstance(statement, Store) and not statement.position and statement.buffer not in self._own
-        )
+        if not isinstance(statement, Store) or statement.arg_index or statement.running:
+            return False
+        return not statement.position and statement.buffer not in self._own
 
     def _source(self, value: Expression) -> Expression:
         value = resolved(value, self._defined)
@@ -117,7 +116,8 @@ class _Body:
         has_index = any(loop.variable in symbols_mentioned(note) for note in notes)
         changing = {*buffers_changed(loop), *self._own, *symbols_defined(loop.body)}
         uses = (thing for each in others for thing in _inputs(each.store))
-        if not changing.isdisjoint(uses) or (has_index and is_scan):
+        counts = any(each.store.combine in ("add", "mul") for each in others)  # so the last one is not all that matters
+        if counts or not changing.isdisjoint(uses) or (has_index and is_scan):
             return None
         neutral = Const(identity(combine, kept.dtype), kept.dtype)
         if term.dtype.kind == "float":
@@ -141,6 +141,7 @@ class _Body:
     def _with(self, reduction: Store, update: _Update, others: list[_Update]) -> Block | None:
         """The body with the reduction in place of the updates. None if it still needs any of their variables."""
         kept, total, body = update.store.buffer, reduction.buffer, self._loop.body
+        # The reduction goes where the new extreme was chosen. Until the variable got that, it held the old one.
         place = body.index(update.choice if update.choice in body else update.statement)
         last, gone = body.index(update.statement), {each.statement for each in (update, *others)}
         middle = [statement for statement in body[place : last + 1] if statement not in gone]

@@ -34,6 +34,8 @@ def _block(block: Block, context: Context) -> Block:
 
 
 def _statement(statement: Statement, context: Context) -> Block:
+    if isinstance(statement, For) and statement.assumed_parallel:  # What a branch leaves alone may be another thread's.
+        return (statement,)
     if isinstance(statement, For) and _is_open(statement) and (new := _distributed(statement, context)):
         return new
     if isinstance(statement, For) and statement.schedule != LoopSchedule():
@@ -44,7 +46,7 @@ def _statement(statement: Statement, context: Context) -> Block:
 
 def _is_open(loop: For) -> bool:
     is_plain = loop.keeps_structure and not (loop.is_cold or loop.is_fallback or loop.schedule.jam > 1)
-    return is_plain and not loop.assumed_parallel and fits(loop.start) and fits(loop.stop)
+    return is_plain and fits(loop.start) and fits(loop.stop)
 
 
 def _distributed(loop: For, context: Context) -> Block | None:
@@ -67,8 +69,7 @@ def _distributed(loop: For, context: Context) -> Block | None:
     what = "the iterations that take the branch are packed together" if parts.mask else "the rest of its body follows"
     context.note(loop.span, "vectorised", f"over {loop.variable.name}, {distribution.STRIP} at a time, and {what}")
     leading[leading.index(first)] = replace(first, schedule=LoopSchedule(vectors=1), may_prefetch=False)
-    # A loop further out may have parallel=True, so these lanes must write back nothing.
-    rest = scheduled(canonical((second,), context), context, assumed_parallel=True)
+    rest = scheduled(canonical((second,), context), context)
     return (replace(strips, body=(*leading, *(_block(rest, context) if parts.mask else rest))),)
 
 

@@ -39,24 +39,25 @@ _EXTREMES = {"greater": "maximum", "lesser": "minimum"}
 def tune_scalar_loops(function: loops.Function, context: Context) -> loops.Function:
     aliased = {buffer for pair in function.in_place for buffer in pair}
 
-    def within(block: Block) -> Block:
-        return tuple(new for statement in block for new in visit(statement))
+    def within(block: Block, is_shared: bool) -> Block:
+        return tuple(new for statement in block for new in visit(statement, is_shared))
 
-    def visit(statement: Statement) -> Block:
+    def visit(statement: Statement, is_shared: bool) -> Block:
         if isinstance(statement, For) and (
             statement.schedule.vectors or statement.schedule.narrow or statement.is_fallback
         ):
             return (statement,)
-        statement = map_blocks(statement, within)
+        is_shared |= isinstance(statement, loops.Parallel) or getattr(statement, "assumed_parallel", False)
+        statement = map_blocks(statement, lambda inner: within(inner, is_shared))
         if not (isinstance(statement, Forever) or (isinstance(statement, For) and statement.keeps_structure)):
             return (statement,)
         if any(isinstance(inner, For | Forever) for inner in walk(statement.body)):
             return (replace(statement, body=_with_rare_wraps(statement.body)),)
-        (loop,) = clean_up(with_scalar_selects((statement,), context)) or (statement,)
+        (loop,) = clean_up(with_scalar_selects((statement,), context, may_write_back=not is_shared)) or (statement,)
         statements = forwarded(loop, aliased) if isinstance(loop, For) else (loop,)
         return _with_rare_wraps(_with_extremes(statements, definitions(statements)))
 
-    return replace(function, body=within(function.body))
+    return replace(function, body=within(function.body, False))
 
 
 def _with_extremes(block: Block, defined: dict[Buffer, Store]) -> Block:

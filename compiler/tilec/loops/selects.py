@@ -36,9 +36,9 @@ def with_local_selects(block: Block, context: Context) -> Block:
     return _Conversion(context, carries=False).block(block, None, [])
 
 
-def with_scalar_selects(block: Block, context: Context) -> Block:
+def with_scalar_selects(block: Block, context: Context, *, may_write_back: bool) -> Block:
     """Converts, in the loops that stay scalar, also the branches that update a variable or an element."""
-    return _Conversion(context, carries=True).block(block, None, [])
+    return _Conversion(context, True, may_write_back).block(block, None, [])
 
 
 @dataclass(frozen=True)

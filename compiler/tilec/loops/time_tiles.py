@@ -233,14 +233,13 @@ def _tiled(stencil: _Stencil, context: Context) -> Block:
     tiles = named("tiles", rows // maximum(4 * reach * sweeps * depth, 2 * chunk), most=_MOST_TILES)
     height = named("tile_rows", maximum(ceildiv(rows, tiles), 2 * reach * sweeps * depth))
     blocks = named("blocks", (steps.trips - 1) // depth + 1, None)
-    before, block, phase = tuple(lets), counter("time_block", blocks), counter("phase", index(2))
-    first_step, lets = Symbol(f"first_{steps.variable.name}", steps.start), []
-    count = named("steps", minimum(depth, steps.stop - first_step))
-    in_block = replace(steps, start=index(first_step), stop=first_step + count, is_explained=False)
+    block, phase = counter("time_block", blocks), counter("phase", index(2))
+    first_step, count = Symbol(f"first_{steps.variable.name}", steps.start), Symbol("steps", 1)
+    in_block = replace(steps, start=index(first_step), stop=index(first_step) + count, is_explained=False)
     tile = counter("tile", tiles + phase)
     # A tile of the first phase shrinks from its whole height. One of the second grows from nothing, at a boundary.
     top, slope = first_row + height * tile, (1 - 2 * index(phase)) * reach
-    bottom, lag = top + height * (1 - index(phase)), reach * sweeps * count
+    bottom, lag = top + height * (1 - index(phase)), index(count) * reach * sweeps
     front = Symbol("front")
     window = _Window(stencil, top, bottom, slope, index(front), chunk)
     own = {variable: replace(variable, role="variable") for variable in stencil.carried}
@@ -255,11 +254,11 @@ def _tiled(stencil: _Stencil, context: Context) -> Block:
     scalars = cloned((replace(in_block, body=_without(steps.body, set(stencil.sweeps))),)) if own else ()
     each_block = (
         Let(first_step, IndexValue(steps.start + depth * block), span),
-        *lets,
+        Let(count, IndexValue(minimum(depth, steps.stop - first_step)), span),
         For(phase, ZERO, index(2), ONE, (tiled,), span),
         *scalars,
     )
-    return (*stencil.declarations, *before, For(block, ZERO, blocks, ONE, each_block, span, is_interruptible=True))
+    return (*stencil.declarations, *lets, For(block, ZERO, blocks, ONE, each_block, span, is_interruptible=True))
 
 
 def _into(variable: Buffer) -> Relocation:

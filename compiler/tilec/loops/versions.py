@@ -44,7 +44,7 @@ def _versioned(loop: For, context: Context) -> Block:
     what = "its positions are in bounds" if has_bounds_tests else "its lanes do not read each other's results"
     context.note(loop.span, "specialised", f"a test before the loop shows that {what}; otherwise a plain copy runs")
     fallback = cloned((replace(loop, is_fallback=True, is_explained=False),))
-    fast = replace(fast, has_safe_distances=bool(distances))
+    fast = replace(fast, tested_updates=frozenset(read_distances(fast) if distances else ()))
     return (If(reduce(partial(apply, "and"), tests), (fast,), loop.span, fallback),)
 
 
@@ -114,7 +114,10 @@ class _Assumptions:
 
 
 def _distance_tests(loop: For) -> list[Expression]:
-    """Tests that each read of a tensor that is updated lies ahead of the write, or far behind. None if one cannot."""
+    """Tests that each read of a tensor that is updated lies ahead of the write, or far behind.
+
+    There are none if that is proven, or if some read is known to be too close.
+    """
     safe = read_ahead(loop)
     distances = {d for buffer, each in read_distances(loop).items() if buffer not in safe for d in each if d != ZERO}
     if any(-_WIDEST_STEP < (distance.constant or 0) < 0 for distance in distances):

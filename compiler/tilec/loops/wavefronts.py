@@ -20,6 +20,7 @@ from tilec.analysis.dependence import Access, accesses, analyse, buffers_changed
 from tilec.analysis.estimates import typical
 from tilec.analysis.work import cost_of
 from tilec.context import Context
+from tilec.ir import loops
 from tilec.ir.index import ONE, ZERO, Index, Symbol, at_most, ceildiv, counter, index, maximum, minimum
 from tilec.ir.loop_traversal import (
     Rewriter,
@@ -73,7 +74,15 @@ def _is_scalar(loop: For) -> bool:
     return is_plain and not loop.assumed_parallel and loop.independent_work is None
 
 
-def with_wavefronts(block: Block, context: Context) -> Block:
+def with_wavefronts(function: loops.Function, context: Context) -> loops.Function:
+    """Each tile starts its rows again, so no result may be in place over what that reads."""
+    body = _block(function.body, context)
+    tiles = (s for s in walk(body) if isinstance(s, For) and s.independent_work is not None)
+    read_again = {access.buffer for loop in tiles for access in accesses(loop)}
+    return replace(function, body=body, in_place=frozenset(p for p in function.in_place if p[0] not in read_again))
+
+
+def _block(block: Block, context: Context) -> Block:
     return tuple(new for statement in block for new in _statement(statement, context))
 
 
@@ -85,7 +94,7 @@ def _statement(statement: Statement, context: Context) -> Block:
         lag = next((lag for lag in range(_LARGEST_LAG + 1) if _may_overlap_rows(table, lag)), None)
         if lag is not None and not _is_short(table.rows):
             return _wavefront(table, lag, context)
-    return (map_blocks(statement, lambda inner: with_wavefronts(inner, context)),)
+    return (map_blocks(statement, lambda inner: _block(inner, context)),)
 
 
 def _may_overlap_rows(table: _Table, lag: int) -> bool:
@@ -124,13 +133,7 @@ def _commutes(access: Access) -> bool:
 
 def _wavefront(table: _Table, lag: int, context: Context) -> Block:
     rows, columns, span = table.rows, table.columns, table.rows.span
-    best = (
-        4
-        if 4 * cost_of(walk(columns.body)) <= _JAMMED_WORK
-        else 2
-        if 2 * cost_of(walk(columns.body)) <= _JAMMED_WORK
-        else 1
-    )
+    best = next((count for count in (4, 2) if count * cost_of(walk(columns.body)) <= _JAMMED_WORK), 1)
     factor = context.choose(span, "rows in a wavefront", {str(count): count for count in (best, 4, 2, 6, 1)})
     if factor > 1:
         context.note(span, "tiled", f"{factor} rows of {rows.variable.name} advance together, as a wavefront")

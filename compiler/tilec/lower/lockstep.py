@@ -86,7 +86,7 @@ def dependence(loop: For, divergence: Divergence) -> Refusal | None:
     if any(isinstance(s, Store) and s.buffer in scans and s.combine == "mul" for s in loop.body):
         return Refusal("a running product could overflow in another order", "scan along an axis that is not the last")
     in_order = [buffer for s in loop.body if isinstance(s, loops.Append) for buffer in (s.count, *s.queues)]
-    in_order += read_distances(loop) if loop.has_safe_distances else read_ahead(loop)
+    in_order += read_ahead(loop) | (loop.tested_updates and loop.tested_updates.intersection(read_distances(loop)))
     verdict = analyse(replace(loop, assumed_parallel=False), ignoring=frozenset([*scans, *in_order]))
     if verdict.obstacle:
         return Refusal(verdict.obstacle, "only +=, maximum and minimum carry across lanes")

@@ -58,8 +58,8 @@ def schedule_loops(function: loops.Function, context: Context) -> loops.Function
     return replace(function, body=scheduled(function.body, context))
 
 
-def scheduled(block: Block, context: Context, *, assumed_parallel: bool = False) -> Block:
-    candidate = _Scheduler(context).block(block, assumed_parallel)
+def scheduled(block: Block, context: Context) -> Block:
+    candidate = _Scheduler(context).block(block, assumed_parallel=False)
     context.notes += candidate.notes
     return candidate.block
 

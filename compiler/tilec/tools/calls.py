@@ -11,6 +11,7 @@ import numpy as np
 
 from tilec.formats.arrays import Array, copy_with_strides, describe, same_bits
 from tilec.ir.dtypes import DType
+from tilec.ir.signature import ungrouped
 from tilec.jit.binding.arguments import is_array
 from tilec.jit.binding.containers import mapped
 from tilec.jit.numpy.kernel import NumPyKernel
@@ -97,12 +98,6 @@ def _copy(value: Any) -> Any:
     return {key: _copy(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 
-def as_results(returned: Any) -> tuple[Any, ...]:
-    if returned is None:
-        return ()
-    return tuple(returned) if isinstance(returned, tuple) else (returned,)
-
-
 def flattened(returned: Any) -> tuple[Any, ...]:
     """The arrays and numbers in what a NumPy function returns."""
     if isinstance(returned, list | tuple | dict):
@@ -115,7 +110,7 @@ def flattened(returned: Any) -> tuple[Any, ...]:
 def call(kernel: Kernel, arguments: Arguments) -> Outcome:
     """Runs the kernel on a copy of `arguments`."""
     own = fresh_copy(arguments)
-    results = (flattened if isinstance(kernel, NumPyKernel) else as_results)(kernel(**own))
+    results = (flattened if isinstance(kernel, NumPyKernel) else ungrouped)(kernel(**own))
     declared = kernel.written_parameters(**own)
     tensors, before = tensors_of(own), tensors_of(arguments)
     # A stray write is a bug of ours, so the compiler's word alone is not enough.

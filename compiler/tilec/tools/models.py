@@ -12,10 +12,11 @@ from tilec.formats.arrays import Array, is_inexact, normal
 from tilec.graph.driver.calls import Call
 from tilec.graph.sizes import estimate, evaluate_all
 from tilec.ir.index import index
+from tilec.ir.signature import ungrouped
 from tilec.jit.binding.arguments import view_of
 from tilec.models import signature
 from tilec.models.model import Model
-from tilec.tools.calls import Outcome, as_results
+from tilec.tools.calls import Outcome
 from tilec.tools.check.compare import Comparison, Tolerance, compare
 from tilec.tools.check.verdicts import Verdict
 from tilec.tools.timing import measure
@@ -67,7 +68,7 @@ def adapt_call(
         assert golden is not None
         with without_gradients():
             returned = golden(*(adapter.from_array(array.copy()) if adapter else array.copy() for array in arrays))
-            return [view_of("the golden's result", each) if adapter_of(each) else each for each in as_results(returned)]
+            return [view_of("the golden's result", each) if adapter_of(each) else each for each in ungrouped(returned)]
 
     return list(map(signature.contiguous, model.inputs, given)), function if golden else None
 

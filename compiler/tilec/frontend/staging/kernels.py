@@ -35,6 +35,16 @@ class Invocation:
     run: Callable[[Function, dict[str, Any]], Any]
 
 
+class Grouped(tuple[Any, ...]):
+    """What several functions return, as the results of one kernel. Each is None, one result, or a tuple."""
+
+
+def flat_results(returned: Any) -> list[Any]:
+    if isinstance(returned, Grouped):
+        return [result for group in returned for result in flat_results(group)]
+    return list(returned) if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+
+
 Emit = Callable[[Invocation], Any]
 
 
@@ -217,7 +227,7 @@ def _run(
             returned = emit(Invocation(function, things, by_path, evaluator.run_kernel))
             several = isinstance(returned, tuple | list)
             builder.span = evaluator.returned_at or span
-            results = _results(returned if several else [] if returned is None else [returned], builder)
+            results = _results(flat_results(returned), builder)
         except CompileError as error:
             error.span = error.span or builder.span
             raise
@@ -226,8 +236,11 @@ def _run(
     body = tuple(s for s in builder.block if not (isinstance(s, tile.Alloc) and s.buffer.role == "result"))
     written = frozenset(buffer for buffer in tile.buffers_written(body) if buffer.is_argument)
     written |= {result.buffer for result in results if result.made_at}  # at least with zeros
+    groups = (
+        [(len(flat_results(x)), isinstance(x, tuple | list)) for x in returned] if isinstance(returned, Grouped) else []
+    )
     signature = tile.Signature(
-        function.name, span, tuple(parameters), results, several, (), written, builder.rank_symbol
+        function.name, span, tuple(parameters), results, several, (), written, builder.rank_symbol, groups=tuple(groups)
     )
     return tile.Function(signature, body)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 
 from tilec.gradients.request import Derivation
 from tilec.interop.torch.flattening import CallSpec, OutputSpec, as_tensor, for_gradient
+from tilec.interop.torch.residuals import forward_part
 from tilec.interop.torch.tensors import forward_mode_error
 
 
@@ -32,22 +34,44 @@ def _forward(call: CallSpec, outputs: OutputSpec, *tensors: Any) -> tuple[Any, .
     return (*outputs.flat(call.run(call.kernel, call.filled(own))), *(own[place] for place in outputs.written))
 
 
-def _save_for_backward(context: Any, inputs: tuple[Any, ...], flat: tuple[Any, ...]) -> None:
+def _forward_part(context: Any, call: CallSpec, outputs: OutputSpec, *tensors: Any) -> Derivation | None:
+    wanted = tuple(compress(call.paths, context.needs_input_grad[2:]))
+    if outputs.pairs is None or not wanted:
+        return None
+    if wanted not in outputs.pairs:
+        outputs.pairs[wanted] = forward_part(
+            call.kernel, call.examples(tensors), wanted, len(outputs.signature.results)
+        )
+    return outputs.pairs[wanted]
+
+
+def _save_for_backward(
+    context: Any,
+    inputs: tuple[Any, ...],
+    flat: Sequence[Any],
+    part: Derivation | None = None,
+    residuals: Sequence[Any] = (),
+) -> None:
     call, _, *tensors = inputs
-    context.call = call.with_own_arrays()
+    context.call, context.part = call.with_own_arrays(), part
     context.are_float = [output.is_floating_point() or output.is_complex() for output in flat]
-    context.save_for_backward(*tensors)
+    context.save_for_backward(*tensors, *residuals)
 
 
 def _backward(context: Any, *seeds: Any) -> tuple[Any, ...]:
-    call, tensors = context.call, context.saved_tensors
+    call, saved = context.call, context.saved_tensors
+    tensors, residuals = saved[: len(call.paths)], saved[len(call.paths) :]
     wanted = {
         path: x
         for path, x, is_wanted in zip(call.paths, tensors, context.needs_input_grad[2:], strict=True)
         if is_wanted
     }
-    values = for_gradient(call.filled(tensors), [_resolved(x) for x in compress(seeds, context.are_float)])
-    gradients = dict(zip(wanted, call.run(call.kernel.derived(Derivation(tuple(wanted))), values), strict=True))
+    derivation, given = Derivation(tuple(wanted)), [_resolved(x) for x in compress(seeds, context.are_float)]
+    # A gradient of this gradient must see how the residuals depend on the inputs, so it has them computed again.
+    if context.part and not torch.is_grad_enabled():
+        derivation, given = replace(context.part, part="backward"), [*given, *residuals]
+    values = for_gradient(call.filled(tensors), given)
+    gradients = dict(zip(wanted, call.run(call.kernel.derived(derivation), values), strict=True))
     return (
         None,
         None,
@@ -69,9 +93,11 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(context: Any, *inputs: Any) -> tuple[Any, ...]:
-        flat = _forward(*inputs)
-        _save_for_backward(context, inputs, flat)
-        return flat
+        call, outputs, *tensors = inputs
+        part, count = _forward_part(context, *inputs), len(outputs.signature.results) + len(outputs.written)
+        flat = outputs.flat(call.run(call.kernel.derived(part), call.filled(tensors))) if part else _forward(*inputs)
+        _save_for_backward(context, inputs, flat[:count], part, flat[count:])
+        return tuple(flat[:count])
 
     backward, jvp = staticmethod(_backward), staticmethod(_refuse_forward_mode)
 

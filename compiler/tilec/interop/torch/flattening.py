@@ -17,6 +17,7 @@ from tilec.interop.torch import tensors as torch_tensors
 from tilec.interop.torch.snapshots import Snapshot, holds_tensors, own_array, with_own_containers
 from tilec.ir import tile
 from tilec.ir.index import Symbol
+from tilec.ir.signature import ungrouped
 from tilec.jit.binding import keys
 from tilec.jit.binding.arguments import is_array, receiver_of
 from tilec.jit.binding.containers import mapped
@@ -92,7 +93,7 @@ class CallSpec:
 
     def with_snapshot(self, tensors: Sequence[Any]) -> tuple[CallSpec, tile.Function, Hashable]:
         """Stages the call as things are now. It also gives the IR, and the key of the arguments."""
-        values = self._examples(tensors)
+        values = self.examples(tensors)
         with Snapshot.taken() as snapshot:
             lowered = self.kernel.lower(**values)
             sizes, function, key = lowered.sizes, lowered.function, lowered.key
@@ -104,11 +105,11 @@ class CallSpec:
 
     def staged(self, tensors: Sequence[Any]) -> tile.Function:
         with self._under_snapshot():
-            lowered = self.kernel.lower(**self._examples(tensors))
+            lowered = self.kernel.lower(**self.examples(tensors))
             _ = lowered.sizes  # It refuses the sizes that a call would.
             return lowered.function
 
-    def _examples(self, tensors: Sequence[Any]) -> dict[str, Any]:
+    def examples(self, tensors: Sequence[Any]) -> dict[str, Any]:
         """The tensors need no memory, and their sizes may be symbols."""
         values = self.filled([_stand_in(path, tensor) for path, tensor in zip(self.paths, tensors, strict=True)])
         return {name: _example(value) for name, value in values.items()}
@@ -162,6 +163,8 @@ class OutputSpec:
     signature: tile.Signature
     written: tuple[int, ...]
     number_dtype: Any
+    pairs: dict[tuple[str, ...], Derivation | None] | None = None
+    """By the paths that need gradients, the forward part to run. None if calls must not save residuals."""
 
     @staticmethod
     def of(call: CallSpec, tensors: Sequence[Any], signature: tile.Signature) -> OutputSpec:
@@ -173,8 +176,7 @@ class OutputSpec:
         return OutputSpec(signature, tuple(map(call.paths.index, changed)), number_dtype(tensors))
 
     def flat(self, returned: Any) -> list[Any]:
-        results = returned if self.signature.returns_tuple else [returned] * len(self.signature.results)
-        return [as_tensor(result, self.number_dtype) for result in results]
+        return [as_tensor(result, self.number_dtype) for result in ungrouped(returned)]
 
 
 def number_dtype(tensors: Sequence[Any]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from tilec.interop.torch import private
 from tilec.interop.torch.autograd import recorded
 from tilec.interop.torch.flattening import CallSpec, OutputSpec
 from tilec.interop.torch.operators import through_operator
+from tilec.interop.torch.residuals import may_save_residuals
 from tilec.interop.torch.snapshots import Snapshot
 from tilec.jit.kernel import Kernel
 from tilec_runtime.errors import ArgumentError
@@ -47,6 +49,7 @@ class Router:
             return CallSpec(self._kernel, call.values, call.paths, call.shared, snapshot), outputs
         call, function, _ = call.with_snapshot(tensors)
         outputs = OutputSpec.of(call, tensors, function.signature)
+        outputs = replace(outputs, pairs={}) if may_save_residuals(self._kernel, function) else outputs
         self._known = outputs, call.snapshot
         return call, outputs
 

@@ -6,7 +6,7 @@ the number of elements, and a wrong element shows in proportion to its share of 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,8 +14,9 @@ import numpy as np
 
 from tilec.formats.arrays import Array, in_parts, is_inexact, normal
 from tilec.gradients.request import SEEDS, in_gradient
+from tilec.ir.signature import ungrouped
 from tilec.jit.kernel import Kernel, grad
-from tilec.tools.calls import Arguments, as_results, bind, call, tensors_of
+from tilec.tools.calls import Arguments, bind, call, tensors_of
 from tilec.tools.check.fp64_reference import Fp64Reference
 from tilec_runtime.errors import ArgumentError, KernelError
 from tilec_runtime.ranks import group_of
@@ -85,10 +86,22 @@ def _real(array: Any) -> Array:
     return in_parts(np.asarray(array)).astype(np.float64)
 
 
+def _named(tensors: dict[str, Array], names: Sequence[str], kernel: str) -> dict[str, Array]:
+    chosen: dict[str, Array] = {}
+    for name in names:
+        found = {path: x for path, x in tensors.items() if path == name or path.startswith((f"{name}[", f"{name}."))}
+        if not found:
+            raise ArgumentError(f"{kernel}() has no float tensor `{name}`; it has {', '.join(tensors) or 'none'}")
+        chosen |= found
+    return chosen
+
+
 class Differences:
-    def __init__(self, kernel: Kernel, given: Arguments) -> None:
+    def __init__(self, kernel: Kernel, given: Arguments, wrt: Sequence[str] = ()) -> None:
+        """`wrt` names parameters, or tensors in them. By default it is all float tensors."""
         arguments, self._random = bind(kernel, given), np.random.default_rng(group_of().rank)
         self._inputs = {path: array for path, array in tensors_of(arguments).items() if is_inexact(array.dtype)}
+        self._inputs = _named(self._inputs, wrt, kernel.name) if wrt else self._inputs
         outcome = call(kernel, arguments)  # It comes first, as it finds how much memory a NumPy function needs.
         self._reference = Fp64Reference(kernel, arguments)
         self._outputs, self.epsilon = self._reference.outputs({}), self._reference.epsilon
@@ -109,7 +122,7 @@ class Differences:
 
     def slopes(self) -> Iterator[Slope]:
         """Of what the gradient's kernel gives. The rounding of 16-bit floats would hide a wrong formula."""
-        yield from self._slopes(as_results(self.kernel(**self.arguments)), self.epsilon)
+        yield from self._slopes(ungrouped(self.kernel(**self.arguments)), self.epsilon)
         if self.epsilon > _SINGLE:
             yield from self.slopes_in_fp64(_SINGLE)
 

@@ -16,12 +16,13 @@ from tilec.ir import tile
 from tilec.ir.builder import Builder, current
 from tilec.ir.dtypes import COMPLEX128, FP64
 from tilec.ir.memory import Buffer
+from tilec.ir.signature import ungrouped
 from tilec.ir.tile import Statement, Value
 from tilec.jit import collectives
 from tilec.jit.binding import results
 from tilec.jit.kernel import Kernel
 from tilec.ops.elementwise.bits import TO_BITS, TO_HALF_BITS
-from tilec.tools.calls import Arguments, as_results
+from tilec.tools.calls import Arguments
 
 _DOUBLE = {"float": FP64, "complex": COMPLEX128}
 
@@ -79,7 +80,7 @@ class Fp64Reference:
         for buffer in signature.result_buffers:
             arrays[buffer] = np.zeros(results.shape_of(buffer, self._symbols), buffer.dtype.numpy)
         interpreter.run(self._function, arrays, self._symbols, partial(collectives.for_interpreter, self._options))
-        returned = zip(signature.results, as_results(results.as_returned(signature, arrays)), strict=True)
+        returned = zip(signature.results, ungrouped(results.as_returned(signature, arrays)), strict=True)
         floats = [
             np.reshape(x, ()) if each.is_zero_dim else np.asarray(x)
             for each, x in returned

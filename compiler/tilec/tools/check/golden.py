@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from tilec.formats.arrays import is_float
-from tilec.tools.calls import Arguments, Outcome, as_results, fresh_copy, tensors_of
+from tilec.ir.signature import ungrouped
+from tilec.tools.calls import Arguments, Outcome, fresh_copy, tensors_of
 from tilec.tools.check import compare
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import group_of
@@ -53,7 +54,7 @@ class Golden:
         """Runs the golden function on a copy of `arguments`."""
         own = fresh_copy(arguments)
         with self.prepared(own) as function:
-            results = as_results(function())
+            results = ungrouped(function())
         tensors = tensors_of(own)
         if not results:
             return Outcome((), written=tensors)

@@ -67,13 +67,15 @@ class KernelUnderTest:
         return bind(self.kernel, self.cases(values)[0].arguments())
 
 
-def kernel_and_arguments(reference: str, values: Arguments, *, of_gradient: bool) -> tuple[KernelUnderTest, Arguments]:
-    """Those of the first case. A gradient gets random `grad_outputs`."""
+def kernel_and_arguments(
+    reference: str, values: Arguments, wrt: tuple[str, ...] | None
+) -> tuple[KernelUnderTest, Arguments]:
+    """Those of the first case. Unless `wrt` is None it is the gradient, with random `grad_outputs`."""
     tested = find_kernel(reference)
     arguments = tested.first_arguments(values)
-    if not of_gradient:
+    if wrt is None:
         return tested, arguments
-    differences = Differences(tested.kernel, arguments)
+    differences = Differences(tested.kernel, arguments, wrt)
     return KernelUnderTest(differences.kernel, None), differences.arguments
 
 

@@ -1,6 +1,7 @@
 """Checks a kernel against its golden, or without one against the interpreter."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilec.analysis.initialisation import unwritten
@@ -36,9 +37,9 @@ def check(tested: KernelUnderTest, given: Arguments, executor: Executor) -> Verd
     return judge(tested, arguments, outcome, executor)
 
 
-def check_gradient(tested: KernelUnderTest, given: Arguments, executor: Executor) -> Verdict:
+def check_gradient(tested: KernelUnderTest, given: Arguments, executor: Executor, wrt: Sequence[str] = ()) -> Verdict:
     with group_of().lockstep():
-        slopes = list(Differences(executor.apply(tested.kernel), given).slopes())
+        slopes = list(Differences(executor.apply(tested.kernel), given, wrt).slopes())
     smooth = [slope for slope in slopes if slope.is_smooth]
     errors = [abs(slope.derived - slope.measured) for slope in smooth]
     # Differences that are not finite say nothing of the gradient.
