@@ -113,7 +113,8 @@ def main():
         first, theirs = time.perf_counter() - start, losses(models["eager"], loss_of, options.steps or 2)
         error, left = ((ours - theirs).abs().max() / theirs.max()).item(), re.findall(r"aten\.(\w+)", "".join(reports))
         assert error < 0.02, f"the losses of {name} differ: {ours} and {theirs}"
-        line = f"{name:12} loss {theirs[0]:.3f} to {theirs[-1]:.3f}, off by {error:.0e}; left to PyTorch: {', '.join({*left}) or 'nothing'}"
+        line = f"{name:12} loss {theirs[0]:.3f} to {theirs[-1]:.3f}, off by {error:.0e}"
+        line += f"; left to PyTorch: {', '.join(sorted({*left})) or 'nothing'}"
         if not options.steps:
             step(models["Inductor"], loss_of)
             times = medians({key: partial(step, each, loss_of) for key, each in models.items()}, options.rounds)

@@ -13,13 +13,17 @@ from typing import Any, Literal
 
 from tilec.diagnostics import CompileError, Source
 from tilec.frontend.objects import Sizes
+from tilec.ir.attributes import ViewAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import FP32
 from tilec.ir.provenance import Slice
+from tilec.ir.tile import Value
 from tilec.ops.checks import check_at_most, escape_braces
 from tilec.ops.elementwise import cast, scalar_like
 from tilec.ops.elementwise.parts import is_complex
+from tilec.ops.movement.windows import slice_axis
 from tilec.ops.operands import as_index, as_language_int, as_tensor, assignable, is_tensor, valid_of
+from tilec.ops.primitives import VIEW
 from tilec.ops.sections import Section
 
 LIBRARY = Section("The standard library")
@@ -52,7 +56,32 @@ def _require(relation: Literal["==", ">="], left: Any, right: Any, reason: str) 
         check_at_most(low, high, escape_braces(reason))
 
 
+def _with_gradient(result: Any, rule: LibraryFunction, operands: list[Any], *settings: Any) -> Any:
+    """The result, with `rule(g, k, *operands, *settings)` as its gradient for operand k.
+
+    That is a faster way to what would be derived, so it is not taken for padded tiles or for settings that vary.
+    """
+    if not current().differentiating:
+        return result
+    *values, value = (as_tensor(each, "an operand") for each in (*operands, result))
+    is_constant = all(type(n) is int for setting in settings for n in (setting if type(setting) is list else [setting]))
+    if is_constant and all(each.dtype.kind == "float" and each.valid == each.shape for each in (value, *values)):
+        value, inline = (
+            current().value(VIEW, (value,), value.dtype, value.shape, value.valid, ViewAttrs.whole(value.rank)),
+            inliner.get(),
+        )
+        current().gradient_rules[value] = values, lambda *given: inline(rule, [*given, *settings], {})
+    return value
+
+
+def _between(x: Any, axis: int, start: Any, stop: Any) -> Value:
+    value, first, size = as_tensor(x, "what is cut"), as_index(start, "a start"), as_index(stop - start, "a size")
+    return slice_axis(value, axis, first, size, 1, size if value.valid[axis] == value.shape[axis] else None)
+
+
 LIBRARY_INTRINSICS: dict[str, Any] = {
+    "with_gradient": _with_gradient,
+    "between": _between,  # A slice that is known to lie inside, so that its length is plain.
     "refuse": _refuse,
     "require_equal": partial(_require, "=="),
     "require_at_least": partial(_require, ">="),

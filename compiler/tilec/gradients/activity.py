@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from tilec.analysis.liveness import reached
 from tilec.diagnostics import CompileError
 from tilec.gradients.max_subtraction import cancelling_maxima
+from tilec.gradients.replay import CUSTOM
 from tilec.ir import tile
 from tilec.ir.attributes import IndexAttrs
 from tilec.ir.index import Symbol
@@ -44,6 +45,8 @@ def _flows(statement: Statement) -> Iterator[tuple[Thing, Thing]]:
             yield window.buffer, statement
         case Value() if statement.op is INDEX:
             yield from ((symbol, statement) for symbol in statement.attrs(IndexAttrs).index.symbols)
+        case Value() if statement.op is CUSTOM:
+            yield from ((operand, statement) for operand in statement.operands[1:])
         case Value() if _passes_changes_on(statement):
             operands = statement.operands[:1] if statement.op.kind == "gather" else statement.operands
             yield from ((operand, statement) for operand in operands)

@@ -174,7 +174,9 @@ class _Derived:
         kept = [x if isinstance(x, Buffer) and x.role == "local" else _stored(x) for x in self._results if has_value]
 
         body, builder.block, builder.emitted = tuple(builder.block), [], 0
-        first = Replay(buffers={buffer: copy_of(buffer) for buffer in written}, saved=saved)
+        # Only a derived rule keeps an infinity out of the gradient of a branch that is not taken.
+        rules = {} if any(isinstance(statement, tile.If) for statement in tile.walk(body)) else builder.gradient_rules
+        first = Replay(buffers={buffer: copy_of(buffer) for buffer in written}, saved=saved, rules=rules)
         first.run(_with_tensors_zeroed(body) if self._is_first else body)
         outputs, kept = {first.buffer(buffer): seed for buffer, seed in seeds.items()}, list(map(first.buffer, kept))
         for buffer in (*outputs, *kept):

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilec.ir import tile
-from tilec.ir.attributes import NO_ATTRS, ReadAttrs
+from tilec.ir.attributes import NO_ATTRS, Attrs, ReadAttrs, ViewAttrs
 from tilec.ir.builder import current
 from tilec.ir.index import ZERO, Index, Shape, Symbol, index
 from tilec.ir.loop_traversal import renamed
 from tilec.ir.memory import Buffer, Window
 from tilec.ir.tile import Block, Statement, Value
-from tilec.ops.primitives import READ
+from tilec.ops.primitives import READ, VIEW
 
 SAVED = tile.Op("saved", "elementwise", lambda _, __, computed, read: read, derivative=lambda g, *_: (g, None))
 """It has the value of its second operand, a residual. Its gradient goes to the first, which computes the same."""
+CUSTOM = tile.Op("custom gradient", "layout", lambda _, __, result, *operands, rule: result)
+"""It has the value of its first operand. A rule of the library's passes its gradient to the others."""
+
+
+@dataclass(frozen=True)
+class CustomAttrs(Attrs):
+    rule: Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -39,9 +47,11 @@ class Replay:
     recorded: dict[Value, Tape] = field(default_factory=dict)
     saved: dict[Value, Tape] = field(default_factory=dict)
     """The values that a forward pass has saved. Each becomes a `SAVED`, which a later replay reads."""
+    rules: Mapping[Value, tuple[list[Value], Callable[..., Any]]] = field(default_factory=dict)
+    """Each of these values becomes a `CUSTOM`, which a later replay drops."""
 
     def child(self) -> Replay:
-        tapes = {**self.played}, {**self.recorded}, self.saved
+        tapes = {**self.played}, {**self.recorded}, self.saved, self.rules
         return Replay(self.values.new_child(), {**self.symbols}, {**self.buffers}, *tapes)
 
     def index(self, old: Index) -> Index:
@@ -121,6 +131,9 @@ class Replay:
         if tape := self.played.get(old):
             attributes = ReadAttrs(self.place_on(tape))
             new = replace(old, op=READ, operands=(), attributes=attributes, valid=self.shape(old.valid))
+        elif old.op is CUSTOM:
+            whole = ViewAttrs.whole(old.rank)
+            new = replace(self.computed(old), op=VIEW, operands=(self.values[old.operands[0]],), attributes=whole)
         else:
             new = replace(self.values[old.operands[1]]) if old.op is SAVED else self.computed(old)
         if tape := self.saved.get(old):
@@ -128,6 +141,12 @@ class Replay:
             current().emit(new)
             current().emit(read)
             new = replace(new, op=SAVED, operands=(new, read), attributes=NO_ATTRS)
+        if old in self.rules:
+            current().emit(new)
+            operands, rule = self.rules[old]
+            new = replace(
+                new, op=CUSTOM, operands=(new, *(self.values[x] for x in operands)), attributes=CustomAttrs(rule)
+            )
         self.values[old] = new
         current().emit(new)
         if tape := self.recorded.get(old):

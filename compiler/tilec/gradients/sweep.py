@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from tilec.gradients import fourier_rules, indexing_rules, layout_rules, product_rules, reduction_rules, tapes
 from tilec.gradients.activity import active_in
 from tilec.gradients.adjoints import Adjoint, Adjoints
 from tilec.gradients.dependence import Dependences, Loop
 from tilec.gradients.jumps import without_jumps
-from tilec.gradients.replay import SAVED, Replay
+from tilec.gradients.replay import CUSTOM, SAVED, CustomAttrs, Replay
 from tilec.ir import tile
 from tilec.ir.attributes import ReduceAttrs
 from tilec.ir.builder import current
@@ -20,7 +21,8 @@ from tilec.ir.tile import Block, Statement, Value
 from tilec.ops import elementwise as ew
 from tilec.ops.elementwise.parts import COMPLEX, CONJ
 from tilec.ops.elementwise.terms import Term, terms
-from tilec.ops.emitting import is_whole
+from tilec.ops.emitting import is_whole, widened
+from tilec.ops.operands import as_tensor
 from tilec.ops.primitives import CAST, converted, crop, read_whole
 from tilec.ops.products.matrix import MATMUL
 from tilec.ops.reductions import reduce
@@ -144,10 +146,21 @@ class _Sweep:
                 adjoint.add_later(partial(layout_rules.add_to_window, g, offsets, window.axes, window.steps))
         elif old.op is SAVED:
             self.adjoints[replay.values[old.operands[0]]].add(g)
+        elif old.op is CUSTOM:
+            self._by_library(
+                old.attrs(CustomAttrs).rule, [replay.values[x] for x in old.operands[1:]], widened(g, value.valid)
+            )
         elif old.op.kind == "elementwise":
             self._elementwise(value, g)
         else:
             self._by_rule(replay.computed(old) if old in replay.played else value, g)
+
+    def _by_library(self, rule: Callable[..., Any], operands: list[Value], g: Value) -> None:
+        given = [converted(operand, g.dtype.compute) for operand in operands]
+        for place, operand in enumerate(operands):
+            if operand in self.adjoints:
+                part = as_tensor(rule(g, place, *given), "a gradient")
+                self.adjoints[operand].add(_in_type_of(operand, crop(part, operand.shape, operand.shape)))
 
     def _by_rule(self, value: Value, g: Value) -> None:
         """Applies the op's rule. One that multiplies by forward values must keep a zero, as `_kept_zero` does."""

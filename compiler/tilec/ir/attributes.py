@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tilec.ir.index import Index, Shape
+from tilec.ir.index import ZERO, Index, Shape
 from tilec.ir.memory import Window
 from tilec.ir.packing import Encoding, Packing
 
@@ -37,6 +37,10 @@ class ViewAttrs(Attrs):
     offsets: Shape
     axes: tuple[int, ...]
     steps: tuple[int, ...]
+
+    @staticmethod
+    def whole(rank: int) -> ViewAttrs:
+        return ViewAttrs((ZERO,) * rank, tuple(range(rank)), (1,) * rank)
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ class Builder:
         self.tile_indices: dict[Symbol, bool] = {}  # of the loops over run-time bounds; whether it is a `loop()`
         self.emitted = 0
         self.differentiating = 0  # how many derivatives will be taken of what is emitted
+        self.gradient_rules: dict[Value, tuple[list[Value], Callable[..., Any]]] = {}  # the library's, with operands
 
     @property
     def depth(self) -> int:

@@ -11,7 +11,7 @@ from tilec.analysis.reductions import REDUCTIONS, SUMS, BufferContents
 from tilec.ir import tile
 from tilec.ir.attributes import ConstantAttrs, ViewAttrs
 from tilec.ir.dtypes import FP64
-from tilec.ir.index import ZERO, at_most
+from tilec.ir.index import at_most
 from tilec.ir.tile import Block, Statement, Value, Write
 from tilec.ops.elementwise.choices import DETACH
 from tilec.ops.primitives import CAST, CONSTANT, VIEW
@@ -107,7 +107,7 @@ def _is_identity(value: Value) -> bool:
     (source,) = value.operands
     if value.op is CAST:
         return not value.rank and value.dtype is source.dtype is FP64
-    whole = ViewAttrs((ZERO,) * source.rank, tuple(range(source.rank)), (1,) * source.rank)
+    whole = ViewAttrs.whole(source.rank)
     return value.attributes == whole and (value.shape, value.valid) == (source.shape, source.valid)
 
 

@@ -25,14 +25,22 @@ from tilec.graph.ops.reductions import AlongAxis, GroupNorm, LayerNorm, Reduce, 
 from tilec.graph.ops.transforms import Fourier, Linalg, MakeComplex, Pairs, RealValued
 from tilec.graph.ops.views import Expand, Permute, Reshape, Select, Slice, Unfold, View
 from tilec.graph.ops.weights import FoldedBias, FoldedFilter, Join, Pack, Relayout, WeightOp
-from tilec.graph.ops.windows import AdaptivePool, AveragePool, Convolution, Interpolate, MaxPool, TransposedConvolution
+from tilec.graph.ops.windows import (
+    AdaptivePool,
+    AveragePool,
+    Convolution,
+    FilterGradient,
+    Interpolate,
+    MaxPool,
+    TransposedConvolution,
+)
 
 __all__ = [
     "AdaptivePool", "Add", "AlongAxis", "Apply", "Arange", "Attention", "AttentionGradient", "AveragePool", "BatchNorm",
     "Bitcast", "Clamp", "Compare", "Concat", "Convolution", "Copy", "Divide", "Elu", "Embedding", "Expand", "Flip",
-    "FoldedBias", "FoldedFilter", "Fourier", "Full", "Gather", "GroupNorm", "IndexSelect", "Interpolate", "Join",
-    "LayerNorm", "LeakyRelu", "Linalg", "MakeComplex", "MaskedFill", "Matmul", "MaxPool", "Multiply", "Pack", "Pad",
-    "Pairs", "Permute", "Power", "Predicate", "Put", "RealValued", "Recurrent", "Reduce", "Relayout", "Remainder",
-    "Repeat", "Reshape", "Scatter", "Select", "Slice", "SoftmaxProduct", "Sort", "Take", "TileOp",
+    "FilterGradient", "FoldedBias", "FoldedFilter", "Fourier", "Full", "Gather", "GroupNorm", "IndexSelect",
+    "Interpolate", "Join", "LayerNorm", "LeakyRelu", "Linalg", "MakeComplex", "MaskedFill", "Matmul", "MaxPool",
+    "Multiply", "Pack", "Pad", "Pairs", "Permute", "Power", "Predicate", "Put", "RealValued", "Recurrent", "Reduce",
+    "Relayout", "Remainder", "Repeat", "Reshape", "Scatter", "Select", "Slice", "SoftmaxProduct", "Sort", "Take", "TileOp",
     "TransposedConvolution", "Unfold", "Update", "UpdateSlice", "View", "WeightOp", "Where",
 ]  # fmt: skip

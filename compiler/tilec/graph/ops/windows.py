@@ -131,6 +131,29 @@ class TransposedConvolution(TileOp):
         return f"conv_transpose{len(self.stride)}d({', '.join(map(k, arguments))})"
 
 
+class FilterGradient(TileOp):
+    """The gradient of a convolution of x for its filters, of that `shape`."""
+
+    fusion = "product"
+
+    x: Node
+    gradient: Node
+    shape: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    groups: Index = ONE
+
+    def infer(self) -> TensorType:
+        check(self.x.rank == self.gradient.rank == len(self.shape), f"{self.gradient} does not fit {self.x}")
+        return TensorType(self.x.dtype, self.shape)
+
+    def write(self, k: Writer) -> str:
+        require(self.x.dtype.kind == "float" and 0 not in self.x.shape + self.shape, "integers, or an empty tensor")
+        arguments = self.x, self.shape, self.gradient, self.stride, self.padding, self.dilation, self.groups
+        return f"conv{len(self.stride)}d_weight({', '.join(map(k, arguments))})"
+
+
 class _Pool(TileOp):
     """Windows over the last axes, padded alike on both sides. With `ceil_mode` the last may overhang."""
 

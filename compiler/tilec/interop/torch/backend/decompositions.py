@@ -10,6 +10,7 @@ import torch
 from torch.nn import functional
 
 from tilec.interop.torch import private
+from tilec.interop.torch.backend import training
 from tilec.interop.torch.backend.aten import SYMBOLIC, aten, overload, overloads, traced_value
 from tilec.interop.torch.backend.converters import CONVERTERS
 from tilec.interop.torch.backend.refusals import refusal
@@ -33,7 +34,7 @@ def decompositions() -> dict[Any, Any]:
     for op in overloads("addr baddbmm"):
         known[op] = partial(_unless_alpha_may_be_zero, known[op])
     kept = (op for op in known if op not in CONVERTERS and torch.Tag.nondeterministic_seeded not in op.tags)
-    rules = {op: partial(_unless_refused, op, known[op]) for op in kept}
+    rules = {op: partial(_unless_refused, op, known[op]) for op in kept} | training.DECOMPOSITIONS
     return rules | {op: partial(_without_alpha, op) for op in overloads("add.Tensor sub.Tensor")}
 
 

@@ -54,6 +54,22 @@ def _convolution(_: Result, x: Node, w: Node, bias: Node | None, *options: Any) 
     return ops.Convolution(x, w, bias, w.shape[2:], stride, tuple((n, n) for n in padding), dilation, index(groups))
 
 
+@converts("convolution_backward")
+def _convolution_gradient(out: Result, g: Node, x: Node, w: Node, _: Any, *options: Any) -> ops.TileOp:
+    *geometry, is_transposed, _, groups, _ = options
+    stride, padding, dilation = (_per_axis(sizes, w.rank - 2) for sizes in geometry)
+    if out.position == 2:
+        return ops.Reduce(out.dtype, "sum", g, (0, *range(2, g.rank)))
+    if out.position == 1:
+        image, result = (g, x) if is_transposed else (x, g)
+        return ops.FilterGradient(image, result, w.shape, stride, padding, dilation, index(groups))
+    if is_transposed:
+        return ops.Convolution(g, w, None, w.shape[2:], stride, tuple((n, n) for n in padding), dilation, index(groups))
+    axes = zip(x.shape[2:], g.shape[2:], w.shape[2:], stride, padding, dilation, strict=True)
+    unread = tuple(n + 2 * pad - (count - 1) * step - gap * (size - 1) - 1 for n, count, size, step, pad, gap in axes)
+    return ops.TransposedConvolution(g, w, None, stride, padding, unread, dilation, index(groups))
+
+
 def _max_pool(count: int, out: Result, x: Node, window: Any, stride: Any, *options: Any) -> ops.TileOp:
     padding, dilation, ceil = options
     window, stride, padding, dilation = (_per_axis(n, count) for n in (window, stride or window, padding, dilation))
