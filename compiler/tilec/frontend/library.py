@@ -16,6 +16,7 @@ from tilec.frontend.objects import Sizes
 from tilec.ir.attributes import ViewAttrs
 from tilec.ir.builder import current
 from tilec.ir.dtypes import FP32
+from tilec.ir.index import Index
 from tilec.ir.provenance import Slice
 from tilec.ir.tile import Value
 from tilec.ops.checks import check_at_most, escape_braces
@@ -59,12 +60,13 @@ def _require(relation: Literal["==", ">="], left: Any, right: Any, reason: str) 
 def _with_gradient(result: Any, rule: LibraryFunction, operands: list[Any], *settings: Any) -> Any:
     """The result, with `rule(g, k, *operands, *settings)` as its gradient for operand k.
 
-    That is a faster way to what would be derived, so it is not taken for padded tiles or for settings that vary.
+    That is only a faster way to what would be derived. Padded tiles, and settings that vary in a call, go without.
     """
     if not current().differentiating:
         return result
     *values, value = (as_tensor(each, "an operand") for each in (*operands, result))
-    is_constant = all(type(n) is int for setting in settings for n in (setting if type(setting) is list else [setting]))
+    sizes = [size for setting in settings for size in (setting if type(setting) is list else [setting])]
+    is_constant = all(type(size) is int or (isinstance(size, Index) and size.at_launch) for size in sizes)
     if is_constant and all(each.dtype.kind == "float" and each.valid == each.shape for each in (value, *values)):
         value, inline = (
             current().value(VIEW, (value,), value.dtype, value.shape, value.valid, ViewAttrs.whole(value.rank)),

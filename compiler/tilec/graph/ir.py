@@ -186,6 +186,10 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Any] = field(default_factory=list)
     """Nodes, scalars or None."""
+    first_saved: int | None = None
+    """The outputs from here on are only kept for a backward graph, which takes them in any layout."""
+    trains: bool = False
+    """Whether it is such a forward or backward graph."""
 
     def add_input(self, name: str, dtype: DType, shape: Iterable[IndexLike]) -> Node:
         """Appends an input with row-major strides."""
@@ -198,7 +202,7 @@ class Graph:
         copies = {node: replace(node) for node in self.nodes}
         for node in copies.values():
             node.replace_operands(copies)
-        return Graph(self.inputs, list(copies.values()), substitute(self.outputs, copies))
+        return replace(self, nodes=list(copies.values()), outputs=substitute(self.outputs, copies))
 
     def users(self) -> dict[Node, list[Node]]:
         """For each node and input, the nodes that read it, in order."""

@@ -28,11 +28,12 @@ def make_plan(graph: Graph, frozen: Collection[Node] = (), bits: int | None = No
     verify(graph)
 
     escaping = rewrites.escaping_nodes(graph)
-    layouts = assign_layouts(graph, pinned=escaping | constants)
+    layouts = assign_layouts(graph, pinned=rewrites.pinned_nodes(graph) | constants)
     calls = _calls(graph, constants, layouts)
     live = live_ranges(calls, layouts)
     results = [node for call in calls if isinstance(call, KernelCall) for node in call.results]
-    arena = plan_arena([node for node in results if node not in escaping], layouts, live)
+    # In training, an arena would still be held at the peak of memory, when most of what it served has long been dead.
+    arena = plan_arena([node for node in results if node not in escaping and not graph.trains], layouts, live)
     last_uses: dict[Call, list[Node]] = {call: [] for call in calls}
     returned = graph.with_viewed(graph.returned)
     for base in (base for base in live if base not in returned):

@@ -5,12 +5,13 @@ Those that take `constants` leave these nodes alone, since they are computed onl
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from tilec.graph.builder import Builder
-from tilec.graph.ir import External, Graph, Node, nodes_in
+from tilec.graph.ir import External, Graph, Node, nodes_in, substitute
 from tilec.graph.ops import Convolution, Copy, Pad, Reshape, TileOp, Update
-from tilec.ir.index import ZERO
+from tilec.ir.index import ZERO, Shape
 
 
 def escaping_nodes(graph: Graph, ignored: Collection[Node] = ()) -> set[Node]:
@@ -20,6 +21,28 @@ def escaping_nodes(graph: Graph, ignored: Collection[Node] = ()) -> set[Node]:
     """
     calls = [node for node in graph.nodes if isinstance(node.op, External) and node not in ignored]
     return graph.with_viewed([*graph.returned, *(operand for call in calls for operand in call.operands)])
+
+
+def pinned_nodes(graph: Graph) -> set[Node]:
+    """Those that must have their declared strides: all that escape, but for the saved ones that are not views."""
+    seen = graph.outputs[: graph.first_saved]
+    saved = nodes_in(graph.outputs[len(seen) :])
+    return escaping_nodes(
+        replace(graph, outputs=[*seen, *(node for node in saved if node.op.viewed or not node.type or node.rank < 4)])
+    )
+
+
+def with_input_strides(graph: Graph, strides: Mapping[Node, Shape]) -> Graph:
+    """The graph for inputs that have other strides than they declare. Each is copied, if the framework will see it."""
+    graph, given = graph.copy(), {old: replace(old, strides=strides[old]) for old in strides}
+    builder = Builder(graph)
+    copies = {
+        old: Node(builder.new_name("copy"), Copy(old.dtype, new), old.type, old.strides) for old, new in given.items()
+    }
+    for node in graph.nodes:
+        node.replace_operands(copies)
+    inputs, outputs = substitute(graph.inputs, given), substitute(graph.outputs, copies)
+    return replace(graph, inputs=inputs, nodes=[*copies.values(), *graph.nodes], outputs=outputs)
 
 
 def remove_dead_nodes(graph: Graph) -> None:

@@ -37,10 +37,10 @@ from tilec.graph.ops.windows import (
 
 __all__ = [
     "AdaptivePool", "Add", "AlongAxis", "Apply", "Arange", "Attention", "AttentionGradient", "AveragePool", "BatchNorm",
-    "Bitcast", "Clamp", "Compare", "Concat", "Convolution", "Copy", "Divide", "Elu", "Embedding", "Expand", "Flip",
-    "FilterGradient", "FoldedBias", "FoldedFilter", "Fourier", "Full", "Gather", "GroupNorm", "IndexSelect",
+    "Bitcast", "Clamp", "Compare", "Concat", "Convolution", "Copy", "Divide", "Elu", "Embedding", "Expand",
+    "FilterGradient", "Flip", "FoldedBias", "FoldedFilter", "Fourier", "Full", "Gather", "GroupNorm", "IndexSelect",
     "Interpolate", "Join", "LayerNorm", "LeakyRelu", "Linalg", "MakeComplex", "MaskedFill", "Matmul", "MaxPool",
     "Multiply", "Pack", "Pad", "Pairs", "Permute", "Power", "Predicate", "Put", "RealValued", "Recurrent", "Reduce",
-    "Relayout", "Remainder", "Repeat", "Reshape", "Scatter", "Select", "Slice", "SoftmaxProduct", "Sort", "Take", "TileOp",
-    "TransposedConvolution", "Unfold", "Update", "UpdateSlice", "View", "WeightOp", "Where",
+    "Relayout", "Remainder", "Repeat", "Reshape", "Scatter", "Select", "Slice", "SoftmaxProduct", "Sort", "Take",
+    "TileOp", "TransposedConvolution", "Unfold", "Update", "UpdateSlice", "View", "WeightOp", "Where",
 ]  # fmt: skip

@@ -21,6 +21,8 @@ _OLDEST_VERSIONS = {
     "a kernel under torch.compile": (2, 9),
     "the backend of torch.compile": (2, 9),
 }
+OWN_OUTPUTS = "tilec_own_outputs"
+"""In the `meta` of a forward graph: how many outputs come before those that it saves for its backward graph."""
 
 
 def require(feature: str) -> Any:
@@ -193,8 +195,13 @@ def compile_with_aot_autograd(module: Any, example_inputs: list[Any], **options:
     from torch._functorch.aot_autograd import aot_module_simplified
     from torch._functorch.partitioners import default_partition
 
+    def partition(*args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
+        forward, backward = default_partition(*args, num_fwd_outputs=num_fwd_outputs, **kwargs)
+        forward.meta[OWN_OUTPUTS] = num_fwd_outputs
+        return forward, backward
+
     return aot_module_simplified(
-        module, example_inputs, partition_fn=default_partition, keep_inference_input_mutations=True, **options
+        module, example_inputs, partition_fn=partition, keep_inference_input_mutations=True, **options
     )
 
 

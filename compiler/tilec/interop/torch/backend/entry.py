@@ -31,17 +31,20 @@ def compile_graph(
     with_whole_ops(module)
     guards = []
 
-    def forward(traced: Any, _examples: list[Any], *, freezes: bool) -> Any:
-        trace = import_fx(traced)
+    def forward(traced: Any, _examples: list[Any], *, trains: bool) -> Any:
+        trace = import_fx(traced, trains=trains)
         guards.append(Guards(traced, trace, example_inputs))
-        return _runner(trace, settings, freezes=freezes)
+        return _runner(trace, settings, freezes=settings.freeze and not trains)
+
+    def backward(traced: Any, _examples: list[Any]) -> Any:
+        return _runner(import_fx(traced, trains=True), settings, freezes=False)
 
     compiled = private.compile_with_aot_autograd(
         module,
         example_inputs,
-        fw_compiler=partial(forward, freezes=False),
-        bw_compiler=torch.compiler.disable(lambda traced, _: _runner(import_fx(traced), settings, freezes=False)),
-        inference_compiler=partial(forward, freezes=settings.freeze),
+        fw_compiler=partial(forward, trains=True),
+        bw_compiler=torch.compiler.disable(backward),
+        inference_compiler=partial(forward, trains=False),
         decompositions=decompositions(),
     )
     return torch.compiler.disable(

@@ -52,9 +52,10 @@ class Trace(NamedTuple):
         return [op for node in self.graph.nodes if isinstance(op := node.op, External) and op.target in targets]
 
 
-def import_fx(module: Any) -> Trace:
+def import_fx(module: Any, *, trains: bool = False) -> Trace:
     symbols = Symbols([fx.meta.get("val") for fx in module.graph.find_nodes(op="placeholder")])
-    graph, imported, refused, partial_storages = Graph(), dict[Any, Any](), dict[str, str](), set()
+    graph = Graph(first_saved=module.meta.get(private.OWN_OUTPUTS), trains=trains)
+    imported, refused, partial_storages = dict[Any, Any](), dict[str, str](), set()
 
     def arguments(tree: Any) -> Any:
         return map_leaves(lambda leaf: leaf, map_arg(tree, imported.__getitem__))  # which makes FX's lists plain

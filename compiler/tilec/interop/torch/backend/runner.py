@@ -17,6 +17,7 @@ from tilec.graph.executor import Executor, Framework, Values
 from tilec.graph.ir import Node
 from tilec.graph.plan import KernelCall, Plan
 from tilec.graph.planner import make_plan
+from tilec.graph.rewrites import with_input_strides
 from tilec.graph.sizes import Bindings
 from tilec.interop.torch import private
 from tilec.interop.torch import tensors as torch_tensors
@@ -25,6 +26,8 @@ from tilec.interop.torch.backend.aten import overload
 from tilec.interop.torch.backend.importer import Trace, legalise
 from tilec.interop.torch.backend.settings import Settings
 from tilec.interop.torch.backend.weights import Constants
+from tilec.ir.index import Shape
+from tilec.ir.memory import dense_strides
 from tilec_runtime.errors import ArgumentError, KernelError
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)  # A subclass can hide anything.
@@ -98,7 +101,7 @@ class Runner:
 
     def __init__(self, trace: Trace, settings: Settings, *, freezes: bool) -> None:
         self._trace, self._settings = trace, settings
-        written = {copy.args[0] for copy in trace.calls_of(overload("copy_"))}
+        self._written = written = {copy.args[0] for copy in trace.calls_of(overload("copy_"))}
         self._freezable = {k: x for k, x in enumerate(trace.graph.inputs) if freezes and x.type and x not in written}
         self._last: _Prepared | None = None
         norms = trace.calls_of(overload("_native_batch_norm_legit_no_training"))
@@ -144,11 +147,26 @@ class Runner:
         ]
         return tuple([weight for weight in weights if not inputs[weight].is_inference()])
 
+    def _other_strides(self, inputs: Values, bindings: Bindings) -> dict[Node, Shape]:
+        """Of the tensors that a forward graph has saved in another layout than the trace's."""
+        found, graph = dict[Node, Shape](), self._trace.graph
+        is_backward = graph.trains and graph.first_saved is None
+        for node in (node for node in graph.inputs if is_backward and node.type and node not in self._written):
+            given = inputs[node].stride()
+            dense = dense_strides(node.shape, sorted(range(node.rank), key=lambda axis: -given[axis]))
+            has = [
+                Strided(node.dtype, inputs[node].shape, tuple(n.evaluate(bindings) for n in each)).has_strides(given)
+                for each in (node.strides, dense)
+            ]
+            found |= {node: dense} if has == [False, True] else {}
+        return found
+
     def _compile(self, frozen: tuple[Node, ...], inputs: Values, bindings: Bindings) -> _Compiled:
         """An op whose text the compiler refuses is left to PyTorch, and the graph is planned again."""
         settings, refused = self._settings, dict[str, str]()
         while True:
-            plan = make_plan(legalise(self._trace, refused), frozen, settings.bits)
+            graph = with_input_strides(legalise(self._trace, refused), self._other_strides(inputs, bindings))
+            plan = make_plan(graph, frozen, settings.bits)
             if settings.strict and plan.fallbacks:
                 raise ArgumentError(f"with strict=True no op may run in PyTorch, but these would:\n{_fallbacks(plan)}")
             if folder := settings.folder:  # A file that is already there is used as it is, so that it can be edited.
