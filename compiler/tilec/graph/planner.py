@@ -43,6 +43,7 @@ def make_plan(graph: Graph, frozen: Collection[Node] = (), bits: int | None = No
 
 def _optimise(graph: Graph, frozen: Collection[Node], bits: int) -> set[Node]:
     """Rewrites the graph, and returns its constants. Dead nodes go before each rewrite that counts users."""
+    rewrites.save_without_aliases(graph)
     rewrites.remove_dead_nodes(graph)
     rewrites.merge_common_subexpressions(graph)
     rewrites.remove_dead_nodes(graph)

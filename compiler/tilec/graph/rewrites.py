@@ -23,6 +23,13 @@ def escaping_nodes(graph: Graph, ignored: Collection[Node] = ()) -> set[Node]:
     return graph.with_viewed([*graph.returned, *(operand for call in calls for operand in call.operands)])
 
 
+def save_without_aliases(graph: Graph) -> None:
+    """A saved view would hold what it views to its declared strides."""
+    for place in range(len(graph.outputs))[graph.first_saved :] if graph.first_saved is not None else ():
+        while isinstance(op := getattr(graph.outputs[place], "op", None), Reshape) and op.shape == op.x.shape:
+            graph.outputs[place] = op.x
+
+
 def pinned_nodes(graph: Graph) -> set[Node]:
     """Those that must have their declared strides: all that escape, but for the saved ones that are not views."""
     seen = graph.outputs[: graph.first_saved]

@@ -32,6 +32,7 @@ from tilec.graph.ops.windows import (
     FilterGradient,
     Interpolate,
     MaxPool,
+    MaxPoolGradient,
     TransposedConvolution,
 )
 
@@ -40,7 +41,7 @@ __all__ = [
     "Bitcast", "Clamp", "Compare", "Concat", "Convolution", "Copy", "Divide", "Elu", "Embedding", "Expand",
     "FilterGradient", "Flip", "FoldedBias", "FoldedFilter", "Fourier", "Full", "Gather", "GroupNorm", "IndexSelect",
     "Interpolate", "Join", "LayerNorm", "LeakyRelu", "Linalg", "MakeComplex", "MaskedFill", "Matmul", "MaxPool",
-    "Multiply", "Pack", "Pad", "Pairs", "Permute", "Power", "Predicate", "Put", "RealValued", "Recurrent", "Reduce",
-    "Relayout", "Remainder", "Repeat", "Reshape", "Scatter", "Select", "Slice", "SoftmaxProduct", "Sort", "Take",
-    "TileOp", "TransposedConvolution", "Unfold", "Update", "UpdateSlice", "View", "WeightOp", "Where",
+    "MaxPoolGradient", "Multiply", "Pack", "Pad", "Pairs", "Permute", "Power", "Predicate", "Put", "RealValued",
+    "Recurrent", "Reduce", "Relayout", "Remainder", "Repeat", "Reshape", "Scatter", "Select", "Slice", "SoftmaxProduct",
+    "Sort", "Take", "TileOp", "TransposedConvolution", "Unfold", "Update", "UpdateSlice", "View", "WeightOp", "Where",
 ]  # fmt: skip

@@ -193,10 +193,10 @@ class DynamoFrame:
 def compile_with_aot_autograd(module: Any, example_inputs: list[Any], **options: Any) -> Any:
     """`options` are the compilers of the graphs, and the decompositions. Writes to inputs stay in the graphs."""
     from torch._functorch.aot_autograd import aot_module_simplified
-    from torch._functorch.partitioners import default_partition
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
 
     def partition(*args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
-        forward, backward = default_partition(*args, num_fwd_outputs=num_fwd_outputs, **kwargs)
+        forward, backward = min_cut_rematerialization_partition(*args, num_fwd_outputs=num_fwd_outputs, **kwargs)
         forward.meta[OWN_OUTPUTS] = num_fwd_outputs
         return forward, backward
 

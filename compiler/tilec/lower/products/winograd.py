@@ -27,9 +27,9 @@ class Convolution(NamedTuple):
 
 def convolution_in(left: Operand) -> Convolution | None:
     """None unless that is what the operand is."""
-    rows, windows = left.row_axes, left.sliding_windows
+    rows, windows = left.row_axes, [each for each in left.sliding_windows if each.ratio == 1]
     # With a ratio of 1, either axis of a pair may have been taken for the tap.
-    taps = {w.window: w.tap for w in windows if w.ratio == 1} | {w.tap: w.window for w in windows if w.ratio == 1}
+    taps = {each.window: each.tap for each in windows} | {each.tap: each.window for each in windows}
     if len(rows) not in (2, 3) or len(left.column_axes) != 3 or len(windows) != 2:
         return None
     tap_down, tap_across = taps.get(rows[-2]), taps.get(rows[-1])

@@ -2,78 +2,93 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from tilec.interop.torch.backend.aten import SYMBOLIC, aten, overload
 
 
+class _Windows(NamedTuple):
+    """The windows along an axis, which is counted from the end."""
+
+    axis: int
+    starts: Any
+    stops: Any
+    first: Any
+    """For each position, the first window that may hold it."""
+    overlap: int
+    """The most windows that hold one position."""
+
+    def spread(self, along: Any) -> Any:
+        return along.view(-1, *[1] * (-1 - self.axis))
+
+    def summed(self, g: Any) -> Any:
+        """For each position, the sum of g over the windows that hold it."""
+        positions, count, total = torch.arange(self.first.shape[0]), self.starts.shape[0], 0
+        for k in range(self.overlap):
+            window = (self.first + k).clamp(max=count - 1)
+            holds = (self.starts[window] <= positions) & (positions < self.stops[window]) & (self.first + k < count)
+            total = total + torch.where(self.spread(holds), g.index_select(self.axis, window), 0)
+        return total
+
+
+def _sliding(count: int, g: Any, x: Any, window: Any, stride: Any, padding: Any) -> Iterator[_Windows]:
+    geometry = (sizes * (count // len(sizes)) for sizes in (window, stride or window, padding))
+    for axis, size, step, pad in zip(range(-count, 0), *geometry, strict=True):
+        starts, first = torch.arange(g.shape[axis]) * step - pad, (torch.arange(x.shape[axis]) + pad - size) // step + 1
+        yield _Windows(axis, starts, starts + size, first.clamp(min=0), -(-size // step))
+
+
+def _of_adaptive_max_pool(count: int, g: Any, x: Any, positions: Any) -> Any:
+    planes = x.new_zeros(x.shape).flatten(-count)
+    return planes.scatter_add(-1, positions.flatten(-count), g.flatten(-count)).view(x.shape)
+
+
+def _of_average_pool(count: int, g: Any, x: Any, *options: Any) -> Any:
+    *geometry, _, counts_padding, divisor = options
+    axes, g = list(_sliding(count, g, x, *geometry)), g / divisor if divisor else g
+    for each, pad in zip(axes, geometry[2] * (count // len(geometry[2])), strict=True):
+        margin = pad if counts_padding else 0
+        sizes = each.stops.clamp(max=x.shape[each.axis] + margin) - each.starts.clamp(min=-margin)
+        g = g if divisor else g / each.spread(sizes)
+    for each in axes:
+        g = each.summed(g)
+    return g
+
+
+def _of_adaptive_average_pool(count: int, g: Any, x: Any) -> Any:
+    if any(isinstance(size, SYMBOLIC) for size in (*g.shape[-count:], *x.shape[-count:])):
+        return NotImplemented
+    for axis in range(-count, 0):
+        length, size, numbers = x.shape[axis], g.shape[axis], torch.arange(g.shape[axis])
+        starts, stops = numbers * length // size, ((numbers + 1) * length + size - 1) // size
+        overlap = 1 if length % size == 0 else -(-size // length) + 1
+        windows = _Windows(axis, starts, stops, torch.arange(length) * size // length, overlap)
+        g = windows.summed(g / windows.spread(stops - starts))
+    return g
+
+
 def _dropout(x: Any, p: Any, train: bool | None) -> Any:
     """Only the mask is left to PyTorch, which draws it as eager mode does."""
     if train is False or isinstance(p, SYMBOLIC) or not 0 < p < 1 or not x.is_floating_point():
         return NotImplemented
-    mask = aten.bernoulli.p(torch.zeros((), dtype=torch.bool, device=x.device).expand(x.shape), 1 - p)
+    mask = aten.bernoulli.p(torch.zeros((), dtype=torch.bool).expand(x.shape), 1 - p)
     return x * mask * (1 / (1 - p)), mask
 
 
-def _of_max_pool(count: int, g: Any, x: Any, *options: Any) -> Any:
-    positions, planes = options[-1], x.new_zeros(x.shape).flatten(-count)
-    return planes.scatter_add(-1, positions.flatten(-count), g.flatten(-count)).view(x.shape)
+def _on_the_cpu(rule: Any, first: Any, *others: Any) -> Any:
+    with torch.device("cpu"):
+        return rule(first, *others) if first.is_cpu and 0 not in first.shape else NotImplemented
 
 
-def _summed_over_windows(g: Any, axis: int, length: Any, first: Any, most: int, bounds: Any) -> Any:
-    """For each position along an axis, the sum of g over the windows that hold it: at `most` so many, from `first`."""
-    positions, total = torch.arange(length, device=g.device), 0
-    for k in range(most):
-        window = first(positions) + k
-        start, stop = bounds(window)
-        holds = (start <= positions) & (positions < stop) & (window < g.shape[axis])
-        part = g.index_select(axis, window.clamp(max=g.shape[axis] - 1))
-        total = total + torch.where(holds.view(-1, *[1] * (-1 - axis)), part, 0)
-    return total
-
-
-def _of_average_pool(count: int, g: Any, x: Any, window: Any, stride: Any, padding: Any, *options: Any) -> Any:
-    ceil_mode, counts_padding, divisor = options
-    geometry = [sizes * (count // len(sizes)) for sizes in (window, stride or window, padding)]
-    total = g / divisor if divisor else g
-    for axis, size, step, pad in zip(range(-count, 0), *geometry, strict=True):
-        length, margin = x.shape[axis], pad if counts_padding else 0
-        if not divisor and (ceil_mode or margin < pad):
-            starts = torch.arange(g.shape[axis], device=g.device) * step - pad
-            counts = (starts + size).clamp(max=length + margin) - starts.clamp(min=-margin)
-            total = total / counts.view(-1, *[1] * (-1 - axis))
-        elif not divisor:
-            total = total / size
-    for axis, size, step, pad in zip(range(-count, 0), *geometry, strict=True):
-        first = partial(lambda reach, step, at: ((at - reach) // step + 1).clamp(min=0), size - pad, step)
-        bounds = partial(lambda size, step, pad, n: (n * step - pad, n * step - pad + size), size, step, pad)
-        total = _summed_over_windows(total, axis, x.shape[axis], first, -(-size // step), bounds)
-    return total
-
-
-def _of_adaptive_average_pool(count: int, g: Any, x: Any) -> Any:
-    if any(isinstance(size, SYMBOLIC) for size in (*g.shape[-count:], *x.shape[-count:])) or 0 in g.shape:
-        return NotImplemented
-    for axis in range(-count, 0):
-        length, size = x.shape[axis], g.shape[axis]
-        bounds = partial(
-            lambda length, size, n: (n * length // size, ((n + 1) * length + size - 1) // size), length, size
-        )
-        start, stop = bounds(torch.arange(size, device=g.device))
-        first = partial(lambda length, size, at: at * size // length, length, size)
-        most = 1 if length % size == 0 else -(-size // length) + 1
-        g = _summed_over_windows(g / (stop - start).view(-1, *[1] * (-1 - axis)), axis, length, first, most, bounds)
-    return g
-
-
-DECOMPOSITIONS: dict[Any, Any] = {aten.native_dropout.default: _dropout}
+_RULES: dict[str, Any] = {"native_dropout": _dropout}
 for _count in (2, 3):
-    DECOMPOSITIONS |= {
-        overload(f"max_pool{_count}d_with_indices_backward"): partial(_of_max_pool, _count),
-        overload(f"adaptive_max_pool{_count}d_backward"): partial(_of_max_pool, _count),
-        overload(f"avg_pool{_count}d_backward"): partial(_of_average_pool, _count),
-        overload(f"_adaptive_avg_pool{_count}d_backward"): partial(_of_adaptive_average_pool, _count),
+    _RULES |= {
+        f"adaptive_max_pool{_count}d_backward": partial(_of_adaptive_max_pool, _count),
+        f"avg_pool{_count}d_backward": partial(_of_average_pool, _count),
+        f"_adaptive_avg_pool{_count}d_backward": partial(_of_adaptive_average_pool, _count),
     }
+DECOMPOSITIONS = {overload(name): partial(_on_the_cpu, rule) for name, rule in _RULES.items()}
