@@ -43,12 +43,18 @@ class Driver:
         self._table = self._ffi.new("void *[]", [kernel.tc_functions[0] for kernel in self._kernels])
 
     def bind(
-        self, segment: int, scalars: Sequence[float], operands: Sequence[launch.Operand], threads: launch.ThreadCount
+        self,
+        segment: int,
+        scalars: Sequence[float],
+        operands: Sequence[launch.Operand],
+        threads: launch.ThreadCount,
+        *,
+        is_frugal: bool = False,
     ) -> Callable[..., int]:
         """A function that runs a segment and gives its status. Threads may share it.
 
         It takes a handle for each operand, as `Entry.call` does, and perhaps the address of an int64 for each call, to
-        which that adds its nanoseconds.
+        which that adds its nanoseconds. If it `is_frugal`, it keeps no large scratch for the next call.
         """
         ffi, descriptor = self._ffi, launch.Descriptor(threads, [], operands)
         values = ffi.new("tc_value[]", [{"real" if isinstance(n, float) else "integer": n} for n in scalars])
@@ -56,7 +62,9 @@ class Driver:
 
         def run(handles: list[int], timers: int = 0) -> Any:
             nanoseconds = ffi.cast("int64_t *", timers) if timers else ffi.NULL
-            return drive(descriptor.pointer, function, self._table, values, handles, len(handles), nanoseconds)
+            return drive(
+                descriptor.pointer, function, self._table, values, handles, len(handles), nanoseconds, is_frugal
+            )
 
         return run
 

@@ -17,7 +17,6 @@ from harness import ROUNDS, medians
 from networks import RESNET_18, UNet, classifier, tokens
 from torch.nn import functional
 
-from tilec.graph.executor import Executor
 from tilec_runtime.platform.cpu import default_threads
 
 MUST, MEAN_MUST = 1.1, 1.25
@@ -75,10 +74,8 @@ def _kilobytes(field):
 
 
 def peak_megabytes(model, loss_of):
-    """What a step adds to the resident memory. Arenas are dropped first, and a new thread has no scratch to reuse."""
+    """What a step adds to the resident memory. It runs in a new thread, which has no scratch to reuse."""
     model.zero_grad()
-    for executor in (thing for thing in gc.get_objects() if type(thing) is Executor):
-        executor._idle.clear()
     gc.collect()
     (libc := ctypes.CDLL(None)).mallopt(_M_MMAP_THRESHOLD, 1 << 16)  # so that what is freed is no longer resident
     libc.malloc_trim(0)
@@ -105,6 +102,7 @@ def main():
     parser.add_argument("--steps", type=int, help="train for so many steps beside eager mode, and time nothing")
     options, ratios, trained = parser.parse_args(), [], []
     torch.set_num_threads(default_threads())
+    torch._dynamo.config.recompile_limit = 64  # The models of transformers share some of their code.
     for name in options.names or MODELS:
         torch.manual_seed(0)
         (model, loss_of), reports = MODELS[name](), []

@@ -143,9 +143,8 @@ class _Workspace:
             return None
         numbers = [float(bindings[each]) if isinstance(each, FloatSymbol) else bindings[each] for each in scalars]
         are_arrays = [True, *(base in self._folded for base in segment.operands)]
-        return driver.bind(
-            segment.number, numbers, [launch.Operand(is_ndarray=each) for each in are_arrays], self._threads
-        )
+        operands = [launch.Operand(is_ndarray=each) for each in are_arrays]
+        return driver.bind(segment.number, numbers, operands, self._threads, is_frugal=self._plan.graph.trains)
 
     def _handle_reader(self, base: Node, bindings: Bindings) -> Callable[[Values], int]:
         """A constant is passed as the address of its NumPy array, and a framework's tensor as that of its data."""

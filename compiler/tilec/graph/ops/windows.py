@@ -200,41 +200,26 @@ class MaxPool(_Pool):
 
 
 class MaxPoolGradient(TileOp):
-    """The gradient of `MaxPool` for an image of these `sizes`. Each element gathers from the windows that chose it."""
+    """An image with last axes of these `sizes`, in which each element of the gradient is added at its position."""
 
     layout = "like_operand"
 
     gradient: Node
     positions: Node
     sizes: Shape
-    reach: Shape
-    """Of a window, with its dilation."""
-    stride: Shape
-    padding: Shape
 
     def infer(self) -> TensorType:
         check(may_equal(self.gradient.shape, self.positions.shape), f"{self.positions} does not fit {self.gradient}")
         return TensorType(self.gradient.dtype, self.gradient.shape[: -len(self.sizes)] + self.sizes)
 
     def write(self, k: Writer) -> str:
-        require(0 not in self.gradient.shape, "an empty tensor")
-        count = len(self.sizes)
-        own = f"reshape(arange({k(product(self.sizes))}), {k([*self.sizes, *[1] * count])})"
-        winners, parts = self._of_holders(k, self.positions, -1), self._of_holders(k, self.gradient, 0)
-        return k.cast(f"sum(where({winners} == {own}, {parts}, 0), {list(range(-count, 0))})")
-
-    def _of_holders(self, k: Writer, pooled: Node, filler: int) -> str:
-        """For each element of the image, last axes that run through the windows that may hold it."""
-        text, axes = k(pooled), range(pooled.rank - len(self.sizes), pooled.rank)
-        padding, overlaps = [], list(map(ceildiv, self.reach, self.stride))
-        for axis, size, overlap, step, pad in zip(axes, self.sizes, overlaps, self.stride, self.padding, strict=True):
-            repeats = k([*[-1] * (axis + 1), step, *[-1] * (pooled.rank - axis - 1)])
-            text = f"flatten(expand(unsqueeze({text}, {axis + 1}), {repeats}), {axis}, {axis + 1})"
-            padding.append(((overlap - 1) * step - pad, size + pad - pooled.shape[axis] * step))
-        text = f"pad({text}, {padding_text(k, tuple(padding))}, value={filler})"
-        for axis, overlap, step in zip(axes, overlaps, self.stride, strict=True):
-            text = f"unfold({text}, {axis}, {k(overlap)}, 1, {k(step)})"
-        return k.let("holders", text)
+        axis = self.gradient.rank - len(self.sizes) - 1  # that of the channels, which go last
+        shape = k([*self.gradient.shape[:axis], product(self.sizes), self.gradient.shape[axis]])
+        positions, parts = (f"flatten({k(x)}, {axis + 1}).mT" for x in (self.positions, self.gradient))
+        total = k.let("total", f"tensor({shape}, {k.dtype()})")
+        k.emit(f"{total}[...] = 0")
+        k.emit(f"scatter_add_({total}, {axis}, {positions}, {parts})")
+        return f"unflatten({total}.mT, -1, {k(self.sizes)})"
 
 
 class AveragePool(_Pool):

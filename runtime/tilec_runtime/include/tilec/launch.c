@@ -16,7 +16,7 @@ typedef struct {
 } tc_ndarray;
 
 enum { TC_NDARRAY_WRITEABLE = 0x400 };
-enum { TC_LARGEST_IDLE_SCRATCH = 64 << 20 };
+enum { TC_LARGEST_IDLE_SCRATCH = 64 << 20, TC_FRUGAL_IDLE_SCRATCH = 4 << 20 };
 
 static pthread_key_t idle_scratch; /* each thread's block, between its calls */
 
@@ -66,10 +66,14 @@ int tc_end(tc_context *tc, const tc_descriptor *descriptor) {
 }
 
 int tc_drive(const tc_descriptor *descriptor, void *segment, void *const *kernels, const tc_value *scalars,
-             intptr_t *handles, int handle_count, int64_t *nanoseconds) {
+             intptr_t *handles, int handle_count, int64_t *nanoseconds, bool is_frugal) {
     if (!tc_unpack_and_check(descriptor, handles, handle_count)) return TC_DECLINED;
     tc_context tc;
     tc_begin(&tc, descriptor);
     ((tc_segment *)segment)(&tc, &(tc_frame){kernels, scalars, handles, nanoseconds});
+    if (is_frugal && tc.scratch && tc.scratch->bytes > TC_FRUGAL_IDLE_SCRATCH) {
+        free(tc.scratch);
+        tc.scratch = NULL;
+    }
     return tc_end(&tc, descriptor);
 }

@@ -42,9 +42,13 @@ def _sliding(count: int, g: Any, x: Any, window: Any, stride: Any, padding: Any)
         yield _Windows(axis, starts, starts + size, first.clamp(min=0), -(-size // step))
 
 
-def _of_adaptive_max_pool(count: int, g: Any, x: Any, positions: Any) -> Any:
-    planes = x.new_zeros(x.shape).flatten(-count)
-    return planes.scatter_add(-1, positions.flatten(-count), g.flatten(-count)).view(x.shape)
+def _of_max_pool(op: Any, g: Any, x: Any, *options: Any) -> Any:
+    """Only the image's shape matters, so the forward graph need not save it."""
+    return (
+        op(g, g.new_zeros(()).expand(x.shape), *options)
+        if any(type(step) is not int or step for step in x.stride())
+        else NotImplemented
+    )
 
 
 def _of_average_pool(count: int, g: Any, x: Any, *options: Any) -> Any:
@@ -87,8 +91,9 @@ def _on_the_cpu(rule: Any, first: Any, *others: Any) -> Any:
 _RULES: dict[str, Any] = {"native_dropout": _dropout}
 for _count in (2, 3):
     _RULES |= {
-        f"adaptive_max_pool{_count}d_backward": partial(_of_adaptive_max_pool, _count),
         f"avg_pool{_count}d_backward": partial(_of_average_pool, _count),
         f"_adaptive_avg_pool{_count}d_backward": partial(_of_adaptive_average_pool, _count),
     }
+    for _name in (f"max_pool{_count}d_with_indices_backward", f"adaptive_max_pool{_count}d_backward"):
+        _RULES[_name] = partial(_of_max_pool, overload(_name))
 DECOMPOSITIONS = {overload(name): partial(_on_the_cpu, rule) for name, rule in _RULES.items()}

@@ -61,7 +61,7 @@ enum { TC_DECLINED = -1 };
 
 /* Runs a segment of a driver, which driver.h describes, with one context. It takes a handle for each operand. */
 int tc_drive(const tc_descriptor *descriptor, void *segment, void *const *kernels, const tc_value *scalars,
-             intptr_t *handles, int handle_count, int64_t *nanoseconds);
+             intptr_t *handles, int handle_count, int64_t *nanoseconds, bool is_frugal);
 
 /* Once, before any call. The flag says that a fork has left OpenMP without the threads that it would wait for. */
 void tc_init_launcher(const bool *openmp_is_unusable);

@@ -76,13 +76,8 @@ def _max_pool(count: int, out: Result, x: Node, window: Any, stride: Any, *optio
     return ops.MaxPool(x, window, stride, padding, ceil, dilation, "positions" if out.position else "values")
 
 
-def _max_pool_gradient(
-    count: int, out: Result, g: Node, _: Node, window: Any, stride: Any, *options: Any
-) -> ops.TileOp:
-    padding, dilation, _, positions = options
-    window, stride, padding, dilation = (_per_axis(n, count) for n in (window, stride or window, padding, dilation))
-    reach = tuple(gap * (size - 1) + 1 for size, gap in zip(window, dilation, strict=True))
-    return ops.MaxPoolGradient(g, positions, out.shape[-count:], reach, stride, padding)
+def _max_pool_gradient(count: int, out: Result, g: Node, *options: Any) -> ops.TileOp:
+    return ops.MaxPoolGradient(g, options[-1], out.shape[-count:])
 
 
 def _average_pool(count: int, _: Result, x: Node, window: Any, stride: Any, *options: Any) -> ops.TileOp:
@@ -99,7 +94,9 @@ def _adaptive_pool(count: int, results: Any, out: Result, x: Node, _: Any) -> op
 
 for _count in (2, 3):  # PyTorch pools along one axis as along two.
     converts(f"max_pool{_count}d_with_indices")(partial(_max_pool, _count))
-    converts(f"max_pool{_count}d_with_indices_backward")(partial(_max_pool_gradient, _count))
+    converts(f"max_pool{_count}d_with_indices_backward adaptive_max_pool{_count}d_backward")(
+        partial(_max_pool_gradient, _count)
+    )
     converts(f"avg_pool{_count}d")(partial(_average_pool, _count))
     converts(f"_adaptive_avg_pool{_count}d")(partial(_adaptive_pool, _count, ["means"]))
     converts(f"adaptive_max_pool{_count}d")(partial(_adaptive_pool, _count, ["values", "positions"]))
