@@ -13,7 +13,7 @@ from tilec_runtime.targets import available_targets
 Context.verifies = True
 # By what the reason for a skip says.
 OPTIONAL = {
-    r"(?i)torch|'ot'": ("PyTorch", "make torch"),
+    r"(?i)torch|'ot'|scipy": ("PyTorch", "make torch"),
     "aarch64-linux-gnu-gcc|qemu": (
         "a cross compiler",
         "apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user",

@@ -24,8 +24,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
             if named[2] == "tile":
                 tilec.load(named[1])
                 continue
-        if "import torch" in block[1]:
-            pytest.importorskip("torch")
+        for optional in re.findall(r"(?m)^(?:import|from) (torch|scipy)\b", block[1]):
+            pytest.importorskip(optional)
         # Padded, so that tracebacks and @tilec.jit find the lines in the page itself.
         exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), names)
 

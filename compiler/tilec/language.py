@@ -61,6 +61,7 @@ from tilec.ops.tiles import (
 any, all, complex = reductions.any_, reductions.all_, parts.complex_
 softmax, log_softmax, gelu, silu = map(LIBRARY_FUNCTIONS.__getitem__, ["softmax", "log_softmax", "gelu", "silu"])
 conv1d, conv2d, conv3d = (LIBRARY_FUNCTIONS[f"conv{n}d"] for n in (1, 2, 3))
+conv1d_weight, conv2d_weight, conv3d_weight = (LIBRARY_FUNCTIONS[f"conv{n}d_weight"] for n in (1, 2, 3))
 conv_transpose1d, conv_transpose2d, conv_transpose3d = (LIBRARY_FUNCTIONS[f"conv_transpose{n}d"] for n in (1, 2, 3))
 max_pool1d, max_pool2d, max_pool3d = (LIBRARY_FUNCTIONS[f"max_pool{n}d"] for n in (1, 2, 3))
 avg_pool1d, avg_pool2d, avg_pool3d = (LIBRARY_FUNCTIONS[f"avg_pool{n}d"] for n in (1, 2, 3))

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import tilec
 
-MUST, AIM = 1.2, 2.0
+AIM = 2.0
 LOSSES = tilec.loads("""
 @jit
 def cross_entropy(logits, labels):
@@ -71,14 +71,13 @@ def convolution():
     return both_passes(kernel, partial(functional.conv2d, padding=1), inputs, tolerance=1e-3)
 
 
-ROWS = [
-    *(
-        Row(f"{build.__name__} + backward", build, MUST, AIM, ("backward",))
-        for build in (layer_norm, swiglu, cross_entropy)
-    ),
-    Row("attention + backward", attention, 0.9, 1.4, ("backward",)),
-    *(
-        Row(f"{build.__name__} + backward", build, groups=("backward",))
-        for build in (softmax, linear_gelu, convolution)
-    ),
-]
+MUSTS = {
+    layer_norm: 1.2,
+    swiglu: 1.2,
+    cross_entropy: 1.2,
+    attention: 1.0,
+    softmax: 1.0,
+    linear_gelu: 1.05,
+    convolution: 1.3,
+}
+ROWS = [Row(f"{build.__name__} + backward", build, must, AIM, ("backward",)) for build, must in MUSTS.items()]

@@ -224,6 +224,8 @@ def test_commands_take_a_kernels_gradient(tilec):
     tilec("run", "derived.tile", X, "grad_outputs=ones:40:fp32", "-o", "y.npy")
     assert np.load("y.npy").tolist() == [2] * 40
     assert "vectorised" in tilec("explain", "double.tile", X, "--grad")
+    of_gamma = tilec("emit", "layer_norm", "--wrt", "gamma", "--stage", "source")
+    assert re.search(r"return \(?\w+,?\)?\n*$", of_gamma)
     assert "GB/s" in tilec("bench", "double.tile", X, "--grad", "--seconds", "0")
     tilec("export", "double.tile", X, "--grad", "-o", "kernels")
     assert "const float *grad_outputs" in Path("kernels/double_grad.h").read_text()

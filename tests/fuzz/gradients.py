@@ -1,7 +1,9 @@
 """Differentiates one program, and holds the gradient to finite differences, to its own source, and to its C."""
 
+import copy
 from collections import Counter
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from fuzz.hazards import is_misfit, is_owned_up_to
 from fuzz.inputs import draw_call
 from fuzz.trial import THREADS, bits, building
 from snippets import is_float
+from tilec.gradients.request import SEEDS
+from tilec.interop.torch.residuals import forward_part, may_save_residuals
 from tilec.tools.check.finite_differences import Differences, NoGradientError
 
 CALLS = 2
@@ -56,6 +60,31 @@ def _assert_close(actual, expected, differences, what):
             np.testing.assert_allclose(mine, theirs, rtol=0, atol=tolerance, err_msg=what)
 
 
+def _flat(returned):
+    return list(returned) if isinstance(returned, tuple) else [] if returned is None else [returned]
+
+
+def _compare_other_forms(kernel, differences, expected, build, verdicts):
+    """`value_and_grad`, and the two halves that autograd calls."""
+    arguments, wrt = differences.arguments, differences.paths
+    options = {"interpret": False, "target": build.target} if build and build.low_thresholds else {}
+    own = {name: value for name, value in arguments.items() if name != SEEDS}
+    results = _flat(kernel(**copy.deepcopy(own)))
+    values, gradients = tilec.value_and_grad(kernel, wrt)(**arguments)
+    _assert_close(gradients, expected, differences, "value_and_grad")
+    for mine, theirs in zip(_flat(values), results, strict=True):
+        np.testing.assert_array_equal(mine, theirs, strict=True)
+    if may_save_residuals(kernel, kernel.lower(**own).function) and (
+        part := forward_part(kernel, own, wrt, len(results))
+    ):
+        residuals = kernel.derived(part).options(**options)(**own)[len(results) :]
+        backward = kernel.derived(replace(part, part="backward")).options(**options)
+        _assert_close(
+            backward(**own, **{SEEDS: [*_flat(arguments[SEEDS]), *residuals]}), expected, differences, "the pair"
+        )
+        verdicts["pairs with residuals"] += 1
+
+
 def _compare(kernel, program, number, build, verdicts):
     try:
         differences = Differences(kernel, _arguments(kernel, program, number))
@@ -65,8 +94,12 @@ def _compare(kernel, program, number, build, verdicts):
     derived, arguments = differences.kernel, differences.arguments
     expected = derived(**arguments)
     _hold_to_differences(differences, verdicts)
-    rewritten = tilec.loads(derived.emit(**arguments, stage="source")).k_grad.options(interpret=True)
+    source = derived.emit(**arguments, stage="source")
+    verdicts["gradients with checkpoints"] += "_checkpoints" in source
+    rewritten = tilec.loads(source).k_grad.options(interpret=True)
     _assert_close(rewritten(**arguments), expected, differences, "the gradient's source")
+    if number == 1:
+        _compare_other_forms(kernel, differences, expected, build, verdicts)
     if number == 0 and program.seed % 4 == 0:
         _hold_to_differences(Differences(derived, arguments), verdicts)
         verdicts["second gradients"] += 1

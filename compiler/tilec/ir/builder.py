@@ -126,6 +126,13 @@ class Builder:
             self.emit(Let(symbol, self.value(INDEX, (), INT64, (), (), IndexAttrs(extent)), self.span))
         return index(symbol)
 
+    def named(self, value: Index) -> Index:
+        """A symbol for an integer that is known at launch, so that proofs stay short."""
+        known = next((symbol for symbol, named in self.derived.items() if named == value), None)
+        symbol = known or Symbol("size", 0 if at_most(0, value) else None, at_launch=True)
+        self.derived[symbol] = value
+        return index(symbol)
+
     def specialise_on(self, count: Index, reason: str) -> int:
         """The value of `count` in this call, which is compiled in. A call where it differs gets another build."""
         if count.constant is not None:

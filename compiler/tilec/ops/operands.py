@@ -276,7 +276,7 @@ def as_language_int(value: Index) -> Index | int:
     if value.constant is not None:
         return wrap(value.constant)
     if value.size > _LARGEST_EXPRESSION:
-        return opaque(from_index(value))
+        return current().named(overflow_safe(value)) if value.at_launch else opaque(from_index(value))
     return value if value.atom else value.modulo_64_bits()
 
 

@@ -116,7 +116,8 @@ class Differences:
             )
             for output, model in zip(self._outputs, models, strict=True)
         ]
-        self.kernel = grad(kernel, tuple(self._inputs))
+        self.paths = tuple(self._inputs)
+        self.kernel = grad(kernel, self.paths)
         seeds = self._weights[0] if len(self._weights) == 1 else tuple(self._weights)
         self.arguments = {in_gradient(name): value for name, value in arguments.items()} | {SEEDS: seeds}
 

@@ -34,7 +34,7 @@ bool tc_grow_scratch(tc_context *tc, int64_t bytes) {
                 tc_int(bytes), tc_int(TC_SCRATCH_LIMIT));
         return false;
     }
-    int64_t alignment = bytes >= TC_HUGE_PAGE ? TC_HUGE_PAGE : TC_CACHE_LINE;
+    int64_t alignment = bytes >= TC_HUGE_PAGE && !tc->is_frugal ? TC_HUGE_PAGE : TC_CACHE_LINE;
     int64_t total = (TC_CACHE_LINE + bytes + alignment - 1) & -alignment;
     free(tc->scratch);
     tc->scratch = aligned_alloc(alignment, total);

@@ -50,6 +50,7 @@ void tc_begin(tc_context *tc, const tc_descriptor *descriptor) {
     tc->find_openmp = descriptor->inherits_openmp_count ? tc_inherit_openmp_count : tc_openmp_to_borrow;
     tc->host = descriptor->host;
     tc->scratch = pthread_getspecific(idle_scratch);
+    tc->is_frugal = false;
     tc->caller = NULL;
     tc->polls = 0;
     tc->next_host_poll = 0;
@@ -58,7 +59,8 @@ void tc_begin(tc_context *tc, const tc_descriptor *descriptor) {
 }
 
 int tc_end(tc_context *tc, const tc_descriptor *descriptor) {
-    if (tc->scratch && (tc->scratch->bytes > TC_LARGEST_IDLE_SCRATCH || pthread_getspecific(idle_scratch) ||
+    int64_t largest = tc->is_frugal ? TC_FRUGAL_IDLE_SCRATCH : TC_LARGEST_IDLE_SCRATCH;
+    if (tc->scratch && (tc->scratch->bytes > largest || pthread_getspecific(idle_scratch) ||
                         pthread_setspecific(idle_scratch, tc->scratch)))
         free(tc->scratch);
     if (tc->status == TC_FAILED) descriptor->report(&tc->failure);
@@ -70,10 +72,7 @@ int tc_drive(const tc_descriptor *descriptor, void *segment, void *const *kernel
     if (!tc_unpack_and_check(descriptor, handles, handle_count)) return TC_DECLINED;
     tc_context tc;
     tc_begin(&tc, descriptor);
+    tc.is_frugal = is_frugal;
     ((tc_segment *)segment)(&tc, &(tc_frame){kernels, scalars, handles, nanoseconds});
-    if (is_frugal && tc.scratch && tc.scratch->bytes > TC_FRUGAL_IDLE_SCRATCH) {
-        free(tc.scratch);
-        tc.scratch = NULL;
-    }
     return tc_end(&tc, descriptor);
 }

@@ -58,6 +58,7 @@ typedef struct tc_context {
     const tc_openmp *(*find_openmp)(int *size);
     const tc_host *host;
     struct tc_block *scratch; /* from malloc, and the caller's to free */
+    bool is_frugal;           /* Large scratch is freed after each call, so it should be plain memory of the heap. */
 
     /* Each further thread has a context of its own, so that counting polls shares no cache line. */
     struct tc_context *caller;
