@@ -57,7 +57,7 @@ gpt2: $(VENV)/.tilec-gpt2
 	$(BIN)/python programs/gpt2/generate.py
 
 llama: $(VENV)/.tilec-llama
-	$(BIN)/python programs/llama/chat.py
+	$(BIN)/tilec chat
 
 # Tests that need PyTorch or POT are skipped until this has run.
 torch: $(VENV)/.tilec-torch

@@ -85,11 +85,18 @@ def check_settings(settings: Mapping[str, Any], known: Collection[str], fixed: M
             raise ValueError(f"its {name} is {value!r}, not {' or '.join(map(repr, fixed[name]))}")
 
 
-def config_in(folder: Path, architecture: str, known: set[str], fixed: Mapping[str, tuple[Any, ...]]) -> Any:
-    """With the defaults and the former spellings that transformers knows, and checked as by `check_settings`."""
+def check_architecture(found: str, allowed: Collection[str]) -> None:
+    if found not in allowed:
+        raise ValueError(f"it holds a model of the architecture {found!r}, not {' or '.join(map(repr, allowed))}")
+
+
+def config_in(folder: Path, known: Mapping[str, set[str]], fixed: Mapping[str, tuple[Any, ...]]) -> Any:
+    """With the defaults and the former spellings that transformers knows, and checked as by `check_settings`.
+
+    `known` has the settings of each architecture that is allowed.
+    """
     settings = _json(folder / "config.json")
-    if (found := settings.pop("model_type", architecture)) != architecture:
-        raise ValueError(f"it holds a model of the architecture {found!r}, not {architecture!r}")
+    check_architecture(architecture := settings.pop("model_type", next(iter(known))), known)
     if "quantization_config" in settings:
         method = settings["quantization_config"].get("quant_method")
         raise ValueError(f"its weights are quantised ({method}); take the model that it was made from")
@@ -99,7 +106,8 @@ def config_in(folder: Path, architecture: str, known: set[str], fixed: Mapping[s
 
     config = AutoConfig.for_model(architecture, **settings)
     common = {"is_encoder_decoder": (False,), "add_cross_attention": (False,), "pruned_heads": ({},)}
-    check_settings(config.to_dict(), known | _HARMLESS | PreTrainedConfig().to_dict().keys() - common, common | fixed)
+    harmless = _HARMLESS | PreTrainedConfig().to_dict().keys() - common
+    check_settings(config.to_dict(), known[architecture] | harmless, common | fixed)
     return config
 
 

@@ -6,6 +6,7 @@ import argparse
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator
+from itertools import chain, islice
 from typing import Any, Protocol
 
 import numpy as np
@@ -45,11 +46,13 @@ def sampler(temperature: float, top_p: float, seed: int | None = None) -> Pick:
     return pick if temperature else likeliest
 
 
-def continuation(model: LanguageModel, prompt: list[int], count: int, pick: Pick = likeliest) -> Iterator[int]:
-    """Up to `count` tokens, fewer if the context fills up."""
+def continuation(
+    model: LanguageModel, prompt: list[int], count: int, pick: Pick = likeliest, cached: int = 0
+) -> Iterator[int]:
+    """Up to `count` tokens, fewer if the context fills up. The model has seen the first `cached` of the prompt."""
     if not 0 < len(prompt) <= model.context:
         raise tilec.ArgumentError(f"the prompt has {len(prompt)} tokens, but must have from 1 to {model.context}")
-    tokens, start = prompt, 0
+    tokens, start = prompt[cached:], cached
     for _ in range(min(count, model.context - len(prompt) + 1)):
         logits = model.forward(tokens, start)
         if not np.isfinite(logits.max()):
@@ -59,22 +62,32 @@ def continuation(model: LanguageModel, prompt: list[int], count: int, pick: Pick
 
 
 def stream(tokens: Iterator[int], tokenizer: Any, endings: Collection[int], opening: str = "") -> None:
+    """Prints the text as it comes. It waits for two tokens, which need nearly every build, and reports no later one."""
     from tokenizers.decoders import DecodeStream
 
-    decoder, times = DecodeStream(skip_special_tokens=True), []
-    for token in tokens:
-        text = None if token in endings else decoder.step(tokenizer, token)
-        print(opening * (not times) + (text or ""), end="", flush=True)
-        times.append(time.perf_counter())
-        if token in endings:
-            break
-    print()
-    if len(times) > 2:  # The first two include compiling.
-        print(f"{(len(times) - 2) / (times[-1] - times[1]):.1f} tokens a second", file=sys.stderr)
+    decoder, first, start, count = (
+        DecodeStream(skip_special_tokens=True),
+        list(islice(tokens, 2)),
+        time.perf_counter(),
+        0,
+    )
+    listeners, progress.listeners = progress.listeners, []
+    try:
+        print(opening * bool(first), end="")
+        for token in chain(first, tokens):
+            count += 1
+            if token in endings:
+                break
+            print(decoder.step(tokenizer, token) or "", end="", flush=True)
+    finally:
+        progress.listeners = listeners
+    print(flush=True)
+    if count > 2:
+        print(f"{(count - 2) / (time.perf_counter() - start):.1f} tokens a second", file=sys.stderr)
 
 
 def run(parser: argparse.ArgumentParser, command: Callable[[argparse.Namespace], None], extra: str) -> None:
-    progress.listeners.append(lambda what: print(f"building {what} ...", file=sys.stderr))
+    progress.listeners[:] = [lambda what: print(f"building {what} ...", file=sys.stderr)]
     try:
         command(parser.parse_args())
     except tilec.Error as error:

@@ -33,7 +33,7 @@ _MASKS = (".attn.bias", ".attn.masked_bias")
 
 def config_of(folder: Path) -> Any:
     with reading(f"GPT-2 from {folder}"):
-        return config_in(folder, "gpt2", _KNOWN, _FIXED)
+        return config_in(folder, {"gpt2": _KNOWN}, _FIXED)
 
 
 class Model:

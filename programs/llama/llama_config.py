@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1]))
-from checkpoints import Array, check_settings, config_in, reading
+from checkpoints import Array, check_architecture, check_settings, config_in, reading
 
 _KNOWN_IN_FOLDER = {
     "hidden_size", "intermediate_size", "vocab_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads",
@@ -22,9 +22,16 @@ _KNOWN_IN_FOLDER = {
     # These are for training.
     "attention_dropout", "pretraining_tp", "is_llama_config", "max_sequence_length",
 }  # fmt: skip
+_KNOWN_OF_QWEN = _KNOWN_IN_FOLDER | {"sliding_window", "use_sliding_window", "max_window_layers", "layer_types"}
+_ARCHITECTURES = {
+    "llama": _KNOWN_IN_FOLDER,
+    "mistral": _KNOWN_IN_FOLDER | {"sliding_window"},
+    "qwen2": _KNOWN_OF_QWEN,
+    "qwen3": _KNOWN_OF_QWEN,
+}
 _FIXED_IN_FOLDER = {
     "hidden_act": ("silu", "swish"),
-    **dict.fromkeys(["attention_bias", "mlp_bias", "rope_interleaved"], (False,)),
+    **dict.fromkeys(["attention_bias", "mlp_bias", "rope_interleaved", "use_mrope"], (False,)),
 }
 _KNOWN_IN_GGUF = {
     "block_count", "context_length", "embedding_length", "feed_forward_length", "vocab_size", "tensor_data_layout",
@@ -46,6 +53,7 @@ _KNOWN_OF_SCALING = {
 
 @dataclass(frozen=True)
 class Config:
+    architecture: str
     layers: int
     heads: int
     groups: int
@@ -57,6 +65,13 @@ class Config:
     frequencies: Array
     """The angle for each place, for each pair of a head's elements."""
     amplitude: float
+    windows: tuple[int | None, ...]
+    """For each layer, how many of the latest tokens it sees, or None for all."""
+
+    @property
+    def in_halves(self) -> bool:
+        """Whether RoPE pairs the halves of a head, where a Llama's GGUF file has the pairs side by side."""
+        return self.architecture.startswith("qwen")
 
     @property
     def dim(self) -> int:
@@ -66,20 +81,26 @@ class Config:
     @staticmethod
     def in_folder(folder: Path) -> Config:
         with reading(f"a Llama from {folder}"):
-            config = config_in(folder, "llama", _KNOWN_IN_FOLDER, _FIXED_IN_FOLDER)
+            config = config_in(folder, _ARCHITECTURES, _FIXED_IN_FOLDER)
+            dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
             return Config(
+                config.model_type,
                 config.num_hidden_layers,
                 config.num_attention_heads,
                 config.num_key_value_heads,
                 config.max_position_embeddings,
                 config.rms_norm_eps,
                 config.tie_word_embeddings,
-                *_rope(config.head_dim, config.max_position_embeddings, config.rope_parameters),
+                *_rope(dim, config.max_position_embeddings, config.rope_parameters),
+                _windows(config),
             )
 
     @staticmethod
     def in_gguf(metadata: Mapping[str, Any]) -> Config:
-        settings = {name.removeprefix("llama."): metadata[name] for name in metadata if name.startswith("llama.")}
+        architecture = metadata["general.architecture"]
+        check_architecture(architecture, ("llama", "qwen2", "qwen3"))  # A Mistral's file calls it a Llama.
+        prefix = f"{architecture}."
+        settings = {name.removeprefix(prefix): metadata[name] for name in metadata if name.startswith(prefix)}
         heads, context = settings["attention.head_count"], settings["context_length"]
         dim = settings.get("attention.key_length") or settings["embedding_length"] // heads
         whole_heads = dict.fromkeys(["rope.dimension_count", "attention.value_length"], (dim,))
@@ -94,6 +115,7 @@ class Config:
             }
         frequencies, amplitude = _rope(dim, context, rope)
         return Config(
+            architecture,
             settings["block_count"],
             heads,
             settings.get("attention.head_count_kv") or heads,
@@ -102,7 +124,18 @@ class Config:
             True,  # A file ties them by leaving the output weights out.
             frequencies,
             amplitude * settings.get("rope.scaling.attn_factor", 1),
+            (None,) * settings["block_count"],
         )
+
+
+def _windows(config: Any) -> tuple[int | None, ...]:
+    window, count = getattr(config, "sliding_window", None), config.num_hidden_layers
+    kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * count
+    if others := set(kinds) - {"sliding_attention", "full_attention"}:
+        raise ValueError(f"it has layers of the type {min(others)!r}")
+    if window is not None and window < 1:
+        raise ValueError(f"its sliding_window is {window}")
+    return tuple(window if kind == "sliding_attention" else None for kind in kinds)
 
 
 def _rope(dim: int, context: int, rope: Mapping[str, Any]) -> tuple[Array, float]:

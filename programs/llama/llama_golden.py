@@ -12,9 +12,15 @@ def _projected(x, weights):
     return x @ np.asarray(weights, np.float64).T
 
 
-def _rotated(x, cosines, sines):
-    pairs = np.ascontiguousarray(x.reshape(len(x), -1, 2 * cosines.shape[1])).view(np.complex128)
-    return (pairs * (cosines + 1j * sines)[:, None]).view(np.float64)
+def _in_heads(x, weights, dim, eps, bias, gain=None):
+    heads = (_projected(x, weights) + (0 if bias is None else bias)).reshape(len(x), -1, dim)
+    return heads if gain is None else _normed(heads, gain, eps)
+
+
+def _rotated(heads, cosines, sines, in_halves):
+    parts = np.split(heads, 2, -1) if in_halves else (heads[..., 0::2], heads[..., 1::2])
+    turned = (parts[0] + 1j * parts[1]) * (cosines + 1j * sines)[:, None]
+    return np.stack([turned.real, turned.imag], -2 if in_halves else -1).reshape(heads.shape)
 
 
 def embed_golden(tokens, start, words, frequencies, amplitude, vocabulary):
@@ -22,14 +28,20 @@ def embed_golden(tokens, start, words, frequencies, amplitude, vocabulary):
     return np.asarray(words, np.float32)[tokens], turns.real.astype(np.float32), turns.imag.astype(np.float32)
 
 
-def attention_golden(x, start, cosines, sines, keys, values, eps, gain, to_queries, to_keys, to_values):
-    count, end, h = len(x), start + len(x), _normed(x, gain, eps)
-    queries = _rotated(_projected(h, to_queries), cosines, sines).swapaxes(0, 1)
-    keys[:, start:end] = _rotated(_projected(h, to_keys), cosines, sines).swapaxes(0, 1)
-    values[:, start:end] = _projected(h, to_values).reshape(count, len(values), -1).swapaxes(0, 1)
+def attention_golden(
+    x, start, cosines, sines, keys, values, eps, gain, to_queries, to_keys, to_values,
+    biases=(None, None, None), head_gains=(None, None), in_halves=False, window=None,
+):  # fmt: skip
+    count, end, dim, h = len(x), start + len(x), keys.shape[2], _normed(x, gain, eps)
+    queries, keys[:, start:end] = (
+        _rotated(_in_heads(h, weights, dim, eps, bias, head_gain), cosines, sines, in_halves).swapaxes(0, 1)
+        for weights, bias, head_gain in zip((to_queries, to_keys), biases, head_gains, strict=False)
+    )
+    values[:, start:end] = _in_heads(h, to_values, dim, eps, biases[2]).swapaxes(0, 1)
     k, v = (cache[:, :end].repeat(len(queries) // len(keys), 0).astype(np.float64) for cache in (keys, values))
     scores = queries @ k.swapaxes(1, 2) / np.sqrt(k.shape[-1])
-    weights = np.exp(scores - scores.max(-1, keepdims=True)) * np.tri(count, end, start)
+    is_seen = np.tri(count, end, start) - np.tri(count, end, start - (window or end))
+    weights = np.exp(scores - scores.max(-1, keepdims=True)) * is_seen
     return (weights / weights.sum(-1, keepdims=True) @ v).swapaxes(0, 1).astype(np.float32)
 
 
@@ -65,6 +77,8 @@ PLACES = {"start": 100_000, "frequencies": FREQUENCIES, "amplitude": 1.1, "vocab
 HIDDEN = {"to_gate": _weights(70, WIDTH), "to_up": _weights(70, WIDTH, 1), "from_hidden": _weights(WIDTH, 70)}
 
 embed_cases = [PLACES | {"tokens": np.array([3, 0, 3]), "words": tilec.pack(_normal(7, WIDTH), bits=5)}]
-attention_cases = [_attention_case(101, 5), _attention_case(1, 140)]
+KIN = {"biases": (_normal(48), _normal(16), _normal(16, seed=1)), "head_gains": (1 + _normal(8), 1 - _normal(8))}
+KIN |= {"in_halves": True, "window": 33}
+attention_cases = [_attention_case(*place) | kin for kin in ({}, KIN) for place in ((101, 5), (1, 140))]
 feed_forward_cases = [NORM | HIDDEN | {"mixed": _normal(7, 48), "from_heads": _weights(WIDTH, 48)}]
 logits_cases = [NORM | {"words": _weights(101, WIDTH), "vocabulary": 101}]

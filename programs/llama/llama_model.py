@@ -33,6 +33,7 @@ FEED_FORWARD = {
     "ffn_up": "mlp.up_proj",
     "ffn_down": "mlp.down_proj",
 }
+HEAD_NORMS = {"attn_q_norm": "self_attn.q_norm", "attn_k_norm": "self_attn.k_norm"}
 OUTSIDE_LAYERS = {"token_embd": "model.embed_tokens", "output_norm": "model.norm", "output": "lm_head"}
 _WORDS, _OUTPUT = "token_embd.weight", "output.weight"
 
@@ -79,11 +80,12 @@ class Model:
         def packed(name: str, matrix: Array) -> Any:
             return tilec.pack(matrix[self._shares.rows(name, len(matrix), config)], bits=bits)
 
-        return config, as_in_gguf(list(stored), stored.__getitem__, config.layers, config.dim, packed)
+        paired = None if config.in_halves else config.dim
+        return config, as_in_gguf(list(stored), stored.__getitem__, config.layers, paired, packed)
 
     def _from_gguf(self, path: Path) -> tuple[Config, dict[str, Any]]:
         self.metadata, weights = tilec.read_gguf(
-            path, "llama", lambda metadata, name, count: self._shares.rows(name, count, Config.in_gguf(metadata))
+            path, None, lambda metadata, name, count: self._shares.rows(name, count, Config.in_gguf(metadata))
         )
         config, slowing = Config.in_gguf(self.metadata), weights.pop("rope_freqs.weight", 1)  # Llama 3's scaling
         return replace(config, frequencies=config.frequencies / slowing), weights
@@ -93,6 +95,7 @@ class Model:
             [[weights.pop(f"blk.{n}.{name}.weight") for name in part] for part in (ATTENTION, FEED_FORWARD)]
             for n in range(self._config.layers)
         ]
+        self._variations = [self._variation(weights, n) for n in range(self._config.layers)]
         if self._config.may_tie and (shared := weights.get(_WORDS) or weights.get(_OUTPUT)):
             weights = {_WORDS: shared, _OUTPUT: shared} | weights
         elif _OUTPUT not in weights:
@@ -100,6 +103,21 @@ class Model:
         self._words, self._head = weights.pop(_WORDS), (weights.pop("output_norm.weight"), weights.pop(_OUTPUT))
         if weights:  # such as biases, or experts
             raise ValueError(f"it has the tensor {min(weights)}, which this model would ignore")
+
+    def _variation(self, weights: dict[str, Any], layer: int) -> dict[str, Any]:
+        """How a layer's attention differs from a Llama's, as keywords of its kernel."""
+        config, stem = self._config, f"blk.{layer}"
+        keywords: dict[str, Any] = {"in_halves": True} if config.in_halves else {}
+        if config.windows[layer]:
+            keywords["window"] = config.windows[layer]
+        if config.architecture == "qwen2":
+            biases = {f"attn_{n}.weight": weights.pop(f"{stem}.attn_{n}.bias") for n in "qkv"}
+            keywords["biases"] = tuple(
+                bias[self._shares.rows(name, len(bias), config)] for name, bias in biases.items()
+            )
+        if config.architecture == "qwen3":
+            keywords["head_gains"] = tuple(weights.pop(f"{stem}.{name}.weight") for name in HEAD_NORMS)
+        return keywords
 
     def _empty_cache(self, room: int) -> Array:
         groups = len(self._shares.of(self._config.groups))
@@ -140,10 +158,12 @@ class Model:
         x, cosines, sines = kernels.embed(
             tokens, start, self._words, config.frequencies, config.amplitude, self._shares.vocabulary
         )
-        for n, ((keys, values), (attention, feed_forward)) in enumerate(zip(self._cache, self._layers, strict=True), 1):
-            mixed = kernels.attention(x, start, cosines, sines, keys, values, config.eps, *attention)
+        for n, (attention, feed_forward) in enumerate(self._layers):
+            mixed = kernels.attention(
+                x, start, cosines, sines, *self._cache[n], config.eps, *attention, **self._variations[n]
+            )
             mixed = mixed.reshape(len(x), -1)
-            if n == config.layers:
+            if n == config.layers - 1:
                 x, mixed = x[len(x) - wanted :], mixed[len(x) - wanted :]
             if len(x):
                 kernels.feed_forward(x, mixed, config.eps, *feed_forward)
@@ -152,16 +172,23 @@ class Model:
 
 
 def as_in_gguf(
-    names: Sequence[str], tensor_named: Callable[[str], Array], layers: int, dim: int, convert: Callable[..., Any]
+    names: Sequence[str],
+    tensor_named: Callable[[str], Array],
+    layers: int,
+    dim: int | None,
+    convert: Callable[..., Any],
 ) -> dict[str, Any]:
-    """Hugging Face pairs each element of a head's first half with one of its second, and GGUF pairs neighbours."""
-    in_layers = (ATTENTION | FEED_FORWARD).items()
+    """Hugging Face pairs each element of a head's first half with one of its second, and GGUF pairs neighbours.
+
+    It leaves a Qwen's heads as they are, and so does a `dim` of None.
+    """
+    in_layers = (ATTENTION | FEED_FORWARD | HEAD_NORMS).items()
     known = {theirs: own for own, theirs in OUTSIDE_LAYERS.items()}
     known |= {f"model.layers.{n}.{theirs}": f"blk.{n}.{own}" for n in range(layers) for own, theirs in in_layers}
     weights = {}
     for name in names:
         (stem, _, suffix), tensor = name.rpartition("."), tensor_named(name)
-        if name.endswith(("q_proj.weight", "k_proj.weight")):
+        if dim and name.endswith(("q_proj.weight", "k_proj.weight")):
             tensor = tensor.reshape(-1, 2, dim // 2, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
         own = f"{known.get(stem, stem)}.{suffix}"
         weights[own] = convert(own, tensor) if tensor.ndim == 2 else tensor.astype(np.float32)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ import tilec
 sys.path.append(str(Path(__file__).parents[1]))
 from checkpoints import check_settings, endings_in, reading, tokenizer_in
 
+Message = dict[str, str]
+
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4  # GGUF's types of token
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 _LLAMA_3_WORDS = (
@@ -22,6 +24,7 @@ _LLAMA_3_WORDS = (
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _LLAMA_3_NAMES = ("llama-bpe", "llama3", "llama-v3")
+_QWEN_WORDS = _LLAMA_3_WORDS.replace("{1,3}", "")  # Each digit is a word.
 # A file often names only the end of the text, where a chat ends its turns with one of these.
 _ENDS_OF_TURNS = ("<|eot_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>")
 # GGUF's names for special tokens, with those that a template knows them by.
@@ -47,13 +50,14 @@ class Vocabulary:
     def endings(self) -> set[int]:
         return {*self._endings, *map(self.tokenizer.token_to_id, _ENDS_OF_TURNS)} - {None}
 
-    def prompt_for(self, question: str) -> list[int]:
-        """A model with no template just continues the text."""
-        tokens: list[int] = self._as_chat(question) if self._wrapper.chat_template else self._wrapper.encode(question)
+    def prompt_for(self, question: str, history: Sequence[Message] = ()) -> list[int]:
+        """A model with no template just continues the texts."""
+        messages = [*history, {"role": "user", "content": question}]
+        plain = "\n".join(message["content"] for message in messages)
+        tokens: list[int] = self._as_chat(messages) if self._wrapper.chat_template else self._wrapper.encode(plain)
         return tokens if self._beginning in (None, *tokens[:1]) else [self._beginning, *tokens]
 
-    def _as_chat(self, question: str) -> Any:
-        messages = [{"role": "user", "content": question}]
+    def _as_chat(self, messages: list[Message]) -> Any:
         try:
             return self._wrapper.apply_chat_template(
                 messages, add_generation_prompt=True, return_dict=False, **self._special
@@ -110,10 +114,11 @@ def _tokenizer_from(settings: Mapping[str, Any]) -> Tokenizer:
 
 
 def _over_bytes(numbers: dict[str, int], merges: list[str], splitting: str) -> Tokenizer:
-    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=splitting not in _LLAMA_3_NAMES)
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=splitting in ("gpt-2", "smollm"))
     first = {
         "gpt-2": [],
         "smollm": [pre_tokenizers.Digits(individual_digits=True)],
+        "qwen2": [pre_tokenizers.Split(Regex(_QWEN_WORDS), "isolated")],
         **{name: [pre_tokenizers.Split(Regex(_LLAMA_3_WORDS), "isolated")] for name in _LLAMA_3_NAMES},
     }
     if splitting not in first:

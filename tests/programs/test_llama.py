@@ -14,6 +14,7 @@ import safetensors.numpy
 import tilec
 from tilec.cli.ranks import local_environment, local_launcher
 from tilec.frontend.syntax.reading import bundled_directory
+from tilec_runtime.build import progress
 
 gguf = pytest.importorskip("gguf")
 from packed.files import write_gguf  # noqa: E402
@@ -36,7 +37,9 @@ def llama(monkeypatch, transformers):
     monkeypatch.syspath_prepend(bundled_directory() / "llama")
     monkeypatch.syspath_prepend(bundled_directory())
     monkeypatch.setattr("sys.dont_write_bytecode", True)
-    modules = map(importlib.import_module, ["generation", "llama_golden", "llama_tokens", "llama_model"])
+    modules = map(
+        importlib.import_module, ["generation", "llama_golden", "llama_tokens", "llama_model", "conversation"]
+    )
     return types.SimpleNamespace(**{name: thing for module in modules for name, thing in vars(module).items()})
 
 
@@ -123,6 +126,42 @@ def test_logits_agree_with_transformers(llama, transformers, tmp_path, name):
     np.testing.assert_allclose(llama.Model(folder).forward(TOKENS[:200], last_only=False), expected, atol=3e-2)
 
 
+KIN = {
+    "mistral": {"sliding_window": 37},
+    "qwen2": {"use_sliding_window": True, "sliding_window": 150, "max_window_layers": 1},
+    "qwen3": {"head_dim": 24, "tie_word_embeddings": True},
+}
+
+
+@pytest.mark.parametrize("architecture", KIN)
+def test_its_kin_agree_with_transformers(llama, transformers, tmp_path, architecture):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    settings = {name: value for name, value in CONFIG.items() if name != "model_type"} | KIN[architecture]
+    theirs = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(architecture, **settings))
+    for name, weight in theirs.requires_grad_(False).named_parameters():
+        weight.normal_(int("norm" in name), 1 / 6)
+    theirs.save_pretrained(tmp_path)
+    model, expected = llama.Model(tmp_path), theirs(torch.tensor([TOKENS[:302]])).logits[0]
+    for start, end in [(0, 300), (300, 301), (5, 6), (6, 302)]:
+        np.testing.assert_allclose(model.forward(TOKENS[start:end], start, False), expected[start:end], atol=3e-2)
+
+
+def test_a_qwens_file_pairs_halves_as_its_folder_does(llama, tmp_path):
+    rows = {"q": HEADS * DIM, "k": GROUPS * DIM, "v": GROUPS * DIM}
+    biases = {
+        f"model.layers.{n}.self_attn.{p}_proj.bias": np.sin(np.r_[: rows[p]], dtype="f") for n in (0, 1) for p in rows
+    }
+    safetensors.numpy.save_file(
+        given := weights() | biases, folder_with(tmp_path, model_type="qwen2") / "model.safetensors"
+    )
+    tensors = llama.as_in_gguf(list(given), given.get, 2, None, lambda _, matrix: matrix)
+    path = write_gguf(tmp_path / "model.gguf", tensors, "qwen2", {f"qwen2.{name}": x for name, x in METADATA.items()})
+    np.testing.assert_allclose(
+        llama.Model(path).forward(TOKENS[:200]), llama.Model(tmp_path).forward(TOKENS[:200]), atol=2e-3
+    )
+
+
 def test_only_the_models_own_files_are_read_and_all_of_them(llama, tmp_path):
     folder, tensors = folder_with(tmp_path), weights()
     expected = llama.Model(folder).forward(TOKENS[:200])
@@ -147,7 +186,8 @@ def test_only_the_models_own_files_are_read_and_all_of_them(llama, tmp_path):
     ("changes", "message"),
     [
         ({"without": "lm_head.weight"}, "lm_head.weight, are missing"),
-        ({"model_type": "qwen2"}, "architecture 'qwen2'"),
+        ({"model_type": "gemma"}, "architecture 'gemma'"),
+        ({"model_type": "qwen2"}, "attn_q.bias' is missing"),
         ({"quantization_config": {"quant_method": "fp8"}}, r"quantised \(fp8\)"),
         ({"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
         ({"sliding_window": 16}, "sliding_window = 16, which this model would ignore"),
@@ -178,7 +218,7 @@ def test_a_model_that_is_refused_costs_no_download_of_weights(llama, tmp_path, m
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     with pytest.raises(tilec.ArgumentError, match="architecture 'gemma'"):
-        chat.answer(types.SimpleNamespace(model="some/gemma", seed=0, temperature=0, top_p=1))
+        chat.chat(types.SimpleNamespace(model="some/gemma", seed=0, temperature=0, top_p=1))
     assert asked and not any("safetensors" in pattern for pattern in asked)
 
 
@@ -201,6 +241,53 @@ runpy.run_module("chat", run_name="__main__")"""
     command = [sys.executable, "-B", "-c", without_torch, "a", "--model", path, "--tokens=9", "--seed=2"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert "tokens a second" in done.stderr, done.stderr
+
+
+def test_a_conversation_uses_its_cache_and_forgets_its_oldest_turns(llama, tmp_path):
+    model = llama.Model(file_with(llama, tmp_path, tokeniser=pieces(), context_length=80))
+    vocabulary, forward, text, starts = llama.Vocabulary.in_gguf(model.metadata), model.forward, [], []
+
+    def watched(tokens, start):
+        text[start:] = tokens
+        starts.append(start)
+        forward(tokens, start)
+        return np.eye(WORDS, dtype="f")[[258 if text[-1] == 2 else 2]]
+
+    model.forward = watched
+    conversation, history = llama.Conversation(model, vocabulary, llama.likeliest, "bb"), []
+    for turn in range(12):
+        starts.clear()
+        assert list(conversation.reply("b a", 10)) == [258]
+        prompts = (vocabulary.prompt_for("b a", [{"content": "bb"}, *history[k:]]) for k in range(0, 25, 2))
+        assert text == [*next(prompt for prompt in prompts if len(prompt) <= 70), 258]
+        assert bool(starts[0]) == bool(turn)
+        history += [{"content": "b a"}, {"content": "ab"}]
+    assert len(vocabulary.prompt_for("b a", history)) > 80
+
+
+def test_the_command_reads_questions_from_its_input(llama, tmp_path):
+    path = file_with(llama, tmp_path, "Q4_0", tokeniser=pieces())
+    command = [sys.executable, "-m", "tilec", "chat", "--model", path, "--tokens=4", "--temperature=0", "--system", "b"]
+
+    def answers(text, *more):
+        done = subprocess.run([*command, *more], input=text, capture_output=True, check=True)
+        return done.stderr.count(b"tokens a second"), done.stdout
+
+    assert answers(b"\xef\xbb\xbfa b\r\n") == answers(b"", "a b")
+    assert answers(b"a b\n\nb\n", "-i")[0] == 2
+
+
+def test_no_build_is_reported_inside_an_answer(llama, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "listeners", [print])
+
+    def tokens():
+        for token in (257, 258, 257, 258):
+            for listener in progress.listeners:
+                listener("building")
+            yield token
+
+    llama.stream(tokens(), llama.Vocabulary.in_gguf(pieces()).tokenizer, ())
+    assert capsys.readouterr().out == "building\nbuilding\na ab a ab\n" and progress.listeners == [print]
 
 
 @pytest.mark.parametrize("source", ["file", pytest.param("folder", marks=pytest.mark.exhaustive)])

@@ -44,7 +44,11 @@ def characters():
 
 @pytest.mark.parametrize(
     ("splitting", "digits"),
-    [("gpt-2", [7]), ("smollm", [4, 4, 4, 4]), *((name, [6, 4, 4]) for name in ("llama-bpe", "llama3", "llama-v3"))],
+    [
+        ("gpt-2", [7]),
+        *((name, [4] * 4) for name in ("smollm", "qwen2")),
+        *((name, [6, 4, 4]) for name in ("llama-bpe", "llama3", "llama-v3")),
+    ],
 )
 def test_a_tokeniser_over_bytes_splits_digits_as_its_family_does(reader, splitting, digits):
     settings = {"model": "gpt2", "pre": splitting, "bos_token_id": 1, "token_type": [1, 3, 3, *[1] * 6]}
@@ -103,7 +107,7 @@ def test_bad_input_is_named(reader, tmp_path):
     for changes, message in [
         ({"model": "t5", "pre": "default"}, "kind 't5'"),
         ({"model": "gpt2", "merges": []}, "'pre' is missing"),
-        ({"model": "gpt2", "merges": [], "pre": "qwen2"}, "splits words as 'qwen2'"),
+        ({"model": "gpt2", "merges": [], "pre": "falcon"}, "splits words as 'falcon'"),
         ({"add_eos_token": True}, "add_eos_token is True"),
         ({"precompiled_charsmap": [1]}, "precompiled_charsmap"),
     ]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from tilec.cli import bench, cache, check, compile, emit, explain, export, info, listing, ranks, run, tune
+from tilec.cli import bench, cache, chat, check, compile, emit, explain, export, info, listing, ranks, run, tune
 from tilec.cli.output import Status, report_error, show_build, show_warning
 from tilec_runtime.build import progress
 from tilec_runtime.errors import Error
@@ -27,6 +27,7 @@ app.command()(explain.explain)
 app.command()(tune.tune)
 app.command()(export.export)
 app.command("compile")(compile.compile_model)
+app.command(context_settings=chat.SETTINGS)(chat.chat)
 app.command("list")(listing.list_programs)
 app.command()(info.info)
 app.command()(cache.cache)

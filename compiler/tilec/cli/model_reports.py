@@ -16,7 +16,6 @@ from rich.progress import Progress
 from tilec.cli.output import counted, duration, say, say_rows, time_bar
 from tilec.cli.values import parse_assignments
 from tilec.formats.arrays import Array, describe, shape_text
-from tilec.formats.whole_files import write_into
 from tilec.interop.sources import model_from
 from tilec.ir.schedule import Schedule
 from tilec.jit import tuning
@@ -29,6 +28,7 @@ from tilec.tools import models
 from tilec.tools.executor import Executor
 from tilec.tools.export import check_model_conflicts, runtime_files
 from tilec.tools.timing import Timing, measure
+from tilec.whole_files import write_into
 from tilec_runtime.build import progress
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.targets import resolve_target

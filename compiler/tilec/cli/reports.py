@@ -7,7 +7,6 @@ from pathlib import Path
 from tilec.cli.output import Status, counted, duration, report_verdict, say, say_rows, time_bar, warn
 from tilec.codegen.standalone import standalone
 from tilec.context import Context
-from tilec.formats.whole_files import whole_file, write_into
 from tilec.ir.schedule import Schedule
 from tilec.jit import tuning
 from tilec.jit.options import Options
@@ -22,6 +21,7 @@ from tilec.tools.explain import remarks as explaining
 from tilec.tools.export import check_conflicts, runtime_files
 from tilec.tools.timing import Timing, bytes_moved, measure
 from tilec.tools.tune.kernels import tune_kernel
+from tilec.whole_files import whole_file, write_into
 from tilec_runtime.errors import ArgumentError
 from tilec_runtime.ranks import group_of
 from tilec_runtime.targets import resolve_target

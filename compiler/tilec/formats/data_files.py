@@ -17,7 +17,7 @@ import safetensors.numpy
 from numpy.lib import format as npy
 
 from tilec.formats.arrays import BF16, DTYPE_NAMES, Array, dtype_name, shape_text
-from tilec.formats.whole_files import whole_file
+from tilec.whole_files import whole_file
 from tilec_runtime.errors import ArgumentError
 
 _FORMATS_FOR_ONE = (".npy", ".bin")

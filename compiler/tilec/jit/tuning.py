@@ -67,7 +67,7 @@ def find(signature: Signature, variant: Variant, target: Target) -> Record | Non
 
 def save(signature: Signature, variant: Variant, target: Target, record: Record) -> Path:
     """Adds the record to those of the kernel's other kinds of call."""
-    from tilec.formats.whole_files import whole_file  # A warm start does without it.
+    from tilec.whole_files import whole_file  # A warm start does without it.
 
     path, about = path_of(signature, target), {"kernel": signature.name, "cpu": cpu.model_name(), "target": target.name}
     calls = [_encoded(*pair) for pair in (_read(path) | {_kind(signature, variant): record}).items()]

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tilec.diagnostics import without_own_frames
-from tilec.formats.whole_files import whole_file
 from tilec.frontend.files import compile_lock
 from tilec.graph.sizes import evaluate_all
 from tilec.ir.index import Symbol
@@ -26,6 +25,7 @@ from tilec.models import files, signature
 from tilec.models.files import Native
 from tilec.models.module import Bytes, Module, Port
 from tilec.pickles import reduced
+from tilec.whole_files import whole_file
 from tilec_runtime import launch
 from tilec_runtime.driver import Driver, failure
 from tilec_runtime.errors import ArgumentError, ToolchainError

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tilec.formats.whole_files import write_into
 from tilec.graph.arrays import Array, Strided, span_of
 from tilec.graph.building import Kernel, RefusedError, build, example_arguments
 from tilec.graph.executor import Executor, Framework, Values
@@ -28,6 +27,7 @@ from tilec.interop.torch.backend.settings import Settings
 from tilec.interop.torch.backend.weights import Constants
 from tilec.ir.index import Shape
 from tilec.ir.memory import dense_strides
+from tilec.whole_files import write_into
 from tilec_runtime.errors import ArgumentError, KernelError
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)  # A subclass can hide anything.
