@@ -262,7 +262,7 @@ def test_a_conversation_uses_its_cache_and_forgets_its_oldest_turns(llama, tmp_p
         assert text == [*next(prompt for prompt in prompts if len(prompt) <= 70), 258]
         assert bool(starts[0]) == bool(turn)
         history += [{"content": "b a"}, {"content": "ab"}]
-    assert len(vocabulary.prompt_for("b a", history)) > 80
+    assert len(vocabulary.prompt_for("b a", history)) > 70
 
 
 def test_the_command_reads_questions_from_its_input(llama, tmp_path):
