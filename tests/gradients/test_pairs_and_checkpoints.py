@@ -47,6 +47,15 @@ def test_a_jacobian(points):
     np.testing.assert_allclose(tilec.jacobian(PROGRAM.curve, "p")(p, t), expected, atol=1e-12)
 
 
+def test_a_jacobian_writes_nothing_and_may_be_empty():
+    kernel = tilec.loads("@jit\ndef k(x, ys):\n    ys[0][:] = ys[0] * sum(x)\n    return ys[0] * 1").k.options(
+        interpret=True
+    )
+    ys = [np.ones(6)]
+    assert (tilec.jacobian(kernel, "x")(np.array([2.0, 3]), ys) == 1).all() and (ys[0] == 1).all()
+    assert tilec.jacobian(kernel, "x")(np.zeros(0), ys).shape == (6, 0)
+
+
 def test_a_jacobian_takes_one_result():
     with pytest.raises(tilec.ArgumentError, match="must be one NumPy array"):
         tilec.jacobian(PROGRAM.loss.options(interpret=True), "x")(X, W)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilec.diagnostics import without_own_frames
 from tilec.gradients.request import SEEDS, in_gradient
+from tilec.jit.binding.containers import mapped
 from tilec.jit.kernel import BoundKernel, Kernel, grad
 from tilec_runtime.errors import ArgumentError
 
@@ -35,10 +36,11 @@ def jacobian(kernel: Kernel | BoundKernel, wrt: str) -> Callable[..., Any]:
 
 
 def _derivatives(kernel: Kernel, wrt: str, values: dict[str, Any]) -> Any:
-    returned = kernel(**{name: x.copy("K") if isinstance(x, np.ndarray) else x for name, x in values.items()})
+    copies = {name: mapped(x, name, _is_array, lambda array, *_: array.copy("K")) for name, x in values.items()}
+    returned = kernel(**copies)
     result, argument = _real(f"what {kernel.name}() returns", returned), _real(f"`{wrt}`", values[wrt])
     backward, named = grad(kernel, wrt), {in_gradient(name): value for name, value in values.items()}
-    if not result.ndim or result.size <= _ROWS_PER_COLUMN * argument.size:
+    if not (result.ndim and argument.size) or result.size <= _ROWS_PER_COLUMN * argument.size:
         lines = np.array([backward(**named, **{SEEDS: seed}) for seed in _units(result)], argument.dtype)
     else:
         # A gradient is linear in its seed, so its own gradient by that seed is a product with the Jacobian.
@@ -46,6 +48,10 @@ def _derivatives(kernel: Kernel, wrt: str, values: dict[str, Any]) -> Any:
         named = {in_gradient(name): value for name, value in named.items()}
         lines = np.stack([forward(**named, **{SEEDS: seed}) for seed in _units(argument)], -1)
     return lines.reshape(result.shape + argument.shape).astype(argument.dtype, copy=False)
+
+
+def _is_array(thing: Any) -> bool:
+    return isinstance(thing, np.ndarray)
 
 
 def _real(what: str, thing: Any) -> Any:

@@ -17,6 +17,7 @@ LAYERS = {
     "transposed": (2, lambda: nn.ConvTranspose2d(6, 4, 3, 2, 1, 1)),
     "three axes": (3, lambda: nn.Sequential(nn.Conv3d(6, 3, 2), nn.MaxPool3d(2), nn.AvgPool3d(2, 1))),
     "max pool": (2, lambda: nn.MaxPool2d(3, 2, 1, ceil_mode=True)),
+    "max pool of one axis": (1, lambda: nn.MaxPool1d(2)),
     "dilated max pool": (2, lambda: nn.MaxPool2d(3, 1, 1, 2)),
     "average pool": (2, lambda: nn.AvgPool2d((3, 2), 2, 1, ceil_mode=True)),
     "average pool inside": (2, lambda: nn.AvgPool2d(3, (1, 4), 1, count_include_pad=False)),
@@ -56,6 +57,14 @@ def test_a_seed_gives_eagers_dropout():
         results.append([gradients(run, model, x) for _ in range(2)])
     assert_close(*results)
     assert set(re.findall(r"aten\.(\w+)", "".join(reports))) == {"bernoulli"}
+
+
+def test_a_seed_gives_eagers_dropout_in_another_layout():
+    x, results = torch.randn(6, 7).t().requires_grad_(), []
+    for run in (compiled(nn.Dropout(), strict=False), nn.Dropout()):
+        torch.manual_seed(3)
+        results.append(run(x))
+    assert_close(*results)
 
 
 def test_saved_tensors_may_come_back_in_any_layout():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tilec.interop.torch.backend.aten import SYMBOLIC, aten, overload
+from tilec.interop.torch.backend.aten import SYMBOLIC, aten, overload, traced_value
 
 
 class _Windows(NamedTuple):
@@ -43,12 +43,11 @@ def _sliding(count: int, g: Any, x: Any, window: Any, stride: Any, padding: Any)
 
 
 def _of_max_pool(op: Any, g: Any, x: Any, *options: Any) -> Any:
-    """Only the image's shape matters, so the forward graph need not save it."""
-    return (
-        op(g, g.new_zeros(()).expand(x.shape), *options)
-        if any(type(step) is not int or step for step in x.stride())
-        else NotImplemented
+    """Only the image's shape matters, so the forward graph need not save it. A broadcast zero takes its place."""
+    is_replaced = all(
+        traced_value(size) == 1 or traced_value(step) == 0 for size, step in zip(x.shape, x.stride(), strict=True)
     )
+    return NotImplemented if is_replaced else op(g, g.new_zeros(()).expand(x.shape), *options)
 
 
 def _of_average_pool(count: int, g: Any, x: Any, *options: Any) -> Any:
@@ -76,8 +75,8 @@ def _of_adaptive_average_pool(count: int, g: Any, x: Any) -> Any:
 
 
 def _dropout(x: Any, p: Any, train: bool | None) -> Any:
-    """Only the mask is left to PyTorch, which draws it as eager mode does."""
-    if train is False or isinstance(p, SYMBOLIC) or not 0 < p < 1 or not x.is_floating_point():
+    """Only the mask is left to PyTorch, which draws it as eager mode does. That order follows x's layout."""
+    if train is False or isinstance(p, SYMBOLIC) or not 0 < p < 1 or not (x.is_floating_point() and x.is_contiguous()):
         return NotImplemented
     mask = aten.bernoulli.p(torch.zeros((), dtype=torch.bool).expand(x.shape), 1 - p)
     return x * mask * (1 / (1 - p)), mask
