@@ -89,3 +89,6 @@ def resolve_target(name: str | None, *, runnable: bool = True) -> Target:
             f"it runs {', '.join(available.name for available in available_targets())}"
         )
     return target
+
+
+MOST_LANES = max(target.lanes for target in TARGETS.values())

@@ -1,4 +1,4 @@
-"""Prints each kernel's time beside its peers'. Running all of `bundled` or `everyday` also redraws its chart."""
+"""Prints each kernel's time beside its peers'. Running all of a group that has a chart also redraws it."""
 
 import argparse
 import json
@@ -38,7 +38,7 @@ ROWS += [*transforms.ROWS, *numpy_functions.ROWS]
 COSTS = [*rowwise.COSTS, *products.COSTS, *data_dependent.COSTS, *language_model.COSTS, *overheads.COSTS]
 GROUPS = [*dict.fromkeys(group for row in ROWS for group in row.groups), "costs"]
 DOCS = Path(__file__).parents[2] / "docs"
-CHARTS = {"bundled": DOCS / "ratios.svg", "everyday": DOCS / "everyday.svg"}
+CHARTS = {group: DOCS / f"{group}.svg" for group in ("bundled", "everyday", "numpy", "loops")}
 # These would keep OpenBLAS from choosing its best kernels for this CPU.
 HANDICAPS = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}
 
@@ -122,7 +122,11 @@ def summarise(results, machine):
             print_line(f"geometric mean, {group}", "", mean, *targets, notes)
     for group, path in CHARTS.items():
         if drawn := whole_group(group, results):
-            chart.draw({name: (result.ratio, result.fastest) for name, result in drawn.items()}, machine, path)
+            chart.draw(
+                {name.removeprefix("njit "): (result.ratio, result.fastest) for name, result in drawn.items()},
+                machine,
+                path,
+            )
 
 
 def cost(name, build, most, rounds):

@@ -17,12 +17,14 @@ import time
 import warnings
 from pathlib import Path
 
+import chart
 import numpy as np
 import torch
 import transformers as hf
 from networks import MODELS, as_onnx, called, with_tensors_alone
 
 import tilec
+from tilec_runtime.platform.cpu import model_name
 
 ROUNDS, SETTLING, STARTS = 7, 0.1, 5
 TRANSFORMERS = ["MiniLM 1x32", "MiniLM 16x128", "ViT-B/16", "Whisper tiny", "T5 small", "SmolLM2 step"]
@@ -150,7 +152,7 @@ def main():
         hf.logging.disable_progress_bar()
         print(json.dumps(measure(options.here, options)))
         return
-    ratios = []
+    ratios, drawn = [], {}
     for name in options.models or (TRANSFORMERS if options.bits else MODELS):
         with tempfile.TemporaryDirectory() as folder:
             # Inductor keeps its precompiled headers among the temporary files.
@@ -162,9 +164,14 @@ def main():
             columns = ["Model", *(f"{side}, ms" for side in ours), *peers, "Ratio", *others]
             print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
         ratios.append([min(peers.values()) / ms for ms in ours.values()])
+        drawn[name] = ratios[-1][0], min(peers, key=peers.get)
         cells = [f"{ms:.1f}" for ms in (ours | peers).values()] + [", ".join(f"{each:.2f}" for each in ratios[-1])]
         print(f"| {' | '.join([name, *cells, *others.values()])} |", flush=True)
     print("geometric mean", ", ".join(f"{statistics.geometric_mean(each):.2f}" for each in zip(*ratios, strict=True)))
+    if not (options.models or options.bits or options.backend):
+        chart.draw(
+            drawn, f"{model_name()}, {torch.get_num_threads()} threads", Path(__file__).parents[2] / "docs/models.svg"
+        )
 
 
 if __name__ == "__main__":

@@ -101,6 +101,11 @@ def test_gradients_pass_through_its_products_and_print_as_source():
         tilec.grad(kernel("return matmul(x, w.T, round_to_int8=True)"))(X, W, X @ DENSE.T)
 
 
+def test_a_rounded_product_prints_as_source():
+    k = kernel("return matmul(x, w.T, round_to_int8=True)").options(interpret=True)
+    np.testing.assert_array_equal(tilec.loads(k.emit(X, W, stage="source")).k.options(interpret=True)(X, W), k(X, W))
+
+
 def test_explain_says_how_it_is_read(capsys):
     tilec.explain(kernel("y = relu(x @ w.T); return y, w + 1"), X, W)
     said = " ".join(capsys.readouterr().out.split())

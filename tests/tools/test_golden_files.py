@@ -74,7 +74,7 @@ def test_settings_are_values_or_functions_of_the_arguments(golden):
         ("def k_golden(x):\n raise SystemExit(0)", r"k_golden\.py:2: .*SystemExit"),
         ("def k_golden(z): return z", "missing 1 required .* 'z'"),
         ("def k_golden(x): return 'text'", "must give arrays or numbers"),
-        ("def k_golden(x): return x, None", "must give arrays or numbers"),
+        ("def k_golden(x): return x, [None]", "must give arrays or numbers"),
         ("def k_golden(x): return {'z': x}", "'z', which is no tensor parameter"),
         ("def other_golden(x): return x", "no function k_golden"),
         ("__golden__ = {'kernel': {'k': 'absent'}}", "'absent', which is not defined"),

@@ -43,7 +43,7 @@ class LibraryFunction:
         return inliner.get()(self, list(arguments), keywords)
 
 
-def _refuse(message: Any, hint: Any = None) -> None:
+def refuse(message: Any, hint: Any = None) -> None:
     raise CompileError(message, hint)
 
 
@@ -84,7 +84,7 @@ def _between(x: Any, axis: int, start: Any, stop: Any) -> Value:
 LIBRARY_INTRINSICS: dict[str, Any] = {
     "with_gradient": _with_gradient,
     "between": _between,  # A slice that is known to lie inside, so that its length is plain.
-    "refuse": _refuse,
+    "refuse": refuse,
     "require_equal": partial(_require, "=="),
     "require_at_least": partial(_require, ">="),
     # Makes a size a constant. A call with another value of it gets another specialisation.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tilec.graph.ir import Node
 from tilec.graph.plan import Plan
-from tilec.graph.sizes import Bindings, evaluate_all
+from tilec.graph.sizes import Bindings, evaluate_all, same_strides
 from tilec.ir.dtypes import DType
 from tilec_runtime.targets import CACHE_LINE
 
@@ -33,10 +33,7 @@ class Strided(NamedTuple):
         return Strided(node.dtype, shape, evaluate_all(strides, bindings), offset.evaluate(bindings))
 
     def has_strides(self, strides: tuple[int, ...]) -> bool:
-        """Whether these strides put each element where its own do."""
-        return 0 in self.shape or all(
-            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, strides, strict=True)
-        )
+        return same_strides(self.shape, self.strides, strides)
 
     @property
     def distinct(self) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from tilec.ir.dtypes import Number
 from tilec.ir.index import ONE, ZERO, Index, IndexLike, Shape, Symbol, at_most, index, maximum, minimum
 
+FINEST_FRACTION = 1024  # A size times a float of this denominator is exact.
 _DEFAULT_ESTIMATE = 64
 
 
@@ -89,3 +90,8 @@ def from_start(position: Index, size: Index) -> Index:
 def span(shape: Shape, strides: Shape) -> Index:
     """The number of elements from a tensor's first to its last, gaps included."""
     return ZERO if 0 in shape else sum(((size - 1) * step for size, step in zip(shape, strides, strict=True)), ONE)
+
+
+def same_strides(shape: Sequence[IndexLike], first: Sequence[IndexLike], second: Sequence[IndexLike]) -> bool:
+    """Whether both put each element of that shape in the same place."""
+    return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, first, second, strict=True))

@@ -93,7 +93,7 @@ UINT16 = DType("uint16", "int", "uint16", "u16", "uint16_t")
 UINT32 = DType("uint32", "int", "uint32", "u32", "uint32_t")
 BOOL = DType("bool", "bool", "bool", "bool", "uint8_t")
 
-# No lane holds these. `transforms/legalise.py` replaces them with the others.
+# No lane holds these. `transforms/legalise/` replaces them with the others.
 UINT64 = DType("uint64", "int", "uint64", "u64", "uint64_t")
 COMPLEX64 = DType("complex64", "complex", "complex64", "c64", "float _Complex")
 COMPLEX128 = DType("complex128", "complex", "complex128", "c128", "double _Complex")

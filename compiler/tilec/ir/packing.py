@@ -57,30 +57,30 @@ class Packing:
 
     @property
     def strips(self) -> int:
-        return _round_up(self.rows, WIDEST_TILE) // STRIP
+        return round_up(self.rows, WIDEST_TILE) // STRIP
 
     @property
     def padded_columns(self) -> int:
-        return _round_up(self.columns, CHUNK)
+        return round_up(self.columns, CHUNK)
 
     @property
     def groups(self) -> int:
         group = self.encoding.group
-        return _round_up(self.padded_columns, group) // group if group else int(self.encoding.bits > 0)
+        return round_up(self.padded_columns, group) // group if group else int(self.encoding.bits > 0)
 
     @property
     def block_scales_at(self) -> int:
         """Where the fp16 factors lie, counted from the start of the scales or of the offsets."""
-        return _round_up(self.groups * STRIP * SCALE_BYTES[self.encoding.scale_type], 2 * STRIP)
+        return round_up(self.groups * STRIP * SCALE_BYTES[self.encoding.scale_type], 2 * STRIP)
 
     @property
     def offsets_at(self) -> int:
-        blocks = _round_up(self.columns, BLOCK) // BLOCK * (self.encoding.scale_type == "steps")
+        blocks = round_up(self.columns, BLOCK) // BLOCK * (self.encoding.scale_type == "steps")
         return self.block_scales_at + blocks * STRIP * 2
 
     @property
     def elements_at(self) -> int:
-        return _round_up(self.offsets_at * (1 + self.encoding.has_offsets), LINE)
+        return round_up(self.offsets_at * (1 + self.encoding.has_offsets), LINE)
 
     @property
     def strip_bytes(self) -> int:
@@ -93,5 +93,5 @@ class Packing:
         return self.strips * self.strip_bytes
 
 
-def _round_up(count: int, multiple: int) -> int:
+def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple

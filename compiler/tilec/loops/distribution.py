@@ -32,9 +32,9 @@ from tilec.ir.loop_traversal import (
 from tilec.ir.loops import Alloc, Block, Check, Expression, For, If, IndexValue, Let, Load, Statement, Store
 from tilec.ir.memory import Buffer
 from tilec.lower.axes import strip_mine
+from tilec_runtime.targets import MOST_LANES
 
 STRIP = 512
-_MOST_LANES = 16
 _MOST_QUEUES = 8
 
 
@@ -98,7 +98,7 @@ def distributed(loop: For) -> For:
     if parts.mask and any(within.variable in symbols_mentioned(statement) for statement in walk(parts.rest)):
         passed.insert(0, within.variable)
     values = [_queued(IndexValue(index(thing)) if isinstance(thing, Symbol) else Load(thing)) for thing in passed]
-    size = (index(STRIP + _MOST_LANES),)
+    size = (index(STRIP + MOST_LANES),)
     queues = [Buffer(f"{thing.name}_queue", value.dtype, size) for thing, value in zip(passed, values, strict=True)]
     if parts.mask:
         count, queued = Buffer("queued", INT64, ()), Symbol("queued", ZERO, index(STRIP), typical=STRIP // 2)

@@ -53,7 +53,8 @@ class _Conversion:
         certain = list(certain)
         for statement in block:
             certain += places_of(statement)
-            statements += self._statement(statement, own, certain)
+            statements += (new := self._statement(statement, own, certain))
+            certain += (each for each in new if isinstance(each, Store) and not each.position)
         return tuple(statements)
 
     def _statement(self, statement: Statement, own: set[Buffer] | None, certain: _Places) -> Block:
@@ -81,6 +82,8 @@ class _Conversion:
                 return None
             if key in both and both[key].combine != store.combine:
                 return None
+            if store.buffer in own and key not in both and not any(place.buffer is store.buffer for place in certain):
+                return None  # It may have no value yet to keep.
             is_read = any(isinstance(place, Load) and (place.buffer, place.position) == key for place in certain)
             if store.position and not is_choice and not (self.may_write_back and is_read):
                 return None

@@ -32,11 +32,10 @@ from tilec.ir.nests import LoopSchedule
 from tilec.loops.chunks import in_chunks
 from tilec.loops.grids import in_order_of_reuse
 from tilec.lower.axes import strip_mine
-from tilec_runtime.targets import CACHE_LINE
+from tilec_runtime.targets import CACHE_LINE, MOST_LANES
 
 _WORTH_THREADS = 100_000
 _ELEMENTS_PER_TASK = 4096
-_MOST_LANES = 16
 
 
 def parallelize(function: loops.Function, context: Context) -> loops.Function:
@@ -141,7 +140,7 @@ def _iterations_per_task(loop: For) -> int:
     """How many iterations make a task: whole vector steps of the loop, on the widest target."""
     if is_innermost(loop):
         return _ELEMENTS_PER_TASK
-    step = max(loop.schedule.vectors * _MOST_LANES, loop.schedule.jam)
+    step = max(loop.schedule.vectors * MOST_LANES, loop.schedule.jam)
     return step * max(1, _ELEMENTS_PER_TASK * 4 // (step * max(1, typical(work_of(loop.body)))))
 
 

@@ -18,6 +18,7 @@ from tilec.graph.planner import make_plan
 from tilec.graph.sizes import FloatSymbol, Requirement
 from tilec.ir.index import ZERO, Index, Symbol, index
 from tilec.ir.memory import dense_strides
+from tilec.ir.packing import round_up
 from tilec.jit.binding.packed import zeroed_memory
 from tilec.models.module import ARENA, CHECKSUM_BLOCK, FIRST_INPUT, WEIGHTS, Bytes, Module, Port
 from tilec_runtime.build import progress
@@ -113,8 +114,8 @@ def _weights(plan: Plan, imported: Imported) -> tuple[Bytes, dict[Node, int]]:
     folded, offsets, size = set(plan.constants), dict[Node, int](), 0
     for base in dict.fromkeys(plan.base(node) for call in plan.kernel_calls for node in call.operands):
         if base in folded or base in imported.weights:
-            offsets[base], size = size, size + -(-_bytes_of(base, plan) // CACHE_LINE) * CACHE_LINE
-    memory, folder = zeroed_memory(-(-max(size, 1) // CHECKSUM_BLOCK) * CHECKSUM_BLOCK), ConstantFolder(plan)
+            offsets[base], size = size, size + round_up(_bytes_of(base, plan), CACHE_LINE)
+    memory, folder = zeroed_memory(round_up(max(size, 1), CHECKSUM_BLOCK)), ConstantFolder(plan)
     try:
         made = folder.stream([base for base in offsets if base in folded], imported.weights)
         given = ((base, imported.weights[base]) for base in offsets if base not in folded)

@@ -248,7 +248,7 @@ class Expressions:
         rows = text if is_whole(value) else f"{text}[{self._operand(positions)}]"
         return self._cast(rows, *[FP32] * value.dtype.is_half)
 
-    def _rounded(self, value: Value) -> str:
+    def _quantised(self, value: Value) -> str:
         return self._operand(*value.operands)  # Its product asks for it.
 
     def _packed_product(self, value: Value) -> str:

@@ -118,7 +118,7 @@ class LayerTime(NamedTuple):
     seconds: float
 
 
-def profile(model: Model, inputs: Sequence[Array], seconds: float = 1.0) -> list[LayerTime]:
+def profile(model: Model, inputs: Sequence[Array]) -> list[LayerTime]:
     """The median time of each call of the driver, as it runs among the others."""
     if model.settings.interprets:
         raise ArgumentError("the interpreter's times say nothing of the model's")
@@ -129,7 +129,7 @@ def profile(model: Model, inputs: Sequence[Array], seconds: float = 1.0) -> list
         model.run(inputs, samples[-1])
 
     model.run(inputs)
-    measure(timed, seconds=seconds, max_calls=1000)
+    measure(timed, seconds=1.0, max_calls=1000)
     sizes = signature.bind_sizes(model.module, [array.shape for array in inputs], ())
     medians = np.median(samples, 0) / 1e9
     return [

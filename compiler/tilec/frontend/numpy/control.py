@@ -14,13 +14,14 @@ from tilec.frontend.numpy.lists import RunTimeList
 from tilec.frontend.numpy.numbers import integer, is_number
 from tilec.frontend.numpy.regions import Group, Region, Transfer
 from tilec.frontend.numpy.staging import staging
-from tilec.frontend.numpy.syntax import names_in
 from tilec.frontend.numpy.variables import Variable
 from tilec.frontend.objects import LoopRange
 from tilec.frontend.staging import control, returns
-from tilec.frontend.staging.control import JUMPED, UNBOUND, Body, Evaluating, FallThrough
+from tilec.frontend.staging.control import JUMPED, Body, Evaluating, FallThrough
+from tilec.frontend.staging.functions import names_in
 from tilec.frontend.staging.state import Exit, OpenLoop
 from tilec.frontend.staging.trip_counts import iterations
+from tilec.frontend.staging.variables import UNBOUND
 from tilec.ir import tile
 from tilec.ir.index import index
 from tilec.ops import elementwise as ew

@@ -38,11 +38,12 @@ from tilec.frontend.numpy.staging import Staging
 from tilec.frontend.objects import Function, LoopRange, Method, Placeholder
 from tilec.frontend.staging import evaluator
 from tilec.frontend.staging.builtins import call_builtin
-from tilec.frontend.staging.control import JUMPED, UNBOUND, Rules
+from tilec.frontend.staging.control import JUMPED, Rules
+from tilec.frontend.staging.functions import names_in
 from tilec.frontend.staging.messages import as_message, joined
 from tilec.frontend.staging.returns import EarlyReturnError
 from tilec.frontend.staging.state import Exit, Frame
-from tilec.frontend.staging.variables import give_name
+from tilec.frontend.staging.variables import UNBOUND, give_name
 from tilec.ir.builder import Builder
 from tilec.ir.tile import Value
 
@@ -99,7 +100,7 @@ class Evaluator(evaluator.Evaluator):
                     raise
                 self._errors += 1
                 self.refusals += [] if isinstance(error, AlreadyRefusedError) or not error.message else [error]
-                self.state.frame.scope.names |= dict.fromkeys(syntax.names_in(statement, ast.Store), REFUSED)
+                self.state.frame.scope.names |= dict.fromkeys(names_in(statement, ast.Store), REFUSED)
         return None
 
     def _run(self, node: ast.stmt) -> Exit | None:

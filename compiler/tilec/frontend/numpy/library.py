@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from tilec.diagnostics import CompileError, Source
+from tilec.frontend.library import refuse
 from tilec.frontend.numpy import conversion, indexing, iteration, numbers, products, reductions, shapes, sizes, ufuncs
 from tilec.frontend.numpy.arrays import Array
 from tilec.frontend.numpy.builtins import FUNCTIONS, MATH, as_pythons, extreme
@@ -64,10 +65,6 @@ FOLDED = (
     *(f"builtins.{name}" for name in ("chr", "ord", "repr", "str", "format")),
 )
 """They take only constants, as do the functions of `math` that have no run-time form."""
-
-
-def _refuse(message: str, hint: str | None = None) -> None:
-    raise CompileError(message, hint)
 
 
 def _result_type(*things: Any) -> Any:
@@ -123,7 +120,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "numpy.transpose": shapes.transpose,
 }
 INTRINSICS: dict[str, Callable[..., Any]] = {
-    "_refuse": _refuse,
+    "refuse": refuse,
     "_stop_unless": lambda test, problem: check(truth(test), None, problem),
     "_constant": lambda number, what: sizes.compiled_in(conversion.as_index(number), what),
     "_axis": conversion.as_axis,

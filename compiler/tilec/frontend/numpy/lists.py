@@ -15,7 +15,7 @@ from tilec.frontend.numpy.numbers import number
 from tilec.frontend.numpy.regions import Cell, Region, Slot, Transfer
 from tilec.frontend.numpy.staging import now, staging
 from tilec.frontend.numpy.variables import Variable
-from tilec.frontend.staging.control import UNBOUND
+from tilec.frontend.staging.variables import UNBOUND
 from tilec.ir.builder import current
 from tilec.ir.dtypes import INT64
 from tilec.ir.index import ZERO, Index, Symbol, index

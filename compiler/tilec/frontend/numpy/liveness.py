@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tilec.frontend.numpy.syntax import names_in
+from tilec.frontend.staging.functions import names_in
 
 Names = frozenset[str]
 

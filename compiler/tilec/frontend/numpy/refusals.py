@@ -14,9 +14,9 @@ import numpy as np
 from tilec.diagnostics import CompileError
 from tilec.frontend.numpy import attributes, library
 from tilec.frontend.numpy.names import public_name
-from tilec.frontend.numpy.syntax import names_in, why_unsupported
+from tilec.frontend.numpy.syntax import why_unsupported
 from tilec.frontend.objects import Function, Namespace, Unavailable
-from tilec.frontend.staging.functions import local_names
+from tilec.frontend.staging.functions import local_names, names_in
 from tilec.frontend.syntax.tree import span_of
 
 REFUSED = Unavailable("", "")

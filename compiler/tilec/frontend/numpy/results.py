@@ -151,11 +151,11 @@ class Describer:
         return self._nodes[base]
 
 
-def _leaves(thing: Any) -> Iterator[Any]:
+def _leaves(thing: Any, *, opens_choices: bool = True) -> Iterator[Any]:
     if isinstance(thing, list | tuple | dict):
         for item in thing.values() if isinstance(thing, dict) else thing:
-            yield from _leaves(item)
-    elif isinstance(thing, Choice):
+            yield from _leaves(item, opens_choices=opens_choices)
+    elif opens_choices and isinstance(thing, Choice):
         yield from _leaves([each for _, each in thing.cases])
     else:
         yield thing
@@ -166,7 +166,7 @@ def plain(returned: Any) -> Any:
     if returned is None:
         return None
     results = []
-    for thing in _leaves_of_one_shape(returned):
+    for thing in _leaves(returned, opens_choices=False):
         if isinstance(thing, RunTimeList):
             thing = staging().evaluator.call(np.array, [thing], {})
         if isinstance(thing, Array):
@@ -184,15 +184,3 @@ def plain(returned: Any) -> Any:
                 "for a gradient or an export, the function must always return the same kinds of arrays and numbers"
             )
     return tuple(results) if isinstance(returned, list | tuple | dict) else results[0]
-
-
-def _leaves_of_one_shape(thing: Any) -> Iterator[Any]:
-    return (
-        iter([thing])
-        if not isinstance(thing, list | tuple | dict)
-        else (
-            leaf
-            for item in (thing.values() if isinstance(thing, dict) else thing)
-            for leaf in _leaves_of_one_shape(item)
-        )
-    )

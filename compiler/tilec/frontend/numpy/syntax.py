@@ -6,7 +6,6 @@ import ast
 import itertools
 import warnings
 from collections import Counter
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -143,7 +142,3 @@ def as_search(node: ast.GeneratorExp, name: str) -> ast.FunctionDef:
     decides = node.elt if name == "any" else ast.UnaryOp(ast.Not(), node.elt)
     body = ast.Return(node.elt) if name == "next" else ast.If(decides, [ast.Return(ast.Constant(name == "any"))], [])
     return _as_loops(node, node.generators[0].target, body, ast.Return(ast.Call(_name(OTHERWISE), [], [])))
-
-
-def names_in(node: ast.AST, context: type[ast.expr_context]) -> Iterator[str]:
-    return (each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context))

@@ -26,7 +26,7 @@ from tilec.frontend.numpy.sizes import fitted
 from tilec.frontend.numpy.staging import Cases, in_each_case, is_older, staging
 from tilec.frontend.numpy.tags import tag_for
 from tilec.frontend.objects import Function, Namespace, Unavailable
-from tilec.frontend.staging.control import UNBOUND
+from tilec.frontend.staging.variables import UNBOUND
 from tilec.ir.builder import current
 from tilec.ir.dtypes import BOOL, INT64, DType
 from tilec.ir.index import Index, Symbol, nonnegative

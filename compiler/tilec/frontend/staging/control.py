@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from tilec.diagnostics import CompileError
 from tilec.frontend.loops import loop
 from tilec.frontend.objects import LoopRange, Unavailable
+from tilec.frontend.staging.functions import names_in
 from tilec.frontend.staging.iteration import as_loop_range
 from tilec.frontend.staging.operators import elements
 from tilec.frontend.staging.ranges import Ranges
@@ -20,14 +21,15 @@ from tilec.frontend.staging.state import Exit, OpenLoop, State
 from tilec.frontend.staging.swaps import Binding, NotSwappedError, Swaps
 from tilec.frontend.staging.trip_counts import iterations
 from tilec.frontend.staging.variables import (
+    UNBOUND,
     AbstractScalar,
     AbstractValue,
     Variable,
     abstract_value,
     as_wide_as,
-    join,
+    merged_aval,
     out_of_scope,
-    without_aliases,
+    widened_aval,
 )
 from tilec.ir import tile
 from tilec.ir.dtypes import BOOL
@@ -38,7 +40,6 @@ from tilec.ops.operands import ReboundError, ZeroDimBuffer, is_run_time, is_tens
 Body = Callable[[], Exit | None]
 FallThrough = tuple[list[tile.Statement], dict[str, Any]]  # a side of a branch that runs to its end, and its names
 JUMPED = Exit("jump")
-UNBOUND = object()
 
 
 class Rules(Protocol):
@@ -156,7 +157,7 @@ class ControlFlow:
                 continue
             if _same(*values) and _is_plain_constant(values[0]):
                 self._names[name] = values[0]
-            elif isinstance(aval := _merged_aval(name, values), Unavailable):
+            elif isinstance(aval := merged_aval(name, values), Unavailable):
                 self._names[name] = aval
             else:
                 variable = self._variable_for(name, out_of_scope(aval, inner_symbols.__contains__))
@@ -284,7 +285,7 @@ class ControlFlow:
         opened = self._stage_loop(
             node, body, lambda block: tile.Loop(variable, start, stop, step, block, span, bounds.assumed_parallel)
         )
-        for each in _names_in(node.target):
+        for each in names_in(node.target, ast.Store):
             what = "item" if bounds.item else "index"
             self._names[each] = Unavailable(
                 f"`{each}` is the {what} of a run-time loop, and ends with it", "carry it in another name"
@@ -333,7 +334,7 @@ class ControlFlow:
         self, node: ast.For | ast.While, body: Body, close: Callable[[tile.Block], tile.Statement], swapped: set[str]
     ) -> OpenLoop:
         """Stages the body, and again whenever a carried name must be widened, until a fixed point."""
-        own = set(_names_in(node.target)) if isinstance(node, ast.For) else set()
+        own = set(names_in(node.target, ast.Store)) if isinstance(node, ast.For) else set()
         initial = {name: self._bound(name) for name in self._rebound(node) if name not in own}
         first = {
             name: abstract_value(v)
@@ -398,7 +399,7 @@ class ControlFlow:
         def carry() -> None:
             if opened.swaps:
                 opened.swaps.carry(self._names)
-            needed = {name: _widened(variable, self._names[name], outside) for name, variable in variables.items()}
+            needed = {name: widened_aval(variable, self._names[name], outside) for name, variable in variables.items()}
             if any(needed[name] != variable.aval for name, variable in variables.items()):
                 raise _WidenedError(opened, needed)
             if first:
@@ -461,14 +462,14 @@ class ControlFlow:
                         then + otherwise if outcome is None else then if outcome else otherwise, decide
                     )
                 case ast.For(target, _, inner):
-                    yield from _names_in(target)
+                    yield from names_in(target, ast.Store)
                     yield from self._targets(inner, decide)
                 case ast.While(_, inner):
                     yield from self._targets(inner, decide)
                 case ast.Assign(targets):
-                    yield from (name for target in targets for name in _names_in(target))
+                    yield from (name for target in targets for name in names_in(target, ast.Store))
                 case ast.AnnAssign(target):
-                    yield from _names_in(target)
+                    yield from names_in(target, ast.Store)
                 case ast.AugAssign(ast.Name(name)) if not isinstance(self._bound(name), Buffer | ZeroDimBuffer):
                     yield name
                 case ast.FunctionDef(name):
@@ -480,30 +481,9 @@ def _as_loop(items: range) -> LoopRange:
     return replace(bounds, spelling="constant range")
 
 
-def _names_in(target: ast.expr) -> Iterator[str]:
-    return (node.id for node in ast.walk(target) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
-
-
 def _same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, int | str | Index) and a == b)
 
 
 def _is_plain_constant(thing: Any) -> bool:
     return thing is None or isinstance(thing, int | float | str)
-
-
-def _merged_aval(name: str, values: list[Any]) -> AbstractValue | Unavailable:
-    if any(value is UNBOUND for value in values):
-        return Unavailable(
-            f"`{name}` is bound in just one branch of a run-time `if`", "bind it before the `if`, or in both"
-        )
-    if ended := next((value for value in values if isinstance(value, Unavailable)), None):
-        return ended
-    return join(name, abstract_value(values[0]), abstract_value(values[-1]))
-
-
-def _widened(variable: Variable, thing: Any, outside: set[tile.Value | Buffer]) -> AbstractValue | Unavailable:
-    """A tensor that is made in the loop is a new one in each attempt, so it cannot be among the aliases."""
-    if isinstance(thing, Unavailable):
-        return thing
-    return join(variable.name, variable.aval, without_aliases(abstract_value(thing), but=outside))

@@ -16,6 +16,7 @@ from tilec.frontend.objects import Function, Method, Namespace, Scope, Unavailab
 from tilec.frontend.staging import effects, functions, masks, messages, operators
 from tilec.frontend.staging.builtins import BUILTINS, MODULES, call_builtin, in_our_spelling
 from tilec.frontend.staging.control import ControlFlow, Rules
+from tilec.frontend.staging.imports import imported
 from tilec.frontend.staging.operators import elements, python_errors_reported, truth
 from tilec.frontend.staging.ranges import Ranges
 from tilec.frontend.staging.returns import EarlyReturnError, Returns
@@ -111,7 +112,7 @@ class Evaluator:
                     function = self.call(self.evaluate(decorator), [function], {})
                 self.state.frame.scope.names[name] = function
             case ast.Import() | ast.ImportFrom():
-                self._import(node)
+                self.state.frame.scope.names.update(imported(node, self._importer))
         return None
 
     def assign(self, target: ast.expr, value: Any) -> None:
@@ -199,25 +200,6 @@ class Evaluator:
             raise CompileError(text)
         message = messages.without_tensors(messages.as_message(text))
         check(as_scalar(test, "the test"), message.template, *message.values)
-
-    def _import(self, node: ast.Import | ast.ImportFrom) -> None:
-        if self._builder.depth:
-            raise CompileError("cannot import under run-time control flow")
-        names = self.state.frame.scope.names
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                if alias.name not in MODULES:
-                    hint = "import tilec, pypto or math; `from name import helper` reads name.tile in the same folder"
-                    raise CompileError(f"cannot import `{alias.name}`", hint)
-                names[alias.asname or alias.name] = MODULES[alias.name]
-            return
-        name = node.module or ""
-        if name not in MODULES and not self._importer:
-            raise CompileError(f"cannot import from `{name}` here", "import at the top of the file")
-        module = self._importer(name) if self._importer and name not in MODULES else MODULES[name]
-        for alias in node.names:
-            for member in (module.starred or module.members) if alias.name == "*" else [alias.name]:
-                names[alias.asname or member] = operators.attribute(module, member)
 
     # Expressions
 

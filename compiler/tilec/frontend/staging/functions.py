@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from inspect import Parameter, Signature
 from typing import Any
@@ -66,9 +66,13 @@ def local_names(node: ast.FunctionDef | ast.Lambda) -> frozenset[str]:
     return frozenset(names)
 
 
+def names_in(node: ast.AST, context: type[ast.expr_context]) -> Iterator[str]:
+    return (each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context))
+
+
 @lru_cache(maxsize=1024)
 def names_read(node: ast.FunctionDef | ast.Lambda) -> frozenset[str]:
-    return frozenset(n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
+    return frozenset(names_in(node, ast.Load))
 
 
 def bind(function: Function, arguments: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:

@@ -34,6 +34,8 @@ from tilec.ops.operands import (
 from tilec.ops.primitives import converted, from_index, read_whole
 from tilec.ops.tiles import allocate, write
 
+UNBOUND = object()
+
 
 @dataclass(frozen=True)
 class AbstractScalar:
@@ -241,3 +243,20 @@ def give_name(thing: Any, name: str) -> None:
     named = thing.atom if isinstance(thing, Index) else thing
     if isinstance(named, Value | Buffer | Symbol) and not named.name:
         named.name = name
+
+
+def merged_aval(name: str, values: list[Any]) -> AbstractValue | Unavailable:
+    if any(value is UNBOUND for value in values):
+        return Unavailable(
+            f"`{name}` is bound in just one branch of a run-time `if`", "bind it before the `if`, or in both"
+        )
+    if ended := next((value for value in values if isinstance(value, Unavailable)), None):
+        return ended
+    return join(name, abstract_value(values[0]), abstract_value(values[-1]))
+
+
+def widened_aval(variable: Variable, thing: Any, outside: set[Value | Buffer]) -> AbstractValue | Unavailable:
+    """A tensor that is made in the loop is a new one in each attempt, so it cannot be among the aliases."""
+    if isinstance(thing, Unavailable):
+        return thing
+    return join(variable.name, variable.aval, without_aliases(abstract_value(thing), but=outside))

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tilec.graph.driver.calls import Call, Tensor
-from tilec.graph.sizes import FloatSymbol, Requirement, estimate, is_dynamic
-from tilec.ir.index import Index, Shape, Symbol, index
+from tilec.graph.sizes import FloatSymbol, Requirement, estimate, is_dynamic, same_strides
+from tilec.ir.index import Index, Symbol, index
 from tilec.ir.memory import Buffer, Layout, dense_strides
 from tilec.ir.signature import SAFE_MAGNITUDE, Signature
 from tilec.jit.binding.packed import Packed
@@ -94,13 +94,9 @@ def _layout(tensor: Tensor) -> Layout | None:
     steps = [estimate(step) * (size != 1) for size, step in zip(tensor.shape, tensor.strides, strict=True)]
     order = tuple(sorted(natural, key=lambda axis: (steps[axis] > 0, -steps[axis])))
     for each in (natural, order):
-        if _same_strides(tensor.shape, tensor.strides, dense_strides(tensor.shape, each)):
+        if same_strides(tensor.shape, tensor.strides, dense_strides(tensor.shape, each)):
             return Layout(each)
     return Layout(order, is_dense=False) if tensor.strides[order[-1]] == 1 and not _has_unit_stride(tensor) else None
-
-
-def _same_strides(shape: Shape, first: Shape, second: Shape) -> bool:
-    return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, first, second, strict=True))
 
 
 def _bound(call: Call, signature: Signature, compiled: CompiledKernel) -> Linked:

@@ -19,12 +19,11 @@ from tilec.graph import ops
 from tilec.graph.arrays import Array
 from tilec.graph.folding import OpEvaluator
 from tilec.graph.ir import Constant, Input, Node, leaves
-from tilec.graph.sizes import Requirement, estimate, is_dynamic
+from tilec.graph.sizes import FINEST_FRACTION, Requirement, estimate, is_dynamic
 from tilec.interop.onnx.sizes import Requirements
 from tilec.ir.dtypes import BOOL, INT64, DType
 from tilec.ir.index import ONE, Index, index, maximum, minimum, nonnegative, wrap
 
-_FINEST_FRACTION = 1024  # A size times such a float is exact.
 _MOST_OBJECTS = 256
 
 
@@ -43,7 +42,7 @@ class _Ratio:
     def of(number: Any) -> _Ratio:
         if isinstance(number, _Ratio | Index):
             return number if isinstance(number, _Ratio) else _Ratio(number)
-        if not math.isfinite(number) or (exact := Fraction(number)).denominator > _FINEST_FRACTION:
+        if not math.isfinite(number) or (exact := Fraction(number)).denominator > FINEST_FRACTION:
             raise _UnknownError
         return _Ratio(index(exact.numerator), index(exact.denominator))
 

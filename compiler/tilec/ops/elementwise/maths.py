@@ -31,7 +31,7 @@ class _Unary(Protocol):
 def _function(
     cost: int, derivative: Callable[..., Any], takes: tuple[str, ...] = INEXACT
 ) -> Callable[[_Unary], _Unary]:
-    """Registers a function of the SIMD API or of `transforms/formulas.py`. The body is its reference, in fp64."""
+    """Registers a function of the SIMD API or of `transforms/legalise/`. The body is its reference, in fp64."""
 
     def enter(reference: Any) -> _Unary:
         def rounded(x: Array) -> Array:

@@ -11,14 +11,13 @@ from typing import Any, cast
 
 import torch
 
-from tilec.graph.sizes import Bindings, FloatSymbol, Scalar
+from tilec.graph.sizes import FINEST_FRACTION, Bindings, FloatSymbol, Scalar
 from tilec.interop.torch import private
 from tilec.interop.torch.backend.aten import SYMBOLIC, is_dense
 from tilec.ir.index import ZERO, Index, Symbol, at_most, ceildiv, index, maximum, minimum, nonnegative, product
 
 _Reader = Callable[[Sequence[Any]], Any]
 _PYTHON_TYPES: dict[type, Callable[[Any], Scalar]] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
-_FINEST_FRACTION = 1024
 _FUNCTIONS = private.sympy_functions()
 
 
@@ -97,11 +96,7 @@ class Symbols:
                 if nonnegative(numerator) and at_most(1, divisor):
                     return ceildiv(numerator, divisor) if is_ceiling else numerator // divisor
             factor, scaled = quotient.as_coeff_Mul()
-            if (
-                isinstance(scaled, _FUNCTIONS.ToFloat)
-                and factor > 0
-                and (float(factor) * _FINEST_FRACTION).is_integer()
-            ):
+            if isinstance(scaled, _FUNCTIONS.ToFloat) and factor > 0 and (float(factor) * FINEST_FRACTION).is_integer():
                 ratio, size = Fraction(float(factor)), self.index(scaled.args[0])  # as in int(n * 0.5), which is exact
                 if nonnegative(size):
                     return (size * ratio.numerator + (ratio.denominator - 1) * is_ceiling) // ratio.denominator
