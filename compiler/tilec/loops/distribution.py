@@ -34,7 +34,7 @@ from tilec.ir.memory import Buffer
 from tilec.lower.axes import strip_mine
 from tilec_runtime.targets import MOST_LANES
 
-STRIP = 512
+STRIP = 1024
 _MOST_QUEUES = 8
 
 

@@ -206,7 +206,7 @@ TC_OP vf64 vf64_long_log(vf64 x, vf64 *rest) {
     return vf64_add_keeping(large, vf64_add(small, large_rest), rest);
 }
 
-/* Within 0.8 ulp, and exact on whole powers below 2^53. libm takes lanes whose base or result is not normal. */
+/* Within 0.8 ulp, and exact on whole powers below 2^53. libm takes other lanes whose base or result is not normal. */
 TC_OUTLINED vf64 vf64_pow(vf64 base, vf64 exponent) {
     vf64 magnitude = vf64_abs(base), rest, logarithm = vf64_long_log(magnitude, &rest);
     vf64 t = vf64_mul_keeping(logarithm, exponent, &rest), rounded = vf64_doublings(t);
@@ -220,6 +220,13 @@ TC_OUTLINED vf64 vf64_pow(vf64 base, vf64 exponent) {
         vf64 half = vf64_mul(exponent, vf64_splat(0.5));
         result = vf64_where(vf64_eq(vf64_trunc(half), half), result, vf64_with_sign_of(result, base));
         ordinary = vbool_and(ordinary, vbool_or(vf64_eq(base, magnitude), vf64_eq(vf64_trunc(exponent), exponent)));
+    }
+    vbool vanishes = vbool_and(vf64_eq(base, vf64_splat(0)), vf64_gt(exponent, vf64_splat(0)));
+    if (vbool_any(vanishes)) { /* as the lanes past the end of a loop do */
+        vf64 half = vf64_mul(exponent, vf64_splat(0.5));
+        vbool is_odd = vbool_and(vf64_eq(vf64_trunc(exponent), exponent), vf64_ne(vf64_trunc(half), half));
+        result = vf64_where(vanishes, vf64_where(is_odd, base, magnitude), result);
+        ordinary = vbool_or(ordinary, vanishes);
     }
     TC_LANES_OF(vf64, double) powers = {result};
     for (unsigned left = vbool_to_bits(vbool_not(ordinary)); left; left &= left - 1) {
