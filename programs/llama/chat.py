@@ -65,7 +65,7 @@ def chat(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("question", nargs="?", help="without one, a terminal holds a conversation, and a pipe gives it")
     parser.add_argument(
         "-i", "--interactive", action="store_true", help="take each line of input as a further question"
@@ -77,7 +77,7 @@ if __name__ == "__main__":
         help="a GGUF file, a folder, or a repository on Hugging Face",
     )
     parser.add_argument(
-        "--bits", type=int, choices=[4, 5, 6, 7, 8, 16], help="of each weight: 8, or 16 for no rounding"
+        "--bits", type=int, choices=[4, 5, 6, 7, 8, 16], help="of each weight: 8 unless given, or 16 for no rounding"
     )
     parser.add_argument("--tokens", type=int, default=256, help="the most in an answer")
     parser.add_argument("--temperature", type=float, default=0.3, help="0 always takes the likeliest token")

@@ -237,7 +237,7 @@ def _seeds(results: list[Any], written: list[Buffer], given: Any) -> dict[Buffer
         listed = [*map(describe, results), *(f"`{buffer.name}`, which it writes" for buffer in written)]
         raise CompileError(
             f"{SEEDS} must hold a gradient for each of the kernel's float results, but holds {len(gradients)}",
-            f"those are {'; '.join(listed)}",
+            f"those are {'; '.join(listed)}. Pass {SEEDS}= in their shapes; ones give the gradient of their sum",
         )
     seeds: dict[Buffer, Seed] = {}
     for place, (output, gradient) in enumerate(zip(results + written, gradients, strict=False)):

@@ -36,6 +36,7 @@ from tilec.ops.overflow import cannot_overflow, overflow_safe
 from tilec.ops.primitives import CAST, CONSTANT, as_zero_dim, compute, constant, converted, from_index, read, read_whole
 
 # Past this an integer becomes one opaque symbol, as expressions must stay small.
+AS_ARRAY = "a list is a constant, not a tensor; if it is an argument, pass np.asarray() of it"
 _LARGEST_EXPRESSION = 60
 
 
@@ -201,7 +202,7 @@ def as_shape(things: Any, what: str = "the shape", rank: int | None = None) -> S
         if not size.at_launch:
             raise CompileError(
                 f"{what} depends on a loop index or on data ({size}), but memory is sized before the launch",
-                "give the largest size as the shape, and the real extent as valid_shape",
+                "give the largest size as the shape, and the real extent as valid_shape; offsets follow the shape",
             )
         current().require(size, ">=", ZERO, f"a size in {what} is negative")
         current().sizes.add(require_fit(size, what))

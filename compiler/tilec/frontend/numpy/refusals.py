@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import difflib
 import inspect
 import types
 from collections.abc import Iterator
@@ -37,7 +38,10 @@ def unsupported(thing: Any) -> CompileError:
 
 
 def unsupported_keyword(callee: Any, keyword: str) -> CompileError:
-    return CompileError(f"{callee.__name__}() does not support `{keyword}`")
+    close = difflib.get_close_matches(keyword, keywords_of(callee) or (), 1)
+    return CompileError(
+        f"{callee.__name__}() does not support `{keyword}`", f"did you mean `{close[0]}`?" if close else None
+    )
 
 
 def keywords_of(callee: Any) -> set[str] | None:

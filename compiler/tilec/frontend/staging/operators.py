@@ -23,6 +23,7 @@ from tilec.ops.elementwise import arithmetic, choices
 from tilec.ops.lengths import length_of
 from tilec.ops.movement.layout import permute, reshape, transpose
 from tilec.ops.operands import (
+    AS_ARRAY,
     as_language_int,
     as_number,
     describe,
@@ -148,7 +149,8 @@ def binary(op: ast.operator, a: Any, b: Any) -> Any:
         count, items = (a, b) if isinstance(a, int) else (b, a)
         check_length(count * len(items) if isinstance(items, list | tuple | str) else 0)
     elif symbol != "+":
-        raise CompileError(f"`{symbol}` does not take {describe(a)} and {describe(b)}")
+        has_list = isinstance(a, list | tuple) or isinstance(b, list | tuple)
+        raise CompileError(f"`{symbol}` does not take {describe(a)} and {describe(b)}", AS_ARRAY if has_list else None)
     with python_errors_reported():
         return bounded(on_constants(a, b))
 

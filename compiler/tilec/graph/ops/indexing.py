@@ -25,7 +25,8 @@ class Embedding(TileOp):
 
     def write(self, k: Writer) -> str:
         table, ids = k(self.table), k(self.ids)
-        return f"reshape({table}[where({ids} < 0, {k(self.table.shape[0])}, {ids})], {k.shape()})"
+        k.emit(f'assert all({ids} >= 0), "an index is negative, and so out of range"')
+        return f"reshape({table}[{ids}], {k.shape()})"
 
 
 class IndexSelect(TileOp):

@@ -67,10 +67,14 @@ int main(int tc_argc, char **tc_argv) {
     for (int i = 1, is_known = 0; i < tc_argc; i++, is_known = 0) {
         for (size_t k = 0; k < sizeof tc_known / sizeof *tc_known; k++)
             is_known |= !strncmp(tc_argv[i], tc_known[k], strlen(tc_known[k]));
-        if (!is_known) tc_stop("unknown argument ", tc_argv[i]);
+        if (is_known) continue;
+        fprintf(stderr, "the arguments are");
+        for (size_t k = 0; k < sizeof tc_known / sizeof *tc_known; k++) fprintf(stderr, " %s", tc_known[k]);
+        fprintf(stderr, "\n");
+        tc_stop("unknown argument ", tc_argv[i]);
     }
     ${prefix} *model = ${prefix}_open(tc_option("weights", "$name.weights"));
-    if (!model) tc_stop(${prefix}_error(), "");
+    if (!model) tc_stop(${prefix}_error(), "; weights=FILE says where they are");
 
 $example_setup
 

@@ -13,7 +13,7 @@ from tilec.ir.index import ONE, Index, Shape
 from tilec.ir.tile import Value
 from tilec.ops import checks
 from tilec.ops.lengths import check_all_paired, spread
-from tilec.ops.operands import as_index, as_scalar, as_tensor, describe, is_double, is_tensor, scalar_kind
+from tilec.ops.operands import AS_ARRAY, as_index, as_scalar, as_tensor, describe, is_double, is_tensor, scalar_kind
 from tilec.ops.primitives import constant, converted
 
 FLOATS, INTEGERS, REALS = ("float",), ("int",), ("int", "float")
@@ -26,7 +26,11 @@ def unify(name: str, arguments: Sequence[Any], takes: tuple[str, ...]) -> tuple[
     """Gives the arguments one dtype and one shape. Scalars stay scalars."""
     for argument in arguments:
         if not is_tensor(argument) and scalar_kind(argument) is None:
-            raise CompileError(f"`{name}` takes tensors and numbers, not {describe(argument)}")
+            hint = (
+                "on the command line, a file's name needs its suffix, such as .npy" if type(argument) is str else None
+            )
+            hint = AS_ARRAY if isinstance(argument, list | tuple) else hint
+            raise CompileError(f"`{name}` takes tensors and numbers, not {describe(argument)}", hint)
     dtype = common_dtype(arguments, takes)
     if dtype.kind not in takes:
         hint = f"convert it first, as in cast(t, {'DT_FP32' if 'float' in takes else 'DT_INT32'})"

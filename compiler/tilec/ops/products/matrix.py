@@ -112,7 +112,7 @@ def matmul(
     wanted = None if out_dtype is None else as_dtype(out_dtype)
     shapes = (f"{list(t.shape)}{' transposed' * bool(flip)}" for t, flip in ((a, a_trans), (b, b_trans)))
     reason = "the inner sizes differ in the product of {} and {}".format(*shapes)
-    current().require(right.shape[-2:][0], "==", left.shape[-1], reason, "a_trans and b_trans transpose an operand")
+    current().require(right.shape[-2:][0], "==", left.shape[-1], reason, ".mT transposes an operand, as b_trans does")
     check_paired("matmul", [(left, -1), (right, -min(2, right.rank))])
     on_left, on_right = (packed.under(side) if left.dtype.compute is FP32 else None for side in (left, right))
     along_left = on_left and not on_left[1] and packed.is_quantised(left)

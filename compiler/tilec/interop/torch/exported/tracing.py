@@ -146,7 +146,9 @@ class _Examples:
         names = list(kwargs or bound.arguments)
         specs = shapes if isinstance(shapes, Mapping) else dict(zip(names, shapes, strict=True))
         if unknown := specs.keys() - set(names):
-            raise ValueError(f"dynamic_shapes names {min(unknown)!r}, but the examples are {', '.join(names)}")
+            form = f'''{{"{names[0]}": {{0: "batch"}}}}''' if names else "{}"
+            problem = f"dynamic_shapes names {min(unknown)!r}, but the examples are {', '.join(names)}"
+            raise ValueError(f"{problem}; it goes by input, as in {form}")
         values, shapes = self._paired(dict(zip(names, kwargs.values() or args, strict=True)), specs)
         return ((), values, shapes) if kwargs else (tuple(values.values()), {}, shapes)
 
