@@ -13,7 +13,7 @@ from fuzz.generator import generate
 from fuzz.hazards import is_misfit, is_owned_up_to
 from fuzz.inputs import draw_call
 from fuzz.trial import THREADS, bits, building
-from snippets import is_float
+from snippets import assert_same, is_float
 from tilec.gradients.request import SEEDS
 from tilec.interop.torch.residuals import forward_part, may_save_residuals
 from tilec.tools.check.finite_differences import Differences, NoGradientError
@@ -73,7 +73,7 @@ def _compare_other_forms(kernel, differences, expected, build, verdicts):
     values, gradients = tilec.value_and_grad(kernel, wrt)(**arguments)
     _assert_close(gradients, expected, differences, "value_and_grad")
     for mine, theirs in zip(_flat(values), results, strict=True):
-        np.testing.assert_array_equal(mine, theirs, strict=True)
+        assert_same(np.asarray(mine), np.asarray(theirs), "the value beside the gradient")
     if may_save_residuals(kernel, kernel.lower(**own).function) and (
         part := forward_part(kernel, own, wrt, len(results))
     ):
