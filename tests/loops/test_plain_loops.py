@@ -146,3 +146,10 @@ def k(x, own, z):
     guarded = [store for branch in found(loops.If, grid) for store in found(loops.Store, branch)]
     stores = [store for store in found(loops.Store, grid) if store.buffer.name == "z"]
     assert stores and all(store in guarded for store in stores)
+
+
+def test_a_front_along_one_row_of_a_matrix_is_long():
+    """The outer loop has chosen the row, so the matrix's other rows are no part of what a front must hold."""
+    body = "for i in loop(len(a)):\n        for t in loop(9):\n            a[i, 1:] = a[i, :-1] * 2"
+    text = kernel(f"@jit\ndef k(a):\n    {body}", {}).emit(np.ones((300, 300)), stage="skew")
+    assert "let row_bytes = 16\n" in text

@@ -75,7 +75,8 @@ def with_time_tiles(function: loops.Function, context: Context) -> loops.Functio
         if isinstance(statement, For) and statement.schedule != LoopSchedule():
             return (statement,)
         if isinstance(statement, For) and (stencil := _stencil(statement)):
-            pays = typical(stencil.stop - stencil.start) >= _FEWEST_ROWS
+            rows = stencil.stop - stencil.start
+            pays = typical(rows) >= _FEWEST_ROWS and not at_most(rows * stencil.row_bytes, caches.front_bytes())
             if context.decide(statement.span, "tiles across time", pays):
                 read_again.update(access.buffer for access in accesses(statement))
                 return _tiled(stencil, context)
@@ -183,8 +184,15 @@ class _Stencil:
 
     @property
     def row_bytes(self) -> Index:
-        rows = (b.shape[:axis] + b.shape[axis + 1 :] + (index(b.dtype.size),) for b, axis in self._axes.items())
-        return sum((product(row) for row in rows), ZERO)
+        """What the sweeps touch of one row. An axis along which none of them moves adds nothing."""
+        own = set(symbols_defined(list(self.sweeps)))
+        used = [access for access in accesses(self.steps) if access.buffer in self._written]
+        moving = {(a.buffer, k) for a in used for k, at in enumerate(a.first) if not at.symbols.isdisjoint(own)}
+        rows = (
+            product(size for k, size in enumerate(b.shape) if k != axis and (b, k) in moving) * b.dtype.size
+            for b, axis in self._axes.items()
+        )
+        return sum(rows, ZERO)
 
 
 def _bounds(offset: Index) -> tuple[int, int]:
