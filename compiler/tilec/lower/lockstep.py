@@ -48,7 +48,11 @@ def in_lockstep(loop: For) -> Lockstep | Refusal:
     for statement in walk(transposed.body):
         if refusal := _refusal(statement, divergence):
             return refusal
-    # The lanes' totals are stored after the loop, even if their reduction has never run.
+    # The lanes' totals are stored after the loop, at one position, even if their reduction has never run.
+    inner = set(symbols_defined(transposed.body))
+    for store in (s for s in walk(transposed.body) if isinstance(s, Store) and divergence.is_reduction(s)):
+        if any(at.symbols & inner for at in store.position):
+            return Refusal(f"its updates of `{store.buffer.name}` may overlap", "update it in separate loops")
     idle = [s for s in _stores_that_may_not_run(transposed.body) if s.position and divergence.is_reduction(s)]
     if unsafe := [store.buffer.name for store in idle if not is_in_bounds(store.buffer, store.position)]:
         return Refusal(f"its update of `{unsafe[0]}` may not run", "sum into a variable, and store that after the loop")
@@ -91,9 +95,8 @@ def dependence(loop: For, divergence: Divergence) -> Refusal | None:
     if verdict.obstacle:
         return Refusal(verdict.obstacle, "only +=, maximum and minimum carry across lanes")
     reductions = [s for s in walk(loop.body) if isinstance(s, Store) and s.buffer in verdict.accumulators]
-    inner = set(symbols_defined(loop.body))
     for store in reductions:
-        if not divergence.is_reduction(store) or any(at.symbols & inner for at in store.position):
+        if not divergence.is_reduction(store):
             return Refusal(f"its updates of `{store.buffer.name}` may overlap", "update it in separate loops")
         if store.arg_index and store not in loop.body:
             return Refusal("it looks for the first of several extremes, along several axes", "reshape them into one")
