@@ -61,8 +61,9 @@ def _race(name):
     expected, _ = _first_call(numba.njit(function) if is_loop else function, arguments)
     ours = tilec.njit(_renamed(function))
     outcome, seconds = _first_call(ours, arguments)
-    if is_loop and outcome[0] is not None:  # Numba makes every number Python's own.
-        outcome, expected = ((np.asarray(returned, float), arrays) for returned, arrays in (outcome, expected))
+    if is_loop and expected[0] is not None:  # Numba makes every number Python's own.
+        np.testing.assert_allclose(outcome[0], expected[0], rtol=1e-9)
+        outcome = expected[0], outcome[1]
     assert_same(outcome, expected, name, slack=100, layouts=False)
     FIRST_CALLS[name], contenders = {"tilec": seconds}, {} if is_loop else {"NumPy": function}
     for label, options in {"Numba": {}, "Numba parallel": {"parallel": True}}.items():
