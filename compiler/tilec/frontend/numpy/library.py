@@ -120,7 +120,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "numpy.transpose": shapes.transpose,
 }
 INTRINSICS: dict[str, Callable[..., Any]] = {
-    "refuse": refuse,
+    "_refuse": refuse,
     "_stop_unless": lambda test, problem: check(truth(test), None, problem),
     "_constant": lambda number, what: sizes.compiled_in(conversion.as_index(number), what),
     "_axis": conversion.as_axis,
