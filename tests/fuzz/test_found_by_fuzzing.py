@@ -39,3 +39,11 @@ def test_a_band_computes_no_image_that_only_padding_adds():
     x = np.ones((2, 96, 96, 16), np.float32).transpose(0, 3, 1, 2)
     y = k(x, np.ones((64, 16, 1, 1), np.float32), np.ones((2, 64, 1, 1), np.float32))
     assert (y[:2] == 1024).all() and not y[2:].any()
+
+
+def test_no_schedule_keeps_lanes_of_totals_for_a_position_that_an_inner_loop_moves():
+    source = "@jit\ndef k(x, w: Tensor([16, 1]), b: Tensor([16])):\n    return transpose(x, 1, -1) @ w.T + b\n"
+    arguments = sample((2, 1, 29, 23)), sample((16, 1)), sample((16,))
+    for schedule_seed in range(8):
+        with building(Build("avx512", low_thresholds=True, schedule_seed=schedule_seed), has_parallel_loops=False):
+            assert "result" in tilec.grad(tilec.loads(source).k).emit(*arguments, sample((2, 23, 29, 16)))

@@ -1,8 +1,11 @@
 """Which loop is vectorised, and which is unrolled and jammed."""
 
+import itertools
+
 import numpy as np
 import pytest
 
+import tilec
 from everyday.cases import CASES
 from stages import MATRIX, after, found, ones, with_lanes
 from tilec.ir import loops
@@ -52,3 +55,19 @@ for p in loop(x.shape[0], parallel=True):
 """
     function = after("vectorize", body, ones(64, 5000), ones(5000, 65))
     assert not [transpose for transpose in found(loops.Transpose, function) if transpose.stores]
+
+
+def test_a_length_that_is_the_difference_of_two_unknowns_is_not_taken_for_short():
+    kernel = tilec.njit(lambda prices, slow: np.diff(np.log(prices[slow - 1 :])))
+    lines = kernel.emit(np.ones(5000), 5, stage="schedule").splitlines()
+    assert any("lanes" in loop and "f64.log(" in body for loop, body in itertools.pairwise(lines))
+
+
+def test_a_few_numbers_that_are_computed_one_by_one_stay_out_of_vectors():
+    body = """
+s = ones([3])
+for _ in loop(x.shape[0]):
+    s[:] = s + 0.5 * stack([s[1] - s[0], s[0] * s[2], s[0] * s[1]])
+return sum(s)
+"""
+    assert not with_lanes(after("schedule", body, ones(5000)))

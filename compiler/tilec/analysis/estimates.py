@@ -23,9 +23,14 @@ def typical(size: Index) -> int:
     # An author's tiles are whole where a loop starts, while a triangle grows as it goes on.
     moving = {s: typical(s.lower) for s in values if s.lower is not None and s.typical is None and not s.at_launch}
     halfway = {symbol: (start + values[symbol]) // 2 for symbol, start in moving.items()}
-    # Of two sizes, the one that is taken from the other is a window's.
-    values |= {symbol: min(values[symbol], _ARGUMENT) for symbol in _subtracted(size) if symbol.typical is None}
-    return max(size.evaluate(values | moving), size.evaluate(values | halfway))
+
+    def guess(windows: list[Symbol]) -> int:
+        known = values | {symbol: min(values[symbol], _ARGUMENT) for symbol in windows if symbol.typical is None}
+        return max(size.evaluate(known | moving), size.evaluate(known | halfway))
+
+    # Of two sizes, the one that is taken from the other is a window's. Guesses that cancel must not make a loop short.
+    plain = guess(_subtracted(size))
+    return plain if plain > 1 else max(plain, guess(_subtracted_anywhere(size)))
 
 
 def _subtracted(size: Index) -> list[Symbol]:
@@ -34,6 +39,11 @@ def _subtracted(size: Index) -> list[Symbol]:
         return [symbol for operand in atom.args for symbol in _subtracted(operand)] if atom.kind == "max" else []
     slopes = {symbol: (size.slope(symbol) or ZERO).constant or 0 for symbol in size.symbols if symbol.at_launch}
     return [symbol for symbol, slope in slopes.items() if slope < 0] if max(slopes.values(), default=0) > 0 else []
+
+
+def _subtracted_anywhere(size: Index) -> list[Symbol]:
+    operands = (operand for atom in size.compounds for operand in atom.args)
+    return _subtracted(size) + [symbol for operand in operands for symbol in _subtracted_anywhere(operand)]
 
 
 def _is_data(symbol: Symbol) -> bool:

@@ -11,7 +11,7 @@ from tilec.analysis.estimates import typical
 from tilec.analysis.locality import in_memory_order, streams_of
 from tilec.context import Context
 from tilec.ir import loops
-from tilec.ir.index import Shape, index
+from tilec.ir.index import ONE, Shape, index
 from tilec.ir.loop_traversal import Relocation, Rewriter, last_store, needs_an_address, walk
 from tilec.ir.loops import AnyNest, Block, Store
 from tilec.ir.memory import Buffer
@@ -21,11 +21,12 @@ from tilec.schedule.products.operand_order import arranged
 
 _LONG_RUN_BYTES = 512  # long enough for the hardware to fetch ahead
 _SMALL = 32
+_NARROW = 4  # All that the rows of such a window share fits in registers.
 
 
 def ordered(nest: AnyNest, context: Context) -> AnyNest:
     axes = in_memory_order(nest.axes, nest.body) if len(nest.axes) > 1 else list(nest.axes)
-    axes = _with_parallel_axes_outside(nest, _with_small_axes_inside(nest, axes))
+    axes = _with_window_rows_inside(nest, _with_parallel_axes_outside(nest, _with_small_axes_inside(nest, axes)))
     axes = context.choose(nest.span, "order", _orders(axes))
     if nest.accumulation and nest.accumulation.stores == "position":  # positions count along the axes as they stand
         reduced = (axis for axis in nest.axes if axis.kind != "parallel")
@@ -48,8 +49,8 @@ def _orders(best: list[Axis]) -> dict[str, list[Axis]]:
 
 def _with_small_axes_inside(nest: AnyNest, axes: list[Axis]) -> list[Axis]:
     """Moves a few interleaved channels innermost, to be shuffled when the axis around them is vectorised."""
-    small = [axis for axis in axes[:-1] if 0 < (axis.extent.constant or 0) <= _SMALL]
-    if small and typical(axes[-1].extent) > _SMALL:
+    most = min(_SMALL, typical(axes[-1].extent) // 2) if axes else 0
+    if small := [axis for axis in axes[:-1] if 0 < (axis.extent.constant or 0) <= most]:
         streams = streams_of(nest.body, [axis.variable for axis in axes])
         fastest = {stream.fastest for stream in streams if axes[-1].variable in stream.strides}
         return sorted(axes, key=lambda axis: axis in small and axis.variable in fastest)
@@ -64,6 +65,17 @@ def _with_parallel_axes_outside(nest: AnyNest, axes: list[Axis]) -> list[Axis]:
             break
         outside.append(axis)
     return outside + [axis for axis in axes if axis not in outside]
+
+
+def _with_window_rows_inside(nest: AnyNest, axes: list[Axis]) -> list[Axis]:
+    """Goes down the columns of a wide window that slides along the lanes, so that jammed rows share fresh loads."""
+    if len(axes) < 4 or [axis.kind == "parallel" for axis in axes[-4:]] != [True, True, False, False]:
+        return axes
+    *outer, lanes, down, along = axes
+    is_wide = all(_NARROW < (axis.extent.constant or 0) <= _SMALL for axis in (down, along))
+    positions = (at for access in accesses(nest) for at in access.first)
+    slides = any(at.slope(along.variable) == ONE and at.slope(lanes.variable) in (1, 2) for at in positions)
+    return [*outer, lanes, along, down] if is_wide and slides else axes
 
 
 def may_go_first(nest: AnyNest, axes: Sequence[Axis], axis: Axis) -> bool:

@@ -25,6 +25,7 @@ _ACROSS_LANES = 8
 _SHUFFLED, _TRANSPOSED = 3, 5  # for each column: from whole vectors, and from a row for each lane
 _GATHERED = 2  # for each lane: a load of its offset, and one of its element
 _GATHER_STALL = 128  # before the first one arrives
+_UNFORWARDED = 48  # for a load of part of a vector, which cannot take its elements from recent stores
 _MASKED_EXIT = 88  # the latency from one test of whether any lane goes on to the next
 _CROWDED = 2.5  # for more rows than the cache can follow
 _MISS = 16
@@ -47,7 +48,9 @@ class CostModel:
         step = max(self.block(loop.body) + LOOP_STEP, latency(loop.body))
         reductions = [s for s in walk(loop.body) if isinstance(s, Store) and self.divergence.is_reduction(s)]
         ending = sum((_ACROSS_LANES + self.vectors) * (2 if store.arg_index else 1) for store in reductions)
-        places = (place for statement in loop.body for place in places_of(statement))
+        places = [place for statement in loop.body for place in places_of(statement)]
+        shared = {place.buffer for place in places} - self.divergence.private
+        ending += _UNFORWARDED * any(map(_would_be_registers, shared))
         ending += _GATHER_STALL * any(self.divergence.stride(each.buffer, each.position) is None for each in places)
         if self.vectors > 1 and is_one_step(loop, self.vectors, self.lanes):
             return step + ending
@@ -125,6 +128,11 @@ class CostModel:
         down = address.slope(inner_loop.variable) if inner_loop and is_long else None
         misses = down is not None and abs(typical(down)) * buffer.dtype.size >= _FAR_BYTES
         return self.vectors * _registers(buffer) + _MISS * misses
+
+
+def _would_be_registers(buffer: Buffer) -> bool:
+    """Whether scalar code would not even keep it in memory."""
+    return not buffer.is_argument and 1 < (buffer.size.constant or 0) <= 4
 
 
 def _registers(buffer: Buffer) -> int:
