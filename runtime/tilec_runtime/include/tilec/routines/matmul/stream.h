@@ -79,10 +79,12 @@ TC_OP void NAME(add_dots)(tc_format format, int height, int64_t rows, int64_t co
 TC_OP void NAME(add_scaled)(tc_format format, int count, int vectors, int64_t lanes, int64_t rows, const Word *a,
                             int64_t a_stride, const char *b, int64_t b_pitch, Word *c, int64_t c_stride) {
     const int64_t bytes = TC_LANES * element_bytes(format);
+    /* A row or two are through the piece so soon that a fetch further along it is of more use than one of the next. */
+    const int64_t ahead = rows > 2 ? count * b_pitch : 512;
     Vector parts[SCALED_ROWS][SCALED_VECTORS];
     TC_UNROLLED for (int k = 0; k < count; k++)
         TC_UNROLLED for (int v = 0; v < vectors; v++) {
-            if (v * bytes % TC_CACHE_LINE == 0) tc_prefetch(b + (k + count) * b_pitch + v * bytes);
+            if (v * bytes % TC_CACHE_LINE == 0) tc_prefetch(b + k * b_pitch + v * bytes + ahead);
             parts[k][v] = NAME(read)(b + k * b_pitch + v * bytes, format, 1, lanes);
         }
     for (int64_t i = 0; i < rows; i++, a += a_stride, c += c_stride) {
