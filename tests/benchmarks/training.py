@@ -88,9 +88,11 @@ def peak_megabytes(model, loss_of):
 
 def losses(model, loss_of, count):
     torch.manual_seed(1)
-    optimiser, history = torch.optim.SGD(model.parameters(), 1e-4), []
+    optimiser, history = torch.optim.SGD(model.parameters(), 1e-3), []
     for _ in range(count):
         history.append(step(model, loss_of))
+        # Unclipped, MobileNetV2 is chaotic: two layouts of eager mode part within five steps.
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
     return torch.tensor(history)
 

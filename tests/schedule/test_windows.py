@@ -69,3 +69,17 @@ def test_an_inverted_residual_never_holds_its_expanded_image(capsys):
     text = capsys.readouterr().out
     sizes = [int(size.replace(",", "")) for size in re.findall(r"([\d,]+) bytes", text)]
     assert "in each band" in text and max(sizes) < x.nbytes
+
+
+def test_the_row_of_padding_is_as_long_as_a_loop_that_joins_two_axes():
+    k = kernel(
+        """
+        @jit
+        def k(x: Tensor([2, 128, 28, 28]), w: Tensor([128, 64, 3, 3])):
+            return conv_transpose2d(x, w, stride=2, padding=1, output_padding=1)
+        """,
+        {},
+    )
+    x, w = images(2, 128, 28, 28, channels_last=True), np.ones((128, 64, 3, 3), np.float32)
+    taps = np.array([1, 2] * 27 + [1, 1])
+    assert (k(np.ones_like(x), w) == 128 * np.outer(taps, taps)).all()
