@@ -20,6 +20,8 @@ from torch.nn import functional
 from tilec_runtime.platform.cpu import default_threads
 
 MUST, MEAN_MUST = 1.1, 1.25
+# Rounding flips some ReLUs, so the two layouts of eager mode differ by up to 1%.
+_GRADIENT_TOLERANCE = 0.02
 _M_MMAP_THRESHOLD = -3
 
 
@@ -86,6 +88,13 @@ def peak_megabytes(model, loss_of):
     return (_kilobytes("VmHWM") - before) / 1024
 
 
+def gradient(model, loss_of):
+    """Of all the weights, as one vector. The losses alone would hide a fault in a few of them."""
+    torch.manual_seed(1)
+    step(model, loss_of)
+    return torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.grad is not None]).double()
+
+
 def losses(model, loss_of, count):
     torch.manual_seed(1)
     optimiser, history = torch.optim.SGD(model.parameters(), 1e-3), []
@@ -109,18 +118,22 @@ def main():
         torch.manual_seed(0)
         (model, loss_of), reports = MODELS[name](), []
         models = contenders(model.train(), ["tilec", "eager", *["Inductor"] * (not options.steps)], reports.append)
-        start, ours = time.perf_counter(), losses(models["tilec"], loss_of, options.steps or 2)
-        first, theirs = time.perf_counter() - start, losses(models["eager"], loss_of, options.steps or 2)
+        start, ours = time.perf_counter(), gradient(models["tilec"], loss_of)
+        first, theirs = time.perf_counter() - start, gradient(models["eager"], loss_of)
+        gradient_error = ((ours - theirs).norm() / theirs.norm()).item()
+        assert gradient_error < _GRADIENT_TOLERANCE, f"the gradients of {name} differ by {gradient_error:.1e}"
+        ours, theirs = (losses(models[key], loss_of, options.steps or 2) for key in ("tilec", "eager"))
         error, left = ((ours - theirs).abs().max() / theirs.max()).item(), re.findall(r"aten\.(\w+)", "".join(reports))
         assert error < 0.02, f"the losses of {name} differ: {ours} and {theirs}"
         line = f"{name:12} loss {theirs[0]:.3f} to {theirs[-1]:.3f}, off by {error:.0e}"
+        line += f"; gradient off by {gradient_error:.0e}"
         line += f"; left to PyTorch: {', '.join(sorted({*left})) or 'nothing'}"
         if not options.steps:
             step(models["Inductor"], loss_of)
             times = medians({key: partial(step, each, loss_of) for key, each in models.items()}, options.rounds)
             ratios.append(min(times["eager"], times["Inductor"]) / times["tilec"])
             listed = ", ".join(f"{key} {seconds * 1e3:.1f} ms" for key, seconds in times.items())
-            line += f"\n{'':12} {ratios[-1]:.2f}x (must {MUST}): {listed}; first steps {first:.0f} s"
+            line += f"\n{'':12} {ratios[-1]:.2f}x (must {MUST}): {listed}; first step {first:.0f} s"
         trained.append((name, models, loss_of))
         print(line, flush=True)
     if ratios:

@@ -33,9 +33,19 @@ class Network:
         return self.seed % 4 > 0
 
     @property
+    def has_static_image(self):
+        """Whether the image's sizes are compiled in too, as a whole model's are."""
+        return self.seed % 4 > 1
+
+    def image_shape(self, call):
+        rng = np.random.default_rng([self.seed, 0 if self.has_static_image else call])
+        sides = rng.integers(1, {1: 200, 2: 34, 3: 8}[self.axes], self.axes) + self.least_side - 1
+        return [int(rng.integers(1, 4)), self.inputs, *sides.tolist()]
+
+    @property
     def source(self):
         declared = (f"w{k}" + f": Tensor({list(shape)})" * self.is_static for k, shape in enumerate(self.weights))
-        names = ", ".join(["x", *declared])
+        names = ", ".join(["x" + f": Tensor({self.image_shape(0)})" * self.has_static_image, *declared])
         return "\n    ".join([f"@jit\ndef k({names}):", "y = x", *self.lines, "return y\n"])
 
 
@@ -96,7 +106,8 @@ class _Layers:
         rng, axes, outputs = self.rng, self.network.axes, self.rng.choice(_CHANNELS)
         size = rng.choice([2, 3, 4])
         w, self.channels = self.weight(self.channels, outputs, *[size] * axes), outputs
-        settings = f"{rng.choice([1, 2, 2])}, {rng.choice([0, (size - 1) // 2])}"
+        stride = rng.choice([1, 2, 2])
+        settings = f"{stride}, {rng.choice([0, (size - 1) // 2])}, output_padding={rng.randrange(stride)}"
         return [f"y = {self.finished(f'conv_transpose{axes}d(y, {w}, {self.bias(outputs)}, {settings})')}"]
 
     def pooling(self):
@@ -132,8 +143,7 @@ def generate_network(rng, grad=False):
 def _arguments(network, number, grad):
     """Layouts are compiled in, so all calls share them. So they do the sizes of the weights."""
     layout, rng = np.random.default_rng(network.seed), np.random.default_rng([network.seed, number])
-    sides = rng.integers(1, {1: 200, 2: 34, 3: 8}[network.axes], network.axes) + network.least_side - 1
-    shapes = [(rng.integers(1, 4), network.inputs, *sides), *network.weights]
+    shapes = [network.image_shape(number), *network.weights]
     channels_last = layout.random() < 0.6
     for at, shape in enumerate(shapes):
         values = np.float32(rng.standard_normal(shape) / math.sqrt(math.prod(shape[1:]) if at else 1))

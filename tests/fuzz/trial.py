@@ -99,6 +99,17 @@ _LOW_THRESHOLDS = {
     "loops.time_tiles._FEWEST_TILES": 2,
     "schedule.caches.front_bytes": lambda: 200,
 }
+# Fresh memory is zero, which would hide a read of scratch that nothing wrote. These bytes are NaN, or -1.
+_POISONED_SCRATCH = """
+static inline char *poisoned_scratch(tc_context *tc, int64_t shared_bytes, int64_t bytes_per_thread) {
+    char *scratch = tc_scratch(tc, shared_bytes, bytes_per_thread);
+#ifndef TC_SANITIZE
+    if (scratch) __builtin_memset(scratch, 0xff, tc->scratch->bytes);
+#endif
+    return scratch;
+}
+#define tc_scratch poisoned_scratch
+"""
 # On a short job one thread would do every task, in order, before the others woke. So five start from the far end.
 _EAGER_THREADS = """
 static inline bool take_mirrored(tc_team *team, int worker, int64_t *task, int64_t *end) {
@@ -143,6 +154,7 @@ def building(build, has_parallel_loops):
     def altered(source, *arguments, **keywords):
         if keywords.get("shared_symbols"):
             return load(source, *arguments, **keywords)
+        source = source.replace(header, header + _POISONED_SCRATCH, 1)
         if build.low_thresholds:
             source = source.replace(header, header + _EAGER_THREADS + _INTERLEAVING * has_parallel_loops, 1)
         if build.low_thresholds and has_parallel_loops:

@@ -185,9 +185,14 @@ def indices_used(statement: Statement) -> Iterator[Index]:
                     yield from (region.buffer.address(region.corner), *region.strides)
 
 
+def indices_mentioned(statement: Statement) -> list[Index]:
+    """With the positions too. The analyses need each to stay on its axis, even where the address would be right."""
+    return [*indices_used(statement), *(at for place in places_of(statement) for at in place.position)]
+
+
 def symbols_mentioned(statement: Statement) -> set[Symbol]:
     """The symbols in the statement, including those that cancel in an address or only bound a new symbol."""
-    indices = [*indices_used(statement), *(at for place in places_of(statement) for at in place.position)]
+    indices = indices_mentioned(statement)
     if isinstance(statement, loops.Let):
         indices += filter(None, (statement.symbol.lower, statement.symbol.upper))
     return {symbol for at in indices for symbol in at.symbols}

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from tilec.analysis.dependence import buffers_changed
 from tilec.ir import loops
 from tilec.ir.dtypes import DType, Number
-from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, counter, index, maximum, minimum
+from tilec.ir.index import ONE, ZERO, Index, Shape, at_most, counter, index, minimum
 from tilec.ir.loop_traversal import buffers_declared, map_blocks, symbols_defined
 from tilec.ir.loops import Block, Const, For, Load, Statement, Store
 from tilec.ir.memory import Buffer, Window
@@ -58,12 +58,11 @@ class _Redirector:
                 continue
             source, position = padded.element.buffer, padded.element.position
             corner = tuple(ZERO if k == axis else at for k, at in enumerate(position))
-            length = _reach(loop, source.shape[axis])
-            if length is None or any(at.symbols & varying for at in corner) or source in buffers_changed(loop):
+            if any(at.symbols & varying for at in corner) or source in buffers_changed(loop):
                 body.append(statement)
                 continue
             if (key := (source, corner, padded.margins, repr(padded.filler))) not in aliases:
-                row = self._row_of(padded.filler, source.dtype, length, loop)
+                row = self._row_of(padded.filler, source.dtype, source.shape[axis], loop)
                 alias = Buffer(f"{source.name}_or_padding", source.dtype, row.shape, "parameter")
                 choice = minimum(0, *padded.margins)
                 aliases[key] = loops.Alias(alias, choice, Window.at(source, corner), Window.at(row), loop.span)
@@ -77,13 +76,6 @@ class _Redirector:
             filling = For(at, ZERO, size, ONE, (store,), loop.span, LoopSchedule(vectors=1), may_prefetch=False)
             self.fills += [loops.Alloc(row, loop.span), filling]
         return self._rows[key]
-
-
-def _reach(loop: For, size: Index) -> Index | None:
-    """How long the row of padding must be, if that is known at launch. A loop over joined axes runs past `size`."""
-    if at_most(loop.stop, size):
-        return size
-    return maximum(size, loop.stop) if loop.stop.at_launch else None
 
 
 def _padded_load(branch: Statement, earlier: Block | list[Statement]) -> _PaddedLoad | None:

@@ -17,7 +17,7 @@ from tilec.diagnostics import Span
 from tilec.ir import loops
 from tilec.ir.dtypes import BF16, FP16, FP32, INT8, DType
 from tilec.ir.index import ONE, ZERO, Index, Shape, Symbol, at_most, counter, index, maximum
-from tilec.ir.loop_traversal import cloned, indices_used, walk
+from tilec.ir.loop_traversal import cloned, indices_mentioned, walk
 from tilec.ir.loops import AnyNest, Apply, Block, Convert, Expression, Load, Region, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Group, Nest, size_of
@@ -86,7 +86,7 @@ class Operand:
     def sliding_windows(self) -> list[SlidingWindow]:
         """The pairs of axes that count windows and run through them, where the windows leave no gaps."""
         found: list[SlidingWindow] = []
-        indices = [at for statement in walk(self.statements) for at in indices_used(statement)]
+        indices = [at for statement in walk(self.statements) for at in indices_mentioned(statement)]
         for pair in ((a, b) for a in self.row_axes for b in self.column_axes):
             if not any(axis in (sliding.tap, sliding.window) for sliding in found for axis in pair):
                 found += list(filter(None, (_sliding_window(a, b, indices) for a, b in (pair[::-1], pair))))[:1]

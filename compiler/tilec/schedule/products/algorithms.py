@@ -8,7 +8,7 @@ from tilec.analysis.bounds import is_in_bounds
 from tilec.analysis.work import winograd_saving
 from tilec.ir.dtypes import FP32
 from tilec.ir.index import ONE, ZERO, Index, counter, index, maximum, minimum
-from tilec.ir.loop_traversal import Rewriter, indices_used, last_store, walk
+from tilec.ir.loop_traversal import Rewriter, indices_mentioned, last_store, walk
 from tilec.ir.loops import AnyNest, Apply, Block
 from tilec.ir.nests import Axis, Role
 from tilec.lower.products.calls import packed_once
@@ -59,7 +59,7 @@ def with_groups_side_by_side(nest: AnyNest, lanes: int) -> tuple[Block, AnyNest]
 
     def is_merged(statements: Block, within: Axis) -> bool:
         traded = {within.variable: index(within.variable) + size, group.variable: index(group.variable) - 1}
-        indices = [at for statement in walk(statements) for at in indices_used(statement)]
+        indices = [at for statement in walk(statements) for at in indices_mentioned(statement)]
         return all(at.substitute(traded) == at for at in indices)
 
     if not (is_merged(left.statements, inputs) and is_merged(right.statements, output)):
