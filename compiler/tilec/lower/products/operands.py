@@ -24,6 +24,7 @@ from tilec.ir.nests import Axis, Group, Nest, size_of
 from tilec.lower.axes import in_given_order
 
 _READ_AS_FP32 = (FP16, BF16, INT8)
+_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ class Operand:
         axes = in_memory_order(axes, cloned(self.statements, values))
         laid_out = sorted(axes, key=lambda axis: axis is innermost)
         element = block_for("operand", self.dtype.compute, [(axis,) for axis in laid_out])
+        if innermost is not None:
+            element = replace(element, buffer=_spread_over_cache_sets(element.buffer))
         position = tuple(at.substitute(places) for at in element.position)
         return self._computed_into(element, axes, values), replace(element, position=position)
 
@@ -169,6 +172,13 @@ def _sliding_window(tap: Axis, window: Axis, indices: list[Index]) -> SlidingWin
             if 0 < ratio <= typical(tap.size) and all(at.substitute(traded) == at for at in indices):
                 return SlidingWindow(tap, window, ratio)
     return None
+
+
+def _spread_over_cache_sets(buffer: Buffer) -> Buffer:
+    """With rows an odd number of cache lines apart. At a power of two, a column of vectors would evict itself."""
+    *outer, size = buffer.shape
+    line = _CACHE_LINE // buffer.dtype.size
+    return replace(buffer, shape=(*outer, size + line)) if size.divide_exactly(index(4 * line)) else buffer
 
 
 def block_for(name: str, dtype: DType, groups: Sequence[Group]) -> Load:
