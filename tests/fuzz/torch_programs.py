@@ -223,6 +223,9 @@ class _Body:
         self._lines.append(line)
         if kind is _WRITES:
             self._whole.clear()
+            if "ids" in text:  # A later write could leave this one unused, and then it need not fail.
+                self._results.append(name := f"t{len(self._lines)}")
+                self._lines.append(f"{name} = {a}.clone()")
             return
         if a in self._results and re.search(rf"\b{a}\b", text) and not self._may_fail(a) and random.random() < 0.8:
             self._results.remove(a)

@@ -234,7 +234,8 @@ class Functions:
             polls = _calls_routines(loop) or (loop.is_interruptible and is_long)
             body = self._braced(loop.body, *["TC_POLL(tc);"] * (polls and not loop.schedule.narrow))
         head = f"for (int64_t {name} = {start}; {name} < {stop}; {advance}) {{"
-        return [*["TC_NARROW_LANES"] * loop.schedule.narrow, head, *body, "}"]
+        pragmas = ["TC_NARROW_LANES"] * loop.schedule.narrow + ["TC_PARTLY_UNROLLED"] * loop.schedule.unrolled
+        return [*pragmas, head, *body, "}"]
 
     def _parallel(self, parallel: loops.Parallel) -> list[str]:
         inside = list(walk(parallel.body))

@@ -21,6 +21,7 @@ def _schedule_text(schedule: LoopSchedule) -> str:
         f"in tiles of {schedule.tile}": schedule.tile,
         f"by {schedule.vectors} x lanes": schedule.vectors,
         "by narrow lanes": schedule.narrow,
+        "unrolled": schedule.unrolled,
         f"unrolled and jammed by {schedule.jam}": schedule.jam > 1,
     }
     return "".join(f" {text}" for text, applies in parts.items() if applies)

@@ -131,4 +131,5 @@ class LoopSchedule:
     vectors: int = 0  # if any, each step is this many vectors of iterations
     narrow: bool = False  # the lanes are as narrow as the integers in them
     jam: int = 1  # the unroll-and-jam factor
+    unrolled: bool = False  # the C compiler is asked to unroll it a few times
     skips_from: int = 24  # the least work of a branch that is skipped when no lane takes it

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 from tilec.analysis.bounds import as_index, fits
 from tilec.analysis.definitions import definitions, resolved, structure
+from tilec.analysis.estimates import typical
 from tilec.analysis.subscripts import wrapping_position
+from tilec.analysis.work import cost_of
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.dtypes import BOOL, INT64, identity
@@ -34,6 +36,7 @@ from tilec.loops.forwarding import forwarded
 from tilec.loops.selects import with_scalar_selects
 
 _EXTREMES = {"greater": "maximum", "lesser": "minimum"}
+_TINY, _LONG_ENOUGH = 16, 32
 
 
 def tune_scalar_loops(function: loops.Function, context: Context) -> loops.Function:
@@ -55,9 +58,22 @@ def tune_scalar_loops(function: loops.Function, context: Context) -> loops.Funct
             return (replace(statement, body=_with_rare_wraps(statement.body)),)
         (loop,) = clean_up(with_scalar_selects((statement,), context, may_write_back=not is_shared)) or (statement,)
         statements = forwarded(loop, aliased) if isinstance(loop, For) else (loop,)
-        return _with_rare_wraps(_with_extremes(statements, definitions(statements)))
+        tuned = _with_rare_wraps(_with_extremes(statements, definitions(statements)))
+        return tuple(_unrolled_if_tiny(each, context) for each in tuned)
 
     return replace(function, body=within(function.body, False))
+
+
+def _unrolled_if_tiny(statement: Statement, context: Context) -> Statement:
+    """In a loop of a few instructions and no jumps, the counting is a good share of the work."""
+    if not isinstance(statement, For):
+        return map_blocks(statement, lambda block: tuple(_unrolled_if_tiny(each, context) for each in block))
+    is_straight = all(isinstance(each, loops.Alloc | Let | Store) for each in statement.body)
+    is_long = not statement.is_cold and typical(statement.trips) >= _LONG_ENOUGH
+    if not (is_straight and is_long and cost_of(statement.body) <= _TINY):
+        return statement
+    unrolled = context.decide(statement.span, f"unroll {statement.variable.name}", True)
+    return replace(statement, schedule=replace(statement.schedule, unrolled=unrolled))
 
 
 def _with_extremes(block: Block, defined: dict[Buffer, Store]) -> Block:

@@ -47,11 +47,14 @@ class CostModel:
         trips, width = max(typical(loop.trips), 0), self.lanes * self.vectors
         step = max(self.block(loop.body) + LOOP_STEP, latency(loop.body))
         reductions = [s for s in walk(loop.body) if isinstance(s, Store) and self.divergence.is_reduction(s)]
-        ending = sum((_ACROSS_LANES + self.vectors) * (2 if store.arg_index else 1) for store in reductions)
+        ending: float = sum((_ACROSS_LANES + self.vectors) * (2 if store.arg_index else 1) for store in reductions)
         places = [place for statement in loop.body for place in places_of(statement)]
         shared = {place.buffer for place in places} - self.divergence.private
         ending += _UNFORWARDED * any(map(_would_be_registers, shared))
         ending += _GATHER_STALL * any(self.divergence.stride(each.buffer, each.position) is None for each in places)
+        if (loop.trips.constant or 0) % self.lanes:  # A partial vector is transposed by a general routine.
+            transposes = (s for s in loop.body if isinstance(s, loops.Transpose) and not self._is_shuffled(s))
+            ending += sum(map(self.statement, transposes)) / self.vectors
         if self.vectors > 1 and is_one_step(loop, self.vectors, self.lanes):
             return step + ending
         single = step / self.vectors + 2 * LOOP_STEP
@@ -73,10 +76,8 @@ class CostModel:
                 total += self._access(buffer, position, inner_loop) * (2 if statement.combine else 1)
                 total += self.vectors * (bool(statement.combine) - statement.fused + 3 * bool(statement.arg_index))
                 total += self.vectors * _ACROSS_LANES * (statement.running and self.divergence is not None)
-            case loops.Transpose(columns, buffer, position):
-                stride = self.divergence.stride(buffer, position) if self.divergence else None
-                count = typical(columns.size)
-                is_dense = stride is not None and 0 < (stride.constant or 0) <= 4
+            case loops.Transpose(columns):
+                count, is_dense = typical(columns.size), self._is_shuffled(statement)
                 each = _SHUFFLED * count if is_dense else _TRANSPOSED * max(count, 4)
                 crowds_cache = not is_dense and 2 * self.vectors * self.lanes > caches.streams() // 2
                 total += each * self.vectors * _registers(columns) * (_CROWDED if crowds_cache else 1)
@@ -93,6 +94,11 @@ class CostModel:
             case loops.Call():
                 total += typical(statement.work) / 4
         return total
+
+    def _is_shuffled(self, transpose: loops.Transpose) -> bool:
+        """Whether its rows lie so close together that whole vectors hold them."""
+        stride = self.divergence.stride(transpose.buffer, transpose.position) if self.divergence else None
+        return stride is not None and 0 < (stride.constant or 0) <= 4
 
     def _arithmetic(self, expression: Expression) -> float:
         if not isinstance(expression, loops.Apply):

@@ -35,6 +35,8 @@ enum { TC_MOST_COLUMNS = 64 }; /* of one transposed access, and so the longest l
 #define TC_UNROLLED _Pragma("GCC unroll 64")
 #endif
 
+#define TC_PARTLY_UNROLLED _Pragma("GCC unroll 4")
+
 #define TC_CONVERT(To, name, From, expression) TC_OP To name(From a) { return expression; }
 #define TC_UNARY(V, op, expression) TC_OP V V##_##op(V a) { return expression; }
 #define TC_BINARY(V, op, expression) TC_OP V V##_##op(V a, V b) { return expression; }
