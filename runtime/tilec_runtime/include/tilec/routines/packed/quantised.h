@@ -17,12 +17,17 @@ enum { TC_DOT_ROWS = TC_REGISTERS >= 32 ? 6 : 4 };
 
 TC_OP int64_t tc_quantised_bytes(tc_encoding e) { return offsetof(tc_quantised, steps) + 4 * tc_steps_per_chunk(e); }
 
+/* Magnitudes compare as their bits do, with NaN above all. */
+TC_OP float tc_scale_of_chunk(const float *from) {
+    vi32 largest = vi32_splat(0);
+    TC_UNROLLED for (int k = 0; k < TC_CHUNK; k += TC_LANES) largest = vi32_maximum(largest, vf32_to_bits(vf32_abs(vload_f32(from + k))));
+    return f32_from_bits(vi32_reduce_maximum(largest)) / 127;
+}
+
 TC_OP void tc_quantise_chunk(tc_encoding e, const float *from, tc_quantised *to) {
     const tc_strategy strategy = tc_strategy_for(e);
     const int parts = tc_parts_per_chunk(e), centre = tc_centres_codes(e) ? 0 : tc_centre(e);
-    vf32 largest = vf32_splat(0);
-    TC_UNROLLED for (int k = 0; k < TC_CHUNK; k += TC_LANES) largest = vf32_maximum(largest, vf32_abs(vload_f32(from + k)));
-    const float scale = to->scale = vf32_reduce_maximum(largest) / 127;
+    const float scale = to->scale;
     TC_UNROLLED for (int part = 0; part < parts; part++) {
         vi32 sums = vi32_splat(0); /* of each word's first two codes in the low half, and of the others in the high */
         TC_UNROLLED for (int n = 0; n < TC_CHUNK / parts; n += TC_LANES) {
@@ -45,13 +50,16 @@ TC_OP void tc_quantise_chunk(tc_encoding e, const float *from, tc_quantised *to)
     }
 }
 
+/* The scales come in a pass of their own, as one chain from a chunk to its sums is too long for a CPU to overlap. */
 TC_OP void tc_quantise_row(tc_encoding e, const float *row, int64_t count, int8_t *to) {
-    for (int64_t k = 0; k < count; k += TC_CHUNK, to += tc_quantised_bytes(e)) {
-        float padded[TC_CHUNK];
-        const bool is_whole = k + TC_CHUNK <= count;
-        for (int n = 0; n < TC_CHUNK && !is_whole; n++) padded[n] = k + n < count ? row[k + n] : 0;
-        tc_quantise_chunk(e, is_whole ? row + k : padded, (tc_quantised *)to);
-    }
+    const int64_t whole = count / TC_CHUNK * TC_CHUNK;
+    float padded[TC_CHUNK];
+    for (int n = 0; n < TC_CHUNK && whole < count; n++) padded[n] = whole + n < count ? row[whole + n] : 0;
+    int8_t *chunk = to;
+    for (int64_t k = 0; k < count; k += TC_CHUNK, chunk += tc_quantised_bytes(e))
+        ((tc_quantised *)chunk)->scale = tc_scale_of_chunk(k < whole ? row + k : padded);
+    for (int64_t k = 0; k < count; k += TC_CHUNK, to += tc_quantised_bytes(e))
+        tc_quantise_chunk(e, k < whole ? row + k : padded, (tc_quantised *)to);
 }
 
 /* Codes are summed as if they were signed, so unsigned ones get an offset for it. */
@@ -85,6 +93,7 @@ TC_OP void tc_fill_with_codes(tc_encoding e, const tc_tile_arguments *job, int32
 TC_OP int tc_dot_tile(tc_encoding e, int rows, bool streams, const tc_tile_arguments *job) {
     const tc_strategy strategy = tc_strategy_for(e);
     const int parts = tc_parts_per_chunk(e), steps = tc_steps_per_chunk(e) / parts;
+    const bool scales_last = !e.group && !tc_sums_offsets(e); /* A row's only scale need not multiply each chunk. */
     vf32 totals[TC_DOT_ROWS][2];
     const char *a[TC_DOT_ROWS];
     TC_UNROLLED for (int i = 0; i < rows; i++) {
@@ -112,7 +121,7 @@ TC_OP int tc_dot_tile(tc_encoding e, int rows, bool streams, const tc_tile_argum
                 TC_UNROLLED for (int v = 0; v < 2; v++) {
                     const tc_quantised *left = (const tc_quantised *)a[i];
                     const float *scales = (const float *)workspace + (2 * steps + v) * TC_LANES;
-                    const vf32 scale = streams ? tc_scale_at(e, job->weights[v], k + 16 * part) : vload_f32(scales);
+                    const vf32 scale = scales_last ? vf32_splat(1) : streams ? tc_scale_at(e, job->weights[v], k + 16 * part) : vload_f32(scales);
                     const vf32 whole = vf32_from_i32(tc_whole_sums(strategy, sums[i][v]));
                     totals[i][v] = vf32_multiply_add(whole, vf32_mul(scale, vf32_splat(left->scale)), totals[i][v]);
                     if (!tc_sums_offsets(e)) continue;
@@ -123,7 +132,10 @@ TC_OP int tc_dot_tile(tc_encoding e, int rows, bool streams, const tc_tile_argum
         TC_UNROLLED for (int i = 0; i < rows; i++) a[i] += tc_quantised_bytes(e);
         chunks[0] += tc_chunk_bytes(e), chunks[1] += tc_chunk_bytes(e);
     }
-    TC_UNROLLED for (int i = 0; i < rows; i++) tc_put(job, i, 0, totals[i][0]), tc_put(job, i, 1, totals[i][1]);
+    TC_UNROLLED for (int v = 0; v < 2; v++) {
+        const vf32 scale = scales_last ? tc_scale_at(e, job->weights[v], 0) : vf32_splat(1);
+        TC_UNROLLED for (int i = 0; i < rows; i++) tc_put(job, i, v, vf32_mul(totals[i][v], scale));
+    }
     return rows;
 }
 
