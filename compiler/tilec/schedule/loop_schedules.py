@@ -38,6 +38,7 @@ _LONGEST_FREE_ADDRESS = 48  # in atoms; a longer one counts towards the size of 
 _LARGEST_OUTER_LOOP = 600
 _COSTLIEST_COPY = 32  # beyond this the arithmetic hides the loads and stores
 _JAM_FACTOR = 4
+_SHARE_OF_LOADS = 1 / 3  # of the work on a window. Overlapping windows save no arithmetic.
 _FOR_MORE_CODE = 1.1
 _FOR_OUTER_LANES = 1.15
 _SKIPS = {"every branch": 0, "no branch": 1 << 30}  # when no lane takes it
@@ -178,7 +179,7 @@ class _Scheduler:
         factor = 2 if is_square else _JAM_FACTOR
         if (jammed and not is_square) or at_most(loop.trips, factor - 1):
             return
-        saved = max(_invariant_fraction(loop), overlap) * (1 - 1 / factor)
+        saved = max(_invariant_fraction(loop), overlap * _SHARE_OF_LOADS) * (1 - 1 / factor)
         if cost_of(inside) > _COSTLIEST_COPY * (3 if overlap else 1):
             return
         verdict = analyse(replace(loop, assumed_parallel=False))

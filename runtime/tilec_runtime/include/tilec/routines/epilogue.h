@@ -21,21 +21,12 @@
         }                                                                                                     \
     }
 
-/* Short rows of a are read in bursts, between long runs of stores, which the hardware's prefetcher does not follow. */
-TC_OP void tc_prefetch_short_rows(const tc_tiles *t, int rows, int64_t row) {
-    enum { TILES_AHEAD = 4, SHORT = 64 };
-    if (t->row_offsets || t->a_stride > SHORT) return;
-    const float *later = (const float *)t->a + (row - t->a_row + TILES_AHEAD * rows) * t->a_stride;
-    for (int64_t at = 0; at < rows * t->a_stride; at += TC_CACHE_LINE / sizeof(float)) tc_prefetch(later + at);
-}
-
 /* For sums in fp32. */
 #define TC_DEFINE_MICROKERNEL(name, vectors)                                                                        \
     static void name##_microkernel(tc_tiles *t) {                                                                   \
         for (int64_t row = t->first_row; row < t->end_row; row += TC_TILE_ROWS(vectors))                            \
             for (int64_t column = t->first_column; column < t->end_column; column += vectors * TC_LANES) {          \
                 if (row + TC_TILE_ROWS(vectors) > t->end_row) __builtin_unreachable(); /* so no row is clamped */   \
-                if (column == t->first_column) tc_prefetch_short_rows(t, TC_TILE_ROWS(vectors), row);               \
                 vf32 sums[TC_MOST_TILE_ROWS][TC_MOST_TILE_VECTORS];                                                 \
                 tc_tile_f32(TC_TILE_ROWS(vectors), vectors, t, row, column, TC_LANES, sums);                        \
                 const struct name given = *(const struct name *)t->epilogue->captured;                              \

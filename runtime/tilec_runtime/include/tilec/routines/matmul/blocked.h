@@ -81,6 +81,10 @@ TC_MATMUL_OF(SUFFIX) {
     const int64_t step = NAME(pass_depth)(depth, depth_block), words = round_up(step, GROUP) / GROUP;
     const int usual = NAME(usual_vectors)(epilogue);
     const int64_t group = NAME(group_columns)(rows, words, usual * TC_LANES, copies_left);
+    /* If a is one run of memory, it is the operand to prefetch, unless b is large and the larger. */
+    const bool is_one_run = !row_offsets && !copies_left && a.row_stride == depth && step == depth;
+    const bool streams_left = is_one_run && b.format == TC_PACKED && (rows >= columns || depth <= SHORT_BLOCK);
+    const int64_t left_ahead = 2 * TC_MOST_TILE_ROWS * depth * sizeof(Word) + 4096; /* two tiles, and a page for short ones */
     Word *right_workspace = scratch, *left_workspace = right_workspace + BLOCK_WORDS * (BLOCK_COLUMNS + TC_STRIP);
     int64_t consecutive[BLOCK_WORDS + TC_LANES];
     for (int64_t k = 0; k < words && !row_offsets; k += TC_LANES) vstore_i64(consecutive + k, vi64_add(vi64_iota(), vi64_splat(k)));
@@ -95,7 +99,9 @@ TC_MATMUL_OF(SUFFIX) {
             const bool is_last = j + group + TC_LANES * (usual < WIDEST) >= columns && columns - j <= BLOCK_COLUMNS;
             t.first_row = 0, t.end_row = rows, t.first_column = j, t.end_column = is_last ? columns : j + group;
             const int64_t tiles = (rows + 5) / 6 * tc_max(1, (t.end_column - j) / (usual * TC_LANES));
-            t.prefetcher = tc_prefetcher_for(NAME(take_right)(&t, b, k, length, columns, right_workspace), tiles, t.depth);
+            tc_lookahead ahead = NAME(take_right)(&t, b, k, length, columns, right_workspace);
+            if (streams_left && j == 0) ahead = (tc_lookahead){(char *)a.data + left_ahead, 1, 0, rows * depth, sizeof(Word)};
+            t.prefetcher = tc_prefetcher_for(ahead, tiles, t.depth);
             if (copies_left) NAME(cover_copying)(&t, usual, length, from_corner(a, 0, k), left_workspace);
             else NAME(cover)(&t, usual);
         }
