@@ -42,6 +42,9 @@ TC_OP bool is_column_major(tc_matrix m) { return m.row_stride == 1 && m.column_s
 
 TC_OP bool holds_words(tc_matrix m, int64_t word_bytes) { return element_bytes(m.format) == word_bytes && m.column_stride == 1; }
 
+/* A few short runs out of wider ones, as one head of a page of keys is. Its neighbour is likely to be read next. */
+TC_OP bool is_small_slice(int64_t runs, int64_t run_bytes, int64_t pitch) { return pitch >= 2 * run_bytes && runs * run_bytes <= 16384; }
+
 TC_OP int64_t round_up(int64_t size, int64_t multiple) { return (size + multiple - 1) / multiple * multiple; }
 
 /* An operand with no contiguous axis is rare, and its reading would be inlined many times over. */

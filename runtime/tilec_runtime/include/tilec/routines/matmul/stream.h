@@ -35,7 +35,9 @@ TC_OP void NAME(add_dots)(tc_format format, int height, int64_t rows, int64_t co
     const int64_t whole = depth / TC_LANES * TC_LANES, size = element_bytes(format), passes = (rows + height - 1) / height;
     const int64_t pace = (TC_LANES * size + passes - 1) / passes;
     /* In a single pass along a long column, a fetch further along it is sooner of use. */
-    const int64_t ahead = passes == 1 && depth * size > LONG_COLUMN ? BYTES_AHEAD : width * b.column_stride * size;
+    const int64_t ahead = passes == 1 && depth * size > LONG_COLUMN ? BYTES_AHEAD
+                        : is_small_slice(columns, depth * size, b.column_stride * size) ? depth * size
+                                                                                        : width * b.column_stride * size;
     for (int64_t j = 0; j < columns; j += width) {
         const char *column[MOST_DOTS];
         TC_UNROLLED for (int n = 0; n < width; n++) column[n] = element_at(b, format, 0, tc_min(j + n, columns - 1));
@@ -77,10 +79,8 @@ TC_OP void NAME(add_dots)(tc_format format, int height, int64_t rows, int64_t co
 
 /* The rows of b are contiguous: a piece of `count` of them stays in registers, and is added, scaled, to each row of c. */
 TC_OP void NAME(add_scaled)(tc_format format, int count, int vectors, int64_t lanes, int64_t rows, const Word *a,
-                            int64_t a_stride, const char *b, int64_t b_pitch, Word *c, int64_t c_stride) {
+                            int64_t a_stride, const char *b, int64_t b_pitch, int64_t ahead, Word *c, int64_t c_stride) {
     const int64_t bytes = TC_LANES * element_bytes(format);
-    /* A row or two are through the piece so soon that a fetch further along it is of more use than one of the next. */
-    const int64_t ahead = rows > 2 ? count * b_pitch : 512;
     Vector parts[SCALED_ROWS][SCALED_VECTORS];
     TC_UNROLLED for (int k = 0; k < count; k++)
         TC_UNROLLED for (int v = 0; v < vectors; v++) {
@@ -101,6 +101,8 @@ TC_OP void NAME(add_rows)(tc_format format, int64_t rows, int64_t columns, int64
                           tc_matrix b, tc_matrix c, Word *sums) {
     enum { COUNT = VECTORS == 4 ? SCALED_ROWS : VECTORS == 2 ? 6 : 2, WIDTH = SCALED_VECTORS * TC_LANES };
     const int64_t size = element_bytes(format), pitch = b.row_stride * size;
+    /* A row or two are through a piece so soon that a fetch further along it is of more use than one of the next. */
+    const int64_t ahead = is_small_slice(depth, columns * size, pitch) ? columns * size : rows > 2 ? COUNT * pitch : 512;
     const int64_t widest = tc_max(1, tc_min(tc_cache_bytes(1) * 2 / 3, 1 << 16) / (rows * WIDTH * (int64_t)sizeof(Word))) * WIDTH;
     const int64_t pieces = (columns + widest - 1) / widest, step = round_up((columns + pieces - 1) / pieces, WIDTH);
     for (int64_t first = 0; first < columns; first += step) {
@@ -110,11 +112,11 @@ TC_OP void NAME(add_rows)(tc_format format, int64_t rows, int64_t columns, int64
         for (; k + COUNT <= depth; k += COUNT)
             for (int64_t j = 0; j < whole; j += WIDTH)
                 NAME(add_scaled)(format, COUNT, SCALED_VECTORS, TC_LANES, rows, a + k, a_stride,
-                                 (char *)b.data + k * pitch + (first + j) * size, pitch, sums + j, stride);
+                                 (char *)b.data + k * pitch + (first + j) * size, pitch, ahead, sums + j, stride);
         for (int64_t row = whole < width ? 0 : k; row < depth; row++)
             for (int64_t j = row < k ? whole : 0; j < width; j += TC_LANES)
                 NAME(add_scaled)(format, 1, 1, width - j, rows, a + row, a_stride,
-                                 (char *)b.data + row * pitch + (first + j) * size, pitch, sums + j, stride);
+                                 (char *)b.data + row * pitch + (first + j) * size, pitch, ahead, sums + j, stride);
         for (int64_t i = 0; i < rows; i++)
             for (int64_t j = 0; j < width; j += TC_LANES) {
                 Word *to = (Word *)c.data + i * c.row_stride + first + j;
