@@ -172,6 +172,7 @@ CASES = {
     "a dict that grows in its loop": "d = {'a': k}\nfor name in d:\n    d['b'] = 1",
     "tuples have an order": "return max((e % 2, i) for i, e in enumerate(x)), (k, 1) < (2, 1, 0)",
     "map is lazy": "return any(map(lambda n: 1 / n > 0, [k, 1, 0]))",
+    "map in a zip": "return [a + b + c for a, b, c in zip(x[:2], map(lambda n: 6 // n, [3, 2, 0]), y)]",
     "periodic and clamped subscripts": """
         n = len(x)
         for i in range(n):
@@ -228,6 +229,7 @@ REFUSED = {
     "complex in Python": "return float(x[1]) ** 0.5",
     "does not support `casting`": "return np.add(x, y, casting='no')",
     "does not support `order`": "return np.sort(x, order='a')",
+    "no longer than what follows": "return [a + b for a, b in zip(map(lambda n: 6 // n, [3, 2, 0]), x[:2])]",
     "calls itself": "return 1 if k < 2 else f(x, y, k - 1)",
     "change its length in a `for`": """
         todo = [1]

@@ -205,3 +205,4 @@ class LoopRange:
     assumed_parallel: bool = False
     spelling: Literal["loop", "range", "constant range"] = "loop"
     item: Callable[[Any], Any] | None = None  # what the loop gives for an index, if not that itself
+    item_has_effects: bool = False  # taking an item calls a function of the user's

@@ -17,7 +17,7 @@ from tilec.frontend.numpy.arrays import Array
 from tilec.frontend.numpy.conversion import as_index, describe, unboxed
 from tilec.frontend.numpy.errors import both, check, either, fail, negated
 from tilec.frontend.numpy.formulas import computed
-from tilec.frontend.numpy.iteration import counted, counted_by, elements, is_run_time, lazily, live
+from tilec.frontend.numpy.iteration import counted, counted_by, elements, has_effects, is_run_time, lazily, live
 from tilec.frontend.numpy.lists import RunTimeList
 from tilec.frontend.numpy.numbers import Number, as_value, for_each_type, integer, is_number, number, types_of
 from tilec.frontend.numpy.staging import staging
@@ -162,7 +162,12 @@ def _zip(*things: Any, strict: Any = False) -> Any:
     counts, items = zip(*map(counted, things), strict=True)
     for count in counts[1:] if strict else ():
         sizes.check_equal(counts[0], count, ValueError, "zip() pairs {} items with {}")
-    return counted_by(reduce(sizes.smaller, counts), lambda i: tuple(item(i) for item in items))
+    shortest = reduce(sizes.smaller, counts)
+    for k, thing in enumerate(things[:-1]):
+        if has_effects(thing):  # Python would take one more item from it, before it finds that a later one has ended.
+            reason = "zip() of a map() needs it to be no longer than what follows it; slice what it maps"
+            sizes.check_at_most(reduce(sizes.smaller, counts[: k + 1]), shortest, None, reason)
+    return counted_by(shortest, lambda i: tuple(item(i) for item in items), any(map(has_effects, things)))
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
@@ -170,7 +175,7 @@ def enumerate_(iterable: Any, start: Any = 0) -> Any:
     if _is_listed(iterable):
         return lazily(lambda: ((integer(first + k), item) for k, item in enumerate(live(iterable))))
     count, item = counted(iterable)
-    return counted_by(count, lambda i: (integer(first + i), item(i)))
+    return counted_by(count, lambda i: (integer(first + i), item(i)), has_effects(iterable))
 
 
 def _reversed(thing: Any) -> Any:
@@ -190,7 +195,8 @@ def _map(function: Any, *things: Any) -> Any:
         zipped = iteration.as_loop(zipped)
     if isinstance(zipped, list):
         return [staging().evaluator.call(function, list(items), {}) for items in zipped]
-    return counted_by(zipped.stop, lambda i: staging().evaluator.call(function, list(zipped.item(i)), {}))
+    call = partial(staging().evaluator.call, function)
+    return counted_by(zipped.stop, lambda i: call(list(zipped.item(i)), {}), is_users or has_effects(zipped))
 
 
 def _product(*things: Any, repeat: Any = 1) -> Any:

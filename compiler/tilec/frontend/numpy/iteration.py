@@ -64,8 +64,12 @@ def live(thing: Any) -> Iterator[Any]:
         raise fail(RuntimeError, str(error)) from None
 
 
-def counted_by(count: Index, item: Item) -> LoopRange:
-    return LoopRange(ZERO, count, ONE, spelling="range", item=item)
+def counted_by(count: Index, item: Item, has_effects: bool = False) -> LoopRange:
+    return LoopRange(ZERO, count, ONE, spelling="range", item=item, item_has_effects=has_effects)
+
+
+def has_effects(thing: Any) -> bool:
+    return isinstance(thing, LoopRange) and thing.item_has_effects
 
 
 def is_run_time(thing: Any) -> bool:
