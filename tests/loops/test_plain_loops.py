@@ -153,3 +153,11 @@ def test_a_front_along_one_row_of_a_matrix_is_long():
     body = "for i in loop(len(a)):\n        for t in loop(9):\n            a[i, 1:] = a[i, :-1] * 2"
     text = kernel(f"@jit\ndef k(a):\n    {body}", {}).emit(np.ones((300, 300)), stage="skew")
     assert "let row_bytes = 16\n" in text
+
+
+@pytest.mark.parametrize(("step", "is_unrolled"), [("top * 0.5", True), ("math.exp(-top * top)", False)])
+def test_only_a_tiny_recurrence_is_unrolled(step, is_unrolled):
+    k = from_text(f"def f(x):\n    top = 0.0\n    for e in x:\n        top = {step} + e\n    return top\n")
+    assert ("TC_PARTLY_UNROLLED" in k.emit(np.zeros(5000))) == is_unrolled
+    for length in (5000, 5003, 1, 0):
+        agrees(k, np.arange(float(length)) % 7)

@@ -83,3 +83,15 @@ def test_the_row_of_padding_is_as_long_as_a_loop_that_joins_two_axes():
     x, w = images(2, 128, 28, 28, channels_last=True), np.ones((128, 64, 3, 3), np.float32)
     taps = np.array([1, 2] * 27 + [1, 1])
     assert (k(np.ones_like(x), w) == 128 * np.outer(taps, taps)).all()
+
+
+@pytest.mark.parametrize("side", [7, 12])
+def test_the_rows_that_a_jam_leaves_over_get_all_their_vectors(side):
+    k, x = (
+        kernel("@jit\ndef k(x):\n    return avg_pool2d(x, 7, 1)", {}),
+        images(2, 2048, side, side, channels_last=True),
+    )
+    text = k.options(target="avx512").emit(x, stage="registers")
+    assert "by 2 x lanes" in text and "by 8 x lanes" in text
+    x[...] = np.random.default_rng(0).random(x.shape)
+    np.testing.assert_allclose(k(x), np.lib.stride_tricks.sliding_window_view(x, (7, 7), (2, 3)).mean((4, 5)), 1e-5)

@@ -129,6 +129,7 @@ class LoopSchedule:
 
     tile: int | None = None  # iterations in a block
     vectors: int = 0  # if any, each step is this many vectors of iterations
+    vectors_unjammed: int = 0  # if any, those of an iteration that a jammed loop around it leaves over
     narrow: bool = False  # the lanes are as narrow as the integers in them
     jam: int = 1  # the unroll-and-jam factor
     unrolled: bool = False  # the C compiler is asked to unroll it a few times

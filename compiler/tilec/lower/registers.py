@@ -89,7 +89,7 @@ def _unroll_and_jam(loop: For) -> Block:
     if (left := (loop.stop - end).constant) is not None:  # Those that are left are jammed too.
         remainder = tuple(_jammed([cloned(loop.body, {loop.variable: end + k}) for k in range(left)]))
     else:
-        each = Rewriter({loop.variable: index(single)}).block(loop.body)
+        each = Rewriter({loop.variable: index(single)}).block(_widened(loop.body))
         remainder = (replace(loop, variable=single, start=end, body=each, schedule=LoopSchedule()),)
     statements: Block = (
         *[loops.Let(rest, loops.IndexValue(whole), span)] * (end is not whole),
@@ -98,6 +98,19 @@ def _unroll_and_jam(loop: For) -> Block:
     )
     is_not_empty = loops.less(loop.start, loop.stop)
     return statements if at_most(loop.start, loop.stop) else (loops.If(is_not_empty, statements, span),)
+
+
+def _widened(block: Block) -> Block:
+    """For an iteration that runs alone, and so has the registers to itself."""
+
+    def widen(statement: Statement) -> Statement:
+        if isinstance(statement, For) and (vectors := statement.schedule.vectors_unjammed):
+            return replace(statement, schedule=LoopSchedule(vectors=vectors))
+        return (
+            statement if isinstance(statement, For) and statement.schedule.jam > 1 else map_blocks(statement, _widened)
+        )
+
+    return tuple(map(widen, block))
 
 
 def _jammed(copies: Sequence[Block]) -> Iterator[Statement]:

@@ -276,7 +276,9 @@ def _narrower(block: Block, most: int = 2) -> Block:
 
     def narrow(statement: Statement) -> Statement:
         if isinstance(statement, For) and statement.schedule.vectors > 1:
-            return replace(statement, schedule=LoopSchedule(vectors=1 if is_innermost(statement) else most))
+            if is_innermost(statement):
+                return replace(statement, schedule=LoopSchedule(vectors=1))
+            return replace(statement, schedule=LoopSchedule(vectors=most, vectors_unjammed=statement.schedule.vectors))
         return map_blocks(statement, lambda inner: _narrower(inner, most))
 
     return tuple(map(narrow, block))
