@@ -60,21 +60,24 @@ TC_OP void TYPED(even_butterfly)(int radix, Complex *x, Complex *y) {
     }
 
 /* Splits each of `groups` transforms of radix * span points into `radix` transforms of `span` points. */
-#define DEFINE_PASS(name, RADIX, MOST, UNROLLED, butterfly)                                                         \
-    static void TYPED(name)(int given, int64_t groups, int64_t span, const Signal *from, const Signal *to,          \
-                            const Real *table) {                                                                    \
-        const int radix = RADIX;                                                                                    \
-        const Signal in = *from, out = *to, roots = {(Real *)table, (Real *)table + 1, 2};                          \
-        for (int64_t group = 0; group < groups; group++)                                                            \
-            for (int64_t i = 0; i < span; i++) {                                                                    \
-                Complex x[MOST], y[MOST];                                                                           \
-                x[0] = TYPED(point)(in, i + span * radix * group);                                                  \
-                UNROLLED for (int j = 1; j < radix; j++) x[j] = TYPED(point)(in, i + span * (j + radix * group));   \
-                butterfly;                                                                                          \
-                if (i) UNROLLED for (int j = 1; j < radix; j++)                                                     \
-                    y[j] = TYPED(times)(y[j], TYPED(entry)(roots, i * (radix - 1) + j, true));                      \
-                UNROLLED for (int j = 0; j < radix; j++) TYPED(put_point)(out, i + span * (group + groups * j), y[j]); \
-            }                                                                                                       \
+#define DEFINE_PASS(name, RADIX, MOST, UNROLLED, butterfly)                                                      \
+    static void TYPED(name)(int given, int64_t groups, int64_t span, const Signal *in, const Signal *out,        \
+                            const Real *table) {                                                                 \
+        const int radix = RADIX;                                                                                 \
+        const int64_t read_pitch = in->pitch, write_pitch = out->pitch;                                          \
+        const Signal roots = {(Real *)table, (Real *)table + 1, 2};                                              \
+        Signal from = {in->re, in->im, span * read_pitch}, to = {out->re, out->im, groups * span * write_pitch}; \
+        for (; groups--; from = TYPED(advanced)(from, (radix - 1) * from.pitch))                                 \
+            for (int64_t i = 0; i < span; i++) {                                                                 \
+                Complex x[MOST], y[MOST];                                                                        \
+                x[0] = TYPED(point)(from, 0);                                                                    \
+                UNROLLED for (int j = 1; j < radix; j++) x[j] = TYPED(point)(from, j);                           \
+                butterfly;                                                                                       \
+                if (i) UNROLLED for (int j = 1; j < radix; j++)                                                  \
+                    y[j] = TYPED(times)(y[j], TYPED(entry)(roots, i * (radix - 1) + j, true));                   \
+                UNROLLED for (int j = 0; j < radix; j++) TYPED(put_point)(to, j, y[j]);                          \
+                from = TYPED(advanced)(from, read_pitch), to = TYPED(advanced)(to, write_pitch);                 \
+            }                                                                                                    \
     }
 
 DEFINE_PASS(pass2, 2, 2, TC_UNROLLED, TYPED(even_butterfly)(2, x, y))
@@ -87,8 +90,31 @@ DEFINE_PASS(odd_pass, given, TC_LARGEST_RADIX, , ODD_BUTTERFLY())
 #undef DEFINE_PASS
 #undef ODD_BUTTERFLY
 
+/* Only ever the last pass. A butterfly is four of four, twice, and each of those is loaded or stored by itself, as all
+ * sixteen points outgrow the registers. */
+static void TYPED(pass16)(int given, int64_t groups, int64_t span, const Signal *in, const Signal *out,
+                          const Real *table) {
+    const Signal roots = {(Real *)table, (Real *)table + 1, 2};
+    for (int64_t group = 0; group < groups; group++) {
+        Complex x[4][4];
+        TC_UNROLLED for (int c = 0; c < 4; c++) {
+            const Signal from = TYPED(advanced)(*in, (16 * group + c) * in->pitch);
+            TC_UNROLLED for (int r = 0; r < 4; r++) x[r][c] = TYPED(point)(from, 4 * r);
+            TYPED(butterfly4)(x[0] + c, x[1] + c, x[2] + c, x[3] + c);
+            TC_UNROLLED for (int r = 1; r < 4; r++)
+                if (r * c == 4) x[r][c] = TYPED(times_minus_i)(x[r][c]);
+                else if (c) x[r][c] = TYPED(times)(x[r][c], TYPED(entry)(roots, r * c, true));
+        }
+        TC_UNROLLED for (int r = 0; r < 4; r++) {
+            const Signal to = TYPED(advanced)(*out, (groups * r + group) * out->pitch);
+            TYPED(butterfly4)(x[r], x[r] + 1, x[r] + 2, x[r] + 3);
+            TC_UNROLLED for (int c = 0; c < 4; c++) TYPED(put_point)(to, 4 * groups * c, x[r][c]);
+        }
+    }
+}
+
 /* `spare` has room for two signals. `to` is written last, so it may be `from` unless there is one pass. */
-static void TYPED(side_by_side)(const Passes *passes, Signal from, Signal to, Real *spare) {
+TC_OP void TYPED(side_by_side)(const Passes *passes, Signal from, Signal to, Real *spare) {
     const Signal first = TYPED(take_signal)(&spare, passes->length, true);
     const Signal second = TYPED(take_signal)(&spare, passes->length, true);
     if (!passes->count) TYPED(put_point)(to, 0, TYPED(point)(from, 0));
@@ -96,7 +122,8 @@ static void TYPED(side_by_side)(const Passes *passes, Signal from, Signal to, Re
     for (int p = 0; p < passes->count; groups *= passes->radices[p++]) {
         const int radix = passes->radices[p];
         const Signal out = p == passes->count - 1 ? to : p % 2 ? second : first;
-        (radix == 8   ? TYPED(pass8)
+        (radix == 16  ? TYPED(pass16)
+         : radix == 8 ? TYPED(pass8)
          : radix == 4 ? TYPED(pass4)
          : radix == 2 ? TYPED(pass2)
          : radix == 3 ? TYPED(pass3)

@@ -29,12 +29,15 @@ static void TYPED(put_root)(Signal table, int64_t k, int64_t steps, int64_t n) {
 /* False if n has a prime factor that is too large for a pass. */
 static bool TYPED(factorise)(Passes *passes, int64_t n) {
     passes->length = n, passes->count = 0;
-    for (int twos = __builtin_ctzll(n), taken; twos; twos -= taken, n >>= taken) {
-        taken = twos == 4 || (twos > 2 && TC_REGISTERS < 32) ? 2 : (int)tc_min(twos, 3);
-        passes->radices[passes->count++] = 1 << taken;
-    }
+    int twos = __builtin_ctzll(n);
+    n >>= twos;
     for (int radix = 3; radix <= TC_LARGEST_RADIX; radix += 2)
         for (; n % radix == 0; n /= radix) passes->radices[passes->count++] = radix;
+    /* The last pass has no twiddle factors to take up registers, so it gets the largest radix. */
+    for (int taken; twos; twos -= taken) {
+        taken = twos <= 4 ? twos : TC_REGISTERS < 32 ? 2 : 3;
+        passes->radices[passes->count++] = 1 << taken;
+    }
     return n == 1;
 }
 
@@ -52,11 +55,12 @@ static int64_t TYPED(rows_for)(int64_t n) {
     return best;
 }
 
-/* The least multiple of `unit` from n on that has only factors up to 5. */
+/* The least multiple of `unit` from n on that has only factors up to 5. Passes of radix 3 round the most for what they
+ * do, and a convolution runs each three times, so there is one at most. */
 static int64_t TYPED(smooth_length)(int64_t n, int64_t unit) {
     int64_t best = INT64_MAX;
     for (int64_t fives = unit; fives < 2 * n; fives *= 5)
-        for (int64_t threes = fives; threes < 2 * n; threes *= 3) {
+        for (int64_t threes = fives; threes <= 3 * fives; threes *= 3) {
             int64_t length = threes;
             while (length < n) length *= 2;
             best = tc_min(best, length);
@@ -101,9 +105,9 @@ static int64_t TYPED(add_tables)(Plan *plan, Real *memory, bool in_pairs, bool s
         }
     }
     if (in_pairs) {
-        used = TYPED(add_table)(&plan->halves, memory, used, n + 1, false);
+        used = TYPED(add_table)(&plan->halves, memory, used, n / 2 + 1, false);
         /* Each is -i times a root. */
-        for (int64_t k = 0; memory && k <= n; k++) TYPED(put_root)(plan->halves, k, 2 * k + n, 4 * n);
+        for (int64_t k = 0; memory && k <= n / 2; k++) TYPED(put_root)(plan->halves, k, 2 * k + n, 4 * n);
     }
     if (plan->padded != n) {
         used = TYPED(add_table)(&plan->filter, memory, TYPED(add_table)(&plan->chirp, memory, used, n, false),
@@ -121,7 +125,7 @@ static bool TYPED(fill_filter)(Plan *plan);
 static tc_cached *TYPED(make_plan)(int64_t key) {
     const bool in_pairs = key >> 1 & 1;
     Plan plan = {.header.key = key, .points = key >> 2};
-    const bool by_itself = !(key & 1) && plan.points >= tc_min(TC_FOURIER_SHORT, 2 * WIDTH * WIDTH);
+    const bool by_itself = !(key & 1) && plan.points >= TC_FOURIER_SHORT;
     /* So that both sides of its matrix are whole vectors. */
     const int64_t unit = by_itself ? tc_max(16, WIDTH * WIDTH) : 16;
     plan.padded =

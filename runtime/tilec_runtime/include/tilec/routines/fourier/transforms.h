@@ -29,16 +29,19 @@ static int64_t TYPED(spare_for)(const Plan *plan, int signals, int threads) {
     return 2 * (points + convolved + turned + WIDTH) + workers * TYPED(spare_per_worker)(plan);
 }
 
-static void TYPED(transform_and_turn)(const Job *job, int64_t strip, Signal from, Real *spare) {
+TC_OP void TYPED(transform_and_turn)(const Job *job, int64_t strip, Signal from, Real *spare) {
     const Plan *plan = job->plan;
     const int64_t rows = plan->down.length, columns = plan->across.length;
-    const Signal turned = job->turned, done = TYPED(take_signal)(&spare, rows, true);
+    /* Constant pitches, and copies that no store can alias, leave the loop below no addresses to work out. */
+    const Signal turned = {job->turned.re, job->turned.re + WIDTH, 2 * WIDTH};
+    const Signal twists = {plan->twists.re, plan->twists.re + WIDTH, 2 * WIDTH};
+    const Signal done = TYPED(take_signal)(&spare, rows, true);
     TYPED(side_by_side)(&plan->down, from, done, spare);
     int64_t at = tc_min(strip * WIDTH, columns - WIDTH);
     EACH_VECTOR(k, rows) {
         Vector re[WIDTH], im[WIDTH];
         TC_UNROLLED for (int r = 0; r < WIDTH; r++) {
-            const Complex z = TYPED(times)(TYPED(point)(done, k + r), TYPED(point)(plan->twists, strip * rows + k + r));
+            const Complex z = TYPED(times)(TYPED(point)(done, k + r), TYPED(point)(twists, strip * rows + k + r));
             re[r] = z.re, im[r] = z.im;
         }
         TYPED(transpose)(re);
@@ -49,35 +52,39 @@ static void TYPED(transform_and_turn)(const Job *job, int64_t strip, Signal from
     }
 }
 
-/* Transforms up to TC_STRIPS_AT_ONCE strips of WIDTH columns. Beyond the cache, a single line of each row would come
- * slowly from memory, so the strips are copied together. */
-static void TYPED(transform_strips)(const Job *job, int64_t first, int count, Real *spare) {
-    const Plan *plan = job->plan;
-    const int64_t rows = plan->down.length, columns = plan->across.length;
-    const int64_t height = job->is_second ? columns : rows, width = job->is_second ? rows : columns;
-    const bool is_staged = plan->padded * REAL_BYTES > TC_CACHED_PART_BYTES;
-    const Signal matrix = job->is_second ? job->to : job->from;
+/* The strip of WIDTH columns that the job's first half reads, or that its second writes. */
+TC_OP Signal TYPED(strip_of)(const Job *job, int64_t strip) {
+    const int64_t width = (job->is_second ? &job->plan->down : &job->plan->across)->length;
+    const Signal *matrix = job->is_second ? &job->to : &job->from;
+    const int64_t k = tc_min(strip * WIDTH, width - WIDTH);
+    return (Signal){matrix->re + k, matrix->im + k, width};
+}
+
+TC_OP void TYPED(transform_strip)(const Job *job, int64_t strip, Signal columns, Real *spare) {
+    const Passes *across = &job->plan->across;
+    if (!job->is_second) return TYPED(transform_and_turn)(job, strip, columns, spare);
+    TYPED(side_by_side)(across, TYPED(advanced)(job->turned, strip * across->length * 2 * WIDTH), columns, spare);
+}
+
+/* Beyond the cache, a single line of each row would come slowly from memory, so a few strips are copied together. */
+static void TYPED(transform_staged)(const Job *job, int64_t first, int count, Real *spare) {
+    const int64_t height = (job->is_second ? &job->plan->across : &job->plan->down)->length;
     Signal own[TC_STRIPS_AT_ONCE], staged[TC_STRIPS_AT_ONCE];
-    for (int s = 0; s < count; s++) {
-        const int64_t k = tc_min((first + s) * WIDTH, width - WIDTH);
-        own[s] = (Signal){matrix.re + k, matrix.im + k, width};
-        staged[s] = is_staged ? TYPED(take_signal)(&spare, height + 1, true) : own[s];
-    }
-    for (int64_t k = 0; is_staged && !job->is_second && k < height; k++)
+    for (int s = 0; s < count; s++)
+        own[s] = TYPED(strip_of)(job, first + s), staged[s] = TYPED(take_signal)(&spare, height + 1, true);
+    for (int64_t k = 0; !job->is_second && k < height; k++)
         for (int s = 0; s < count; s++) TYPED(put_point)(staged[s], k, TYPED(point)(own[s], k));
-    for (int s = 0; s < count; s++) {
-        const int64_t at = (first + s) * columns * job->turned.pitch;
-        const Signal turned = {job->turned.re + at, job->turned.im + at, job->turned.pitch};
-        if (job->is_second) TYPED(side_by_side)(&plan->across, turned, staged[s], spare);
-        else TYPED(transform_and_turn)(job, first + s, staged[s], spare);
-    }
-    for (int64_t k = 0; is_staged && job->is_second && k < height; k++)
+    for (int s = 0; s < count; s++) TYPED(transform_strip)(job, first + s, staged[s], spare);
+    for (int64_t k = 0; job->is_second && k < height; k++)
         for (int s = 0; s < count; s++) TYPED(put_point)(own[s], k, TYPED(point)(staged[s], k));
 }
 
 static void TYPED(transform_range)(const Job *job, int64_t first, int64_t end, Real *spare) {
-    for (; first < end; first += TC_STRIPS_AT_ONCE)
-        TYPED(transform_strips)(job, first, (int)tc_min(TC_STRIPS_AT_ONCE, end - first), spare);
+    if (job->plan->padded * REAL_BYTES <= TC_CACHED_PART_BYTES)
+        for (; first < end; first++) TYPED(transform_strip)(job, first, TYPED(strip_of)(job, first), spare);
+    else
+        for (; first < end; first += TC_STRIPS_AT_ONCE)
+            TYPED(transform_staged)(job, first, (int)tc_min(TC_STRIPS_AT_ONCE, end - first), spare);
 }
 
 /* The last task also has the strips that are left over, since the last of those may overlap its neighbour. */
@@ -149,23 +156,35 @@ static bool TYPED(fill_filter)(Plan *plan) {
     return free(memory), true;
 }
 
-/* Between the transform of real points that were taken in pairs, and their own. `from` has n + 1 points. */
-TC_OP void TYPED(untangle_point)(const Plan *plan, Signal from, Signal to, int64_t k, bool side_by_side,
-                                 bool is_inverse) {
-    const Complex z = TYPED(point)(from, k);
-    const Complex far = TYPED(point)(from, plan->points - k - (side_by_side ? 0 : WIDTH - 1));
-    const Complex mirror =
-        side_by_side ? (Complex){far.re, -far.im} : (Complex){TYPED(reversed)(far.re), -TYPED(reversed)(far.im)};
-    const Complex root = TYPED(entry)(plan->halves, k, side_by_side), turn = {root.re, is_inverse ? -root.im : root.im};
-    const Complex total = TYPED(plus)(TYPED(plus)(z, mirror), TYPED(times)(turn, TYPED(minus)(z, mirror)));
+TC_OP Complex TYPED(mirrored)(Complex z, bool side_by_side) {
+    return side_by_side ? z : (Complex){TYPED(reversed)(z.re), TYPED(reversed)(z.im)};
+}
+
+/* Between the transform of real points that were taken in pairs, and their own. Both have n + 1 points, of which k and
+ * n - k come from the same two. */
+TC_OP void TYPED(untangle_points)(Signal roots, int64_t n, Signal from, Signal to, int64_t k, bool side_by_side,
+                                  bool is_inverse) {
+    const int64_t opposite = n - k - (side_by_side ? 0 : WIDTH - 1);
+    const Complex z = TYPED(point)(from, k), far = TYPED(mirrored)(TYPED(point)(from, opposite), side_by_side);
+    const Complex root = TYPED(entry)(roots, k, side_by_side), turn = {root.re, is_inverse ? -root.im : root.im};
+    const Complex even = {z.re + far.re, z.im - far.im}, odd = TYPED(times)(turn, (Complex){z.re - far.re, z.im + far.im});
+    const Complex sum = TYPED(plus)(even, odd), gap = TYPED(minus)(even, odd);
     const Vector scale = TYPED(splat)(is_inverse ? 1 : 0.5);
-    TYPED(put_point)(to, k, (Complex){total.re * scale, total.im * scale});
+    /* Adding 0 keeps the last term's imaginary part from being -0. */
+    const Complex conjugate = {gap.re * scale, MULTIPLY_ADD(gap.im, -scale, (Vector){0})};
+    TYPED(put_point)(to, opposite, TYPED(mirrored)(conjugate, side_by_side));
+    TYPED(put_point)(to, k, (Complex){sum.re * scale, sum.im * scale});
 }
 
 TC_OP void TYPED(untangle)(const Plan *plan, Signal from, Signal to, bool is_inverse) {
-    const int64_t count = plan->points + !is_inverse;
-    if (plan->down.length) EACH_VECTOR(k, count) TYPED(untangle_point)(plan, from, to, k, false, is_inverse);
-    else for (int64_t k = 0; k < count; k++) TYPED(untangle_point)(plan, from, to, k, true, is_inverse);
+    const int64_t n = plan->points, count = n / 2 + 1;
+    const Signal roots = {plan->halves.re, plan->halves.im, 1};
+    if (plan->down.length) {
+        from.pitch = to.pitch = 1; /* as they are already, which the C compiler cannot see */
+        EACH_VECTOR(k, count) TYPED(untangle_points)(roots, n, from, to, k, false, is_inverse);
+    } else {
+        for (int64_t k = 0; k < count; k++) TYPED(untangle_points)(roots, n, from, to, k, true, is_inverse);
+    }
 }
 
 static void TYPED(transform_pairs)(tc_context *tc, const Plan *plan, bool is_inverse, Signal from, Signal to,

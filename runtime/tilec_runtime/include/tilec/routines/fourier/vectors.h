@@ -50,6 +50,8 @@ TC_OP void TYPED(put_point)(Signal x, int64_t k, Complex z) {
     TYPED(put_vector)(x.re + k * x.pitch, z.re), TYPED(put_vector)(x.im + k * x.pitch, z.im);
 }
 
+TC_OP Signal TYPED(advanced)(Signal x, int64_t numbers) { return (Signal){x.re + numbers, x.im + numbers, x.pitch}; }
+
 /* Exchanging the parts, before and after, turns a transform into its inverse. */
 TC_OP Signal TYPED(exchanged)(Signal x) { return (Signal){x.im, x.re, x.pitch}; }
 
