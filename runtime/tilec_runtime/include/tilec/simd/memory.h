@@ -38,26 +38,40 @@ TC_OP void tc_store_converted_bf16(uint16_t *p, vf32 a) {
 TC_ENCODED_MEMORY(u32, uint32_t, vi64, i32, int32_t, vi64_wrap_u32(vi64_from_i32(a)), vi32_from_i64(a))
 TC_ENCODED_MEMORY(bool, uint8_t, vbool, u8, uint8_t, vbool_from_i32(a), vi32_from_bool(a))
 
+#define TC_2_LANES(at, l) at(l), at(l + 1)
+#define TC_4_LANES(at, l) TC_2_LANES(at, l), TC_2_LANES(at, l + 2)
+#if TC_LANES == 16
+#define TC_HALF_OF_LANES(at, l) TC_4_LANES(at, l), TC_4_LANES(at, l + 4)
+#elif TC_LANES == 8
+#define TC_HALF_OF_LANES TC_4_LANES
+#else
+#define TC_HALF_OF_LANES TC_2_LANES
+#endif
+
+/* The vector whose lane l is the element at(l). GCC would build one that is wider than a register in memory, and then
+ * wait for the stores, so that is built in halves. */
+#if TC_LANES > 1
+#define TC_FROM_LANES(load, Element, at)                                                                 \
+    ({                                                                                                   \
+        typedef Element Half __attribute__((vector_size(TC_LANES / 2 * sizeof(Element))));               \
+        typedef Element Whole __attribute__((vector_size(TC_LANES * sizeof(Element))));                  \
+        sizeof(Element) == 8                                                                             \
+            ? load((Element *)(Half[]){{TC_HALF_OF_LANES(at, 0)}, {TC_HALF_OF_LANES(at, TC_LANES / 2)}}) \
+            : load((Element *)&(Whole){TC_HALF_OF_LANES(at, 0), TC_HALF_OF_LANES(at, TC_LANES / 2)});    \
+    })
+#else
+#define TC_FROM_LANES(load, Element, at) load(&(Element){at(0)})
+#endif
+
 /* Plain loads beat the gather instructions on AMD, and on Intel since the Downfall microcode. Unused lanes repeat the
  * first, so that no load needs a branch. The positions go through memory, as that is quicker than extracting each. */
-#define TC_4_LANES(at, l) at(l), at(l + 1), at(l + 2), at(l + 3)
-#if TC_LANES == 16
-#define TC_EACH_LANE(at) TC_4_LANES(at, 0), TC_4_LANES(at, 4), TC_4_LANES(at, 8), TC_4_LANES(at, 12)
-#elif TC_LANES == 8
-#define TC_EACH_LANE(at) TC_4_LANES(at, 0), TC_4_LANES(at, 4)
-#elif TC_LANES == 4
-#define TC_EACH_LANE(at) TC_4_LANES(at, 0)
-#else
-#define TC_EACH_LANE(at) at(0)
-#endif
 #define TC_AT(l) p[at[l]]
-#define TC_GATHER_AS(name, S, Element, V)                                                               \
-    TC_OP V name(const Element *p, vi64 offsets, int64_t n) {                                           \
-        int64_t at[TC_LANES];                                                                           \
-        vstore_i64(at, vi64_where(vbool_first(n), offsets, vi64_splat(vi64_lane(offsets, 0))));         \
-        __asm__("" : "+m"(at));                                                                         \
-        Element lanes __attribute__((vector_size(TC_LANES * sizeof(Element)))) = {TC_EACH_LANE(TC_AT)}; \
-        return V##_where(vbool_first(n), vload_##S((const Element *)&lanes), V##_splat(0));             \
+#define TC_GATHER_AS(name, S, Element, V)                                                         \
+    TC_OP V name(const Element *p, vi64 offsets, int64_t n) {                                     \
+        int64_t at[TC_LANES];                                                                     \
+        vstore_i64(at, vi64_where(vbool_first(n), offsets, vi64_splat(vi64_lane(offsets, 0))));   \
+        __asm__("" : "+m"(at));                                                                   \
+        return V##_where(vbool_first(n), TC_FROM_LANES(vload_##S, Element, TC_AT), V##_splat(0)); \
     }
 #define TC_GATHER_BY_LANES(S, Element, V) TC_GATHER_AS(vgather_##S, S, Element, V)
 

@@ -103,7 +103,7 @@ TC_STAGING(64, tc_aliasing_i64)
         }                                                                                                          \
     }
 
-#define TC_STRIDED(l) p[(l) * stride]
+#define TC_STRIDED(l) ((l) < n ? p[(l) * stride] : 0)
 
 /* `decode` makes a V of the registers lo[c] and, for 64 bits, hi[c]. `encode` sets them from the V `a`. */
 #define TC_TRANSPOSED(S, Element, V, bits, decode, encode)                                                          \
@@ -171,9 +171,8 @@ TC_STAGING(64, tc_aliasing_i64)
         for (int l = 0; l < n; l++) p[l * stride] = lanes[l];                                                       \
     }                                                                                                               \
     TC_OP V vload##S##_far(const Element *p, int64_t stride, int64_t n) {                                           \
-        if (!(__builtin_constant_p(n) && n == TC_LANES)) return tc_load_far##S(p, stride, n);                       \
-        Element lanes __attribute__((vector_size(TC_LANES * sizeof(Element)))) = {TC_EACH_LANE(TC_STRIDED)};        \
-        return vload##S((const Element *)&lanes);                                                                   \
+        if (!__builtin_constant_p(n)) return tc_load_far##S(p, stride, n);                                          \
+        return TC_FROM_LANES(vload##S, Element, TC_STRIDED);                                                        \
     }                                                                                                               \
     TC_OP void vstore##S##_far(Element *p, int64_t stride, V v, int64_t n) {                                        \
         if (!(__builtin_constant_p(n) && n == TC_LANES)) {                                                          \

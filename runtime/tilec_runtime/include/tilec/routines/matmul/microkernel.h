@@ -31,9 +31,9 @@ typedef struct tc_tiles {
     tc_prefetcher prefetcher;
 } tc_tiles;
 
-/* As many rows as the registers hold, up to 6, whose pointers fit the scalar registers. A single vector needs 8 to
- * keep two multiply-adds of 4 cycles busy. */
-#define TC_TILE_ROWS(vectors) ((vectors) == 1 ? 8 : TC_REGISTERS < 32 && (vectors) > 2 ? 4 : 6)
+/* As many rows as the registers hold, up to 6, whose pointers fit the scalar registers. A row of one register needs 8
+ * to keep two multiply-adds of 4 cycles busy. */
+#define TC_TILE_ROWS(registers) ((registers) == 1 ? 8 : TC_REGISTERS < 32 && (registers) > 2 ? 4 : 6)
 
 /* The pointer, with its origin hidden. GCC would otherwise work out dozens of addresses ahead, and spill them. */
 #define TC_IN_REGISTER(pointer) ({ __asm__("" : "+r"(pointer)); pointer; })

@@ -37,10 +37,12 @@ TC_OP void NAME(sweep)(int rows, int vectors, bool is_careful, tc_tiles *t) {
         }
 }
 
+#define TALLEST(vectors) TC_TILE_ROWS((vectors) * (TC_LANES > 1 && sizeof(Word) == 8 ? 2 : 1))
+
 /* A tile of an even height also serves for one row less. */
-#define DEFINE_SWEEP(rows, vectors)                                        \
-    TC_OUTLINED void NAME(sweep##rows##x##vectors)(tc_tiles *t) {          \
-        if (vectors <= WIDEST && rows <= TC_TILE_ROWS(vectors)) NAME(sweep)(rows, vectors, false, t); \
+#define DEFINE_SWEEP(rows, vectors)                                                              \
+    TC_OUTLINED void NAME(sweep##rows##x##vectors)(tc_tiles *t) {                                \
+        if (vectors <= WIDEST && rows <= TALLEST(vectors)) NAME(sweep)(rows, vectors, false, t); \
     }
 #define DEFINE_SWEEPS(vectors)                                                                                      \
     DEFINE_SWEEP(1, vectors) DEFINE_SWEEP(2, vectors) DEFINE_SWEEP(4, vectors) DEFINE_SWEEP(6, vectors) DEFINE_SWEEP(8, vectors)
@@ -54,7 +56,7 @@ TC_OUTLINED void NAME(careful_sweep)(tc_tiles *t) { NAME(sweep)(2, 1, true, t); 
 /* All the rows of some columns, in tiles of one width. `fused` is a microkernel for the whole ones, or NULL. */
 static void NAME(cover_rows)(tc_tiles *t, int vectors, void (*fused)(tc_tiles *)) {
     static void (*const sweeps[][5])(tc_tiles *) = {SWEEPS(1), SWEEPS(2), SWEEPS(3), SWEEPS(4)};
-    const int64_t first = t->first_row, end = t->end_row, tallest = TC_TILE_ROWS(vectors);
+    const int64_t first = t->first_row, end = t->end_row, tallest = TALLEST(vectors);
     int64_t rest = (uint32_t)(end - first) % (uint32_t)tallest;
     /* One or two rows would wait for their multiply-adds, so they share with a whole tile, as 4 and 4. */
     const bool is_shared = tallest == 6 && rest && rest <= 2 && end - first > tallest;
@@ -78,6 +80,7 @@ static void NAME(cover)(tc_tiles *t, int usual) {
     if (rest) NAME(cover_rows)(t, rest, NULL);
 }
 
+#undef TALLEST
 #undef DEFINE_SWEEP
 #undef DEFINE_SWEEPS
 #undef SWEEPS
