@@ -290,3 +290,8 @@ def test_the_first_of_two_errors_is_raised_though_loops_are_fused_round_them():
         "    return np.array([copy])\n"
     )
     assert isinstance(agrees(kernel, np.ones(5), 1), ValueError)
+
+
+def test_a_uint64_divided_by_zero_gives_zero():
+    a, b = np.array([0, 7, 2**63 + 1, 2**64 - 1, 9], np.uint64), np.array([0, 0, 0, 0, 2], np.uint64)
+    assert agrees(from_text("def f(a, b):\n    return a // b, a % b, np.fmod(a, b)\n"), a, b) is None

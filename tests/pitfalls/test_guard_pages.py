@@ -6,7 +6,7 @@ import pytest
 from snippets import assert_same, guarded, kernel, sample
 from tilec.ir.signature import ungrouped
 from tilec.jit.binding.arguments import classify
-from tilec.tools.calls import bind, fresh_copy, tensors_of
+from tilec.tools.calls import bind, fresh_copy, tensors_of, with_arrays
 from tilec.tools.check.kernel_under_test import bundled_programs, kernels_in
 
 
@@ -40,9 +40,10 @@ def test_a_bundled_kernel_stays_inside_its_arguments(subject, target, pytestconf
         expected = ungrouped(run(**plain))
         tensors = [result for result in expected if isinstance(result, np.ndarray)]
         for side in ("first", "last"):
-            placed = {name: guarded(array, side) for name, array in tensors_of(arguments).items()}
+            placed = with_arrays(fresh_copy(arguments), lambda array, _, side=side: guarded(array, side))
             out = {"out": tuple(guarded(np.zeros_like(tensor), side) for tensor in tensors)} if tensors else {}
-            results = ungrouped(run(**arguments | placed, **out))
-            for actual, wanted in zip([*results, *placed.values()], [*expected, *map(plain.get, placed)], strict=True):
+            results = ungrouped(run(**placed, **out))
+            ours, theirs = [*results, *tensors_of(placed).values()], [*expected, *tensors_of(plain).values()]
+            for actual, wanted in zip(ours, theirs, strict=True):
                 if np.asarray(actual).tobytes() != np.asarray(wanted).tobytes():
                     assert_same(actual, wanted, case.name)

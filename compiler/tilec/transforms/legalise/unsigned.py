@@ -24,11 +24,11 @@ def _shift_right(a: Term, count: Term) -> Term:
 def _quotient(a: Term, b: Term) -> Term:
     """Dividing half of a stays within int64, and is at most one short once doubled."""
     near = (b < 0).where(0, _halved(a).floor_div(b) << 1)
-    return near + (ordered(a - near * b) >= ordered(b)).where(1, 0)
+    return b.eq(0).where(0, near + (ordered(a - near * b) >= ordered(b)).where(1, 0))
 
 
 def _remainder(a: Term, b: Term) -> Term:
-    return a - _quotient(a, b) * b
+    return b.eq(0).where(0, a - _quotient(a, b) * b)
 
 
 def _power(a: Term, n: Term) -> Term:

@@ -40,15 +40,16 @@ TC_OP vi32 tc_load_column(const char *p, int64_t pitch, int size) {
         TC_UNROLLED for (int l = 0; l < TC_LANES; l++) memcpy(narrow + l * size, p + l * pitch, size);
         return tc_load_register(narrow, size);
     }
-    int width = tc_width(size);
+    int width = tc_width(size), count = TC_LANES / width;
     vi32 v = tc_load_element(p, size);
-    TC_UNROLLED for (int l = 1; l < TC_LANES / width; l++)
+    TC_UNROLLED for (int l = 1; l < count; l++)
         v = tc_blend(v, tc_load_element(p + l * pitch, size), tc_elements(width) == l, width);
     return v;
 }
 
 TC_OP void tc_store_column(char *p, int64_t pitch, vi32 v, int size) {
-    TC_UNROLLED for (int l = 0; l < TC_LANES / tc_width(size); l++) {
+    int count = TC_LANES / tc_width(size);
+    TC_UNROLLED for (int l = 0; l < count; l++) {
         int64_t element = size == 8 ? ((tc_doublewords)v)[l] : ((tc_words)v)[l];
         memcpy(p + l * pitch, &element, size);
     }
