@@ -138,7 +138,9 @@ def main():
         print(line, flush=True)
     if ratios:
         print(f"geometric mean {statistics.geometric_mean(ratios):.2f}x (must {MEAN_MUST})")
-    for name, models, loss_of in trained:  # last, as it changes how memory is allocated
+    # Last, as it changes how memory is allocated. Only for a model that runs alone: the measuring thread has Dynamo's
+    # default limit on recompiling, past which models that share code would run eagerly.
+    for name, models, loss_of in trained * (len(trained) == 1):
         print(
             f"{name:12} peak", *(f"{key} {peak_megabytes(models[key], loss_of):.0f} MB" for key in ("tilec", "eager"))
         )
