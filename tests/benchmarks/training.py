@@ -111,7 +111,7 @@ def main():
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(MODELS)}")
     parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--steps", type=int, help="train for so many steps beside eager mode, and time nothing")
-    options, ratios, trained = parser.parse_args(), [], []
+    options, ratios = parser.parse_args(), []
     torch.set_num_threads(default_threads())
     torch._dynamo.config.recompile_limit = 64  # The models of transformers share some of their code.
     for name in options.names or MODELS:
@@ -134,13 +134,12 @@ def main():
             ratios.append(min(times["eager"], times["Inductor"]) / times["tilec"])
             listed = ", ".join(f"{key} {seconds * 1e3:.1f} ms" for key, seconds in times.items())
             line += f"\n{'':12} {ratios[-1]:.2f}x (must {MUST}): {listed}; first step {first:.0f} s"
-        trained.append((name, models, loss_of))
         print(line, flush=True)
     if ratios:
         print(f"geometric mean {statistics.geometric_mean(ratios):.2f}x (must {MEAN_MUST})")
     # Last, as it changes how memory is allocated. Only for a model that runs alone: the measuring thread has Dynamo's
     # default limit on recompiling, past which models that share code would run eagerly.
-    for name, models, loss_of in trained * (len(trained) == 1):
+    if len(options.names) == 1:
         print(
             f"{name:12} peak", *(f"{key} {peak_megabytes(models[key], loss_of):.0f} MB" for key in ("tilec", "eager"))
         )
