@@ -17,6 +17,7 @@ from typing import Any, Literal, TypeVar
 
 _T = TypeVar("_T")
 _PROOF_STEPS = 300
+_NO_SYMBOLS: frozenset[Symbol] = frozenset()
 _creation_order = itertools.count(1)
 _cached = lru_cache(maxsize=8192)  # passes ask the same few questions over and over
 
@@ -89,21 +90,21 @@ def _measure(monomial: Monomial) -> tuple[tuple[Any, ...], frozenset[Symbol], in
 class Index:
     """An immutable polynomial in normal form, so `==` is equality under the ring laws."""
 
-    __slots__ = ("_hash", "constant", "key", "size", "symbols", "terms")
+    __slots__ = ("_hash", "constant", "size", "symbols", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         keyed = []
-        self.symbols: frozenset[Symbol] = frozenset()
+        self.symbols = _NO_SYMBOLS
         self.size: int = 0
         for monomial, coefficient in terms.items():
             if coefficient:
                 key, symbols, size = _measure(monomial)
                 keyed.append((key, coefficient, monomial))
-                self.symbols |= symbols
+                if not symbols <= self.symbols:  # Sharing sets spares the garbage collector.
+                    self.symbols = self.symbols | symbols if self.symbols else symbols
                 self.size += size
         keyed.sort()
         self.terms: dict[Monomial, int] = {m: c for _, c, m in keyed}
-        self.key: tuple[Any, ...] = tuple([(k, c) for k, c, _ in keyed])
         self.constant: int | None = None if self.symbols else self.terms.get((), 0)
         self._hash = hash(tuple(self.terms.items())) if self.constant is None else hash(self.constant)
 
@@ -163,6 +164,11 @@ class Index:
         return ("-" if text.startswith(" -") else "") + text[3:] or "0"
 
     @property
+    def key(self) -> tuple[Any, ...]:
+        """For sorting."""
+        return tuple([(_measure(monomial)[0], coefficient) for monomial, coefficient in self.terms.items()])
+
+    @property
     def at_launch(self) -> bool:
         return all(symbol.at_launch for symbol in self.symbols)
 
@@ -209,10 +215,11 @@ class Index:
     def substitute(self, values: Mapping[Symbol, Index]) -> Index:
         if values.keys().isdisjoint(self.symbols):
             return self
-        total = ZERO
+        terms: dict[Monomial, int] = {}
         for monomial, coefficient in self.terms.items():
-            total += product(_substitute_atom(atom, values) for atom in monomial) * coefficient
-        return total
+            for new, factor in product(_substitute_atom(atom, values) for atom in monomial).terms.items():
+                terms[new] = terms.get(new, 0) + factor * coefficient
+        return Index(terms)
 
     def evaluate(self, values: Mapping[Symbol, int]) -> int:
         if self.constant is not None:
