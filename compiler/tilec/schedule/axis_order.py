@@ -17,7 +17,7 @@ from tilec.ir.loops import AnyNest, Block, Store
 from tilec.ir.memory import Buffer
 from tilec.ir.nests import Axis, Nest
 from tilec.schedule import caches
-from tilec.schedule.products.operand_order import arranged
+from tilec.schedule.products.operand_order import arranged, interleaved_batch
 
 _LONG_RUN_BYTES = 512  # long enough for the hardware to fetch ahead
 _SMALL = 32
@@ -99,7 +99,7 @@ def with_temporaries_in_order(body: Block) -> Block:
             continue
         if store.buffer.role == "temporary" and store.buffer.rank > 1 and store.buffer not in moves:
             order = _natural_order(Rewriter(moves=moves).block([nest])[0] if moves else nest, store)
-            if order != sorted(order) and _is_plainly_used(store.buffer, body):
+            if order != sorted(order) and _may_permute(store.buffer, order, body):
                 moves[store.buffer] = _permuted(store.buffer, order)
     return Rewriter(moves=moves).block(body) if moves else body
 
@@ -108,20 +108,27 @@ def _natural_order(nest: loops.Statement, store: Store) -> list[int]:
     assert isinstance(nest, Nest)
     last = last_store(nest)
     reads = (*nest.body[:-1], loops.use_of(last.value, nest.span))
-    axes = arranged(nest).axes if nest.product else in_memory_order(nest.axes, reads)
+    axes = _axes_of_result(arranged(nest)) if nest.product else in_memory_order(nest.axes, reads)
     places = {index(axis.variable): place for place, axis in enumerate(axes)}
     followed = [k for k, at in enumerate(last.position) if at in places]
     by_place = iter(sorted(followed, key=lambda k: places[last.position[k]]))
     return [next(by_place) if k in followed else k for k in range(store.buffer.rank)]
 
 
-def _is_plainly_used(buffer: Buffer, body: Block) -> bool:
-    """Whether the buffer's axes may be permuted. Routines, collectives and reshapes need it to be row-major."""
+def _axes_of_result(product: AnyNest) -> list[Axis]:
+    """Groups that are interleaved in the image stay so, just outside their own columns."""
+    inner = (*interleaved_batch(product), *product.groups[1])
+    return [*(axis for axis in product.axes if axis not in inner), *inner]
+
+
+def _may_permute(buffer: Buffer, order: list[int], body: Block) -> bool:
+    """Routines and collectives need it to be row-major, and a reshape needs the axes that it merges side by side."""
     if needs_an_address(buffer, body):
         return False
     nests = (statement for statement in walk(body) if isinstance(statement, Nest))
-    positions = (at for nest in nests for a in accesses(nest) if a.buffer is buffer for at in a.first)
-    return not any(at.compounds for at in positions)
+    positions = (a.first for nest in nests for a in accesses(nest) if a.buffer is buffer)
+    moved = map(_permuted(buffer, order), (each for each in positions if any(at.compounds for at in each)))
+    return not any(new.address(position).compounds for new, position in moved)
 
 
 def _permuted(buffer: Buffer, order: list[int]) -> Relocation:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from tilec.analysis.bounds import is_in_bounds
 from tilec.analysis.dependence import accesses, buffers_changed
 from tilec.analysis.estimates import typical
-from tilec.analysis.locality import in_memory_order
 from tilec.context import Context
 from tilec.ir import loops
 from tilec.ir.dtypes import INT8
@@ -18,6 +17,7 @@ from tilec.ir.loops import AnyNest, Statement
 from tilec.ir.nests import Group, extent_of, size_of
 from tilec.lower.products.operands import product_operands
 from tilec.schedule.products.algorithms import with_groups_side_by_side
+from tilec.schedule.products.operand_order import interleaved_batch
 from tilec_runtime.routines import PANEL
 
 _TALLEST_BLOCK = 512
@@ -91,7 +91,7 @@ def in_blocks(nest: AnyNest, sizes: Sizes, context: Context, *, in_loop: bool) -
     assert nest.product is not None
     (rows, columns, depth), batch = nest.groups, [axis for axis in nest.axes if not axis.role]
     (tall, wide, deep), split_k = map(size_of, nest.groups), None
-    interleaved = _interleaved_batch(nest)
+    interleaved = interleaved_batch(nest)
     if cube := nest.product.cube:
         height, width = index(cube[0]), ceildiv(cube[2], PANEL) * PANEL
     elif nest.product.algorithm == "winograd":
@@ -132,18 +132,6 @@ def _streams_by_rows(nest: AnyNest) -> bool:
     (rows, _, depth), (_, right) = map(size_of, nest.groups), product_operands(nest)
     is_by_rows = right.in_memory is not None and not (right.is_transposed or nest.has_groups or nest.product.packed)
     return is_by_rows and at_most(rows, 2) and not at_most(depth, _SPLIT_K_DEPTH)
-
-
-def _interleaved_batch(nest: AnyNest) -> Group:
-    """The batch axes that lie inside the windows' rows in memory, as the groups of an image with its channels last do.
-
-    A block of rows then serves all of them while it is in the cache.
-    """
-    (left, _), batch = product_operands(nest), [axis for axis in nest.axes if not axis.role]
-    if not batch or not left.sliding_windows:
-        return ()
-    order = in_memory_order([*batch, *left.row_axes], left.statements)
-    return tuple(axis for axis in batch if order.index(axis) > order.index(left.row_axes[-1]))
 
 
 def _cut(group: Group, points: Index, sizes: Sizes, nest: AnyNest) -> Group:

@@ -43,6 +43,18 @@ def arranged(nest: AnyNest) -> AnyNest:
     return replace(nest, axes=(*(axis for axis in nest.axes if not axis.role), *ordered))
 
 
+def interleaved_batch(nest: AnyNest) -> Group:
+    """The batch axes that lie inside the windows' rows in memory, as the groups of an image with its channels last do.
+
+    A block of rows then serves all of them while it is in the cache.
+    """
+    (left, _), batch = product_operands(nest), [axis for axis in nest.axes if not axis.role]
+    if not batch or not left.sliding_windows:
+        return ()
+    order = in_memory_order([*batch, *left.row_axes], left.statements)
+    return tuple(axis for axis in batch if order.index(axis) > order.index(left.row_axes[-1]))
+
+
 def _contiguous_rows(left: Operand) -> Group:
     """The row axes that lie inside the depth in memory, as the pixels of an NCHW image do, if they are long enough."""
     inside_out = reversed(in_memory_order([*left.row_axes, *left.column_axes], left.statements))
