@@ -174,3 +174,14 @@ def test_sizes_of_one_do_not_slip_past_the_tests_of_a_module(function, example, 
 def test_the_length_stays_dynamic(function):
     model = tilec.compile(Function(function), torch.randn(2, 3, 12), dynamic_shapes=[{2: "length"}])
     assert_close(model(x := torch.randn(2, 3, 7)), function(x))
+
+
+@interpreted
+def test_bytes_are_resampled_exactly_or_not_at_all():
+    x = torch.randint(256, (1, 3, 9, 11), dtype=torch.uint8)
+    nearest, bilinear = (nn.Upsample((14, 7), mode=mode) for mode in ("nearest", "bilinear"))
+    assert torch.equal(tilec.compile(nearest, x)(x), nearest(x))
+    with pytest.raises(tilec.ArgumentError, match="lacks it with integers"):
+        tilec.compile(bilinear, x)
+    for module in (nearest, bilinear):
+        assert torch.equal(torch.compile(module, backend="tilec")(x), module(x))

@@ -273,6 +273,7 @@ class Interpolate(_Resize):
     scales: tuple[float, ...] | None = None
 
     def write(self, k: Writer) -> str:
+        # PyTorch blends integers in fixed point, which rounds otherwise.
         require(self.x.dtype.kind == "float" or self.mode.startswith("nearest"), "integers")
         require(0 not in self.x.shape, "an empty tensor")
         size = k(self.sizes)

@@ -46,11 +46,6 @@ torch.library.custom_op(
 INTERPOLATE = torch.ops.tilec.interpolate.default
 
 
-def _stays_whole(x: Any, mode: str) -> bool:
-    """Eager mode blends integers in fixed point, and PyTorch's trace would round them otherwise."""
-    return x.is_floating_point() or not mode.startswith("nearest")
-
-
 def _interpolate(
     input: Any,
     size: Any = None,
@@ -63,7 +58,7 @@ def _interpolate(
     traced = functional.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     scales = scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor] * (input.ndim - 2)
     scales = [] if scale_factor is None or recompute_scale_factor else scales
-    is_plain = input.is_cpu and _stays_whole(input, mode) and not torch.is_autocast_enabled("cpu")
+    is_plain = input.is_cpu and not torch.is_autocast_enabled("cpu")
     has_numbers = all(isinstance(scale, int | float) for scale in scales)
     if not (is_plain and has_numbers) or _needs_gradients(input) or antialias or mode in ("area", "lanczos"):
         return traced
@@ -152,8 +147,6 @@ REPLACEMENTS: dict[Any, tuple[Any, ...]] = {
 
 def _upsampled(mode: str, x: Any, size: Any, *options: Any) -> Any:
     *corners, scales = options
-    if not _stays_whole(x, mode):
-        return NotImplemented
     sizes = size or [
         torch.sym_int(n * (int(by) if by == int(by) else by)) for n, by in zip(x.shape[2:], scales, strict=True)
     ]
