@@ -95,6 +95,12 @@ class _Layers:
         widened = f"y = {self.convolution(size * groups, 1)}"
         return [widened, f"y = {self.convolution(size * groups, self.rng.choice([2, 3, 3]), groups)}"]
 
+    def gated(self):
+        """Squeeze and excitation: a layer's result is both reduced and read again."""
+        layer = self.rng.choice([self.dense, self.depthwise, self.grouped, self.grouped])()
+        pooled = f"{self.rng.choice(['mean', 'amax'])}(y, {list(range(2, self.network.axes + 2))}, keepdim=True)"
+        return [*layer, f"y = y * sigmoid({pooled})"]
+
     def residual(self):
         outer, inner = self.channels, self.rng.choice(_CHANNELS)
         if self.rng.random() < 0.4:
@@ -134,7 +140,7 @@ def generate_network(rng, grad=False):
     layers = _Layers(rng, may_pack=not grad)
     kinds = [layers.dense, layers.wide, layers.depthwise, layers.grouped, layers.residual, layers.matrices]
     for kind in rng.sample(
-        [*kinds, layers.transposed, layers.pooling, layers.padding], 1 if grad else rng.choice([1, 1, 2])
+        [*kinds, layers.transposed, layers.pooling, layers.padding, layers.gated], 1 if grad else rng.choice([1, 1, 2])
     ):
         layers.network.lines += kind()
     return layers.network

@@ -7,6 +7,7 @@ import pytest
 
 import tilec
 from snippets import kernel
+from stages import after, ones, temporaries
 
 
 def scheduled(k, *arguments):
@@ -52,6 +53,13 @@ def test_a_depthwise_filter_is_repacked_to_lie_along_the_channels():
 def test_narrow_groups_lie_side_by_side_in_the_lanes(size, channels_last):
     x, w = images(8, 64, 28, 28, channels_last=channels_last), np.zeros((64, size, 3, 3), np.float32)
     assert "tc_grouped(" in scheduled(tilec.load("conv2d").conv2d, x, w, w[:, 0, 0, 0], 1, 1, 64 // size)
+
+
+@pytest.mark.parametrize("size", [8, 48])
+def test_what_follows_a_grouped_convolution_keeps_its_channels_last(size):
+    body = f"y = relu(conv2d(x, y, padding=1, groups={96 // size}))\nreturn sum(y * mean(y, [2, 3], keepdim=True), 1)"
+    function = after("fuse", body, images(2, 96, 28, 30, channels_last=True), ones(96, size, 3, 3))
+    assert ["28", "30", str(96 // size)] in [shape[:-1] for shape in temporaries(function)]
 
 
 def test_an_inverted_residual_never_holds_its_expanded_image(capsys):
