@@ -103,9 +103,17 @@ def _along_the_row(rows: _Rows | None, loop: For, far: set[Buffer]) -> Iterator[
     is_a_piece = loop.start.constant is None
     is_worthwhile = rows or is_a_piece or not at_most(loop.trips, _LONGEST_SHORT_ROW)
     for access in _streams(rows, loop, far) if is_worthwhile else ():
-        distance = (constant_bound(loop.trips) or 0) + 16 if narrow else _PAGE // access.buffer.dtype.size
+        # Writing that far ahead would take lines from the thread that has the next rows.
+        is_a_tile = narrow and not (rows and access.mode == "read" and _has_short_rows(access, rows))
+        distance = (constant_bound(loop.trips) or 0) + 16 if is_a_tile else _PAGE // access.buffer.dtype.size
         ahead = {loop.variable: index(loop.variable) + distance}
         yield _hint(access, ahead, loop)
+
+
+def _has_short_rows(access: Access, rows: _Rows) -> bool:
+    """If so, the rows follow each other closely in memory, and make one long stream."""
+    pitch = access.buffer.address(access.first).slope(rows.variable)
+    return pitch is not None and at_most(0, pitch) and at_most(pitch, _WIDEST_NARROW_TILE)
 
 
 def _down_the_columns(loop: For, lanes: For, around: set[Symbol], far: set[Buffer]) -> For:
