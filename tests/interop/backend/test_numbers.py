@@ -112,3 +112,8 @@ def test_what_eager_refuses_raises(function):
     for run in (function, compiled(function, strict=False)):
         with pytest.raises(RuntimeError):
             run(torch.ones(3, 3))
+
+
+def test_a_computed_size_of_one_broadcasts():
+    calls = [(torch.randn(rows, 4),) for rows in (3, 2, 3)]
+    agree(lambda x: x - x.chunk(2)[-1], *calls, dynamic=True)

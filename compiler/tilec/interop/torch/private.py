@@ -296,6 +296,14 @@ def hint_of(number: Any) -> Any:
     return number.node.hint
 
 
+def is_guarded_as_one(size: Any) -> bool:
+    """Whether the trace is valid only while this symbolic size is 1."""
+    if hint_of(size) != 1:
+        return False
+    condition = expression_of(size == 1)
+    return any(guard.expr == condition for guard in size.node.shape_env.guards)
+
+
 def python_source(expression: Any) -> str:
     """A SymPy expression as Python, which may use the modules `math` and `torch`."""
     from torch.utils._sympy.printers import PythonPrinter

@@ -56,6 +56,8 @@ class Symbols:
             if expression not in self._scalars:
                 self._add_symbol(expression, FloatSymbol(f"f{len(self._scalars)}"))
             return cast(FloatSymbol, self._scalars[expression])
+        if private.is_guarded_as_one(number):  # Only a constant 1 broadcasts.
+            return 1
         size = self.index(expression)
         return size if size.constant is None else size.constant
 
