@@ -140,7 +140,7 @@ class Hazards:
 
 def is_owned_up_to(complaint):
     """An update that cannot reach its tensor may be refused. It may not be lost in silence."""
-    return bool(re.search("cannot be updated in place|this updates a (copy|number)", str(complaint)))
+    return bool(re.search("cannot be updated in place|this updates a (copy|number|tile)", str(complaint)))
 
 
 def is_misfit(complaint):
